@@ -1,0 +1,66 @@
+import { z } from "zod";
+import { ageColumn, conditionColumn, conditions, int32, int64, type KindDefinition, time } from "../kind.ts";
+import type { KubeObject } from "../object.ts";
+import { nodeAgents } from "../resources.ts";
+
+const spec = z.object({
+  desiredState: z.enum(["Create"]).default("Create").describe("Create keeps the node enrolled."),
+});
+
+const eviction = z.object({
+  record: z.string().describe("The AppliedManifestWork that will be deleted."),
+  work: z.string().describe("The name of the work it was made for."),
+  reason: z.enum(["WorkMissing", "HubChanged"]).describe("Why the record is unmanaged."),
+  startTime: time.describe("When the clock started."),
+  deadline: time.describe("When the grace period ends."),
+  deletesObjects: z.boolean().describe("Whether the eviction deletes objects, or only the record."),
+  held: z.boolean().describe("Whether the brake holds it."),
+  message: z.string().describe("What the eviction waits for."),
+});
+
+const evictionCounts = z.object({
+  pending: int32.describe("Records whose eviction clock runs."),
+  deletingObjects: int32.describe("Those of them whose eviction deletes objects."),
+  held: int32.describe("Those of them that the brake holds."),
+  latestHeldStart: time.optional().describe("As the confirm-evictions annotation, this releases all that are held."),
+});
+
+const filesystem = z.object({
+  source: z.string().describe("The device or other source."),
+  mountPoint: z.string().describe("Where it is mounted."),
+  sizeBytes: int64.describe("Its size."),
+});
+
+const status = z.object({
+  observedState: z.enum(["Created", "Deleting", "Deleted"]).optional().describe("Created once the agent has enrolled."),
+  agentID: z.string().optional().describe("The id that the agent writes on its records."),
+  hubHash: z.string().optional().describe("The hex SHA-256 of the hub's id."),
+  version: z.string().optional().describe("The agent's release."),
+  workNamespace: z.string().optional().describe("ManifestWorks in this namespace go to the node."),
+  evictions: z.array(eviction).optional().describe("The 50 pending evictions that are due first."),
+  evictionCounts: evictionCounts.optional().describe("Counts over all pending evictions."),
+  filesystems: z.array(filesystem).optional().describe("Mounted filesystems. StatusService also has their use."),
+  conditions,
+});
+
+export type NodeAgentStatus = z.input<typeof status>;
+export type PendingEviction = z.input<typeof eviction>;
+
+export interface NodeAgent extends KubeObject {
+  spec?: z.input<typeof spec>;
+  status?: NodeAgentStatus;
+}
+
+export const nodeAgentKind: KindDefinition = {
+  resource: nodeAgents,
+  description: "The enrolment and health of one node. The hub makes it when the node's agent first connects.",
+  spec: spec.optional().describe("What the node should be."),
+  status: status.describe("What the hub knows of the node."),
+  columns: [
+    conditionColumn("Connected"),
+    { name: "Work-Namespace", type: "string", jsonPath: ".status.workNamespace" },
+    { name: "Evictions", type: "integer", jsonPath: ".status.evictionCounts.pending" },
+    { name: "Version", type: "string", jsonPath: ".status.version" },
+    ageColumn,
+  ],
+};

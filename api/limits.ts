@@ -1,0 +1,8 @@
+export const limits = {
+  workBytes: 500 * 1024,
+  manifestsPerWork: 500,
+  nestingLevels: 100,
+  /** Works, and separately volumes. */
+  itemsPerNode: 10_000,
+  nodesPerHub: 5000,
+} as const;

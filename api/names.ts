@@ -1,0 +1,51 @@
+import { createHash } from "node:crypto";
+
+/** Labels, annotations and finalizers, and how names are derived. All of it is stored in users' clusters. */
+
+export const tokenAudience = "nodeward";
+
+export const labels = {
+  workNamespace: "nodeward.dev/work-namespace",
+  /** On a record: `labelValueFor` its node's name. */
+  node: "nodeward.dev/node",
+} as const;
+
+export const annotations = {
+  adopt: "nodeward.dev/adopt",
+  confirmEvictions: "nodeward.dev/confirm-evictions",
+  dependsOn: "nodeward.dev/depends-on",
+  evictionGracePeriod: "nodeward.dev/eviction-grace-period",
+  ledger: "nodeward.dev/ledger",
+  paused: "nodeward.dev/paused",
+  recreate: "nodeward.dev/recreate",
+} as const;
+
+export const finalizers = {
+  work: "cluster.open-cluster-management.io/manifest-work-cleanup",
+  record: "cluster.open-cluster-management.io/applied-manifest-work-cleanup",
+} as const;
+
+export function sha256(content: string | Uint8Array): string {
+  return createHash("sha256").update(content).digest("hex");
+}
+
+/** A readable prefix of `name` and a hash of all of it, valid as a DNS label or subdomain of `maxLength`. */
+function cutAndHash(name: string, readable: string, maxLength: number): string {
+  const hash = sha256(name).slice(0, 16);
+  return `${readable.slice(0, maxLength - hash.length - 1).replace(/[-.]+$/, "")}-${hash}`;
+}
+
+export function workNamespaceFor(node: string): string {
+  if (/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(node)) return node;
+  return cutAndHash(node, node.replaceAll(".", "-"), 63);
+}
+
+/** An object's name, in a form that fits a label's value or the last part of its key. */
+export function labelValueFor(name: string): string {
+  return name.length <= 63 ? name : cutAndHash(name, name, 63);
+}
+
+export function recordNameFor(workNamespace: string, hubHash: string, workName: string): string {
+  const name = `${workNamespace}.${hubHash}-${workName}`;
+  return name.length <= 253 ? name : cutAndHash(name, name, 253);
+}

@@ -1,0 +1,30 @@
+import type { AppliedManifestWork } from "./kinds/applied-manifest-work.ts";
+import type { ManifestWork } from "./kinds/manifest-work.ts";
+import type { NodeAgent } from "./kinds/node-agent.ts";
+import type { Resource } from "./object.ts";
+
+/** Where our kinds are served. Kept apart from their schemas so that the programs need not load zod. */
+
+const workApi = { group: "work.open-cluster-management.io", version: "v1" };
+const ownApi = { group: "nodeward.dev", version: "v1alpha1" };
+
+export const manifestWorks: Resource<ManifestWork> = {
+  ...workApi,
+  plural: "manifestworks",
+  kind: "ManifestWork",
+  namespaced: true,
+};
+
+export const appliedManifestWorks: Resource<AppliedManifestWork> = {
+  ...workApi,
+  plural: "appliedmanifestworks",
+  kind: "AppliedManifestWork",
+  namespaced: false,
+};
+
+export const nodeAgents: Resource<NodeAgent> = {
+  ...ownApi,
+  plural: "nodeagents",
+  kind: "NodeAgent",
+  namespaced: false,
+};
