@@ -1,0 +1,32 @@
+import type { AnyObject, KubeObject, Resource } from "../api/object.ts";
+import { isDeleting } from "../api/object.ts";
+import type { KubeClient } from "./client.ts";
+
+const core = { group: "", version: "v1" };
+
+export const namespaces: Resource = { ...core, plural: "namespaces", kind: "Namespace", namespaced: false };
+export const events: Resource = { ...core, plural: "events", kind: "Event", namespaced: true };
+
+export const customResourceDefinitions: Resource<AnyObject> = {
+  group: "apiextensions.k8s.io",
+  version: "v1",
+  plural: "customresourcedefinitions",
+  kind: "CustomResourceDefinition",
+  namespaced: false,
+};
+
+/**
+ * Deleting a namespace or a CRD marks everything in it exactly as a user's delete would. This reads both live, and
+ * says whether a deletion may be one of those.
+ */
+export async function isSweptAway(
+  client: KubeClient,
+  resource: Resource<KubeObject>,
+  namespace: string | undefined,
+): Promise<boolean> {
+  const containers = await Promise.all([
+    client.get(customResourceDefinitions, { name: `${resource.plural}.${resource.group}` }),
+    ...(namespace ? [client.get(namespaces, { name: namespace })] : []),
+  ]);
+  return containers.some((container) => container === undefined || isDeleting(container));
+}

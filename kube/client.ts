@@ -1,0 +1,182 @@
+import type { OutgoingHttpHeaders } from "node:http";
+import { parseJson } from "../api/json.ts";
+import { apiVersionOf, type KubeObject, type ObjectName, type Resource } from "../api/object.ts";
+import { ApiError, type FailureStatus, ignoring } from "./api-error.ts";
+import type { Credentials } from "./credentials.ts";
+import type { Scope } from "./scope.ts";
+import { type ApiRequest, Transport } from "./transport.ts";
+
+export interface Selection {
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+}
+
+export interface WriteOptions {
+  subresource?: string;
+  dryRun?: boolean;
+  fieldManager?: string;
+  force?: boolean;
+  headers?: OutgoingHttpHeaders;
+}
+
+export interface Listing<T> {
+  items: T[];
+  resourceVersion: string;
+}
+
+export interface WatchEvent<T> {
+  type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
+  object: T;
+}
+
+interface Page<T> {
+  items: T[] | null;
+  metadata: { resourceVersion: string; continue?: string };
+}
+
+/** Escapes users' text so that it stays one segment of a path. */
+export function pathSegment(text: string): string {
+  if (text === "" || text === "." || text === "..") throw new RangeError(`${JSON.stringify(text)} is not a valid name`);
+  return encodeURIComponent(text);
+}
+
+export function apiPath({ group, version }: { group: string; version: string }): string {
+  return `${group ? `/apis/${pathSegment(group)}` : "/api"}/${pathSegment(version)}`;
+}
+
+function collectionPath(resource: Resource<KubeObject>, namespace: string | undefined): string {
+  const scope = resource.namespaced && namespace ? `/namespaces/${pathSegment(namespace)}` : "";
+  return `${apiPath(resource)}${scope}/${pathSegment(resource.plural)}`;
+}
+
+function objectPath(resource: Resource<KubeObject>, { name, namespace }: ObjectName, subresource?: string): string {
+  return `${collectionPath(resource, namespace)}/${pathSegment(name)}${subresource ? `/${subresource}` : ""}`;
+}
+
+function writeQuery({ dryRun, fieldManager, force }: WriteOptions): ApiRequest["query"] {
+  return { dryRun: dryRun ? "All" : undefined, fieldManager, force: force ? "true" : undefined };
+}
+
+/** Sends and returns objects as plain JSON, every field as written. It refuses all calls once its scope has ended. */
+export class KubeClient {
+  readonly #transport: Transport;
+  readonly #signal: AbortSignal;
+
+  private constructor(transport: Transport, signal: AbortSignal) {
+    this.#transport = transport;
+    this.#signal = signal;
+  }
+
+  static open(scope: Scope, credentials: Credentials, userAgent: string): KubeClient {
+    const transport = new Transport(credentials, userAgent, scope.clock);
+    scope.defer(() => transport.close());
+    return new KubeClient(transport, scope.signal);
+  }
+
+  /** The same connections, for a nested scope. */
+  within(scope: Scope): KubeClient {
+    return new KubeClient(this.#transport, scope.signal);
+  }
+
+  request<T>(call: ApiRequest): Promise<T> {
+    return this.#transport.json(call, this.#signal) as Promise<T>;
+  }
+
+  /** A live read. Undefined means the API server said that there is no such object. */
+  async get<T extends KubeObject>(resource: Resource<T>, name: ObjectName): Promise<T | undefined> {
+    return ignoring([404], this.request<T>({ method: "GET", path: objectPath(resource, name) }));
+  }
+
+  /** Reads all pages. `each` maps every object as its page arrives, so that whole objects need not pile up. */
+  async list<T extends KubeObject, Kept = T>(
+    resource: Resource<T>,
+    { namespace, pageSize = 500, ...selectors }: Selection & { pageSize?: number } = {},
+    each: (object: T) => Kept = (object) => object as unknown as Kept,
+  ): Promise<Listing<Kept>> {
+    const path = collectionPath(resource, namespace);
+    // Items of built-in kinds come without these, unlike the same objects in a watch.
+    const type = { apiVersion: apiVersionOf(resource), kind: resource.kind };
+    const items: Kept[] = [];
+    for (let next: string | undefined; ; ) {
+      const query = { ...selectors, limit: String(pageSize), continue: next };
+      const page: Page<T> = await this.request({ method: "GET", path, query, timeoutMs: 60_000 });
+      for (const item of page.items ?? []) items.push(each({ ...type, ...item }));
+      next = page.metadata.continue;
+      if (!next) return { items, resourceVersion: page.metadata.resourceVersion };
+    }
+  }
+
+  async *watch<T extends KubeObject>(
+    resource: Resource<T>,
+    { namespace, ...options }: Selection & { resourceVersion: string; timeoutSeconds: string },
+  ): AsyncGenerator<WatchEvent<T>> {
+    const path = collectionPath(resource, namespace);
+    const query = { ...options, watch: "true", allowWatchBookmarks: "true" };
+    for await (const line of this.#transport.lines({ method: "GET", path, query }, this.#signal)) {
+      const event = parseJson(line) as WatchEvent<T> | { type: "ERROR"; object: FailureStatus };
+      if (event.type === "ERROR") throw new ApiError(`WATCH ${path}`, event.object.code ?? 500, event.object);
+      yield event;
+    }
+  }
+
+  async create<T extends KubeObject>(resource: Resource<T>, object: T, options: WriteOptions = {}): Promise<T> {
+    return this.request({
+      method: "POST",
+      path: collectionPath(resource, object.metadata.namespace),
+      query: writeQuery(options),
+      headers: options.headers,
+      body: { apiVersion: apiVersionOf(resource), kind: resource.kind, ...object },
+    });
+  }
+
+  /** Server-side apply. */
+  async apply<T extends KubeObject>(resource: Resource<T>, object: T, options: WriteOptions): Promise<T> {
+    return this.request({
+      method: "PATCH",
+      path: objectPath(resource, object.metadata, options.subresource),
+      query: writeQuery(options),
+      headers: { ...options.headers, "content-type": "application/apply-patch+yaml" },
+      body: { apiVersion: apiVersionOf(resource), kind: resource.kind, ...object },
+    });
+  }
+
+  /** A JSON merge patch, or a JSON patch when `patch` is an array. */
+  async patch<T extends KubeObject>(
+    resource: Resource<T>,
+    name: ObjectName,
+    patch: object,
+    options: WriteOptions = {},
+  ): Promise<T> {
+    return this.request({
+      method: "PATCH",
+      path: objectPath(resource, name, options.subresource),
+      query: writeQuery(options),
+      headers: { "content-type": `application/${Array.isArray(patch) ? "json" : "merge"}-patch+json` },
+      body: patch,
+    });
+  }
+
+  /** A merge patch that fails with 409 unless the object is still exactly as it was seen. */
+  patchSeen<T extends KubeObject>(
+    resource: Resource<T>,
+    seen: KubeObject,
+    patch: { metadata?: object; spec?: unknown; status?: unknown },
+    options?: WriteOptions,
+  ): Promise<T> {
+    const { uid, resourceVersion } = seen.metadata;
+    const metadata = { ...patch.metadata, uid, resourceVersion };
+    return this.patch(resource, seen.metadata, { ...patch, metadata }, options);
+  }
+
+  /** The UID and resource version in `target`, where given, are preconditions. An object already gone is no error. */
+  async delete(
+    resource: Resource<KubeObject>,
+    target: ObjectName & { uid?: string; resourceVersion?: string },
+    options: { propagationPolicy?: "Background" | "Foreground"; gracePeriodSeconds?: number } = {},
+  ): Promise<void> {
+    const preconditions = { uid: target.uid, resourceVersion: target.resourceVersion };
+    const body = { propagationPolicy: "Background", ...options, preconditions };
+    await ignoring([404], this.request({ method: "DELETE", path: objectPath(resource, target), body }));
+  }
+}

@@ -1,0 +1,160 @@
+import { jsonEqual } from "../api/json.ts";
+import { type KubeObject, objectKey, type Resource } from "../api/object.ts";
+import type { KubeClient, Selection, WatchEvent } from "./client.ts";
+import { backoffMs } from "./clock.ts";
+import type { Scope } from "./scope.ts";
+import { Store } from "./store.ts";
+
+export interface InformerOptions<T> {
+  selection?: Selection & { pageSize?: number };
+  /** What to keep of each object. The default drops only `managedFields`. */
+  trim?: (object: T) => T;
+  /** A watch this quiet is taken for dead. A healthy one gets a bookmark every minute. Default 150 s. */
+  stallMs?: number;
+  /** Watches are renewed after one to two times this. Default 300. */
+  watchSeconds?: number;
+  /** Told of each failed list or watch, which is then retried. The default logs it. */
+  onError?: (error: unknown) => void;
+}
+
+function dropManagedFields<T extends KubeObject>(object: T): T {
+  const { managedFields: _, ...metadata } = object.metadata;
+  return { ...object, metadata };
+}
+
+function versionOf(object: KubeObject | undefined): number {
+  return Number(object?.metadata.resourceVersion ?? 0);
+}
+
+/**
+ * A store that follows the API server until its scope ends.
+ *
+ * Only a watch that ran its full time is resumed. After anything else (410, an error, a stall, an early end) it lists
+ * again: a watch resumed on a restored etcd gets no error, and silently misses writes.
+ */
+export class Informer<T extends KubeObject> extends Store<T> {
+  readonly resource: Resource<T>;
+  /** Resolves after the first complete list. Until then, absence from the store means nothing. */
+  readonly whenSynced: Promise<void>;
+  readonly #scope: Scope;
+  readonly #client: KubeClient;
+  readonly #options: InformerOptions<T>;
+  readonly #trim: (object: T) => T;
+  /** How far the list and watch have come. */
+  #version = "0";
+  #synced = false;
+  #writesDuringList: T[] | undefined;
+
+  constructor(scope: Scope, client: KubeClient, resource: Resource<T>, options: InformerOptions<T> = {}) {
+    super(scope.log);
+    this.resource = resource;
+    this.#scope = scope;
+    this.#client = client.within(scope);
+    this.#options = options;
+    this.#trim = options.trim ?? dropManagedFields;
+    this.whenSynced = new Promise((resolve) => scope.spawn("informer", () => this.#run(resolve)));
+  }
+
+  get synced(): boolean {
+    return this.#synced;
+  }
+
+  /** Takes in the answer to our own write, so that the next read does not see the state before it. */
+  wrote(object: T): T {
+    const kept = this.#trim(object);
+    this.#writesDuringList?.push(kept);
+    this.#putIfAhead(kept);
+    return kept;
+  }
+
+  #putIfAhead(object: T): void {
+    const known = Math.max(Number(this.#version), versionOf(this.get(objectKey(object.metadata))));
+    if (versionOf(object) > known) this.put(object);
+  }
+
+  async #run(onSynced: () => void): Promise<void> {
+    const { clock, log, signal } = this.#scope;
+    const { onError = (err) => log.warn({ err, resource: this.resource.plural }, "watch interrupted") } = this.#options;
+    for (let failures = 1; ; failures++) {
+      const startedAt = clock.elapsed();
+      try {
+        await this.#list();
+        this.#synced = true;
+        onSynced();
+        while (await this.#watch());
+      } catch (error) {
+        signal.throwIfAborted();
+        onError(error);
+      }
+      if (clock.elapsed() - startedAt > 30_000) failures = 1;
+      await this.#scope.sleep(backoffMs({ baseMs: 100, maxMs: 10_000 }, failures));
+    }
+  }
+
+  async #list(): Promise<void> {
+    const writes: T[] = [];
+    this.#writesDuringList = writes;
+    try {
+      const { items, resourceVersion } = await this.#client.list(this.resource, this.#options.selection, this.#trim);
+      const newer = writes.filter((object) => versionOf(object) > Number(resourceVersion));
+      const listed = new Map([...items, ...newer].map((object) => [objectKey(object.metadata), object]));
+      this.#version = resourceVersion;
+      for (const key of this.keys()) if (!listed.has(key)) this.remove(key);
+      for (const [key, object] of listed) {
+        // After a restore one version can stand for two contents, so equal versions prove nothing.
+        if (!sameContent(this.get(key), object)) this.put(object);
+      }
+    } finally {
+      this.#writesDuringList = undefined;
+    }
+  }
+
+  /** Returns whether the watch ran its full time. */
+  async #watch(): Promise<boolean> {
+    const { stallMs = 150_000, watchSeconds = 300, selection: { pageSize: _, ...selection } = {} } = this.#options;
+    const { clock } = this.#scope;
+    const timeoutSeconds = Math.floor(watchSeconds * (1 + Math.random()));
+    const options = { ...selection, resourceVersion: this.#version, timeoutSeconds: String(timeoutSeconds) };
+    const attempt = this.#scope.child();
+    const startedAt = clock.elapsed();
+    let heardAt = startedAt;
+    attempt.spawn("stall check", async () => {
+      while (clock.elapsed() < heardAt + stallMs) await attempt.sleep(heardAt + stallMs - clock.elapsed());
+      attempt.abort();
+    });
+    try {
+      for await (const event of this.#client.within(attempt).watch(this.resource, options)) {
+        heardAt = clock.elapsed();
+        this.#receive(event);
+      }
+      return clock.elapsed() - startedAt >= timeoutSeconds * 900;
+    } catch (error) {
+      throw attempt.signal.aborted ? new Error(`the watch was silent for ${stallMs} ms`) : error;
+    } finally {
+      await attempt.close();
+    }
+  }
+
+  #receive({ type, object }: WatchEvent<T>): void {
+    this.#version = object.metadata.resourceVersion ?? this.#version;
+    if (type === "BOOKMARK") return;
+    const key = objectKey(object.metadata);
+    // The store is ahead of the watch where it has taken in one of our writes.
+    const ahead = versionOf(this.get(key)) - versionOf(object);
+    if (type === "DELETED") {
+      if (!(ahead > 0)) this.remove(key);
+    } else if (!(ahead >= 0)) {
+      this.put(this.#trim(object));
+    }
+  }
+}
+
+function sameContent(known: KubeObject | undefined, listed: KubeObject): boolean {
+  if (known?.metadata.resourceVersion !== listed.metadata.resourceVersion) return false;
+  try {
+    return jsonEqual(known, listed);
+  } catch {
+    // Nested too deeply to compare.
+    return false;
+  }
+}

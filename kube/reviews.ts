@@ -1,0 +1,25 @@
+import type { V1SubjectAccessReviewSpec, V1TokenReviewStatus } from "@kubernetes/client-node";
+import type { KubeClient } from "./client.ts";
+
+/** Asks the API server whose token this is. With no audiences, it must be a token for the API server itself. */
+export async function reviewToken(
+  client: KubeClient,
+  token: string,
+  audiences?: string[],
+): Promise<V1TokenReviewStatus> {
+  const review = await client.request<{ status?: V1TokenReviewStatus }>({
+    method: "POST",
+    path: "/apis/authentication.k8s.io/v1/tokenreviews",
+    body: { apiVersion: "authentication.k8s.io/v1", kind: "TokenReview", spec: { token, audiences } },
+  });
+  return review.status ?? {};
+}
+
+export async function isAllowed(client: KubeClient, spec: V1SubjectAccessReviewSpec): Promise<boolean> {
+  const review = await client.request<{ status?: { allowed?: boolean } }>({
+    method: "POST",
+    path: "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+    body: { apiVersion: "authorization.k8s.io/v1", kind: "SubjectAccessReview", spec },
+  });
+  return review.status?.allowed === true;
+}

@@ -1,0 +1,87 @@
+import { setMaxListeners } from "node:events";
+import { type Clock, delay } from "./clock.ts";
+import type { Logger } from "./log.ts";
+
+/** A lifetime. Everything that runs belongs to one, and closing it stops its children and awaits its tasks. */
+export class Scope {
+  readonly log: Logger;
+  readonly clock: Clock;
+  readonly #controller = new AbortController();
+  readonly #children = new Set<Scope>();
+  readonly #tasks = new Set<Promise<void>>();
+  readonly #cleanups: (() => unknown)[] = [];
+  #closed: Promise<void> | undefined;
+
+  constructor(log: Logger, clock: Clock) {
+    this.log = log;
+    this.clock = clock;
+    setMaxListeners(0, this.#controller.signal);
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+
+  /** A scope that ends with this one, or earlier. `fields` are added to its log lines. */
+  child(fields?: Record<string, unknown>): Scope {
+    const child = new Scope(fields ? this.log.child(fields) : this.log, this.clock);
+    this.#children.add(child);
+    child.defer(() => this.#children.delete(child));
+    if (this.signal.aborted) child.abort();
+    return child;
+  }
+
+  /** Runs a task that `close` waits for. A failure is logged, unless the scope's end caused it. */
+  spawn(name: string, task: () => Promise<unknown>): void {
+    if (this.signal.aborted) return;
+    const running: Promise<void> = (async () => task())()
+      .catch((err: unknown) => {
+        if (!this.signal.aborted) this.log.error({ err, task: name }, "task failed");
+      })
+      .then(() => void this.#tasks.delete(running));
+    this.#tasks.add(running);
+  }
+
+  /** Runs at close, after the tasks have ended, last added first. */
+  defer(cleanup: () => unknown): void {
+    this.#cleanups.push(cleanup);
+  }
+
+  sleep(delayMs: number): Promise<void> {
+    return delay(this.clock, delayMs, this.signal);
+  }
+
+  /** Waits for a promise that knows nothing of this scope, and rejects if the scope ends first. */
+  until<T>(promise: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.signal.throwIfAborted();
+      const abort = (): void => reject(this.signal.reason);
+      this.signal.addEventListener("abort", abort, { once: true });
+      void promise.then(resolve, reject).finally(() => this.signal.removeEventListener("abort", abort));
+    });
+  }
+
+  /** Signals the end to the whole tree at once, without waiting. */
+  abort(): void {
+    this.#controller.abort();
+    for (const child of this.#children) child.abort();
+  }
+
+  /** Must not be awaited from one of the scope's own tasks. */
+  close(): Promise<void> {
+    this.abort();
+    this.#closed ??= this.#drain();
+    return this.#closed;
+  }
+
+  async #drain(): Promise<void> {
+    await Promise.all([...[...this.#children].map((child) => child.close()), ...this.#tasks]);
+    for (const cleanup of this.#cleanups.splice(0).reverse()) {
+      try {
+        await cleanup();
+      } catch (err) {
+        this.log.error({ err }, "clean-up failed");
+      }
+    }
+  }
+}

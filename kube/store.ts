@@ -1,0 +1,74 @@
+import { type KubeObject, objectKey } from "../api/object.ts";
+import { Listeners } from "./listeners.ts";
+import type { Logger } from "./log.ts";
+import { MultiMap } from "./multi-map.ts";
+
+/** `after` is undefined for a deletion and `before` for an addition. A replaced object is a deletion, then an addition. */
+export type ChangeHandler<T> = (key: string, after: T | undefined, before: T | undefined) => void;
+
+interface Index<T> {
+  valuesOf: (object: T) => readonly string[];
+  keys: MultiMap;
+}
+
+/** Objects by `objectKey`, with indexes and change handlers. What it hands out is shared: never modify it. */
+export class Store<T extends KubeObject> {
+  readonly #objects = new Map<string, T>();
+  readonly #indexes: Index<T>[] = [];
+  readonly #handlers: Listeners<Parameters<ChangeHandler<T>>>;
+
+  constructor(log: Logger) {
+    this.#handlers = new Listeners(log);
+  }
+
+  get size(): number {
+    return this.#objects.size;
+  }
+
+  get(key: string): T | undefined {
+    return this.#objects.get(key);
+  }
+
+  keys(): IterableIterator<string> {
+    return this.#objects.keys();
+  }
+
+  values(): IterableIterator<T> {
+    return this.#objects.values();
+  }
+
+  /** Adds an index, and returns its look-up. */
+  index(valuesOf: (object: T) => readonly string[]): (value: string) => T[] {
+    const keys = new MultiMap();
+    for (const [key, object] of this.#objects) for (const value of valuesOf(object)) keys.add(value, key);
+    this.#indexes.push({ valuesOf, keys });
+    return (value) => [...keys.get(value)].flatMap((key) => this.#objects.get(key) ?? []);
+  }
+
+  /** Calls the handler for what is there now and for every change. Returns the function that removes it. */
+  onChange(handler: ChangeHandler<T>): () => void {
+    for (const [key, object] of this.#objects) handler(key, object, undefined);
+    return this.#handlers.add(handler);
+  }
+
+  protected put(object: T): void {
+    const key = objectKey(object.metadata);
+    if (this.#objects.get(key)?.metadata.uid !== object.metadata.uid) this.remove(key);
+    const before = this.#objects.get(key);
+    this.#objects.set(key, object);
+    this.#changed(key, object, before);
+  }
+
+  protected remove(key: string): void {
+    const before = this.#objects.get(key);
+    if (this.#objects.delete(key)) this.#changed(key, undefined, before);
+  }
+
+  #changed(key: string, after: T | undefined, before: T | undefined): void {
+    for (const { valuesOf, keys } of this.#indexes) {
+      for (const value of before ? valuesOf(before) : []) keys.delete(value, key);
+      for (const value of after ? valuesOf(after) : []) keys.add(value, key);
+    }
+    this.#handlers.emit(key, after, before);
+  }
+}

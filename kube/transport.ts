@@ -1,0 +1,181 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { Agent, type RequestOptions, request } from "node:https";
+import { createSecureContext } from "node:tls";
+import { urlToHttpOptions } from "node:url";
+import { parseJson, stringifyJson } from "../api/json.ts";
+import { ApiError, type FailureStatus } from "./api-error.ts";
+import { type Clock, delay } from "./clock.ts";
+import type { Credentials } from "./credentials.ts";
+
+export interface ApiRequest {
+  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  /** Already escaped. */
+  path: string;
+  query?: Record<string, string | undefined>;
+  body?: unknown;
+  headers?: OutgoingHttpHeaders;
+  /** For the whole request, retries included. Default 30 s. */
+  timeoutMs?: number;
+}
+
+interface Connection {
+  options: RequestOptions;
+  /** Watches hold their socket for minutes, so they stay out of the bounded pool. */
+  agents: { requests: Agent; watches: Agent };
+  tlsKey: string;
+}
+
+const credentialsMaxAgeMs = 60_000;
+const maxAttempts = 8;
+
+/** HTTPS to the API server on kept connections, with deadlines, Retry-After and credential refresh. */
+export class Transport {
+  readonly #credentials: Credentials;
+  readonly #clock: Clock;
+  readonly #userAgent: string;
+  readonly #server: URL;
+  #connection: Connection | undefined;
+  #loading: Promise<Connection> | undefined;
+  #loadedAt = Number.NEGATIVE_INFINITY;
+
+  /** The API server takes the default field manager's name from `userAgent`. */
+  constructor(credentials: Credentials, userAgent: string, clock: Clock) {
+    this.#credentials = credentials;
+    this.#userAgent = userAgent;
+    this.#clock = clock;
+    this.#server = new URL(credentials.server);
+  }
+
+  async json(call: ApiRequest, signal: AbortSignal): Promise<unknown> {
+    signal.throwIfAborted();
+    const timeoutMs = call.timeoutMs ?? 30_000;
+    const attempt = new AbortController();
+    const abort = (): void => attempt.abort(signal.reason);
+    signal.addEventListener("abort", abort);
+    const cancelDeadline = this.#clock.after(timeoutMs, () =>
+      attempt.abort(new Error(`${call.method} ${call.path}: no answer within ${timeoutMs} ms`)),
+    );
+    try {
+      return parseJson(await readText(await this.#open(call, "requests", attempt.signal)));
+    } catch (error) {
+      throw attempt.signal.aborted ? attempt.signal.reason : error;
+    } finally {
+      cancelDeadline();
+      signal.removeEventListener("abort", abort);
+    }
+  }
+
+  /** Yields each line of a long response. The caller sets the deadline, through the signal. */
+  async *lines(call: ApiRequest, signal: AbortSignal): AsyncGenerator<string> {
+    const response = await this.#open(call, "watches", signal);
+    let partial = "";
+    for await (const chunk of response.setEncoding("utf8")) {
+      const lines = (chunk as string).split("\n");
+      lines[0] = partial + lines[0];
+      partial = lines.pop() ?? "";
+      yield* lines;
+    }
+  }
+
+  close(): void {
+    for (const agent of Object.values(this.#connection?.agents ?? {})) agent.destroy();
+  }
+
+  async #open(call: ApiRequest, pool: keyof Connection["agents"], signal: AbortSignal): Promise<IncomingMessage> {
+    for (let attempt = 1; ; attempt++) {
+      const { options, agents } = await this.#connect();
+      const response = await this.#send(call, { ...options, agent: agents[pool], signal });
+      const code = response.statusCode ?? 0;
+      if (code < 300) return response;
+      const error = new ApiError(`${call.method} ${call.path}`, code, parseStatus(await readText(response)));
+      if (code === 401 && attempt === 1) {
+        this.#loadedAt = Number.NEGATIVE_INFINITY;
+        continue;
+      }
+      const waitMs = retryAfterMs(response, error);
+      if (waitMs === undefined || attempt === maxAttempts) throw error;
+      await delay(this.#clock, waitMs, signal);
+    }
+  }
+
+  #send(call: ApiRequest, options: RequestOptions): Promise<IncomingMessage> {
+    const body = call.body === undefined ? undefined : stringifyJson(call.body);
+    const { hostname, port } = urlToHttpOptions(this.#server);
+    const headers = {
+      accept: "application/json",
+      "user-agent": this.#userAgent,
+      ...(body !== undefined && { "content-type": "application/json", "content-length": Buffer.byteLength(body) }),
+      ...(options.headers as OutgoingHttpHeaders),
+      ...call.headers,
+    };
+    const path = this.#server.pathname.replace(/\/$/, "") + call.path + queryString(call.query);
+    return new Promise((resolve, reject) => {
+      let answered = false;
+      const outgoing = request({ ...options, hostname, port, path, method: call.method, headers }, (response) => {
+        answered = true;
+        resolve(response);
+      });
+      outgoing.on("error", (error: NodeJS.ErrnoException) => {
+        if (answered) return;
+        // The server may close an idle connection just as we reuse it. Writes carry preconditions, so they can be resent.
+        if (outgoing.reusedSocket && error.code === "ECONNRESET") resolve(this.#send(call, options));
+        else reject(error);
+      });
+      outgoing.end(body);
+    });
+  }
+
+  async #connect(): Promise<Connection> {
+    if (this.#connection && this.#clock.elapsed() - this.#loadedAt < credentialsMaxAgeMs) return this.#connection;
+    this.#loading ??= this.#load().finally(() => {
+      this.#loading = undefined;
+    });
+    return this.#loading;
+  }
+
+  async #load(): Promise<Connection> {
+    const { ca, cert, key, pfx, ...options } = await this.#credentials.load();
+    const tlsKey = JSON.stringify([ca, cert, key, pfx]);
+    let agents = this.#connection?.agents;
+    if (!agents || tlsKey !== this.#connection?.tlsKey) {
+      // One context for all sockets: building one per connection costs milliseconds and native memory.
+      const secureContext = createSecureContext({ ca, cert, key, pfx });
+      agents = {
+        requests: new Agent({ secureContext, keepAlive: true, maxSockets: 32, timeout: 60_000 }),
+        watches: new Agent({ secureContext }),
+      };
+    }
+    this.#connection = { options, agents, tlsKey };
+    this.#loadedAt = this.#clock.elapsed();
+    return this.#connection;
+  }
+}
+
+function queryString(query: ApiRequest["query"] = {}): string {
+  const given = Object.entries(query).filter((entry): entry is [string, string] => entry[1] !== undefined);
+  return given.length > 0 ? `?${new URLSearchParams(given).toString()}` : "";
+}
+
+function readText(response: IncomingMessage): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    response.on("data", (chunk: Buffer) => chunks.push(chunk));
+    response.on("end", () => resolve(Buffer.concat(chunks).toString()));
+    response.on("error", reject);
+  });
+}
+
+function parseStatus(text: string): FailureStatus {
+  try {
+    return (JSON.parse(text) as FailureStatus | null) ?? {};
+  } catch {
+    return {};
+  }
+}
+
+function retryAfterMs(response: IncomingMessage, error: ApiError): number | undefined {
+  // A 429 with causes is a verdict, such as a disruption budget's, and not throttling.
+  if ((error.code !== 429 && error.code < 500) || error.causes.length > 0) return undefined;
+  const seconds = Number(response.headers["retry-after"]);
+  return seconds >= 0 ? seconds * 1000 : undefined;
+}

@@ -1,0 +1,92 @@
+import { hasCode } from "./api-error.ts";
+import { type Backoff, backoffMs } from "./clock.ts";
+import type { Scope } from "./scope.ts";
+
+export interface QueueOptions {
+  name: string;
+  /** How many keys are handled at once. */
+  workers: number;
+  /** After a failure. Default 10 ms, doubling to 30 s. */
+  backoff?: Backoff;
+  /** Nothing is handled before this resolves. */
+  after?: Promise<unknown>;
+  /** Throws to be retried with back-off, or returns a delay in milliseconds to run again. */
+  handle(key: string): Promise<number | undefined | void>;
+}
+
+/** Keys waiting for a handler, in order of arrival. A key waits once however often it is added, and never runs twice at once. */
+export class WorkQueue {
+  readonly #scope: Scope;
+  readonly #options: QueueOptions;
+  readonly #waiting = new Set<string>();
+  readonly #running = new Set<string>();
+  readonly #addedWhileRunning = new Set<string>();
+  readonly #failures = new Map<string, number>();
+  readonly #timers = new Map<string, () => void>();
+  #workers = 0;
+
+  constructor(scope: Scope, options: QueueOptions) {
+    this.#scope = scope;
+    this.#options = options;
+    scope.defer(() => {
+      for (const cancel of this.#timers.values()) cancel();
+    });
+  }
+
+  /** Whether the key is waiting or running. */
+  has(key: string): boolean {
+    return this.#waiting.has(key) || this.#running.has(key);
+  }
+
+  add(key: string): void {
+    if (this.#running.has(key)) {
+      this.#addedWhileRunning.add(key);
+      return;
+    }
+    this.#waiting.add(key);
+    if (this.#workers >= this.#options.workers) return;
+    this.#workers++;
+    this.#scope.spawn(this.#options.name, () => this.#work());
+  }
+
+  async #work(): Promise<void> {
+    // Also when there is nothing to wait for: `add` is called from handlers, which must finish first.
+    await this.#scope.until(this.#options.after ?? Promise.resolve());
+    while (this.#waiting.size > 0 && !this.#scope.signal.aborted) {
+      const [key = ""] = this.#waiting;
+      this.#waiting.delete(key);
+      this.#running.add(key);
+      this.#timers.get(key)?.();
+      this.#timers.delete(key);
+      const againInMs = await this.#attempt(key);
+      this.#running.delete(key);
+      if (this.#addedWhileRunning.delete(key)) this.#waiting.add(key);
+      else if (againInMs !== undefined) this.#addLater(key, againInMs);
+    }
+    this.#workers--;
+  }
+
+  #addLater(key: string, delayMs: number): void {
+    this.#timers.set(
+      key,
+      this.#scope.clock.after(delayMs, () => this.add(key)),
+    );
+  }
+
+  async #attempt(key: string): Promise<number | undefined> {
+    const { name, backoff = { baseMs: 10, maxMs: 30_000 } } = this.#options;
+    try {
+      const againInMs = await this.#options.handle(key);
+      this.#failures.delete(key);
+      return againInMs ?? undefined;
+    } catch (err) {
+      if (this.#scope.signal.aborted) return undefined;
+      const failures = (this.#failures.get(key) ?? 0) + 1;
+      this.#failures.set(key, failures);
+      // A conflict is the ordinary way to learn that a cache was behind.
+      const level = hasCode(err, 409) && failures < 5 ? "debug" : "warn";
+      this.#scope.log[level]({ err, queue: name, key, failures }, "reconcile failed");
+      return backoffMs(backoff, failures);
+    }
+  }
+}
