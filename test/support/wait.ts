@@ -1,0 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
+/** Polls until the assertion passes, and gives its result. When time runs out it rethrows the last error. */
+export async function eventually<T>(assertion: () => T | Promise<T>, { timeoutMs = 20_000 } = {}): Promise<T> {
+  const deadline = performance.now() + timeoutMs;
+  for (let pauseMs = 5; ; pauseMs = Math.min(100, pauseMs * 2)) {
+    try {
+      return await assertion();
+    } catch (error) {
+      if (performance.now() > deadline) throw error;
+    }
+    await sleep(pauseMs);
+  }
+}
