@@ -30,6 +30,11 @@ export function integerOf(value: unknown): bigint | undefined {
   return BigInt(value.slice(integerPrefix.length));
 }
 
+/** The value that `stringifyJson` writes as these decimal digits. Past 2^53 it is a number in name only. */
+export function integerValue(digits: string): number {
+  return JSON.parse(carry(digits)) as number;
+}
+
 export function isJsonMap(value: unknown): value is JsonMap {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }

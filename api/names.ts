@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import type { KubeObject } from "./object.ts";
 
 /** Labels, annotations and finalizers, and how names are derived. All of it is stored in users' clusters. */
 
@@ -38,6 +39,10 @@ function cutAndHash(name: string, readable: string, maxLength: number): string {
 export function workNamespaceFor(node: string): string {
   if (/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(node)) return node;
   return cutAndHash(node, node.replaceAll(".", "-"), 63);
+}
+
+export function isWorkNamespace(namespace: KubeObject): boolean {
+  return namespace.metadata.labels?.[labels.workNamespace] === "true";
 }
 
 /** An object's name, in a form that fits a label's value or the last part of its key. */

@@ -10,7 +10,9 @@ const spec = z.object({
 const eviction = z.object({
   record: z.string().describe("The AppliedManifestWork that will be deleted."),
   work: z.string().describe("The name of the work it was made for."),
-  reason: z.enum(["WorkMissing", "HubChanged"]).describe("Why the record is unmanaged."),
+  reason: z
+    .enum(["WorkMissing", "HubChanged"])
+    .describe("WorkMissing, or HubChanged when the hub has the work under a new record."),
   startTime: time.describe("When the clock started."),
   deadline: time.describe("When the grace period ends."),
   deletesObjects: z.boolean().describe("Whether the eviction deletes objects, or only the record."),
@@ -20,6 +22,7 @@ const eviction = z.object({
 
 const evictionCounts = z.object({
   pending: int32.describe("Records whose eviction clock runs."),
+  missing: int32.describe("Those of them whose work the hub does not have."),
   deletingObjects: int32.describe("Those of them whose eviction deletes objects."),
   held: int32.describe("Those of them that the brake holds."),
   latestHeldStart: time.optional().describe("As the confirm-evictions annotation, this releases all that are held."),

@@ -95,7 +95,8 @@ spec:
                         enum:
                           - WorkMissing
                           - HubChanged
-                        description: Why the record is unmanaged.
+                        description: WorkMissing, or HubChanged when the hub has the work under a new
+                          record.
                       startTime:
                         type: string
                         format: date-time
@@ -130,6 +131,10 @@ spec:
                       type: integer
                       format: int32
                       description: Records whose eviction clock runs.
+                    missing:
+                      type: integer
+                      format: int32
+                      description: Those of them whose work the hub does not have.
                     deletingObjects:
                       type: integer
                       format: int32
@@ -145,6 +150,7 @@ spec:
                       format: date-time
                   required:
                     - pending
+                    - missing
                     - deletingObjects
                     - held
                 filesystems:

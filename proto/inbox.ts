@@ -1,0 +1,52 @@
+import type { ItemName } from "./messages.ts";
+
+/** The newest state that a peer has sent of each item of one kind. It outlives the streams that fill it. */
+export class Inbox<Item extends ItemName> {
+  readonly #items = new Map<string, Item>();
+  readonly #onChange: (name: string) => void;
+  /** What earlier streams said, and the present one has not yet repeated. */
+  #unconfirmed = new Set<string>();
+  #complete = false;
+
+  constructor(onChange: (name: string) => void) {
+    this.#onChange = onChange;
+  }
+
+  /** Whether a live stream has sent the kind in full. Only then does absence mean anything. */
+  get complete(): boolean {
+    return this.#complete;
+  }
+
+  get items(): ReadonlyMap<string, Item> {
+    return this.#items;
+  }
+
+  receive(item: Item): void {
+    this.#unconfirmed.delete(item.name);
+    if (item.gone) this.#items.delete(item.name);
+    else this.#items.set(item.name, item);
+    this.#onChange(item.name);
+  }
+
+  /** The end marker has come. */
+  finish(): void {
+    this.#complete = true;
+    this.#forget(this.#unconfirmed);
+  }
+
+  /** The stream has ended. The items stay. */
+  interrupt(): void {
+    this.#complete = false;
+    this.#unconfirmed = new Set(this.#items.keys());
+  }
+
+  clear(): void {
+    this.#forget(new Set(this.#items.keys()));
+  }
+
+  #forget(names: ReadonlySet<string>): void {
+    this.#unconfirmed = new Set();
+    for (const name of names) this.#items.delete(name);
+    for (const name of names) this.#onChange(name);
+  }
+}

@@ -1,0 +1,63 @@
+import type { Finding } from "../api/conditions.ts";
+import type { EvictionStatus, WorkSpec, WorkStatus } from "./work-messages.ts";
+
+/** The messages of agent.proto, as `load.ts` decodes them: scalars and lists always present, `optional` fields not. */
+
+export const protocolVersion = 1;
+export const oldestProtocolVersion = 1;
+
+export interface Hello {
+  protocolVersion: number;
+  node: string;
+  agentId: string;
+  version: string;
+}
+
+export interface Welcome {
+  protocolVersion: number;
+  hubHash: string;
+  workNamespace: string;
+}
+
+export interface ItemName {
+  kind: string;
+  name: string;
+  gone?: boolean;
+}
+
+export interface Batch<Item> {
+  items: Item[];
+  completeKinds: string[];
+}
+
+export interface AgentMessage extends Batch<Observed> {
+  hello?: Hello;
+  token?: string;
+}
+
+export interface HubMessage extends Batch<Desired> {
+  welcome?: Welcome;
+}
+
+export type Intent = "Hold" | "Create" | "Delete";
+
+export interface DesiredSpec {
+  work?: WorkSpec;
+}
+
+export interface Desired extends ItemName, DesiredSpec {
+  uid: string;
+  revision: string;
+  intent: Intent;
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+}
+
+export interface Observed extends ItemName {
+  uid: string;
+  revision: string;
+  state: "Pending" | "Created" | "Deleted";
+  conditions: Finding[];
+  work?: WorkStatus;
+  eviction?: EvictionStatus;
+}
