@@ -1,0 +1,42 @@
+import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { labels, workNamespaceFor } from "../../api/names.ts";
+import { nodeAgents } from "../../api/resources.ts";
+import { ignoring } from "../../kube/api-error.ts";
+import { namespaces } from "../../kube/built-in.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { HubContext } from "../context.ts";
+
+/** Gives each connected node a work namespace and a NodeAgent, and makes them again if they are deleted. */
+export function startEnrolment(context: HubContext, agentsOfNamespace: (namespace: string) => NodeAgent[]): void {
+  const { scope, client, informers, fleet } = context;
+  const agents = informers.of(nodeAgents);
+  const allNamespaces = informers.of(namespaces);
+
+  async function enrol(node: string): Promise<void> {
+    if (!fleet.sessions.has(node)) return;
+    const name = workNamespaceFor(node);
+    if (!allNamespaces.get(name)) {
+      const metadata = { name, labels: { [labels.workNamespace]: "true" } };
+      const created = await ignoring([409], client.create(namespaces, { metadata }));
+      if (created) allNamespaces.wrote(created);
+    }
+    if (!agents.get(node)) {
+      await ignoring([409], client.create(nodeAgents, { metadata: { name: node }, spec: { desiredState: "Create" } }));
+    }
+  }
+
+  const queue = new WorkQueue(scope, {
+    name: "enrolment",
+    workers: 8,
+    backoff: { baseMs: 50, maxMs: 10_000 },
+    after: Promise.all([agents.whenSynced, allNamespaces.whenSynced]),
+    handle: enrol,
+  });
+  scope.defer(fleet.onSession((node) => queue.add(node)));
+  scope.defer(agents.onChange((node, agent) => agent ?? queue.add(node)));
+  scope.defer(
+    allNamespaces.onChange((name, namespace) => {
+      if (!namespace) for (const agent of agentsOfNamespace(name)) queue.add(agent.metadata.name);
+    }),
+  );
+}

@@ -1,0 +1,153 @@
+import { type ServerDuplexStream, status } from "@grpc/grpc-js";
+import { limits } from "../../api/limits.ts";
+import { workNamespaceFor } from "../../api/names.ts";
+import { timestamp } from "../../api/object.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import type { Scope } from "../../kube/scope.ts";
+import {
+  type AgentMessage,
+  type Desired,
+  type Hello,
+  oldestProtocolVersion,
+  protocolVersion,
+} from "../../proto/messages.ts";
+import { Outbox } from "../../proto/outbox.ts";
+import { type AgentIdentity, identifyAgent } from "./agent-identity.ts";
+import type { Fleet, Session } from "./fleet.ts";
+import { bearerToken, Refusal } from "./refusal.ts";
+
+export type AgentCall = ServerDuplexStream<AgentMessage, object>;
+
+export interface AgentStreamOptions {
+  client: KubeClient;
+  fleet: Fleet;
+  hubHash: string;
+  agentUser: string;
+}
+
+const handshakeTimeoutMs = 30_000;
+
+/** One call of AgentService.Connect, from its token to its end. */
+export class AgentStream {
+  readonly #scope: Scope;
+  readonly #call: AgentCall;
+  readonly #options: AgentStreamOptions;
+  #session: Session | undefined;
+  #cancelDeadline = (): void => {};
+  #ended = false;
+
+  constructor(parent: Scope, call: AgentCall, options: AgentStreamOptions) {
+    this.#scope = parent.child({ peer: call.getPeer() });
+    this.#call = call;
+    this.#options = options;
+    this.#scope.defer(() => this.#end(new Refusal(status.UNAVAILABLE, "the hub is stopping")));
+    call.on("cancelled", () => this.#end());
+    this.#setDeadline(handshakeTimeoutMs, new Refusal(status.DEADLINE_EXCEEDED, "no hello in time"));
+    this.#scope.spawn("agent stream", () => this.#run());
+  }
+
+  async #run(): Promise<void> {
+    try {
+      const identity = await this.#identify(bearerToken(this.#call.metadata));
+      await this.#scope.until(this.#read(identity));
+      this.#end();
+    } catch (err) {
+      if (this.#scope.signal.aborted) return;
+      if (err instanceof Refusal) return this.#refuse(err);
+      this.#scope.log.warn({ err }, "agent stream failed");
+      this.#end(new Refusal(status.UNAVAILABLE, "the hub could not serve the stream; its log says why"));
+    }
+  }
+
+  async #read(identity: AgentIdentity): Promise<void> {
+    // Left alone on return, the call can still carry the status that explains its end.
+    for await (const message of this.#call.iterator({ destroyOnReturn: false }) as AsyncIterable<AgentMessage>) {
+      if (this.#ended) return;
+      this.#session ??= this.#greet(identity, message.hello);
+      this.#options.fleet.receive(this.#session, message);
+      if (message.token !== undefined) await this.#renew(identity.node, message.token);
+    }
+  }
+
+  async #identify(token: string): Promise<AgentIdentity> {
+    const identity = await identifyAgent(this.#options.client.within(this.#scope), token, this.#options.agentUser);
+    // The API server allows a minute of leeway.
+    if (identity.expiresAtMs <= this.#scope.clock.now()) throw expired();
+    return identity;
+  }
+
+  async #renew(node: string, token: string): Promise<void> {
+    const identity = await this.#identify(token);
+    if (identity.node !== node) throw new Refusal(status.PERMISSION_DENIED, "the fresh token is for another node");
+    this.#setDeadline(identity.expiresAtMs - this.#scope.clock.now(), expired());
+    this.#session?.log.debug("agent token renewed");
+  }
+
+  #greet({ node, expiresAtMs }: AgentIdentity, offered: Hello | undefined): Session {
+    const { fleet, hubHash } = this.#options;
+    const hello = checkHello(node, offered);
+    if (fleet.sessions.size >= limits.nodesPerHub && !fleet.sessions.has(node)) {
+      throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${limits.nodesPerHub} nodes per hub`);
+    }
+    this.#setDeadline(expiresAtMs - this.#scope.clock.now(), expired());
+    const spoken = Math.min(protocolVersion, hello.protocolVersion);
+    this.#call.write({ welcome: { protocolVersion: spoken, hubHash, workNamespace: workNamespaceFor(node) } });
+    const session: Session = {
+      node,
+      hello,
+      connectedAt: timestamp(this.#scope.clock.now()),
+      log: this.#scope.log.child({ node }),
+      outbox: new Outbox<Desired>({
+        read: (kind, name) => fleet.item(kind, node, name),
+        write: (batch, done) => this.#call.write(batch, done),
+      }),
+      end: (reason) => this.#end(new Refusal(status.ABORTED, reason)),
+    };
+    session.log.info({ version: hello.version }, "agent connected");
+    fleet.attach(session);
+    return session;
+  }
+
+  #setDeadline(delayMs: number, refusal: Refusal): void {
+    this.#cancelDeadline();
+    this.#cancelDeadline = this.#scope.clock.after(delayMs, () => this.#refuse(refusal));
+  }
+
+  #refuse(refusal: Refusal): void {
+    (this.#session ?? this.#scope).log.warn({ refusal: refusal.message }, "agent refused");
+    this.#end(refusal);
+  }
+
+  #end(refusal?: Refusal): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    this.#cancelDeadline();
+    if (this.#session) {
+      this.#session.outbox.close();
+      this.#session.log.info("agent disconnected");
+      this.#options.fleet.detach(this.#session);
+    }
+    if (refusal) this.#call.emit("error", { code: refusal.code, details: refusal.message });
+    else this.#call.end();
+    void this.#scope.close();
+  }
+}
+
+function expired(): Refusal {
+  return new Refusal(status.UNAUTHENTICATED, "the token has expired");
+}
+
+function checkHello(node: string, hello: Hello | undefined): Hello {
+  if (!hello) throw new Refusal(status.INVALID_ARGUMENT, "the first message must be a hello");
+  if (hello.node !== node) {
+    throw new Refusal(status.PERMISSION_DENIED, `the token is for node ${node}, but the agent was given another name`);
+  }
+  if (hello.protocolVersion < oldestProtocolVersion) {
+    const versions = `the agent speaks protocol ${hello.protocolVersion}, the hub ${oldestProtocolVersion} or later`;
+    throw new Refusal(status.FAILED_PRECONDITION, `${versions}: upgrade the agent`);
+  }
+  if (hello.agentId.length > 253 || hello.version.length > 253) {
+    throw new Refusal(status.INVALID_ARGUMENT, "the agent's id and version may have 253 characters each");
+  }
+  return hello;
+}

@@ -1,0 +1,216 @@
+import { type Finding, finding, type Stamp } from "../../api/conditions.ts";
+import { nestsDeeperThan, stringifyJson } from "../../api/json.ts";
+import { limits } from "../../api/limits.ts";
+import { sha256 } from "../../api/names.ts";
+import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { isSweptAway } from "../../kube/built-in.ts";
+import { Controller, type Outcome, type StatusObject } from "../../kube/controller.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { MultiMap } from "../../kube/multi-map.ts";
+import type { Desired, DesiredSpec, Intent, Observed } from "../../proto/messages.ts";
+import type { HubContext } from "../context.ts";
+import { Placement } from "./placement.ts";
+
+/** Present, and False, only while the hub keeps an item from its agent. */
+export const deliveredCondition = "nodeward.dev/Delivered";
+
+export interface DeliveryOptions<T extends StatusObject> {
+  informer: Informer<T>;
+  finalizer: string;
+  /** What must be synced, beside the informer, before `nodeOf` can be trusted. */
+  after?: Promise<unknown>;
+  /** Call `Delivery.refresh` when the answer changes for a reason outside the object. */
+  nodeOf(object: T): string | undefined;
+  /** The outcome for an object that is for no node. By default it is left untouched. */
+  unplaced?(object: T): Outcome<T> | Promise<Outcome<T>>;
+  /** False leaves the object untouched, and its node is told to hold it. Default true. */
+  isOurs?(object: T): boolean;
+  /** Why the object, deleting or not, must go as Hold. The finding becomes a condition. */
+  withhold(object: T): Finding | undefined;
+  specOf(object: T, intent: "Create" | "Delete"): DesiredSpec;
+  /** `report` is the agent's answer to this very UID and spec, if it has given one. */
+  outcomeOf(object: T, report: Observed | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
+}
+
+/**
+ * Carries the objects of one kind to their nodes and the answers back. The finalizer goes on before an object is sent
+ * as Create, and comes off when the agent answers Deleted.
+ */
+export class Delivery<T extends StatusObject> {
+  readonly #context: HubContext;
+  readonly #options: DeliveryOptions<T>;
+  readonly #kind: string;
+  readonly #controller: Controller<T>;
+  readonly #placement = new Placement();
+  /** By node, the keys that count against its limit. */
+  readonly #admitted = new MultiMap();
+  /** The UIDs of objects that someone deleted by name, and not with their namespace or CRD. */
+  readonly #meantDeletions = new Set<string | undefined>();
+  readonly #revisions = new WeakMap<T, string>();
+
+  constructor(context: HubContext, options: DeliveryOptions<T>) {
+    const { scope, client, fleet } = context;
+    const { informer, finalizer, after } = options;
+    this.#context = context;
+    this.#options = options;
+    this.#kind = informer.resource.kind;
+    const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
+    this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
+    const withUid = informer.index((object) => [object.metadata.uid ?? ""]);
+    fleet.serve({
+      kind: this.#kind,
+      whenSynced: Promise.all([informer.whenSynced, after]),
+      names: (node) => this.#placement.on(node).keys(),
+      item: (node, name) => this.#desired(informer.get(this.#placement.on(node).get(name) ?? "")),
+      ownerOf: ({ uid }) => withUid(uid).map((object) => options.nodeOf(object))[0],
+    });
+    scope.defer(informer.onChange((key, now, before) => this.#changed(key, now, before)));
+    scope.defer(fleet.reports(this.#kind).onChange((node, name) => this.#enqueue(this.#placement.on(node).get(name))));
+    scope.defer(fleet.onSession((node) => this.#placement.on(node).forEach((key) => this.#enqueue(key))));
+  }
+
+  /** How many objects are for some node. */
+  get size(): number {
+    return this.#placement.size;
+  }
+
+  /** Has an object placed, sent and reconciled again. */
+  refresh(key: string): void {
+    this.#changed(key, this.#options.informer.get(key), undefined);
+    this.#controller.enqueue(key);
+  }
+
+  #enqueue(key: string | undefined): void {
+    if (key !== undefined) this.#controller.enqueue(key);
+  }
+
+  #changed(key: string, object: T | undefined, before: T | undefined): void {
+    const { fleet } = this.#context;
+    if (!object) this.#meantDeletions.delete(before?.metadata.uid);
+    const node = object && this.#options.nodeOf(object);
+    this.#leaveUnless(node, key);
+    if (!object || node === undefined) return;
+    this.#placement.put(key, { node, name: object.metadata.name });
+    if (this.#isGuarded(object)) this.#admitted.add(node, key);
+    if (!before || this.#sendsDifferently(before, object)) fleet.changed(this.#kind, node, object.metadata.name);
+  }
+
+  #leaveUnless(node: string | undefined, key: string): void {
+    const former = this.#placement.of(key);
+    if (!former || former.node === node) return;
+    this.#placement.remove(key);
+    this.#admitted.delete(former.node, key);
+    this.#context.fleet.changed(this.#kind, former.node, former.name);
+  }
+
+  /** Most changes are our own status writes, which the agent need not hear of. */
+  #sendsDifferently(before: T, after: T): boolean {
+    const view = (object: T): string => {
+      const { labels, annotations, finalizers, deletionTimestamp } = object.metadata;
+      return JSON.stringify([
+        this.#revision(object),
+        this.#intent(object),
+        labels,
+        annotations,
+        finalizers,
+        deletionTimestamp,
+      ]);
+    };
+    return view(before) !== view(after);
+  }
+
+  /** A finalizer that someone removed after this spec was answered is not put back until the spec changes. */
+  #isGuarded(object: T): boolean {
+    return hasFinalizer(object, this.#options.finalizer) || isAnswered(object);
+  }
+
+  #intent(object: T): Intent {
+    if (this.#options.isOurs?.(object) === false || this.#options.withhold(object)) return "Hold";
+    if (isDeleting(object)) return this.#meantDeletions.has(object.metadata.uid) ? "Delete" : "Hold";
+    return this.#isGuarded(object) ? "Create" : "Hold";
+  }
+
+  #revision(object: T): string {
+    const revision = this.#revisions.get(object) ?? revisionOf(object);
+    this.#revisions.set(object, revision);
+    return revision;
+  }
+
+  #desired(object: T | undefined): Desired | undefined {
+    if (!object || (isDeleting(object) && !hasFinalizer(object, this.#options.finalizer))) return undefined;
+    const { name, uid = "", labels = {}, annotations: all = {} } = object.metadata;
+    const { "kubectl.kubernetes.io/last-applied-configuration": _, ...annotations } = all;
+    const intent = this.#intent(object);
+    const item = { kind: this.#kind, name, uid, revision: this.#revision(object), intent };
+    if (intent === "Hold") return { ...item, labels: {}, annotations: {} };
+    return { ...item, labels, annotations, ...this.#options.specOf(object, intent) };
+  }
+
+  async #reconcile(object: T, stamp: Stamp): Promise<Outcome<T>> {
+    const node = this.#options.nodeOf(object);
+    if (node === undefined) return this.#options.unplaced?.(object) ?? {};
+    if (this.#options.isOurs?.(object) === false) return {};
+    if (isDeleting(object)) return this.#finalize(node, object, stamp);
+    return this.#isGuarded(object) ? this.#describe(node, object, stamp) : this.#admit(node, object);
+  }
+
+  #admit(node: string, object: T): Outcome<T> {
+    const key = objectKey(object.metadata);
+    const admitted = this.#admitted.get(node);
+    if (admitted.size >= limits.itemsPerNode && !admitted.has(key)) {
+      const message = `node ${node} is at its limit of ${limits.itemsPerNode} objects of this kind; delete one to make room`;
+      return { conditions: [finding(deliveredCondition, false, "LimitReached", message)], requeueAfterMs: 10_000 };
+    }
+    this.#admitted.add(node, key);
+    return { finalizer: "add" };
+  }
+
+  async #finalize(node: string, object: T, stamp: Stamp): Promise<Outcome<T>> {
+    const { informer, finalizer } = this.#options;
+    const { uid, name, namespace } = object.metadata;
+    if (!hasFinalizer(object, finalizer)) return {};
+    if (!this.#meantDeletions.has(uid)) {
+      if (await isSweptAway(this.#context.client, informer.resource, namespace)) return { finalizer: "remove" };
+      // An object that went during the reads would leave its entry behind.
+      if (informer.get(objectKey(object.metadata))?.metadata.uid !== uid) return {};
+      this.#meantDeletions.add(uid);
+      this.#context.fleet.changed(this.#kind, node, name);
+    }
+    if (this.#answer(node, object)?.state === "Deleted") return { finalizer: "remove" };
+    return this.#describe(node, object, stamp);
+  }
+
+  #answer(node: string, object: T): Observed | undefined {
+    const report = this.#context.fleet.reports(this.#kind).of(node).get(object.metadata.name);
+    return report?.uid === object.metadata.uid && report?.revision === this.#revision(object) ? report : undefined;
+  }
+
+  async #describe(node: string, object: T, stamp: Stamp): Promise<Outcome<T>> {
+    const report = this.#answer(node, object);
+    const outcome = await this.#options.outcomeOf(object, report, stamp);
+    const { conditions = [], removeConditions = [] } = outcome;
+    const obstacle = this.#options.withhold(object) ?? (report ? undefined : this.#absence(node, object));
+    return {
+      ...outcome,
+      conditions: obstacle ? [...conditions, obstacle] : conditions,
+      removeConditions: [...removeConditions, deliveredCondition],
+    };
+  }
+
+  #absence(node: string, object: T): Finding | undefined {
+    if (this.#context.fleet.sessions.has(node) || (isAnswered(object) && !isDeleting(object))) return undefined;
+    return finding(deliveredCondition, false, "AgentDisconnected", `waiting for the agent of node ${node} to connect`);
+  }
+}
+
+function isAnswered({ metadata, status }: StatusObject): boolean {
+  const conditions = status?.conditions ?? [];
+  return conditions.some((each) => each.type !== deliveredCondition && each.observedGeneration === metadata.generation);
+}
+
+/** Covers the spec as well as the generation, which can stand for another spec after a restore. */
+function revisionOf(object: StatusObject & { spec?: unknown }): string {
+  const { uid, generation } = object.metadata;
+  const spec = nestsDeeperThan(object.spec, 2 * limits.nestingLevels) ? "" : stringifyJson(object.spec ?? null);
+  return sha256(`${uid} ${generation} ${isDeleting(object)} ${spec}`).slice(0, 32);
+}

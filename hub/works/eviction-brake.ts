@@ -1,0 +1,141 @@
+import { finding, isTrue } from "../../api/conditions.ts";
+import type { NodeAgent, PendingEviction } from "../../api/kinds/node-agent.ts";
+import { annotations } from "../../api/names.ts";
+import { nodeAgents } from "../../api/resources.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { Desired } from "../../proto/messages.ts";
+import { evictionKind } from "../../proto/work-messages.ts";
+import type { HubContext } from "../context.ts";
+import type { NodeStatusPart } from "../node-status-parts.ts";
+import type { Reports } from "../streams/reports.ts";
+import { type BrakeThresholds, brakeEngages, byDeadline, countEvictions, pendingEviction } from "./brake-plan.ts";
+
+const heldCondition = "EvictionsHeld";
+const listedEvictions = 50;
+/** Works go missing in bursts. Counting waits this long, so that the start of a burst is judged with its rest. */
+const burstMs = 100;
+
+export interface WorkCount {
+  whenSynced: Promise<unknown>;
+  size(): number;
+  onChange(listener: () => void): () => void;
+}
+
+/** No agent evicts without the hub's permission. The hub gives it unless too much of the fleet would go at once. */
+export class EvictionBrake {
+  readonly #context: HubContext;
+  readonly #thresholds: BrakeThresholds;
+  readonly #works: WorkCount;
+  readonly #agents: Informer<NodeAgent>;
+  readonly #reports: Reports;
+  /** Nodes that have reported in full to this hub process. For the others, their NodeAgent's counts stand in. */
+  readonly #heardFrom = new Set<string>();
+  readonly #changedNodes = new Set<string>();
+  /** By node, the revision of each eviction that may go ahead. */
+  readonly #permits = new Map<string, Map<string, string>>();
+  #engaged = false;
+
+  constructor(context: HubContext, thresholds: BrakeThresholds, works: WorkCount) {
+    const { scope, fleet, informers, nodeStatus } = context;
+    this.#context = context;
+    this.#thresholds = thresholds;
+    this.#works = works;
+    this.#agents = informers.of(nodeAgents);
+    this.#reports = fleet.reports(evictionKind);
+    const whenSynced = Promise.all([works.whenSynced, this.#agents.whenSynced]);
+    const handle = (): Promise<void> => scope.sleep(burstMs).then(() => this.#decide());
+    const queue = new WorkQueue(scope, { name: "eviction brake", workers: 1, after: whenSynced, handle });
+    const changed = (node: string): void => {
+      this.#changedNodes.add(node);
+      queue.add("fleet");
+    };
+    fleet.serve({ kind: evictionKind, whenSynced, names: () => [], item: (node, name) => this.#permit(node, name) });
+    nodeStatus.add((agent) => this.#statusPart(agent));
+    scope.defer(this.#reports.onChange(changed));
+    scope.defer(this.#reports.onComplete(changed));
+    scope.defer(this.#agents.onChange(changed));
+    scope.defer(works.onChange(() => queue.add("fleet")));
+    // A permit holds for one stream only.
+    scope.defer(fleet.onSession((node) => this.#permits.delete(node)));
+  }
+
+  /** A node's pending evictions, soonest first. Of a node that has not reported, those its NodeAgent lists. */
+  evictionsOf(node: string): PendingEviction[] {
+    const agent = this.#agents.get(node);
+    if (!this.#heardFrom.has(node)) return agent?.status?.evictions ?? [];
+    const brake = {
+      engaged: this.#engaged,
+      confirmedUntil: agent?.metadata.annotations?.[annotations.confirmEvictions],
+    };
+    return [...this.#reports.of(node).values()]
+      .flatMap((report) => pendingEviction(report, brake) ?? [])
+      .sort(byDeadline);
+  }
+
+  #decide(): void {
+    for (const node of this.#changedNodes) if (this.#reports.isComplete(node)) this.#heardFrom.add(node);
+    const counts = { present: this.#works.size(), missing: 0, deletingObjects: 0 };
+    for (const node of new Set([...this.#heardFrom, ...this.#agents.keys()])) {
+      const { missing = 0, deletingObjects = 0 } = this.#countsOf(node) ?? {};
+      counts.missing += missing;
+      counts.deletingObjects += deletingObjects;
+    }
+    const engaged = brakeEngages(counts, this.#thresholds);
+    const nodes = engaged === this.#engaged ? [...this.#changedNodes] : [...this.#heardFrom];
+    if (engaged !== this.#engaged) this.#context.scope.log.warn({ engaged, ...counts }, "eviction brake changed");
+    this.#engaged = engaged;
+    this.#changedNodes.clear();
+    for (const node of nodes) {
+      this.#grant(node);
+      this.#context.nodeStatus.changed(node);
+    }
+  }
+
+  #countsOf(node: string): { missing?: number; deletingObjects?: number } | undefined {
+    if (this.#heardFrom.has(node)) return countEvictions(this.evictionsOf(node));
+    return this.#agents.get(node)?.status?.evictionCounts;
+  }
+
+  #grant(node: string): void {
+    const reports = this.#reports.of(node);
+    const before = this.#permits.get(node) ?? new Map<string, string>();
+    const permits = new Map<string, string>();
+    for (const { record, held } of this.#reports.isComplete(node) ? this.evictionsOf(node) : []) {
+      const report = reports.get(record);
+      if (report?.eviction?.due && !held) permits.set(record, report.revision);
+    }
+    this.#permits.set(node, permits);
+    for (const name of new Set([...before.keys(), ...permits.keys()])) {
+      if (before.get(name) !== permits.get(name)) this.#context.fleet.changed(evictionKind, node, name);
+    }
+  }
+
+  #permit(node: string, name: string): Desired | undefined {
+    const revision = this.#permits.get(node)?.get(name);
+    if (revision === undefined) return undefined;
+    return { kind: evictionKind, name, uid: "", revision, intent: "Delete", labels: {}, annotations: {} };
+  }
+
+  #statusPart(agent: NodeAgent): NodeStatusPart {
+    if (!this.#heardFrom.has(agent.metadata.name)) return {};
+    const evictions = this.evictionsOf(agent.metadata.name);
+    const counts = countEvictions(evictions);
+    const status = {
+      evictions: evictions.length > 0 ? evictions.slice(0, listedEvictions) : undefined,
+      evictionCounts: counts,
+    };
+    if (counts.held === 0)
+      return { status, conditions: [finding(heldCondition, false, "NoneHeld", "the brake holds nothing")] };
+    const { evictionBrakeWorks: works, evictionBrakePercent: percent } = this.#thresholds;
+    const message =
+      `${counts.held} evictions are held, because across the fleet more than ${works} works and ${percent}% of all ` +
+      "would lose their objects. Restore the works or the hub id, or run: nodeward evictions confirm";
+    const isNews = !isTrue(agent.status?.conditions, heldCondition);
+    return {
+      status,
+      conditions: [finding(heldCondition, true, "BrakeEngaged", message)],
+      events: isNews ? [{ type: "Warning", reason: "EvictionsHeld", message }] : [],
+    };
+  }
+}

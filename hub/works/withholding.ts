@@ -1,0 +1,68 @@
+import { type Finding, finding } from "../../api/conditions.ts";
+import { parseGracePeriod } from "../../api/duration.ts";
+import { field, fieldAt, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { limits } from "../../api/limits.ts";
+import { annotations } from "../../api/names.ts";
+import { isDeleting } from "../../api/object.ts";
+import { messageOf } from "../../kube/log.ts";
+import { deliveredCondition } from "../streams/delivery.ts";
+
+function sizeProblem(manifests: readonly unknown[]): string | undefined {
+  if (manifests.length > limits.manifestsPerWork) {
+    return `spec.workload.manifests has ${manifests.length} entries, past the limit of ${limits.manifestsPerWork}`;
+  }
+  const tooDeep = manifests.findIndex((manifest) => nestsDeeperThan(manifest, limits.nestingLevels));
+  if (tooDeep >= 0)
+    return `spec.workload.manifests[${tooDeep}] is nested past the limit of ${limits.nestingLevels} levels`;
+  const bytes = manifests.reduce((sum: number, manifest) => sum + Buffer.byteLength(stringifyJson(manifest)), 0);
+  if (bytes <= limits.workBytes) return undefined;
+  return `spec.workload.manifests has ${bytes} bytes, past the limit of ${limits.workBytes} (500 KiB)`;
+}
+
+/** Versions do not count: two of them would be two wishes for one object. */
+function identityOf(manifest: unknown): string {
+  const apiVersion = String(field(manifest, "apiVersion"));
+  const group = apiVersion.slice(0, Math.max(0, apiVersion.indexOf("/")));
+  const namespace = fieldAt(manifest, "metadata", "namespace") ?? "";
+  return JSON.stringify([group, field(manifest, "kind"), namespace, fieldAt(manifest, "metadata", "name")]);
+}
+
+function duplicateProblem(manifests: readonly unknown[]): string | undefined {
+  const ordinals = new Map<string, number>();
+  for (const [ordinal, manifest] of manifests.entries()) {
+    if (!fieldAt(manifest, "metadata", "name")) continue;
+    const first = ordinals.get(identityOf(manifest));
+    if (first !== undefined) return `spec.workload.manifests[${first}] and [${ordinal}] name the same object`;
+    ordinals.set(identityOf(manifest), ordinal);
+  }
+  return undefined;
+}
+
+function gracePeriodProblem(work: ManifestWork): string | undefined {
+  try {
+    parseGracePeriod(work.metadata.annotations?.[annotations.evictionGracePeriod] ?? "off");
+    return undefined;
+  } catch (error) {
+    return `annotation ${annotations.evictionGracePeriod}: ${messageOf(error)}`;
+  }
+}
+
+function findReason(work: ManifestWork): Finding | undefined {
+  if (work.metadata.annotations?.[annotations.paused] === "true") {
+    const message = `nothing is applied, repaired or deleted until the annotation ${annotations.paused} is removed`;
+    return finding(deliveredCondition, false, "Paused", message);
+  }
+  if (isDeleting(work)) return undefined;
+  const manifests = work.spec.workload?.manifests ?? [];
+  const problem = sizeProblem(manifests) ?? duplicateProblem(manifests) ?? gracePeriodProblem(work);
+  return problem === undefined ? undefined : finding("Applied", false, "AppliedManifestWorkFailed", problem);
+}
+
+const reasons = new WeakMap<ManifestWork, Finding | undefined>();
+
+/** Why a work goes to its node as Hold. Admission cannot check sizes, and may not be installed with another's CRD. */
+export function reasonToWithhold(work: ManifestWork): Finding | undefined {
+  if (!reasons.has(work)) reasons.set(work, findReason(work));
+  return reasons.get(work);
+}

@@ -1,0 +1,70 @@
+import { type Finding, findCondition, finding, type Stamp, stampCondition } from "../../api/conditions.ts";
+import { integerValue } from "../../api/json.ts";
+import type { FeedbackValue, ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
+import { isDeleting } from "../../api/object.ts";
+import type { Outcome } from "../../kube/controller.ts";
+import type { EventNote } from "../../kube/events.ts";
+import type { Observed } from "../../proto/messages.ts";
+import type { Feedback, ManifestReport } from "../../proto/work-messages.ts";
+import { reasonToWithhold } from "./withholding.ts";
+
+function feedbackValue({ name, integer, string, boolean, jsonRaw }: Feedback): FeedbackValue {
+  if (integer !== undefined) return { name, fieldValue: { type: "Integer", integer: integerValue(integer) } };
+  if (boolean !== undefined) return { name, fieldValue: { type: "Boolean", boolean } };
+  return { name, fieldValue: jsonRaw === undefined ? { type: "String", string } : { type: "JsonRaw", jsonRaw } };
+}
+
+/** Leaves out the ordinal, so that a manifest keeps its conditions' times when others move. */
+function identityOf({ group = "", kind, namespace = "", name }: Partial<ResourceMeta> = {}): string {
+  return `${group}/${kind}/${namespace}/${name}`;
+}
+
+function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[], stamp: Stamp): ManifestStatus[] {
+  const before = new Map(work.status?.resourceStatus?.manifests?.map((each) => [identityOf(each.resourceMeta), each]));
+  return reports.map(({ resourceMeta, conditions, feedback }) => {
+    const earlier = before.get(identityOf(resourceMeta))?.conditions;
+    return {
+      resourceMeta,
+      conditions: conditions.map((found) => stampCondition(found, earlier, stamp)),
+      statusFeedback: feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {},
+    };
+  });
+}
+
+/** Only trouble and its end are events: one per healthy work would double the cost of a burst. */
+function eventsOf(work: ManifestWork, applied: Finding | undefined): EventNote[] {
+  const before = findCondition(work.status?.conditions, "Applied")?.status ?? "True";
+  if (!applied || applied.status === before) return [];
+  return [{ type: applied.status === "True" ? "Normal" : "Warning", reason: applied.reason, message: applied.message }];
+}
+
+/** Of the conditions that a report lacks, these are ours to drop. Others may have been set by another program. */
+function staleConditionTypes(work: ManifestWork): string[] {
+  const fromRules = (work.status?.conditions ?? []).filter(({ reason }) => reason.startsWith("ConditionRule"));
+  return ["Applied", ...fromRules.map(({ type }) => type)];
+}
+
+/** With no answer to the present spec, the status goes on describing the generation it was written for. */
+export function workOutcome(work: ManifestWork, report: Observed | undefined, stamp: Stamp): Outcome<ManifestWork> {
+  if (isDeleting(work)) {
+    const waiting = finding("Deleting", true, "WorkDeleting", "waiting for the agent to remove the work's objects");
+    return { conditions: [findCondition(report?.conditions, "Deleting") ?? waiting] };
+  }
+  const withheld = reasonToWithhold(work);
+  if (withheld || !report) return { events: eventsOf(work, withheld?.type === "Applied" ? withheld : undefined) };
+  return {
+    status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
+    conditions: report.conditions,
+    removeConditions: report.work && staleConditionTypes(work),
+    events: eventsOf(work, findCondition(report.conditions, "Applied")),
+  };
+}
+
+/** How long until a finished work's `ttlSecondsAfterFinished` runs out, if it is running. */
+export function expiresInMs(work: ManifestWork, nowMs: number): number | undefined {
+  const ttlSeconds = work.spec.deleteOption?.ttlSecondsAfterFinished;
+  const complete = findCondition(work.status?.conditions, "Complete");
+  if (typeof ttlSeconds !== "number" || complete?.status !== "True" || isDeleting(work)) return undefined;
+  if (complete.observedGeneration !== work.metadata.generation || reasonToWithhold(work)) return undefined;
+  return Date.parse(complete.lastTransitionTime) + ttlSeconds * 1000 - nowMs;
+}

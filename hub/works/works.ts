@@ -1,0 +1,79 @@
+import { stringifyJson } from "../../api/json.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { PendingEviction } from "../../api/kinds/node-agent.ts";
+import { finalizers, isWorkNamespace, workNamespaceFor } from "../../api/names.ts";
+import { objectKey } from "../../api/object.ts";
+import { manifestWorks, nodeAgents } from "../../api/resources.ts";
+import { namespaces } from "../../kube/built-in.ts";
+import type { WorkSpec } from "../../proto/work-messages.ts";
+import type { HubContext } from "../context.ts";
+import { Delivery } from "../streams/delivery.ts";
+import type { BrakeThresholds } from "./brake-plan.ts";
+import { EvictionBrake } from "./eviction-brake.ts";
+import { reasonToWithhold } from "./withholding.ts";
+import { expiresInMs, workOutcome } from "./work-status.ts";
+
+export interface Works {
+  evictionsOf(node: string): PendingEviction[];
+}
+
+function specOf({ spec }: ManifestWork, intent: "Create" | "Delete"): WorkSpec {
+  const { workload, deleteOption, executor, manifestConfigs = [] } = spec;
+  const manifests = intent === "Create" ? (workload?.manifests ?? []) : [];
+  return {
+    manifests: manifests.map((each) => Buffer.from(stringifyJson(each))),
+    deleteOption,
+    executor,
+    manifestConfigs,
+  };
+}
+
+/** Sends each ManifestWork in a work namespace to its node, writes the answers as status, and keeps the brake. */
+export function startWorks(context: HubContext, thresholds: BrakeThresholds): Works {
+  const { scope, client, informers, fleet } = context;
+  const works = informers.of(manifestWorks);
+  const allNamespaces = informers.of(namespaces);
+  const agents = informers.of(nodeAgents);
+  const worksIn = works.index((work) => [work.metadata.namespace ?? ""]);
+  // Entries stay when a NodeAgent is deleted: that must not make the node's works look missing.
+  const nodeByNamespace = new Map<string | undefined, string>();
+
+  const delivery = new Delivery(context, {
+    informer: works,
+    finalizer: finalizers.work,
+    after: allNamespaces.whenSynced,
+    nodeOf: (work) => nodeByNamespace.get(work.metadata.namespace),
+    isOurs(work) {
+      const namespace = allNamespaces.get(work.metadata.namespace ?? "");
+      return namespace !== undefined && isWorkNamespace(namespace);
+    },
+    withhold: reasonToWithhold,
+    specOf: (work, intent) => ({ work: specOf(work, intent) }),
+    async outcomeOf(work, report, stamp) {
+      const leftMs = expiresInMs(work, scope.clock.now());
+      if (leftMs === undefined || leftMs > 0) return { ...workOutcome(work, report, stamp), requeueAfterMs: leftMs };
+      await client.delete(manifestWorks, work.metadata);
+      return {};
+    },
+  });
+
+  function refresh(namespace: string): void {
+    for (const work of worksIn(namespace)) delivery.refresh(objectKey(work.metadata));
+  }
+
+  function learnOf(node: string): void {
+    const namespace = workNamespaceFor(node);
+    if (nodeByNamespace.has(namespace)) return;
+    nodeByNamespace.set(namespace, node);
+    refresh(namespace);
+  }
+
+  scope.defer(fleet.onSession(learnOf));
+  scope.defer(agents.onChange(learnOf));
+  scope.defer(allNamespaces.onChange(refresh));
+  return new EvictionBrake(context, thresholds, {
+    whenSynced: works.whenSynced,
+    size: () => delivery.size,
+    onChange: (listener) => works.onChange((_, after, before) => (after && before ? undefined : listener())),
+  });
+}
