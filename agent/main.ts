@@ -1,0 +1,27 @@
+import { access } from "node:fs/promises";
+import { version } from "../api/version.ts";
+import { KubeClient } from "../kube/client.ts";
+import { loadCredentials } from "../kube/credentials.ts";
+import type { Scope } from "../kube/scope.ts";
+import type { AgentContext } from "./context.ts";
+import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
+import { HubLink } from "./stream/hub-link.ts";
+
+export interface AgentOptions extends Omit<ConnectionOptions, "agentId"> {
+  kubeconfig?: string;
+  agentId?: string;
+  evictionGracePeriodMs: number;
+  storage: "on" | "off";
+}
+
+/** Starts the agent, which runs until the scope ends. */
+export async function startAgent(scope: Scope, options: AgentOptions): Promise<void> {
+  const { nodeName, agentId = nodeName } = options;
+  await Promise.all([access(options.hubCaFile), access(options.hubTokenFile)]);
+  // Clients of Open Cluster Management expect this name as the field manager.
+  const client = KubeClient.open(scope, loadCredentials(options.kubeconfig), `work-agent/nodeward-${version}`);
+  const link = new HubLink(scope);
+  const context: AgentContext = { scope, client, link, nodeName, agentId };
+
+  stayConnected(scope, context.link, { ...options, agentId });
+}

@@ -1,0 +1,125 @@
+import { readFile } from "node:fs/promises";
+import { Client, type ClientDuplexStream, credentials, Metadata, type MethodDefinition } from "@grpc/grpc-js";
+import { version } from "../../api/version.ts";
+import { backoffMs } from "../../kube/clock.ts";
+import type { Scope } from "../../kube/scope.ts";
+import { keepalive, loadAgentService } from "../../proto/load.ts";
+import {
+  type HubMessage,
+  type Observed,
+  oldestProtocolVersion,
+  protocolVersion,
+  type Welcome,
+} from "../../proto/messages.ts";
+import { Outbox } from "../../proto/outbox.ts";
+import type { HubLink } from "./hub-link.ts";
+
+export interface ConnectionOptions {
+  hubAddress: string;
+  hubCaFile: string;
+  hubTokenFile: string;
+  nodeName: string;
+  agentId: string;
+}
+
+type HubCall = ClientDuplexStream<object, HubMessage>;
+
+const channelOptions = {
+  ...keepalive,
+  "grpc.enable_channelz": 0,
+  "grpc.enable_http_proxy": 0,
+  "grpc.enable_retries": 0,
+  "grpc.service_config_disable_resolution": 1,
+  // A shared connection would bring its own, slower back-off.
+  "grpc.use_local_subchannel_pool": 1,
+};
+
+/** The kubelet renews a token at least two minutes before it expires. */
+const tokenCheckMs = 30_000;
+const handshakeTimeoutMs = 45_000;
+
+async function readToken(file: string): Promise<string> {
+  const token = (await readFile(file, "utf8")).trim();
+  // gRPC's own complaint about such a value would quote it.
+  if (!/^[!-~]+$/.test(token)) throw new Error(`${file} does not hold a token`);
+  return token;
+}
+
+/** Keeps a stream to the hub open until the scope ends. */
+export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOptions): void {
+  const method = loadAgentService().Connect as MethodDefinition<object, HubMessage>;
+  scope.spawn("hub connection", async () => {
+    for (let failures = 1; ; failures++) {
+      const attempt = scope.child();
+      const startedAt = scope.clock.elapsed();
+      try {
+        await converse(attempt, await openCall(attempt, method, options), link, options);
+      } catch (err) {
+        if (!scope.signal.aborted) scope.log.warn({ err, hub: options.hubAddress }, "no stream to the hub");
+      } finally {
+        link.disconnected();
+        await attempt.close();
+      }
+      if (scope.clock.elapsed() - startedAt > 10_000) failures = 1;
+      await scope.sleep(backoffMs({ baseMs: 100, maxMs: 2500 }, failures));
+    }
+  });
+}
+
+/** The CA and the token are read for each stream, so either can be replaced without a restart. */
+async function openCall(
+  scope: Scope,
+  method: MethodDefinition<object, HubMessage>,
+  options: ConnectionOptions,
+): Promise<HubCall> {
+  const [ca, firstToken] = await Promise.all([readFile(options.hubCaFile), readToken(options.hubTokenFile)]);
+  scope.signal.throwIfAborted();
+  const client = new Client(options.hubAddress, credentials.createSsl(ca), channelOptions);
+  const metadata = new Metadata();
+  metadata.set("authorization", `Bearer ${firstToken}`);
+  const call = client.makeBidiStreamRequest(method.path, method.requestSerialize, method.responseDeserialize, metadata);
+  // The reader reports the error; this listener only covers the time after it has stopped.
+  call.on("error", () => {});
+  scope.signal.addEventListener("abort", () => {
+    call.cancel();
+    client.close();
+  });
+  scope.spawn("token renewal", async () => {
+    for (let shown = firstToken; ; ) {
+      await scope.sleep(tokenCheckMs);
+      const token = await readToken(options.hubTokenFile).catch(() => shown);
+      if (token !== shown) call.write({ token });
+      shown = token;
+    }
+  });
+  return call;
+}
+
+async function converse(scope: Scope, call: HubCall, link: HubLink, options: ConnectionOptions): Promise<void> {
+  const outbox = new Outbox<Observed>({
+    read: (kind, name) => link.reporter(kind).get(name),
+    write: (batch, done) => call.write(batch, done),
+  });
+  const cancelDeadline = scope.clock.after(handshakeTimeoutMs, () => call.cancel());
+  scope.defer(cancelDeadline);
+  scope.defer(() => outbox.close());
+  call.write({ hello: { protocolVersion, node: options.nodeName, agentId: options.agentId, version } });
+  let welcome: Welcome | undefined;
+  for await (const message of call as AsyncIterable<HubMessage>) {
+    if (!welcome) {
+      welcome = checkWelcome(message.welcome);
+      cancelDeadline();
+      link.connected(welcome, outbox);
+      scope.log.info({ hubHash: welcome.hubHash }, "connected to hub");
+    }
+    link.receive(message);
+  }
+}
+
+function checkWelcome(welcome: Welcome | undefined): Welcome {
+  if (!welcome?.hubHash) throw new Error("the hub's first message is not a welcome");
+  if (welcome.protocolVersion < oldestProtocolVersion || welcome.protocolVersion > protocolVersion) {
+    throw new Error(`the hub speaks protocol ${welcome.protocolVersion}, and this agent ${protocolVersion}`);
+  }
+  return welcome;
+}

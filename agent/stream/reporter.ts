@@ -1,0 +1,58 @@
+import { jsonEqual } from "../../api/json.ts";
+import type { Observed } from "../../proto/messages.ts";
+import type { Outbox } from "../../proto/outbox.ts";
+
+export type Report = Partial<Omit<Observed, "kind" | "name" | "gone">>;
+
+/** What the agent has seen of one kind. It goes to the hub in full on each stream, and then as it changes. */
+export class Reporter {
+  readonly #kind: string;
+  readonly #reports = new Map<string, Observed>();
+  #outbox: Outbox<Observed> | undefined;
+  #complete = false;
+
+  constructor(kind: string) {
+    this.#kind = kind;
+  }
+
+  get(name: string): Observed | undefined {
+    return this.#reports.get(name);
+  }
+
+  names(): string[] {
+    return [...this.#reports.keys()];
+  }
+
+  /** An unchanged report is not sent again. */
+  set(name: string, report: Report): void {
+    const item: Observed = {
+      kind: this.#kind,
+      name,
+      uid: "",
+      revision: "",
+      state: "Pending",
+      conditions: [],
+      ...report,
+    };
+    if (jsonEqual(this.#reports.get(name), item)) return;
+    this.#reports.set(name, item);
+    this.#outbox?.changed(this.#kind, name);
+  }
+
+  delete(name: string): void {
+    if (this.#reports.delete(name)) this.#outbox?.changed(this.#kind, name);
+  }
+
+  /** Says that, from now on, an item with no report does not exist. */
+  markComplete(): void {
+    if (this.#complete) return;
+    this.#complete = true;
+    this.#outbox?.snapshot(this.#kind, []);
+  }
+
+  attach(outbox: Outbox<Observed>): void {
+    this.#outbox = outbox;
+    for (const name of this.#reports.keys()) outbox.changed(this.#kind, name);
+    if (this.#complete) outbox.snapshot(this.#kind, []);
+  }
+}

@@ -1,0 +1,34 @@
+import type { Command } from "commander";
+import type { AgentOptions } from "../agent/main.ts";
+import { parseGracePeriod } from "../api/duration.ts";
+import { flag, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.ts";
+
+interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
+  evictionGracePeriod: number;
+  logLevel: string;
+}
+
+export function addAgentCommand(program: Command): void {
+  program
+    .command("agent")
+    .description("run a node's agent, which makes its volumes and works match the hub")
+    .addOption(kubeconfigFlag())
+    .addOption(flag("--node-name <name>", "this node; the token must prove it").makeOptionMandatory())
+    .addOption(flag("--hub-address <host:port>", "where the hub serves").makeOptionMandatory())
+    .addOption(flag("--hub-ca-file <file>", "the CA of the hub's certificate, in PEM").makeOptionMandatory())
+    .addOption(flag("--hub-token-file <file>", "a node-bound token for the audience nodeward").makeOptionMandatory())
+    .addOption(flag("--agent-id <id>", "the id on this agent's records (default: the node's name)").argParser(nonEmpty))
+    .addOption(
+      flag("--eviction-grace-period <duration>", "how long a missing work's objects stay, or off")
+        .argParser(parsedBy(parseGracePeriod))
+        .default(parseGracePeriod("60m"), "60m"),
+    )
+    .addOption(flag("--storage <mode>", "whether to manage LVM").choices(["on", "off"]).default("on"))
+    .addOption(logLevelFlag())
+    .action(async ({ evictionGracePeriod, logLevel, ...flags }: AgentFlags) => {
+      const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
+      await runService(logLevel, (scope) =>
+        startAgent(scope, { ...flags, evictionGracePeriodMs: evictionGracePeriod }),
+      );
+    });
+}

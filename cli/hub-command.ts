@@ -1,0 +1,33 @@
+import type { Command } from "commander";
+import type { HubOptions } from "../hub/main.ts";
+import { flag, integerBetween, kubeconfigFlag, logLevelFlag, nonEmpty } from "./flags.ts";
+
+export function addHubCommand(program: Command): void {
+  program
+    .command("hub")
+    .description("run the hub, which owns the specs and serves the agents")
+    .addOption(kubeconfigFlag())
+    .addOption(flag("--listen <host:port>", "where to serve gRPC").default("0.0.0.0:8443"))
+    .addOption(flag("--tls-cert-file <file>", "the serving certificate, in PEM").makeOptionMandatory())
+    .addOption(flag("--tls-key-file <file>", "its private key, in PEM").makeOptionMandatory())
+    .addOption(flag("--namespace <name>", "the hub's and the agents' namespace").default("nodeward-system"))
+    .addOption(flag("--agent-service-account <name>", "the agents' service account").default("nodeward-agent"))
+    .addOption(
+      flag("--hub-id <id>", "the hub's identity (default: kube-system's UID and the namespace)").argParser(nonEmpty),
+    )
+    .addOption(
+      flag("--eviction-brake-works <count>", "hold evictions that would delete the objects of more works than this")
+        .argParser(integerBetween(0, 1e9))
+        .default(20),
+    )
+    .addOption(
+      flag("--eviction-brake-percent <percent>", "and that are also more than this share of all works")
+        .argParser(integerBetween(0, 100))
+        .default(50),
+    )
+    .addOption(logLevelFlag())
+    .action(async (options: HubOptions & { logLevel: string }) => {
+      const [{ startHub }, { runService }] = await Promise.all([import("../hub/main.ts"), import("./service.ts")]);
+      await runService(options.logLevel, (scope) => startHub(scope, options));
+    });
+}

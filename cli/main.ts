@@ -1,0 +1,19 @@
+#!/usr/bin/env node
+import { Command } from "commander";
+import { version } from "../api/version.ts";
+import { addAgentCommand } from "./agent-command.ts";
+import { addHubCommand } from "./hub-command.ts";
+
+// Commands import their code when they run, so that each process holds only what it uses.
+const program = new Command("nodeward")
+  .description("Disks, node-bound workloads and maintenance for bare-metal Kubernetes nodes")
+  .version(version);
+addHubCommand(program);
+addAgentCommand(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(`nodeward: ${error instanceof Error ? error.message : String(error)}`);
+  process.exitCode = 1;
+}
