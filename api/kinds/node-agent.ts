@@ -34,6 +34,16 @@ const filesystem = z.object({
   sizeBytes: int64.describe("Its size."),
 });
 
+const orphan = z.object({
+  volumeGroup: z.string().describe("The group's name in LVM."),
+  name: z.string().describe("The volume's name in LVM."),
+  uuid: z.string().describe("The volume's UUID."),
+  size: z.string().describe("The volume's size."),
+  ownerKind: z.string().describe("LVMLogicalVolume or LVMLogicalVolumeSnapshot."),
+  ownerName: z.string().describe("The object that it was made for."),
+  claim: z.string().optional().describe("The namespace/name of the claim that it was made for."),
+});
+
 const status = z.object({
   observedState: z.enum(["Created", "Deleting", "Deleted"]).optional().describe("Created once the agent has enrolled."),
   agentID: z.string().optional().describe("The id that the agent writes on its records."),
@@ -43,6 +53,8 @@ const status = z.object({
   evictions: z.array(eviction).optional().describe("The 50 pending evictions that are due first."),
   evictionCounts: evictionCounts.optional().describe("Counts over all pending evictions."),
   filesystems: z.array(filesystem).optional().describe("Mounted filesystems. StatusService also has their use."),
+  orphans: z.array(orphan).optional().describe("The first 100 volumes that have our tag and no object. They are kept."),
+  orphanCount: int32.optional().describe("How many such volumes there are."),
   conditions,
 });
 

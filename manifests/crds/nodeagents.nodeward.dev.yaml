@@ -173,6 +173,45 @@ spec:
                       - source
                       - mountPoint
                       - sizeBytes
+                orphans:
+                  description: The first 100 volumes that have our tag and no object. They are
+                    kept.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      volumeGroup:
+                        type: string
+                        description: The group's name in LVM.
+                      name:
+                        type: string
+                        description: The volume's name in LVM.
+                      uuid:
+                        type: string
+                        description: The volume's UUID.
+                      size:
+                        type: string
+                        description: The volume's size.
+                      ownerKind:
+                        type: string
+                        description: LVMLogicalVolume or LVMLogicalVolumeSnapshot.
+                      ownerName:
+                        type: string
+                        description: The object that it was made for.
+                      claim:
+                        description: The namespace/name of the claim that it was made for.
+                        type: string
+                    required:
+                      - volumeGroup
+                      - name
+                      - uuid
+                      - size
+                      - ownerKind
+                      - ownerName
+                orphanCount:
+                  description: How many such volumes there are.
+                  type: integer
+                  format: int32
                 conditions:
                   description: The latest observations.
                   type: array
