@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
 import { addHubCommand } from "./hub-command.ts";
+import { addSandboxCommand } from "./sandbox/command.ts";
 
 // Commands import their code when they run, so that each process holds only what it uses.
 const program = new Command("nodeward")
@@ -10,6 +11,7 @@ const program = new Command("nodeward")
   .version(version);
 addHubCommand(program);
 addAgentCommand(program);
+addSandboxCommand(program);
 
 try {
   await program.parseAsync();

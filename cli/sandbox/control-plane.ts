@@ -10,6 +10,7 @@ import { Daemon, type Launch } from "./daemon.ts";
 import { waitFor } from "./poll.ts";
 import { freePort } from "./ports.ts";
 import type { ControlPlanePrograms } from "./programs.ts";
+import { flags } from "./run.ts";
 
 export type Component = "etcd" | "kube-apiserver" | "kube-controller-manager";
 
@@ -32,10 +33,6 @@ export interface ControlPlaneOptions {
   dir: string;
   programs: ControlPlanePrograms;
   apiServerFlags?: string[];
-}
-
-function flags(values: Record<string, string | number | boolean>): string[] {
-  return Object.entries(values).map(([name, value]) => `--${name}=${value}`);
 }
 
 /** Anyone on the machine can reach a loopback port, so etcd takes only clients with a certificate. */
@@ -100,7 +97,7 @@ async function prepareApiServer(pki: string, authority: Authority, port: number,
   });
 }
 
-function controllerManagerArgs(kubeconfig: string, caFile: string): string[] {
+function controllerManagerArgs(dir: string, kubeconfig: string, caFile: string): string[] {
   return flags({
     kubeconfig,
     "root-ca-file": caFile,
@@ -111,7 +108,7 @@ function controllerManagerArgs(kubeconfig: string, caFile: string): string[] {
     "kube-api-qps": 500,
     "kube-api-burst": 1000,
     // The default is a system directory, which it would create.
-    "flex-volume-plugin-dir": join(caFile, "..", "..", "volume-plugins"),
+    "flex-volume-plugin-dir": join(dir, "volume-plugins"),
   });
 }
 
@@ -137,7 +134,7 @@ export async function launchControlPlane(scope: Scope, options: ControlPlaneOpti
       ...(await prepareApiServer(pki, authority, port, access.token)),
       ...apiServerFlags,
     ],
-    "kube-controller-manager": controllerManagerArgs(kubeconfig, authority.caFile),
+    "kube-controller-manager": controllerManagerArgs(dir, kubeconfig, authority.caFile),
   };
   const daemons = {
     etcd: new Daemon(dir, "etcd"),

@@ -20,7 +20,7 @@ function readOrEmpty(path: string): string {
 }
 
 /** When a live process started, which tells it from a later one with the same pid. Empty if there is none. */
-function birthOf(pid: number): string {
+export function birthOf(pid: number): string {
   if (process.platform !== "linux") return birthFromPs(pid);
   const stat = readOrEmpty(`/proc/${pid}/stat`);
   // The fields after the program's name, which may itself hold spaces and brackets.

@@ -1,9 +1,10 @@
 import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
+import { messageOf } from "../../kube/log.ts";
+import { type Progress, unpackRelease } from "./download.ts";
+import { kubernetesVersion, officialReleases, type Release } from "./releases.ts";
 import { findExecutable, pathDirectories, run } from "./run.ts";
-
-export const kubernetesVersion = "1.34.3";
 
 const condaPackages = {
   "kube-apiserver": `kubernetes-server=${kubernetesVersion}`,
@@ -17,14 +18,23 @@ export type ProgramName = keyof typeof condaPackages;
 export const controlPlanePrograms = ["kube-apiserver", "kube-controller-manager", "kubectl", "etcd"] as const;
 export type ControlPlanePrograms = Record<(typeof controlPlanePrograms)[number], string>;
 
-export interface ProgramSearch {
+export interface ProgramSearch extends Progress {
   env: NodeJS.ProcessEnv;
-  /** Told of slow steps. */
-  progress: (message: string) => void;
+  /** Default: the official ones for this machine. */
+  releases?: Release[];
 }
 
 function cacheDirectory(env: NodeJS.ProcessEnv): string {
   return resolve(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "nodeward", kubernetesVersion);
+}
+
+function locate(name: ProgramName, env: NodeJS.ProcessEnv): string | undefined {
+  const own = [env.KUBEBUILDER_ASSETS || [], pathDirectories(env)].flat().map((path) => resolve(path));
+  const cache = cacheDirectory(env);
+  if (name !== "kubectl") return findExecutable(name, [...own, cache]);
+  // The kubectl that came with the API server is of its version, which another need not be.
+  const server = findExecutable("kube-apiserver", own);
+  return findExecutable(name, server ? [dirname(server), ...own, cache] : [cache]);
 }
 
 /** Looks in KUBEBUILDER_ASSETS, PATH and our cache, and installs into the cache what is in none of them. */
@@ -32,35 +42,50 @@ export async function findPrograms<Name extends ProgramName>(
   names: readonly Name[],
   search: ProgramSearch,
 ): Promise<Record<Name, string>> {
-  const { env } = search;
-  const cache = cacheDirectory(env);
-  const directories = [env.KUBEBUILDER_ASSETS || [], pathDirectories(env), cache].flat().map((path) => resolve(path));
-  const locate = (name: Name): string | undefined => {
-    // The kubectl that came with the API server is of its version, which one on PATH need not be.
-    const server = name === "kubectl" && (findExecutable("kube-apiserver", directories) ?? join(cache, name));
-    return findExecutable(
-      name,
-      server ? [dirname(server), ...(server.startsWith(cache) ? [] : directories)] : directories,
-    );
-  };
-  const missing = names.filter((name) => !locate(name));
-  if (missing.length > 0) await install(missing, cache, search);
-  return Object.fromEntries(names.map((name) => [name, locate(name)])) as Record<Name, string>;
+  const missing = (): Name[] => names.filter((name) => !locate(name, search.env));
+  const failures: string[] = [];
+  for (const install of [installWithConda, installReleases]) {
+    if (missing().length === 0) break;
+    await intoCache(search.env, (staging) => install(missing(), staging, search)).catch((error: unknown) => {
+      search.signal?.throwIfAborted();
+      failures.push(`\n  ${messageOf(error)}`);
+    });
+  }
+  if (missing().length > 0) {
+    const advice = "Put them on PATH or in KUBEBUILDER_ASSETS, or install micromamba.";
+    throw new Error(`cannot find or install ${missing().join(", ")}. ${advice}${failures.join("")}`);
+  }
+  return Object.fromEntries(names.map((name) => [name, locate(name, search.env)])) as Record<Name, string>;
 }
 
-async function install(names: ProgramName[], cache: string, { env, progress }: ProgramSearch): Promise<void> {
-  const conda = ["micromamba", "mamba", "conda"].flatMap((name) => findExecutable(name, pathDirectories(env)) ?? [])[0];
-  if (!conda) throw new Error(`cannot find ${names.join(", ")}: put them on PATH or in KUBEBUILDER_ASSETS`);
+/** Programs enter the cache by a rename, so an interrupted or concurrent install never leaves half of one. */
+async function intoCache(env: NodeJS.ProcessEnv, fill: (staging: string) => AsyncIterable<string>): Promise<void> {
+  const cache = cacheDirectory(env);
   await mkdir(cache, { recursive: true });
   const staging = await mkdtemp(join(cache, "staging-"));
   try {
-    progress(`Installing ${names.join(", ")} from conda-forge into ${cache}`);
-    const prefix = join(staging, "conda");
-    const packages = new Set(names.map((name) => condaPackages[name]));
-    const args = ["create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", ...packages];
-    await run(conda, args, { env, timeoutMs: 900_000 });
-    for (const name of names) await rename(join(prefix, "bin", name), join(cache, name));
+    for await (const program of fill(staging)) await rename(program, join(cache, basename(program)));
   } finally {
     await rm(staging, { recursive: true, force: true });
+  }
+}
+
+async function* installWithConda(names: ProgramName[], staging: string, search: ProgramSearch): AsyncGenerator<string> {
+  const { env, signal, progress } = search;
+  const [conda] = ["micromamba", "mamba", "conda"].flatMap((name) => findExecutable(name, pathDirectories(env)) ?? []);
+  if (!conda) return;
+  progress(`Installing ${names.join(", ")} from conda-forge into ${cacheDirectory(env)}`);
+  const prefix = join(staging, "conda");
+  const packages = new Set(names.map((name) => condaPackages[name]));
+  const args = ["create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", ...packages];
+  await run(conda, args, { env, signal, timeoutMs: 900_000 });
+  yield* names.map((name) => join(prefix, "bin", name));
+}
+
+async function* installReleases(names: string[], staging: string, search: ProgramSearch): AsyncGenerator<string> {
+  for (const release of search.releases ?? officialReleases(process.platform, process.arch)) {
+    if (!release.members.some((member) => names.includes(basename(member)))) continue;
+    await unpackRelease(release, staging, search);
+    yield* release.members.map((member) => join(staging, member));
   }
 }

@@ -35,3 +35,7 @@ function isExecutable(path: string): boolean {
     return false;
   }
 }
+
+export function flags(values: Record<string, string | number | boolean>): string[] {
+  return Object.entries(values).map(([name, value]) => `--${name}=${value}`);
+}

@@ -1,0 +1,48 @@
+import { join, resolve } from "node:path";
+import { KubeClient } from "../../kube/client.ts";
+import { systemClock } from "../../kube/clock.ts";
+import { loadCredentials } from "../../kube/credentials.ts";
+import { createLogger } from "../../kube/log.ts";
+import { Scope } from "../../kube/scope.ts";
+import { removeSandbox } from "./directory.ts";
+import { type SandboxContext, startMember, stopMember } from "./members.ts";
+import { interruption, shellWord } from "./terminal.ts";
+import type { UpOptions } from "./up.ts";
+
+/** What each subcommand does. Those that need the kinds' schemas or certificates load them only when they run. */
+
+function contextFor(dir: string): SandboxContext {
+  const self: SandboxContext["self"] = [process.execPath, ...process.execArgv, ...process.argv.slice(1, 2)];
+  return { dir: resolve(dir), self, env: process.env, progress: console.log };
+}
+
+export async function up({ dir, ...options }: UpOptions & { dir: string }): Promise<void> {
+  const { startSandbox } = await import("./up.ts");
+  const context = { ...contextFor(dir), signal: interruption() };
+  const { kubeconfig } = await startSandbox(context, options);
+  console.log(`The sandbox is up, as ${join(context.dir, "sandbox.json")} describes. To use it:
+
+  export KUBECONFIG=${shellWord(kubeconfig)} PATH=${shellWord(join(context.dir, "bin"))}:"$PATH"
+  kubectl get nodeagents
+`);
+}
+
+export async function down(dir: string): Promise<void> {
+  console.log(
+    (await removeSandbox(resolve(dir))) ? "The sandbox is removed" : `There is no sandbox in ${resolve(dir)}`,
+  );
+}
+
+export function stop(dir: string, name: string): Promise<void> {
+  return stopMember(contextFor(dir), name);
+}
+
+export function start(dir: string, name: string): Promise<void> {
+  return startMember(contextFor(dir), name);
+}
+
+export async function standIn(kubeconfig: string, nodes: string[]): Promise<void> {
+  const { standInForKubelets } = await import("./stand-in.ts");
+  const scope = new Scope(createLogger("info"), systemClock);
+  await standInForKubelets(scope, KubeClient.open(scope, loadCredentials(kubeconfig), "nodeward-stand-in"), nodes);
+}

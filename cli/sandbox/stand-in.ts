@@ -1,0 +1,60 @@
+import { type Condition, isTrue } from "../../api/conditions.ts";
+import { isDeleting, type KubeObject, type Resource, timestamp } from "../../api/object.ts";
+import { ignoring } from "../../kube/api-error.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { Informer } from "../../kube/informer.ts";
+import type { Scope } from "../../kube/scope.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+
+interface Node extends KubeObject {
+  status?: { conditions?: Condition[] };
+}
+
+interface Pod extends KubeObject {
+  spec: { nodeName?: string };
+}
+
+const core = { group: "", version: "v1" };
+export const nodes: Resource<Node> = { ...core, plural: "nodes", kind: "Node", namespaced: false };
+const pods: Resource<Pod> = { ...core, plural: "pods", kind: "Pod", namespaced: true };
+
+export const standInReadyMessage = "standing in for kubelets";
+
+function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: (object: T) => Promise<unknown>): void {
+  const queue = new WorkQueue(scope, {
+    name: informer.resource.plural,
+    workers: 4,
+    async handle(key) {
+      const object = informer.get(key);
+      if (object) await ignoring([404], act(object));
+      return undefined;
+    },
+  });
+  informer.onChange((key) => queue.add(key));
+}
+
+/** The least of a kubelet: it keeps the named Nodes Ready and finishes the deletion of their pods. It runs none. */
+export async function standInForKubelets(scope: Scope, client: KubeClient, names: string[]): Promise<void> {
+  const nodeInformer = new Informer(scope, client, nodes);
+  follow(scope, nodeInformer, async (node) => {
+    if (!names.includes(node.metadata.name) || isTrue(node.status?.conditions, "Ready")) return;
+    const ready = {
+      type: "Ready",
+      status: "True",
+      reason: "StandIn",
+      message: "The sandbox has no kubelet, so pods on this node never run.",
+      lastTransitionTime: timestamp(scope.clock.now()),
+    };
+    const conditions = [...(node.status?.conditions ?? []).filter(({ type }) => type !== "Ready"), ready];
+    await client.patchSeen(nodes, node, { status: { conditions } }, { subresource: "status" });
+  });
+
+  const podInformer = new Informer(scope, client, pods);
+  follow(scope, podInformer, async (pod) => {
+    if (!isDeleting(pod) || !names.includes(pod.spec.nodeName ?? "")) return;
+    await client.delete(pods, pod.metadata, { gracePeriodSeconds: 0 });
+  });
+
+  await scope.until(Promise.all([nodeInformer.whenSynced, podInformer.whenSynced]));
+  scope.log.info(standInReadyMessage);
+}

@@ -1,0 +1,163 @@
+import { mkdir, symlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { isTrue } from "../../api/conditions.ts";
+import { tokenAudience, workNamespaceFor } from "../../api/names.ts";
+import { lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
+import { namespaces } from "../../kube/built-in.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { systemClock } from "../../kube/clock.ts";
+import { createLogger } from "../../kube/log.ts";
+import { Scope } from "../../kube/scope.ts";
+import { agentAccount, createNode, hubAccount, issueToken, systemNamespace, writeKubeconfig } from "./cluster.ts";
+import { type ControlPlane, launchControlPlane } from "./control-plane.ts";
+import { Daemon } from "./daemon.ts";
+import {
+  claimDirectory,
+  haltSandbox,
+  removeSandbox,
+  type Sandbox,
+  type SandboxNode,
+  writeSandbox,
+} from "./directory.ts";
+import { createLoopGroup, whyNoLoopGroups } from "./loop-group.ts";
+import { launchMember, type SandboxContext, saveMember } from "./members.ts";
+import { waitFor } from "./poll.ts";
+import { freePort } from "./ports.ts";
+import { controlPlanePrograms, findPrograms } from "./programs.ts";
+import { flags } from "./run.ts";
+import { nodes as nodeObjects, standInReadyMessage } from "./stand-in.ts";
+
+export interface UpOptions {
+  nodes: number;
+  /** As the agent's flag takes it. Default: the agent's. */
+  evictionGracePeriod?: string;
+}
+
+/** Starts a sandbox in the background. If that fails, only its files remain, and if it is interrupted, nothing. */
+export async function startSandbox(given: SandboxContext, options: UpOptions): Promise<Sandbox> {
+  const context = { ...given, dir: await claimDirectory(given.dir) };
+  const scope = new Scope(createLogger("silent"), systemClock);
+  context.signal?.addEventListener("abort", () => scope.abort());
+  try {
+    const sandbox = await bringUp(scope, context, options);
+    await writeSandbox(context.dir, sandbox);
+    return sandbox;
+  } catch (error) {
+    await (context.signal?.aborted ? removeSandbox : haltSandbox)(context.dir);
+    throw error;
+  } finally {
+    await scope.close();
+  }
+}
+
+async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions): Promise<Sandbox> {
+  const { dir, env, progress } = context;
+  const programs = await findPrograms(controlPlanePrograms, context);
+  await mkdir(join(dir, "bin"));
+  await symlink(programs.kubectl, join(dir, "bin", "kubectl"));
+
+  progress("Starting etcd, the API server and the controller manager");
+  const plane = await launchControlPlane(scope, { dir, programs });
+  const hub = await prepareHub(dir, plane);
+  const noStorage = whyNoLoopGroups(env);
+  if (noStorage) progress(`Storage is off: ${noStorage}`);
+  const names = Array.from({ length: options.nodes }, (_, index) => `node-${index + 1}`);
+  const agentFlags = flags({
+    "hub-address": hub.address,
+    "hub-ca-file": hub.caFile,
+    ...(options.evictionGracePeriod && { "eviction-grace-period": options.evictionGracePeriod }),
+  });
+  const standInArgs = ["sandbox", "stand-in", `--kubeconfig=${plane.kubeconfig}`, ...names];
+  await saveMember(dir, "stand-in", { args: standInArgs, readyMessage: standInReadyMessage });
+
+  progress(`Starting the hub and ${names.length === 1 ? "1 agent" : `${names.length} agents`}`);
+  const whenUp = [await launchMember(context, "hub"), await launchMember(context, "stand-in")];
+  const nodes: SandboxNode[] = [];
+  for (const name of names) nodes.push(await prepareNode(context, plane, { name, agentFlags, storage: !noStorage }));
+  for (const wait of whenUp.splice(0)) await wait();
+  for (const name of names) whenUp.push(await launchMember(context, name));
+  for (const wait of whenUp) await wait();
+  await waitUntilSettled(context, plane.client, nodes);
+
+  const { kubeconfig, server, caFile, token } = plane;
+  return { kubeconfig, server, caFile, token, hub, nodes };
+}
+
+async function prepareHub(dir: string, plane: ControlPlane): Promise<Sandbox["hub"]> {
+  const address = `127.0.0.1:${await freePort()}`;
+  const { certFile, keyFile } = await plane.authority.issue(join(dir, "pki", "hub"));
+  const token = await issueToken(plane.client, { account: hubAccount });
+  const hubFlags = flags({
+    kubeconfig: await writeKubeconfig(join(dir, "pki", "hub.kubeconfig"), { ...plane, token }),
+    listen: address,
+    "tls-cert-file": certFile,
+    "tls-key-file": keyFile,
+    namespace: systemNamespace,
+    "agent-service-account": agentAccount,
+  });
+  await saveMember(dir, "hub", { args: ["hub", ...hubFlags], readyMessage: "hub serving" });
+  return { address, caFile: plane.caFile, pidFile: new Daemon(dir, "hub").pidFile };
+}
+
+async function prepareNode(
+  { dir, env }: SandboxContext,
+  plane: ControlPlane,
+  { name, agentFlags, storage }: { name: string; agentFlags: string[]; storage: boolean },
+): Promise<SandboxNode> {
+  const nodeDir = join(dir, "nodes", name);
+  await mkdir(nodeDir, { recursive: true, mode: 0o700 });
+  await createNode(plane.client, name, { "kubernetes.io/hostname": name, "kubernetes.io/os": "linux" });
+  const token = await issueToken(plane.client, { node: name });
+  const hubTokenFile = join(nodeDir, "hub-token");
+  await writeFile(hubTokenFile, await issueToken(plane.client, { node: name, audience: tokenAudience }), {
+    mode: 0o600,
+  });
+  const group = storage ? await createLoopGroup({ dir: nodeDir, name: `${name}-data`, env }) : undefined;
+  const ownFlags = flags({
+    kubeconfig: await writeKubeconfig(join(nodeDir, "kubeconfig"), { ...plane, token }),
+    "node-name": name,
+    "hub-token-file": hubTokenFile,
+    storage: group ? "on" : "off",
+  });
+  await saveMember(dir, name, {
+    args: ["agent", ...agentFlags, ...ownFlags],
+    env: group && { LVM_SYSTEM_DIR: group.lvmSystemDir },
+    readyMessage: "connected to hub",
+  });
+  return {
+    name,
+    workNamespace: workNamespaceFor(name),
+    pidFile: new Daemon(dir, name).pidFile,
+    ...(group && { volumeGroup: group.name, vgName: group.vgName, lvmSystemDir: group.lvmSystemDir }),
+  };
+}
+
+async function waitUntilSettled(
+  { dir, signal }: SandboxContext,
+  client: KubeClient,
+  nodes: SandboxNode[],
+): Promise<void> {
+  const giveUp = (): void => {
+    signal?.throwIfAborted();
+    for (const daemon of Daemon.allIn(dir)) daemon.assertRunning();
+  };
+  const until = (what: string, check: () => Promise<unknown>): Promise<unknown> =>
+    waitFor(`${what} (the logs are in ${join(dir, "logs")})`, check, { giveUp });
+  for (const { name, workNamespace, volumeGroup } of nodes) {
+    await until(`Node ${name} to be Ready`, async () =>
+      isTrue((await client.get(nodeObjects, { name }))?.status?.conditions, "Ready"),
+    );
+    await until(`NodeAgent ${name} to be Connected`, async () =>
+      isTrue((await client.get(nodeAgents, { name }))?.status?.conditions, "Connected"),
+    );
+    await until(`namespace ${workNamespace}`, () => client.get(namespaces, { name: workNamespace }));
+    if (volumeGroup === undefined) continue;
+    await until(
+      `LVMVolumeGroup ${volumeGroup} to be Ready`,
+      async () => (await client.get(lvmVolumeGroups, { name: volumeGroup }))?.status?.phase === "Ready",
+    );
+  }
+  // Until the controller manager has made this account, a pod in the namespace is refused.
+  const path = "/api/v1/namespaces/default/serviceaccounts/default";
+  await until("the controller manager", () => client.request({ method: "GET", path }));
+}

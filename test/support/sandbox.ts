@@ -1,0 +1,53 @@
+import { execFile } from "node:child_process";
+import { join, resolve } from "node:path";
+import { readSandbox, removeSandbox } from "../../cli/sandbox/directory.ts";
+import { run } from "../../cli/sandbox/run.ts";
+import { KubeClient } from "../../kube/client.ts";
+import { systemClock } from "../../kube/clock.ts";
+import { loadCredentials } from "../../kube/credentials.ts";
+import { createLogger } from "../../kube/log.ts";
+import { Scope } from "../../kube/scope.ts";
+import { atEnd, scratchDirectory } from "./clean-up.ts";
+
+export type TestSandbox = Awaited<ReturnType<typeof upSandbox>>;
+
+let building: Promise<string> | undefined;
+
+/** The path of the bundled command, built once in a run. */
+export function builtCommand(): Promise<string> {
+  building ??= run(process.execPath, ["--import=tsx", "scripts/build.ts"]).then(() => resolve("dist/nodeward.js"));
+  return building;
+}
+
+/** Runs the bundled command as a user does. `env` is laid over ours. */
+export async function nodeward(args: string[], env: NodeJS.ProcessEnv = {}) {
+  const command = await builtCommand();
+  return new Promise<{ code: unknown; stdout: string; stderr: string }>((resolve) => {
+    execFile(process.execPath, [command, ...args], { env: { ...process.env, ...env } }, (error, stdout, stderr) =>
+      resolve({ code: error ? error.code : 0, stdout, stderr }),
+    );
+  });
+}
+
+/** A path with nothing at it yet. A sandbox that is still there at the end of the run is removed. */
+export async function sandboxDirectory(): Promise<string> {
+  const dir = join(await scratchDirectory(), "a sandbox");
+  atEnd(() => removeSandbox(dir));
+  return dir;
+}
+
+/** Runs `nodeward sandbox up` with the flags, and gives sandbox.json's content and ways to act on the sandbox. */
+export async function upSandbox(flags: string[], options: { dir?: string; env?: NodeJS.ProcessEnv } = {}) {
+  const dir = options.dir ?? (await sandboxDirectory());
+  /** Runs a subcommand, which must succeed, and gives its output. */
+  const command = async (...args: string[]) =>
+    run(process.execPath, [await builtCommand(), "sandbox", ...args, "--dir", dir], {
+      env: { ...process.env, ...options.env },
+    });
+  const output = await command("up", ...flags);
+  const described = await readSandbox(dir);
+  const scope = new Scope(createLogger("silent"), systemClock);
+  atEnd(() => scope.close());
+  const client = KubeClient.open(scope, loadCredentials(described.kubeconfig), "nodeward-test");
+  return { ...described, dir, output, client, command };
+}
