@@ -1,0 +1,81 @@
+import { once } from "node:events";
+import { join, resolve } from "node:path";
+import { removeSandbox, type Sandbox } from "../cli/sandbox/directory.ts";
+import type { SandboxContext } from "../cli/sandbox/members.ts";
+import { waitFor } from "../cli/sandbox/poll.ts";
+import { interruption, shellWord } from "../cli/sandbox/terminal.ts";
+import { startSandbox } from "../cli/sandbox/up.ts";
+import { KubeClient } from "../kube/client.ts";
+import { systemClock } from "../kube/clock.ts";
+import { loadCredentials } from "../kube/credentials.ts";
+import { createLogger, messageOf } from "../kube/log.ts";
+import { Scope } from "../kube/scope.ts";
+import { kubectl, tourSteps } from "./tour.ts";
+
+// `npm start`: brings up a sandbox and shows the tour. On a terminal it then stays up until Ctrl-C.
+
+const dir = resolve(process.env.NODEWARD_DIR || ".sandbox");
+const evictionGracePeriod = process.env.NODEWARD_EVICTION_GRACE_PERIOD || "10s";
+const signal = interruption();
+const scope = new Scope(createLogger("silent"), systemClock);
+
+async function demonstrate(sandbox: Sandbox, args: string[]): Promise<void> {
+  console.log(`   $ kubectl ${args.map(shellWord).join(" ")}`);
+  console.log((await kubectl(sandbox, args)).trimEnd().replace(/^/gm, "   "));
+}
+
+async function showTour(sandbox: Sandbox): Promise<void> {
+  const client = KubeClient.open(scope, loadCredentials(sandbox.kubeconfig), "nodeward-tour");
+  console.log(`\nThree nodes have enrolled. Their eviction grace period is ${evictionGracePeriod}.`);
+  await demonstrate(sandbox, ["get", "nodeagents"]);
+  for (const [index, step] of tourSteps(sandbox, client).entries()) {
+    console.log(`\n${index + 1}. ${step.title}`);
+    for (const command of step.commands) await demonstrate(sandbox, command);
+    const giveUp = (): void => signal.throwIfAborted();
+    console.log(`   ${await waitFor(`step ${index + 1} to take effect`, () => step.outcome(), { giveUp })}`);
+    await demonstrate(sandbox, step.show);
+  }
+}
+
+function suggestCommands({ kubeconfig, nodes }: Sandbox): void {
+  const nodeward = (command: string): string => `node dist/nodeward.js sandbox ${command} --dir ${shellWord(dir)}`;
+  const kinds = nodes[0]?.volumeGroup ? "nodeagents,lvmvolumegroups,lvmlogicalvolumes" : "nodeagents";
+  console.log(`
+That was the tour. While the sandbox is up, try these in another terminal:
+
+  export KUBECONFIG=${shellWord(kubeconfig)} PATH=${shellWord(join(dir, "bin"))}:"$PATH"
+  kubectl get ${kinds}
+  kubectl apply -f manifests/examples/work.yaml
+  kubectl describe manifestwork hello -n node-1
+  ${nodeward("stop node-1")}
+  kubectl delete -f manifests/examples/work.yaml --wait=false    # stays until the agent has answered
+  ${nodeward("start node-1")}
+`);
+}
+
+async function stayUp(): Promise<void> {
+  console.log("Press Ctrl-C to remove the sandbox.");
+  // Signal handlers alone do not keep a process alive.
+  const keepAlive = setInterval(() => {}, 60_000);
+  if (!signal.aborted) await once(signal, "abort");
+  clearInterval(keepAlive);
+}
+
+try {
+  const self: SandboxContext["self"] = [process.execPath, resolve("dist/nodeward.js")];
+  const context = { dir, self, env: process.env, progress: console.log, signal };
+  const sandbox = await startSandbox(context, { nodes: 3, evictionGracePeriod });
+  try {
+    await showTour(sandbox);
+    suggestCommands(sandbox);
+    if (process.stdin.isTTY && process.stdout.isTTY) await stayUp();
+    else console.log("There is no terminal, so the sandbox ends here.");
+  } finally {
+    await scope.close();
+    await removeSandbox(dir);
+    console.log("\nThe sandbox is removed.");
+  }
+} catch (error) {
+  if (!signal.aborted) console.error(messageOf(error));
+  process.exitCode = signal.aborted ? 130 : 1;
+}
