@@ -1,0 +1,78 @@
+import { once } from "node:events";
+import { createServer, type Socket } from "node:net";
+import { join } from "node:path";
+import type { Daemon } from "../../../cli/sandbox/daemon.ts";
+import { waitFor } from "../../../cli/sandbox/poll.ts";
+import { type Host, hostProgram } from "./host.ts";
+import { Jobs } from "./jobs.ts";
+import { Monitor } from "./monitor.ts";
+
+/** Where, on QEMU's private network, the forwarded ports are. */
+export const relayAddress = "10.0.2.100";
+
+export interface MachineSpec extends Host {
+  dir: string;
+  sharedDir: string;
+  initramfs: string;
+  ports: number[];
+  memoryMiB: number;
+}
+
+/** One boot of a guest. */
+export interface Machine {
+  jobs: Jobs;
+  monitor: Monitor;
+}
+
+/** QEMU reads a single comma as the end of a value. */
+function optionValue(text: string): string {
+  return text.replaceAll(",", ",,");
+}
+
+function qemuArguments({ kernel, accelerator, dir, sharedDir, initramfs, ports, memoryMiB }: MachineSpec): string[] {
+  const forwards = ports.map(
+    (port) => `guestfwd=tcp:${relayAddress}:${port}-cmd:socat - TCP:127.0.0.1:${port},nodelay`,
+  );
+  const export9p = "security_model=none,multidevs=remap";
+  return [
+    ["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-m", String(memoryMiB)],
+    // This board hot-plugs PCI devices through ACPI, with none of the pauses of PCI Express.
+    ["-machine", "pc", "-accel", accelerator],
+    accelerator === "kvm" ? ["-cpu", "host", "-smp", "2"] : ["-cpu", "Nehalem,+rdrand", "-smp", "1"],
+    ["-kernel", kernel.image, "-initrd", initramfs, "-serial", "stdio"],
+    // On a busy host the kernel's check of its timer can fail by chance.
+    ["-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off net.ifnames=0 cryptomgr.notests"],
+    ["-virtfs", `local,path=/,mount_tag=host,readonly=on,${export9p}`],
+    ["-virtfs", `local,path=${optionValue(sharedDir)},mount_tag=shared,${export9p}`],
+    ["-netdev", ["user,id=net,restrict=on,ipv6=off", ...forwards.map(optionValue)].join(",")],
+    ["-device", "virtio-net-pci,netdev=net,romfile="],
+    ["monitor", "jobs"].flatMap((id) => ["-chardev", `socket,id=${id},path=${optionValue(join(dir, id))}`]),
+    ["-mon", "chardev=monitor,mode=control"],
+    ["-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs"],
+  ].flat();
+}
+
+/** Starts QEMU as `daemon`, whose log is then the guest's console, and returns when the guest takes commands. */
+export async function startMachine(daemon: Daemon, spec: MachineSpec, diskArguments: string[]): Promise<Machine> {
+  const machine: Partial<Machine> = {};
+  const listeners: Record<keyof Machine, (socket: Socket) => unknown> = {
+    monitor: (socket) => Object.assign(machine, { monitor: new Monitor(socket) }),
+    jobs: (socket) => Object.assign(machine, { jobs: new Jobs(spec.sharedDir, socket) }),
+  };
+  const servers = Object.entries(listeners).map(([id, accept]) => createServer(accept).listen(join(spec.dir, id)));
+  try {
+    await Promise.all(servers.map((server) => once(server, "listening")));
+    // With setpriv, QEMU ends with this process even if that is killed outright.
+    const qemu = [hostProgram("qemu-system-x86_64"), ...qemuArguments(spec), ...diskArguments];
+    await daemon.start({ program: hostProgram("setpriv"), args: ["--pdeathsig", "KILL", ...qemu] });
+    const giveUp = () => daemon.assertRunning();
+    await waitFor("the guest to boot", () => machine.monitor && machine.jobs?.ready, { timeoutMs: 240_000, giveUp });
+    await machine.monitor.send("qmp_capabilities");
+    return machine as Machine;
+  } catch (error) {
+    await daemon.kill();
+    throw new Error(`the guest did not boot. Its console:\n${daemon.log()}`, { cause: error });
+  } finally {
+    for (const server of servers) server.close();
+  }
+}
