@@ -159,8 +159,8 @@ describe("a guest with udev", () => {
     assert.equal(await guest.run("lvchange --refresh pulled/data >&2; head -c 4 /dev/pulled/data"), "kept");
   });
 
-  it("keeps what was synced through a power cut, and loses the rest", async () => {
-    const disk = guest.disks[1];
+  it("boots after a power cut with only what was synced, and without a disk pulled meanwhile", async () => {
+    const [, disk, nvme] = guest.disks;
     // The last close of a disk would write its cache out, so the writer stays.
     const script = `exec 3>"$0"; printf synced >&3; sync "$0"; printf cached >&3; echo written; sleep 1000`;
     await guest.run("echo 100000 >/proc/sys/vm/dirty_writeback_centisecs");
@@ -170,7 +170,13 @@ describe("a guest with udev", () => {
     await guest.cutPower();
     assert.equal(await writer.ended, undefined);
     await assert.rejects(guest.run("true"), /the guest is not running/);
+    await nvme.pull();
     await guest.boot();
     assert.equal(await guest.run(["head", "-c", "12", await disk.path()]), "synced\0\0\0\0\0\0");
+
+    assert.doesNotMatch(await guest.run("lsblk"), /nvme/);
+    await nvme.grow(2048 * mebibyte);
+    await nvme.plug();
+    assert.equal(await guest.run(["blockdev", "--getsize64", await nvme.path()]), String(2048 * mebibyte));
   });
 });

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
+import { mkdir, mkdtemp, readdir, readFile, rename, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { findExecutable, pathDirectories, run } from "../../../cli/sandbox/run.ts";
@@ -126,6 +126,7 @@ async function kernelIn(dir: string): Promise<Kernel> {
 /** Inside another virtual machine /dev/kvm may open and yet run nothing, so only a boot can tell. */
 async function kvmBoots({ image }: Kernel): Promise<boolean> {
   if (process.env.TEST_ACCELERATOR === "tcg" || !existsSync("/dev/kvm")) return false;
+  if (!/\b(vmx|svm)\b/.test(await readFile("/proc/cpuinfo", "utf8"))) return false;
   const args = [
     ["-s", "KILL", "5", hostProgram("qemu-system-x86_64"), "-accel", "kvm", "-cpu", "host", "-m", "512"],
     ["-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio"],
