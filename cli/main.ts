@@ -4,6 +4,7 @@ import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
 import { addHubCommand } from "./hub-command.ts";
 import { addSandboxCommand } from "./sandbox/command.ts";
+import { addStatusCommands } from "./status/command.ts";
 
 // Commands import their code when they run, so that each process holds only what it uses.
 const program = new Command("nodeward")
@@ -12,6 +13,7 @@ const program = new Command("nodeward")
 addHubCommand(program);
 addAgentCommand(program);
 addSandboxCommand(program);
+addStatusCommands(program);
 
 try {
   await program.parseAsync();

@@ -12,6 +12,7 @@ import type { HubContext } from "./context.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { createServer, type ListenOptions, listen } from "./server.ts";
+import { startStatus } from "./status/status.ts";
 import { type AgentCall, AgentStream } from "./streams/agent-stream.ts";
 import { Fleet } from "./streams/fleet.ts";
 import type { BrakeThresholds } from "./works/brake-plan.ts";
@@ -50,7 +51,8 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   const server = createServer(scope);
 
   startNodes(context);
-  startWorks(context, options);
+  const works = startWorks(context, options);
+  startStatus(context, server, (node) => works.evictionsOf(node));
 
   const agentUser = `system:serviceaccount:${namespace}:${options.agentServiceAccount}`;
   server.addService(loadAgentService(), {

@@ -1,5 +1,6 @@
 import type { RequestOptions } from "node:https";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
+import { messageOf } from "./log.ts";
 
 /** How to reach an API server and prove who we are. */
 export interface Credentials {
@@ -8,20 +9,51 @@ export interface Credentials {
   load(): Promise<RequestOptions>;
 }
 
-/** From a kubeconfig file, or from the pod's service account when there is none. There is no further fallback. */
-export function loadCredentials(kubeconfig: string | undefined, context?: string): Credentials {
+function readKubeconfig(file: string): KubeConfig {
+  const config = new KubeConfig();
+  try {
+    config.loadFromFile(file);
+  } catch (error) {
+    // The YAML parser's message quotes the lines around the mistake, which may hold a token.
+    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error).split("\n", 1)[0]}`);
+  }
+  return config;
+}
+
+/** As with kubectl, the first file that defines a name wins. */
+function readKubeconfigs(files: readonly string[]): KubeConfig {
+  const parts = files.map(readKubeconfig);
+  const config = new KubeConfig();
+  config.loadFromOptions({
+    clusters: parts.flatMap((part) => part.clusters),
+    users: parts.flatMap((part) => part.users),
+    contexts: parts.flatMap((part) => part.contexts),
+    currentContext: parts.find((part) => part.currentContext)?.currentContext,
+  });
+  return config;
+}
+
+function readServiceAccount(): KubeConfig {
+  const config = new KubeConfig();
+  config.loadFromCluster();
+  if (config.getCurrentCluster()?.server.includes("undefined"))
+    throw new Error("not running in a pod: give --kubeconfig");
+  return config;
+}
+
+/** From kubeconfig files, or from the pod's service account when there is none. There is no further fallback. */
+export function loadCredentials(kubeconfig: string | readonly string[] | undefined, context?: string): Credentials {
+  const files = [kubeconfig ?? []].flat();
   const read = (): KubeConfig => {
-    const config = new KubeConfig();
-    if (kubeconfig === undefined) config.loadFromCluster();
-    else config.loadFromFile(kubeconfig);
+    const config = kubeconfig === undefined ? readServiceAccount() : readKubeconfigs(files);
     if (context !== undefined) config.setCurrentContext(context);
     return config;
   };
   const server = read().getCurrentCluster()?.server;
-  if (kubeconfig === undefined && server?.includes("undefined")) {
-    throw new Error("not running in a pod: give --kubeconfig");
+  if (!server?.startsWith("https://")) {
+    const wanted = context === undefined ? "current context" : `context ${JSON.stringify(context)}`;
+    throw new Error(`${files.join(", ") || "the pod"} has no ${wanted} with an https server`);
   }
-  if (!server?.startsWith("https://")) throw new Error(`${kubeconfig} has no current context with an https server`);
   return {
     server,
     async load() {

@@ -13,5 +13,14 @@ export function loadAgentService(): ServiceDefinition {
   return loadProto("agent.proto")["nodeward.v1.AgentService"] as ServiceDefinition;
 }
 
+export function loadStatusService(): ServiceDefinition {
+  return loadProto("status.proto")["nodeward.v1.StatusService"] as ServiceDefinition;
+}
+
+/** With fields named as the files name them, for reflection. */
+export function loadAsWritten(files: string[]): PackageDefinition {
+  return loadSync(files, { includeDirs: [protoDir], keepCase: true });
+}
+
 /** Both ends ping, so that a dead peer is noticed. Shorter intervals cost a large hub noticeable CPU. */
 export const keepalive = { "grpc.keepalive_time_ms": 30_000, "grpc.keepalive_timeout_ms": 10_000 };

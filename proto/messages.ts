@@ -1,4 +1,5 @@
 import type { Finding } from "../api/conditions.ts";
+import type { FilesystemStatus } from "./filesystem-messages.ts";
 import type { EvictionStatus, WorkSpec, WorkStatus } from "./work-messages.ts";
 
 /** The messages of agent.proto, as `load.ts` decodes them: scalars and lists always present, `optional` fields not. */
@@ -60,4 +61,5 @@ export interface Observed extends ItemName {
   conditions: Finding[];
   work?: WorkStatus;
   eviction?: EvictionStatus;
+  filesystems?: FilesystemStatus;
 }

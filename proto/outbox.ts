@@ -9,7 +9,7 @@ export interface OutboxEnds<Item> {
 
 const batchBytes = 256 * 1024;
 
-function approximateBytes(value: unknown): number {
+export function approximateBytes(value: unknown): number {
   if (typeof value === "string" || value instanceof Uint8Array) return value.length + 4;
   if (typeof value !== "object" || value === null) return 4;
   return Object.values(value).reduce((sum: number, part) => sum + approximateBytes(part), 4);
@@ -27,6 +27,11 @@ export class Outbox<Item> {
 
   constructor(ends: OutboxEnds<Item>) {
     this.#ends = ends;
+  }
+
+  /** How many names wait. Those of items that came and went wait too, so the owner must set a limit. */
+  get size(): number {
+    return this.#unsent.size;
   }
 
   changed(kind: string, name: string): void {

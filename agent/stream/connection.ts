@@ -1,9 +1,10 @@
 import { readFile } from "node:fs/promises";
-import { Client, type ClientDuplexStream, credentials, Metadata, type MethodDefinition } from "@grpc/grpc-js";
+import { type ClientDuplexStream, Metadata, type MethodDefinition } from "@grpc/grpc-js";
 import { version } from "../../api/version.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { keepalive, loadAgentService } from "../../proto/load.ts";
+import { checkedToken, openChannel } from "../../proto/channel.ts";
+import { loadAgentService } from "../../proto/load.ts";
 import {
   type HubMessage,
   type Observed,
@@ -24,25 +25,12 @@ export interface ConnectionOptions {
 
 type HubCall = ClientDuplexStream<object, HubMessage>;
 
-const channelOptions = {
-  ...keepalive,
-  "grpc.enable_channelz": 0,
-  "grpc.enable_http_proxy": 0,
-  "grpc.enable_retries": 0,
-  "grpc.service_config_disable_resolution": 1,
-  // A shared connection would bring its own, slower back-off.
-  "grpc.use_local_subchannel_pool": 1,
-};
-
 /** The kubelet renews a token at least two minutes before it expires. */
 const tokenCheckMs = 30_000;
 const handshakeTimeoutMs = 45_000;
 
 async function readToken(file: string): Promise<string> {
-  const token = (await readFile(file, "utf8")).trim();
-  // gRPC's own complaint about such a value would quote it.
-  if (!/^[!-~]+$/.test(token)) throw new Error(`${file} does not hold a token`);
-  return token;
+  return checkedToken(await readFile(file, "utf8"), file);
 }
 
 /** Keeps a stream to the hub open until the scope ends. */
@@ -74,7 +62,7 @@ async function openCall(
 ): Promise<HubCall> {
   const [ca, firstToken] = await Promise.all([readFile(options.hubCaFile), readToken(options.hubTokenFile)]);
   scope.signal.throwIfAborted();
-  const client = new Client(options.hubAddress, credentials.createSsl(ca), channelOptions);
+  const client = openChannel(options.hubAddress, ca);
   const metadata = new Metadata();
   metadata.set("authorization", `Bearer ${firstToken}`);
   const call = client.makeBidiStreamRequest(method.path, method.requestSerialize, method.responseDeserialize, metadata);

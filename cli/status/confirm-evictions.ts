@@ -1,0 +1,84 @@
+import { createInterface } from "node:readline";
+import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { annotations } from "../../api/names.ts";
+import { nodeAgents } from "../../api/resources.ts";
+import { version } from "../../api/version.ts";
+import { KubeClient } from "../../kube/client.ts";
+import { systemClock } from "../../kube/clock.ts";
+import { createLogger, messageOf } from "../../kube/log.ts";
+import { Scope } from "../../kube/scope.ts";
+import type { Eviction } from "../../proto/status-messages.ts";
+import type { Connection } from "../connection.ts";
+import { formatTable, printable } from "../table.ts";
+import { evictionColumns } from "./columns.ts";
+import { withHub } from "./status-client.ts";
+
+export interface ConfirmOptions {
+  node?: string;
+  yes?: boolean;
+}
+
+interface Hold {
+  name: string;
+  uid: string | undefined;
+  count: number;
+  latestStart: string;
+}
+
+function holdOf({ metadata: { name, uid }, status }: NodeAgent): Hold[] {
+  const { held: count = 0, latestHeldStart: latestStart } = status?.evictionCounts ?? {};
+  return count > 0 && latestStart ? [{ name, uid, count, latestStart }] : [];
+}
+
+function describeHeld(holds: readonly Hold[], evictions: readonly Eviction[]): string {
+  const latestStarts = new Map(holds.map((hold) => [hold.name, Date.parse(hold.latestStart)]));
+  const shown = evictions.filter(
+    (each) => each.held && Date.parse(each.startTime) <= (latestStarts.get(each.node) ?? 0),
+  );
+  const { HELD: _, NOTE: __, ...columns } = evictionColumns(Date.now());
+  const unlisted = holds.reduce((sum, { count }) => sum + count, 0) - shown.length;
+  const rest = unlisted > 0 ? `\nand ${unlisted} more, which the hub cannot list until their agents connect` : "";
+  return formatTable(columns, shown) + rest;
+}
+
+async function agrees(question: string): Promise<boolean> {
+  process.stdout.write(`${question} [y/N] `);
+  const lines = createInterface({ input: process.stdin });
+  const { value = "" } = await lines[Symbol.asyncIterator]().next();
+  lines.close();
+  return /^y(es)?$/i.test(String(value).trim());
+}
+
+/** One node's failure does not stop the others. */
+async function release(client: KubeClient, holds: readonly Hold[]): Promise<void> {
+  const failures: string[] = [];
+  for (const { name, uid, count, latestStart } of holds) {
+    const metadata = { uid, annotations: { [annotations.confirmEvictions]: latestStart } };
+    await client.patch(nodeAgents, { name }, { metadata }).then(
+      () => console.log(`${name}: ${count} confirmed`),
+      (error) => failures.push(`${name}: not confirmed: ${printable(messageOf(error))}`),
+    );
+  }
+  if (failures.length > 0) throw new Error(failures.join("\n"));
+}
+
+/** The times are read before the question, so that an eviction which starts while the user thinks stays held. */
+export async function confirmEvictions(connection: Connection, { node, yes }: ConfirmOptions): Promise<void> {
+  const scope = new Scope(createLogger("silent"), systemClock);
+  try {
+    const credentials = connection.cluster();
+    const client = KubeClient.open(scope, credentials, `nodeward/${version}`);
+    const { items } = await client.list(nodeAgents, {}, holdOf).catch((error) => {
+      throw new Error(`cannot list NodeAgents at ${credentials.server}: ${printable(messageOf(error))}`);
+    });
+    const holds = items.flat().filter(({ name }) => node === undefined || name === node);
+    if (holds.length === 0) return console.log("The brake holds no eviction.");
+    console.log(describeHeld(holds, await withHub(await connection.hub(), (hub) => hub.list("Eviction", node))));
+    if (!yes && !(await agrees(`Let these works' objects be deleted from ${credentials.server}?`))) {
+      throw new Error("nothing was confirmed: answer y, or give --yes");
+    }
+    await release(client, holds);
+  } finally {
+    await scope.close();
+  }
+}

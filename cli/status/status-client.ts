@@ -1,0 +1,64 @@
+import { type Client, Metadata, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
+import { openChannel } from "../../proto/channel.ts";
+import { loadStatusService } from "../../proto/load.ts";
+import type { Page, StatusItems, StatusKind } from "../../proto/status-messages.ts";
+import type { HubAccess } from "../connection.ts";
+import { printable } from "../table.ts";
+
+const callTimeoutMs = 15_000;
+
+function explained(address: string, { code, details }: ServiceError): Error {
+  const said = printable(details.replace(/^No connection established\. Last error: |\.? Resolution note: $/g, ""));
+  if (code === status.DEADLINE_EXCEEDED) {
+    return new Error(`the hub at ${address} gave no answer within ${callTimeoutMs / 1000} s`);
+  }
+  if (code === status.UNAVAILABLE) return new Error(`the hub at ${address} is unavailable: ${said}`);
+  return new Error(`the hub at ${address} refused: ${said}`);
+}
+
+export class StatusClient {
+  readonly #access: HubAccess;
+  readonly #channel: Client;
+  readonly #service = loadStatusService();
+
+  constructor(access: HubAccess) {
+    this.#access = access;
+    this.#channel = openChannel(access.address, access.ca);
+  }
+
+  /** Reads all pages. */
+  async list<Kind extends StatusKind>(kind: Kind, node = ""): Promise<StatusItems[Kind][]> {
+    const items: StatusItems[Kind][] = [];
+    for (let pageToken = ""; ; ) {
+      const page: Page<StatusItems[Kind]> = await this.#call(`List${kind}s`, { node, pageSize: 1000, pageToken });
+      items.push(...page.items);
+      pageToken = page.nextPageToken;
+      if (!pageToken) return items;
+    }
+  }
+
+  close(): void {
+    this.#channel.close();
+  }
+
+  #call<Response>(name: string, request: object): Promise<Response> {
+    const { path, requestSerialize, responseDeserialize } = this.#service[name] as MethodDefinition<object, Response>;
+    const metadata = new Metadata();
+    metadata.set("authorization", `Bearer ${this.#access.token}`);
+    const options = { deadline: Date.now() + callTimeoutMs };
+    return new Promise((resolve, reject) => {
+      const answered = (error: ServiceError | null, response?: Response): void =>
+        error ? reject(explained(this.#access.address, error)) : resolve(response as Response);
+      this.#channel.makeUnaryRequest(path, requestSerialize, responseDeserialize, request, metadata, options, answered);
+    });
+  }
+}
+
+export async function withHub<T>(access: HubAccess, use: (hub: StatusClient) => Promise<T>): Promise<T> {
+  const hub = new StatusClient(access);
+  try {
+    return await use(hub);
+  } finally {
+    hub.close();
+  }
+}

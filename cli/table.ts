@@ -1,0 +1,16 @@
+/** Shows control and invisible formatting characters as escapes, so that text cannot steer a terminal. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
+}
+
+/** How each column is filled, by its heading. */
+export type Columns<Row> = Record<string, (row: Row) => string | number>;
+
+export function formatTable<Row>(columns: Columns<Row>, rows: readonly Row[]): string {
+  const cellsOf = (row: Row): string[] => Object.values(columns).map((cell) => printable(String(cell(row))) || "-");
+  const headings = Object.keys(columns);
+  const lines = [headings, ...rows.map(cellsOf)];
+  const widths = headings.map((_, at) => lines.reduce((widest, line) => Math.max(widest, line[at]?.length ?? 0), 0));
+  const padded = (line: string[]): string => line.map((cell, at) => cell.padEnd(widths[at] ?? 0)).join("   ");
+  return lines.map((line) => padded(line).trimEnd()).join("\n");
+}

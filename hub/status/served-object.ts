@@ -1,0 +1,21 @@
+import { truncate } from "../../api/conditions.ts";
+import { isDeleting } from "../../api/object.ts";
+import type { StatusObject } from "../../kube/controller.ts";
+import type { ServedCondition, ServedObject } from "../../proto/status-messages.ts";
+
+export function conditionsOf({ metadata, status }: StatusObject): ServedCondition[] {
+  return (status?.conditions ?? []).map((condition) => ({
+    type: condition.type,
+    status: condition.status,
+    reason: condition.reason,
+    message: truncate(condition.message),
+    lastTransitionTime: condition.lastTransitionTime,
+    outdated: (condition.observedGeneration ?? metadata.generation) !== metadata.generation,
+  }));
+}
+
+/** Annotations are never served: kubectl copies the whole spec into one. */
+export function servedObject(object: StatusObject, node: string): ServedObject {
+  const { name, uid = "", creationTimestamp: createdAt = "" } = object.metadata;
+  return { name, node, uid, createdAt, deleting: isDeleting(object), conditions: conditionsOf(object) };
+}

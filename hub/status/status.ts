@@ -1,0 +1,114 @@
+import type { EventEmitter } from "node:events";
+import { type handleUnaryCall, type Metadata, type Server, status } from "@grpc/grpc-js";
+import { HealthImplementation, protoPath as healthProto } from "grpc-health-check";
+import type { Scope } from "../../kube/scope.ts";
+import { loadStatusService } from "../../proto/load.ts";
+import { type GetRequest, type ListRequest, statusServiceName } from "../../proto/status-messages.ts";
+import type { HubContext } from "../context.ts";
+import { bearerToken, Refusal } from "../streams/refusal.ts";
+import { authorize, failureOf, type Wish } from "./access.ts";
+import { agentCatalog } from "./agents.ts";
+import type { Catalog } from "./catalog.ts";
+import { type EvictionsOf, evictionCatalog } from "./evictions.ts";
+import { pageOf } from "./paging.ts";
+import { addReflection } from "./reflection.ts";
+import { volumeCatalog } from "./volumes.ts";
+import { serveWatch, type WatchCall } from "./watch.ts";
+import { workCatalog } from "./works.ts";
+
+const syncWaitMs = 5000;
+const maxWatches = 256;
+
+/** The context of one call, whose scope ends when the caller goes away. */
+function contextOf(context: HubContext, call: Pick<WatchCall, "getPeer" | "getPath"> & EventEmitter): HubContext {
+  const scope = context.scope.child({ peer: call.getPeer(), method: call.getPath() });
+  call.once("cancelled", () => void scope.close());
+  return { ...context, scope, client: context.client.within(scope) };
+}
+
+function unary<Request>(
+  context: HubContext,
+  answer: (context: HubContext, metadata: Metadata, request: Request) => Promise<object>,
+): handleUnaryCall<Request, object> {
+  return (call, respond) => {
+    const own = contextOf(context, call);
+    void answer(own, call.metadata, call.request)
+      .then(
+        (response) => respond(null, response),
+        (error) => respond(failureOf(own.scope, error)),
+      )
+      .finally(() => own.scope.close());
+  };
+}
+
+async function synced(scope: Scope, { options }: Catalog): Promise<void> {
+  const inTime = await Promise.race([options.whenSynced.then(() => true), scope.sleep(syncWaitMs)]);
+  if (inTime) return;
+  throw new Refusal(
+    status.UNAVAILABLE,
+    `the hub has not been able to list ${options.resource.plural}; its log says why`,
+  );
+}
+
+function methodsOf(context: HubContext, catalog: Catalog): Record<string, handleUnaryCall<never, object>> {
+  const { options } = catalog;
+  async function admit({ scope, client }: HubContext, metadata: Metadata, wish: Omit<Wish, "catalogs">): Promise<void> {
+    await authorize(client, bearerToken(metadata), { ...wish, catalogs: [catalog] });
+    await synced(scope, catalog);
+  }
+  return {
+    [`List${options.kind}s`]: unary(context, async (own, metadata, request: ListRequest) => {
+      await admit(own, metadata, { verb: "list", node: request.node });
+      return pageOf(catalog, request);
+    }),
+    [`Get${options.kind}`]: unary(context, async (own, metadata, request: GetRequest) => {
+      const { node, name } = request;
+      if (!name || name.length > 253) throw new Refusal(status.INVALID_ARGUMENT, "name needs 1 to 253 characters");
+      if (options.needsNode && !node) throw new Refusal(status.INVALID_ARGUMENT, "node is required");
+      await admit(own, metadata, { verb: "get", node, name });
+      const item = catalog.read(options.keyOf(request), node);
+      if (item) return item;
+      throw new Refusal(status.NOT_FOUND, `no ${options.kind} ${JSON.stringify(name)}${node && ` on node ${node}`}`);
+    }),
+  };
+}
+
+function watchMethod(context: HubContext, catalogs: readonly Catalog[]): (call: WatchCall) => void {
+  const watches = new Set<WatchCall>();
+  return (call) => {
+    const { scope, client } = contextOf(context, call);
+    const admit = (): void => {
+      if (watches.size >= maxWatches) {
+        throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${maxWatches} watches per hub`);
+      }
+      watches.add(call);
+    };
+    void serveWatch({ scope, client, admit }, catalogs, call).catch((error) => {
+      watches.delete(call);
+      call.emit("error", failureOf(scope, error));
+      return scope.close();
+    });
+  };
+}
+
+/** Adds StatusService to the server, with health and reflection, which need no token. */
+export function startStatus(context: HubContext, server: Server, evictionsOf: EvictionsOf): void {
+  const { scope } = context;
+  const catalogs: Catalog[] = [
+    agentCatalog(context),
+    workCatalog(context),
+    volumeCatalog(context),
+    evictionCatalog(context, evictionsOf),
+  ];
+  server.addService(
+    loadStatusService(),
+    Object.assign({ Watch: watchMethod(context, catalogs) }, ...catalogs.map((each) => methodsOf(context, each))),
+  );
+  addReflection(server, ["status.proto", healthProto]);
+  const health = new HealthImplementation({ "": "SERVING", [statusServiceName]: "NOT_SERVING" });
+  health.addToServer(server);
+  scope.spawn("status health", async () => {
+    await scope.until(Promise.all(catalogs.map(({ options }) => options.whenSynced)));
+    health.setStatus(statusServiceName, "SERVING");
+  });
+}

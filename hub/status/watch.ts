@@ -1,0 +1,77 @@
+import { type ServerWritableStream, status } from "@grpc/grpc-js";
+import type { KubeClient } from "../../kube/client.ts";
+import type { Scope } from "../../kube/scope.ts";
+import { Outbox } from "../../proto/outbox.ts";
+import type { WatchRequest } from "../../proto/status-messages.ts";
+import { bearerToken, Refusal } from "../streams/refusal.ts";
+import { authorize, type Wish } from "./access.ts";
+import type { Catalog } from "./catalog.ts";
+
+export type WatchCall = ServerWritableStream<WatchRequest, object>;
+
+const recheckRightsMs = 30_000;
+/** How many names of items that have gone may wait for a watcher, beside those of the items there are. */
+const maxBacklog = 10_000;
+
+function chosen(catalogs: readonly Catalog[], kinds: readonly string[]): readonly Catalog[] {
+  const known: string[] = catalogs.map(({ options }) => options.kind);
+  if (kinds.some((kind) => !known.includes(kind))) {
+    throw new Refusal(status.INVALID_ARGUMENT, `kinds may hold only ${known.join(", ")}`);
+  }
+  return catalogs.filter(({ options }) => kinds.length === 0 || kinds.includes(options.kind));
+}
+
+function changeOf(catalog: Catalog | undefined, name: string, node: string): object | undefined {
+  const item = catalog?.read(name, node);
+  if (!catalog || !item) return undefined;
+  const { kind } = catalog.options;
+  return { kind, name, [kind.charAt(0).toLowerCase() + kind.slice(1)]: item };
+}
+
+/** Sends the present state and then changes, for as long as the scope lasts. Rejects if the watcher lags too far. */
+export function follow(
+  scope: Scope,
+  catalogs: readonly Catalog[],
+  node: string,
+  write: (batch: object, done: () => void) => void,
+): Promise<never> {
+  const byKind = new Map<string, Catalog>(catalogs.map((catalog) => [catalog.options.kind, catalog]));
+  const outbox = new Outbox({ read: (kind, name) => changeOf(byKind.get(kind), name, node), write });
+  scope.defer(() => outbox.close());
+  return new Promise((_, reject) => {
+    const changed = (kind: string, key: string): void => {
+      outbox.changed(kind, key);
+      if (outbox.size <= catalogs.reduce((sum, { size }) => sum + size, maxBacklog)) return;
+      outbox.close();
+      reject(new Refusal(status.RESOURCE_EXHAUSTED, `more than ${maxBacklog} deletions behind: watch again`));
+    };
+    for (const catalog of catalogs) {
+      const { kind, whenSynced } = catalog.options;
+      scope.spawn("status watch", async () => {
+        await scope.until(whenSynced);
+        outbox.snapshot(kind, catalog.keys(node));
+        scope.defer(catalog.onChange((key, on) => (node && on !== node ? undefined : changed(kind, key))));
+      });
+    }
+  });
+}
+
+/** One call of StatusService.Watch. It only ever ends by throwing: `admit` does so to turn the caller away. */
+export async function serveWatch(
+  { scope, client, admit }: { scope: Scope; client: KubeClient; admit: () => void },
+  all: readonly Catalog[],
+  call: WatchCall,
+): Promise<never> {
+  const token = bearerToken(call.metadata);
+  const { node, kinds } = call.request;
+  const wish: Wish = { verb: "watch", catalogs: chosen(all, kinds), node };
+  await authorize(client, token, wish);
+  admit();
+  const recheck = async (): Promise<never> => {
+    for (;;) {
+      await scope.sleep(recheckRightsMs);
+      await authorize(client, token, wish);
+    }
+  };
+  return Promise.race([recheck(), follow(scope, wish.catalogs, node, (batch, done) => call.write(batch, done))]);
+}

@@ -1,0 +1,83 @@
+import type { Finding } from "../api/conditions.ts";
+import type { PendingEviction } from "../api/kinds/node-agent.ts";
+import type { Filesystem } from "./filesystem-messages.ts";
+
+/** The messages of status.proto. */
+
+export const statusServiceName = "nodeward.v1.StatusService";
+
+export interface ListRequest {
+  node: string;
+  pageSize: number;
+  pageToken: string;
+}
+
+export interface GetRequest {
+  name: string;
+  node: string;
+}
+
+export interface WatchRequest {
+  kinds: string[];
+  node: string;
+}
+
+export interface Page<Item> {
+  items: Item[];
+  nextPageToken: string;
+}
+
+export interface ServedCondition extends Finding {
+  lastTransitionTime: string;
+  outdated: boolean;
+}
+
+export interface Agent {
+  name: string;
+  connected: boolean;
+  connectedAt: string;
+  agentId: string;
+  version: string;
+  workNamespace: string;
+  createdAt: string;
+  conditions: ServedCondition[];
+  filesystems: Filesystem[];
+  filesystemsUnknown: string;
+}
+
+export interface ServedObject {
+  name: string;
+  node: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: ServedCondition[];
+}
+
+export interface Work extends ServedObject {
+  namespace: string;
+  manifestCount: number;
+}
+
+export interface Volume extends ServedObject {
+  volumeGroup: string;
+  type: string;
+  size: string;
+  actualSize: string;
+  phase: string;
+  reason: string;
+}
+
+export interface Eviction extends PendingEviction {
+  node: string;
+}
+
+/** A kind K has the methods `ListKs` and `GetK`, and a field of its own name in `Change`. */
+export interface StatusItems {
+  Agent: Agent;
+  Work: Work;
+  Volume: Volume;
+  Eviction: Eviction;
+}
+
+export type StatusKind = keyof StatusItems;

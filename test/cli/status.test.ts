@@ -1,0 +1,166 @@
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { annotations } from "../../api/names.ts";
+import { manifestWorks, nodeAgents } from "../../api/resources.ts";
+import { createAuthority } from "../../cli/sandbox/certificates.ts";
+import { Daemon } from "../../cli/sandbox/daemon.ts";
+import { run } from "../../cli/sandbox/run.ts";
+import { atEnd, scratchDirectory } from "../support/clean-up.ts";
+import { sharedControlPlane } from "../support/control-plane.ts";
+import { builtCommand } from "../support/sandbox.ts";
+import { configMapWork, evictionReport, scriptedAgent } from "../support/scripted-agent.ts";
+import { accountAllowedTo } from "../support/status-caller.ts";
+import { eventually } from "../support/wait.ts";
+
+describe("the bundled hub's status", () => {
+  let bundle, plane, dir, stopHub, address, agent, node, hubFlags;
+
+  /** It runs in an empty home, so it can find no kubeconfig but the test's. */
+  const nodeward = (args, { input = "", cwd = dir, env = {} } = {}) =>
+    new Promise((done) => {
+      const options = { cwd, env: { HOME: dir, ...env } };
+      const answered = (error, stdout, stderr) => done({ code: error?.code ?? 0, stdout, stderr });
+      execFile(process.execPath, [bundle, ...args], options, answered).stdin.end(input);
+    });
+  const asAdmin = (args, options) => nodeward([...args, ...hubFlags, "--kubeconfig", plane.kubeconfig], options);
+  const grpcurl = (flags, ...words) =>
+    run(plane.programs.grpcurl, ["-cacert", plane.caFile, ...flags, address, ...words]);
+  const withToken = (request) => ["-H", `authorization: Bearer ${plane.token}`, "-d", JSON.stringify(request)];
+  const statusOfNode = async () => (await plane.client.get(nodeAgents, { name: node })).status;
+
+  before(async () => {
+    plane = await sharedControlPlane();
+    dir = await scratchDirectory();
+    bundle = await builtCommand();
+    const { certFile, keyFile } = await plane.issueCertificate();
+    const hub = new Daemon(dir, "hub");
+    stopHub = atEnd(() => hub.kill());
+    const flags = ["--kubeconfig", plane.kubeconfig, "--tls-cert-file", certFile, "--tls-key-file", keyFile];
+    const brake = ["--eviction-brake-works=1", "--eviction-brake-percent=0"];
+    await hub.start({ program: process.execPath, args: [bundle, "hub", "--listen=127.0.0.1:0", ...flags, ...brake] });
+    address = `127.0.0.1:${await eventually(() => (/"port":(\d+)/.exec(hub.log()) ?? assert.fail(hub.log()))[1])}`;
+    hubFlags = ["--hub-address", address, "--hub-ca-file", plane.caFile];
+    agent = await scriptedAgent(plane, { address });
+    node = agent.node;
+    await plane.client.create(manifestWorks, configMapWork(node, "web"));
+  });
+  after(() => Promise.all([agent.stop(), stopHub()]));
+
+  describe("with grpcurl", () => {
+    it("lists and describes the services by reflection", async () => {
+      assert.deepEqual((await grpcurl([], "list")).split("\n"), [
+        "grpc.health.v1.Health",
+        "nodeward.v1.StatusService",
+        "",
+      ]);
+      assert.match(await grpcurl([], "describe", "nodeward.v1.ListRequest"), /string page_token = 3/);
+    });
+
+    it("answers health checks without a token", async () => {
+      const check = () => grpcurl(["-d", '{"service":"nodeward.v1.StatusService"}'], "grpc.health.v1.Health/Check");
+      await eventually(async () => assert.equal(JSON.parse(await check()).status, "SERVING"));
+    });
+
+    it("lists, gets and watches with a token", async () => {
+      const call = async (method, request) =>
+        JSON.parse(await grpcurl(withToken(request), `nodeward.v1.StatusService/${method}`));
+      await eventually(async () =>
+        assert.equal((await call("ListWorks", { node, page_size: 1 })).items[0].manifestCount, 1),
+      );
+      assert.equal((await call("GetAgent", { name: node })).connected, true);
+      const watch = grpcurl(
+        ["-max-time=0.7", ...withToken({ node, kinds: ["Work"] })],
+        "nodeward.v1.StatusService/Watch",
+      );
+      await assert.rejects(watch, /DeadlineExceeded/);
+      await assert.rejects(grpcurl([], "nodeward.v1.StatusService/ListAgents"), /Unauthenticated/);
+    });
+  });
+
+  describe("nodeward status", () => {
+    it("prints tables in which objects' text cannot steer the terminal, and no warning", async () => {
+      const { uid, revision } = await eventually(() => agent.latest("ManifestWork", "web") ?? assert.fail());
+      const conditions = [{ type: "Applied", status: "False", reason: "Failed", message: "\x1b[2Jred\r\n\x9b\u202e" }];
+      agent.call.write({ items: [{ kind: "ManifestWork", name: "web", uid, revision, conditions }] });
+      await eventually(async () => {
+        const { code, stdout, stderr } = await asAdmin(["status", "--node", node]);
+        assert.deepEqual([code, stderr], [0, ""]);
+        assert.match(stdout, new RegExp(`^Agents: 1\nNODE .*\n${node} +yes +scripted`));
+        assert.match(stdout, / web +1 +False .*\\u\{1b\}\[2Jred.*\n\nVolumes: none/);
+        assert.match(stdout, /^[\n -~]*$/);
+      });
+    });
+
+    it("finds a sandbox by --dir, or in the current directory", async () => {
+      const cwd = await scratchDirectory();
+      const sandbox = join(cwd, ".sandbox");
+      await mkdir(sandbox);
+      await writeFile(join(sandbox, ".nodeward-sandbox"), "");
+      const content = { kubeconfig: plane.kubeconfig, hub: { address, caFile: plane.caFile } };
+      await writeFile(join(sandbox, "sandbox.json"), JSON.stringify(content));
+      assert.match((await nodeward(["status", "--dir", sandbox])).stdout, /^Agents/);
+      assert.match((await nodeward(["status"], { cwd })).stdout, /^Agents/);
+      assert.match((await nodeward(["status", "--context=prod"], { cwd })).stderr, /give --hub-address/);
+    });
+
+    it("takes the token from a context of the files in KUBECONFIG", async () => {
+      const { users, contexts, clusters } = JSON.parse(await readFile(plane.kubeconfig, "utf8"));
+      const files = await Promise.all(
+        [{ users }, { contexts, clusters }].map((part) => plane.writeFile(JSON.stringify(part))),
+      );
+      const env = { KUBECONFIG: [join(dir, "absent"), ...files].join(":") };
+      const inContext = (name) => nodeward(["status", ...hubFlags, "--context", name], { env });
+      assert.match((await inContext(contexts[0].name)).stdout, /^Agents/);
+      assert.match((await inContext("typo")).stderr, /has no context "typo"/);
+    });
+
+    it("prints what the caller may see, and fails naming the rest", async () => {
+      const { token } = await accountAllowedTo(plane, { resources: ["nodeagents"], verbs: ["list"] });
+      const tokenFile = await plane.writeFile(`${token}\n`);
+      const { code, stdout, stderr } = await nodeward(["status", ...hubFlags, "--token-file", tokenFile]);
+      assert.equal(code, 1);
+      assert.match(stdout, /^Agents/);
+      assert.match(stderr, /refused: \S+ may not list manifestworks/);
+    });
+
+    it("fails with one line when the hub's certificate is from another authority", async () => {
+      const { caFile } = await createAuthority(join(dir, "other-ca.crt"));
+      const flags = ["--hub-address", address, "--hub-ca-file", caFile, "--kubeconfig", plane.kubeconfig];
+      const { code, stderr } = await nodeward(["status", ...flags]);
+      assert.equal(code, 1);
+      assert.match(stderr, /^nodeward: the hub at \S+ is unavailable: .*(certificate|signature).*\n$/i);
+    });
+  });
+
+  describe("nodeward evictions", () => {
+    it("lists what is held, and releases it only after a yes", async () => {
+      const items = [evictionReport("one", "2026-01-01T00:00:00Z"), evictionReport("two", "2026-01-02T00:00:00Z")];
+      agent.call.write({ items, completeKinds: ["Eviction"] });
+      await eventually(async () => assert.equal((await statusOfNode()).evictionCounts?.held, 2));
+      const evictions = (args, input) => asAdmin(["evictions", ...args, "--node", node], { input });
+      const confirmed = async () =>
+        (await plane.client.get(nodeAgents, { name: node })).metadata.annotations?.[annotations.confirmEvictions];
+      assert.match((await evictions(["list"])).stdout, /one +WorkMissing +now +objects +yes.*\n.* two /);
+
+      const declined = await evictions(["confirm"], "");
+      assert.match(declined.stdout, / one .*\n.* two .*\n.*\[y\/N\] $/);
+      assert.deepEqual([declined.code, await confirmed(), agent.items("Eviction")], [1, undefined, []]);
+
+      assert.equal((await evictions(["confirm"], "y\n")).code, 0);
+      assert.equal(await confirmed(), "2026-01-02T00:00:00Z");
+      await eventually(() => assert.equal(agent.latest("Eviction", "record-two").intent, "Delete"));
+
+      agent.call.write({ items: [evictionReport("three", "2026-01-03T00:00:00Z")] });
+      await eventually(async () =>
+        assert.equal((await statusOfNode()).evictionCounts.latestHeldStart, "2026-01-03T00:00:00Z"),
+      );
+      assert.match((await evictions(["confirm", "--yes"])).stdout, /: 1 confirmed\n$/);
+
+      agent.call.write({ items: ["one", "two", "three"].map((work) => ({ ...evictionReport(work), gone: true })) });
+      await eventually(async () => assert.equal((await statusOfNode()).evictionCounts.pending, 0));
+      assert.equal((await evictions(["confirm"])).stdout, "The brake holds no eviction.\n");
+    });
+  });
+});

@@ -1,0 +1,72 @@
+import assert from "node:assert/strict";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { nodeAgents } from "../../api/resources.ts";
+import { Catalog } from "../../hub/status/catalog.ts";
+import { pageOf } from "../../hub/status/paging.ts";
+import { follow } from "../../hub/status/watch.ts";
+import { loggedScope } from "../support/rig.ts";
+
+describe("StatusService's bounds", () => {
+  let scope, items, catalog;
+  const put = (name, item = {}) => {
+    items.set(name, { name, ...item });
+    catalog.place(name, "node");
+  };
+
+  /** A watcher that takes a batch only when told to. */
+  async function stalledWatcher() {
+    const watcher = { batches: [], take: () => {}, ended: undefined };
+    watcher.ended = follow(scope, [catalog], "", (batch, done) => {
+      watcher.batches.push(batch);
+      watcher.take = done;
+    });
+    await nextTurn();
+    return watcher;
+  }
+
+  beforeEach(() => {
+    scope = loggedScope("status").scope;
+    items = new Map();
+    const options = {
+      kind: "Agent",
+      resource: nodeAgents,
+      whenSynced: Promise.resolve(),
+      read: (key) => items.get(key),
+    };
+    catalog = new Catalog(scope.log, options);
+  });
+  afterEach(() => scope.close());
+
+  it("bounds a page by count and by bytes, and still reaches every item", () => {
+    for (let at = 0; at < 2500; at++) put(`item-${at}`, { text: "x".repeat(at % 100 === 0 ? 200_000 : 1) });
+    const names = [];
+    for (let page = { nextPageToken: "" }; names.length === 0 || page.nextPageToken; ) {
+      page = pageOf(catalog, { node: "", pageSize: 1e6, pageToken: page.nextPageToken });
+      assert.ok(JSON.stringify(page).length < 1.3 * 2 ** 20);
+      names.push(...page.items.map(({ name }) => name));
+    }
+    assert.deepEqual(names, [...items.keys()].map(String).sort());
+    for (const name of names) put(name);
+    const lengthAt = (pageSize) => pageOf(catalog, { node: "", pageSize, pageToken: "" }).items.length;
+    assert.deepEqual([lengthAt(0), lengthAt(1e6)], [100, 1000]);
+  });
+
+  it("keeps only the newest state for a stalled watcher", async () => {
+    const watcher = await stalledWatcher();
+    for (let round = 1; round <= 20_000; round++) put("busy", { round });
+    watcher.take();
+    assert.deepEqual(
+      watcher.batches.flatMap((batch) => batch.items),
+      [{ kind: "Agent", name: "busy", agent: { name: "busy", round: 20_000 } }],
+    );
+  });
+
+  it("drops a stalled watcher before the names of deleted items pile up", async () => {
+    const watcher = await stalledWatcher();
+    for (let at = 0; at < 10_010; at++) {
+      put(`brief-${at}`);
+      catalog.place(`brief-${at}`, undefined);
+    }
+    await assert.rejects(watcher.ended, /more than 10000 deletions behind/);
+  });
+});
