@@ -9,7 +9,7 @@ const startDeadlineMs = 30_000;
 function forkChild(): ChildProcess {
   const fromSource = import.meta.url.endsWith(".ts");
   const entry = new URL(fromSource ? "./child/main.ts" : "./evaluator.js", import.meta.url);
-  const loader = fromSource ? ["--import", import.meta.resolve("tsx")] : [];
+  const loader = fromSource ? ["--import", "tsx"] : [];
   return fork(fileURLToPath(entry), {
     execArgv: [`--max-old-space-size=${heapMiB}`, "--max-semi-space-size=2", ...loader],
     // jq can read the environment, and what a crash prints can hold a Secret.
