@@ -9,6 +9,7 @@ import type { Informer } from "../../kube/informer.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import type { Desired, DesiredSpec, Intent, Observed } from "../../proto/messages.ts";
 import type { HubContext } from "../context.ts";
+import { OvertakingDeletes } from "./overtaking-deletes.ts";
 import { Placement } from "./placement.ts";
 
 /** Present, and False, only while the hub keeps an item from its agent. */
@@ -41,6 +42,7 @@ export class Delivery<T extends StatusObject> {
   readonly #options: DeliveryOptions<T>;
   readonly #kind: string;
   readonly #controller: Controller<T>;
+  readonly #overtaking: OvertakingDeletes;
   readonly #placement = new Placement();
   /** By node, the keys that count against its limit. */
   readonly #admitted = new MultiMap();
@@ -56,12 +58,14 @@ export class Delivery<T extends StatusObject> {
     this.#kind = informer.resource.kind;
     const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
     this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
+    this.#overtaking = new OvertakingDeletes(context, informer.resource);
     const withUid = informer.index((object) => [object.metadata.uid ?? ""]);
     fleet.serve({
       kind: this.#kind,
       whenSynced: Promise.all([informer.whenSynced, after]),
       names: (node) => this.#placement.on(node).keys(),
-      item: (node, name) => this.#desired(informer.get(this.#placement.on(node).get(name) ?? "")),
+      item: (node, name) =>
+        this.#desired(informer.get(this.#placement.on(node).get(name) ?? "")) ?? this.#overtaking.item(node, name),
       ownerOf: ({ uid }) => withUid(uid).map((object) => options.nodeOf(object))[0],
     });
     scope.defer(informer.onChange((key, now, before) => this.#changed(key, now, before)));
@@ -86,13 +90,25 @@ export class Delivery<T extends StatusObject> {
 
   #changed(key: string, object: T | undefined, before: T | undefined): void {
     const { fleet } = this.#context;
-    if (!object) this.#meantDeletions.delete(before?.metadata.uid);
+    if (before && !object) this.#gone(key, before);
     const node = object && this.#options.nodeOf(object);
     this.#leaveUnless(node, key);
     if (!object || node === undefined) return;
+    this.#overtaking.drop(node, object.metadata.name);
     this.#placement.put(key, { node, name: object.metadata.name });
     if (this.#isGuarded(object)) this.#admitted.add(node, key);
     if (!before || this.#sendsDifferently(before, object)) fleet.changed(this.#kind, node, object.metadata.name);
+  }
+
+  #gone(key: string, last: T): void {
+    const { informer, finalizer } = this.#options;
+    this.#meantDeletions.delete(last.metadata.uid);
+    const node = this.#placement.of(key)?.node;
+    if (node === undefined || !hasFinalizer(last, finalizer) || isAnswered(last) || this.#intent(last) !== "Create")
+      return;
+    this.#overtaking.noteGone(node, last, (deleting) =>
+      informer.get(key) ? undefined : this.#desired(deleting, "Delete"),
+    );
   }
 
   #leaveUnless(node: string | undefined, key: string): void {
@@ -136,11 +152,11 @@ export class Delivery<T extends StatusObject> {
     return revision;
   }
 
-  #desired(object: T | undefined): Desired | undefined {
+  #desired(object: T | undefined, given?: Intent): Desired | undefined {
     if (!object || (isDeleting(object) && !hasFinalizer(object, this.#options.finalizer))) return undefined;
     const { name, uid = "", labels = {}, annotations: all = {} } = object.metadata;
     const { "kubectl.kubernetes.io/last-applied-configuration": _, ...annotations } = all;
-    const intent = this.#intent(object);
+    const intent = given ?? this.#intent(object);
     const item = { kind: this.#kind, name, uid, revision: this.#revision(object), intent };
     if (intent === "Hold") return { ...item, labels: {}, annotations: {} };
     return { ...item, labels, annotations, ...this.#options.specOf(object, intent) };
@@ -162,6 +178,7 @@ export class Delivery<T extends StatusObject> {
       return { conditions: [finding(deliveredCondition, false, "LimitReached", message)], requeueAfterMs: 10_000 };
     }
     this.#admitted.add(node, key);
+    this.#overtaking.noteGuarding(object);
     return { finalizer: "add" };
   }
 
