@@ -21,6 +21,12 @@ export const annotations = {
   recreate: "nodeward.dev/recreate",
 } as const;
 
+/** Conditions that we add to borrowed kinds. */
+export const conditionTypes = {
+  healthy: "nodeward.dev/Healthy",
+  pruned: "nodeward.dev/Pruned",
+} as const;
+
 export const finalizers = {
   work: "cluster.open-cluster-management.io/manifest-work-cleanup",
   record: "cluster.open-cluster-management.io/applied-manifest-work-cleanup",

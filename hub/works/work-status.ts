@@ -1,6 +1,7 @@
-import { type Finding, findCondition, finding, type Stamp, stampCondition } from "../../api/conditions.ts";
+import { type Finding, findCondition, finding, isTrue, type Stamp, stampCondition } from "../../api/conditions.ts";
 import { integerValue } from "../../api/json.ts";
 import type { FeedbackValue, ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
+import { conditionTypes } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
@@ -41,7 +42,7 @@ function eventsOf(work: ManifestWork, applied: Finding | undefined): EventNote[]
 /** Of the conditions that a report lacks, these are ours to drop. Others may have been set by another program. */
 function staleConditionTypes(work: ManifestWork): string[] {
   const fromRules = (work.status?.conditions ?? []).filter(({ reason }) => reason.startsWith("ConditionRule"));
-  return ["Applied", ...fromRules.map(({ type }) => type)];
+  return ["Applied", conditionTypes.pruned, ...fromRules.map(({ type }) => type)];
 }
 
 /** With no answer to the present spec, the status goes on describing the generation it was written for. */
@@ -62,9 +63,12 @@ export function workOutcome(work: ManifestWork, report: Observed | undefined, st
 
 /** How long until a finished work's `ttlSecondsAfterFinished` runs out, if it is running. */
 export function expiresInMs(work: ManifestWork, nowMs: number): number | undefined {
+  const conditions = isDeleting(work) ? [] : work.status?.conditions;
   const ttlSeconds = work.spec.deleteOption?.ttlSecondsAfterFinished;
-  const complete = findCondition(work.status?.conditions, "Complete");
-  if (typeof ttlSeconds !== "number" || complete?.status !== "True" || isDeleting(work)) return undefined;
+  const complete = findCondition(conditions, "Complete");
+  if (typeof ttlSeconds !== "number" || complete?.status !== "True") return undefined;
   if (complete.observedGeneration !== work.metadata.generation || reasonToWithhold(work)) return undefined;
+  // An object that is not applied yet would be lost with the work.
+  if (!isTrue(conditions, "Applied")) return undefined;
   return Date.parse(complete.lastTransitionTime) + ttlSeconds * 1000 - nowMs;
 }

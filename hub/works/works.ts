@@ -9,6 +9,7 @@ import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
+import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
 import { reasonToWithhold } from "./withholding.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
@@ -38,6 +39,8 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   // Entries stay when a NodeAgent is deleted: that must not make the node's works look missing.
   const nodeByNamespace = new Map<string | undefined, string>();
 
+  const dependencies = new Dependencies(context, (work) => nodeByNamespace.get(work.metadata.namespace));
+
   const delivery = new Delivery(context, {
     informer: works,
     finalizer: finalizers.work,
@@ -47,7 +50,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
       const namespace = allNamespaces.get(work.metadata.namespace ?? "");
       return namespace !== undefined && isWorkNamespace(namespace);
     },
-    withhold: reasonToWithhold,
+    withhold: (work) => reasonToWithhold(work) ?? dependencies.obstacle(work),
     specOf: (work, intent) => ({ work: specOf(work, intent) }),
     async outcomeOf(work, report, stamp) {
       const leftMs = expiresInMs(work, scope.clock.now());
@@ -68,6 +71,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
     refresh(namespace);
   }
 
+  dependencies.onChange((key) => delivery.refresh(key));
   scope.defer(fleet.onSession(learnOf));
   scope.defer(agents.onChange(learnOf));
   scope.defer(allNamespaces.onChange(refresh));
