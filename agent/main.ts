@@ -6,11 +6,12 @@ import type { Scope } from "../kube/scope.ts";
 import type { AgentContext } from "./context.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
 import { HubLink } from "./stream/hub-link.ts";
+import type { WorksOptions } from "./works/context.ts";
+import { startWorks } from "./works/works.ts";
 
-export interface AgentOptions extends Omit<ConnectionOptions, "agentId"> {
+export interface AgentOptions extends Omit<ConnectionOptions, "agentId">, WorksOptions {
   kubeconfig?: string;
   agentId?: string;
-  evictionGracePeriodMs: number;
   storage: "on" | "off";
 }
 
@@ -23,5 +24,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<v
   const link = new HubLink(scope);
   const context: AgentContext = { scope, client, link, nodeName, agentId };
 
-  stayConnected(scope, context.link, { ...options, agentId });
+  startWorks(context, options);
+
+  stayConnected(scope, link, { ...options, agentId });
 }

@@ -23,6 +23,7 @@ export function addAgentCommand(program: Command): void {
         .argParser(parsedBy(parseGracePeriod))
         .default(parseGracePeriod("60m"), "60m"),
     )
+    .addOption(flag("--raw-feedback-json", "report maps, lists and floats in status feedback as JSON").default(false))
     .addOption(flag("--storage <mode>", "whether to manage LVM").choices(["on", "off"]).default("on"))
     .addOption(logLevelFlag())
     .action(async ({ evictionGracePeriod, logLevel, ...flags }: AgentFlags) => {

@@ -68,6 +68,7 @@ export async function runAgent(
     hubCaFile: plane.caFile,
     hubTokenFile: await plane.writeFile(await plane.issueToken({ node, audience: tokenAudience })),
     evictionGracePeriodMs: 3_600_000,
+    rawFeedbackJson: false,
     storage: "off",
     ...given,
   };

@@ -1,0 +1,160 @@
+import { truncate } from "../../api/conditions.ts";
+import { parseGracePeriod } from "../../api/duration.ts";
+import { annotations, finalizers } from "../../api/names.ts";
+import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
+import { appliedManifestWorks } from "../../api/resources.ts";
+import { isSweptAway } from "../../kube/built-in.ts";
+import type { Desired } from "../../proto/messages.ts";
+import { type EvictionStatus, evictionKind, workKind } from "../../proto/work-messages.ts";
+import type { Mirror } from "../stream/mirror.ts";
+import type { Reporter } from "../stream/reporter.ts";
+import type { WorksContext } from "./context.ts";
+import { planEviction } from "./eviction-plan.ts";
+import { holderFor } from "./objects/marks.ts";
+import { describePending } from "./objects/removal.ts";
+import { knowledgeOf } from "./records/ledger.ts";
+import type { WorkRecord } from "./records/records.ts";
+import type { WorkObjects } from "./work-objects.ts";
+
+/** The present hub's work of an unmanaged record's name, and that work's own record. */
+export interface Successor {
+  work: Desired | undefined;
+  record: WorkRecord | undefined;
+}
+
+/** Runs the clock of records that the hub has no work for, and removes them when it permits. */
+export class Evictor {
+  readonly #context: WorksContext;
+  readonly #works: Mirror;
+  readonly #permits: Mirror;
+  readonly #reporter: Reporter;
+  /** By record, when its start time was by the steady clock. A jump of the wall clock cannot bring the end nearer. */
+  readonly #starts = new Map<string, { startTime: string; elapsedMs: number }>();
+
+  constructor(context: WorksContext) {
+    this.#context = context;
+    this.#works = context.link.mirror(workKind);
+    this.#permits = context.link.mirror(evictionKind);
+    this.#reporter = context.link.reporter(evictionKind);
+  }
+
+  async cancel(record: WorkRecord): Promise<WorkRecord> {
+    const { name } = record.metadata;
+    this.forget(name);
+    if (record.status?.evictionStartTime) this.#context.scope.log.info({ record: name }, "eviction cancelled");
+    return this.#context.records.writeEvictionStart(record, null);
+  }
+
+  forget(recordName: string): void {
+    this.#starts.delete(recordName);
+    this.#reporter.delete(recordName);
+  }
+
+  /** Lets a record go that someone else deleted, and keeps all its objects. */
+  async detach(record: WorkRecord): Promise<undefined> {
+    const { remover, records, nodeName, scope } = this.#context;
+    if (!hasFinalizer(record, finalizers.record)) return;
+    await remover.detach(holderFor(nodeName, record), [...knowledgeOf(record).objects.values()]);
+    await records.release(record);
+    scope.log.warn({ record: record.metadata.name }, "record deleted from outside; its objects stay");
+  }
+
+  /** One pass over an unmanaged record. Returns when to run again, if at all. */
+  async evict(seen: WorkRecord, successor: Successor, objects: WorkObjects): Promise<number | undefined> {
+    const { records, scope } = this.#context;
+    if (isDeleting(seen)) return this.#finalize(seen, successor, objects);
+    const graceMs = this.#gracePeriodOf(seen);
+    if (!Number.isFinite(graceMs)) await this.cancel(seen);
+    if (!Number.isFinite(graceMs) || !this.#isUnchanged(seen, successor)) return undefined;
+
+    const { name, uid } = seen.metadata;
+    const startTime = seen.status?.evictionStartTime ?? timestamp(scope.clock.now());
+    const record = await records.writeEvictionStart(seen, startTime);
+    if (record !== seen) scope.log.warn({ record: name, startTime }, "work missing; eviction clock started");
+    const { due, message, recheckInMs } = planEviction({
+      graceMs,
+      leftMs: graceMs - this.#sinceMs(name, startTime),
+      syncedForMs: this.#works.syncedForMs,
+      awaitsSuccessor: this.#awaits(successor),
+    });
+    const revision = `${uid} ${startTime}`;
+    this.#reporter.set(name, { uid, revision, eviction: { ...this.#describe(record, successor), due, message } });
+    if (due && this.#isPermitted(record, successor, revision)) {
+      scope.log.warn({ record: name }, "evicting");
+      await records.delete(record);
+    }
+    return recheckInMs;
+  }
+
+  #awaits({ work }: Successor): boolean {
+    const report = work && this.#context.link.reporter(workKind).get(work.name);
+    return work !== undefined && (report?.state !== "Created" || report.revision !== work.revision);
+  }
+
+  /** The work may have come, or the stream gone, since the pass began. Another pass is then on its way. */
+  #isUnchanged(record: WorkRecord, { work }: Successor): boolean {
+    return this.#works.synced && this.#works.items.get(record.spec.manifestWorkName) === work;
+  }
+
+  #isPermitted(record: WorkRecord, successor: Successor, revision: string): boolean {
+    const permit = this.#permits.synced ? this.#permits.items.get(record.metadata.name) : undefined;
+    return permit?.intent === "Delete" && permit.revision === revision && this.#isUnchanged(record, successor);
+  }
+
+  #gracePeriodOf({ metadata }: WorkRecord): number {
+    const own = metadata.annotations?.[annotations.evictionGracePeriod];
+    try {
+      return own === undefined ? this.#context.options.evictionGracePeriodMs : parseGracePeriod(own);
+    } catch (err) {
+      this.#context.scope.log.warn(
+        { err, record: metadata.name },
+        "grace period unreadable; the record is not evicted",
+      );
+      return Number.POSITIVE_INFINITY;
+    }
+  }
+
+  #sinceMs(name: string, startTime: string): number {
+    const { clock } = this.#context.scope;
+    const byWallMs = clock.now() - Date.parse(startTime);
+    const known = this.#starts.get(name);
+    const start = known?.startTime === startTime ? known : { startTime, elapsedMs: clock.elapsed() - byWallMs };
+    this.#starts.set(name, start);
+    return Math.min(byWallMs, clock.elapsed() - start.elapsedMs);
+  }
+
+  #describe(record: WorkRecord, successor: Successor): Omit<EvictionStatus, "due" | "message"> {
+    const startTime = record.status?.evictionStartTime ?? record.metadata.deletionTimestamp ?? "";
+    const taken = knowledgeOf(successor.record).objects;
+    const graceMs = isDeleting(record) && !record.status?.evictionStartTime ? 0 : this.#gracePeriodOf(record);
+    return {
+      work: record.spec.manifestWorkName,
+      reason: successor.work ? "HubChanged" : "WorkMissing",
+      startTime,
+      deadline: timestamp(Math.min(Date.parse(startTime) + graceMs, Date.UTC(9999, 0))),
+      deletesObjects: [...knowledgeOf(record).objects].some(([key, { keep }]) => keep !== true && !taken.has(key)),
+    };
+  }
+
+  /** The record was deleted by us, or by an admin who would not wait, or along with its CRD. */
+  async #finalize(record: WorkRecord, successor: Successor, objects: WorkObjects): Promise<number | undefined> {
+    const { client, remover, records, nodeName } = this.#context;
+    if (!hasFinalizer(record, finalizers.record)) {
+      this.forget(record.metadata.name);
+      return undefined;
+    }
+    if (await isSweptAway(client, appliedManifestWorks, undefined)) return this.detach(record);
+    if (!this.#isUnchanged(record, successor) || this.#awaits(successor)) return undefined;
+    const pending = await remover.remove(holderFor(nodeName, record), [...knowledgeOf(record).objects.values()], []);
+    if (pending.length === 0) {
+      await records.release(record);
+      return undefined;
+    }
+    // It is past the brake's reach, so it no longer counts towards it.
+    const eviction = { ...this.#describe(record, successor), deletesObjects: false, due: false };
+    this.#reporter.set(record.metadata.name, {
+      eviction: { ...eviction, message: truncate(describePending(pending)) },
+    });
+    return objects.awaitRemoval(pending);
+  }
+}

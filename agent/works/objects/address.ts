@@ -1,0 +1,47 @@
+import { objectKey, type Resource } from "../../../api/object.ts";
+import { lvmLogicalVolumes } from "../../../api/resources.ts";
+
+/** Where one of a work's objects lives. */
+export interface Address {
+  group: string;
+  version: string;
+  resource: string;
+  kind: string;
+  /** Empty for a cluster-scoped kind. */
+  namespace: string;
+  name: string;
+}
+
+/** Leaves out the version: all versions show one object. */
+export function addressKey({ group, resource, namespace, name }: Omit<Address, "kind" | "version">): string {
+  return `${group}/${resource}/${namespace}/${name}`;
+}
+
+export function resourceAt({ group, version, resource, kind, namespace }: Address): Resource {
+  return { group, version, plural: resource, kind, namespaced: namespace !== "" };
+}
+
+export function describe(address: Pick<Address, "kind" | "resource" | "namespace" | "name">): string {
+  return `${address.kind || address.resource} ${objectKey(address)}`;
+}
+
+export function isNamespace({ group, resource }: Address): boolean {
+  return group === "" && resource === "namespaces";
+}
+
+export function isCrd({ group, resource }: Address): boolean {
+  return group === "apiextensions.k8s.io" && resource === "customresourcedefinitions";
+}
+
+/** Whether deleting `container` would take `object` with it. */
+export function contains(container: Address, object: Address): boolean {
+  if (isNamespace(container)) return object.namespace === container.name;
+  return isCrd(container) && container.name === `${object.resource}.${object.group}`;
+}
+
+/** The garbage collector must never be able to delete these, so they get no owner reference. */
+export function holdsData(address: Address): boolean {
+  if (address.group === "")
+    return ["namespaces", "persistentvolumeclaims", "persistentvolumes"].includes(address.resource);
+  return isCrd(address) || address.group === lvmLogicalVolumes.group;
+}

@@ -1,0 +1,90 @@
+import { field, isJsonMap, type JsonMap, stringifyJson } from "../../../api/json.ts";
+import { sha256 } from "../../../api/names.ts";
+import type { Path } from "../rules/json-path.ts";
+
+/** The fields that a manifest names, without their values: 0 for a value, and `[map]` for a list of named entries. */
+export type Shape = 0 | ShapeMap | [ShapeMap];
+export interface ShapeMap {
+  [key: string]: Shape;
+}
+
+/** The entries of a list by name, if each has a name of its own. */
+export function byName(list: unknown): Map<string, { index: number; entry: unknown }> | undefined {
+  if (!Array.isArray(list)) return undefined;
+  const entries = new Map<string, { index: number; entry: unknown }>();
+  for (const [index, entry] of list.entries()) {
+    const name = field(entry, "name");
+    if (typeof name !== "string" || entries.has(name)) return undefined;
+    entries.set(name, { index, entry });
+  }
+  return entries;
+}
+
+export function shapeOf(value: unknown): Shape {
+  if (isJsonMap(value)) return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, shapeOf(part)]));
+  const entries = byName(value);
+  return entries ? [Object.fromEntries([...entries].map(([name, { entry }]) => [name, shapeOf(entry)]))] : 0;
+}
+
+function uniteMaps(earlier: ShapeMap, later: ShapeMap): ShapeMap {
+  const united = Object.entries(later).map(([key, shape]) => [
+    key,
+    uniteShapes(field(earlier, key) as Shape | undefined, shape),
+  ]);
+  return Object.fromEntries([...Object.entries(earlier), ...united]);
+}
+
+export function uniteShapes(earlier: Shape | undefined, later: Shape): Shape {
+  if (Array.isArray(earlier) && Array.isArray(later)) return [uniteMaps(earlier[0], later[0])];
+  return isJsonMap(earlier) && isJsonMap(later) ? uniteMaps(earlier as ShapeMap, later as ShapeMap) : later;
+}
+
+function droppedEntries(live: unknown, before: ShapeMap, now: unknown, whole: boolean): Path[] {
+  const wanted = now === undefined ? new Map() : byName(now);
+  if (!wanted) return [];
+  // From the end, so that each removal leaves the indexes of the next ones as they are.
+  return [...(byName(live) ?? [])].reverse().flatMap(([name, { index, entry }]): Path[] => {
+    const shape = field(before, name) as Shape | undefined;
+    if (shape === undefined) return [];
+    if (!wanted.has(name)) return [[index]];
+    return droppedFields(entry, shape, wanted.get(name).entry, whole).map((path) => [index, ...path]);
+  });
+}
+
+/**
+ * Where `live` still has a field that a manifest named `before` and does not name `now`. Inside a map that was dropped,
+ * what others added stays, unless `whole` is set.
+ */
+export function droppedFields(live: unknown, before: Shape, now: unknown, whole: boolean): Path[] {
+  if (live === undefined) return [];
+  if (now === undefined && (before === 0 || whole)) return [[]];
+  if (before === 0) return [];
+  if (Array.isArray(before)) return droppedEntries(live, before[0], now, whole);
+  return Object.entries(before).flatMap(([key, shape]) =>
+    droppedFields(field(live, key), shape, field(now, key), whole).map((path) => [key, ...path]),
+  );
+}
+
+export function jsonPointer(path: Path): string {
+  return path.map((step) => `/${String(step).replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
+}
+
+function project(live: unknown, manifest: unknown): unknown {
+  if (!isJsonMap(manifest)) return live ?? null;
+  return Object.keys(manifest).map((key) => project(field(live, key), manifest[key]));
+}
+
+/** Stands for what `live` has in the fields that `manifest` names. A list counts whole, since it may be atomic. */
+export function fingerprint(live: unknown, manifest: JsonMap): string {
+  return sha256(stringifyJson(project(live, manifest))).slice(0, 24);
+}
+
+/** Whether `live` has every value of `manifest`, letter for letter. A value that the server normalised does not count. */
+export function matches(live: unknown, manifest: unknown): boolean {
+  if (isJsonMap(manifest)) return Object.keys(manifest).every((key) => matches(field(live, key), manifest[key]));
+  if (!Array.isArray(manifest)) return (live ?? null) === manifest;
+  const list = live ?? [];
+  return (
+    Array.isArray(list) && list.length === manifest.length && manifest.every((entry, at) => matches(list[at], entry))
+  );
+}

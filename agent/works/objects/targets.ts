@@ -1,0 +1,119 @@
+import { field, fieldAt, parseJson } from "../../../api/json.ts";
+import { sha256 } from "../../../api/names.ts";
+import { type AnyObject, apiVersionOf } from "../../../api/object.ts";
+import type { Discovery, ServedResource } from "../../../kube/discovery.ts";
+import type { WorkSpec } from "../../../proto/work-messages.ts";
+import { type Address, addressKey } from "./address.ts";
+import { prepareManifest } from "./manifest.ts";
+import { explain, ManifestError } from "./manifest-error.ts";
+import { type ObjectOptions, optionsFor } from "./options.ts";
+
+/** One manifest, with everything needed to apply it. */
+export interface Target extends Address, ObjectOptions {
+  ordinal: number;
+  key: string;
+  manifest: AnyObject;
+  /** Changes with the manifest. */
+  contentDigest: string;
+  /** Changes with the manifest or the way it is applied. */
+  digest: string;
+  /** Its kind is not served yet, and a CRD in the same work defines it. */
+  awaitsCrd: boolean;
+}
+
+/** A manifest that cannot be applied at all. Its `resource` is empty. */
+export interface Unresolved extends Address {
+  ordinal: number;
+  error: ManifestError;
+}
+
+interface Parsed {
+  bytes: Uint8Array;
+  manifest: AnyObject;
+  address: Address;
+}
+
+function text(value: unknown): string {
+  return typeof value === "string" ? value : "";
+}
+
+function parse(bytes: Uint8Array): Parsed {
+  const manifest = parseJson(new TextDecoder().decode(bytes)) as AnyObject;
+  const apiVersion = text(field(manifest, "apiVersion"));
+  const slash = apiVersion.indexOf("/");
+  const address = {
+    group: apiVersion.slice(0, Math.max(0, slash)),
+    version: apiVersion.slice(slash + 1),
+    resource: "",
+    kind: text(field(manifest, "kind")),
+    namespace: text(fieldAt(manifest, "metadata", "namespace")),
+    name: text(fieldAt(manifest, "metadata", "name")),
+  };
+  return { bytes, manifest, address };
+}
+
+function definedBy(crd: AnyObject, { group, version, kind }: Address): ServedResource | undefined {
+  if (crd.kind !== "CustomResourceDefinition") return undefined;
+  if (fieldAt(crd, "spec", "group") !== group || fieldAt(crd, "spec", "names", "kind") !== kind) return undefined;
+  const served = [fieldAt(crd, "spec", "versions")].flat().find((each) => field(each, "name") === version);
+  if (!served) return undefined;
+  const plural = text(fieldAt(crd, "spec", "names", "plural"));
+  const hasStatus = fieldAt(served, "subresources", "status") !== undefined;
+  return { group, version, kind, plural, namespaced: fieldAt(crd, "spec", "scope") === "Namespaced", hasStatus };
+}
+
+async function locate(
+  discovery: Discovery,
+  address: Address,
+  all: readonly Parsed[],
+): Promise<ServedResource & { awaitsCrd: boolean }> {
+  if (!address.version || !address.kind || !address.name) {
+    throw new ManifestError("a manifest needs apiVersion, kind and metadata.name", { retry: "rarely" });
+  }
+  const served = await discovery.find(address, address.kind);
+  const resource = served ?? all.map(({ manifest }) => definedBy(manifest, address)).find(Boolean);
+  if (!resource) throw new ManifestError(`the cluster serves no kind ${address.kind} in ${apiVersionOf(address)}`);
+  if (resource.namespaced && !address.namespace) {
+    throw new ManifestError(`${address.kind} is namespaced: set metadata.namespace`, { retry: "rarely" });
+  }
+  return { ...resource, awaitsCrd: !served };
+}
+
+function targetOf(
+  spec: WorkSpec,
+  { bytes, manifest, address: named }: Parsed,
+  resource: ServedResource,
+): Omit<Target, "ordinal" | "awaitsCrd"> {
+  const address = { ...named, resource: resource.plural, namespace: resource.namespaced ? named.namespace : "" };
+  const options = optionsFor(spec, address);
+  const { strategy, fieldManager, force, ignoreFields } = options;
+  if (!["Update", "CreateOnly", "ServerSideApply", "ReadOnly"].includes(strategy)) {
+    throw new ManifestError(`this agent does not know the update strategy ${strategy}`, { retry: "rarely" });
+  }
+  prepareManifest(manifest, resource, strategy);
+  const contentDigest = sha256(bytes).slice(0, 16);
+  const digest = sha256(JSON.stringify([contentDigest, strategy, fieldManager, force, ignoreFields])).slice(0, 16);
+  return { ...address, ...options, key: addressKey(address), manifest, contentDigest, digest };
+}
+
+/** Finds where each manifest goes. One that cannot be placed does not keep the others from it. */
+export async function resolveTargets(
+  discovery: Discovery,
+  spec: WorkSpec,
+): Promise<{ targets: Target[]; unresolved: Unresolved[] }> {
+  const all = spec.manifests.map(parse);
+  const targets = new Map<string, Target>();
+  const unresolved: Unresolved[] = [];
+  for (const [ordinal, parsed] of all.entries()) {
+    try {
+      const resource = await locate(discovery, parsed.address, all);
+      const target = { ...targetOf(spec, parsed, resource), ordinal, awaitsCrd: resource.awaitsCrd };
+      const twin = targets.get(target.key);
+      if (twin) throw new ManifestError(`manifest ${twin.ordinal} names the same object`, { retry: "rarely" });
+      targets.set(target.key, target);
+    } catch (error) {
+      unresolved.push({ ...parsed.address, ordinal, error: explain(error) });
+    }
+  }
+  return { targets: [...targets.values()], unresolved };
+}

@@ -1,0 +1,55 @@
+import type { WorkSpec } from "../../../proto/work-messages.ts";
+import type { Address } from "../objects/address.ts";
+import { shapeOf, uniteShapes } from "../objects/fields.ts";
+import { optionsFor } from "../objects/options.ts";
+import type { Target } from "../objects/targets.ts";
+import { namedContent } from "../objects/writes.ts";
+import type { KnownObject } from "./ledger.ts";
+
+export interface LedgerPlan {
+  /** One for each target, by its key. */
+  wanted: Map<string, KnownObject>;
+  /** Objects that a manifest which cannot be applied may stand for. They are left as they are. */
+  spared: KnownObject[];
+  leaving: KnownObject[];
+}
+
+/** A mistyped apiVersion or kind, or a lost namespace, must not read as the object having left the spec. */
+function mayStandFor(manifest: Address, known: Address): boolean {
+  const isSameType = manifest.kind === known.kind || manifest.group === known.group;
+  const isSamePlace = manifest.namespace === known.namespace || manifest.namespace === "" || known.namespace === "";
+  return manifest.name === known.name && isSameType && isSamePlace;
+}
+
+function entryFor(target: Target, known: KnownObject | undefined): KnownObject {
+  const { group, version, resource, kind, namespace, name, keep } = target;
+  const named = target.strategy === "Update" ? uniteShapes(known?.named, shapeOf(namedContent(target))) : undefined;
+  const finished = known?.finished?.digest === target.contentDigest ? known.finished : undefined;
+  return { group, version, resource, kind, namespace, name, keep, named, finished, uid: known?.uid };
+}
+
+/** What must be on record before a spec is applied, and what is to be pruned. */
+export function planLedger(
+  known: ReadonlyMap<string, KnownObject>,
+  spec: WorkSpec,
+  { targets, unresolved }: { targets: readonly Target[]; unresolved: readonly Address[] },
+): LedgerPlan {
+  const wanted = new Map(targets.map((target) => [target.key, entryFor(target, known.get(target.key))]));
+  const plan: LedgerPlan = { wanted, spared: [], leaving: [] };
+  for (const [key, entry] of known) {
+    if (wanted.has(key)) continue;
+    // A rule that leaves in the same edit as its object still counts, and so does one that arrives with that edit.
+    const keep = entry.keep === true || optionsFor(spec, entry).keep;
+    if (unresolved.some((manifest) => mayStandFor(manifest, entry))) plan.spared.push({ ...entry, keep });
+    else plan.leaving.push({ ...entry, keep, pruned: true });
+  }
+  return plan;
+}
+
+/** The policy in force at deletion decides, whatever the agent had seen before. */
+export function planDeletion(known: ReadonlyMap<string, KnownObject>, spec: WorkSpec): KnownObject[] {
+  return [...known.values()].map((entry) => ({
+    ...entry,
+    keep: optionsFor(spec, entry).keep || (entry.pruned === true && entry.keep === true),
+  }));
+}

@@ -1,0 +1,86 @@
+import { gunzipSync, gzipSync } from "node:zlib";
+import { isJsonMap } from "../../../api/json.ts";
+import type { AppliedManifestWork } from "../../../api/kinds/applied-manifest-work.ts";
+import { annotations } from "../../../api/names.ts";
+import { type Address, addressKey } from "../objects/address.ts";
+import type { Shape } from "../objects/fields.ts";
+
+/**
+ * The ledger lists every object that a work may have touched. It is written before the first apply, and so is an
+ * annotation: status is dropped from the write that makes the record. docs/applied-manifest-work.md gives the format.
+ */
+export interface Ledger {
+  objects: LedgerEntry[];
+  /** The digest of the manifests with which the whole work became Complete. */
+  completeAt?: string;
+}
+
+export interface LedgerEntry extends Address {
+  /** Whether the object stays when it is let go. Absent if only the inventory knows of the object. */
+  keep?: boolean;
+  /** It has left the spec, and has yet to be removed. */
+  pruned?: true;
+  /** The fields that Update has named, so that it can remove those it stops naming. */
+  named?: Shape;
+  /** The object became Complete under the manifest with this digest. */
+  finished?: { digest: string; healthy: boolean };
+}
+
+/** An entry, with the UID that the inventory has for it. */
+export interface KnownObject extends LedgerEntry {
+  uid?: string;
+}
+
+const formatVersion = 1;
+const compressedPrefix = "gzip:";
+/** All of an object's annotations together may have 256 KiB. */
+const maxPlainBytes = 64 * 1024;
+const maxBytes = 224 * 1024;
+
+export function encodeLedger({ objects, completeAt }: Ledger): string {
+  const sorted = objects.toSorted((a, b) => (addressKey(a) < addressKey(b) ? -1 : 1));
+  const entries = sorted.map(({ group, version, resource, kind, namespace, name, keep, pruned, named, finished }) => {
+    return { group, version, resource, kind, namespace, name, keep, pruned, named, finished };
+  });
+  const json = JSON.stringify({ version: formatVersion, objects: entries, completeAt });
+  if (Buffer.byteLength(json) <= maxPlainBytes) return json;
+  const compressed = compressedPrefix + gzipSync(json).toString("base64");
+  if (compressed.length <= maxBytes || objects.every(({ named }) => named === undefined)) return compressed;
+  // Without the fields, an apply still removes those that nobody else has written.
+  return encodeLedger({ objects: objects.map((entry) => ({ ...entry, named: undefined })), completeAt });
+}
+
+function isEntry(value: unknown): value is LedgerEntry {
+  const parts = ["group", "version", "resource", "kind", "namespace", "name"];
+  return isJsonMap(value) && parts.every((part) => typeof value[part] === "string");
+}
+
+/** One that cannot be read counts as empty. The inventory then stands in, and nothing is deleted on its word alone. */
+export function decodeLedger(text: string = ""): Ledger {
+  try {
+    const packed = Buffer.from(text.startsWith(compressedPrefix) ? text.slice(compressedPrefix.length) : "", "base64");
+    const json = packed.length > 0 ? gunzipSync(packed, { maxOutputLength: 16 * 2 ** 20 }).toString() : text;
+    const { version, objects, completeAt } = JSON.parse(json) as Ledger & { version: number };
+    return version === formatVersion ? { objects: objects.filter(isEntry), completeAt } : { objects: [] };
+  } catch {
+    return { objects: [] };
+  }
+}
+
+export interface Knowledge {
+  /** By `addressKey`. */
+  objects: Map<string, KnownObject>;
+  completeAt?: string;
+}
+
+/** What a record knows, from its ledger and its inventory. */
+export function knowledgeOf(record: AppliedManifestWork | undefined): Knowledge {
+  if (!record) return { objects: new Map() };
+  const { objects: entries, completeAt } = decodeLedger(record.metadata.annotations?.[annotations.ledger]);
+  const objects = new Map<string, KnownObject>(entries.map((entry) => [addressKey(entry), entry]));
+  for (const { group = "", namespace = "", uid, ...rest } of record.status?.appliedResources ?? []) {
+    const listed = { group, namespace, kind: "", ...rest };
+    objects.set(addressKey(listed), { ...(objects.get(addressKey(listed)) ?? listed), uid });
+  }
+  return { objects, completeAt };
+}

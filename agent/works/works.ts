@@ -1,0 +1,148 @@
+import { finding, truncate } from "../../api/conditions.ts";
+import { conditionTypes } from "../../api/names.ts";
+import { isDeleting } from "../../api/object.ts";
+import { hasCode } from "../../kube/api-error.ts";
+import { Discovery } from "../../kube/discovery.ts";
+import { messageOf } from "../../kube/log.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { Desired } from "../../proto/messages.ts";
+import { evictionKind, workKind } from "../../proto/work-messages.ts";
+import type { AgentContext } from "../context.ts";
+import type { Mirror } from "../stream/mirror.ts";
+import type { Reporter } from "../stream/reporter.ts";
+import { applyWork, type WorkPass } from "./apply-work.ts";
+import { soonest, type WorksContext, type WorksOptions } from "./context.ts";
+import { deleteWork } from "./delete-work.ts";
+import { Evictor } from "./evictor.ts";
+import { nodeLabelFor } from "./objects/marks.ts";
+import { Remover } from "./objects/removal.ts";
+import { Watches } from "./objects/watches.ts";
+import { Records, recordNameOfWork } from "./records/records.ts";
+import { Evaluator } from "./rules/evaluator.ts";
+import { WorkObjects } from "./work-objects.ts";
+
+/** Keeps this node's works applied. Everything about one work's name, old hubs' records included, runs in turn. */
+class WorkLoop {
+  readonly #context: WorksContext;
+  readonly #works: Mirror;
+  readonly #reporter: Reporter;
+  readonly #evictor: Evictor;
+  readonly #queue: WorkQueue;
+  readonly #objects = new Map<string, WorkObjects>();
+  /** Names yet to be looked at since the first snapshot. Until none is left, the evictions are not all known. */
+  #unexamined: Set<string> | undefined;
+
+  constructor(context: WorksContext) {
+    const { scope, link, records } = context;
+    this.#context = context;
+    this.#works = link.mirror(workKind);
+    this.#reporter = link.reporter(workKind);
+    this.#evictor = new Evictor(context);
+    const handle = (name: string): Promise<number | undefined> => this.#pass(name);
+    this.#queue = new WorkQueue(scope, { name: "works", workers: 16, after: records.informer.whenSynced, handle });
+  }
+
+  start(): void {
+    const { scope, link, records } = this.#context;
+    const permits = link.mirror(evictionKind);
+    this.#works.onChange((name) => this.#queue.add(name));
+    this.#works.onSync(() => this.#examineAll());
+    permits.onSync(() => this.#examineAll());
+    permits.onChange((recordName) => {
+      const record = records.informer.get(recordName);
+      if (record) this.#queue.add(record.spec.manifestWorkName);
+    });
+    records.informer.onChange((recordName, record, before) => {
+      if (!record || !records.isOurs(record)) this.#evictor.forget(recordName);
+      const name = (record ?? before)?.spec.manifestWorkName;
+      if (name !== undefined) this.#queue.add(name);
+    });
+    scope.spawn("first records", () => scope.until(records.informer.whenSynced).then(() => this.#examineAll()));
+  }
+
+  #examineAll(): void {
+    const { records, link } = this.#context;
+    if (!this.#works.synced || !records.informer.synced) return;
+    const names = [...records.informer.values()].map(({ spec }) => spec.manifestWorkName);
+    this.#unexamined ??= new Set(names);
+    for (const name of names) this.#queue.add(name);
+    this.#reporter.markComplete();
+    if (this.#unexamined.size === 0) link.reporter(evictionKind).markComplete();
+  }
+
+  async #pass(name: string): Promise<number | undefined> {
+    const { link, records } = this.#context;
+    const { hub } = link;
+    if (!hub) return undefined;
+    const wasSynced = this.#works.synced;
+    const work = this.#works.items.get(name);
+    const ownName = recordNameOfWork(hub, name);
+    const objects = this.#objects.get(name) ?? new WorkObjects(this.#context, () => this.#queue.add(name));
+    this.#objects.set(name, objects);
+
+    if (!work) this.#reporter.delete(name);
+    const servedDelayMs = work && (await this.#serve({ hub, work, objects, record: records.informer.get(ownName) }));
+    const successor = { work, record: work && records.informer.get(ownName) };
+    const delaysMs = [servedDelayMs];
+    for (const record of records.ofWork(name).filter((each) => each !== successor.record && records.isOurs(each))) {
+      delaysMs.push(await this.#evictor.evict(record, successor, objects));
+    }
+    this.#endPass(name, objects, wasSynced);
+    return soonest(delaysMs);
+  }
+
+  #endPass(name: string, objects: WorkObjects, examined: boolean): void {
+    objects.endPass();
+    if (objects.isIdle) this.#objects.delete(name);
+    if (examined && this.#unexamined?.delete(name) && this.#unexamined.size === 0) {
+      this.#context.link.reporter(evictionKind).markComplete();
+    }
+  }
+
+  async #serve(pass: Omit<WorkPass, "spec">): Promise<number | undefined> {
+    try {
+      const record = pass.record && (await this.#evictor.cancel(await this.#context.records.claim(pass.record)));
+      return await this.#follow({ ...pass, record });
+    } catch (error) {
+      // A conflict or a vanished record only means that the cache was behind.
+      if (!hasCode(error, 409) && !(pass.record && hasCode(error, 404))) this.#reportTrouble(pass.work, error);
+      throw error;
+    }
+  }
+
+  async #follow(pass: Omit<WorkPass, "spec">): Promise<number | undefined> {
+    const { intent, work: spec } = pass.work;
+    if (spec && intent === "Delete") return deleteWork(this.#context, { ...pass, spec });
+    if (pass.record && isDeleting(pass.record)) return this.#evictor.detach(pass.record);
+    return spec && intent === "Create" ? applyWork(this.#context, { ...pass, spec }) : undefined;
+  }
+
+  /** What was reported for this very spec stands: a failure to look is not news about the objects. */
+  #reportTrouble({ name, uid, revision, intent }: Desired, error: unknown): void {
+    const earlier = this.#reporter.get(name);
+    if (earlier?.revision === revision && earlier.work) return;
+    const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${messageOf(error)}`);
+    const conditions =
+      intent === "Delete"
+        ? [finding("Deleting", true, "WorkDeleting", message)]
+        : [
+            finding("Applied", false, "AppliedManifestWorkFailed", message),
+            finding(conditionTypes.healthy, false, "Progressing", message),
+          ];
+    if (intent !== "Hold") this.#reporter.set(name, { uid, revision, conditions });
+  }
+}
+
+export function startWorks(context: AgentContext, options: WorksOptions): void {
+  const { scope, client, nodeName } = context;
+  const discovery = new Discovery(client);
+  new WorkLoop({
+    ...context,
+    options,
+    discovery,
+    evaluator: new Evaluator(scope),
+    records: new Records(context),
+    remover: new Remover(client, discovery),
+    watches: new Watches(scope, client, nodeLabelFor(nodeName)),
+  }).start();
+}
