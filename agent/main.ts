@@ -4,12 +4,13 @@ import { KubeClient } from "../kube/client.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
 import type { AgentContext } from "./context.ts";
+import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
 import { HubLink } from "./stream/hub-link.ts";
 import type { WorksOptions } from "./works/context.ts";
 import { startWorks } from "./works/works.ts";
 
-export interface AgentOptions extends Omit<ConnectionOptions, "agentId">, WorksOptions {
+export interface AgentOptions extends Omit<ConnectionOptions, "agentId">, WorksOptions, FilesystemOptions {
   kubeconfig?: string;
   agentId?: string;
   storage: "on" | "off";
@@ -25,6 +26,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<v
   const context: AgentContext = { scope, client, link, nodeName, agentId };
 
   startWorks(context, options);
+  startFilesystems(context, options);
 
   stayConnected(scope, link, { ...options, agentId });
 }

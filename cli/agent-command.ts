@@ -5,7 +5,14 @@ import { flag, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.
 
 interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
   evictionGracePeriod: number;
+  filesystemInterval: number;
   logLevel: string;
+}
+
+function parseInterval(text: string): number {
+  const intervalMs = parseGracePeriod(text);
+  if (intervalMs < 1000) throw new RangeError("It must be at least 1s.");
+  return intervalMs;
 }
 
 export function addAgentCommand(program: Command): void {
@@ -25,11 +32,21 @@ export function addAgentCommand(program: Command): void {
     )
     .addOption(flag("--raw-feedback-json", "report maps, lists and floats in status feedback as JSON").default(false))
     .addOption(flag("--storage <mode>", "whether to manage LVM").choices(["on", "off"]).default("on"))
+    .addOption(
+      flag("--filesystem-interval <duration>", "how often to look at the mounted filesystems, or off")
+        .argParser(parsedBy(parseInterval))
+        .default(parseInterval("1m"), "1m"),
+    )
     .addOption(logLevelFlag())
-    .action(async ({ evictionGracePeriod, logLevel, ...flags }: AgentFlags) => {
+    .action(async ({ evictionGracePeriod, filesystemInterval, logLevel, ...flags }: AgentFlags) => {
       const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
       await runService(logLevel, (scope) =>
-        startAgent(scope, { ...flags, evictionGracePeriodMs: evictionGracePeriod }),
+        startAgent(scope, {
+          ...flags,
+          evictionGracePeriodMs: evictionGracePeriod,
+          filesystemIntervalMs: filesystemInterval,
+          searchPath: process.env.PATH,
+        }),
       );
     });
 }

@@ -9,6 +9,7 @@ import type { Scope } from "../kube/scope.ts";
 import { SharedInformers } from "../kube/shared-informers.ts";
 import { loadAgentService } from "../proto/load.ts";
 import type { HubContext } from "./context.ts";
+import { startFilesystems } from "./filesystems/filesystems.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { createServer, type ListenOptions, listen } from "./server.ts";
@@ -51,6 +52,7 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   const server = createServer(scope);
 
   startNodes(context);
+  startFilesystems(context);
   const works = startWorks(context, options);
   startStatus(context, server, (node) => works.evictionsOf(node));
 

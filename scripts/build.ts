@@ -7,7 +7,11 @@ const banner =
 
 await rm("dist", { recursive: true, force: true });
 await build({
-  entryPoints: { nodeward: "cli/main.ts", evaluator: "agent/works/rules/child/main.ts" },
+  entryPoints: {
+    nodeward: "cli/main.ts",
+    evaluator: "agent/works/rules/child/main.ts",
+    "filesystem-probe": "agent/filesystems/child.ts",
+  },
   outdir: "dist",
   bundle: true,
   // Each command loads only its own chunks.

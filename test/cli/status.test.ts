@@ -8,7 +8,7 @@ import { createAuthority } from "../../cli/sandbox/certificates.ts";
 import { Daemon } from "../../cli/sandbox/daemon.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { atEnd, scratchDirectory } from "../support/clean-up.ts";
-import { sharedControlPlane } from "../support/control-plane.ts";
+import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";
 import { builtCommand } from "../support/sandbox.ts";
 import { configMapWork, evictionReport, scriptedAgent } from "../support/scripted-agent.ts";
 import { accountAllowedTo } from "../support/status-caller.ts";
@@ -91,6 +91,20 @@ describe("the bundled hub's status", () => {
         assert.match(stdout, / web +1 +False .*\\u\{1b\}\[2Jred.*\n\nVolumes: none/);
         assert.match(stdout, /^[\n -~]*$/);
       });
+    });
+
+    it("shows the filesystems of a bundled agent, which prints no warning either", async () => {
+      const name = uniqueName("node");
+      await plane.createNode(name);
+      const tokenFile = await plane.writeFile(await plane.issueToken({ node: name, audience: "nodeward" }));
+      const flags = ["--kubeconfig", plane.kubeconfig, "--node-name", name, "--hub-token-file", tokenFile];
+      const real = new Daemon(dir, "agent");
+      const stop = atEnd(() => real.kill());
+      await real.start({ program: process.execPath, args: [bundle, "agent", "--storage=off", ...hubFlags, ...flags] });
+      await eventually(async () => assert.ok((await plane.client.get(nodeAgents, { name })).status.filesystems));
+      assert.match((await asAdmin(["status", "--node", name])).stdout, / \d+% \//);
+      await stop();
+      assert.doesNotMatch(real.log(), /Warning/);
     });
 
     it("finds a sandbox by --dir, or in the current directory", async () => {

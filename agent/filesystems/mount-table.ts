@@ -1,0 +1,32 @@
+export interface Mount {
+  source: string;
+  mountPoint: string;
+}
+
+/** What comes and goes with pods, containers, services and logins. */
+const shortLived = [
+  /\/pods\/[0-9a-f-]{32,36}\//,
+  /\/plugins\/kubernetes\.io\//,
+  /\/io\.containerd\./,
+  /^\/(var\/)?run\/(containerd|containers|crio|docker|k3s|netns|user|credentials|secrets|snapd)\//,
+  /^\/var\/lib\/(docker|containers)\/./,
+  /^\/snap\//,
+];
+
+export function isShortLived(mountPoint: string): boolean {
+  return shortLived.some((pattern) => pattern.test(mountPoint));
+}
+
+function unescaped(text: string): string {
+  return text.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
+}
+
+/** Reads /proc/self/mounts. Of mounts on one point only the last can be seen. */
+export function parseMountTable(text: string): Mount[] {
+  const mounts = new Map<string, Mount>();
+  for (const line of text.split("\n")) {
+    const [source = "", mountPoint] = line.split(" ", 2).map(unescaped);
+    if (mountPoint) mounts.set(mountPoint, { source, mountPoint });
+  }
+  return [...mounts.values()];
+}

@@ -1,0 +1,50 @@
+import { finding, truncate } from "../../api/conditions.ts";
+import type { NodeAgent, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
+import {
+  type Filesystem,
+  type FilesystemStatus,
+  filesystemsKind,
+  filesystemsName,
+  maxFilesystems,
+} from "../../proto/filesystem-messages.ts";
+import type { HubContext } from "../context.ts";
+import type { NodeStatusPart } from "../node-status-parts.ts";
+
+type Recorded = NonNullable<NodeAgentStatus["filesystems"]>[number];
+
+const knownCondition = "FilesystemsKnown";
+const maxPathLength = 512;
+
+/** The size of a ZFS dataset, also one behind NFS, moves with the use of its pool. Less than 1% is not a change. */
+function recorded(seen: Filesystem, before: readonly Recorded[]): Recorded {
+  const [source, mountPoint] = [truncate(seen.source, maxPathLength), truncate(seen.mountPoint, maxPathLength)];
+  const sizeBytes = Math.min(Number(seen.sizeBytes), Number.MAX_SAFE_INTEGER);
+  const earlier = before.find((each) => each.mountPoint === mountPoint && each.source === source);
+  const isSame = earlier && Math.abs(earlier.sizeBytes - sizeBytes) < sizeBytes / 100;
+  return isSame ? earlier : { source, mountPoint, sizeBytes };
+}
+
+/** Use is left out: it would be written all the time. An agent whose probe is off gives no report. */
+function filesystemsPart(agent: NodeAgent, report: FilesystemStatus | undefined): NodeStatusPart {
+  if (!report) return { status: { filesystems: undefined }, removeConditions: [knownCondition] };
+  if (report.unknown) {
+    const conditions = [finding(knownCondition, false, "NotProbed", report.unknown)];
+    return { status: { filesystems: undefined }, conditions };
+  }
+  const before = agent.status?.filesystems ?? [];
+  return {
+    status: { filesystems: report.mounted.slice(0, maxFilesystems).map((each) => recorded(each, before)) },
+    conditions: [finding(knownCondition, true, "Probed", "status.filesystems is what the agent last saw")],
+  };
+}
+
+/** Puts each node's mounted filesystems in its NodeAgent. */
+export function startFilesystems({ scope, fleet, nodeStatus }: HubContext): void {
+  const reports = fleet.reports(filesystemsKind);
+  nodeStatus.add((agent) => {
+    const node = agent.metadata.name;
+    return reports.isComplete(node) ? filesystemsPart(agent, reports.of(node).get(filesystemsName)?.filesystems) : {};
+  });
+  scope.defer(reports.onComplete((node) => nodeStatus.changed(node)));
+  scope.defer(reports.onChange((node) => nodeStatus.changed(node)));
+}
