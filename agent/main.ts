@@ -5,12 +5,18 @@ import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
 import type { AgentContext } from "./context.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
+import type { StorageOptions } from "./storage/options.ts";
+import { declineStorage, startStorage } from "./storage/storage.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
 import { HubLink } from "./stream/hub-link.ts";
 import type { WorksOptions } from "./works/context.ts";
 import { startWorks } from "./works/works.ts";
 
-export interface AgentOptions extends Omit<ConnectionOptions, "agentId">, WorksOptions, FilesystemOptions {
+export interface AgentOptions
+  extends Omit<ConnectionOptions, "agentId">,
+    WorksOptions,
+    FilesystemOptions,
+    Partial<StorageOptions> {
   kubeconfig?: string;
   agentId?: string;
   storage: "on" | "off";
@@ -27,6 +33,8 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<v
 
   startWorks(context, options);
   startFilesystems(context, options);
+  if (options.storage === "on") startStorage(context, { storageEnv: {}, ...options });
+  else declineStorage(context);
 
   stayConnected(scope, link, { ...options, agentId });
 }

@@ -1,11 +1,12 @@
-import type { Command } from "commander";
+import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { AgentOptions } from "../agent/main.ts";
-import { parseGracePeriod } from "../api/duration.ts";
+import { parseDuration, parseGracePeriod } from "../api/duration.ts";
 import { flag, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.ts";
 
 interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
   evictionGracePeriod: number;
   filesystemInterval: number;
+  lvmTimeout: number;
   logLevel: string;
 }
 
@@ -13,6 +14,23 @@ function parseInterval(text: string): number {
   const intervalMs = parseGracePeriod(text);
   if (intervalMs < 1000) throw new RangeError("It must be at least 1s.");
   return intervalMs;
+}
+
+function absolutePath(text: string): string {
+  if (!text.startsWith("/")) throw new InvalidArgumentError(`${JSON.stringify(text)} is not an absolute path.`);
+  return text;
+}
+
+function pathsFlag(flags: string, description: string): Option {
+  return flag(flags, `${description}; separated by commas, with * allowed in the last part`).argParser((text) =>
+    text.split(",").map(absolutePath),
+  );
+}
+
+function parseTimeout(text: string): number {
+  const timeoutMs = parseDuration(text);
+  if (timeoutMs < 1000) throw new RangeError("It must be at least 1s.");
+  return timeoutMs;
 }
 
 export function addAgentCommand(program: Command): void {
@@ -37,8 +55,26 @@ export function addAgentCommand(program: Command): void {
         .argParser(parsedBy(parseInterval))
         .default(parseInterval("1m"), "1m"),
     )
+    .addOption(pathsFlag("--devices <paths>", "see only these block devices"))
+    .addOption(pathsFlag("--extra-devices <paths>", "also see these, whatever their type or size"))
+    .addOption(pathsFlag("--exclude-devices <paths>", "never see these"))
+    .addOption(
+      flag("--hot-plug <mode>", "whether groups may take hot-plug disks")
+        .choices(["allow", "refuse"])
+        .default("refuse"),
+    )
+    .addOption(
+      flag("--file-device-directory <dir>", "where the files of fileDevices may lie")
+        .argParser(absolutePath)
+        .default("/opt/deckhouse/sds/file-devices"),
+    )
+    .addOption(
+      flag("--lvm-timeout <duration>", "the deadline of each storage command")
+        .argParser(parsedBy(parseTimeout))
+        .default(60_000, "60s"),
+    )
     .addOption(logLevelFlag())
-    .action(async ({ evictionGracePeriod, filesystemInterval, logLevel, ...flags }: AgentFlags) => {
+    .action(async ({ evictionGracePeriod, filesystemInterval, lvmTimeout, logLevel, ...flags }: AgentFlags) => {
       const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
       await runService(logLevel, (scope) =>
         startAgent(scope, {
@@ -46,6 +82,8 @@ export function addAgentCommand(program: Command): void {
           evictionGracePeriodMs: evictionGracePeriod,
           filesystemIntervalMs: filesystemInterval,
           searchPath: process.env.PATH,
+          lvmTimeoutMs: lvmTimeout,
+          storageEnv: process.env,
         }),
       );
     });

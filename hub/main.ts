@@ -14,6 +14,7 @@ import { NodeStatusParts } from "./node-status-parts.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { createServer, type ListenOptions, listen } from "./server.ts";
 import { startStatus } from "./status/status.ts";
+import { startStorage } from "./storage/storage.ts";
 import { type AgentCall, AgentStream } from "./streams/agent-stream.ts";
 import { Fleet } from "./streams/fleet.ts";
 import type { BrakeThresholds } from "./works/brake-plan.ts";
@@ -54,6 +55,7 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   startNodes(context);
   startFilesystems(context);
   const works = startWorks(context, options);
+  startStorage(context);
   startStatus(context, server, (node) => works.evictionsOf(node));
 
   const agentUser = `system:serviceaccount:${namespace}:${options.agentServiceAccount}`;

@@ -1,5 +1,13 @@
 import type { Finding } from "../api/conditions.ts";
 import type { FilesystemStatus } from "./filesystem-messages.ts";
+import type {
+  DeviceStatus,
+  GroupSpec,
+  GroupStatus,
+  OrphanStatus,
+  VolumeSpec,
+  VolumeStatus,
+} from "./storage-messages.ts";
 import type { EvictionStatus, WorkSpec, WorkStatus } from "./work-messages.ts";
 
 /** The messages of agent.proto, as `load.ts` decodes them: scalars and lists always present, `optional` fields not. */
@@ -44,6 +52,8 @@ export type Intent = "Hold" | "Create" | "Delete";
 
 export interface DesiredSpec {
   work?: WorkSpec;
+  group?: GroupSpec;
+  volume?: VolumeSpec;
 }
 
 export interface Desired extends ItemName, DesiredSpec {
@@ -62,4 +72,8 @@ export interface Observed extends ItemName {
   work?: WorkStatus;
   eviction?: EvictionStatus;
   filesystems?: FilesystemStatus;
+  group?: GroupStatus;
+  volume?: VolumeStatus;
+  device?: DeviceStatus;
+  orphan?: OrphanStatus;
 }

@@ -118,6 +118,7 @@ async function prepareNode(
     "node-name": name,
     "hub-token-file": hubTokenFile,
     storage: group ? "on" : "off",
+    ...(group && { devices: group.devices.join(","), "file-device-directory": join(nodeDir, "files") }),
   });
   await saveMember(dir, name, {
     args: ["agent", ...agentFlags, ...ownFlags],

@@ -28,7 +28,9 @@ export interface DeliveryOptions<T extends StatusObject> {
   isOurs?(object: T): boolean;
   /** Why the object, deleting or not, must go as Hold. The finding becomes a condition. */
   withhold(object: T): Finding | undefined;
-  specOf(object: T, intent: "Create" | "Delete"): DesiredSpec;
+  /** Whether a held item carries its spec, so that the agent can go on reporting it. Default false. */
+  describesHeld?: boolean;
+  specOf(object: T, intent: Intent): DesiredSpec;
   /** `report` is the agent's answer to this very UID and spec, if it has given one. */
   outcomeOf(object: T, report: Observed | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
 }
@@ -158,7 +160,7 @@ export class Delivery<T extends StatusObject> {
     const { "kubectl.kubernetes.io/last-applied-configuration": _, ...annotations } = all;
     const intent = given ?? this.#intent(object);
     const item = { kind: this.#kind, name, uid, revision: this.#revision(object), intent };
-    if (intent === "Hold") return { ...item, labels: {}, annotations: {} };
+    if (intent === "Hold" && !this.#options.describesHeld) return { ...item, labels: {}, annotations: {} };
     return { ...item, labels, annotations, ...this.#options.specOf(object, intent) };
   }
 

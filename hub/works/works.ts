@@ -5,6 +5,7 @@ import { finalizers, isWorkNamespace, workNamespaceFor } from "../../api/names.t
 import { objectKey } from "../../api/object.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { namespaces } from "../../kube/built-in.ts";
+import type { Intent } from "../../proto/messages.ts";
 import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
@@ -18,7 +19,7 @@ export interface Works {
   evictionsOf(node: string): PendingEviction[];
 }
 
-function specOf({ spec }: ManifestWork, intent: "Create" | "Delete"): WorkSpec {
+function specOf({ spec }: ManifestWork, intent: Intent): WorkSpec {
   const { workload, deleteOption, executor, manifestConfigs = [] } = spec;
   const manifests = intent === "Create" ? (workload?.manifests ?? []) : [];
   return {

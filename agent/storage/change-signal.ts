@@ -1,0 +1,86 @@
+import { createHash } from "node:crypto";
+import { constants } from "node:fs";
+import { open } from "node:fs/promises";
+import { basename } from "node:path";
+import type { Scope } from "../../kube/scope.ts";
+import { alignedBuffer } from "./aligned-buffer.ts";
+import { readTrimmed } from "./devices/probe.ts";
+import { type Inventory, poolsOf } from "./lvm/inventory.ts";
+import type { Programs } from "./programs.ts";
+
+/** Covers the usual signatures, LVM's label, and its metadata header, which lies at 4 or 64 KiB. */
+const headBytes = 68 * 1024;
+const deadlineMs = 2000;
+
+/** The device-mapper names of the pools that are in use. */
+function poolDevices({ groups }: Inventory): string[] {
+  return groups.flatMap((group) =>
+    poolsOf(group)
+      .filter((pool) => pool.active && group.volumes.some((volume) => volume.pool === pool.name && volume.active))
+      .map((pool) => `${basename(pool.devicePath)}-tpool`),
+  );
+}
+
+/** Turns the used/total block counts in `dmsetup status` into whole percents. */
+function inPercents(status: string): string {
+  return status.replace(/(\d+)\/(\d+)/g, (_, used, total) => String(Math.floor((100 * used) / total)));
+}
+
+/**
+ * A cheap digest that changes whenever a scan would show something new, at a cost that does not grow with the number
+ * of volumes. Every LVM command that changes a group rewrites the metadata header on its disks, and the kernel lists
+ * every device that comes, goes or grows. The digest only ever prompts a scan: nothing is concluded from it.
+ */
+export class ChangeSignal {
+  readonly #scope: Scope;
+  readonly #programs: Programs;
+  #buffer: Buffer | undefined;
+  #disks: string[] = [];
+  #pools: string[] = [];
+  #reading: Promise<string> | undefined;
+
+  constructor(scope: Scope, programs: Programs) {
+    this.#scope = scope;
+    this.#programs = programs;
+  }
+
+  watch(disks: readonly string[], inventory: Inventory): void {
+    this.#disks = [...new Set(disks)].sort();
+    this.#pools = poolDevices(inventory);
+  }
+
+  /** Undefined when a disk does not answer. Only one read is ever under way, so a dead disk ties up one thread. */
+  read(): Promise<string | undefined> {
+    if (this.#reading) return Promise.resolve(undefined);
+    const reading = this.#digest();
+    this.#reading = reading;
+    return new Promise((resolve) => {
+      const cancel = this.#scope.clock.after(deadlineMs, () => resolve(undefined));
+      void reading.then((digest) => {
+        this.#reading = undefined;
+        cancel();
+        resolve(digest);
+      });
+    });
+  }
+
+  async #digest(): Promise<string> {
+    const hash = createHash("sha1").update(await readTrimmed("/proc/partitions"));
+    for (const path of this.#disks) hash.update(path).update(await this.#head(path).catch(() => "unreadable"));
+    for (const pool of this.#pools) {
+      const status = this.#programs.run("dmsetup", ["status", "--noflush", "--", pool]);
+      hash.update(await status.then(inPercents, () => "absent"));
+    }
+    return hash.digest("hex");
+  }
+
+  async #head(path: string): Promise<Buffer> {
+    this.#buffer ??= alignedBuffer(headBytes);
+    const handle = await open(path, constants.O_RDONLY | constants.O_DIRECT);
+    try {
+      return this.#buffer.subarray(0, (await handle.read(this.#buffer, 0, headBytes, 0)).bytesRead);
+    } finally {
+      await handle.close();
+    }
+  }
+}

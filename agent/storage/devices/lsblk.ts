@@ -1,0 +1,87 @@
+import { field } from "../../../api/json.ts";
+
+/** One block device, with the rows that lsblk repeats for each of its parents folded together. */
+export interface KernelDevice {
+  /** Such as /dev/mapper/mpatha. */
+  path: string;
+  /** Such as /dev/dm-7. */
+  kernelPath: string;
+  parents: string[];
+  type: string;
+  sizeBytes: bigint;
+  rota: boolean;
+  hotPlug: boolean;
+  readOnly: boolean;
+  mountPoint: string;
+  /** The type and UUID of the signature on it. */
+  fsType: string;
+  fsUuid: string;
+  partitionTable: string;
+  model: string;
+  serial: string;
+  wwn: string;
+  partUuid: string;
+  /** From sysfs: where it is plugged in, or the file behind it. */
+  location?: string;
+  /** From sysfs, for where udev has not recorded one. */
+  sysfsSerial?: string;
+  /** Why its signatures could not be read. */
+  unreadable?: string;
+}
+
+export const lsblkArguments = [
+  "--json",
+  "--list",
+  "--paths",
+  "--bytes",
+  "--output",
+  "NAME,KNAME,PKNAME,TYPE,SIZE,ROTA,HOTPLUG,RO,MOUNTPOINT,FSTYPE,UUID,PTTYPE,MODEL,SERIAL,WWN,PARTUUID",
+];
+
+function deviceOf(row: unknown): KernelDevice {
+  const text = (column: string): string => {
+    const value = field(row, column);
+    return typeof value === "string" || typeof value === "number" ? String(value).trim() : "";
+  };
+  // Older releases print flags and sizes as strings.
+  const flag = (column: string): boolean => field(row, column) === true || text(column) === "1";
+  return {
+    path: text("name"),
+    kernelPath: text("kname"),
+    parents: [text("pkname")].filter(Boolean),
+    type: text("type"),
+    sizeBytes: /^\d+$/.test(text("size")) ? BigInt(text("size")) : 0n,
+    rota: flag("rota"),
+    hotPlug: flag("hotplug"),
+    readOnly: flag("ro"),
+    mountPoint: text("mountpoint"),
+    fsType: text("fstype"),
+    fsUuid: text("uuid"),
+    // A partition's row repeats its disk's table.
+    partitionTable: text("type") === "part" ? "" : text("pttype"),
+    model: text("model"),
+    serial: text("serial"),
+    wwn: text("wwn"),
+    partUuid: text("partuuid"),
+  };
+}
+
+/** The devices by kernel path. One odd row costs only that device. */
+export function parseLsblk(output: string): Map<string, KernelDevice> {
+  const rows = field(JSON.parse(output), "blockdevices");
+  if (!Array.isArray(rows)) throw new Error("lsblk's report has no list of devices");
+  const devices = new Map<string, KernelDevice>();
+  for (const device of rows.map(deviceOf)) {
+    const known = devices.get(device.kernelPath);
+    if (known) known.parents.push(...device.parents.filter((parent) => !known.parents.includes(parent)));
+    else if (device.kernelPath.startsWith("/dev/")) devices.set(device.kernelPath, device);
+  }
+  return devices;
+}
+
+/** Nearest first. */
+export function ancestorsOf(device: KernelDevice, all: ReadonlyMap<string, KernelDevice>): KernelDevice[] {
+  const found = new Set([device]);
+  for (const { parents } of found) for (const parent of parents) found.add(all.get(parent) ?? device);
+  return [...found].slice(1);
+}

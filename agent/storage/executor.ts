@@ -1,0 +1,128 @@
+import { finding } from "../../api/conditions.ts";
+import { backoffMs } from "../../kube/clock.ts";
+import { messageOf } from "../../kube/log.ts";
+import type { Scope } from "../../kube/scope.ts";
+import type { Report } from "../stream/reporter.ts";
+import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
+import { assertBlank } from "./devices/probe.ts";
+import type { Lvm } from "./lvm/lvm.ts";
+import type { Action, Claim, Decision, Step } from "./plan/decision.ts";
+import { ProgramError, type Programs } from "./programs.ts";
+
+/** A step that was run. It counts as failed only if a later read shows that it is still needed. */
+interface Attempt {
+  signature: string;
+  count: number;
+  message: string;
+  retryAt: number;
+}
+
+/** A lock or a busy device can fail a command once, and clients give up on a volume that says Failed. */
+const attemptsBeforeFailed = 3;
+
+function signatureOf({ actions }: Step): string {
+  return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : value));
+}
+
+function withFailure(report: Report, step: Step, { message, count }: Attempt): Report {
+  const { volume, conditions = [] } = report;
+  return {
+    ...report,
+    conditions: conditions.map((each, at) => (at === 0 ? finding(each.type, false, step.failure, message) : each)),
+    ...(volume?.phase === "Pending" && count >= attemptsBeforeFailed && { volume: { ...volume, phase: "Failed" } }),
+  };
+}
+
+/** What the steps of one round have taken. */
+export class Ledger {
+  readonly #taken = new Map<string, bigint>();
+
+  /** Takes all of the claims, or none. */
+  take(claims: readonly Claim[] = []): boolean {
+    const after = ({ on, amount }: Claim): bigint => (this.#taken.get(on) ?? 0n) + amount;
+    if (claims.some((claim) => after(claim) > claim.available)) return false;
+    for (const claim of claims) this.#taken.set(claim.on, after(claim));
+    return true;
+  }
+}
+
+/** Runs steps, and spaces out those that do not work. */
+export class Executor {
+  readonly #scope: Scope;
+  readonly #programs: Programs;
+  readonly #lvm: Lvm;
+  readonly #attempts = new Map<string, Attempt>();
+
+  constructor(scope: Scope, programs: Programs, lvm: Lvm) {
+    this.#scope = scope;
+    this.#programs = programs;
+    this.#lvm = lvm;
+  }
+
+  /** Forgets the attempts whose steps are no longer planned. */
+  keepTo(decisions: readonly Decision[]): void {
+    const open = new Set(decisions.filter((decision) => this.#attemptOf(decision)).map(({ key }) => key));
+    for (const key of this.#attempts.keys()) if (!open.has(key)) this.#attempts.delete(key);
+  }
+
+  isDue(decision: Decision): boolean {
+    return decision.step !== undefined && (this.#attemptOf(decision)?.retryAt ?? 0) <= this.#scope.clock.elapsed();
+  }
+
+  hasFailed(decision: Decision): boolean {
+    return this.#attemptOf(decision) !== undefined;
+  }
+
+  /** The decision's report, showing the failure of its step if there was one. */
+  reportOf(decision: Decision): Report | undefined {
+    const { report, step } = decision;
+    const attempt = this.#attemptOf(decision);
+    return attempt && step && report ? withFailure(report, step, attempt) : report;
+  }
+
+  /** Returns false if a command was cut off, after which nothing should be written before the next read. */
+  async run(decision: Decision, step: Step): Promise<boolean> {
+    const { log, clock, signal } = this.#scope;
+    const fields = { kind: decision.item?.kind, name: decision.item?.name };
+    const count = (this.#attemptOf(decision)?.count ?? 0) + 1;
+    let message = "the command ended well, but did not have its effect";
+    let settled = true;
+    try {
+      for (const action of step.actions) await this.#perform(action, fields);
+    } catch (err) {
+      signal.throwIfAborted();
+      log.warn({ ...fields, err, attempt: count }, "storage step failed");
+      message = messageOf(err);
+      settled = !(err instanceof ProgramError && ["Timeout", "Stuck"].includes(err.reason));
+    }
+    const retryAt = clock.elapsed() + backoffMs({ baseMs: 500, maxMs: 60_000 }, count);
+    this.#attempts.set(decision.key, { signature: signatureOf(step), count, message, retryAt });
+    return settled;
+  }
+
+  #attemptOf({ key, step }: Decision): Attempt | undefined {
+    const attempt = this.#attempts.get(key);
+    return step && attempt && attempt.signature === signatureOf(step) ? attempt : undefined;
+  }
+
+  #perform(action: Action, fields: object): Promise<void> {
+    switch (action.type) {
+      case "lvm": {
+        const { name: command, operands } = action.command;
+        this.#scope.log.info({ ...fields, command, operands }, "running LVM");
+        const written = this.#lvm.write(action.command);
+        return action.mayFail
+          ? written.catch((err: unknown) => this.#scope.log.warn({ err }, "storage step failed"))
+          : written;
+      }
+      case "assertBlank":
+        return assertBlank(this.#programs, action.path);
+      case "allocateFile":
+        return allocateFile(this.#programs, action.path, action.sizeBytes);
+      case "attachFile":
+        return attachFile(this.#programs, action.file);
+      case "removeFile":
+        return removeFile(this.#programs, action.path);
+    }
+  }
+}

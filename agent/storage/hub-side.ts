@@ -1,0 +1,129 @@
+import { type Finding, finding } from "../../api/conditions.ts";
+import { jsonEqual } from "../../api/json.ts";
+import { storageConditions } from "../../api/storage-names.ts";
+import type { Desired } from "../../proto/messages.ts";
+import {
+  deviceKind,
+  groupKind,
+  type OrphanStatus,
+  orphanKind,
+  snapshotKind,
+  storageHealthKind,
+  taggedGroupKind,
+  volumeKind,
+} from "../../proto/storage-messages.ts";
+import type { AgentContext } from "../context.ts";
+import type { HubLink } from "../stream/hub-link.ts";
+import type { Report } from "../stream/reporter.ts";
+import { isManaged } from "./lvm/tags.ts";
+import type { Wishes } from "./plan/decision.ts";
+import { groupStatus } from "./plan/group-report.ts";
+import { poolSpaces } from "./plan/pool-space.ts";
+import type { View } from "./scanner.ts";
+
+const itemKinds = [groupKind, volumeKind, snapshotKind];
+
+function healthOf({ canActivate, devicesProblem }: View): Finding {
+  const type = storageConditions.storageReady;
+  if (devicesProblem) return finding(type, false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
+  if (canActivate) return finding(type, true, "Ready", "LVM and device-mapper work");
+  const message = "the node has no device-mapper: volumes are allocated but not active, and there are no thin pools";
+  return finding(type, true, "NoDeviceMapper", message);
+}
+
+/** Storage's end of the stream: the wishes that come down it, and the reports that go up. */
+export class HubSide {
+  readonly #link: HubLink;
+  readonly #nodeName: string;
+  readonly #seen = new Map<string, string>();
+
+  constructor({ scope, link, nodeName }: AgentContext, onChange: () => void) {
+    this.#link = link;
+    this.#nodeName = nodeName;
+    for (const kind of [...itemKinds, deviceKind, taggedGroupKind, orphanKind, storageHealthKind]) link.reporter(kind);
+    for (const kind of itemKinds) {
+      scope.defer(link.mirror(kind).onChange(onChange));
+      scope.defer(link.mirror(kind).onSync(onChange));
+    }
+  }
+
+  /** By UID, the UUID that was reported for an item. */
+  get seen(): ReadonlyMap<string, string> {
+    return this.#seen;
+  }
+
+  wishes(): Wishes {
+    const [groups = [], ...volumes] = itemKinds.map((kind) => [...this.#link.mirror(kind).items.values()]);
+    return { groups, volumes: volumes.flat(), complete: itemKinds.every((kind) => this.#link.mirror(kind).synced) };
+  }
+
+  /** Whether the hub has said nothing new about the item. */
+  stillWants(item: Desired): boolean {
+    return this.#link.mirror(item.kind).items.get(item.name) === item;
+  }
+
+  isNews({ kind, name, uid, revision }: Desired, report: Report): boolean {
+    const whole = { kind, name, uid, revision, state: "Pending", conditions: [], ...report };
+    return !jsonEqual(this.#link.reporter(kind).get(name), whole);
+  }
+
+  answer({ kind, name, uid, revision }: Desired, report: Report): void {
+    const uuid = (report.volume ?? report.group)?.uuid;
+    if (uuid) this.#seen.set(uid, uuid);
+    this.#link.reporter(kind).set(name, { ...report, uid, revision });
+  }
+
+  /** Drops what was said about items that are gone. */
+  prune({ groups, volumes, complete }: Wishes): void {
+    if (!complete) return;
+    const uids = new Set([...groups, ...volumes].map(({ uid }) => uid));
+    for (const uid of this.#seen.keys()) if (!uids.has(uid)) this.#seen.delete(uid);
+    for (const reporter of itemKinds.map((kind) => this.#link.reporter(kind))) {
+      for (const name of reporter.names()) if (!uids.has(reporter.get(name)?.uid ?? "")) reporter.delete(name);
+      reporter.markComplete();
+    }
+  }
+
+  reportNode(view: View, orphans: ReadonlyMap<string, OrphanStatus> | undefined): void {
+    const { devices, groups } = view;
+    this.reportHealth(healthOf(view));
+    if (orphans)
+      this.#replace(
+        orphanKind,
+        [...orphans].map(([uuid, orphan]) => [uuid, { orphan }]),
+      );
+    if (!devices) return;
+    this.#replace(
+      deviceKind,
+      devices.map(({ name, status, consumable }) => [name, { device: status, conditions: [consumable] }]),
+    );
+    const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous);
+    this.#replace(
+      taggedGroupKind,
+      tagged.map((group) => [group.uuid, { group: groupStatus(group, poolSpaces(group, []), view) }]),
+    );
+  }
+
+  /** Undefined says that the node has no storage to speak of. */
+  reportHealth(health: Finding | undefined): void {
+    this.#replace(storageHealthKind, health ? [[this.#nodeName, { conditions: [health] }]] : []);
+  }
+
+  /** Says of every item that its state is unknown. The hub keeps the phases and sizes it has. */
+  reportUnknown(reason: string, message: string): void {
+    const wishes = this.wishes();
+    for (const item of [...wishes.groups, ...wishes.volumes]) {
+      const type = item.kind === groupKind ? storageConditions.groupReady : "Ready";
+      this.answer(item, { conditions: [finding(type, "Unknown", reason, message)] });
+    }
+    this.prune(wishes);
+  }
+
+  #replace(kind: string, entries: [string, Report][]): void {
+    const reporter = this.#link.reporter(kind);
+    const reports = new Map(entries);
+    for (const name of reporter.names()) if (!reports.has(name)) reporter.delete(name);
+    for (const [name, report] of reports) reporter.set(name, report);
+    reporter.markComplete();
+  }
+}

@@ -1,0 +1,139 @@
+import type { Group, Volume } from "./inventory.ts";
+import { type Tags, tagOptions } from "./tags.ts";
+
+/**
+ * Every LVM command that writes, as data. Options are joined to their values and operands follow `--`, so no name can
+ * become an option. Only the commands on our own volumes carry `--yes`: any other stops where LVM would ask.
+ */
+export interface LvmCommand {
+  name: string;
+  options: string[];
+  operands: string[];
+}
+
+/** Holds two copies of the metadata of 10,000 volumes with the longest names and tags. */
+const metadataSize = "--metadatasize=32m";
+
+const reserved =
+  /^(snapshot|pvmove)|_(cdata|cmeta|corig|cpool|cvol|[imr]image|imeta|iorig|mlog|pmspare|rmeta|[tv]data|tmeta|vorigin|wcorig)/;
+
+/** Why LVM would not take the name for a group, or for a volume in that group. */
+export function nameProblem(vgName: string, lvName?: string): string | undefined {
+  const name = lvName ?? vgName;
+  if (!/^[A-Za-z0-9_+][A-Za-z0-9_+.-]*$/.test(name)) {
+    return "may hold only letters, digits and _+.- and must not start with . or -";
+  }
+  if (lvName !== undefined && reserved.test(lvName)) return "holds a word that LVM reserves";
+  // device-mapper joins the two names, and doubles their dashes.
+  const length = `${vgName}${lvName ?? ""}`.replaceAll("-", "--").length;
+  return length > 120
+    ? "is too long: a group's and a volume's name share 120 characters, and a dash counts twice"
+    : undefined;
+}
+
+function command(name: string, options: string[], ...operands: string[]): LvmCommand {
+  return { name, options, operands };
+}
+
+function pathOf(group: Group, volume: { name: string }): string {
+  return `${group.name}/${volume.name}`;
+}
+
+/** LVM checks this under the group's lock, so the command cannot hit a volume that has since been replaced or retagged. */
+function unchanged({ uuid, tags }: Volume): string {
+  const ours = tags.filter((tag) => tag.startsWith("nodeward.dev/")).map((tag) => `lv_tags={"${tag}"}`);
+  return `--select=${[`lv_uuid="${uuid}"`, ...ours].join(" && ")}`;
+}
+
+export interface NewVolume {
+  name: string;
+  sizeBytes: bigint;
+  tags: Tags;
+}
+
+function creation({ name, tags }: NewVolume): string[] {
+  return ["--yes", `--name=${name}`, ...tagOptions(tags)];
+}
+
+export function createThick(group: Group, volume: NewVolume, contiguous: boolean): LvmCommand {
+  const layout = [`--size=${volume.sizeBytes}b`, "--wipesignatures=y", ...(contiguous ? ["--contiguous=y"] : [])];
+  return command("lvcreate", [...creation(volume), ...layout], group.name);
+}
+
+export function createThin(group: Group, volume: NewVolume, pool: Volume): LvmCommand {
+  const layout = ["--type=thin", `--virtualsize=${volume.sizeBytes}b`, `--thinpool=${pool.name}`];
+  return command("lvcreate", [...creation(volume), ...layout], group.name);
+}
+
+export function createCopy(group: Group, volume: NewVolume, source: Volume, permission: "r" | "rw"): LvmCommand {
+  const layout = ["--snapshot", "--setactivationskip=n", `--permission=${permission}`];
+  return command("lvcreate", [...creation(volume), ...layout], pathOf(group, source));
+}
+
+export function extend(group: Group, volume: Volume, sizeBytes: bigint): LvmCommand {
+  return command("lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
+}
+
+export function retag(group: Group, volume: Volume, tags: Tags): LvmCommand {
+  return command("lvchange", [unchanged(volume), ...tagOptions(tags, volume.tags)], pathOf(group, volume));
+}
+
+export function remove(group: Group, volume: Volume): LvmCommand {
+  return command("lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
+}
+
+export function setActive(group: Group, volumes: readonly Volume[], active: boolean): LvmCommand {
+  const options = active ? ["--activate=y", "--ignoreactivationskip"] : ["--activate=n"];
+  return command("lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
+}
+
+export function refresh(group: Group, volumes: readonly Volume[]): LvmCommand {
+  return command("lvchange", ["--refresh"], ...volumes.map((volume) => pathOf(group, volume)));
+}
+
+/** The pool zeroes each block as it hands it out, so no volume reads what another left there. */
+export function createPool(group: Group, name: string, sizeBytes: bigint, metadataBytes: bigint): LvmCommand {
+  const sizes = [`--size=${sizeBytes}b`, `--poolmetadatasize=${metadataBytes}b`];
+  return command("lvcreate", ["--yes", "--type=thin-pool", "--zero=y", `--name=${name}`, ...sizes], group.name);
+}
+
+export function extendPoolMetadata(group: Group, pool: Volume, sizeBytes: bigint): LvmCommand {
+  return command("lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool));
+}
+
+export function removeEmptyPool(group: Group, pool: Volume): LvmCommand {
+  return command("lvremove", [unchanged(pool)], pathOf(group, pool));
+}
+
+export function createGroup(name: string, paths: readonly string[], tags: Tags): LvmCommand {
+  return command("vgcreate", [metadataSize, ...tagOptions(tags)], name, ...paths);
+}
+
+export function extendGroup(group: Group, paths: readonly string[]): LvmCommand {
+  return command("vgextend", [metadataSize], group.name, ...paths);
+}
+
+export function retagGroup(group: Group, tags: Tags): LvmCommand {
+  return command("vgchange", [`--select=vg_uuid="${group.uuid}"`, ...tagOptions(tags, group.tags)], group.name);
+}
+
+export function removeEmptyGroup(group: Group): LvmCommand {
+  return command("vgremove", [`--select=vg_uuid="${group.uuid}"`], group.name);
+}
+
+export function releaseDisks(paths: readonly string[]): LvmCommand {
+  return command("pvremove", [], ...paths);
+}
+
+export function resizeDisk(path: string): LvmCommand {
+  return command("pvresize", [], path);
+}
+
+export function restoreDisks(group: Group, paths: readonly string[]): LvmCommand {
+  return command("vgextend", ["--restoremissing"], group.name, ...paths);
+}
+
+/** Removes every volume that has extents on a missing disk, too. */
+export function dropMissingDisks(group: Group): LvmCommand {
+  return command("vgreduce", ["--removemissing", "--force"], group.name);
+}

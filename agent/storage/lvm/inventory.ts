@@ -1,0 +1,81 @@
+/** What one LVM report showed. */
+
+export interface Extents {
+  diskUuid: string;
+  first: bigint;
+  count: bigint;
+}
+
+export interface Volume {
+  uuid: string;
+  /** The parts of a pool have theirs in brackets. */
+  name: string;
+  type: "thick" | "thin" | "pool" | "part" | "other";
+  sizeBytes: bigint;
+  tags: string[];
+  /** Of a thin volume. */
+  pool: string;
+  thinId: string;
+  origin: string;
+  active: boolean;
+  open: boolean;
+  contiguous: boolean;
+  /** Removing it would remove old-style snapshots with it. */
+  hasThickSnapshots: boolean;
+  /** Some of it lies on a missing disk. */
+  partial: boolean;
+  /** Of a pool: failed, out_of_data or metadata_read_only. */
+  health: string;
+  /** Known only while it is active. */
+  dataPercent: number;
+  metadataPercent: number;
+  metadataBytes: bigint;
+  devicePath: string;
+  extents: Extents[];
+}
+
+export interface Disk {
+  uuid: string;
+  /** Empty when LVM does not find the disk. */
+  path: string;
+  /** LVM goes on treating a disk as missing after its return if the group was changed in between. */
+  missing: boolean;
+  sizeBytes: bigint;
+  deviceBytes: bigint;
+  /** Where the first extent starts. */
+  dataOffset: bigint;
+  /** The metadata copy at the disk's end, if it has one. */
+  trailerBytes: bigint;
+}
+
+export interface Group {
+  uuid: string;
+  name: string;
+  /** Another group has the same name, so a command could hit either. */
+  ambiguous: boolean;
+  tags: string[];
+  sizeBytes: bigint;
+  freeBytes: bigint;
+  extentBytes: bigint;
+  metadataPercent: number;
+  disks: Disk[];
+  volumes: Volume[];
+}
+
+export interface Inventory {
+  groups: Group[];
+  /** Physical volumes that are in no group. */
+  looseDisks: Disk[];
+}
+
+export function poolsOf(group: Group): Volume[] {
+  return group.volumes.filter((volume) => volume.type === "pool");
+}
+
+/** The disks that hold a volume's data. A thin volume is on all those of its pool. */
+export function disksUnder(group: Group, volume: Volume): Disk[] {
+  const pool = volume.type === "pool" ? volume.name : volume.pool;
+  const parts = pool ? group.volumes.filter(({ name }) => [`[${pool}_tdata]`, `[${pool}_tmeta]`].includes(name)) : [];
+  const extents = [volume, ...parts].flatMap((part) => part.extents);
+  return group.disks.filter((disk) => extents.some(({ diskUuid }) => diskUuid === disk.uuid));
+}

@@ -1,0 +1,163 @@
+import { field } from "../../../api/json.ts";
+import { MultiMap } from "../../../kube/multi-map.ts";
+import type { Disk, Extents, Group, Inventory, Volume } from "./inventory.ts";
+
+const columns = {
+  vg: "vg_uuid,vg_name,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
+  pv: "pv_uuid,pv_name,pv_missing,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
+  lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path",
+  pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
+  seg: "lv_uuid,thin_id",
+};
+
+/** One command reads each group under one lock, so its disks and volumes are of the same moment. */
+export const reportArguments: string[] = [
+  "--all",
+  "--units=b",
+  "--nosuffix",
+  "--reportformat=json",
+  ...Object.entries(columns).flatMap(([report, names]) => ["--configreport", report, "-o", names]),
+];
+
+export class GarbledReport extends Error {
+  override readonly name = "GarbledReport";
+
+  constructor(problem: string) {
+    super(`LVM's report is garbled: ${problem}`);
+  }
+}
+
+function text(row: unknown, column: string): string {
+  const value = field(row, column);
+  if (typeof value !== "string") throw new GarbledReport(`a row lacks ${column}`);
+  return value;
+}
+
+function integer(row: unknown, column: string): bigint {
+  const value = text(row, column);
+  if (!/^\d*$/.test(value)) throw new GarbledReport(`${column} is not a whole number`);
+  return BigInt(value);
+}
+
+function percent(row: unknown, column: string): number {
+  const value = Number(text(row, column).replace(",", "."));
+  if (Number.isNaN(value)) throw new GarbledReport(`${column} is not a number`);
+  return value;
+}
+
+function list(row: unknown, column: string): string[] {
+  return text(row, column).split(",").filter(Boolean);
+}
+
+function rows(section: unknown, name: string): unknown[] {
+  const value = field(section, name);
+  if (!Array.isArray(value)) throw new GarbledReport(`it has no list named ${name}`);
+  return value;
+}
+
+function diskOf(row: unknown): Disk {
+  const name = text(row, "pv_name");
+  return {
+    uuid: text(row, "pv_uuid"),
+    path: name.startsWith("/") ? name : "",
+    missing: text(row, "pv_missing") !== "" || !name.startsWith("/"),
+    sizeBytes: integer(row, "pv_size"),
+    deviceBytes: integer(row, "dev_size"),
+    dataOffset: integer(row, "pe_start"),
+    trailerBytes: integer(row, "pv_mda_count") > 1n ? integer(row, "pv_mda_size") : 0n,
+  };
+}
+
+const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick", r: "thick", V: "thin", t: "pool" };
+
+function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<Extents>): Volume {
+  const [uuid, name, attributes] = [text(row, "lv_uuid"), text(row, "lv_name"), text(row, "lv_attr")];
+  if (uuid === "" || attributes.length < 10) throw new GarbledReport("a volume lacks its UUID or attributes");
+  const health = text(row, "lv_health_status");
+  return {
+    uuid,
+    name,
+    type: name.startsWith("[") ? "part" : (typeByLetter[attributes.charAt(0)] ?? "other"),
+    sizeBytes: integer(row, "lv_size"),
+    tags: list(row, "lv_tags"),
+    pool: text(row, "pool_lv"),
+    thinId: thinIds.get(uuid) ?? "",
+    origin: text(row, "origin"),
+    active: !"-X".includes(attributes.charAt(4)),
+    open: attributes.charAt(5) === "o",
+    contiguous: attributes.charAt(2).toLowerCase() === "c",
+    hasThickSnapshots: attributes.startsWith("o"),
+    partial: attributes.charAt(8) === "p",
+    health: health === "partial" ? "" : health,
+    dataPercent: percent(row, "data_percent"),
+    metadataPercent: percent(row, "metadata_percent"),
+    metadataBytes: integer(row, "lv_metadata_size"),
+    devicePath: text(row, "lv_dm_path"),
+    extents: [...extents.get(uuid)],
+  };
+}
+
+function volumesOf(section: unknown): Volume[] {
+  const thinIds = new Map(rows(section, "seg").map((row) => [text(row, "lv_uuid"), text(row, "thin_id")]));
+  const extents = new MultiMap<Extents>();
+  for (const row of rows(section, "pvseg")) {
+    const run = {
+      diskUuid: text(row, "pv_uuid"),
+      first: integer(row, "pvseg_start"),
+      count: integer(row, "pvseg_size"),
+    };
+    extents.add(text(row, "lv_uuid"), run);
+  }
+  return rows(section, "lv").map((row) => volumeOf(row, thinIds, extents));
+}
+
+function groupOf(section: unknown, row: unknown): Group {
+  const volumes = volumesOf(section);
+  const disks = rows(section, "pv").map(diskOf);
+  // A row that went missing must not pass for a volume that did.
+  const listed = volumes.filter(({ type }) => type !== "part").length;
+  if (listed < integer(row, "lv_count") || disks.length < integer(row, "pv_count")) {
+    throw new GarbledReport("it lists fewer volumes or disks than it counts");
+  }
+  // The area must hold the old and the new metadata at once, and LVM counts free space within one half.
+  const usable = Number(integer(row, "vg_mda_size")) / 2;
+  return {
+    uuid: text(row, "vg_uuid"),
+    name: text(row, "vg_name"),
+    ambiguous: false,
+    tags: list(row, "vg_tags"),
+    sizeBytes: integer(row, "vg_size"),
+    freeBytes: integer(row, "vg_free"),
+    extentBytes: integer(row, "vg_extent_size"),
+    metadataPercent: usable > 0 ? Math.max(0, 100 - (100 * Number(integer(row, "vg_mda_free"))) / usable) : 0,
+    disks,
+    volumes,
+  };
+}
+
+/** LVM prints advice in the middle of its JSON, and does not escape backslashes. */
+function parseLeniently(output: string): unknown {
+  const json = output
+    .replace(/^[ \t]*[A-Za-z].*$/gm, "")
+    .replace(/\\(["\\])?/g, (pair, next) => (next ? pair : "\\\\"));
+  try {
+    return JSON.parse(json);
+  } catch {
+    throw new GarbledReport("it is not JSON");
+  }
+}
+
+/** Throws on anything it cannot vouch for: such a report means unknown, never empty. */
+export function parseReport(output: string): Inventory {
+  const inventory: Inventory = { groups: [], looseDisks: [] };
+  for (const section of rows(parseLeniently(output), "report")) {
+    const [row] = rows(section, "vg");
+    if (row !== undefined && text(row, "vg_name") !== "") inventory.groups.push(groupOf(section, row));
+    else if (rows(section, "lv").length > 0) throw new GarbledReport("it lists volumes without their group");
+    else inventory.looseDisks.push(...rows(section, "pv").map(diskOf));
+  }
+  for (const group of inventory.groups) {
+    group.ambiguous = inventory.groups.some((other) => other !== group && other.name === group.name);
+  }
+  return inventory;
+}

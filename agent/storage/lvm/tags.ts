@@ -1,0 +1,55 @@
+import { snapshotKind, volumeKind } from "../../../proto/storage-messages.ts";
+import type { Group, Volume } from "./inventory.ts";
+
+/** Ownership is written on the thing itself, as LVM tags of the form key=value. */
+
+export const tagKeys = {
+  managed: "storage.deckhouse.io/enabled",
+  group: "storage.deckhouse.io/lvmVolumeGroupName",
+  volume: "nodeward.dev/volume",
+  snapshot: "nodeward.dev/snapshot",
+  uid: "nodeward.dev/uid",
+  claim: "nodeward.dev/claim",
+  /** `method:percent`. From the moment it is set, the data counts as gone. */
+  wipe: "nodeward.dev/wipe",
+} as const;
+
+export type Tags = Partial<Record<keyof typeof tagKeys, string>>;
+
+export interface Owner {
+  kind: string;
+  name: string;
+  uid: string;
+}
+
+export function tagOf({ tags }: { tags: readonly string[] }, key: keyof Tags): string | undefined {
+  const prefix = `${tagKeys[key]}=`;
+  return tags.find((tag) => tag.startsWith(prefix))?.slice(prefix.length);
+}
+
+export function isManaged(group: Group): boolean {
+  return tagOf(group, "managed") === "true";
+}
+
+export function ownerOf(volume: Volume): Owner | undefined {
+  const snapshot = tagOf(volume, "snapshot");
+  const name = snapshot ?? tagOf(volume, "volume");
+  if (name === undefined) return undefined;
+  return { kind: snapshot === undefined ? volumeKind : snapshotKind, name, uid: tagOf(volume, "uid") ?? "" };
+}
+
+/** The other kind's key is named with no value, so that retagging takes it off. */
+export function ownerTags({ kind, name, uid }: Owner, claim: string | undefined): Tags {
+  const names = kind === snapshotKind ? { snapshot: name, volume: undefined } : { volume: name, snapshot: undefined };
+  return { ...names, uid, ...(claim && /^[a-z0-9.-]{1,63}\/[a-z0-9.-]{1,253}$/.test(claim) && { claim }) };
+}
+
+/** The options that turn the `present` tags into the `wanted` ones. Keys that `wanted` does not name are kept. */
+export function tagOptions(wanted: Tags, present: readonly string[] = []): string[] {
+  return Object.entries(wanted).flatMap(([key, value]) => {
+    const prefix = `${tagKeys[key as keyof Tags]}=`;
+    const tag = value === undefined ? undefined : `${prefix}${value}`;
+    const stale = present.filter((each) => each.startsWith(prefix) && each !== tag);
+    return [...stale.map((each) => `--deltag=${each}`), ...(tag && !present.includes(tag) ? [`--addtag=${tag}`] : [])];
+  });
+}

@@ -1,0 +1,91 @@
+import { annotations } from "../../../api/names.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
+import type { Desired } from "../../../proto/messages.ts";
+import { snapshotKind, type VolumeSpec } from "../../../proto/storage-messages.ts";
+import type { Group, Volume } from "../lvm/inventory.ts";
+import { type Owner, ownerOf, tagOf } from "../lvm/tags.ts";
+import type { Situation } from "./decision.ts";
+import { wantsAdoption } from "./group-match.ts";
+
+export type VolumeMatch =
+  /** "ours" may be removed. "claimable" becomes so by tagging, and is left alone if its object is deleted first. */
+  | { is: "ours" | "claimable"; volume: Volume }
+  | { is: "new" }
+  | { is: "lost"; why: string }
+  | { is: "foreign"; reason: string; why: string };
+
+export function itemKey({ kind, name }: { kind: string; name: string }): string {
+  return `${kind}/${name}`;
+}
+
+export function knownUuid(item: Desired, { seen }: Situation): string | undefined {
+  return item.annotations[storageAnnotations.uuid] || seen.get(item.uid);
+}
+
+function fits(volume: Volume, item: Desired, spec: VolumeSpec): boolean {
+  if (item.kind === snapshotKind) return volume.type === "thin";
+  return spec.thinPool ? volume.type === "thin" && volume.pool === spec.thinPool : volume.type === "thick";
+}
+
+function wiped(volume: Volume): VolumeMatch | undefined {
+  if (tagOf(volume, "wipe") === undefined) return undefined;
+  return { is: "lost", why: `volume ${volume.name} was deleted, and its wipe has begun` };
+}
+
+function claim(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
+  if (fits(volume, item, spec)) return wiped(volume) ?? { is: "claimable", volume };
+  return { is: "foreign", reason: "Mismatch", why: `volume ${volume.name} exists, with another type or thin pool` };
+}
+
+/**
+ * Finds each item's volume in one group. A restore from backup changes an object's UID and may drop its annotation and
+ * status, so none of them alone says that data is new or unwanted.
+ */
+export class VolumeMatcher {
+  readonly #situation: Situation;
+  readonly #itemKeys: ReadonlySet<string>;
+  readonly #byUuid = new Map<string, Volume>();
+  readonly #byName = new Map<string, Volume>();
+  readonly #byOwnerUid = new Map<string | undefined, Volume>();
+
+  constructor(group: Group, situation: Situation, itemKeys: ReadonlySet<string>) {
+    this.#situation = situation;
+    this.#itemKeys = itemKeys;
+    for (const volume of group.volumes) {
+      this.#byUuid.set(volume.uuid, volume);
+      this.#byName.set(volume.name, volume);
+      this.#byOwnerUid.set(ownerOf(volume)?.uid, volume);
+    }
+  }
+
+  match(item: Desired, spec: VolumeSpec): VolumeMatch {
+    const uuid = knownUuid(item, this.#situation);
+    const volume = uuid ? this.#byUuid.get(uuid) : (this.#byOwnerUid.get(item.uid) ?? this.#byName.get(spec.lvName));
+    if (volume) return this.#ownership(volume, item, spec);
+    if (!uuid && !spec.existed) return { is: "new" };
+    return { is: "lost", why: `volume ${uuid ?? spec.lvName} is no longer in LVM` };
+  }
+
+  #ownership(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
+    const owner = ownerOf(volume);
+    if (!owner || itemKey(owner) !== itemKey(item))
+      return this.#refusal(volume, owner, item) ?? claim(volume, item, spec);
+    const proven = owner.uid === item.uid || knownUuid(item, this.#situation) === volume.uuid;
+    if (!proven) return claim(volume, item, spec);
+    return (item.intent === "Create" && wiped(volume)) || { is: "ours", volume };
+  }
+
+  #refusal(volume: Volume, owner: Owner | undefined, item: Desired): VolumeMatch | undefined {
+    if (owner && (this.#itemKeys.has(itemKey(owner)) || !this.#situation.wishes.complete)) {
+      return {
+        is: "foreign",
+        reason: "NameTaken",
+        why: `volume ${volume.name} belongs to ${owner.kind} ${owner.name}`,
+      };
+    }
+    if (wantsAdoption(item)) return undefined;
+    const whose = owner ? `is an orphan of ${owner.kind} ${owner.name}` : "exists and lacks our tag";
+    const why = `volume ${volume.name} ${whose}; to take it over with its data, annotate this object ${annotations.adopt}=true`;
+    return { is: "foreign", reason: "NotOurs", why };
+  }
+}

@@ -1,0 +1,69 @@
+import { type Finding, finding } from "../../../api/conditions.ts";
+import { storageConditions } from "../../../api/storage-names.ts";
+import type { Desired } from "../../../proto/messages.ts";
+import { snapshotKind, type VolumePhase, type VolumeSpec, type VolumeStatus } from "../../../proto/storage-messages.ts";
+import type { Report } from "../../stream/reporter.ts";
+import { disksUnder, type Group, type Volume } from "../lvm/inventory.ts";
+import { type Situation, some } from "./decision.ts";
+import { type PoolSpace, usedBytesOf } from "./pool-space.ts";
+
+/** An item whose group is on the node. */
+export interface Subject {
+  item: Desired;
+  spec: VolumeSpec;
+  group: Group;
+  pools: PoolSpace[];
+  groupItem: Desired;
+  /** The group is about to change, so what it lacks now it may soon have. */
+  groupIsBusy: boolean;
+  situation: Situation;
+}
+
+const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "" };
+
+/** For an item that has no volume to show. */
+export function reportOf(phase: VolumePhase, reason: string, message: string): Report {
+  return { conditions: [finding("Ready", false, reason, message)], volume: { ...unseen, phase } };
+}
+
+export function lostReport(why: string, hope: string): Report {
+  return reportOf("Failed", "Lost", `${why}. ${hope}`);
+}
+
+export function missingDisksOf(group: Group, volume: Volume): string | undefined {
+  if (!volume.partial) return undefined;
+  const missing = disksUnder(group, volume).filter((disk) => disk.missing);
+  return `disk ${some(missing.map(({ uuid }) => uuid))} under volume ${volume.name} is missing`;
+}
+
+function activity({ situation, group }: Subject, volume: Volume): Finding {
+  const type = storageConditions.active;
+  if (volume.active) return finding(type, true, "Active", `the device is /dev/${group.name}/${volume.name}`);
+  if (situation.view.canActivate)
+    return finding(type, false, "Inactive", "the agent is activating the volume; its log says why if that fails");
+  return finding(
+    type,
+    false,
+    "NoDeviceMapper",
+    "the volume is allocated but not active: the node has no device-mapper",
+  );
+}
+
+/** For a volume that was read from LVM. `state` is the phase, and the reason and message of the Ready condition. */
+export function observedReport(subject: Subject, volume: Volume, state: [VolumePhase, string, string]): Report {
+  const [phase, reason, message] = state;
+  const status: VolumeStatus = {
+    ...unseen,
+    phase,
+    uuid: volume.uuid,
+    sizeBytes: String(volume.sizeBytes),
+    contiguous: volume.contiguous,
+    vgName: subject.group.name,
+    ...(subject.item.kind === snapshotKind && { usedBytes: String(usedBytesOf(volume)), originLvName: volume.origin }),
+  };
+  return {
+    state: phase === "Created" ? "Created" : "Pending",
+    conditions: [finding("Ready", phase === "Created", reason, message), activity(subject, volume)],
+    volume: status,
+  };
+}

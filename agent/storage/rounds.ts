@@ -1,0 +1,146 @@
+import type { Scope } from "../../kube/scope.ts";
+import { Executor, Ledger } from "./executor.ts";
+import type { HubSide } from "./hub-side.ts";
+import type { Lvm } from "./lvm/lvm.ts";
+import type { StorageOptions } from "./options.ts";
+import type { Decision, Wishes } from "./plan/decision.ts";
+import { type NodePlan, planNode } from "./plan/node-plan.ts";
+import type { Programs } from "./programs.ts";
+import { Scanner, type View } from "./scanner.ts";
+import { Wiper } from "./wipe/wiper.ts";
+
+/** After writing for this long, a round ends, so that a burst delays neither its first answers nor news of a loss. */
+const writeForMs = 1000;
+/** A step that is done sooner is never reported as waiting, which saves a status write. */
+const announceAfterMs = 500;
+
+interface Round extends NodePlan {
+  view: View;
+  wishes: Wishes;
+  decisions: Decision[];
+}
+
+export interface RoundParts {
+  programs: Programs;
+  lvm: Lvm;
+  hub: HubSide;
+  /** Asks for another round. */
+  wake(): void;
+}
+
+/**
+ * A round reads, plans, reports and then writes, and rounds never overlap. So no read that began before one of our
+ * writes is ever used after it, and everything reported comes from a read: the outcome of a command is never assumed.
+ */
+export class Rounds {
+  readonly #scope: Scope;
+  readonly #hub: HubSide;
+  readonly #scanner: Scanner;
+  readonly #executor: Executor;
+  readonly #wiper: Wiper;
+  readonly #fileDeviceDirectory: string | undefined;
+  #last: Round | undefined;
+  /** The view from before the last round's writes, if those were only to volumes. */
+  #beforeVolumeWrites: View | undefined;
+  #readMs = 0;
+
+  constructor(scope: Scope, parts: RoundParts, options: StorageOptions & { nodeName: string }) {
+    this.#scope = scope;
+    this.#hub = parts.hub;
+    this.#scanner = new Scanner(scope, parts, options);
+    this.#executor = new Executor(scope, parts.programs, parts.lvm);
+    this.#wiper = new Wiper(scope, parts.programs, () => parts.wake());
+    this.#fileDeviceDirectory = options.fileDeviceDirectory;
+  }
+
+  /** For when nothing has come from the hub: runs a round only if the node has changed, or something waits. */
+  async tick(): Promise<boolean> {
+    const waits = this.#last?.decisions.some((decision) => decision.recheck || this.#executor.isDue(decision));
+    if (!waits && !this.#scanner.fullScanIsDue && (await this.#scanner.current())) return false;
+    this.#scanner.discard();
+    return this.run();
+  }
+
+  /** Returns whether it wrote, in which case the next round must follow at once. */
+  async run(): Promise<boolean> {
+    const round = (await this.#planFromLastView()) ?? (await this.#planFromNewView());
+    this.#last = round;
+    this.#executor.keepTo(round.decisions);
+    await this.#wiper.keepTo(round.volumes.flatMap(({ wipe }) => wipe ?? []));
+    // Before the items: a group that is gone must not be imported again when its object is released.
+    this.#hub.reportNode(round.view, round.orphans);
+    for (const decision of round.decisions) if (this.#isSettled(decision)) this.#report(decision);
+    this.#hub.prune(round.wishes);
+
+    const due = (decisions: Decision[]): Decision[] => decisions.filter((decision) => this.#executor.isDue(decision));
+    const layout = due(round.layout);
+    const steps = layout.length > 0 ? layout : due(round.volumes);
+    if (steps.length === 0) return false;
+    this.#scanner.discard();
+    this.#beforeVolumeWrites = layout.length > 0 ? undefined : round.view;
+    await this.#write(steps);
+    return true;
+  }
+
+  /** An earlier read is good only for finding nothing to say, or for starting a creation. */
+  async #planFromLastView(): Promise<Round | undefined> {
+    const view = await this.#scanner.current();
+    if (!view) return undefined;
+    const round = this.#plan(view, this.#hub.wishes());
+    const needsRead = (decision: Decision): boolean => {
+      const { item, step, wipe } = decision;
+      if (this.#executor.isDue(decision)) return !step?.creates || this.#executor.hasFailed(decision);
+      if (wipe && !this.#wiper.progress.has(wipe.volume.uuid)) return true;
+      const report = this.#executor.reportOf(decision);
+      return item !== undefined && report !== undefined && this.#hub.isNews(item, report);
+    };
+    return round.decisions.some(needsRead) ? undefined : round;
+  }
+
+  async #planFromNewView(): Promise<Round> {
+    // Taken first, so that no item is judged by a read that began before it arrived.
+    const wishes = this.#hub.wishes();
+    const before = this.#beforeVolumeWrites;
+    this.#beforeVolumeWrites = undefined;
+    const startedAt = this.#scope.clock.elapsed();
+    const view = await (before ? this.#scanner.readBack(before) : this.#scanner.scan());
+    this.#readMs = this.#scope.clock.elapsed() - startedAt;
+    return this.#plan(view, wishes);
+  }
+
+  #plan(view: View, wishes: Wishes): Round {
+    const memory = { seen: this.#hub.seen, wipes: this.#wiper.progress };
+    const plan = planNode({ view, wishes, ...memory, fileDeviceDirectory: this.#fileDeviceDirectory });
+    return { ...plan, view, wishes, decisions: [...plan.layout, ...plan.volumes] };
+  }
+
+  /** A report with a UUID is never held back: the hub must record that the thing exists. */
+  #isSettled(decision: Decision): boolean {
+    const { step, report } = decision;
+    return !step || this.#executor.hasFailed(decision) || Boolean((report?.volume ?? report?.group)?.uuid);
+  }
+
+  #report(decision: Decision): void {
+    const report = this.#executor.reportOf(decision);
+    if (decision.item && report) this.#hub.answer(decision.item, report);
+  }
+
+  async #write(decisions: readonly Decision[]): Promise<void> {
+    const { clock } = this.#scope;
+    const waiting = new Set(decisions);
+    const cancel = clock.after(announceAfterMs, () => waiting.forEach((decision) => this.#report(decision)));
+    const endAt = clock.elapsed() + Math.max(writeForMs, 2 * this.#readMs);
+    const ledger = new Ledger();
+    try {
+      for (const decision of decisions) {
+        const { item, step } = decision;
+        if (!step || (item && !this.#hub.stillWants(item)) || !ledger.take(step.claims)) continue;
+        const settled = await this.#executor.run(decision, step);
+        waiting.delete(decision);
+        if (!settled || clock.elapsed() >= endAt) return;
+      }
+    } finally {
+      cancel();
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import { finding } from "../../api/conditions.ts";
+import { storageConditions } from "../../api/storage-names.ts";
+import { backoffMs } from "../../kube/clock.ts";
+import { messageOf } from "../../kube/log.ts";
+import type { Scope } from "../../kube/scope.ts";
+import type { AgentContext } from "../context.ts";
+import { HubSide } from "./hub-side.ts";
+import { Lvm } from "./lvm/lvm.ts";
+import type { StorageOptions } from "./options.ts";
+import { ProgramError, Programs } from "./programs.ts";
+import { Rounds } from "./rounds.ts";
+
+/** How often the change signal is read. A loss shows within this and one scan. */
+const tickMs = 1500;
+/** A shorter failure is not worth a status write for every volume. */
+const unknownAfterMs = 3000;
+
+/** A sleep that ends early when there is news, also if the news came before it began. */
+class Alarm {
+  readonly #scope: Scope;
+  #rung = false;
+  #wake: (() => void) | undefined;
+
+  constructor(scope: Scope) {
+    this.#scope = scope;
+  }
+
+  ring(): void {
+    this.#rung = true;
+    this.#wake?.();
+  }
+
+  /** Returns whether it was rung. */
+  async wait(delayMs: number): Promise<boolean> {
+    let cancel = (): void => {};
+    const woken = new Promise<void>((resolve) => {
+      this.#wake = resolve;
+      if (this.#rung) resolve();
+      else cancel = this.#scope.clock.after(Math.max(0, delayMs), resolve);
+    });
+    await this.#scope.until(woken).finally(cancel);
+    const rung = this.#rung;
+    this.#rung = false;
+    return rung;
+  }
+}
+
+/** Ends only by throwing. `onRound` is told of each round that ended well. */
+async function keepUp({ clock }: Scope, rounds: Rounds, alarm: Alarm, onRound: () => void): Promise<never> {
+  let tickAt = clock.elapsed() + tickMs;
+  for (let wrote = await rounds.run(); ; ) {
+    onRound();
+    if (wrote || (await alarm.wait(tickAt - clock.elapsed()))) {
+      wrote = await rounds.run();
+    } else {
+      wrote = await rounds.tick();
+      tickAt = clock.elapsed() + tickMs;
+    }
+  }
+}
+
+function reportFailure(hub: HubSide, error: unknown, failingForMs: number): void {
+  const noLvm = error instanceof ProgramError && error.reason === "NotFound";
+  if (!noLvm && failingForMs < unknownAfterMs) return;
+  const [reason, message] = noLvm
+    ? ["LVMNotFound", `${error.message}; install LVM on the node, or run its agent with --storage off`]
+    : ["ScanFailed", `the state of the node's storage is unknown: ${messageOf(error)}`];
+  hub.reportHealth(finding(storageConditions.storageReady, false, reason, message));
+  hub.reportUnknown(reason, message);
+}
+
+/** Makes the node's groups, volumes and snapshots match the hub's, and reports them and the node's disks. */
+export function startStorage(context: AgentContext, options: StorageOptions): void {
+  const scope = context.scope.child();
+  const alarm = new Alarm(scope);
+  const hub = new HubSide(context, () => alarm.ring());
+  const programs = new Programs(scope, options.storageEnv, options.lvmTimeoutMs ?? 60_000);
+  const parts = { programs, hub, wake: () => alarm.ring() };
+
+  scope.spawn("storage", async () => {
+    let rounds: Rounds | undefined;
+    let failures = 0;
+    let wellAt = scope.clock.elapsed();
+    let logged = "";
+    const onRound = (): void => {
+      [failures, wellAt, logged] = [0, scope.clock.elapsed(), ""];
+    };
+    for (;;) {
+      try {
+        rounds ??= new Rounds(
+          scope,
+          { ...parts, lvm: await Lvm.open(programs) },
+          { ...options, nodeName: context.nodeName },
+        );
+        await keepUp(scope, rounds, alarm, onRound);
+      } catch (err) {
+        scope.signal.throwIfAborted();
+        if (messageOf(err) !== logged) scope.log.error({ err }, "cannot read the node's storage");
+        logged = messageOf(err);
+        reportFailure(hub, err, scope.clock.elapsed() - wellAt);
+        await scope.sleep(backoffMs({ baseMs: 200, maxMs: 3000 }, ++failures));
+      }
+    }
+  });
+}
+
+/** With storage off, a group or volume that is meant for the node says why nothing happens. */
+export function declineStorage(context: AgentContext): void {
+  const alarm = new Alarm(context.scope);
+  const hub = new HubSide(context, () => alarm.ring());
+  hub.reportHealth(undefined);
+  context.scope.spawn("storage", async () => {
+    for (;;) {
+      await alarm.wait(Number.POSITIVE_INFINITY);
+      hub.reportUnknown("StorageOff", "the node's agent runs with --storage off");
+    }
+  });
+}

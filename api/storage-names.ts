@@ -1,0 +1,34 @@
+/** The labels, annotations, finalizer and condition types of the storage kinds. */
+
+export const storageFinalizer = "storage.deckhouse.io/sds-node-configurator";
+
+export const storageAnnotations = {
+  /** On a group, volume or snapshot: its UUID in LVM. The hub writes it before the status first shows the thing. */
+  uuid: "nodeward.dev/uuid",
+  /** On a snapshot: its LVMVolumeGroup, which must be known after the origin is gone. */
+  volumeGroup: "nodeward.dev/volume-group",
+  /** On a volume: the `namespace/name` of its claim. */
+  claim: "nodeward.dev/claim",
+  /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
+  dropDisks: "nodeward.dev/drop-disks",
+  growThinPools: "nodeward.dev/grow-thin-pools",
+  deletionProtection: "storage.deckhouse.io/deletion-protection",
+} as const;
+
+export const storageConditions = {
+  applied: "VGConfigurationApplied",
+  groupReady: "VGReady",
+  agentReady: "AgentReady",
+  consumable: "Consumable",
+  /** On a NodeAgent. */
+  storageReady: "StorageReady",
+  active: "nodeward.dev/Active",
+  sizeApplied: "nodeward.dev/SizeApplied",
+  poolsHealthy: "nodeward.dev/ThinPoolsHealthy",
+  metadataSpace: "nodeward.dev/MetadataSpace",
+} as const;
+
+export const deviceNameLabel = "kubernetes.io/metadata.name";
+export const deviceLabelPrefix = "status.blockdevice.storage.deckhouse.io/";
+export const updateTriggerLabel = "storage.deckhouse.io/update-trigger";
+export const defaultAllocationLimit = "150%";

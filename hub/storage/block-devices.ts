@@ -1,0 +1,123 @@
+import { type Finding, finding, mergeConditions } from "../../api/conditions.ts";
+import { jsonEqual, mergePatch } from "../../api/json.ts";
+import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-device.ts";
+import { labelValueFor } from "../../api/names.ts";
+import { timestamp } from "../../api/object.ts";
+import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
+import { deviceLabelPrefix, deviceNameLabel, storageConditions } from "../../api/storage-names.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import { type DeviceStatus, deviceKind } from "../../proto/storage-messages.ts";
+import type { HubContext } from "../context.ts";
+import { sizeOf } from "./group-status.ts";
+
+const labelled = [
+  "type",
+  "fsType",
+  "pvUUID",
+  "vgUUID",
+  "partUUID",
+  "lvmVolumeGroupName",
+  "actualVGNameOnTheNode",
+  "wwn",
+  "serial",
+  "size",
+  "model",
+  "rota",
+  "hotPlug",
+  "machineId",
+] as (keyof Omit<BlockDeviceStatus, "conditions">)[];
+
+function slug(text: string): string {
+  return text
+    .replace(/[^\w.-]+/g, "-")
+    .slice(0, 63)
+    .replace(/^[_.-]+|[_.-]+$/g, "");
+}
+
+function labelsOf(name: string, status: BlockDeviceStatus): Record<string, string> {
+  return {
+    [deviceNameLabel]: name,
+    "kubernetes.io/hostname": labelValueFor(status.nodeName),
+    ...Object.fromEntries(
+      labelled.map((key) => [`${deviceLabelPrefix}${key.toLowerCase()}`, slug(String(status[key] ?? ""))]),
+    ),
+  };
+}
+
+function statusOf(nodeName: string, device: DeviceStatus): Omit<BlockDeviceStatus, "consumable"> {
+  const { path, type, rota, hotPlug, machineId, fsType, model, serial, wwn } = device;
+  const ids = { partUUID: device.partUuid, pvUUID: device.pvUuid, vgUUID: device.vgUuid };
+  const optional = {
+    fsType,
+    model,
+    serial,
+    wwn,
+    ...ids,
+    actualVGNameOnTheNode: device.vgName,
+    lvmVolumeGroupName: device.group,
+  };
+  return {
+    nodeName,
+    machineId,
+    path,
+    type,
+    rota,
+    hotPlug,
+    size: sizeOf(device.sizeBytes),
+    ...Object.fromEntries(Object.entries(optional).filter(([, value]) => value !== "")),
+  };
+}
+
+/** Keeps a BlockDevice for each device that an agent reports. Labels that users add are kept. */
+export function startBlockDevices({ scope, client, informers, fleet }: HubContext): void {
+  const devices = informers.of(blockDevices);
+  const groups = informers.of(lvmVolumeGroups);
+  const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
+  const reports = fleet.reports(deviceKind);
+
+  async function write(name: string, seen: Omit<BlockDeviceStatus, "consumable">, consumable: Finding): Promise<void> {
+    const before = devices.get(name);
+    const stamp = { now: timestamp(scope.clock.now()), generation: undefined };
+    const conditions = mergeConditions(before?.status?.conditions ?? [], { findings: [consumable] }, stamp);
+    const status = { ...seen, consumable: consumable.status === "True", conditions };
+    const labels = { ...before?.metadata.labels, ...labelsOf(name, status) };
+    if (!before) return void devices.wrote(await client.create(blockDevices, { metadata: { name, labels }, status }));
+    if (jsonEqual([before.metadata.labels, before.status], [labels, status])) return;
+    const patch = { metadata: { labels }, status: mergePatch(before.status, status) };
+    devices.wrote(await client.patchSeen(blockDevices, before, patch));
+  }
+
+  /** A disk that its group still counts on stays, so that the user can see which one it was. */
+  function vanished({ metadata, status }: BlockDevice): Promise<void> {
+    const members = groups.get(status?.lvmVolumeGroupName ?? "")?.status?.nodes?.[0]?.devices ?? [];
+    if (!status || !members.some(({ blockDevice }) => blockDevice === metadata.name))
+      return client.delete(blockDevices, metadata);
+    return write(
+      metadata.name,
+      status,
+      finding(storageConditions.consumable, false, "Missing", "the node no longer has it"),
+    );
+  }
+
+  async function reconcile(node: string): Promise<void> {
+    if (!reports.isComplete(node)) return;
+    const present = reports.of(node);
+    const writes = [...present.values()].map(async ({ name, device, conditions: [consumable] }) => {
+      const owner = devices.get(name)?.status?.nodeName ?? node;
+      if (owner !== node)
+        scope.log.warn({ node, kind: deviceKind, name, refusal: "the item belongs to another node" }, "report refused");
+      else if (device && consumable) await write(name, statusOf(node, device), consumable);
+    });
+    const gone = devicesOn(node).filter(({ metadata }) => !present.has(metadata.name));
+    for (const result of await Promise.allSettled([...writes, ...gone.map(vanished)])) {
+      if (result.status === "rejected") throw result.reason;
+    }
+  }
+
+  const after = Promise.all([devices.whenSynced, groups.whenSynced]);
+  const queue = new WorkQueue(scope, { name: blockDevices.plural, workers: 8, after, handle: reconcile });
+  scope.defer(reports.onChange((node) => queue.add(node)));
+  scope.defer(reports.onComplete((node) => queue.add(node)));
+  scope.defer(devices.onChange((_, now, before) => queue.add((now ?? before)?.status?.nodeName ?? "")));
+  scope.defer(groups.onChange((_, now, before) => queue.add((now ?? before)?.spec.local.nodeName ?? "")));
+}

@@ -1,0 +1,69 @@
+import { dirname } from "node:path";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { lvmVolumeGroups } from "../../api/resources.ts";
+import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import { type GroupStatus, taggedGroupKind } from "../../proto/storage-messages.ts";
+import type { HubContext } from "../context.ts";
+import { sizeOf, uuidOf } from "./group-status.ts";
+
+/** An object that describes the group as it is, so that applying it changes nothing. */
+function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
+  const values = disks.map(({ blockDevice }) => blockDevice).filter(Boolean);
+  const files = disks.filter(({ fileName }) => fileName !== "");
+  return {
+    metadata: { name, annotations: { [storageAnnotations.uuid]: uuid } },
+    spec: {
+      type: "Local",
+      local: { nodeName },
+      actualVGNameOnTheNode: vgName,
+      blockDeviceSelector:
+        values.length > 0
+          ? { matchExpressions: [{ key: deviceNameLabel, operator: "In", values }] }
+          : { matchLabels: { [`${deviceLabelPrefix}vguuid`]: uuid } },
+      ...(files.length > 0 && {
+        fileDevices: files.map((file) => ({
+          name: file.fileName,
+          directory: dirname(file.filePath),
+          size: sizeOf(file.deviceBytes),
+        })),
+      }),
+      ...(thinPools.length > 0 && {
+        thinPools: thinPools.map((pool) => ({ name: pool.name, size: sizeOf(pool.sizeBytes) })),
+      }),
+    },
+  };
+}
+
+/** Gives an LVMVolumeGroup to each tagged group that has none. */
+export function startGroupImport({ scope, client, informers, fleet }: HubContext): void {
+  const groups = informers.of(lvmVolumeGroups);
+  const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
+  const reports = fleet.reports(taggedGroupKind);
+
+  async function importGroup(node: string, found: GroupStatus): Promise<void> {
+    const describes = (group: LvmVolumeGroup): boolean =>
+      uuidOf(group) === found.uuid || group.spec.actualVGNameOnTheNode === found.vgName;
+    if (groupsOn(node).some(describes)) return;
+    const usable = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(found.owner) && !groups.get(found.owner);
+    const name = usable ? found.owner : `vg-${found.uuid.toLowerCase()}`;
+    groups.wrote(await client.create(lvmVolumeGroups, objectFor(name, node, found)));
+    scope.log.info({ node, name, vgName: found.vgName }, "volume group imported");
+  }
+
+  const queue = new WorkQueue(scope, {
+    name: "group import",
+    workers: 4,
+    backoff: { baseMs: 100, maxMs: 10_000 },
+    after: groups.whenSynced,
+    async handle(node) {
+      if (!reports.isComplete(node)) return;
+      const found = [...reports.of(node).values()].flatMap(({ group }) => group ?? []);
+      const results = await Promise.allSettled(found.map((group) => importGroup(node, group)));
+      for (const result of results) if (result.status === "rejected") throw result.reason;
+    },
+  });
+  scope.defer(reports.onChange((node) => queue.add(node)));
+  scope.defer(reports.onComplete((node) => queue.add(node)));
+  scope.defer(groups.onChange((_, after, before) => after ?? (before && queue.add(before.spec.local.nodeName))));
+}

@@ -1,0 +1,142 @@
+import { type Finding, findCondition, finding } from "../../api/conditions.ts";
+import type { LvmVolumeGroup, LvmVolumeGroupStatus } from "../../api/kinds/lvm-volume-group.ts";
+import { isDeleting } from "../../api/object.ts";
+import { formatQuantity } from "../../api/quantity.ts";
+import { storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import type { Outcome } from "../../kube/controller.ts";
+import type { EventNote } from "../../kube/events.ts";
+import type { Observed } from "../../proto/messages.ts";
+import type { DiskStatus, GroupStatus } from "../../proto/storage-messages.ts";
+
+type GroupNode = NonNullable<LvmVolumeGroupStatus["nodes"]>[number];
+
+const { applied, groupReady, agentReady, poolsHealthy, metadataSpace } = storageConditions;
+
+export function sizeOf(bytes: string | bigint): string {
+  return formatQuantity(BigInt(bytes));
+}
+
+export function uuidOf({ metadata, status }: LvmVolumeGroup): string {
+  return metadata.annotations?.[storageAnnotations.uuid] ?? status?.vgUUID ?? "";
+}
+
+/** LVM knows only the UUID of a missing disk, so its name is carried over from the earlier status. */
+function nodeOf(
+  name: string,
+  disks: readonly DiskStatus[],
+  { devices = [], fileDevices = [] }: Partial<GroupNode> = {},
+): GroupNode {
+  const fileOf = ({ fileName, filePath, pvUuid }: DiskStatus): { name: string } | undefined =>
+    fileName ? { name: fileName, ...(filePath && { filePath }) } : fileDevices.find(({ pvUUID }) => pvUUID === pvUuid);
+  return {
+    name,
+    devices: disks
+      .filter((disk) => !fileOf(disk))
+      .map(({ blockDevice, pvUuid, path, sizeBytes, deviceBytes }) => ({
+        blockDevice: blockDevice || (devices.find(({ pvUUID }) => pvUUID === pvUuid)?.blockDevice ?? ""),
+        pvUUID: pvUuid,
+        path,
+        pvSize: sizeOf(sizeBytes),
+        devSize: sizeOf(deviceBytes),
+      })),
+    fileDevices: disks.flatMap((disk) => {
+      const file = fileOf(disk);
+      return file ? [{ ...file, pvUUID: disk.pvUuid, loopDevice: disk.path, size: sizeOf(disk.deviceBytes) }] : [];
+    }),
+  };
+}
+
+function figuresOf(group: LvmVolumeGroup, seen: GroupStatus): LvmVolumeGroupStatus {
+  return {
+    vgUUID: seen.uuid,
+    vgSize: sizeOf(seen.sizeBytes),
+    vgFree: sizeOf(seen.freeBytes),
+    allocatedSize: sizeOf(BigInt(seen.sizeBytes) - BigInt(seen.freeBytes)),
+    extentSize: sizeOf(seen.extentBytes),
+    thinPoolReady: `${seen.thinPools.filter(({ ready }) => ready).length}/${seen.thinPools.length}`,
+    thinPools: seen.thinPools.map(({ name, allocationLimit, ready, message, ...pool }) => ({
+      name,
+      allocationLimit,
+      ready,
+      message,
+      actualSize: sizeOf(pool.sizeBytes),
+      usedSize: sizeOf(pool.usedBytes),
+      allocatedSize: sizeOf(pool.allocatedBytes),
+      availableSpace: sizeOf(pool.availableBytes),
+    })),
+    nodes: [nodeOf(group.spec.local.nodeName, seen.disks, group.status?.nodes?.[0])],
+  };
+}
+
+/** A spec that cannot be applied in full leaves the group Ready: what it has, it still serves. */
+function summaryOf(group: LvmVolumeGroup, known: readonly Finding[]): [LvmVolumeGroupStatus["phase"], Finding] {
+  const notReady = (reason: string, message: string): Finding => finding("Ready", false, reason, message);
+  if (isDeleting(group)) return ["Terminating", notReady("Terminating", "the object is being deleted")];
+  const health = findCondition(known, groupReady);
+  if (!health) return ["Pending", notReady("Pending", "waiting for the node's agent to read the group")];
+  const configuration = findCondition(known, applied) ?? health;
+  // Whoever waits for a new group to be Ready expects its pools.
+  const building = configuration.reason === "Updating" && (group.status?.phase ?? "Pending") === "Pending";
+  if (building || health.reason === "NotCreated") return ["Pending", notReady("Pending", configuration.message)];
+  const bad = [findCondition(known, agentReady), health].find((each) => each?.status !== "True");
+  if (bad) return ["NotReady", notReady("InvalidConditionStates", `${bad.reason}: ${bad.message}`)];
+  return ["Ready", finding("Ready", true, "ValidConditionStates", "the group takes volumes")];
+}
+
+function eventsOf({ status }: LvmVolumeGroup, findings: readonly Finding[]): EventNote[] {
+  const quiet = ["Creating", "Updating", "NotCreated", "Terminating"];
+  return findings.flatMap(({ type, status: holds, reason, message }): EventNote[] => {
+    const before = findCondition(status?.conditions, type);
+    if (before?.reason === reason || quiet.includes(reason)) return [];
+    if (holds !== "True") return [{ type: "Warning", reason, message }];
+    return before && !quiet.includes(before.reason) ? [{ type: "Normal", reason, message }] : [];
+  });
+}
+
+/** A report about another group than the recorded one is out of date, unless the user gave that one up. */
+function isCurrent(group: LvmVolumeGroup, { group: seen }: Observed): boolean {
+  const recorded = uuidOf(group);
+  return !seen || recorded === "" || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
+}
+
+function annotationsOf({ metadata }: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
+  const done = metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
+  return { [storageAnnotations.uuid]: seen.uuid, ...(done && { [storageAnnotations.dropDisks]: null }) };
+}
+
+function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected: boolean): Outcome<LvmVolumeGroup> {
+  const agent = connected
+    ? finding(agentReady, true, "Connected", "the node's agent is connected")
+    : finding(
+        agentReady,
+        false,
+        "AgentDisconnected",
+        `the agent of node ${group.spec.local.nodeName} is not connected`,
+      );
+  const known = [agent, ...reported, ...(group.status?.conditions ?? [])];
+  const [phase, ready] = summaryOf(group, known);
+  return {
+    status: { phase, configurationApplied: findCondition(known, applied)?.status },
+    conditions: [...reported, agent, ready],
+    events: eventsOf(group, reported),
+  };
+}
+
+export function groupOutcome(
+  group: LvmVolumeGroup,
+  report: Observed | undefined,
+  connected: boolean,
+): Outcome<LvmVolumeGroup> {
+  if (!report || !isCurrent(group, report)) {
+    // Conditions carry the generation, so none is written for a spec that the agent is about to answer.
+    return connected && !isDeleting(group) ? {} : summary(group, [], connected);
+  }
+  const { status, ...outcome } = summary(group, report.conditions, connected);
+  const { group: seen } = report;
+  return {
+    ...outcome,
+    annotations: seen && annotationsOf(group, seen),
+    status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
+    removeConditions: seen && [poolsHealthy, metadataSpace],
+  };
+}

@@ -1,0 +1,106 @@
+import { type Finding, findCondition, finding } from "../../api/conditions.ts";
+import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
+import { hasFinalizer } from "../../api/object.ts";
+import { storageAnnotations, storageConditions, storageFinalizer } from "../../api/storage-names.ts";
+import type { Outcome } from "../../kube/controller.ts";
+import type { EventNote } from "../../kube/events.ts";
+import type { Observed } from "../../proto/messages.ts";
+import type { VolumePhase, VolumeStatus } from "../../proto/storage-messages.ts";
+import { deliveredCondition } from "../streams/delivery.ts";
+import { sizeOf } from "./group-status.ts";
+
+export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
+
+/** The part of an outcome that volumes and snapshots share. */
+interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status"> {
+  status?: { phase?: Phase; reason?: string; observedGeneration?: number };
+}
+
+const routine = [
+  "Created",
+  "Creating",
+  "Tagging",
+  "Resizing",
+  "Cleaning",
+  "Deleting",
+  "Active",
+  "Inactive",
+  "NoDeviceMapper",
+];
+
+/** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
+function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): EventNote[] {
+  return findings.flatMap(({ type, reason, message }): EventNote[] => {
+    const before = findCondition(status?.conditions, type)?.reason;
+    if (before === reason) return [];
+    if (!routine.includes(reason)) return [{ type: "Warning", reason, message }];
+    return before === "Lost" && reason === "Created" ? [{ type: "Normal", reason: "Recovered", message }] : [];
+  });
+}
+
+/** The volume in the report, if there is one and it is not another than the recorded one. */
+function seenIn({ metadata }: VolumeOrSnapshot, { volume }: Observed): VolumeStatus | "outdated" | undefined {
+  if (!volume?.uuid) return undefined;
+  return (metadata.annotations?.[storageAnnotations.uuid] || volume.uuid) === volume.uuid ? volume : "outdated";
+}
+
+/** The controller writes the annotation before the status, so whoever sees Created can count on the UUID being kept. */
+function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcome<Exclude<VolumePhase, "">> {
+  const { conditions, volume } = report;
+  const { uuid, phase } = volume ?? {};
+  const unmet = conditions.find(({ type, status }) => status !== "True" && type !== storageConditions.active);
+  return {
+    annotations: uuid ? { [storageAnnotations.uuid]: uuid } : undefined,
+    status: {
+      phase: phase || (object.status?.phase ?? "Pending"),
+      reason: unmet?.message,
+      observedGeneration: object.metadata.generation,
+    },
+    conditions,
+    removeConditions: phase ? [storageConditions.active, storageConditions.sizeApplied] : [],
+    // When a whole node cannot be read, its groups say so.
+    events: volume && eventsOf(object, conditions),
+  };
+}
+
+export function volumeOutcome(object: LvmLogicalVolume, report: Observed | undefined): Outcome<LvmLogicalVolume> {
+  const seen = report && seenIn(object, report);
+  if (!report || seen === "outdated") return {};
+  const shared = sharedOutcome(object, report);
+  const figures = seen && { actualSize: sizeOf(seen.sizeBytes), contiguous: seen.contiguous || undefined };
+  return { ...shared, status: { ...shared.status, ...figures } };
+}
+
+export function snapshotOutcome(
+  object: LvmLogicalVolumeSnapshot,
+  report: Observed | undefined,
+  nodeName: string | undefined,
+): Outcome<LvmLogicalVolumeSnapshot> {
+  const seen = report && seenIn(object, report);
+  if (!report || seen === "outdated") return {};
+  const shared = sharedOutcome(object, report);
+  const phase = shared.status?.phase;
+  const figures = seen && {
+    actualVGNameOnTheNode: seen.vgName,
+    size: sizeOf(seen.sizeBytes),
+    usedSize: sizeOf(seen.usedBytes),
+    // LVM forgets the origin's name when the origin is removed.
+    ...(seen.originLvName && { actualLVNameOnTheNode: seen.originLvName }),
+  };
+  const shown = phase === "Created" || phase === "Failed" ? phase : "Pending";
+  return { ...shared, status: { ...shared.status, ...figures, nodeName, phase: shown } };
+}
+
+/** For an object that is for no node. One that was never sent gets no Ready condition, which would pass for an answer. */
+export function unplacedOutcome(
+  object: VolumeOrSnapshot,
+  [phase, reason, message]: ["Pending" | "Failed", string, string],
+): SharedOutcome<"Pending" | "Failed"> {
+  const ready = hasFinalizer(object, storageFinalizer) ? [finding("Ready", "Unknown", reason, message)] : [];
+  return {
+    status: { phase, reason: message },
+    conditions: [finding(deliveredCondition, false, reason, message), ...ready],
+    events: [{ type: "Warning", reason, message }],
+  };
+}
