@@ -37,7 +37,8 @@ interface Page<T> {
 
 /** Escapes users' text so that it stays one segment of a path. */
 export function pathSegment(text: string): string {
-  if (text === "" || text === "." || text === "..") throw new RangeError(`${JSON.stringify(text)} is not a valid name`);
+  // The API server undoes the escaping before it splits the path, so `a%2Fstatus` would reach a subresource.
+  if (/^\.{0,2}$|\//.test(text)) throw new RangeError(`${JSON.stringify(text)} is not a valid name`);
   return encodeURIComponent(text);
 }
 

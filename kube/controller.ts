@@ -100,6 +100,8 @@ export class Controller<T extends StatusObject> {
     const written = informer.wrote(
       await this.#client.patchSeen(informer.resource, object, patch, { subresource: "status" }),
     );
+    // The API server may have pruned or defaulted the whole difference.
+    if (written.metadata.resourceVersion === object.metadata.resourceVersion) return written;
     for (const note of outcome.events ?? []) {
       await recordEvent({ scope: this.#scope, client: this.#client }, informer.resource, object, note);
     }

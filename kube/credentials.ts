@@ -1,4 +1,6 @@
+import { readFile } from "node:fs/promises";
 import type { RequestOptions } from "node:https";
+import { dirname, resolve } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { messageOf } from "./log.ts";
 
@@ -33,6 +35,19 @@ function readKubeconfigs(files: readonly string[]): KubeConfig {
   return config;
 }
 
+/** client-node ignores a user's `tokenFile`, and would call the API server as nobody. */
+async function tokenFromFile(files: readonly string[], name: string): Promise<string | undefined> {
+  const file = files.find((each) => files.length === 1 || readKubeconfig(each).getUser(name));
+  const text = file === undefined ? "" : await readFile(file, "utf8");
+  if (file === undefined || !text.includes("tokenFile")) return undefined;
+  const { parse } = await import("yaml");
+  const { users } = parse(text, { prettyErrors: false }) as {
+    users: { name: string; user?: { tokenFile?: string } }[];
+  };
+  const tokenFile = users.find((user) => user.name === name)?.user?.tokenFile;
+  return tokenFile ? (await readFile(resolve(dirname(file), tokenFile), "utf8")).trim() : undefined;
+}
+
 function readServiceAccount(): KubeConfig {
   const config = new KubeConfig();
   config.loadFromCluster();
@@ -58,7 +73,10 @@ export function loadCredentials(kubeconfig: string | readonly string[] | undefin
     server,
     async load() {
       const options: RequestOptions = {};
-      await read().applyToHTTPSOptions(options);
+      const config = read();
+      const user = config.getCurrentUser();
+      if (user) config.users = [{ ...user, token: (await tokenFromFile(files, user.name)) ?? user.token }];
+      await config.applyToHTTPSOptions(options);
       const { ca, cert, key, pfx, auth, headers, servername, rejectUnauthorized } = options;
       const used = Object.entries({ ca, cert, key, pfx, auth, headers, servername, rejectUnauthorized });
       return Object.fromEntries(used.filter(([, value]) => value !== undefined));

@@ -11,6 +11,7 @@ export class Scope {
   readonly #tasks = new Set<Promise<void>>();
   readonly #cleanups: (() => unknown)[] = [];
   #closed: Promise<void> | undefined;
+  #drained = false;
 
   constructor(log: Logger, clock: Clock) {
     this.log = log;
@@ -27,7 +28,7 @@ export class Scope {
     const child = new Scope(fields ? this.log.child(fields) : this.log, this.clock);
     this.#children.add(child);
     child.defer(() => this.#children.delete(child));
-    if (this.signal.aborted) child.abort();
+    if (this.signal.aborted) void child.close();
     return child;
   }
 
@@ -42,9 +43,10 @@ export class Scope {
     this.#tasks.add(running);
   }
 
-  /** Runs at close, after the tasks have ended, last added first. */
+  /** Runs at close, after the tasks have ended, last added first. If the scope has closed already, it runs now. */
   defer(cleanup: () => unknown): void {
-    this.#cleanups.push(cleanup);
+    if (this.#drained) void this.#clean(cleanup);
+    else this.#cleanups.push(cleanup);
   }
 
   sleep(delayMs: number): Promise<void> {
@@ -54,9 +56,10 @@ export class Scope {
   /** Waits for a promise that knows nothing of this scope, and rejects if the scope ends first. */
   until<T>(promise: Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.signal.throwIfAborted();
       const abort = (): void => reject(this.signal.reason);
+      if (this.signal.aborted) abort();
       this.signal.addEventListener("abort", abort, { once: true });
+      // Also after the end, or the promise's rejection would go unhandled and end the process.
       void promise.then(resolve, reject).finally(() => this.signal.removeEventListener("abort", abort));
     });
   }
@@ -76,12 +79,15 @@ export class Scope {
 
   async #drain(): Promise<void> {
     await Promise.all([...[...this.#children].map((child) => child.close()), ...this.#tasks]);
-    for (const cleanup of this.#cleanups.splice(0).reverse()) {
-      try {
-        await cleanup();
-      } catch (err) {
-        this.log.error({ err }, "clean-up failed");
-      }
+    for (let next = this.#cleanups.pop(); next; next = this.#cleanups.pop()) await this.#clean(next);
+    this.#drained = true;
+  }
+
+  async #clean(cleanup: () => unknown): Promise<void> {
+    try {
+      await cleanup();
+    } catch (err) {
+      this.log.error({ err }, "clean-up failed");
     }
   }
 }

@@ -13,11 +13,13 @@ interface Index<T> {
 
 /** Objects by `objectKey`, with indexes and change handlers. What it hands out is shared: never modify it. */
 export class Store<T extends KubeObject> {
+  readonly #log: Logger;
   readonly #objects = new Map<string, T>();
   readonly #indexes: Index<T>[] = [];
   readonly #handlers: Listeners<Parameters<ChangeHandler<T>>>;
 
   constructor(log: Logger) {
+    this.#log = log;
     this.#handlers = new Listeners(log);
   }
 
@@ -38,7 +40,16 @@ export class Store<T extends KubeObject> {
   }
 
   /** Adds an index, and returns its look-up. */
-  index(valuesOf: (object: T) => readonly string[]): (value: string) => T[] {
+  index(valuesOrThrow: (object: T) => readonly string[]): (value: string) => T[] {
+    // One object of an unexpected shape must not fail every list, and so hold up all the others.
+    const valuesOf = (object: T): readonly string[] => {
+      try {
+        return valuesOrThrow(object);
+      } catch (err) {
+        this.#log.error({ err, key: objectKey(object.metadata) }, "object not indexed");
+        return [];
+      }
+    };
     const keys = new MultiMap();
     for (const [key, object] of this.#objects) for (const value of valuesOf(object)) keys.add(value, key);
     this.#indexes.push({ valuesOf, keys });
