@@ -11,6 +11,7 @@ function makeStructural(node: JsonMap): void {
     delete node.additionalProperties;
     node["x-kubernetes-preserve-unknown-fields"] = true;
   }
+  if (isJsonMap(node.properties) && Object.keys(node.properties).length === 0) delete node.properties;
   // The only union Kubernetes has is integer-or-string.
   if (Array.isArray(node.anyOf)) {
     Object.assign(node, ...node.anyOf.filter((branch: JsonMap) => branch.type === "string"));

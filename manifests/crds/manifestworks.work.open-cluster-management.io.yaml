@@ -56,7 +56,6 @@ spec:
                       type: array
                       items:
                         type: object
-                        properties: {}
                         x-kubernetes-embedded-resource: true
                         x-kubernetes-preserve-unknown-fields: true
                 deleteOption:
