@@ -41,7 +41,8 @@ export class Mirror {
   }
 
   receive(item: Desired): void {
-    this.#inbox.receive(item);
+    // An intent that a newer hub has added is decoded as its number.
+    this.#inbox.receive(typeof item.intent === "string" ? item : { ...item, intent: "Hold" });
   }
 
   finish(): void {

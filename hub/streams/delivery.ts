@@ -96,6 +96,8 @@ export class Delivery<T extends StatusObject> {
     const node = object && this.#options.nodeOf(object);
     this.#leaveUnless(node, key);
     if (!object || node === undefined) return;
+    // A restore can undo a deletion, and the next one may be a namespace's.
+    if (!isDeleting(object)) this.#meantDeletions.delete(object.metadata.uid);
     this.#overtaking.drop(node, object.metadata.name);
     this.#placement.put(key, { node, name: object.metadata.name });
     if (this.#isGuarded(object)) this.#admitted.add(node, key);

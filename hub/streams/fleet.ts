@@ -27,6 +27,9 @@ export interface Session {
   end(reason: string): void;
 }
 
+/** Names of items that came and went pile up for an agent that reads nothing. A new stream starts without them. */
+const maxUnsent = 10 * limits.itemsPerNode;
+
 /** The connected agents, and the place where features plug into their streams. */
 export class Fleet {
   readonly #scope: Scope;
@@ -61,7 +64,12 @@ export class Fleet {
 
   /** Has the item read from its feed again, and sent. */
   changed(kind: string, node: string, name: string): void {
-    if (this.#syncedKinds.has(kind)) this.#sessions.get(node)?.outbox.changed(kind, name);
+    const session = this.#sessions.get(node);
+    if (!session || !this.#syncedKinds.has(kind)) return;
+    session.outbox.changed(kind, name);
+    if (session.outbox.size <= maxUnsent) return;
+    session.log.warn({ unsent: session.outbox.size }, "agent too far behind");
+    session.end(`more than ${maxUnsent} changes were unread`);
   }
 
   item(kind: string, node: string, name: string): Desired | undefined {

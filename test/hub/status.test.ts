@@ -9,6 +9,8 @@ import { skippingClock } from "../support/skipping-clock.ts";
 import { accountAllowedTo, statusCaller } from "../support/status-caller.ts";
 import { eventually } from "../support/wait.ts";
 
+const workType = { apiVersion: "work.open-cluster-management.io/v1", kind: "ManifestWork" };
+
 describe("StatusService", () => {
   const clock = skippingClock();
   let plane, hub, caller, agent, other, node;
@@ -50,8 +52,10 @@ describe("StatusService", () => {
 
   it("leaves out works in a namespace until it is a work namespace", async () => {
     const name = uniqueName("foreign");
-    const isServed = async () =>
-      (await caller.call("ListWorks", { pageSize: 1000 })).items.some((work) => work.namespace === name);
+    const isServed = async (pageToken = "") => {
+      const { items, nextPageToken } = await caller.call("ListWorks", { pageToken });
+      return items.some((work) => work.namespace === name) || (nextPageToken !== "" && isServed(nextPageToken));
+    };
     await plane.client.create(namespaces, { metadata: { name } });
     await createWorks(name, "foreign");
     await createWorks(node, "later");
@@ -168,5 +172,3 @@ describe("StatusService", () => {
     assert.equal((await watch.ended).code, status.PERMISSION_DENIED);
   });
 });
-
-const workType = { apiVersion: "work.open-cluster-management.io/v1", kind: "ManifestWork" };
