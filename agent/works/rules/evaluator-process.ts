@@ -1,4 +1,5 @@
 import { type ChildProcess, fork } from "node:child_process";
+import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 import type { Clock } from "../../../kube/clock.ts";
 import { deadlineMs, ExpressionError, type Reply, type Request } from "./evaluation.ts";
@@ -9,7 +10,7 @@ const startDeadlineMs = 30_000;
 function forkChild(): ChildProcess {
   const fromSource = import.meta.url.endsWith(".ts");
   const entry = new URL(fromSource ? "./child/main.ts" : "./evaluator.js", import.meta.url);
-  const loader = fromSource ? ["--import", "tsx"] : [];
+  const loader = fromSource ? ["--import", createRequire(import.meta.url).resolve("tsx")] : [];
   return fork(fileURLToPath(entry), {
     execArgv: [`--max-old-space-size=${heapMiB}`, "--max-semi-space-size=2", ...loader],
     // jq can read the environment, and what a crash prints can hold a Secret.

@@ -1,9 +1,24 @@
-import { Environment, EvaluationError } from "@marcbachmann/cel-js";
+import { Environment, EvaluationError, ParseError } from "@marcbachmann/cel-js";
 import { truncate } from "../../../../api/conditions.ts";
 import { integerOf, isJsonMap, parseJson } from "../../../../api/json.ts";
 import { ExpressionError, type Request, withheld } from "../evaluation.ts";
+import { addAddresses } from "./cel-addresses.ts";
+import { addCore } from "./cel-core.ts";
+import { addFormats } from "./cel-formats.ts";
+import { addLists } from "./cel-lists.ts";
+import { addQuantities } from "./cel-quantities.ts";
+import { ownSuffix, rewrite } from "./cel-rewrite.ts";
+import { addSemver } from "./cel-semver.ts";
+import { addStrings } from "./cel-strings.ts";
+import { addUrls } from "./cel-urls.ts";
 
-const conditions = new Environment({ enableOptionalTypes: true }).registerVariable("object", "dyn");
+const maxMessageLength = 300;
+
+const conditions = new Environment({ enableOptionalTypes: true, homogeneousAggregateLiterals: false });
+for (const add of [addCore, addStrings, addLists, addUrls, addQuantities, addAddresses, addFormats, addSemver]) {
+  add(conditions);
+}
+conditions.registerVariable("object", "dyn");
 const messages = conditions.clone().registerVariable("result", "bool");
 
 /** Integers become ints, and objects become Maps, in which no key is special. */
@@ -13,19 +28,34 @@ function toCel(value: unknown): unknown {
   return integerOf(value) ?? value;
 }
 
+function summaryOf(error: { summary: string }): string {
+  return truncate(error.summary, maxMessageLength).replaceAll(ownSuffix, "");
+}
+
+/** It has not seen the object yet, so its errors are safe to show. */
+function compile(environment: Environment, expression: string): ReturnType<Environment["parse"]> {
+  try {
+    const program = environment.parse(rewrite(expression, environment.parse(expression).ast));
+    const { error } = program.check();
+    if (error) throw new ExpressionError(summaryOf({ summary: error.summary ?? error.message }));
+    return program;
+  } catch (error) {
+    throw error instanceof ParseError ? new ExpressionError(summaryOf(error)) : error;
+  }
+}
+
 export function prepareCel({ question, objectJson, confidential }: Request): () => unknown {
   const object = toCel(parseJson(objectJson));
   const [environment, wanted] = question.ask === "message" ? [messages, "string"] : [conditions, "boolean"];
   return () => {
-    const { error } = environment.check(question.expression);
-    if (error) throw new ExpressionError(truncate(error.summary, 300));
+    const program = compile(environment, question.expression);
     try {
-      const value: unknown = environment.evaluate(question.expression, { ...question, object });
+      const value: unknown = program({ ...question, object });
       if (typeof value !== wanted) throw new ExpressionError(`its result is not a ${wanted}`);
-      return value;
-    } catch (failure) {
-      if (!(failure instanceof EvaluationError)) throw failure;
-      throw new ExpressionError(confidential ? `${failure.code}; ${withheld}` : truncate(failure.summary, 300));
+      return typeof value === "string" ? truncate(value) : value;
+    } catch (error) {
+      if (!(error instanceof EvaluationError)) throw error;
+      throw new ExpressionError(confidential ? `${error.code.replaceAll("_", " ")}; ${withheld}` : summaryOf(error));
     }
   };
 }
