@@ -1,6 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { apiObjects } from "../../api/installation.ts";
 import type { AnyObject, Resource } from "../../api/object.ts";
+import { manifestWorks } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { customResourceDefinitions, namespaces } from "../../kube/built-in.ts";
 import { apiPath, type KubeClient, pathSegment } from "../../kube/client.ts";
@@ -20,13 +21,19 @@ function apply(client: KubeClient, object: AnyObject): Promise<AnyObject> {
   return client.apply(resourceOf(object), object, { fieldManager: "nodeward-sandbox", force: true });
 }
 
-/** Installs our kinds and their policies, and returns when the kinds are served. */
+/** Installs our kinds and their policies, and returns when the kinds are served and the policies in force. */
 export async function installApi(client: KubeClient): Promise<void> {
   const objects = [...apiObjects().values()].flat();
   const crds = objects.filter(({ kind }) => kind === customResourceDefinitions.kind);
-  await Promise.all(crds.map((crd) => apply(client, crd)));
+  await Promise.all(objects.map((object) => apply(client, object)));
   await Promise.all(crds.map((crd) => waitFor(`${crd.metadata.name} to be served`, () => isServed(client, crd))));
-  for (const object of objects) if (!crds.includes(object)) await apply(client, object);
+  await waitFor("the admission policies to be in force", () => refusesEmptyWork(client));
+}
+
+/** The API server loads policies once a second, and only a refusal shows that it has. */
+async function refusesEmptyWork(client: KubeClient): Promise<boolean> {
+  const work = { metadata: { name: "probe", namespace: "kube-system" }, spec: { workload: { manifests: [] } } };
+  return (await ignoring([422], client.create(manifestWorks, work, { dryRun: true }))) === undefined;
 }
 
 async function isServed(client: KubeClient, crd: AnyObject): Promise<boolean> {

@@ -1,0 +1,130 @@
+import { limits } from "./limits.ts";
+import { annotations } from "./names.ts";
+import type { AnyObject } from "./object.ts";
+import { manifestWorks } from "./resources.ts";
+
+/**
+ * What admission refuses in a ManifestWork. Kubernetes 1.32 accepts only the CEL of 1.31 in a new policy, which has
+ * no sorting and no two-variable comprehensions. Each check looks only at what the request changes, so that a work
+ * stored before the policy can still lose its finalizer.
+ */
+
+const name = "manifestworks.nodeward.dev";
+const blockSize = 25;
+const gracePeriodPattern = "^(off|0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$";
+
+const manifestsOf = (work: string): string => `dyn(${work}).?spec.?workload.?manifests.orValue([])`;
+const executorOf = (work: string): string => `dyn(${work}).?spec.?executor.?subject.?serviceAccount`;
+const gracePeriodOf = (work: string): string =>
+  `dyn(${work}).metadata.?annotations[?'${annotations.evictionGracePeriod}'].orValue('off')`;
+const changed = (partOf: (work: string) => string): string =>
+  `(oldObject == null || ${partOf("object")} != ${partOf("oldObject")})`;
+
+function multiplesOf(step: number, below: number): string {
+  return `[${Array.from({ length: Math.ceil(below / step) }, (_, at) => at * step).join(", ")}]`;
+}
+
+const variables = {
+  manifests: manifestsOf("object"),
+  manifestsChanged: changed(manifestsOf),
+  // Without the version: two versions would be two wishes for one object.
+  identities: `variables.manifests.map(m,
+    m.kind + (m.apiVersion.contains('/') ? '.' + m.apiVersion.split('/')[0] : '') + ' ' +
+    m.?metadata[?'namespace'].orValue('') + '/' + m.?metadata.?name.orValue(''))`,
+  // Comparing all pairs of 500 is past CEL's cost limit. `in` costs one per item, so blocks are searched with that.
+  blocks: `${multiplesOf(blockSize, limits.manifestsPerWork)}.filter(start, start < size(variables.identities)).map(start,
+    ${multiplesOf(1, blockSize)}.filter(at, start + at < size(variables.identities))
+    .map(at, variables.identities[start + at]))`,
+  twiceInBlock: `variables.blocks.map(block, block.filter(id, !block.exists_one(other, other == id)))
+    .filter(ids, size(ids) > 0)`,
+  inTwoBlocks: `variables.blocks.map(block, block.filter(id, !variables.blocks.exists_one(other, id in other)))
+    .filter(ids, size(ids) > 0)`,
+  // CEL cannot write JSON. `format` comes close, but for a space after each comma, and `size` counts characters.
+  text: "'%s'.format([variables.manifests])",
+  account: `${executorOf("object")}
+    .optMap(account, 'system:serviceaccount:' + account['namespace'] + ':' + account.name).orValue('')`,
+};
+
+interface Validation {
+  expression: string;
+  message: string;
+  messageExpression?: string;
+  reason?: "Forbidden";
+}
+
+const manifestChecks: Validation[] = [
+  { expression: "size(variables.manifests) > 0", message: "spec.workload.manifests must not be empty" },
+  {
+    expression: "variables.manifests.all(m, m.?metadata.?generateName.orValue('') == '')",
+    message: "spec.workload.manifests: a manifest must not set metadata.generateName",
+  },
+  {
+    expression: "variables.manifests.all(m, m.?metadata.?name.orValue('') != '')",
+    message: "spec.workload.manifests: every manifest needs metadata.name",
+  },
+  {
+    expression: "size(variables.twiceInBlock) == 0 && size(variables.inTwoBlocks) == 0",
+    message: "spec.workload.manifests: two manifests name the same object",
+    messageExpression: `!variables.manifestsChanged ? '' : 'spec.workload.manifests: two manifests name the same object, ' +
+      (variables.twiceInBlock + variables.inTwoBlocks)[?0][?0].orValue('')`,
+  },
+  {
+    expression: `size(variables.text) <= ${limits.workBytes} ||
+      size(variables.text.replace(', ', ',')) - size(variables.manifests) - 1 <= ${limits.workBytes}`,
+    message: `spec.workload.manifests is past the limit of ${limits.workBytes} bytes (500 KiB)`,
+  },
+];
+
+const validations: Validation[] = [
+  ...manifestChecks.map((check) => ({ ...check, expression: `!variables.manifestsChanged || (${check.expression})` })),
+  {
+    expression: `!${changed(gracePeriodOf)} || ${gracePeriodOf("object")}.matches('${gracePeriodPattern}')`,
+    message: `annotation ${annotations.evictionGracePeriod} must be off, or a duration like 90s, 15m or 1h30m`,
+  },
+  {
+    expression: `variables.account == '' || !${changed(executorOf)} ||
+      authorizer.group('${manifestWorks.group}').resource('${manifestWorks.plural}').namespace(request.namespace)
+      .name(variables.account).check('execute-as').allowed()`,
+    reason: "Forbidden",
+    message: "spec.executor: you need the verb execute-as for this service account",
+    messageExpression: `'spec.executor: ' + request.userInfo.username + ' needs the verb execute-as on the ' +
+      '${manifestWorks.plural} resource name ' + variables.account + ' in namespace ' + request.namespace`,
+  },
+];
+
+function oneLine(expression: string): string {
+  return expression.replace(/\n\s*(\.?)/g, (_, dot: string) => dot || " ");
+}
+
+/** The ValidatingAdmissionPolicy for ManifestWorks, and its binding. */
+export function workPolicy(): AnyObject[] {
+  const apiVersion = "admissionregistration.k8s.io/v1";
+  const rule = {
+    apiGroups: [manifestWorks.group],
+    apiVersions: [manifestWorks.version],
+    resources: [manifestWorks.plural],
+    operations: ["CREATE", "UPDATE"],
+  };
+  const anyChange = `oldObject == null || object.metadata.generation != oldObject.metadata.generation ||
+    ${gracePeriodOf("object")} != ${gracePeriodOf("oldObject")}`;
+  const spec = {
+    failurePolicy: "Fail",
+    matchConstraints: { resourceRules: [rule] },
+    matchConditions: [{ name: "spec-or-grace-period-changed", expression: oneLine(anyChange) }],
+    variables: Object.entries(variables).map(([variable, cel]) => ({ name: variable, expression: oneLine(cel) })),
+    validations: validations.map(({ expression, messageExpression, ...rest }) => ({
+      expression: oneLine(expression),
+      ...rest,
+      ...(messageExpression ? { messageExpression: oneLine(messageExpression) } : {}),
+    })),
+  };
+  return [
+    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata: { name }, spec },
+    {
+      apiVersion,
+      kind: "ValidatingAdmissionPolicyBinding",
+      metadata: { name },
+      spec: { policyName: name, validationActions: ["Deny"] },
+    },
+  ];
+}
