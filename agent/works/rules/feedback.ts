@@ -1,5 +1,5 @@
 import { type Finding, finding, truncate } from "../../../api/conditions.ts";
-import { integerOf, stringifyJson } from "../../../api/json.ts";
+import { integerOf, nestsDeeperThan, stringifyJson } from "../../../api/json.ts";
 import type { FeedbackRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Feedback } from "../../../proto/work-messages.ts";
@@ -49,6 +49,8 @@ function rawJson(values: readonly unknown[], budget: StepBudget): string {
   const items: string[] = [];
   let length = values.length > 1 ? values.length + 1 : 0;
   for (const value of values) {
+    // Such nesting cannot fit, and could overflow the stack.
+    if (nestsDeeperThan(value, maxRawLength / 2)) budget.spend(Number.POSITIVE_INFINITY);
     const json = stringifyJson(value);
     budget.spend(json.length >> 4);
     length += json.length;

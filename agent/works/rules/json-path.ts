@@ -11,7 +11,7 @@ export interface Match {
   from?: { parent: Match; key: string | number };
 }
 
-const maxSteps = 500_000;
+const maxSteps = 200_000;
 
 /** JSONPath runs on the agent's own thread, so all the paths read from one object share a bound on their work. */
 export class StepBudget {

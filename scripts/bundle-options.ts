@@ -1,0 +1,27 @@
+import type { BuildOptions } from "esbuild";
+
+// The bundled CommonJS packages call require, which an ES module lacks.
+const banner =
+  'import { createRequire as __createRequire } from "node:module";const require = __createRequire(import.meta.url);';
+
+export const bundleOptions = {
+  // The agent starts evaluator.js, from beside its own code, to run users' CEL and jq.
+  entryPoints: {
+    nodeward: "cli/main.ts",
+    evaluator: "agent/works/rules/child/main.ts",
+    "filesystem-probe": "agent/filesystems/child.ts",
+  },
+  outdir: "dist",
+  bundle: true,
+  // Each command loads only its own chunks.
+  splitting: true,
+  format: "esm",
+  platform: "node",
+  target: "node20.19",
+  minifyWhitespace: true,
+  minifySyntax: true,
+  banner: { js: banner },
+  // These two read their .proto files from beside their own code.
+  external: ["grpc-health-check", "@grpc/reflection"],
+  logLevel: "warning",
+} satisfies BuildOptions;
