@@ -215,7 +215,8 @@ describe("applying a work", () => {
   it("refuses a work past a limit by name, and leaves its objects alone", async () => {
     const manifest = lab.objects.configMap();
     const work = await lab.apply([manifest]);
-    await work.setManifests([lab.objects.configMap({ a: "x".repeat(520_000) })]);
+    // Admission counts characters, so only the hub sees that these are too many bytes.
+    await work.setManifests([lab.objects.configMap({ a: "é".repeat(260_000) })]);
     await work.reaches("Applied", "False", /past the limit of 512000/);
     const file = await lab.plane.writeFile(
       JSON.stringify({ spec: { workload: { manifests: [{ ...manifest, spec: "DEEP" }] } } }).replace(
