@@ -32,12 +32,14 @@ const variables = {
     m.kind + (m.apiVersion.contains('/') ? '.' + m.apiVersion.split('/')[0] : '') + ' ' +
     m.?metadata[?'namespace'].orValue('') + '/' + m.?metadata.?name.orValue(''))`,
   // Comparing all pairs of 500 is past CEL's cost limit. `in` costs one per item, so blocks are searched with that.
-  blocks: `${multiplesOf(blockSize, limits.manifestsPerWork)}.filter(start, start < size(variables.identities)).map(start,
+  blocks: `size(variables.identities) <= ${blockSize} ? [variables.identities] :
+    ${multiplesOf(blockSize, limits.manifestsPerWork)}.filter(start, start < size(variables.identities)).map(start,
     ${multiplesOf(1, blockSize)}.filter(at, start + at < size(variables.identities))
     .map(at, variables.identities[start + at]))`,
   twiceInBlock: `variables.blocks.map(block, block.filter(id, !block.exists_one(other, other == id)))
     .filter(ids, size(ids) > 0)`,
-  inTwoBlocks: `variables.blocks.map(block, block.filter(id, !variables.blocks.exists_one(other, id in other)))
+  inTwoBlocks: `size(variables.blocks) == 1 ? [] :
+    variables.blocks.map(block, block.filter(id, !variables.blocks.exists_one(other, id in other)))
     .filter(ids, size(ids) > 0)`,
   // CEL cannot write JSON. `format` comes close, but for a space after each comma, and `size` counts characters.
   text: "'%s'.format([variables.manifests])",

@@ -36,8 +36,9 @@ spec:
         m.?metadata[?'namespace'].orValue('') + '/' +
         m.?metadata.?name.orValue(''))"
     - name: blocks
-      expression: "[0, 25, 50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325,
-        350, 375, 400, 425, 450, 475].filter(start, start <
+      expression: "size(variables.identities) <= 25 ? [variables.identities] : [0, 25,
+        50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325, 350, 375, 400,
+        425, 450, 475].filter(start, start <
         size(variables.identities)).map(start, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9,
         10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24].filter(at,
         start + at < size(variables.identities)).map(at,
@@ -46,9 +47,9 @@ spec:
       expression: variables.blocks.map(block, block.filter(id,
         !block.exists_one(other, other == id))).filter(ids, size(ids) > 0)
     - name: inTwoBlocks
-      expression: variables.blocks.map(block, block.filter(id,
-        !variables.blocks.exists_one(other, id in other))).filter(ids, size(ids)
-        > 0)
+      expression: "size(variables.blocks) == 1 ? [] : variables.blocks.map(block,
+        block.filter(id, !variables.blocks.exists_one(other, id in
+        other))).filter(ids, size(ids) > 0)"
     - name: text
       expression: "'%s'.format([variables.manifests])"
     - name: account

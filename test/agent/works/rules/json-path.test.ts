@@ -14,10 +14,20 @@ const containers = ".spec.template.spec.containers";
 describe("JSONPath", () => {
   it("selects what kubectl selects", async () => {
     const expressions = [
-      ...[".spec.replicas", "$.spec.replicas", "@.kind", ".missing.deeper", ".spec.selector", ".spec.selector.*"],
-      ...[".metadata.labels.app\\.kubernetes\\.io/name", ".metadata.labels['app\\.kubernetes\\.io/name']"],
-      ...["['spec']['replicas']", "['metadata.name', 'spec.replicas']", ".metadata.labels.constructor"],
-      ...["..image", "..ports[0].containerPort", ".spec..containerPort"],
+      ".spec.replicas",
+      "$.spec.replicas",
+      "@.kind",
+      ".missing.deeper",
+      ".spec.selector",
+      ".spec.selector.*",
+      ".metadata.labels.app\\.kubernetes\\.io/name",
+      ".metadata.labels['app\\.kubernetes\\.io/name']",
+      "['spec']['replicas']",
+      "['metadata.name', 'spec.replicas']",
+      ".metadata.labels.constructor",
+      "..image",
+      "..ports[0].containerPort",
+      ".spec..containerPort",
       ...["[0]", "[-1]", "[*]", "[1,0]", "[1:]"].map((subscript) => `${containers}${subscript}.name`),
       ...["[1:3]", "[:2]", "[-2:]", "[:-1]", "[::2]", "[1:4:2]", "[2:2]", "[0,2:]"].map(
         (s) => `${containers}[0].args${s}`,
