@@ -70,11 +70,12 @@ describe("the bundled hub's status", () => {
         assert.equal((await call("ListWorks", { node, page_size: 1 })).items[0].manifestCount, 1),
       );
       assert.equal((await call("GetAgent", { name: node })).connected, true);
-      const watch = grpcurl(
-        ["-max-time=0.7", ...withToken({ node, kinds: ["Work"] })],
-        "nodeward.v1.StatusService/Watch",
-      );
-      await assert.rejects(watch, /DeadlineExceeded/);
+      const watch = new Daemon(dir, "grpcurl");
+      const stop = atEnd(() => watch.kill());
+      const args = ["-cacert", plane.caFile, ...withToken({ node, kinds: ["Work"] }), address];
+      await watch.start({ program: plane.programs.grpcurl, args: [...args, "nodeward.v1.StatusService/Watch"] });
+      await eventually(() => assert.match(watch.log(), /"name": "web".*"completeKinds": \[\s*"Work"/s));
+      await stop();
       await assert.rejects(grpcurl([], "nodeward.v1.StatusService/ListAgents"), /Unauthenticated/);
     });
   });
@@ -175,6 +176,13 @@ describe("the bundled hub's status", () => {
       agent.call.write({ items: ["one", "two", "three"].map((work) => ({ ...evictionReport(work), gone: true })) });
       await eventually(async () => assert.equal((await statusOfNode()).evictionCounts.pending, 0));
       assert.equal((await evictions(["confirm"])).stdout, "The brake holds no eviction.\n");
+    });
+
+    it("fails with one line when the hub is down", async () => {
+      await stopHub();
+      const { code, stderr } = await asAdmin(["evictions", "list"]);
+      assert.equal(code, 1);
+      assert.match(stderr, /^nodeward: the hub at \S+ is unavailable: .*ECONNREFUSED.*\n$/);
     });
   });
 });
