@@ -1,0 +1,123 @@
+import assert from "node:assert/strict";
+import { startApiProxy } from "../../support/api-proxy.ts";
+import { hubAccount } from "../../support/control-plane.ts";
+import { eventually } from "../../support/wait.ts";
+import { identifierOf, worksLab } from "../../support/works.ts";
+
+describe("a work's requests", () => {
+  let proxy;
+  const lab = worksLab({
+    async agent(plane) {
+      proxy = await startApiProxy(plane);
+      return { apiServer: proxy.server };
+    },
+  });
+  const isWrite = ({ method, url }) => method !== "GET" && !url.pathname.endsWith("reviews");
+  let hubOptions;
+
+  before(async () => {
+    hubOptions = {
+      kubeconfig: await lab.plane.kubeconfigFor(await lab.plane.issueToken({ account: hubAccount }), proxy.server),
+    };
+    await lab.hub.restart(hubOptions);
+    await lab.roundTrip();
+  });
+  after(() => proxy.stop());
+
+  /** Lets `count` writes for the work land. The last is never answered, and hub and agent both end there. */
+  async function dieAfter(count, act, isDone) {
+    let writes = 0;
+    let died = false;
+    proxy.fault = (call, forward) => {
+      if (!isWrite(call)) return false;
+      writes++;
+      if (writes === count) forward(() => !(died = true));
+      return writes >= count;
+    };
+    await act();
+    await eventually(async () => died || (await isDone()));
+    await Promise.all([lab.agent.stop(), lab.hub.stop()]);
+    proxy.fault = undefined;
+    return died;
+  }
+
+  async function revive() {
+    await lab.hub.restart(hubOptions);
+    await lab.agent.restart();
+  }
+
+  it("leak nothing when they are cut off at any point of an apply, and the spec changes meanwhile", async () => {
+    let cuts = 0;
+    for (let died = true; died; cuts++) {
+      const [dropped, kept] = [lab.objects.configMap(), lab.objects.configMap()];
+      const work = lab.work();
+      const isDone = async () => assert.ok((await work.get()).status && (await work.record()).status);
+      died = await dieAfter(cuts + 1, () => work.create([dropped, kept]), isDone);
+      await work.setManifests([kept]);
+      await revive();
+      await work.applied();
+      assert.equal(await lab.objects.read(dropped), undefined, `after write ${cuts + 1}`);
+      await work.remove();
+      assert.equal(await lab.objects.read(kept), undefined, `after write ${cuts + 1}`);
+    }
+    assert.ok(cuts > 6);
+  });
+
+  it("lose nothing when they are cut off at any point of a deletion", async () => {
+    const survivors = [];
+    for (let died = true; died; ) {
+      const [deleted, orphaned] = [lab.objects.configMap(), lab.objects.configMap()];
+      const work = await lab.apply([deleted, orphaned]);
+      const selectivelyOrphans = { orphaningRules: [identifierOf(orphaned)] };
+      await lab.agent.stop();
+      await work.patch({ spec: { deleteOption: { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans } } });
+      await work.delete();
+      const restart = () => lab.agent.restart();
+      died = await dieAfter(survivors.push(orphaned), restart, async () => assert.equal(await work.get(), undefined));
+      await revive();
+      await work.gone();
+      assert.deepEqual([await lab.objects.read(deleted), await work.records()], [undefined, []]);
+    }
+    await lab.roundTrip();
+    assert.ok(survivors.length > 5);
+    for (const orphaned of survivors) assert.ok(await lab.objects.read(orphaned));
+  });
+
+  it("record the intent before the first apply, number seven, and stop; a restart writes nothing", async () => {
+    const first = await lab.apply([lab.objects.configMap()]);
+    await eventually(async () => assert.ok((await first.record()).status));
+    const mine = (work, manifests) => {
+      const names = [work.name, ...manifests.map(({ metadata }) => metadata.name)];
+      return proxy.calls.filter(
+        ({ url }) =>
+          url.pathname.endsWith("/appliedmanifestworks") || names.some((name) => url.pathname.includes(name)),
+      );
+    };
+    proxy.calls.length = 0;
+    const manifests = [lab.objects.configMap(), lab.objects.configMap(), lab.objects.configMap()];
+    const work = await lab.apply(manifests);
+    await eventually(async () => assert.ok((await work.record()).status));
+    const steps = mine(work, manifests).map(
+      ({ method, url }) => `${method} ${/\w*works|configmaps/.exec(url.pathname)[0]}`,
+    );
+    assert.deepEqual(steps.slice(0, 5), [
+      "PATCH manifestworks",
+      "POST appliedmanifestworks",
+      ...manifests.map(() => "PATCH configmaps"),
+    ]);
+    assert.equal(steps.length, 7);
+
+    proxy.calls.length = 0;
+    await revive();
+    await lab.roundTrip();
+    assert.deepEqual(
+      mine(work, manifests).filter(({ url }) => !url.pathname.endsWith("/appliedmanifestworks")),
+      [],
+    );
+    const watches = proxy.calls.filter(({ isWatch, url }) => isWatch && url.pathname.endsWith("/configmaps"));
+    assert.deepEqual(
+      watches.map(({ url }) => url.searchParams.get("labelSelector")),
+      [`node.nodeward.dev/${lab.agent.node}`],
+    );
+  });
+});
