@@ -79,10 +79,7 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
   // Complete goes on record before it is reported, so that a restart cannot run a finished Job again.
   record = await records.writeLedger(record, work, { objects: entries, completeAt: isComplete ? contents : undefined });
   link.reporter(workKind).set(work.name, { uid: work.uid, revision: work.revision, ...report });
-  await records.writeInventory(
-    record,
-    entries.filter(({ uid }) => uid !== undefined),
-  );
+  await records.writeInventory(record, entries);
 
   const mayResolve = unresolved.some(({ error }) => error.retry === "soon");
   return soonest([

@@ -3,39 +3,52 @@ import { workKind } from "../../proto/work-messages.ts";
 import type { WorkPass } from "./apply-work.ts";
 import type { WorksContext } from "./context.ts";
 import { holderFor } from "./objects/marks.ts";
-import { describePending } from "./objects/removal.ts";
+import { describePending, type Pending } from "./objects/removal.ts";
+import { resolveTargets } from "./objects/targets.ts";
 import { knowledgeOf } from "./records/ledger.ts";
 import { planDeletion } from "./records/ledger-plan.ts";
-import { recordNameOfWork } from "./records/records.ts";
+import { recordNameOfWork, type WorkRecord } from "./records/records.ts";
+
+async function removeRecorded(
+  { records, remover, nodeName }: WorksContext,
+  { work, spec }: WorkPass,
+  live: WorkRecord,
+): Promise<Pending[]> {
+  const leaving = planDeletion(knowledgeOf(live).objects, spec);
+  // The policy goes on record first: if the work is now forced out, its eviction must keep the same objects.
+  const record = await records.writeLedger(await records.claim(live), work, { objects: leaving });
+  const pending = await remover.remove(holderFor(nodeName, record), leaving, []);
+  if (pending.length === 0) await records.release(record);
+  else
+    await records.writeInventory(
+      record,
+      pending.map(({ entry }) => entry),
+    );
+  return pending;
+}
+
+/** Objects outlive a record that someone deleted, and their labels still say that they are ours. */
+async function removeUnrecorded(
+  { discovery, remover, nodeName }: WorksContext,
+  { spec }: WorkPass,
+  name: string,
+): Promise<Pending[]> {
+  const { targets } = await resolveTargets(discovery, spec);
+  return remover.remove(holderFor(nodeName, { metadata: { name } }), targets, []);
+}
 
 /** One pass over a work whose intent is Delete. It is answered Deleted once its objects and its record are gone. */
-export async function deleteWork(
-  context: WorksContext,
-  { hub, work, spec, objects }: WorkPass,
-): Promise<number | undefined> {
-  const { records, remover, link, nodeName } = context;
-  const reporter = link.reporter(workKind);
+export async function deleteWork(context: WorksContext, pass: WorkPass): Promise<number | undefined> {
+  const { hub, work, objects } = pass;
+  const reporter = context.link.reporter(workKind);
   const answer = { uid: work.uid, revision: work.revision };
   const earlier = reporter.get(work.name);
   if (earlier?.state === "Deleted" && earlier.revision === work.revision) return undefined;
 
-  const live = await records.readLive(recordNameOfWork(hub, work.name));
-  if (live) {
-    const leaving = planDeletion(knowledgeOf(live).objects, spec);
-    // The policy goes on record first: if the work is now forced out, its eviction must keep the same objects.
-    const record = await records.writeLedger(await records.claim(live), work, { objects: leaving });
-    const pending = await remover.remove(holderFor(nodeName, record), leaving, []);
-    if (pending.length > 0) {
-      const deleting = finding("Deleting", true, "WorkDeleting", truncate(describePending(pending)));
-      reporter.set(work.name, { ...answer, conditions: [deleting] });
-      await records.writeInventory(
-        record,
-        pending.map(({ entry }) => entry).filter(({ uid }) => uid !== undefined),
-      );
-      return objects.awaitRemoval(pending);
-    }
-    await records.release(record);
-  }
-  reporter.set(work.name, { ...answer, state: "Deleted" });
-  return undefined;
+  const name = recordNameOfWork(hub, work.name);
+  const record = await context.records.readLive(name);
+  const pending = await (record ? removeRecorded(context, pass, record) : removeUnrecorded(context, pass, name));
+  const deleting = finding("Deleting", true, "WorkDeleting", truncate(describePending(pending)));
+  reporter.set(work.name, pending.length > 0 ? { ...answer, conditions: [deleting] } : { ...answer, state: "Deleted" });
+  return objects.awaitRemoval(pending);
 }

@@ -5,7 +5,6 @@ import { hasCode } from "../../kube/api-error.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { messageOf } from "../../kube/log.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { Desired } from "../../proto/messages.ts";
 import { evictionKind, workKind } from "../../proto/work-messages.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror } from "../stream/mirror.ts";
@@ -105,7 +104,7 @@ class WorkLoop {
       return await this.#follow({ ...pass, record });
     } catch (error) {
       // A conflict or a vanished record only means that the cache was behind.
-      if (!hasCode(error, 409) && !(pass.record && hasCode(error, 404))) this.#reportTrouble(pass.work, error);
+      if (!hasCode(error, 409) && !(pass.record && hasCode(error, 404))) this.#reportTrouble(pass, error);
       throw error;
     }
   }
@@ -117,10 +116,11 @@ class WorkLoop {
     return spec && intent === "Create" ? applyWork(this.#context, { ...pass, spec }) : undefined;
   }
 
-  /** What was reported for this very spec stands: a failure to look is not news about the objects. */
-  #reportTrouble({ name, uid, revision, intent }: Desired, error: unknown): void {
+  /** While the record is there, what was reported for this very spec stands: a failed write is no news of the objects. */
+  #reportTrouble({ work, record }: Omit<WorkPass, "spec">, error: unknown): void {
+    const { name, uid, revision, intent } = work;
     const earlier = this.#reporter.get(name);
-    if (earlier?.revision === revision && earlier.work) return;
+    if (record && earlier?.revision === revision && earlier.work) return;
     const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${messageOf(error)}`);
     const conditions =
       intent === "Delete"

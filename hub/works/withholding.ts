@@ -8,7 +8,7 @@ import { isDeleting } from "../../api/object.ts";
 import { messageOf } from "../../kube/log.ts";
 import { deliveredCondition } from "../streams/delivery.ts";
 
-function sizeProblem(manifests: readonly unknown[]): string | undefined {
+export function sizeProblem(manifests: readonly unknown[]): string | undefined {
   if (manifests.length > limits.manifestsPerWork) {
     return `spec.workload.manifests has ${manifests.length} entries, past the limit of ${limits.manifestsPerWork}`;
   }

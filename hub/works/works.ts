@@ -12,7 +12,7 @@ import { Delivery } from "../streams/delivery.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
-import { reasonToWithhold } from "./withholding.ts";
+import { reasonToWithhold, sizeProblem } from "./withholding.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
 
 export interface Works {
@@ -21,7 +21,9 @@ export interface Works {
 
 function specOf({ spec }: ManifestWork, intent: Intent): WorkSpec {
   const { workload, deleteOption, executor, manifestConfigs = [] } = spec;
-  const manifests = intent === "Create" ? (workload?.manifests ?? []) : [];
+  const given = workload?.manifests ?? [];
+  // A work past the limits is never sent as Create, and can still be deleted.
+  const manifests = intent === "Delete" && sizeProblem(given) ? [] : given;
   return {
     manifests: manifests.map((each) => Buffer.from(stringifyJson(each))),
     deleteOption,

@@ -83,8 +83,10 @@ export class Records {
     return same ? record : this.#patch(record, { metadata: { annotations: wanted } });
   }
 
-  async writeInventory(record: WorkRecord, inventory: AppliedResource[]): Promise<WorkRecord> {
-    const appliedResources = inventory
+  /** Lists those of the objects that are known to exist. */
+  async writeInventory(record: WorkRecord, objects: AppliedResource[]): Promise<WorkRecord> {
+    const appliedResources = objects
+      .filter(({ uid }) => uid !== undefined)
       .map(({ group, version, resource, namespace, name, uid }) => ({ group, version, resource, namespace, name, uid }))
       .sort(byAddress);
     if (jsonEqual(record.status?.appliedResources ?? [], appliedResources)) return record;

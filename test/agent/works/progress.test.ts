@@ -180,11 +180,9 @@ describe("a work's progress", () => {
     for (const manifest of manifests.slice(0, 400)) manifest.metadata.namespace = lab.objects.namespace;
     const jsonPaths = ["a", "b", "c"].map((name) => ({ name, path: ".data.key" }));
     const resourceIdentifier = { resource: "configmaps", namespace: "*", name: "*" };
-    const work = await lab
-      .work()
-      .create(manifests, {
-        manifestConfigs: [{ resourceIdentifier, feedbackRules: [{ type: "JSONPaths", jsonPaths }] }],
-      });
+    const work = await lab.work().create(manifests, {
+      manifestConfigs: [{ resourceIdentifier, feedbackRules: [{ type: "JSONPaths", jsonPaths }] }],
+    });
     const status = await work.reaches("Applied", "False", /and 99 more/);
     assert.equal(status.manifests.length, 500);
     assert.match(stringifyJson(status.manifests), /past the status limit/);
