@@ -24,9 +24,10 @@ describe("what a stream carries", () => {
   });
   afterEach(async () => {
     await agent.stop();
-    // Every later hub would have to read them.
+    // Every later hub would have to read the large ones.
     for (const { metadata } of (await plane.client.list(manifestWorks, { namespace: agent.node })).items) {
-      await plane.client.patch(manifestWorks, metadata, { spec: { workload: null } });
+      if (metadata.name.startsWith("large"))
+        await plane.client.patch(manifestWorks, metadata, configMapWork(agent.node, metadata.name));
     }
   });
   after(() => hub.stop());

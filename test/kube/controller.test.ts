@@ -7,6 +7,7 @@ import { Controller } from "../../kube/controller.ts";
 import { Informer } from "../../kube/informer.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
 import { proxiedClient } from "../support/proxied-client.ts";
+import { configMapWork } from "../support/scripted-agent.ts";
 import { eventually } from "../support/wait.ts";
 
 const finalizer = "nodeward.dev/test";
@@ -20,7 +21,10 @@ describe("Controller", () => {
     rig.proxy.calls.filter(({ method }) => method !== "GET").map(({ url }) => url.pathname.split("/").at(-1));
 
   async function start(reconcile, metadata = {}) {
-    await plane.client.create(manifestWorks, { metadata: { ...name, ...metadata }, spec: {} });
+    await plane.client.create(manifestWorks, {
+      ...configMapWork(name.namespace, name.name),
+      metadata: { ...name, ...metadata },
+    });
     const informer = new Informer(rig.scope, rig.client, manifestWorks, { selection: { namespace: rig.namespace } });
     const counted = (object) => {
       passes++;
@@ -83,7 +87,7 @@ describe("Controller", () => {
 
   it("never writes an outcome over a change that it has not seen", async () => {
     await start(async ({ metadata }) => {
-      if (metadata.generation === 1) await plane.client.patch(manifestWorks, name, { spec: { workload: {} } });
+      if (metadata.generation === 1) await plane.client.patch(manifestWorks, name, { spec: { deleteOption: {} } });
       return { conditions: [finding(`Generation${metadata.generation}`, true, "Tested", "")] };
     });
     await eventually(async () =>
