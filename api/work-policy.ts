@@ -94,6 +94,16 @@ const validations: Validation[] = [
   },
 ];
 
+/**
+ * True of most works, and only of ones that pass every validation. As part of the match condition it spares them the
+ * validations, which cost the API server almost as much as the rest of a create.
+ */
+const plainlyValid = `!${executorOf("object")}.hasValue() && ${gracePeriodOf("object")} == 'off' &&
+  [${manifestsOf("object")}].all(ms, size(ms) > 0 && size(ms) <= ${blockSize} &&
+  ms.all(m, m.?metadata.?name.orValue('') != '' && !has(m.metadata.generateName)) &&
+  ms.all(m, ms.exists_one(other, other.metadata.name == m.metadata.name && other.kind == m.kind)) &&
+  size('%s'.format([ms])) <= ${limits.workBytes})`;
+
 function oneLine(expression: string): string {
   return expression.replace(/\n\s*(\.?)/g, (_, dot: string) => dot || " ");
 }
@@ -112,7 +122,7 @@ export function workPolicy(): AnyObject[] {
   const spec = {
     failurePolicy: "Fail",
     matchConstraints: { resourceRules: [rule] },
-    matchConditions: [{ name: "spec-or-grace-period-changed", expression: oneLine(anyChange) }],
+    matchConditions: [{ name: "needs-checking", expression: oneLine(`(${anyChange}) && !(${plainlyValid})`) }],
     variables: Object.entries(variables).map(([variable, cel]) => ({ name: variable, expression: oneLine(cel) })),
     validations: validations.map(({ expression, messageExpression, ...rest }) => ({
       expression: oneLine(expression),

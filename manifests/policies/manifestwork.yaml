@@ -17,12 +17,19 @@ spec:
           - CREATE
           - UPDATE
   matchConditions:
-    - name: spec-or-grace-period-changed
-      expression: oldObject == null || object.metadata.generation !=
+    - name: needs-checking
+      expression: (oldObject == null || object.metadata.generation !=
         oldObject.metadata.generation ||
         dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
         !=
-        dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
+        dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off'))
+        && !(!dyn(object).?spec.?executor.?subject.?serviceAccount.hasValue() &&
+        dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
+        == 'off' && [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms,
+        size(ms) > 0 && size(ms) <= 25 && ms.all(m,
+        m.?metadata.?name.orValue('') != '' && !has(m.metadata.generateName)) &&
+        ms.all(m, ms.exists_one(other, other.metadata.name == m.metadata.name &&
+        other.kind == m.kind)) && size('%s'.format([ms])) <= 512000))
   variables:
     - name: manifests
       expression: dyn(object).?spec.?workload.?manifests.orValue([])
