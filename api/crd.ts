@@ -37,7 +37,7 @@ function schemaOf({ description, spec, status }: KindDefinition): JsonMap {
 
 export function crdOf(definition: KindDefinition): AnyObject {
   const { group, version, plural, kind, namespaced } = definition.resource;
-  const { shortNames, statusSubresource = true } = definition;
+  const { shortNames, selectableFields, statusSubresource = true } = definition;
   return {
     apiVersion: "apiextensions.k8s.io/v1",
     kind: "CustomResourceDefinition",
@@ -58,6 +58,7 @@ export function crdOf(definition: KindDefinition): AnyObject {
           served: true,
           storage: true,
           ...(statusSubresource && { subresources: { status: {} } }),
+          ...(selectableFields && { selectableFields: selectableFields.map((jsonPath) => ({ jsonPath })) }),
           additionalPrinterColumns: definition.columns,
           schema: { openAPIV3Schema: schemaOf(definition) },
         },

@@ -13,6 +13,8 @@ export interface KindDefinition {
   status?: z.ZodType;
   /** Default true. */
   statusSubresource?: boolean;
+  /** Paths that a field selector may name. */
+  selectableFields?: string[];
   columns: PrinterColumn[];
 }
 

@@ -56,6 +56,13 @@ export function labelValueFor(name: string): string {
   return name.length <= 63 ? name : cutAndHash(name, name, 63);
 }
 
+export const nodeLabelPrefix = "node.nodeward.dev/";
+
+/** The key of the label that every object applied by one of the node's works carries. */
+export function nodeLabelFor(node: string): string {
+  return nodeLabelPrefix + labelValueFor(node);
+}
+
 export function recordNameFor(workNamespace: string, hubHash: string, workName: string): string {
   const name = `${workNamespace}.${hubHash}-${workName}`;
   return name.length <= 253 ? name : cutAndHash(name, name, 253);

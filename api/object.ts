@@ -48,6 +48,8 @@ export interface Resource<T extends KubeObject = AnyObject> {
   plural: string;
   kind: string;
   namespaced: boolean;
+  /** What an informer keeps of each object, where that is less than all of it. */
+  trim?(this: void, object: T): T;
   /** Never set: it only carries `T`. */
   objectType?: T;
 }

@@ -3,14 +3,17 @@ import type { BlockDevice } from "./kinds/block-device.ts";
 import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "./kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "./kinds/lvm-volume-group.ts";
+import type { MaintenanceOperatorConfig } from "./kinds/maintenance-operator-config.ts";
 import type { ManifestWork } from "./kinds/manifest-work.ts";
 import type { NodeAgent } from "./kinds/node-agent.ts";
+import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 import type { Resource } from "./object.ts";
 
 /** Where our kinds are served. Kept apart from their schemas so that the programs need not load zod. */
 
 const workApi = { group: "work.open-cluster-management.io", version: "v1" };
 const storageApi = { group: "storage.deckhouse.io", version: "v1alpha1" };
+const maintenanceApi = { group: "maintenance.nvidia.com", version: "v1alpha1" };
 const ownApi = { group: "nodeward.dev", version: "v1alpha1" };
 
 export const manifestWorks: Resource<ManifestWork> = {
@@ -60,4 +63,18 @@ export const lvmLogicalVolumeSnapshots: Resource<LvmLogicalVolumeSnapshot> = {
   plural: "lvmlogicalvolumesnapshots",
   kind: "LVMLogicalVolumeSnapshot",
   namespaced: false,
+};
+
+export const nodeMaintenances: Resource<NodeMaintenance> = {
+  ...maintenanceApi,
+  plural: "nodemaintenances",
+  kind: "NodeMaintenance",
+  namespaced: true,
+};
+
+export const maintenanceOperatorConfigs: Resource<MaintenanceOperatorConfig> = {
+  ...maintenanceApi,
+  plural: "maintenanceoperatorconfigs",
+  kind: "MaintenanceOperatorConfig",
+  namespaced: true,
 };

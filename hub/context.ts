@@ -1,6 +1,7 @@
 import type { KubeClient } from "../kube/client.ts";
 import type { Scope } from "../kube/scope.ts";
 import type { SharedInformers } from "../kube/shared-informers.ts";
+import type { MaintenanceLimits } from "./maintenance-limits.ts";
 import type { NodeStatusParts } from "./node-status-parts.ts";
 import type { Fleet } from "./streams/fleet.ts";
 
@@ -11,6 +12,7 @@ export interface HubContext {
   informers: SharedInformers;
   fleet: Fleet;
   nodeStatus: NodeStatusParts;
+  maintenanceLimits: MaintenanceLimits;
   /** The hub's own namespace. */
   namespace: string;
   hubHash: string;

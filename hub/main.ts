@@ -10,6 +10,7 @@ import { SharedInformers } from "../kube/shared-informers.ts";
 import { loadAgentService } from "../proto/load.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
+import { MaintenanceLimits } from "./maintenance-limits.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { createServer, type ListenOptions, listen } from "./server.ts";
@@ -49,7 +50,8 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   const fleet = new Fleet(scope);
   const informers = new SharedInformers(scope, client);
   const nodeStatus = new NodeStatusParts(scope.log);
-  const context: HubContext = { scope, client, informers, fleet, nodeStatus, namespace, hubHash };
+  const maintenanceLimits = new MaintenanceLimits(scope.log);
+  const context: HubContext = { scope, client, informers, fleet, nodeStatus, maintenanceLimits, namespace, hubHash };
   const server = createServer(scope);
 
   startNodes(context);

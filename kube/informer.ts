@@ -7,7 +7,7 @@ import { Store } from "./store.ts";
 
 export interface InformerOptions<T> {
   selection?: Selection & { pageSize?: number };
-  /** What to keep of each object. The default drops only `managedFields`. */
+  /** What to keep of each object. The default is the resource's own, or else drops only `managedFields`. */
   trim?: (object: T) => T;
   /** A watch this quiet is taken for dead. A healthy one gets a bookmark every minute. Default 150 s. */
   stallMs?: number;
@@ -51,7 +51,7 @@ export class Informer<T extends KubeObject> extends Store<T> {
     this.#scope = scope;
     this.#client = client.within(scope);
     this.#options = options;
-    this.#trim = options.trim ?? dropManagedFields;
+    this.#trim = options.trim ?? resource.trim ?? dropManagedFields;
     this.whenSynced = new Promise((resolve) => scope.spawn("informer", () => this.#run(resolve)));
   }
 

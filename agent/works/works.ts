@@ -1,5 +1,5 @@
 import { finding, truncate } from "../../api/conditions.ts";
-import { conditionTypes } from "../../api/names.ts";
+import { conditionTypes, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { Discovery } from "../../kube/discovery.ts";
@@ -13,7 +13,6 @@ import { applyWork, type WorkPass } from "./apply-work.ts";
 import { soonest, type WorksContext, type WorksOptions } from "./context.ts";
 import { deleteWork } from "./delete-work.ts";
 import { Evictor } from "./evictor.ts";
-import { nodeLabelFor } from "./objects/marks.ts";
 import { Remover } from "./objects/removal.ts";
 import { Watches } from "./objects/watches.ts";
 import { Records, recordNameOfWork } from "./records/records.ts";

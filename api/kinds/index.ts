@@ -4,8 +4,10 @@ import { blockDeviceKind } from "./block-device.ts";
 import { lvmLogicalVolumeKind } from "./lvm-logical-volume.ts";
 import { lvmLogicalVolumeSnapshotKind } from "./lvm-logical-volume-snapshot.ts";
 import { lvmVolumeGroupKind } from "./lvm-volume-group.ts";
+import { maintenanceOperatorConfigKind } from "./maintenance-operator-config.ts";
 import { manifestWorkKind } from "./manifest-work.ts";
 import { nodeAgentKind } from "./node-agent.ts";
+import { nodeMaintenanceKind } from "./node-maintenance.ts";
 
 export const kinds: KindDefinition[] = [
   blockDeviceKind,
@@ -15,4 +17,6 @@ export const kinds: KindDefinition[] = [
   appliedManifestWorkKind,
   manifestWorkKind,
   nodeAgentKind,
+  nodeMaintenanceKind,
+  maintenanceOperatorConfigKind,
 ];

@@ -1,4 +1,4 @@
-import { labelValueFor, sha256 } from "../../../api/names.ts";
+import { nodeLabelFor, nodeLabelPrefix, sha256 } from "../../../api/names.ts";
 import { apiVersionOf, type KubeObject, type OwnerReference } from "../../../api/object.ts";
 import { appliedManifestWorks } from "../../../api/resources.ts";
 
@@ -11,7 +11,6 @@ import { appliedManifestWorks } from "../../../api/resources.ts";
  * - `work.nodeward.dev/writer` names, on an object with several holders, the one whose content stands.
  */
 
-const nodePrefix = "node.nodeward.dev/";
 const holderPrefix = "work.nodeward.dev/";
 const ownerPrefix = "owner.nodeward.dev/";
 const writerLabel = `${holderPrefix}writer`;
@@ -32,10 +31,6 @@ export interface Marks {
   ownerReferences: OwnerReference[];
 }
 
-export function nodeLabelFor(node: string): string {
-  return nodePrefix + labelValueFor(node);
-}
-
 export function holderFor(node: string, { metadata: { name, uid = "" } }: KubeObject): Holder {
   return {
     id: `${sha256(node).slice(0, 10)}-${sha256(name).slice(0, 16)}`,
@@ -45,7 +40,7 @@ export function holderFor(node: string, { metadata: { name, uid = "" } }: KubeOb
 }
 
 export function isMarkLabel(key: string): boolean {
-  return [nodePrefix, holderPrefix, ownerPrefix].some((prefix) => key.startsWith(prefix));
+  return [nodeLabelPrefix, holderPrefix, ownerPrefix].some((prefix) => key.startsWith(prefix));
 }
 
 export function isRecordReference({ apiVersion, kind }: OwnerReference): boolean {

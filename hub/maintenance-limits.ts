@@ -1,0 +1,59 @@
+import { Listeners } from "../kube/listeners.ts";
+import type { Logger } from "../kube/log.ts";
+
+/** A bound on maintenance. A request is admitted only if every limit that covers its node has room. */
+export interface MaintenanceLimit {
+  /** As a waiting request's message names it, like "NodePool db". */
+  name: string;
+  /** The nodes it covers. Percentages are of those among them that exist. */
+  nodes: ReadonlySet<string>;
+  /** A number, or a percentage that is rounded up. Default: no bound. */
+  maxParallelOperations?: number | string;
+  /** A number, or a percentage that is rounded down. Default: no bound. */
+  maxUnavailable?: number | string;
+  /** Nothing more is admitted. What has been goes on. */
+  paused?: boolean;
+}
+
+export interface LimitSource {
+  /** Nothing is admitted anywhere before this resolves. */
+  whenSynced: Promise<unknown>;
+  /** Read afresh for each decision, so it should be cheap. Call `changed` when its answer changes. */
+  limits(): Iterable<MaintenanceLimit>;
+}
+
+/** Features hand their limits in here, so that one admitter decides against all of them. */
+export class MaintenanceLimits {
+  readonly #sources: LimitSource[] = [];
+  readonly #unsynced = new Set<LimitSource>();
+  readonly #listeners: Listeners;
+
+  constructor(log: Logger) {
+    this.#listeners = new Listeners(log);
+  }
+
+  /** Must be called while the hub starts, before its first `await`: the admitter cannot wait for what it never saw. */
+  add(source: LimitSource): void {
+    this.#sources.push(source);
+    this.#unsynced.add(source);
+    const synced = (): void => {
+      this.#unsynced.delete(source);
+      this.changed();
+    };
+    // A source that fails stays unsynced, and reports that itself.
+    source.whenSynced.then(synced, () => {});
+  }
+
+  changed(): void {
+    this.#listeners.emit();
+  }
+
+  onChange(listener: () => void): () => void {
+    return this.#listeners.add(listener);
+  }
+
+  /** Undefined until every source has synced. */
+  all(): MaintenanceLimit[] | undefined {
+    return this.#unsynced.size > 0 ? undefined : this.#sources.flatMap((source) => [...source.limits()]);
+  }
+}
