@@ -38,7 +38,7 @@ async function showTour(sandbox: Sandbox): Promise<void> {
 }
 
 function suggestCommands({ kubeconfig, nodes }: Sandbox): void {
-  const nodeward = (command: string): string => `node dist/nodeward.js sandbox ${command} --dir ${shellWord(dir)}`;
+  const nodeward = (command: string): string => `node dist/nodeward.js ${command} --dir ${shellWord(dir)}`;
   const kinds = nodes[0]?.volumeGroup ? "nodeagents,lvmvolumegroups,lvmlogicalvolumes" : "nodeagents";
   console.log(`
 That was the tour. While the sandbox is up, try these in another terminal:
@@ -47,9 +47,10 @@ That was the tour. While the sandbox is up, try these in another terminal:
   kubectl get ${kinds}
   kubectl apply -f manifests/examples/work.yaml
   kubectl describe manifestwork hello -n node-1
-  ${nodeward("stop node-1")}
+  ${nodeward("status")}
+  ${nodeward("sandbox stop node-1")}
   kubectl delete -f manifests/examples/work.yaml --wait=false    # stays until the agent has answered
-  ${nodeward("start node-1")}
+  ${nodeward("sandbox start node-1")}
 `);
 }
 
