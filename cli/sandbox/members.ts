@@ -37,8 +37,14 @@ export async function launchMember(context: SandboxContext, name: string): Promi
   const [program, ...selfArgs] = self;
   // A quieter level would hide the message that we wait for.
   const NODEWARD_LOG_LEVEL = env.NODEWARD_LOG_LEVEL === "debug" ? "debug" : "info";
+  // It would show an agent disks that are not the sandbox's.
+  const { NODEWARD_EXTRA_DEVICES: _, ...inherited } = env;
   const daemon = new Daemon(dir, name);
-  await daemon.start({ program, args: [...selfArgs, ...plan.args], env: { ...env, ...plan.env, NODEWARD_LOG_LEVEL } });
+  await daemon.start({
+    program,
+    args: [...selfArgs, ...plan.args],
+    env: { ...inherited, ...plan.env, NODEWARD_LOG_LEVEL },
+  });
   return async () => {
     const giveUp = (): void => {
       signal?.throwIfAborted();
