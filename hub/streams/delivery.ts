@@ -30,6 +30,8 @@ export interface DeliveryOptions<T extends StatusObject> {
   withhold(object: T): Finding | undefined;
   /** Whether a held item carries its spec, so that the agent can go on reporting it. Default false. */
   describesHeld?: boolean;
+  /** See `OvertakingDeletes`. Never for a kind that holds data, which is better left an orphan. Default false. */
+  passesOnOvertakingDeletes?: boolean;
   specOf(object: T, intent: Intent): DesiredSpec;
   /** `report` is the agent's answer to this very UID and spec, if it has given one. */
   outcomeOf(object: T, report: Observed | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
@@ -105,11 +107,11 @@ export class Delivery<T extends StatusObject> {
   }
 
   #gone(key: string, last: T): void {
-    const { informer, finalizer } = this.#options;
+    const { informer, finalizer, passesOnOvertakingDeletes } = this.#options;
     this.#meantDeletions.delete(last.metadata.uid);
     const node = this.#placement.of(key)?.node;
-    if (node === undefined || !hasFinalizer(last, finalizer) || isAnswered(last) || this.#intent(last) !== "Create")
-      return;
+    const wasInFlight = hasFinalizer(last, finalizer) && !isAnswered(last) && this.#intent(last) === "Create";
+    if (node === undefined || !passesOnOvertakingDeletes || !wasInFlight) return;
     this.#overtaking.noteGone(node, last, (deleting) =>
       informer.get(key) ? undefined : this.#desired(deleting, "Delete"),
     );

@@ -47,6 +47,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   const delivery = new Delivery(context, {
     informer: works,
     finalizer: finalizers.work,
+    passesOnOvertakingDeletes: true,
     after: allNamespaces.whenSynced,
     nodeOf: (work) => nodeByNamespace.get(work.metadata.namespace),
     isOurs(work) {
