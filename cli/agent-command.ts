@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { AgentOptions } from "../agent/main.ts";
+import { keepHeapSmall } from "../agent/small-heap.ts";
 import { parseDuration, parseGracePeriod } from "../api/duration.ts";
 import { flag, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.ts";
 
@@ -75,6 +76,7 @@ export function addAgentCommand(program: Command): void {
     )
     .addOption(logLevelFlag())
     .action(async ({ evictionGracePeriod, filesystemInterval, lvmTimeout, logLevel, ...flags }: AgentFlags) => {
+      keepHeapSmall();
       const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
       await runService(logLevel, (scope) =>
         startAgent(scope, {

@@ -3,7 +3,7 @@ import type { Executor } from "../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { backoffMs } from "../../kube/clock.ts";
-import type { WorksContext } from "./context.ts";
+import { soonest, type WorksContext } from "./context.ts";
 import type { Address } from "./objects/address.ts";
 import { checkExecutor } from "./objects/executor.ts";
 import { fingerprint } from "./objects/fields.ts";
@@ -47,6 +47,12 @@ interface Failure {
 }
 
 const watchedMetadata = { uid: 0, labels: 0, annotations: 0, ownerReferences: 0, finalizers: 0, deletionTimestamp: 0 };
+
+/** A rule can fail because the evaluator died, or was starved of time, and no change to the object would rerun it. */
+const ruleRetryMs = new Map([
+  ["ConditionRuleInternalError", 5000],
+  ["ConditionRuleExpressionError", 310_000],
+]);
 
 function retryDelayMs({ retry }: ManifestError, failures: number): number {
   if (retry === "soon") return backoffMs({ baseMs: 100, maxMs: 30_000 }, failures);
@@ -101,7 +107,8 @@ export class TrackedObject {
     const sighting = await this.#sight(target, seen.live);
     const error = this.#failure?.error;
     const finished = seen.finished ?? (error ? undefined : finishing(target, sighting));
-    const retryInMs = this.#failure && this.#failure.retryAtMs - this.#context.scope.clock.elapsed();
+    const failureRetryMs = this.#failure && this.#failure.retryAtMs - this.#context.scope.clock.elapsed();
+    const retryInMs = soonest([failureRetryMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]);
     return { sighting: { ...sighting, error, finished }, retryInMs };
   }
 

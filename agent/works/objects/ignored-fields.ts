@@ -3,6 +3,7 @@ import { field, isJsonMap, stringifyJson } from "../../../api/json.ts";
 import type { IgnoreField } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import { messageOf } from "../../../kube/log.ts";
+import { ExpressionError } from "../rules/evaluation.ts";
 import type { Evaluator } from "../rules/evaluator.ts";
 import { ignoredPaths } from "../rules/ignored-paths.ts";
 import type { Path } from "../rules/json-path.ts";
@@ -79,7 +80,8 @@ async function select(evaluator: Evaluator, rules: readonly IgnoreField[], objec
     for (const rule of rules) paths.push(...(await ignoredPaths(evaluator, rule, object)));
     return paths;
   } catch (error) {
-    throw new ManifestError(messageOf(error), { reason: "AppliedManifestSSAIgnoreFieldError", retry: "rarely" });
+    const retry = error instanceof ExpressionError ? "rarely" : "soon";
+    throw new ManifestError(messageOf(error), { reason: "AppliedManifestSSAIgnoreFieldError", retry });
   }
 }
 
