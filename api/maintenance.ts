@@ -12,13 +12,15 @@ export const maintenanceAnnotations = {
   readyTime: "maintenance.nvidia.com/ready-time",
   /** A requestor sets it to "true" to keep a request from expiring. */
   neverExpire: "maintenance.nvidia.com/garbage-collector.ignore",
-  /** An admin sets it to "true" to let a deleted request go without waiting for anything. */
+  /** An admin sets it to "true" to let a deleted request go although it failed or its node is unhealthy. */
   forceFinish: "nodeward.dev/force-finish",
-  /** JSON: the node's agent and volume groups as they were at admission. */
-  healthBefore: "nodeward.dev/health-before",
-  /** JSON: the disruption budgets of the node's pinned pods at admission. */
+  /** A requestor sets it to a duration: how long past its grace period a terminating pod is still awaited. */
+  skipStuckPodsAfter: "nodeward.dev/skip-stuck-pods-after",
+  /** The node's volume groups that were Ready at admission, with commas between. */
+  readyGroups: "nodeward.dev/ready-groups",
+  /** Likewise, the disruption budgets of the node's pinned pods. */
   pinnedBudgets: "nodeward.dev/pinned-budgets",
-  /** On a Node: the UID of the request that cordoned it. */
+  /** On a Node: the namespace/name of the request that cordoned it. */
   cordonedBy: "nodeward.dev/cordoned-by",
 } as const;
 

@@ -25,6 +25,7 @@ export function addHubCommand(program: Command): void {
         .argParser(integerBetween(0, 100))
         .default(50),
     )
+    .addOption(flag("--pod-name <name>", "the hub's own pod, which a drain evicts last (default: the host name)"))
     .addOption(logLevelFlag())
     .action(async (options: HubOptions & { logLevel: string }) => {
       const [{ startHub }, { runService }] = await Promise.all([import("../hub/main.ts"), import("./service.ts")]);

@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
 import { addHubCommand } from "./hub-command.ts";
+import { addMaintenanceCommands } from "./maintenance/command.ts";
 import { addSandboxCommand } from "./sandbox/command.ts";
 import { addStatusCommands } from "./status/command.ts";
 
@@ -14,6 +15,7 @@ addHubCommand(program);
 addAgentCommand(program);
 addSandboxCommand(program);
 addStatusCommands(program);
+addMaintenanceCommands(program);
 
 try {
   await program.parseAsync();

@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { sha256 } from "../api/names.ts";
 import { version } from "../api/version.ts";
 import { hasCode } from "../kube/api-error.ts";
@@ -10,6 +11,7 @@ import { SharedInformers } from "../kube/shared-informers.ts";
 import { loadAgentService } from "../proto/load.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
+import { startMaintenance } from "./maintenance/maintenance.ts";
 import { MaintenanceLimits } from "./maintenance-limits.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
 import { startNodes } from "./nodes/nodes.ts";
@@ -26,6 +28,8 @@ export interface HubOptions extends ListenOptions, BrakeThresholds {
   namespace: string;
   agentServiceAccount: string;
   hubId?: string;
+  /** The pod that the hub runs in. Default: the host name. */
+  podName?: string;
 }
 
 /** Waits for an API server that is away, but not for one that turns us down. */
@@ -58,7 +62,8 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   startFilesystems(context);
   const works = startWorks(context, options);
   startStorage(context);
-  startStatus(context, server, (node) => works.evictionsOf(node));
+  const maintenance = startMaintenance(context, { ...options, podName: options.podName ?? hostname() });
+  startStatus(context, server, (node) => works.evictionsOf(node), maintenance);
 
   const agentUser = `system:serviceaccount:${namespace}:${options.agentServiceAccount}`;
   server.addService(loadAgentService(), {

@@ -1,5 +1,6 @@
 import type { Finding } from "../api/conditions.ts";
 import type { PendingEviction } from "../api/kinds/node-agent.ts";
+import type { DrainSpec } from "../api/kinds/node-maintenance.ts";
 import type { Filesystem } from "./filesystem-messages.ts";
 
 /** The messages of status.proto. */
@@ -72,12 +73,46 @@ export interface Eviction extends PendingEviction {
   node: string;
 }
 
+export interface Maintenance extends ServedObject {
+  namespace: string;
+  requestorId: string;
+  additionalRequestors: string[];
+  phase: string;
+  waitForCompletion: string[];
+  waitForEviction: string[];
+  drainProgress: number;
+}
+
+/** A message that was not sent is decoded as null. */
+export interface PlanRequest {
+  node: string;
+  requestorId: string;
+  drainSpec?: Omit<DrainSpec, "timeoutSeconds"> | null;
+  waitForPodCompletion?: { podSelector?: string } | null;
+}
+
+export interface PlannedPod {
+  namespace: string;
+  name: string;
+  action: "Evict" | "Stay" | "Wait" | "Block";
+  reason: string;
+  pinnedBy: string[];
+  disruptionBudgets: string[];
+}
+
+export interface MaintenancePlan {
+  node: string;
+  waitsFor: string;
+  pods: PlannedPod[];
+}
+
 /** A kind K has the methods `ListKs` and `GetK`, and a field of its own name in `Change`. */
 export interface StatusItems {
   Agent: Agent;
   Work: Work;
   Volume: Volume;
   Eviction: Eviction;
+  Maintenance: Maintenance;
 }
 
 export type StatusKind = keyof StatusItems;

@@ -6,7 +6,7 @@ import type { Columns } from "../table.ts";
 const messageLength = 160;
 const secondsPer = { d: 86_400, h: 3600, m: 60 };
 
-function age(since: string, nowMs: number): string {
+export function age(since: string, nowMs: number): string {
   const seconds = Math.max(0, (nowMs - Date.parse(since)) / 1000);
   const [unit, length] = Object.entries(secondsPer).find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.floor(seconds / length)}${unit}`;

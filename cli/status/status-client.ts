@@ -1,7 +1,7 @@
 import { type Client, Metadata, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
 import { openChannel } from "../../proto/channel.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import type { Page, StatusItems, StatusKind } from "../../proto/status-messages.ts";
+import type { MaintenancePlan, Page, PlanRequest, StatusItems, StatusKind } from "../../proto/status-messages.ts";
 import type { HubAccess } from "../connection.ts";
 import { printable } from "../table.ts";
 
@@ -35,6 +35,10 @@ export class StatusClient {
       pageToken = page.nextPageToken;
       if (!pageToken) return items;
     }
+  }
+
+  planMaintenance(request: PlanRequest): Promise<MaintenancePlan> {
+    return this.#call("PlanMaintenance", request);
   }
 
   close(): void {

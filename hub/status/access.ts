@@ -3,11 +3,16 @@ import type { KubeClient } from "../../kube/client.ts";
 import { isAllowed, reviewToken } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Refusal } from "../streams/refusal.ts";
-import type { Catalog } from "./catalog.ts";
+import type { CatalogOptions } from "./catalog.ts";
+
+/** Something that takes a right to read, such as a catalog. */
+export interface Guarded {
+  options: Pick<CatalogOptions<object>, "resource" | "confine">;
+}
 
 export interface Wish {
   verb: "get" | "list" | "watch";
-  catalogs: readonly Catalog[];
+  catalogs: readonly Guarded[];
   /** Empty for all. */
   node: string;
   name?: string;
@@ -33,7 +38,7 @@ export async function authorize(client: KubeClient, token: string, wish: Wish): 
     if (!(await isAllowed(client, { ...subject, resourceAttributes }))) {
       throw new Refusal(
         status.PERMISSION_DENIED,
-        `${user.username} may not ${verb} ${plural}.${group}${described(part)}`,
+        `${user.username} may not ${verb} ${plural}${group && `.${group}`}${described(part)}`,
       );
     }
   }

@@ -3,13 +3,14 @@ import { type handleUnaryCall, type Metadata, type Server, status } from "@grpc/
 import { HealthImplementation, protoPath as healthProto } from "grpc-health-check";
 import type { Scope } from "../../kube/scope.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import { type GetRequest, type ListRequest, statusServiceName } from "../../proto/status-messages.ts";
+import { type GetRequest, type ListRequest, type PlanRequest, statusServiceName } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
 import { bearerToken, Refusal } from "../streams/refusal.ts";
 import { authorize, failureOf, type Wish } from "./access.ts";
 import { agentCatalog } from "./agents.ts";
 import type { Catalog } from "./catalog.ts";
 import { type EvictionsOf, evictionCatalog } from "./evictions.ts";
+import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor } from "./maintenances.ts";
 import { pageOf } from "./paging.ts";
 import { addReflection } from "./reflection.ts";
 import { volumeCatalog } from "./volumes.ts";
@@ -73,6 +74,18 @@ function methodsOf(context: HubContext, catalog: Catalog): Record<string, handle
   };
 }
 
+function planMethod(
+  context: HubContext,
+  catalog: Catalog,
+  planner: MaintenancePlanner,
+): handleUnaryCall<never, object> {
+  return unary(context, async ({ scope, client }, metadata, request: PlanRequest) => {
+    await authorize(client, bearerToken(metadata), { verb: "list", node: request.node, catalogs: [catalog, allPods] });
+    await synced(scope, catalog);
+    return planFor(planner, request);
+  });
+}
+
 function watchMethod(context: HubContext, catalogs: readonly Catalog[]): (call: WatchCall) => void {
   const watches = new Set<WatchCall>();
   return (call) => {
@@ -92,17 +105,27 @@ function watchMethod(context: HubContext, catalogs: readonly Catalog[]): (call: 
 }
 
 /** Adds StatusService to the server, with health and reflection, which need no token. */
-export function startStatus(context: HubContext, server: Server, evictionsOf: EvictionsOf): void {
+export function startStatus(
+  context: HubContext,
+  server: Server,
+  evictionsOf: EvictionsOf,
+  planner: MaintenancePlanner,
+): void {
   const { scope } = context;
+  const maintenances = maintenanceCatalog(context, planner);
   const catalogs: Catalog[] = [
     agentCatalog(context),
     workCatalog(context),
     volumeCatalog(context),
     evictionCatalog(context, evictionsOf),
+    maintenances,
   ];
   server.addService(
     loadStatusService(),
-    Object.assign({ Watch: watchMethod(context, catalogs) }, ...catalogs.map((each) => methodsOf(context, each))),
+    Object.assign(
+      { Watch: watchMethod(context, catalogs), PlanMaintenance: planMethod(context, maintenances, planner) },
+      ...catalogs.map((each) => methodsOf(context, each)),
+    ),
   );
   addReflection(server, ["status.proto", healthProto]);
   const health = new HealthImplementation({ "": "SERVING", [statusServiceName]: "NOT_SERVING" });

@@ -64,7 +64,8 @@ export async function serveWatch(
 ): Promise<never> {
   const token = bearerToken(call.metadata);
   const { node, kinds } = call.request;
-  const wish: Wish = { verb: "watch", catalogs: chosen(all, kinds), node };
+  const catalogs = chosen(all, kinds);
+  const wish: Wish = { verb: "watch", catalogs, node };
   await authorize(client, token, wish);
   admit();
   const recheck = async (): Promise<never> => {
@@ -73,5 +74,5 @@ export async function serveWatch(
       await authorize(client, token, wish);
     }
   };
-  return Promise.race([recheck(), follow(scope, wish.catalogs, node, (batch, done) => call.write(batch, done))]);
+  return Promise.race([recheck(), follow(scope, catalogs, node, (batch, done) => call.write(batch, done))]);
 }

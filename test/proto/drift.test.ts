@@ -22,6 +22,9 @@ const typeOf = {
   WorkList: "served.Page<served.Work>",
   VolumeList: "served.Page<served.Volume>",
   EvictionList: "served.Page<served.Eviction>",
+  MaintenanceList: "served.Page<served.Maintenance>",
+  PlanRequest: "served.PlanRequest",
+  MaintenancePlan: "served.MaintenancePlan",
 };
 
 const preamble = `

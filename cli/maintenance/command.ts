@@ -1,0 +1,66 @@
+import type { Command } from "commander";
+import { parseDuration } from "../../api/duration.ts";
+import type { Connection } from "../connection.ts";
+import { type ConnectionFlags, withConnectionFlags } from "../connection-flags.ts";
+import { flag, nonEmpty, parsedBy } from "../flags.ts";
+import { defaultRequestor, type FinishFlags, type SpecFlags, type StartFlags } from "./spec-flags.ts";
+
+async function connect(flags: ConnectionFlags): Promise<Connection> {
+  const { resolveConnection } = await import("../connection.ts");
+  return resolveConnection(flags, process.env);
+}
+
+// Flags that take no value have no variable: commander would read even NODEWARD_FORCE=false as yes.
+
+function withSpecFlags(command: Command): Command {
+  const collect = (value: string, earlier: string[] = []): string[] => [...earlier, nonEmpty(value)];
+  return command
+    .addOption(flag("--requestor <id>", "who asks").default(defaultRequestor))
+    .option("--no-drain", "evict nothing")
+    .option("--force", "also evict pods that no controller will make again")
+    .option("--delete-emptydir-data", "also evict pods with an emptyDir volume, whose data is lost")
+    .addOption(flag("--pod-selector <selector>", "evict only these pods"))
+    .addOption(
+      flag("--resource <regex>", "evict only pods that request such a resource; repeatable").argParser(collect),
+    )
+    .addOption(flag("--wait-for-pods <selector>", "let these pods finish before the drain"));
+}
+
+function withWaitFlags(command: Command, until: string): Command {
+  return command
+    .option("--wait", `show progress until ${until}`)
+    .addOption(flag("--timeout <duration>", "stop waiting after this long").argParser(parsedBy(parseDuration)));
+}
+
+export function addMaintenanceCommands(program: Command): void {
+  const maintenance = program.command("maintenance").description("take a node out of service, and give it back");
+  const subcommand = (name: string, description: string): Command =>
+    withConnectionFlags(maintenance.command(name).description(description));
+
+  withSpecFlags(subcommand("plan <node>", "show what would be evicted, what is pinned and what would block")).action(
+    async (node: string, flags: ConnectionFlags & SpecFlags) => {
+      const { printPlan } = await import("./overview.ts");
+      await printPlan(await connect(flags), node, flags);
+    },
+  );
+  withWaitFlags(withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")), "it is Ready")
+    .addOption(flag("--namespace <name>", "where to make the request").default("nodeward-system").argParser(nonEmpty))
+    .option("--no-expiry", "keep the request until it is finished, however long that takes")
+    .action(async (node: string, flags: ConnectionFlags & StartFlags) => {
+      const { startMaintenance } = await import("./start.ts");
+      await startMaintenance(await connect(flags), node, flags);
+    });
+  withWaitFlags(subcommand("finish <node>", "give a node back"), "the node is back, also while it is unhealthy")
+    .addOption(flag("--requestor <id>", "whose request to finish, if the node has several"))
+    .option("--force", "although the node is unhealthy or its maintenance failed")
+    .action(async (node: string, flags: ConnectionFlags & FinishFlags) => {
+      const { finishMaintenance } = await import("./finish.ts");
+      await finishMaintenance(await connect(flags), node, flags);
+    });
+  subcommand("list", "show the requests, and what each waits for")
+    .addOption(flag("--node <name>", "only this node").argParser(nonEmpty))
+    .action(async (flags: ConnectionFlags & { node?: string }) => {
+      const { printMaintenances } = await import("./overview.ts");
+      await printMaintenances(await connect(flags), flags.node);
+    });
+}

@@ -1,0 +1,54 @@
+import { findCondition } from "../../api/conditions.ts";
+import { maintenanceConditions } from "../../api/maintenance.ts";
+import type { Maintenance, MaintenancePlan, PlannedPod } from "../../proto/status-messages.ts";
+import type { Connection } from "../connection.ts";
+import { age } from "../status/columns.ts";
+import { withHub } from "../status/status-client.ts";
+import { type Columns, formatTable, printable } from "../table.ts";
+import { type SpecFlags, specOf } from "./spec-flags.ts";
+
+const planColumns: Columns<PlannedPod> = {
+  POD: ({ namespace, name }) => `${namespace}/${name}`,
+  ACTION: ({ action }) => action,
+  "PINNED BY": ({ pinnedBy }) => pinnedBy.join(","),
+  BUDGETS: ({ disruptionBudgets }) => disruptionBudgets.join(","),
+  WHY: ({ reason }) => reason,
+};
+
+function describePlan({ node, waitsFor, pods }: MaintenancePlan): string {
+  const count = (action: PlannedPod["action"]): number => pods.filter((pod) => pod.action === action).length;
+  const pinned = pods.filter(({ pinnedBy }) => pinnedBy.length > 0).length;
+  const totals = `Evicted: ${count("Evict")}. Awaited: ${count("Wait")}. Staying: ${count("Stay")}. Blocking: ${count("Block")}.`;
+  const lines = [
+    printable(`A request for ${node} would ${waitsFor ? `wait: ${waitsFor}` : "be admitted at once"}.`),
+    pods.length > 0 ? `\n${formatTable(planColumns, pods)}\n\n${totals}` : "The node has no pods.",
+    pinned > 0 && `Pinned: ${pinned}. Once stopped, a pinned pod stays down until the node returns.`,
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
+export async function printPlan(connection: Connection, node: string, flags: SpecFlags): Promise<void> {
+  const { requestorID: requestorId, drainSpec, waitForPodCompletion } = specOf(node, flags);
+  const request = { node, requestorId, drainSpec, waitForPodCompletion };
+  console.log(describePlan(await withHub(await connection.hub(), (hub) => hub.planMaintenance(request))));
+}
+
+function maintenanceColumns(nowMs: number): Columns<Maintenance> {
+  return {
+    NODE: ({ node }) => node,
+    REQUEST: ({ namespace, name }) => `${namespace}/${name}`,
+    REQUESTORS: ({ requestorId, additionalRequestors }) => [requestorId, ...additionalRequestors].join(","),
+    PHASE: ({ phase, deleting }) => (deleting ? `${phase} (finishing)` : phase),
+    AGE: ({ createdAt }) => age(createdAt, nowMs),
+    NOTE: ({ conditions }) => findCondition(conditions, maintenanceConditions.ready)?.message ?? "",
+  };
+}
+
+export async function printMaintenances(connection: Connection, node: string | undefined): Promise<void> {
+  const requests = await withHub(await connection.hub(), (hub) => hub.list("Maintenance", node));
+  const isQueued = ({ phase }: Maintenance): number => Number(phase === "Pending");
+  requests.sort((left, right) => isQueued(left) - isQueued(right) || left.createdAt.localeCompare(right.createdAt));
+  console.log(
+    requests.length === 0 ? "No maintenance is requested." : formatTable(maintenanceColumns(Date.now()), requests),
+  );
+}

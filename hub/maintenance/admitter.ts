@@ -1,0 +1,212 @@
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { objectKey } from "../../api/object.ts";
+import { nodeMaintenances } from "../../api/resources.ts";
+import { messageOf } from "../../kube/log.ts";
+import { type Node, nodes } from "../../kube/nodes.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { HubContext } from "../context.ts";
+import { type AdmissionPlan, planAdmissions, type Situation } from "./admission-plan.ts";
+import { whyUnavailable } from "./budget.ts";
+import { budgetsOfPinned, type PinnedPod } from "./pinned-pods.ts";
+import { podRulesOf } from "./pod-rules.ts";
+import { annotationOf, holdsSlot, isQueued, recorded } from "./request-state.ts";
+import type { Settings } from "./settings.ts";
+import type { Surveyor } from "./surveyor.ts";
+import { type DisruptionBudget, disruptionBudgets } from "./workload-kinds.ts";
+
+export interface AdmitterOptions {
+  settings: Settings;
+  surveyor: Surveyor;
+  /** Resolves when every cache that a decision reads has synced. */
+  whenSynced: Promise<unknown>;
+  /** Told of a request that has been admitted, or that waits for another cause than before. */
+  notify(key: string): void;
+}
+
+/** What was found when it was a request's turn. An old one can keep a request out, but only a fresh one lets it in. */
+interface Survey {
+  pinned: PinnedPod[];
+  problem?: string;
+}
+
+const surveysAtOnce = 16;
+const surveyRetryMs = 5000;
+/** Each handover changes the message of the whole queue. Those writes are spread out, to leave room for the next node's. */
+const messageSpacingMs = 50;
+
+function requestFacts(request: NodeMaintenance | undefined): string {
+  if (!request) return "";
+  const facts = [request.metadata.generation, holdsSlot(request), isQueued(request)];
+  return [...facts, annotationOf(request, "skipStuckPodsAfter")].join();
+}
+
+function nodeFacts(node: Node | undefined): string | undefined {
+  return node && (whyUnavailable(node) ?? "available");
+}
+
+function budgetFacts(budget: DisruptionBudget | undefined): string {
+  return [budget?.metadata.generation, budget?.status?.expectedPods].join();
+}
+
+/**
+ * The one place where requests are admitted. It writes nothing. It grants a slot in memory, and counts that grant until
+ * the cache shows the request past Pending or gone, so neither a late cache nor a lost answer frees a slot that is taken.
+ */
+export class Admitter {
+  readonly #context: HubContext;
+  readonly #options: AdmitterOptions;
+  readonly #rounds: WorkQueue;
+  readonly #messages: WorkQueue;
+  readonly #surveys = new Map<string, Survey>();
+  readonly #grants = new Map<string, PinnedPod[]>();
+  #announced: ReadonlyMap<string, string> = new Map();
+  /** Undefined once something that it was made from has changed. */
+  #plan: AdmissionPlan | undefined;
+
+  constructor(context: HubContext, options: AdmitterOptions) {
+    const { scope } = context;
+    this.#context = context;
+    this.#options = options;
+    this.#rounds = new WorkQueue(scope, {
+      name: "admission",
+      workers: 1,
+      after: options.whenSynced,
+      handle: () => this.#round(),
+    });
+    this.#messages = new WorkQueue(scope, {
+      name: "admission messages",
+      workers: 1,
+      handle(key) {
+        options.notify(key);
+        return scope.sleep(messageSpacingMs);
+      },
+    });
+    this.#follow();
+  }
+
+  /** The pods pinned to the request's node, if it has been granted a slot. */
+  grantOf(key: string): PinnedPod[] | undefined {
+    return this.#grants.get(key);
+  }
+
+  waitOf(key: string): string | undefined {
+    return this.#currentPlan().waits.get(key);
+  }
+
+  /** Why a request that does not exist would wait, if it were made now. */
+  wouldWait(request: NodeMaintenance, pinned: PinnedPod[]): string | undefined {
+    return this.#planFor({ request, pinned }).waits.get(objectKey(request.metadata));
+  }
+
+  #follow(): void {
+    const { scope, informers, maintenanceLimits } = this.#context;
+    const subscriptions = [
+      maintenanceLimits.onChange(() => this.#changed()),
+      this.#options.settings.onChange(() => this.#changed()),
+      informers.of(nodes).onChange((name, after, before) => {
+        if (!after) this.#revokeGrantsFor(name);
+        if (nodeFacts(after) !== nodeFacts(before)) this.#changed();
+      }),
+      informers.of(nodeMaintenances).onChange((key, after, before) => {
+        if (requestFacts(after) === requestFacts(before)) return;
+        this.#surveys.delete(key);
+        if (!after || !isQueued(after)) this.#grants.delete(key);
+        this.#changed();
+      }),
+      informers.of(disruptionBudgets).onChange((name, after, before) => {
+        if (budgetFacts(after) === budgetFacts(before)) return;
+        for (const [key, survey] of this.#surveys) {
+          if (budgetsOfPinned(survey.pinned).includes(name)) this.#forget(key, survey);
+        }
+      }),
+    ];
+    for (const unsubscribe of subscriptions) scope.defer(unsubscribe);
+  }
+
+  #revokeGrantsFor(node: string): void {
+    const requests = this.#context.informers.of(nodeMaintenances);
+    for (const key of this.#grants.keys()) if (requests.get(key)?.spec.nodeName === node) this.#grants.delete(key);
+  }
+
+  #changed(): void {
+    this.#plan = undefined;
+    this.#rounds.add("round");
+  }
+
+  #forget(key: string, survey: Survey): void {
+    if (this.#surveys.get(key) !== survey) return;
+    this.#surveys.delete(key);
+    this.#changed();
+  }
+
+  #currentPlan(): AdmissionPlan {
+    this.#plan ??= this.#planFor();
+    return this.#plan;
+  }
+
+  #planFor(imagined?: { request: NodeMaintenance; pinned: PinnedPod[] }): AdmissionPlan {
+    const { informers, maintenanceLimits } = this.#context;
+    const requests = [...informers.of(nodeMaintenances).values(), ...(imagined ? [imagined.request] : [])];
+    const holds = (request: NodeMaintenance): boolean =>
+      holdsSlot(request) || this.#grants.has(objectKey(request.metadata));
+    const surveyOf = (request: NodeMaintenance): Survey | undefined =>
+      request === imagined?.request ? imagined : this.#surveys.get(objectKey(request.metadata));
+    const limits = maintenanceLimits.all();
+    const situation: Situation = {
+      holders: requests.filter(holds),
+      queued: requests.filter((request) => isQueued(request) && !holds(request)),
+      nodes: informers.of(nodes),
+      clusterLimit: this.#options.settings.clusterLimit,
+      limits: limits ?? [],
+      pinnedBudgetsOf: (request) => [
+        ...recorded(request, "pinnedBudgets"),
+        ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? surveyOf(request)?.pinned ?? []),
+      ],
+      problemOf: (request) => (limits ? surveyOf(request)?.problem : "the hub has not yet read every pool's limits"),
+    };
+    return planAdmissions(situation);
+  }
+
+  async #round(): Promise<void> {
+    const candidates = this.#currentPlan().admit.slice(0, surveysAtOnce);
+    if (candidates.length > 0) {
+      await Promise.all(candidates.map((request) => this.#survey(request)));
+      // Anything may have changed meanwhile, so the decision is made again, and acted on without a pause.
+      const surveyed = new Set(candidates.map(({ metadata }) => objectKey(metadata)));
+      for (const { metadata } of this.#planFor().admit) {
+        if (surveyed.has(objectKey(metadata))) this.#grant(objectKey(metadata));
+      }
+      this.#changed();
+    }
+    const { waits } = this.#currentPlan();
+    for (const [key, why] of waits) if (this.#announced.get(key) !== why) this.#messages.add(key);
+    this.#announced = waits;
+  }
+
+  #grant(key: string): void {
+    const survey = this.#surveys.get(key);
+    if (!survey) return;
+    this.#grants.set(key, survey.pinned);
+    this.#context.scope.log.info({ request: key }, "maintenance admitted");
+    this.#options.notify(key);
+  }
+
+  async #survey(request: NodeMaintenance): Promise<void> {
+    const { scope, informers } = this.#context;
+    const { surveyor } = this.#options;
+    const [key, node] = [objectKey(request.metadata), request.spec.nodeName];
+    const survey: Survey = { pinned: [] };
+    try {
+      survey.problem = (await podRulesOf(request)).problem;
+      if (!survey.problem) survey.pinned = await surveyor.pinnedAmong(await surveyor.podsOn(node), node);
+    } catch (err) {
+      scope.signal.throwIfAborted();
+      scope.log.warn({ err, request: key }, "node not surveyed");
+      survey.problem = `the hub cannot read the node's pods and their volumes: ${messageOf(err)}`;
+      scope.spawn("survey retry", () => scope.sleep(surveyRetryMs).then(() => this.#forget(key, survey)));
+    }
+    const now = informers.of(nodeMaintenances).get(key);
+    const isSame = now?.metadata.uid === request.metadata.uid && requestFacts(now) === requestFacts(request);
+    if (isSame) this.#surveys.set(key, survey);
+  }
+}

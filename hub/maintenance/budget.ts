@@ -1,0 +1,82 @@
+import { isNotReady, type Node } from "../../kube/nodes.ts";
+import type { MaintenanceLimit } from "../maintenance-limits.ts";
+import { firstFew } from "./request-state.ts";
+
+type Bounds = Pick<MaintenanceLimit, "maxParallelOperations" | "maxUnavailable">;
+
+/** Upstream's CRD lets any string through. */
+export function boundsProblem({ maxParallelOperations, maxUnavailable }: Bounds): string | undefined {
+  const isValid = (bound: number | string): boolean => (typeof bound === "number" ? bound >= 0 : /^\d+%$/.test(bound));
+  const [name, bound] =
+    Object.entries({ maxParallelOperations, maxUnavailable }).find(([, each]) => !isValid(each ?? 0)) ?? [];
+  return name && `${name} is ${JSON.stringify(bound)}, which is neither a number of nodes nor a percentage`;
+}
+
+function countOf(bound: number | string | undefined, total: number, round: (share: number) => number): number {
+  if (typeof bound === "string") return round((Number.parseInt(bound, 10) * total) / 100);
+  return bound ?? Number.POSITIVE_INFINITY;
+}
+
+export function whyUnavailable(node: Node): string | undefined {
+  if (isNotReady(node)) return "not Ready";
+  return node.spec?.unschedulable ? "cordoned" : undefined;
+}
+
+/** One limit, and how much of it is used. */
+export class Budget {
+  readonly #limit: Omit<MaintenanceLimit, "nodes">;
+  readonly #nodes = new Set<string>();
+  /** By node: the request that holds it, and why it is unavailable. */
+  readonly #active = new Map<string, string>();
+  readonly #unavailable = new Map<string, string>();
+  /** The same for every request that waits, of which there can be thousands. */
+  #refusals: { closed?: string; noHeadroom?: string } | undefined;
+
+  constructor(limit: Omit<MaintenanceLimit, "nodes">, nodes: Iterable<Node>) {
+    this.#limit = limit;
+    for (const node of nodes) {
+      this.#nodes.add(node.metadata.name);
+      const why = whyUnavailable(node);
+      if (why) this.#unavailable.set(node.metadata.name, why);
+    }
+  }
+
+  take(node: string, holder: string): void {
+    if (!this.#nodes.has(node)) return;
+    this.#active.set(node, holder);
+    this.#unavailable.set(node, holder);
+    this.#refusals = undefined;
+  }
+
+  /** Why the node cannot be admitted. One that is unavailable already needs no headroom. */
+  obstacle(node: string): string | undefined {
+    if (!this.#nodes.has(node)) return undefined;
+    this.#refusals ??= { closed: this.#whyClosed(), noHeadroom: this.#whyNoHeadroom() };
+    const why = this.#refusals.closed ?? (this.#unavailable.has(node) ? undefined : this.#refusals.noHeadroom);
+    return why && `${this.#limit.name} ${why}`;
+  }
+
+  #whyClosed(): string | undefined {
+    const { paused, maxParallelOperations, maxUnavailable } = this.#limit;
+    const problem = boundsProblem(this.#limit);
+    if (problem) return `admits nothing: ${problem}`;
+    if (paused) return "is paused";
+    if (countOf(maxUnavailable, 100, Math.floor) === 0) return "is paused: maxUnavailable is 0";
+    const slots = countOf(maxParallelOperations, this.#nodes.size, Math.ceil);
+    if (slots === 0) return "admits nothing: maxParallelOperations is 0";
+    if (this.#active.size < slots) return undefined;
+    return `allows ${slots} at a time (maxParallelOperations), held by ${described(this.#active)}`;
+  }
+
+  #whyNoHeadroom(): string | undefined {
+    const { maxUnavailable } = this.#limit;
+    const allowed = countOf(maxUnavailable, this.#nodes.size, Math.floor);
+    if (this.#unavailable.size < allowed) return undefined;
+    const used = this.#unavailable.size > 0 ? `, used by ${described(this.#unavailable)}` : "";
+    return `allows ${allowed} of ${this.#nodes.size} nodes to be unavailable (maxUnavailable ${maxUnavailable})${used}`;
+  }
+}
+
+function described(causes: ReadonlyMap<string, string>): string {
+  return firstFew([...causes].map(([node, cause]) => `${node} (${cause})`).sort());
+}

@@ -1,0 +1,51 @@
+import { fieldAt } from "../../api/json.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { objectKey } from "../../api/object.ts";
+import { type Node, nodes } from "../../kube/nodes.ts";
+import type { HubContext } from "../context.ts";
+import { annotationOf, wasAdmitted } from "./request-state.ts";
+
+// Nodes are read live and written only as they were read: the cache may not yet show an admin's cordon.
+
+const fieldManager = "nodeward-maintenance";
+const { cordonedBy } = maintenanceAnnotations;
+
+async function write({ client, informers }: HubContext, node: Node, mark: string | null, spec?: object): Promise<void> {
+  const patch = { metadata: { annotations: { [cordonedBy]: mark } }, spec };
+  informers.of(nodes).wrote(await client.patchSeen(nodes, node, patch, { fieldManager }));
+}
+
+export async function isCordoned({ client }: HubContext, name: string): Promise<boolean> {
+  return (await client.get(nodes, { name }))?.spec?.unschedulable ?? false;
+}
+
+/** One write cordons the node and says on it who did. A cordon that is there already stays its maker's. */
+export async function cordon(context: HubContext, request: NodeMaintenance): Promise<void> {
+  const node = await context.client.get(nodes, { name: request.spec.nodeName });
+  if (!node || node.spec?.unschedulable) return;
+  await write(context, node, objectKey(request.metadata), { unschedulable: true });
+  context.scope.log.info({ node: node.metadata.name, request: objectKey(request.metadata) }, "node cordoned");
+}
+
+function isClaimedByOthers({ metadata }: Node): boolean {
+  const owners = metadata.managedFields?.filter(({ fieldsV1 }) => fieldAt(fieldsV1, "f:spec", "f:unschedulable"));
+  return owners?.some(({ manager }) => manager !== fieldManager) ?? false;
+}
+
+/** Takes off the request's own cordon, and no other. */
+export async function restoreCordon(context: HubContext, request: NodeMaintenance): Promise<void> {
+  const found = annotationOf(request, "wasUnschedulable");
+  const node = found && (await context.client.get(nodes, { name: request.spec.nodeName }));
+  if (!node) return;
+  const key = objectKey(request.metadata);
+  const isMarked = node.metadata.annotations?.[cordonedBy] === key;
+  // A request that upstream's operator began has left no mark.
+  const isOurs = isMarked ? !isClaimedByOthers(node) : !wasAdmitted(request);
+  if (found === "false" && isOurs) {
+    await write(context, node, null, { unschedulable: null });
+    context.scope.log.info({ node: node.metadata.name, request: key }, "node uncordoned");
+  } else if (isMarked) {
+    await write(context, node, null);
+  }
+}

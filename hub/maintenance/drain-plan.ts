@@ -1,0 +1,71 @@
+import type { DrainStatus } from "../../api/kinds/node-maintenance.ts";
+import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { objectKey, timestamp } from "../../api/object.ts";
+import type { PodView } from "./node-pods.ts";
+import type { DrainRules } from "./pod-rules.ts";
+import { isHub, verdictOn } from "./pod-verdicts.ts";
+import { isFinished, type Pod } from "./workload-kinds.ts";
+
+/** A kubelet needs a moment after the grace period to kill a pod and unmount its volumes. */
+const stuckAfterMs = 30_000;
+
+export interface DrainPlan {
+  /** Each names a pod, and what would let it be evicted. While there is one, no pod is. */
+  blockers: string[];
+  /** What may be evicted now. */
+  evict: Pod[];
+  /** What must be gone before the node is Ready. */
+  remaining: Pod[];
+  /** Stuck pods that the requestor chose not to wait for. */
+  skipped: Pod[];
+  /** When a terminating pod next comes to count as stuck, or is skipped. */
+  changesInMs: number;
+}
+
+/** The end of a terminating pod's grace period. Infinite for any other. */
+function graceEndMs({ metadata }: Pod): number {
+  return metadata.deletionTimestamp ? Date.parse(metadata.deletionTimestamp) : Number.POSITIVE_INFINITY;
+}
+
+export function planDrain({ pods, around }: PodView, rules: DrainRules, nowMs: number): DrainPlan {
+  const judged = pods.map((pod) => ({ pod, ...verdictOn(pod, rules, around) }));
+  const leaving = judged.filter(({ action }) => action !== "Stay").map(({ pod }) => pod);
+  const blockers = judged.filter(({ action }) => action === "Block");
+  const isSkipped = (pod: Pod): boolean => nowMs >= graceEndMs(pod) + rules.skipStuckAfterMs;
+  const unfinished = leaving.filter((pod) => !isFinished(pod));
+  const remaining = unfinished.filter((pod) => !isSkipped(pod));
+  // The hub goes last, so that it can tell of whatever holds the others up. Its successor finishes the drain.
+  const othersRemain = remaining.some((pod) => !isHub(pod, around));
+  const moments = remaining.flatMap((pod) => [stuckAfterMs, rules.skipStuckAfterMs].map((ms) => graceEndMs(pod) + ms));
+  return {
+    blockers: blockers.map(({ pod, reason }) => `${objectKey(pod.metadata)}: ${reason}`),
+    evict: blockers.length > 0 ? [] : leaving.filter((pod) => !(othersRemain && isHub(pod, around))),
+    remaining,
+    skipped: unfinished.filter(isSkipped),
+    changesInMs: Math.min(...moments.filter((moment) => moment > nowMs)) - nowMs,
+  };
+}
+
+export function terminationOf(pod: Pod, nowMs: number): string | undefined {
+  const endMs = graceEndMs(pod);
+  if (!Number.isFinite(endMs)) return undefined;
+  const since = timestamp(endMs - (pod.metadata.deletionGracePeriodSeconds ?? 0) * 1000);
+  if (nowMs < endMs + stuckAfterMs) return `terminating since ${since}`;
+  const { finalizers = [] } = pod.metadata;
+  const cause = finalizers.length > 0 ? `it has finalizers ${finalizers.join(", ")}` : "its kubelet has not stopped it";
+  return `stuck terminating since ${since}: ${cause} (annotate ${maintenanceAnnotations.skipStuckPodsAfter} to go on)`;
+}
+
+export function drainStatus(
+  counts: Pick<DrainStatus, "totalPods" | "evictionPods">,
+  left: readonly Pod[],
+): DrainStatus {
+  const { totalPods, evictionPods } = counts;
+  const gone = Math.max(0, evictionPods - left.length);
+  return {
+    totalPods,
+    evictionPods,
+    drainProgress: evictionPods === 0 ? 100 : Math.floor((100 * gone) / evictionPods),
+    waitForEviction: left.length > 0 ? left.map(({ metadata }) => objectKey(metadata)) : undefined,
+  };
+}

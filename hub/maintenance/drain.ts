@@ -1,0 +1,109 @@
+import { jsonEqual } from "../../api/json.ts";
+import type { DrainSpec, DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { objectKey, timestamp } from "../../api/object.ts";
+import type { Clock } from "../../kube/clock.ts";
+import type { EventNote } from "../../kube/events.ts";
+import { type DrainPlan, drainStatus, planDrain, terminationOf } from "./drain-plan.ts";
+import type { Evictions } from "./evictions.ts";
+import type { NodePods, PodView } from "./node-pods.ts";
+import type { DrainRules } from "./pod-rules.ts";
+import { firstFew } from "./request-state.ts";
+
+/** After the last pod has gone, how long its controller is given to put another on the node. */
+const settleMs = 1000;
+
+interface Attempt {
+  number: number;
+  spec: DrainSpec | undefined;
+  startedAt: number;
+  totalPods: number;
+  evictionPods: number;
+}
+
+export interface DrainProgress {
+  status: DrainStatus;
+  /** Undefined once the node is drained. */
+  waitingFor?: string;
+  events?: EventNote[];
+  againInMs?: number;
+}
+
+/** One request's drain. All of it can be worked out again, so a hub that starts simply begins a new attempt. */
+export class Drain {
+  readonly #clock: Clock;
+  readonly #pods: NodePods;
+  readonly #evictions: Evictions;
+  #attempt: Attempt | undefined;
+  #since: string | undefined;
+  #hadPods = false;
+  #emptyAt: number | undefined;
+
+  constructor(clock: Clock, pods: NodePods, evictions: Evictions) {
+    this.#clock = clock;
+    this.#pods = pods;
+    this.#evictions = evictions;
+  }
+
+  async advance(request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {
+    this.#since ??= timestamp(this.#clock.now());
+    const cached = await this.#act(await this.#pods.cached(), request, rules);
+    return cached.waitingFor ? cached : this.#act(await this.#pods.listed(), request, rules);
+  }
+
+  async #act(view: PodView, request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {
+    const plan = planDrain(view, rules, this.#clock.now());
+    const timedOut = this.#attempt && this.#timeLeftMs(this.#attempt, rules) <= 0 && plan.remaining.length > 0;
+    const attempt = this.#attemptFor(request, timedOut === true, view, plan);
+    this.#evictions.notice(view.pods);
+    await this.#evictions.evict(plan.evict);
+    const status = drainStatus(attempt, [...plan.remaining, ...plan.skipped]);
+    if (plan.remaining.length === 0) return { status, ...this.#settling() };
+    this.#hadPods = true;
+    this.#emptyAt = undefined;
+    const holdups = this.#holdups(plan);
+    const retries = plan.evict.map((pod) => this.#evictions.dueInMs(pod));
+    return {
+      status,
+      waitingFor: `draining since ${this.#since} (attempt ${attempt.number}), ${holdups}`,
+      events: timedOut ? [{ type: "Warning", reason: "DrainTimedOut", message: `trying again, ${holdups}` }] : [],
+      againInMs: Math.min(plan.changesInMs, this.#timeLeftMs(attempt, rules), ...retries),
+    };
+  }
+
+  #timeLeftMs({ startedAt }: Attempt, { timeoutMs }: DrainRules): number {
+    return startedAt + timeoutMs - this.#clock.elapsed();
+  }
+
+  #attemptFor({ spec }: NodeMaintenance, timedOut: boolean, view: PodView, plan: DrainPlan): Attempt {
+    if (this.#attempt && !timedOut && jsonEqual(this.#attempt.spec, spec.drainSpec)) return this.#attempt;
+    this.#attempt = {
+      number: (this.#attempt?.number ?? 0) + 1,
+      spec: spec.drainSpec,
+      startedAt: this.#clock.elapsed(),
+      totalPods: view.pods.length,
+      evictionPods: plan.remaining.length + plan.skipped.length,
+    };
+    return this.#attempt;
+  }
+
+  #settling(): Omit<DrainProgress, "status"> {
+    this.#emptyAt ??= this.#clock.elapsed();
+    const againInMs = this.#emptyAt + settleMs - this.#clock.elapsed();
+    if (!this.#hadPods || againInMs <= 0) return {};
+    return { waitingFor: "the pods have gone; checking that none returns", againInMs };
+  }
+
+  /** Pods that need attention come before those that are merely on their way. */
+  #holdups({ blockers, remaining, evict }: DrainPlan): string {
+    if (blockers.length > 0) return `no pod is evicted because of ${firstFew(blockers, "; ", 3)}`;
+    const described = remaining.map((pod) => {
+      const holdup = this.#evictions.holdupOf(pod);
+      const parts = [holdup && `since ${holdup.since}, ${holdup.cause}`, terminationOf(pod, this.#clock.now())];
+      const state = parts.filter(Boolean).join(", ") || (evict.includes(pod) ? "evicted" : "the hub goes last");
+      return { text: `${objectKey(pod.metadata)}: ${state}`, urgency: holdup ? 1 : 0 };
+    });
+    described.sort((left, right) => right.urgency - left.urgency);
+    const texts = described.map(({ text }) => text);
+    return `waiting for ${firstFew(texts, "; ", 3)}`;
+  }
+}

@@ -1,0 +1,102 @@
+import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { hasCode, ignoring } from "../../kube/api-error.ts";
+import { pathSegment } from "../../kube/client.ts";
+import { messageOf } from "../../kube/log.ts";
+import type { HubContext } from "../context.ts";
+import type { Surveyor } from "./surveyor.ts";
+import { controllerOf, type Pod } from "./workload-kinds.ts";
+
+const retryMs = 5000;
+const evictionsAtOnce = 8;
+
+interface Try {
+  /** On the clock that only goes forward. Infinite once the eviction is accepted. */
+  dueAt: number;
+  /** Why the pod is still there, and since when. */
+  holdup?: { cause: string; since: string };
+  /** The disruption budgets that may have refused it. */
+  budgets?: string[];
+}
+
+/** Asks for the eviction of one node's pods, and paces the retries. It never falls back to deleting. */
+export class Evictions {
+  readonly #context: HubContext;
+  readonly #surveyor: Surveyor;
+  readonly #tries = new Map<string | undefined, Try>();
+  /** The UIDs of the pods that were there first. */
+  #original: Set<string | undefined> | undefined;
+
+  constructor(context: HubContext, surveyor: Surveyor) {
+    this.#context = context;
+    this.#surveyor = surveyor;
+  }
+
+  /** Takes note of all the pods now on the node. One that is new is given time, or a returning pod would spin. */
+  notice(pods: readonly Pod[]): void {
+    const { clock } = this.#context.scope;
+    const present = new Set(pods.map(({ metadata }) => metadata.uid));
+    this.#original ??= present;
+    for (const uid of this.#tries.keys()) if (!present.has(uid)) this.#tries.delete(uid);
+    for (const pod of pods) {
+      if (this.#original.has(pod.metadata.uid) || this.#tries.has(pod.metadata.uid)) continue;
+      const holdup = { cause: arrivalOf(pod), since: timestamp(clock.now()) };
+      this.#tries.set(pod.metadata.uid, { dueAt: clock.elapsed() + retryMs, holdup });
+    }
+  }
+
+  /** Evicts those of the pods whose turn has come. */
+  async evict(pods: readonly Pod[]): Promise<void> {
+    const due = pods.filter((pod) => this.dueInMs(pod) <= 0).values();
+    const lane = async (): Promise<void> => {
+      for (const pod of due) this.#tries.set(pod.metadata.uid, await this.#try(pod));
+    };
+    await Promise.all(Array.from({ length: evictionsAtOnce }, lane));
+  }
+
+  dueInMs(pod: Pod): number {
+    if (isDeleting(pod)) return Number.POSITIVE_INFINITY;
+    return (this.#tries.get(pod.metadata.uid)?.dueAt ?? 0) - this.#context.scope.clock.elapsed();
+  }
+
+  holdupOf(pod: Pod): Try["holdup"] {
+    return this.#tries.get(pod.metadata.uid)?.holdup;
+  }
+
+  /** Has the pods that the budget refused tried again at once. Returns whether there are any. */
+  retryUnder(budget: string): boolean {
+    const refused = [...this.#tries.values()].filter(({ budgets }) => budgets?.includes(budget));
+    for (const each of refused) each.dueAt = 0;
+    return refused.length > 0;
+  }
+
+  async #try(pod: Pod): Promise<Try> {
+    const { scope, client } = this.#context;
+    const { name, namespace = "", uid } = pod.metadata;
+    const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
+    const deleteOptions = { preconditions: { uid } };
+    const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
+    try {
+      await ignoring([404], client.request({ method: "POST", path, body, timeoutMs: 10_000 }));
+      scope.log.info({ pod: objectKey(pod.metadata) }, "pod evicted");
+      return { dueAt: Number.POSITIVE_INFINITY, holdup: this.#original?.has(uid) ? undefined : this.holdupOf(pod) };
+    } catch (err) {
+      scope.signal.throwIfAborted();
+      scope.log.debug({ err, pod: objectKey(pod.metadata) }, "eviction refused");
+      const budgets = this.#surveyor.budgetsOf(pod).map(({ metadata }) => objectKey(metadata));
+      const since = this.holdupOf(pod)?.since ?? timestamp(scope.clock.now());
+      return { dueAt: scope.clock.elapsed() + retryMs, holdup: { cause: refusalOf(err, budgets), since }, budgets };
+    }
+  }
+}
+
+function arrivalOf(pod: Pod): string {
+  const owner = controllerOf(pod);
+  return `it arrived during the drain${owner ? `, made by ${owner.kind} ${owner.name}` : ""}`;
+}
+
+function refusalOf(error: unknown, budgets: readonly string[]): string {
+  const verdict = hasCode(error, 429) && error.causes.find(({ reason }) => reason === "DisruptionBudget");
+  const names = budgets.join(", ");
+  if (verdict) return `disruption budget ${names} refuses its eviction (${verdict.message})`;
+  return `its eviction failed (${messageOf(error)})${budgets.length > 1 ? ` under disruption budgets ${names}` : ""}`;
+}

@@ -1,0 +1,77 @@
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { nodes } from "../../kube/nodes.ts";
+import type { MaintenancePlan, PlannedPod, PlanRequest } from "../../proto/status-messages.ts";
+import type { HubContext } from "../context.ts";
+import type { Admitter } from "./admitter.ts";
+import { podRulesOf } from "./pod-rules.ts";
+import { isAwaited, verdictOn } from "./pod-verdicts.ts";
+import type { Surveyor } from "./surveyor.ts";
+import { type DisruptionBudget, isFinished, type Pod } from "./workload-kinds.ts";
+
+type Forecast = Pick<PlannedPod, "action" | "reason">;
+
+function passesUnready(pod: Pod, { spec, status = {} }: DisruptionBudget): boolean {
+  if (pod.status?.conditions?.some(({ status }) => status === "True")) return false;
+  const { currentHealthy = 0, desiredHealthy = 0 } = status;
+  return spec?.unhealthyPodEvictionPolicy === "AlwaysAllow" || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
+}
+
+function ignoresBudgets(pod: Pod): boolean {
+  return isFinished(pod) || isDeleting(pod) || pod.status?.phase === "Pending";
+}
+
+/** How the API server would refuse the pod's eviction. `used` counts what earlier pods have taken of each budget. */
+export function budgetHoldup(
+  pod: Pod,
+  budgets: readonly DisruptionBudget[],
+  used: Map<DisruptionBudget, number>,
+): Forecast | undefined {
+  const [budget, another] = budgets;
+  if (!budget || ignoresBudgets(pod)) return undefined;
+  if (another) return { action: "Block", reason: "Kubernetes evicts no pod that has several disruption budgets" };
+  if (passesUnready(pod, budget)) return undefined;
+  const [allowed, taken] = [budget.status?.disruptionsAllowed ?? 0, used.get(budget) ?? 0];
+  used.set(budget, taken + 1);
+  if (taken < allowed) return undefined;
+  return { action: "Block", reason: `disruption budget ${objectKey(budget.metadata)} allows ${allowed} evictions now` };
+}
+
+/** What a request would meet if it were made now. Undefined if there is no such node; a RangeError names bad input. */
+export async function previewMaintenance(
+  { scope, informers }: HubContext,
+  { surveyor, admitter }: { surveyor: Surveyor; admitter: Admitter },
+  { node, requestorId, drainSpec, waitForPodCompletion }: PlanRequest,
+): Promise<MaintenancePlan | undefined> {
+  if (!informers.of(nodes).get(node)) return undefined;
+  const request: NodeMaintenance = {
+    metadata: { name: "planned", creationTimestamp: timestamp(scope.clock.now()) },
+    spec: {
+      nodeName: node,
+      requestorID: requestorId,
+      drainSpec: drainSpec ?? undefined,
+      waitForPodCompletion: waitForPodCompletion ?? undefined,
+    },
+  };
+  const { wait, drain, problem } = await podRulesOf(request);
+  if (problem) throw new RangeError(problem);
+  const found = await surveyor.podsOn(node);
+  const around = surveyor.surroundings(node, await surveyor.goneDaemonSets(found));
+  const pinned = await surveyor.pinnedAmong(found, node);
+  const used = new Map<DisruptionBudget, number>();
+
+  function forecast(pod: Pod): Forecast {
+    if (wait && isAwaited(pod, wait, around)) return { action: "Wait", reason: "it may finish first" };
+    const verdict = verdictOn(pod, drain, around);
+    return (verdict.action === "Evict" && budgetHoldup(pod, surveyor.budgetsOf(pod), used)) || verdict;
+  }
+
+  const pods = found.map((pod) => ({
+    namespace: pod.metadata.namespace ?? "",
+    name: pod.metadata.name,
+    ...forecast(pod),
+    pinnedBy: pinned.find(({ key }) => key === objectKey(pod.metadata))?.volumes ?? [],
+    disruptionBudgets: surveyor.budgetsOf(pod).map(({ metadata }) => metadata.name),
+  }));
+  return { node, waitsFor: admitter.wouldWait(request, pinned) ?? "", pods };
+}

@@ -1,0 +1,64 @@
+import { finding } from "../../api/conditions.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import {
+  type MaintenancePhase,
+  maintenanceAnnotations,
+  maintenanceConditions,
+  maintenanceFinalizer,
+  phaseOf,
+} from "../../api/maintenance.ts";
+import { hasFinalizer, isDeleting } from "../../api/object.ts";
+import type { Outcome } from "../../kube/controller.ts";
+
+export type Step = Outcome<NodeMaintenance>;
+
+export function annotationOf(request: NodeMaintenance, name: keyof typeof maintenanceAnnotations): string | undefined {
+  return request.metadata.annotations?.[maintenanceAnnotations[name]];
+}
+
+/** A list that the hub recorded at admission. */
+export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets"): string[] {
+  return annotationOf(request, name)?.split(",").filter(Boolean) ?? [];
+}
+
+/** Also true of a request whose status was lost, as in a restore. */
+export function wasAdmitted(request: NodeMaintenance): boolean {
+  return hasFinalizer(request, maintenanceFinalizer) && annotationOf(request, "readyGroups") !== undefined;
+}
+
+export function sharersOf(request: NodeMaintenance): string[] {
+  return request.spec.additionalRequestors ?? [];
+}
+
+/** A deleted request goes on for as long as others share it. */
+export function isWanted(request: NodeMaintenance): boolean {
+  return !isDeleting(request) || (hasFinalizer(request, maintenanceFinalizer) && sharersOf(request).length > 0);
+}
+
+export function holdsSlot(request: NodeMaintenance): boolean {
+  return isWanted(request) ? phaseOf(request) !== "Pending" : hasFinalizer(request, maintenanceFinalizer);
+}
+
+export function isQueued(request: NodeMaintenance): boolean {
+  return isWanted(request) && phaseOf(request) === "Pending";
+}
+
+/** Sets the Ready condition, with an event if that changes the phase. */
+export function inPhase(request: NodeMaintenance, phase: MaintenancePhase, message: string, rest: Step = {}): Step {
+  const { ready } = maintenanceConditions;
+  const stays = request.status?.conditions?.some(({ type, reason }) => type === ready && reason === phase);
+  return {
+    ...rest,
+    conditions: [finding(ready, phase === "Ready", phase, message), ...(rest.conditions ?? [])],
+    events: [
+      ...(stays ? [] : [{ type: "Normal" as const, reason: "ConditionChanged", message: phase }]),
+      ...(rest.events ?? []),
+    ],
+  };
+}
+
+/** The first few items and a count of the rest, to keep a message short. */
+export function firstFew(items: readonly string[], separator = ", ", count = 5): string {
+  const rest = items.length > count ? ` and ${items.length - count} more` : "";
+  return items.slice(0, count).join(separator) + rest;
+}

@@ -1,0 +1,98 @@
+import { objectKey } from "../../api/object.ts";
+import { type Node, nodes } from "../../kube/nodes.ts";
+import type { HubContext } from "../context.ts";
+import { whyUnavailable } from "./budget.ts";
+import { type PinnedPod, pinningVolumes } from "./pinned-pods.ts";
+import { daemonSetOf, type Surroundings, whyResident } from "./pod-verdicts.ts";
+import {
+  claims,
+  covers,
+  type DisruptionBudget,
+  daemonSets,
+  disruptionBudgets,
+  isFinished,
+  type PersistentVolume,
+  type Pod,
+  persistentVolumes,
+  pods,
+  podsOn,
+  trimPod,
+} from "./workload-kinds.ts";
+
+export interface OwnPods {
+  /** The name of the pod that the hub runs in. */
+  podName: string;
+  agentServiceAccount: string;
+}
+
+/** Reads a node's pods and their volumes live, so that the hub need not hold those of the whole cluster. */
+export class Surveyor {
+  readonly #context: HubContext;
+  readonly #own: OwnPods;
+  readonly #budgetsIn: (namespace: string) => DisruptionBudget[];
+
+  constructor(context: HubContext, own: OwnPods) {
+    this.#context = context;
+    this.#own = own;
+    this.#budgetsIn = context.informers.of(disruptionBudgets).index(({ metadata }) => [metadata.namespace ?? ""]);
+  }
+
+  async podsOn(node: string): Promise<Pod[]> {
+    return (await this.#context.client.list(pods, podsOn(node), trimPod)).items;
+  }
+
+  budgetsOf(pod: Pod): DisruptionBudget[] {
+    return this.#budgetsIn(pod.metadata.namespace ?? "").filter((budget) => covers(budget, pod));
+  }
+
+  surroundings(node: string, goneDaemonSets: ReadonlySet<string> = new Set()): Surroundings {
+    return {
+      node,
+      hubNamespace: this.#context.namespace,
+      hubPodName: this.#own.podName,
+      agentServiceAccount: this.#own.agentServiceAccount,
+      hasOtherNode: this.#nodesBut(node).some((other) => !whyUnavailable(other)),
+      goneDaemonSets,
+    };
+  }
+
+  async goneDaemonSets(found: readonly Pod[]): Promise<Set<string>> {
+    const owners = new Map(found.flatMap((pod) => daemonSetOf(pod) ?? []).map((owner) => [objectKey(owner), owner]));
+    const gone = await Promise.all(
+      [...owners].map(async ([key, owner]) => ((await this.#context.client.get(daemonSets, owner)) ? [] : [key])),
+    );
+    return new Set(gone.flat());
+  }
+
+  async pinnedAmong(found: readonly Pod[], node: string): Promise<PinnedPod[]> {
+    const [around, others] = [this.surroundings(node), this.#nodesBut(node)];
+    const running = found.filter((pod) => !isFinished(pod) && !whyResident(pod, around));
+    const described = await Promise.all(
+      running.map(async (pod) => ({
+        key: objectKey(pod.metadata),
+        volumes: pinningVolumes(await this.#volumesOf(pod), others),
+        budgets: this.budgetsOf(pod).map(({ metadata }) => objectKey(metadata)),
+      })),
+    );
+    return described.filter(({ volumes }) => volumes.length > 0);
+  }
+
+  #nodesBut(node: string): Node[] {
+    return [...this.#context.informers.of(nodes).values()].filter(({ metadata }) => metadata.name !== node);
+  }
+
+  /** A generic ephemeral volume is not among them: it goes with its pod. */
+  async #volumesOf({ metadata: { namespace }, spec }: Pod): Promise<PersistentVolume[]> {
+    const { client } = this.#context;
+    const names = spec.volumes?.flatMap((volume) => volume.persistentVolumeClaim?.claimName ?? []) ?? [];
+    // A pod may name a claim that no object could be called.
+    const possible = names.filter((name) => /^[a-z0-9][a-z0-9.-]*$/.test(name));
+    const volumes = await Promise.all(
+      possible.map(async (claimName) => {
+        const name = (await client.get(claims, { namespace, name: claimName }))?.spec?.volumeName;
+        return name ? client.get(persistentVolumes, { name }) : undefined;
+      }),
+    );
+    return volumes.filter((volume) => volume !== undefined);
+  }
+}

@@ -1,0 +1,113 @@
+import type { Finding } from "../../api/conditions.ts";
+import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
+import type { KubeObject, ObjectMeta, OwnerReference, Resource } from "../../api/object.ts";
+
+/** The built-in kinds that a drain reads, with only the fields that it reads. */
+
+export const mirrorAnnotation = "kubernetes.io/config.mirror";
+
+export interface Pod extends KubeObject {
+  metadata: ObjectMeta & { deletionGracePeriodSeconds?: number };
+  spec: {
+    serviceAccountName?: string;
+    containers: { resources?: { requests?: Record<string, string> } }[];
+    volumes?: { emptyDir?: object; persistentVolumeClaim?: { claimName: string } }[];
+  };
+  status?: { phase?: string; conditions?: Pick<Finding, "type" | "status">[] };
+}
+
+export interface DisruptionBudget extends KubeObject {
+  spec?: { selector?: LabelSelector; unhealthyPodEvictionPolicy?: string };
+  status?: { disruptionsAllowed?: number; currentHealthy?: number; desiredHealthy?: number; expectedPods?: number };
+}
+
+export interface NodeRequirement {
+  key: string;
+  operator: "In" | "NotIn" | "Exists" | "DoesNotExist" | "Gt" | "Lt";
+  values?: string[];
+}
+
+export interface PersistentVolume extends KubeObject {
+  spec?: {
+    nodeAffinity?: {
+      required?: { nodeSelectorTerms: { matchExpressions?: NodeRequirement[]; matchFields?: NodeRequirement[] }[] };
+    };
+  };
+}
+
+interface Claim extends KubeObject {
+  spec?: { volumeName?: string };
+}
+
+const core = { group: "", version: "v1" };
+
+export function trimPod({ metadata: whole, spec, status }: Pod): Pod {
+  const { managedFields: _, annotations, ...metadata } = whole;
+  const mirror = annotations?.[mirrorAnnotation];
+  return {
+    metadata: { ...metadata, annotations: mirror === undefined ? undefined : { [mirrorAnnotation]: mirror } },
+    spec: {
+      serviceAccountName: spec.serviceAccountName,
+      containers: spec.containers.map(({ resources }) => ({ resources: { requests: resources?.requests } })),
+      volumes: spec.volumes?.filter((volume) => volume.emptyDir ?? volume.persistentVolumeClaim),
+    },
+    status: { phase: status?.phase, conditions: status?.conditions?.filter(({ type }) => type === "Ready") },
+  };
+}
+
+export const pods: Resource<Pod> = { ...core, plural: "pods", kind: "Pod", namespaced: true, trim: trimPod };
+
+export const claims: Resource<Claim> = {
+  ...core,
+  plural: "persistentvolumeclaims",
+  kind: "PersistentVolumeClaim",
+  namespaced: true,
+};
+
+export const persistentVolumes: Resource<PersistentVolume> = {
+  ...core,
+  plural: "persistentvolumes",
+  kind: "PersistentVolume",
+  namespaced: false,
+};
+
+export const daemonSets: Resource = {
+  group: "apps",
+  version: "v1",
+  plural: "daemonsets",
+  kind: "DaemonSet",
+  namespaced: true,
+};
+
+export const disruptionBudgets: Resource<DisruptionBudget> = {
+  group: "policy",
+  version: "v1",
+  plural: "poddisruptionbudgets",
+  kind: "PodDisruptionBudget",
+  namespaced: true,
+  trim({ metadata: { name, namespace, uid, resourceVersion, generation }, spec, status = {} }) {
+    const { disruptionsAllowed, currentHealthy, desiredHealthy, expectedPods } = status;
+    return {
+      metadata: { name, namespace, uid, resourceVersion, generation },
+      spec,
+      status: { disruptionsAllowed, currentHealthy, desiredHealthy, expectedPods },
+    };
+  },
+};
+
+/** A node's name is the user's text, and these three characters have a meaning in a field selector. */
+export function podsOn(node: string): { fieldSelector: string } {
+  return { fieldSelector: `spec.nodeName=${node.replace(/[\\,=]/g, "\\$&")}` };
+}
+
+export function isFinished(pod: Pod): boolean {
+  return pod.status?.phase === "Succeeded" || pod.status?.phase === "Failed";
+}
+
+export function controllerOf(pod: Pod): OwnerReference | undefined {
+  return pod.metadata.ownerReferences?.find(({ controller }) => controller);
+}
+
+export function covers({ metadata, spec }: DisruptionBudget, pod: Pod): boolean {
+  return metadata.namespace === pod.metadata.namespace && matchesSelector(spec?.selector, pod.metadata.labels);
+}

@@ -1,0 +1,76 @@
+import assert from "node:assert/strict";
+import { startApiProxy } from "../../support/api-proxy.ts";
+import { hubAccount, startControlPlane } from "../../support/control-plane.ts";
+import { runHub } from "../../support/rig.ts";
+import { skippingClock } from "../../support/skipping-clock.ts";
+import { eventually } from "../../support/wait.ts";
+import { maintenanceCluster } from "./cluster.ts";
+
+export const hubPodName = "the-hub";
+
+/** The control plane is not the shared one: percentages and budgets count every Node there is. */
+async function startRig() {
+  const plane = await startControlPlane();
+  const proxy = await startApiProxy(plane);
+  const kubeconfig = await plane.kubeconfigFor(await plane.issueToken({ account: hubAccount }), proxy.server);
+  const clock = skippingClock();
+  const hub = await runHub(plane, { kubeconfig, clock, podName: hubPodName });
+  const skip = (ms: number) => clock.skip(ms);
+  const callsTo = (path: RegExp) => proxy.calls.filter(({ url }) => path.test(url.pathname));
+  return {
+    plane,
+    client: plane.client,
+    proxy,
+    hub,
+    clock,
+    callsTo,
+    /** Moves the hub's time on. Its watches are taken for stalled after more than a minute or two, and made again. */
+    skip,
+    /** Skips again and again until the assertion passes, for a timer that may not have been set yet. */
+    skipUntil: <T>(ms: number, assertion: () => Promise<T>) =>
+      eventually(() => {
+        skip(ms);
+        return assertion();
+      }),
+    /** Holds back what the API server sends on the hub's watches of a kind, until the result is called. */
+    freezeWatches(plural: string) {
+      const open = callsTo(new RegExp(`/${plural}$`)).filter(({ isWatch, response }) => isWatch && !response.closed);
+      assert.notEqual(open.length, 0, `the hub does not watch ${plural}`);
+      const thaws = open.map(({ response }) => {
+        const held = [];
+        const write = response.write.bind(response);
+        response.write = (chunk) => held.push(chunk) > 0;
+        return () => {
+          response.write = write;
+          for (const chunk of held) write(chunk);
+        };
+      });
+      return () => {
+        for (const thaw of thaws) thaw();
+      };
+    },
+  };
+}
+
+let started: ReturnType<typeof startRig> | undefined;
+
+/** For a `describe`: the one control plane and hub of these tests, with a fresh namespace for each test. */
+export function useRig() {
+  const rig = {} as Awaited<ReturnType<typeof startRig>> & Awaited<ReturnType<typeof maintenanceCluster>>;
+  before(async () => {
+    started ??= startRig();
+    Object.assign(rig, await started);
+  });
+  beforeEach(async () => {
+    Object.assign(rig, await maintenanceCluster(rig.plane));
+    // Earlier skips would make every time that the API server stamps look long past.
+    rig.clock.jump(Date.now() - rig.clock.now());
+    rig.proxy.calls.splice(0, Infinity, ...rig.proxy.calls.filter(({ isWatch }) => isWatch));
+  });
+  afterEach(async () => {
+    rig.proxy.fault = undefined;
+    await rig.clear();
+    if (rig.hub.scope.signal.aborted) await rig.hub.restart();
+  });
+  return rig;
+}
