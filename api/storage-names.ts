@@ -30,5 +30,4 @@ export const storageConditions = {
 
 export const deviceNameLabel = "kubernetes.io/metadata.name";
 export const deviceLabelPrefix = "status.blockdevice.storage.deckhouse.io/";
-export const updateTriggerLabel = "storage.deckhouse.io/update-trigger";
 export const defaultAllocationLimit = "150%";

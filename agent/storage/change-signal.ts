@@ -10,7 +10,7 @@ import type { Programs } from "./programs.ts";
 
 /** Covers the usual signatures, LVM's label, and its metadata header, which lies at 4 or 64 KiB. */
 const headBytes = 68 * 1024;
-const deadlineMs = 2000;
+const deadlineMs = 10_000;
 
 /** The device-mapper names of the pools that are in use. */
 function poolDevices({ groups }: Inventory): string[] {

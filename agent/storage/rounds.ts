@@ -63,7 +63,7 @@ export class Rounds {
 
   /** Returns whether it wrote, in which case the next round must follow at once. */
   async run(): Promise<boolean> {
-    const round = (await this.#planFromLastView()) ?? (await this.#planFromNewView());
+    const round = await this.#planRound();
     this.#last = round;
     this.#executor.keepTo(round.decisions);
     await this.#wiper.keepTo(round.volumes.flatMap(({ wipe }) => wipe ?? []));
@@ -82,28 +82,31 @@ export class Rounds {
     return true;
   }
 
-  /** An earlier read is good only for finding nothing to say, or for starting a creation. */
-  async #planFromLastView(): Promise<Round | undefined> {
+  async #planRound(): Promise<Round> {
+    const beforeWrites = this.#beforeVolumeWrites;
+    this.#beforeVolumeWrites = undefined;
     const view = await this.#scanner.current();
-    if (!view) return undefined;
+    if (!view) return this.#planFromNewRead(beforeWrites);
     const round = this.#plan(view, this.#hub.wishes());
-    const needsRead = (decision: Decision): boolean => {
-      const { item, step, wipe } = decision;
-      if (this.#executor.isDue(decision)) return !step?.creates || this.#executor.hasFailed(decision);
-      if (wipe && !this.#wiper.progress.has(wipe.volume.uuid)) return true;
-      const report = this.#executor.reportOf(decision);
-      return item !== undefined && report !== undefined && this.#hub.isNews(item, report);
-    };
-    return round.decisions.some(needsRead) ? undefined : round;
+    if (round.layout.some((decision) => this.#needsRead(decision))) return this.#planFromNewRead(undefined);
+    return round.volumes.some((decision) => this.#needsRead(decision)) ? this.#planFromNewRead(view) : round;
   }
 
-  async #planFromNewView(): Promise<Round> {
+  /** An earlier read is good only for finding nothing to say, or for starting a creation. */
+  #needsRead(decision: Decision): boolean {
+    const { item, step, wipe } = decision;
+    if (this.#executor.isDue(decision)) return !step?.creates || this.#executor.hasFailed(decision);
+    if (wipe && !this.#wiper.progress.has(wipe.volume.uuid)) return true;
+    const report = this.#executor.reportOf(decision);
+    return item !== undefined && report !== undefined && this.#hub.isNews(item, report);
+  }
+
+  /** With an `earlier` view only LVM is read, and the devices are taken from that view. */
+  async #planFromNewRead(earlier: View | undefined): Promise<Round> {
     // Taken first, so that no item is judged by a read that began before it arrived.
     const wishes = this.#hub.wishes();
-    const before = this.#beforeVolumeWrites;
-    this.#beforeVolumeWrites = undefined;
     const startedAt = this.#scope.clock.elapsed();
-    const view = await (before ? this.#scanner.readBack(before) : this.#scanner.scan());
+    const view = await (earlier ? this.#scanner.readVolumes(earlier) : this.#scanner.scan());
     this.#readMs = this.#scope.clock.elapsed() - startedAt;
     return this.#plan(view, wishes);
   }

@@ -59,8 +59,9 @@ export class Scanner {
     this.#last = undefined;
   }
 
-  /** Reads only LVM, to confirm writes to volumes. The devices are looked at again once things are quiet. */
-  async readBack(before: View): Promise<View> {
+  /** Reads only LVM. The devices are looked at again once things are quiet. */
+  async readVolumes(before: View): Promise<View> {
+    this.discard();
     const digest = await this.#signal.read();
     const inventory = await this.#lvm.read(before);
     const view = { ...before, ...inventory, unmappedDisks: await this.#unmappedDisks(inventory) };

@@ -39,12 +39,13 @@ function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPo
 export function startGroupImport({ scope, client, informers, fleet }: HubContext): void {
   const groups = informers.of(lvmVolumeGroups);
   const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
+  const withUuid = groups.index((group) => [uuidOf(group)]);
   const reports = fleet.reports(taggedGroupKind);
 
   async function importGroup(node: string, found: GroupStatus): Promise<void> {
-    const describes = (group: LvmVolumeGroup): boolean =>
-      uuidOf(group) === found.uuid || group.spec.actualVGNameOnTheNode === found.vgName;
-    if (groupsOn(node).some(describes)) return;
+    // A group that two nodes see, as on a shared disk, must not get two writers.
+    if (withUuid(found.uuid).length > 0) return;
+    if (groupsOn(node).some(({ spec }) => spec.actualVGNameOnTheNode === found.vgName)) return;
     const usable = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(found.owner) && !groups.get(found.owner);
     const name = usable ? found.owner : `vg-${found.uuid.toLowerCase()}`;
     groups.wrote(await client.create(lvmVolumeGroups, objectFor(name, node, found)));

@@ -42,7 +42,8 @@ function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): E
 /** The volume in the report, if there is one and it is not another than the recorded one. */
 function seenIn({ metadata }: VolumeOrSnapshot, { volume }: Observed): VolumeStatus | "outdated" | undefined {
   if (!volume?.uuid) return undefined;
-  return (metadata.annotations?.[storageAnnotations.uuid] || volume.uuid) === volume.uuid ? volume : "outdated";
+  if ((metadata.annotations?.[storageAnnotations.uuid] || volume.uuid) !== volume.uuid) return "outdated";
+  return volume.sizeBytes === "0" ? undefined : volume;
 }
 
 /** The controller writes the annotation before the status, so whoever sees Created can count on the UUID being kept. */

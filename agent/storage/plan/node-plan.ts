@@ -10,7 +10,7 @@ import { planGroup } from "./group-plan.ts";
 import { poolSpaces } from "./pool-space.ts";
 import { planRemoval } from "./removal-plan.ts";
 import { planUpkeep } from "./upkeep-plan.ts";
-import { itemKey, knownUuid, type VolumeMatch, VolumeMatcher } from "./volume-match.ts";
+import { hasExisted, itemKey, type VolumeMatch, VolumeMatcher } from "./volume-match.ts";
 import { planVolume } from "./volume-plan.ts";
 import { lostReport, reportOf, type Subject } from "./volume-report.ts";
 
@@ -60,7 +60,7 @@ function planHomeless(
   groupIs: GroupMatch["is"] | undefined,
   situation: Situation,
 ): Verdict {
-  const existed = spec.existed || knownUuid(item, situation) !== undefined;
+  const existed = hasExisted(item, situation);
   if (item.intent === "Delete") return planHomelessRemoval(spec, existed || groupIs === "claimable");
   const group = `the volume group of LVMVolumeGroup ${spec.group}`;
   if (existed && (groupIs === "lost" || groupIs === "new")) {

@@ -7,6 +7,7 @@ import { type Group, poolsOf, type Volume } from "../lvm/inventory.ts";
 import { lvmStep, type Situation, some } from "./decision.ts";
 import type { Gap } from "./disk-plan.ts";
 import { poolWarnsAt } from "./pool-space.ts";
+import { hasExisted } from "./volume-match.ts";
 
 const mebibyte = 2n ** 20n;
 /** device-mapper cannot address more. */
@@ -64,15 +65,15 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
   };
 }
 
-function creation(item: Desired, wanted: ThinPoolSpec, group: Group, { view, wishes }: Situation): Gap {
+function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: Situation): Gap {
   const problem = nameProblem(group.name, wanted.name);
   if (problem) return invalid(wanted, `.name ${problem}`);
   if (group.volumes.some(({ name }) => name === wanted.name)) return invalid(wanted, ".name is taken by a volume");
   if (targetOf(wanted, group) === 0n) return invalid(wanted, ".size must not be zero");
-  if (!view.canActivate) return invalid(wanted, ": thin pools need device-mapper, which this node lacks");
+  if (!situation.view.canActivate) return invalid(wanted, ": thin pools need device-mapper, which this node lacks");
   // A new pool would overwrite the extents from which the old one might still be recovered.
-  const bereft = wishes.volumes.filter(
-    ({ volume }) => volume?.group === item.name && volume.thinPool === wanted.name && volume.existed,
+  const bereft = situation.wishes.volumes.filter(
+    (each) => each.volume?.group === item.name && each.volume.thinPool === wanted.name && hasExisted(each, situation),
   );
   if (bereft.length > 0) {
     const names = some(bereft.map(({ name }) => name));

@@ -11,15 +11,21 @@ export type VolumeMatch =
   /** "ours" may be removed. "claimable" becomes so by tagging, and is left alone if its object is deleted first. */
   | { is: "ours" | "claimable"; volume: Volume }
   | { is: "new" }
-  | { is: "lost"; why: string }
+  /** It is another's, and the hub has not yet said whether that other still exists. */
+  | { is: "undecided" }
+  | { is: "lost"; why: string; uuid?: string }
   | { is: "foreign"; reason: string; why: string };
 
 export function itemKey({ kind, name }: { kind: string; name: string }): string {
   return `${kind}/${name}`;
 }
 
-export function knownUuid(item: Desired, { seen }: Situation): string | undefined {
+function knownUuid(item: Desired, { seen }: Situation): string | undefined {
   return item.annotations[storageAnnotations.uuid] || seen.get(item.uid);
+}
+
+export function hasExisted(item: Desired, situation: Situation): boolean {
+  return item.volume?.existed === true || knownUuid(item, situation) !== undefined;
 }
 
 function fits(volume: Volume, item: Desired, spec: VolumeSpec): boolean {
@@ -62,8 +68,8 @@ export class VolumeMatcher {
     const uuid = knownUuid(item, this.#situation);
     const volume = uuid ? this.#byUuid.get(uuid) : (this.#byOwnerUid.get(item.uid) ?? this.#byName.get(spec.lvName));
     if (volume) return this.#ownership(volume, item, spec);
-    if (!uuid && !spec.existed) return { is: "new" };
-    return { is: "lost", why: `volume ${uuid ?? spec.lvName} is no longer in LVM` };
+    if (!hasExisted(item, this.#situation)) return { is: "new" };
+    return { is: "lost", why: `volume ${uuid ?? spec.lvName} is no longer in LVM`, uuid };
   }
 
   #ownership(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
@@ -76,13 +82,14 @@ export class VolumeMatcher {
   }
 
   #refusal(volume: Volume, owner: Owner | undefined, item: Desired): VolumeMatch | undefined {
-    if (owner && (this.#itemKeys.has(itemKey(owner)) || !this.#situation.wishes.complete)) {
+    if (owner && this.#itemKeys.has(itemKey(owner))) {
       return {
         is: "foreign",
         reason: "NameTaken",
         why: `volume ${volume.name} belongs to ${owner.kind} ${owner.name}`,
       };
     }
+    if (owner && !this.#situation.wishes.complete) return { is: "undecided" };
     if (wantsAdoption(item)) return undefined;
     const whose = owner ? `is an orphan of ${owner.kind} ${owner.name}` : "exists and lacks our tag";
     const why = `volume ${volume.name} ${whose}; to take it over with its data, annotate this object ${annotations.adopt}=true`;

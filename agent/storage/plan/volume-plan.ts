@@ -131,10 +131,11 @@ function planExisting(subject: Subject, volume: Volume, proven: boolean): Verdic
 /** For an item that should exist. */
 export function planVolume(subject: Subject, match: VolumeMatch, findSource: SourceFinder): Verdict {
   if (match.is === "new") return planNew(subject, findSource);
+  if (match.is === "undecided") return {};
   if (match.is === "foreign") return { report: reportOf("Failed", match.reason, match.why) };
   if (match.is === "lost") {
     const hope = `It is not made again: for an empty one, delete this object and create it without the ${storageAnnotations.uuid} annotation`;
-    return { report: lostReport(match.why, hope) };
+    return { report: lostReport(match.why, hope, match.uuid) };
   }
   return planExisting(subject, match.volume, match.is === "ours");
 }

@@ -26,8 +26,9 @@ export function reportOf(phase: VolumePhase, reason: string, message: string): R
   return { conditions: [finding("Ready", false, reason, message)], volume: { ...unseen, phase } };
 }
 
-export function lostReport(why: string, hope: string): Report {
-  return reportOf("Failed", "Lost", `${why}. ${hope}`);
+/** With the UUID, the hub records a volume that was lost before it could be reported as made. */
+export function lostReport(why: string, hope: string, uuid: string = ""): Report {
+  return { ...reportOf("Failed", "Lost", `${why}. ${hope}`), volume: { ...unseen, phase: "Failed", uuid } };
 }
 
 export function missingDisksOf(group: Group, volume: Volume): string | undefined {
