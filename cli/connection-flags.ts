@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import type { Command, Option } from "commander";
 import { flag, nonEmpty } from "./flags.ts";
 
 export interface ConnectionFlags {
@@ -12,14 +12,23 @@ export interface ConnectionFlags {
 
 /** The flags of every command that talks to a cluster or its hub. `connection.ts` resolves them. */
 export function withConnectionFlags(command: Command): Command {
-  const options = [
-    flag("--kubeconfig <file>", "how to reach the API server (default: KUBECONFIG, or ~/.kube/config)"),
-    flag("--context <name>", "the kubeconfig's context (default: its current one)"),
+  return withOptions(withClusterFlags(command), [
     flag("--hub-address <host:port>", "where the hub serves"),
     flag("--hub-ca-file <file>", "the CA of the hub's certificate, in PEM"),
     flag("--token-file <file>", "an API token to show the hub (default: the kubeconfig's)"),
-    flag("--dir <dir>", "take all of these from a sandbox (default: ./.sandbox, if none of them is given)"),
-  ];
+  ]);
+}
+
+/** For a command that needs only the API server. */
+export function withClusterFlags(command: Command): Command {
+  return withOptions(command, [
+    flag("--kubeconfig <file>", "how to reach the API server (default: KUBECONFIG, or ~/.kube/config)"),
+    flag("--context <name>", "the kubeconfig's context (default: its current one)"),
+    flag("--dir <dir>", "use this sandbox (default: ./.sandbox, if no other way to connect is given)"),
+  ]);
+}
+
+function withOptions(command: Command, options: Option[]): Command {
   for (const option of options) command.addOption(option.argParser(nonEmpty));
   return command;
 }

@@ -2,6 +2,7 @@
 import { Command } from "commander";
 import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
+import { addDiskCommand } from "./disk-command.ts";
 import { addHubCommand } from "./hub-command.ts";
 import { addMaintenanceCommands } from "./maintenance/command.ts";
 import { addSandboxCommand } from "./sandbox/command.ts";
@@ -13,6 +14,7 @@ const program = new Command("nodeward")
   .version(version);
 addHubCommand(program);
 addAgentCommand(program);
+addDiskCommand(program);
 addSandboxCommand(program);
 addStatusCommands(program);
 addMaintenanceCommands(program);

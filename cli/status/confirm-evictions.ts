@@ -1,4 +1,3 @@
-import { createInterface } from "node:readline";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { annotations } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
@@ -9,6 +8,7 @@ import { createLogger, messageOf } from "../../kube/log.ts";
 import { Scope } from "../../kube/scope.ts";
 import type { Eviction } from "../../proto/status-messages.ts";
 import type { Connection } from "../connection.ts";
+import { agrees } from "../question.ts";
 import { formatTable, printable } from "../table.ts";
 import { evictionColumns } from "./columns.ts";
 import { withHub } from "./status-client.ts";
@@ -39,14 +39,6 @@ function describeHeld(holds: readonly Hold[], evictions: readonly Eviction[]): s
   const unlisted = holds.reduce((sum, { count }) => sum + count, 0) - shown.length;
   const rest = unlisted > 0 ? `\nand ${unlisted} more, which the hub cannot list until their agents connect` : "";
   return formatTable(columns, shown) + rest;
-}
-
-async function agrees(question: string): Promise<boolean> {
-  process.stdout.write(`${question} [y/N] `);
-  const lines = createInterface({ input: process.stdin });
-  const { value = "" } = await lines[Symbol.asyncIterator]().next();
-  lines.close();
-  return /^y(es)?$/i.test(String(value).trim());
 }
 
 /** One node's failure does not stop the others. */

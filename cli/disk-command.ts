@@ -1,0 +1,44 @@
+import type { Command } from "commander";
+import { parseDuration } from "../api/duration.ts";
+import { parseSelector } from "../api/label-selector.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { type ConnectionFlags, withClusterFlags } from "./connection-flags.ts";
+import type { PlanOptions } from "./disk/plan.ts";
+import type { ReplaceOptions } from "./disk/replace.ts";
+import { flag, nonEmpty, parsedBy } from "./flags.ts";
+
+async function inCluster(flags: ConnectionFlags, action: (client: KubeClient) => Promise<void>): Promise<void> {
+  const [{ resolveConnection }, { withClient }] = await Promise.all([import("./connection.ts"), import("./client.ts")]);
+  await withClient((await resolveConnection(flags, process.env)).cluster(), action);
+}
+
+export function addDiskCommand(program: Command): void {
+  const disk = program.command("disk").description("see which disks a group would take, and replace a dead one");
+
+  withClusterFlags(disk.command("plan").description("show which disks a selector would take; changes nothing"))
+    .option(
+      "-l, --selector <selector>",
+      "a label selector, as kubectl takes it (default: all)",
+      parsedBy(parseSelector),
+    )
+    .option("-f, --filename <file>", "take node and selector from the LVMVolumeGroups in this file", nonEmpty)
+    .addOption(flag("--node <name>", "only this node").argParser(nonEmpty))
+    .action(async (flags: ConnectionFlags & PlanOptions) => {
+      const { printPlan } = await import("./disk/plan.ts");
+      await inCluster(flags, (client) => printPlan(client, flags));
+    });
+
+  withClusterFlags(disk.command("replace").description("drop a group's missing disks, with the volumes on them"))
+    .argument("<name>", "the LVMVolumeGroup, or the BlockDevice of the missing disk", nonEmpty)
+    .option("--with <device...>", "BlockDevices to add to a selector that lists its disks by name")
+    .option("--yes", "do not ask")
+    .addOption(
+      flag("--timeout <duration>", "how long to wait for the group")
+        .argParser(parsedBy(parseDuration))
+        .default(120_000, "2m"),
+    )
+    .action(async (name: string, flags: ConnectionFlags & ReplaceOptions) => {
+      const { replaceDisk } = await import("./disk/replace.ts");
+      await inCluster(flags, (client) => replaceDisk(client, name, flags));
+    });
+}

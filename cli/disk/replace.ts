@@ -1,0 +1,183 @@
+import { findCondition, isTrue } from "../../api/conditions.ts";
+import { mergePatch } from "../../api/json.ts";
+import type { BlockDevice } from "../../api/kinds/block-device.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
+import { isDeleting } from "../../api/object.ts";
+import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
+import { deviceNameLabel, storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { agrees } from "../question.ts";
+import { waitFor } from "../sandbox/poll.ts";
+import { formatTable, printable } from "../table.ts";
+
+export interface ReplaceOptions {
+  with?: string[];
+  yes?: boolean;
+  /** In milliseconds. */
+  timeout: number;
+}
+
+interface Loss {
+  /** All of the group is gone, so it is made anew. */
+  whole: boolean;
+  /** What the drop-disks annotation must name. */
+  uuids: string[];
+  /** BlockDevices, or files. */
+  disks: string[];
+  /** The agent's words, which also name volumes that have no object. */
+  message: string;
+}
+
+async function findGroup(client: KubeClient, name: string): Promise<LvmVolumeGroup> {
+  const named = await client.get(lvmVolumeGroups, { name });
+  if (named) return named;
+  const owner = (await client.get(blockDevices, { name }))?.status?.lvmVolumeGroupName;
+  const group = owner ? await client.get(lvmVolumeGroups, { name: owner }) : undefined;
+  if (!group) throw new Error(`${printable(name)} is neither an LVMVolumeGroup nor the BlockDevice of a group's disk`);
+  return group;
+}
+
+function disksOf({ status }: LvmVolumeGroup): { name: string; uuid: string; present: boolean }[] {
+  const { devices = [], fileDevices = [] } = status?.nodes?.[0] ?? {};
+  return [
+    ...devices.map(({ blockDevice, pvUUID = "", path }) => ({
+      name: blockDevice || pvUUID,
+      uuid: pvUUID,
+      present: Boolean(path),
+    })),
+    ...fileDevices.map(({ name, pvUUID = "", loopDevice }) => ({ name, uuid: pvUUID, present: Boolean(loopDevice) })),
+  ];
+}
+
+/** Only a connected agent that has read LVM can say that a disk is missing. */
+function lossOf(group: LvmVolumeGroup): Loss {
+  const { conditions, vgUUID } = group.status ?? {};
+  const { reason = "", message = "it has no status yet" } =
+    findCondition(conditions, storageConditions.groupReady) ?? {};
+  const { name, annotations = {} } = group.metadata;
+  if (!isTrue(conditions, storageConditions.agentReady))
+    throw new Error(`the agent of ${name}'s node is not connected`);
+  if (!["DiskMissing", "VGNotFound"].includes(reason))
+    throw new Error(`no disk of ${name} is known to be missing: ${printable(message)}`);
+  const whole = reason === "VGNotFound";
+  const missing = disksOf(group).filter(({ present }) => whole || !present);
+  const uuids = whole ? [String(annotations[storageAnnotations.uuid] ?? vgUUID)] : missing.map(({ uuid }) => uuid);
+  return { whole, uuids, disks: missing.map((disk) => disk.name), message };
+}
+
+async function describeLostVolumes(client: KubeClient, group: string): Promise<string> {
+  const [volumes, snapshots] = await Promise.all([
+    client.list(lvmLogicalVolumes),
+    client.list(lvmLogicalVolumeSnapshots),
+  ]);
+  const rows = [
+    ...volumes.items
+      .filter(({ spec }) => spec.lvmVolumeGroupName === group)
+      .map((volume) => ({ ...volume, size: volume.status?.actualSize })),
+    ...snapshots.items
+      .filter(({ metadata }) => metadata.annotations?.[storageAnnotations.volumeGroup] === group)
+      .map((snapshot) => ({ ...snapshot, size: snapshot.status?.size })),
+  ].filter(({ status }) => ["Lost", "WipeBlocked"].includes(findCondition(status?.conditions, "Ready")?.reason ?? ""));
+  if (rows.length === 0) return "No LVMLogicalVolume or snapshot is lost with it.";
+  const table = formatTable<(typeof rows)[number]>(
+    {
+      KIND: ({ kind = "" }) => kind,
+      NAME: ({ metadata }) => metadata.name,
+      SIZE: ({ size = "" }) => size,
+      CLAIM: ({ metadata }) => metadata.annotations?.[storageAnnotations.claim] ?? "",
+    },
+    rows,
+  );
+  return `These are lost for good once it is dropped:\n${table}`;
+}
+
+/** In a selector that lists its disks by name, the new ones take the place of those that are gone. */
+function selectorAfter(selector: LabelSelector, gone: readonly string[], added: readonly string[]): LabelSelector {
+  const renamed = (names: readonly string[]): string[] => {
+    const after = [...new Set([...names.filter((name) => !gone.includes(name)), ...added])];
+    return after.length > 0 ? after : [...names];
+  };
+  const matchExpressions = selector.matchExpressions?.map((each) =>
+    each.key === deviceNameLabel && each.operator === "In" ? { ...each, values: renamed(each.values ?? []) } : each,
+  );
+  const { [deviceNameLabel]: single, ...matchLabels } = selector.matchLabels ?? {};
+  if (single === undefined) return { ...selector, matchExpressions };
+  return {
+    matchLabels,
+    matchExpressions: [
+      ...(matchExpressions ?? []),
+      { key: deviceNameLabel, operator: "In", values: renamed([single]) },
+    ],
+  };
+}
+
+async function newSelector(
+  client: KubeClient,
+  group: LvmVolumeGroup,
+  loss: Loss,
+  added: string[],
+): Promise<LabelSelector | undefined> {
+  const { blockDeviceSelector, local, fileDevices = [] } = group.spec;
+  const blank = (await client.list(blockDevices)).items.filter(
+    ({ status }) => status?.nodeName === local.nodeName && status.consumable,
+  );
+  // A new disk with no serial has the name of the one whose slot it is in.
+  const gone = loss.disks.filter((name) => !blank.some(({ metadata }) => metadata.name === name));
+  const selector = blockDeviceSelector && selectorAfter(blockDeviceSelector, gone, added);
+  const taken = blank
+    .filter(({ metadata }: BlockDevice) => matchesSelector(selector, metadata.labels))
+    .map(({ metadata }) => metadata.name);
+  const refused = added.find((name) => !taken.includes(name));
+  if (refused !== undefined) {
+    throw new Error(
+      `${printable(refused)} is not a consumable BlockDevice of node ${local.nodeName} that the group's selector can take`,
+    );
+  }
+  if (loss.whole && taken.length + fileDevices.length === 0) {
+    throw new Error(
+      "the group has no disk left, and its selector matches no blank one: put one in, or name it with --with",
+    );
+  }
+  if (taken.length > 0) console.log(`The group then takes ${taken.join(", ")}.`);
+  return selector;
+}
+
+function isDone(group: LvmVolumeGroup | undefined): boolean {
+  if (!group) return true;
+  const { metadata, status = {} } = group;
+  if (metadata.annotations?.[storageAnnotations.dropDisks] !== undefined) return false;
+  const busy = findCondition(status.conditions, storageConditions.applied)?.reason === "Updating";
+  return isDeleting(group) || (status.phase === "Ready" && status.observedGeneration === metadata.generation && !busy);
+}
+
+export async function replaceDisk(client: KubeClient, named: string, options: ReplaceOptions): Promise<void> {
+  const group = await findGroup(client, named);
+  const { name, uid } = group.metadata;
+  const loss = lossOf(group);
+  if (named !== name && !loss.disks.includes(named))
+    throw new Error(`${named} is not missing from ${name}; ${loss.disks.join(", ")} is`);
+  console.log(
+    printable(`LVMVolumeGroup ${name} on ${group.spec.local.nodeName} lacks ${loss.disks.join(", ")}: ${loss.message}`),
+  );
+  console.log(await describeLostVolumes(client, name));
+  const selector = await newSelector(client, group, loss, options.with ?? []);
+  if (
+    !options.yes &&
+    !(await agrees(loss.whole ? "Give the group up, and make it anew?" : "Drop it from the group?"))
+  ) {
+    throw new Error("nothing was changed: answer y, or give --yes");
+  }
+  // The annotation names what was shown, so a disk that fails while the user thinks is not dropped with it.
+  const metadata = { uid, annotations: { [storageAnnotations.dropDisks]: loss.uuids.join(",") } };
+  await client.patch(
+    lvmVolumeGroups,
+    { name },
+    { metadata, spec: { blockDeviceSelector: mergePatch(group.spec.blockDeviceSelector, selector) ?? undefined } },
+  );
+  const done = async (): Promise<boolean> => isDone(await client.get(lvmVolumeGroups, { name }));
+  await waitFor(`the group to be Ready (kubectl describe lvg ${name} says why it is not)`, done, {
+    timeoutMs: options.timeout,
+  });
+  console.log(`${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
+}
