@@ -1,14 +1,15 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { chmod, mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { chmod, mkdir, readFile, rename, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { findCondition } from "../../api/conditions.ts";
-import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { findExecutable, pathDirectories } from "../../cli/sandbox/run.ts";
+import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
+import { findExecutable, pathDirectories, run } from "../../cli/sandbox/run.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { Informer } from "../../kube/informer.ts";
 import { type TestControlPlane, uniqueName } from "./control-plane.ts";
 import { startLoopGroup } from "./loop-group.ts";
-import { runAgent } from "./rig.ts";
+import { loggedScope, runAgent } from "./rig.ts";
 import { eventually } from "./wait.ts";
 
 /** Short ways to make, read and wait for the objects of one storage kind. */
@@ -56,6 +57,10 @@ export function storageObjects(client: KubeClient, waiting = {}) {
   };
 }
 
+export function groupSpec(nodeName: string, vgName: string, layout: object) {
+  return { type: "Local", local: { nodeName }, actualVGNameOnTheNode: vgName, ...layout };
+}
+
 export function thick(group: string, name: string, size: string | number, more = {}) {
   return { type: "Thick", lvmVolumeGroupName: group, actualLVNameOnTheNode: name, size, ...more };
 }
@@ -99,35 +104,73 @@ if fault=$(cat "$here/$command.fault" 2>/dev/null); then eval "$fault"; else exe
   };
 }
 
-/** An agent that sees one loop-file group and nothing else. It returns once the group is imported and Ready. */
+/** Loop devices keep their numbers while they are "pulled", so that no other program can get one that our LVM accepts. */
+function loopDisk(dir: string, path: string, number: number) {
+  const file = join(dir, `disk-${number}.img`);
+  const resize = async (sizeBytes: number) => {
+    await truncate(file, sizeBytes);
+    await run("losetup", ["--set-capacity", path]);
+  };
+  return {
+    path,
+    file,
+    resize,
+    async pull() {
+      await run("cp", ["--sparse=always", file, `${file}.pulled`]);
+      await resize(0);
+    },
+    async plug() {
+      await run("cp", ["--sparse=always", `${file}.pulled`, file]);
+      await run("losetup", ["--set-capacity", path]);
+    },
+  };
+}
+
+/**
+ * An agent that sees the loop devices of one group and nothing else. It returns once the group is imported and Ready.
+ * With `blank` there is no group on the disks.
+ */
 export async function startStorageNode(
   plane: TestControlPlane,
   hub,
-  { agentOptions = {}, wrapped = true, ...disks } = {},
+  { agentOptions = {}, blank = false, ...disks } = {},
 ) {
   const group = await startLoopGroup(uniqueName("group"), disks);
+  if (blank) await run("wipefs", ["--all", ...group.devices]);
   const wrapper = await wrapLvm(group.dir);
   const agent = await runAgent(plane, hub, {
     storage: "on",
-    storageEnv: { ...group.env, ...(wrapped && { PATH: wrapper.path }) },
+    storageEnv: { ...group.env, PATH: wrapper.path },
     devices: group.devices,
+    fileDeviceDirectory: join(group.dir, "files"),
     ...agentOptions,
   });
-  await storageObjects(plane.client).groups.phase(group.name, "Ready");
-  /** What LVM itself has, by name. */
-  async function lvs() {
-    const columns = "lv_name,lv_uuid,lv_size,lv_tags,lv_attr";
-    const report = await group.lvm("lvs", "--reportformat=json", "--units=b", "--nosuffix", "-o", columns);
-    return Object.fromEntries(JSON.parse(report).report[0].lv.map((row) => [row.lv_name, row]));
-  }
+  if (!blank) await storageObjects(plane.client).groups.phase(group.name, "Ready");
   return {
     group,
     agent,
     wrapper,
-    lvs,
+    disks: group.devices.map((path, at) => loopDisk(group.dir, path, at + 1)),
+    /** What LVM itself has, by name. */
+    async lvs() {
+      const columns = "lv_name,lv_uuid,lv_size,lv_tags,lv_attr";
+      const report = await group.lvm("lvs", "--reportformat=json", "--units=b", "--nosuffix", "-o", columns);
+      return Object.fromEntries(JSON.parse(report).report[0].lv.map((row) => [row.lv_name, row]));
+    },
+    status: async () => (await plane.client.get(nodeAgents, { name: agent.node })).status,
     async stop() {
       await agent.stop();
       await group.remove();
     },
   };
+}
+
+/** Every state that the objects of a kind pass through from now on. */
+export async function recordStates(client: KubeClient, resource) {
+  const { scope, stop } = loggedScope("recorder");
+  const informer = new Informer(scope, client, resource);
+  await informer.whenSynced;
+  const states = [];
+  informer.onChange((_, object) => object && states.push(object));
+  return { stop, of: (uid: string) => states.filter(({ metadata }) => metadata.uid === uid) };
 }

@@ -1,0 +1,222 @@
+import assert from "node:assert/strict";
+import fc from "fast-check";
+import { Ledger } from "../../../agent/storage/executor.ts";
+import { planNode } from "../../../agent/storage/plan/node-plan.ts";
+
+// Thin pools need device-mapper, so their arithmetic is tried here on made-up views, and their use in test/node.
+
+const mi = (count: number) => BigInt(count) * 2n ** 20n;
+const unremarkable = {
+  tags: [],
+  pool: "",
+  origin: "",
+  active: true,
+  health: "",
+  dataPercent: 0,
+  metadataPercent: 0,
+  extents: [],
+};
+
+function lv(name, type, mebibytes, more = {}) {
+  return { ...unremarkable, uuid: `uuid-${name}`, name, type, sizeBytes: mi(mebibytes), ...more };
+}
+
+function ours(name, mebibytes, more = {}) {
+  return lv(name, "thin", mebibytes, {
+    pool: "pool",
+    tags: [`nodeward.dev/volume=${name}`, `nodeward.dev/uid=uid-${name}`],
+    ...more,
+  });
+}
+
+function pool(mebibytes, more = {}) {
+  const parts = [lv("[pool_tmeta]", "part", 12), lv("[lvol0_pmspare]", "part", 12)];
+  return [lv("pool", "pool", mebibytes, { metadataBytes: mi(12), ...more }), ...parts];
+}
+
+function vg(name, volumes, more = {}) {
+  const tags = ["storage.deckhouse.io/enabled=true", `storage.deckhouse.io/lvmVolumeGroupName=${name}`];
+  const usedBytes = volumes.reduce((sum, { type, sizeBytes }) => sum + (type === "thin" ? 0n : sizeBytes), 0n);
+  const sizes = { sizeBytes: mi(10240), freeBytes: mi(10240) - usedBytes, extentBytes: mi(4), metadataPercent: 1 };
+  return { uuid: `uuid-${name}`, name, tags, disks: [], volumes, ...sizes, ...more };
+}
+
+function item(kind, name, more) {
+  return { kind, name, uid: `uid-${name}`, intent: "Create", annotations: {}, ...more };
+}
+
+function lvg(name, pools = [], more = {}) {
+  const thinPools = pools.map((each) => ({ name: "pool", allocationLimit: "100%", ...each }));
+  return item("LVMVolumeGroup", name, {
+    group: { vgName: name, uuid: "", selectedDevices: [], namedDevices: [], fileDevices: [], thinPools },
+    ...more,
+  });
+}
+
+function llv(name, size, spec = {}, more = {}) {
+  return item("LVMLogicalVolume", name, {
+    volume: { group: "a", lvName: name, size, thinPool: "pool", cleanup: "", ...spec },
+    ...more,
+  });
+}
+
+function plan(inLvm, groups, volumes = []) {
+  const view = { groups: inLvm, looseDisks: [], canActivate: true, devices: [], files: [], unmappedDisks: new Set() };
+  const planned = planNode({ view, wishes: { groups, volumes, complete: true }, seen: new Map(), wipes: new Map() });
+  return { ...planned, group: planned.layout.find((decision) => decision.item) };
+}
+
+const commandsOf = ({ step }) =>
+  (step?.actions ?? []).map(({ command }) => [command.name, ...command.options].join(" "));
+const reasonOf = ({ report }) => report.conditions[0].reason;
+
+describe("planning thin pools", () => {
+  it("gives a 100% pool all but its metadata, and then wants no more", () => {
+    const groups = [lvg("a", [{ size: "100%" }])];
+    assert.match(
+      commandsOf(plan([vg("a", [])], groups).group)[0],
+      new RegExp(`--size=${mi(10216)}b --poolmetadatasize=${mi(12)}b`),
+    );
+    const { group, volumes } = plan([vg("a", pool(10216))], groups, [llv("v", "8Gi")]);
+    assert.deepEqual([group.step, reasonOf(group), reasonOf(volumes[0])], [undefined, "Applied", "Creating"]);
+  });
+
+  it("names a pool that does not fit or would shrink", () => {
+    assert.match(
+      plan([vg("a", [])], [lvg("a", [{ size: "10Gi" }])]).group.report.conditions[0].message,
+      /thinPools\[pool\].size: .* do not fit/,
+    );
+    assert.match(
+      plan([vg("a", pool(2048))], [lvg("a", [{ size: "1Gi" }])]).group.report.conditions[0].message,
+      /never shrinks/,
+    );
+  });
+
+  it("never lets the creations of one round overrun the allocation limit", () => {
+    const property = fc.property(fc.array(fc.integer({ min: 1, max: 2000 }), { maxLength: 12 }), (sizes) => {
+      const wanted = sizes.map((size, at) => llv(`v${at}`, `${size}Mi`));
+      const { volumes } = plan(
+        [vg("a", [...pool(2048), ours("old", 1024)])],
+        [lvg("a", [{ size: "2Gi", allocationLimit: "150%" }])],
+        wanted,
+      );
+      const ledger = new Ledger();
+      const run = volumes.filter(({ step }) => step && ledger.take(step.claims));
+      const total = run.reduce(
+        (sum, decision) => sum + BigInt(/virtualsize=(\d+)b/.exec(commandsOf(decision)[0])[1]),
+        0n,
+      );
+      assert.ok(total <= mi(2048));
+      assert.equal(run.length > 0, sizes.length > 0);
+    });
+    fc.assert(property, { seed: 1 });
+  });
+
+  it("keeps apart the pools of one name in two groups", () => {
+    const inLvm = [vg("a", [...pool(1024), ours("full", 1024)]), vg("b", pool(1024))];
+    const groups = ["a", "b"].map((name) => lvg(name, [{ size: "1Gi" }]));
+    assert.deepEqual(plan(inLvm, groups, [llv("x", "1Gi"), llv("y", "1Gi", { group: "b" })]).volumes.map(reasonOf), [
+      "NotEnoughSpace",
+      "Creating",
+    ]);
+  });
+
+  it("warns of and refuses on full metadata as on full data, and grows only what is full", () => {
+    const at = (use, annotations = {}) =>
+      plan([vg("a", pool(1024, use))], [lvg("a", [{ size: "1Gi" }], { annotations })], [llv("v", "4Mi")]);
+    const health = ({ group }) => group.report.conditions.at(-1).reason;
+    assert.deepEqual(
+      [79, 80, 90].map((metadataPercent) => health(at({ metadataPercent }))),
+      ["Healthy", "NearlyFull", "Refusing"],
+    );
+    assert.equal(reasonOf(at({ metadataPercent: 90 }).volumes[0]), "ThinPoolNotReady");
+    assert.equal(at({ dataPercent: 99 }).group.step, undefined);
+    const grow = { "nodeward.dev/grow-thin-pools": "true" };
+    assert.deepEqual(commandsOf(at({ metadataPercent: 85 }, grow).group), [`lvextend --poolmetadatasize=${mi(20)}b`]);
+    assert.deepEqual(commandsOf(at({ dataPercent: 85 }, grow).group), [`lvextend --size=${mi(1232)}b`]);
+  });
+
+  it("reports a pool's use in whole percents", () => {
+    const [before, after] = [41.01, 41.99].map(
+      (dataPercent) => plan([vg("a", pool(1024, { dataPercent }))], [lvg("a")]).group.report,
+    );
+    assert.deepEqual(before, after);
+  });
+
+  it("does not make a vanished pool again over the volumes that were in it", () => {
+    const lost = llv("v", "1Gi", {}, { annotations: { "nodeward.dev/uuid": "uuid-v" } });
+    const { group, volumes } = plan([vg("a", [])], [lvg("a", [{ size: "1Gi" }])], [lost]);
+    assert.deepEqual([group.step, reasonOf(group), reasonOf(volumes[0])], [undefined, "ThinPoolLost", "Lost"]);
+  });
+
+  it("warns before LVM's metadata area is full", () => {
+    const { conditions } = plan([vg("a", [], { metadataPercent: 83 })], [lvg("a")]).group.report;
+    assert.equal(conditions.find(({ type }) => type === "nodeward.dev/MetadataSpace").reason, "NearlyFull");
+  });
+});
+
+describe("planning copies", () => {
+  const source = { source: { kind: "LVMLogicalVolume", name: "origin" } };
+  const copyOf = (volumes, size, origin = llv("origin", "1136234735")) =>
+    plan([vg("a", [...pool(8192), ours("origin", 1084), ...volumes])], [lvg("a")], [llv("copy", size, source), origin])
+      .volumes[0];
+
+  it("compares sizes after rounding, and refuses a copy that is smaller than its source", () => {
+    assert.match(commandsOf(copyOf([], "1136234735"))[0], /^lvcreate .*--snapshot/);
+    assert.equal(reasonOf(copyOf([], "1Gi")), "ValidationFailed");
+  });
+
+  it("does not say Created of a larger copy that a crash left at its source's size", () => {
+    const copy = copyOf([ours("copy", 1084)], "2Gi");
+    assert.deepEqual([copy.report.volume.phase, commandsOf(copy)], ["Resizing", [`lvextend --size=${mi(2048)}b`]]);
+  });
+
+  it("does not copy a source that is being deleted", () => {
+    const copy = copyOf([], "2Gi", llv("origin", "1Gi", {}, { intent: "Delete" }));
+    assert.deepEqual([copy.step, reasonOf(copy)], [undefined, "SourceNotReady"]);
+  });
+});
+
+describe("planning what another's CRD let through", () => {
+  it("makes no command of a name that looks like an option or a tag, and goes on with other objects", () => {
+    const bad = [llv("a", "4Mi", { lvName: "--force" }), llv("b", "4Mi", { lvName: "x/../y" }), llv("c", "lots")];
+    const group = lvg("new");
+    group.group.vgName = "@all";
+    const { layout, volumes } = plan(
+      [vg("a", pool(1024))],
+      [lvg("a", [{ name: "-y", size: "4Mi" }]), group],
+      [...bad, llv("d", "4Mi")],
+    );
+    assert.deepEqual(volumes.map(reasonOf), ["ValidationFailed", "ValidationFailed", "ValidationFailed", "Creating"]);
+    assert.deepEqual(layout.map(reasonOf), ["ValidationFailed", "ValidationFailed"]);
+    assert.equal([...layout, ...volumes].flatMap(commandsOf).length, 1);
+  });
+});
+
+describe("planning removals", () => {
+  it("plans a destructive command only for an item that is Delete and a volume proven to be its own", () => {
+    const tags = fc.subarray(["nodeward.dev/volume=v", "nodeward.dev/uid=uid-v", "nodeward.dev/uid=earlier"]);
+    const annotations = fc.record(
+      { "nodeward.dev/uuid": fc.constantFrom("uuid-v", "other"), "nodeward.dev/adopt": fc.constant("true") },
+      { requiredKeys: [] },
+    );
+    const intent = fc.constantFrom("Create", "Hold", "Delete");
+    const property = fc.property(tags, annotations, intent, (onVolume, onObject, wish) => {
+      const wanted = llv("v", "4Mi", {}, { intent: wish, annotations: onObject });
+      const [decision] = plan(
+        [vg("a", [...pool(1024), ours("v", 4, { tags: onVolume })])],
+        [lvg("a")],
+        [wanted],
+      ).volumes;
+      const recorded = onObject["nodeward.dev/uuid"];
+      const proven =
+        onVolume.includes("nodeward.dev/volume=v") &&
+        (recorded ? recorded === "uuid-v" : onVolume.includes("nodeward.dev/uid=uid-v"));
+      assert.equal(
+        commandsOf(decision).some((command) => command.startsWith("lvremove")),
+        wish === "Delete" && proven,
+      );
+    });
+    fc.assert(property, { seed: 1, numRuns: 500 });
+  });
+});

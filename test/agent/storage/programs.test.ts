@@ -1,0 +1,53 @@
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { readdir, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { Programs } from "../../../agent/storage/programs.ts";
+import { scratchDirectory } from "../../support/clean-up.ts";
+import { loggedScope } from "../../support/rig.ts";
+import { skippingClock } from "../../support/skipping-clock.ts";
+import { eventually } from "../../support/wait.ts";
+
+describe("storage's programs", () => {
+  let clock, programs, stop, dir, gate;
+  const waitAtGate = (mark) => `: > ${dir}/${mark}; while [ -e ${gate} ]; do sleep 0.02; done`;
+
+  beforeEach(async () => {
+    clock = skippingClock();
+    const logged = loggedScope("programs", clock);
+    stop = logged.stop;
+    programs = new Programs(logged.scope, { PATH: process.env.PATH, LC_ALL: "de_DE.UTF-8" }, 600_000);
+    dir = await scratchDirectory();
+    gate = join(dir, "gate");
+    await writeFile(gate, "");
+  });
+  afterEach(async () => {
+    await rm(gate, { force: true });
+    await stop();
+  });
+
+  it("run with no shell, in the C locale", async () => {
+    assert.equal(await programs.run("echo", ["$(id); *"]), "$(id); *\n");
+    assert.equal(await programs.run("printenv", ["LC_ALL"]), "C\n");
+  });
+
+  it("run at most eight at a time", async () => {
+    const runs = Array.from({ length: 12 }, (_, at) => programs.run("sh", ["-c", waitAtGate(`started-${at}`)]));
+    const started = async () => (await readdir(dir)).length - 1;
+    await eventually(async () => assert.ok((await started()) >= 8));
+    assert.equal(await started(), 8);
+    await rm(gate);
+    assert.equal((await Promise.all(runs)).length, 12);
+  });
+
+  it("start nothing while a write that could not be killed may still act", async () => {
+    // In a session of its own, the helper is out of the kill's reach.
+    const hung = programs.run("sh", ["-c", `setsid sh -c '${waitAtGate("started")}' & wait`], { writes: true });
+    await eventually(() => assert.ok(existsSync(join(dir, "started"))));
+    clock.skip(600_000);
+    await assert.rejects(hung, { reason: "Timeout" });
+    await assert.rejects(programs.run("true", []), { reason: "Stuck" });
+    await rm(gate);
+    await eventually(() => programs.run("true", []));
+  });
+});
