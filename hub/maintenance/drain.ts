@@ -46,8 +46,9 @@ export class Drain {
 
   async advance(request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {
     this.#since ??= timestamp(this.#clock.now());
-    const cached = await this.#act(await this.#pods.cached(), request, rules);
-    return cached.waitingFor ? cached : this.#act(await this.#pods.listed(), request, rules);
+    const cached = await this.#pods.cached();
+    const looksDrained = planDrain(cached, rules, this.#clock.now()).remaining.length === 0;
+    return this.#act(looksDrained ? await this.#pods.listed() : cached, request, rules);
   }
 
   async #act(view: PodView, request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {

@@ -81,6 +81,14 @@ export async function maintenanceCluster(plane: TestControlPlane) {
         assert.match(ready.message, message);
         return request;
       }),
+    /** Returns once the hub has answered a later request, and so has had its chance to act on what came before. */
+    async caughtUp() {
+      const name = uniqueName("absent");
+      await cluster.request(name);
+      await cluster.reaches(name, "Pending", /does not exist/);
+      await cluster.remove(name);
+    },
+    finish: (name: string) => cluster.remove(name).then(() => cluster.gone(name)),
     phases: async () => (await client.list(nodeMaintenances, { namespace })).items.map(phaseOf),
     setFailed(name: string, failed: boolean) {
       const condition = {

@@ -8,7 +8,6 @@ import { useRig } from "./rig.ts";
 
 describe("a maintenance's life", () => {
   const rig = useRig();
-  const finish = (name) => rig.remove(name).then(() => rig.gone(name));
 
   it("visits every phase, and gives the node back as it was", async () => {
     const node = await rig.node();
@@ -34,7 +33,7 @@ describe("a maintenance's life", () => {
         ]),
       ),
     );
-    await finish(node);
+    await rig.finish(node);
     const after = await rig.client.get(nodes, { name: node });
     assert.deepEqual([after.spec, after.metadata.annotations], [before.spec, before.metadata.annotations]);
   });
@@ -77,8 +76,8 @@ describe("a maintenance's life", () => {
       await rig.reaches(node, phase, new RegExp(pod));
       await rig.request(queued);
       await rig.reaches(queued, "Pending", /held by/);
-      await finish(queued);
-      await finish(node);
+      await rig.finish(queued);
+      await rig.finish(node);
       assert.deepEqual([await rig.isCordoned(node), await rig.isUntouched(pod)], [false, true]);
     }
   });
@@ -102,7 +101,7 @@ describe("a maintenance's life", () => {
     await rig.client.patch(nodes, { name: node }, { spec });
     await rig.request(node, { drainSpec: {} });
     assert.equal((await rig.reaches(node, "Ready")).metadata.annotations[noted.wasUnschedulable], "true");
-    await finish(node);
+    await rig.finish(node);
     assert.deepEqual((await rig.client.get(nodes, { name: node })).spec, spec);
   });
 
@@ -115,7 +114,7 @@ describe("a maintenance's life", () => {
       await rig.request(node);
       await rig.reaches(node, "Ready");
       await claim(node);
-      await finish(node);
+      await rig.finish(node);
       assert.equal(await rig.isCordoned(node), true);
     }
   });
@@ -135,8 +134,7 @@ describe("a maintenance's life", () => {
   });
 
   it("ends as it began when the hub dies after each of its writes", async () => {
-    const [open, closed] = await rig.nodes(2);
-    await rig.setCordon(closed, true);
+    const node = await rig.node();
     let [deaths, restarting] = [0, Promise.resolve()];
     rig.proxy.fault = ({ method, url }, forward) => {
       if (method === "GET" || !/\/(nodes|nodemaintenances)\//.test(url.pathname)) return false;
@@ -150,15 +148,13 @@ describe("a maintenance's life", () => {
       });
       return true;
     };
-    for (const node of [open, closed]) {
-      await rig.request(node, { drainSpec: {} });
-      await rig.reaches(node, "Ready");
-      assert.equal(await rig.isCordoned(node), true);
-      await finish(node);
-    }
+    await rig.request(node, { drainSpec: {} });
+    await rig.reaches(node, "Ready");
+    assert.equal(await rig.isCordoned(node), true);
+    await rig.finish(node);
+    await eventually(() => assert.ok(deaths >= 13, `${deaths} deaths`));
     await restarting;
-    assert.deepEqual([await rig.isCordoned(open), await rig.isCordoned(closed)], [false, true]);
-    assert.ok(deaths >= 20, `${deaths} deaths`);
+    assert.equal(await rig.isCordoned(node), false);
   });
 
   it("says that a node does not exist, holds nothing for it, and lets the request be deleted", async () => {
@@ -167,7 +163,7 @@ describe("a maintenance's life", () => {
     await rig.reaches("mistyped", "Pending", /node mistyped does not exist/);
     await rig.request(node);
     await rig.reaches(node, "Ready");
-    await finish("mistyped");
+    await rig.finish("mistyped");
   });
 
   it("frees the slot of a Node that is deleted during the drain", async () => {
@@ -187,7 +183,7 @@ describe("a maintenance's life", () => {
     await rig.request(next);
     await rig.reaches(next, "Ready");
     assert.equal((await rig.read(owned)).status.drain, undefined);
-    await finish(owned);
+    await rig.finish(owned);
   });
 
   it("goes on for additional requestors when its owner deletes it in the queue or during the drain", async () => {

@@ -63,6 +63,7 @@ export function useRig() {
   });
   beforeEach(async () => {
     Object.assign(rig, await maintenanceCluster(rig.plane));
+    if (rig.hub.scope.signal.aborted) await rig.hub.restart();
     // Earlier skips would make every time that the API server stamps look long past.
     rig.clock.jump(Date.now() - rig.clock.now());
     rig.proxy.calls.splice(0, Infinity, ...rig.proxy.calls.filter(({ isWatch }) => isWatch));
@@ -70,7 +71,7 @@ export function useRig() {
   afterEach(async () => {
     rig.proxy.fault = undefined;
     await rig.clear();
-    if (rig.hub.scope.signal.aborted) await rig.hub.restart();
   });
+  after(() => rig.hub.stop());
   return rig;
 }

@@ -1,0 +1,151 @@
+import assert from "node:assert/strict";
+import { findCondition, finding } from "../../../api/conditions.ts";
+import { maintenanceAnnotations as noted } from "../../../api/maintenance.ts";
+import { lvmVolumeGroups, nodeAgents } from "../../../api/resources.ts";
+import { groupKind } from "../../../proto/storage-messages.ts";
+import { scriptedAgent } from "../../support/scripted-agent.ts";
+import { eventually } from "../../support/wait.ts";
+import { useRig } from "./rig.ts";
+
+describe("the end of a maintenance", () => {
+  const rig = useRig();
+  const isDeleted = async (name) => (await rig.read(name)).metadata.deletionTimestamp !== undefined;
+
+  async function readyWithOneQueued() {
+    const [node, next] = await rig.nodes(2);
+    await rig.request(node);
+    await rig.reaches(node, "Ready");
+    await rig.request(next);
+    return [node, next];
+  }
+
+  async function isHeld(node, next, cause) {
+    await eventually(async () => {
+      const released = findCondition((await rig.read(node)).status.conditions, "nodeward.dev/Released");
+      assert.match(`${released?.status} ${released?.message}`, new RegExp(`^False waiting since 20.*${cause}`));
+    });
+    await rig.caughtUp();
+    await rig.reaches(next, "Pending", new RegExp(`held by ${node}`));
+    assert.equal(await rig.isCordoned(node), true);
+  }
+
+  /** Has the agent report a group, and with that all of its groups. */
+  async function reportGroup(agent, name, isWell) {
+    const { uid, revision } = await eventually(() => agent.latest(groupKind, name) ?? assert.fail("not sent yet"));
+    const conditions = [
+      finding("VGReady", isWell, isWell ? "Ready" : "MissingDisk", isWell ? "well" : "a disk is missing"),
+    ];
+    const items = [{ kind: groupKind, name, uid, revision, state: "Created", conditions }];
+    agent.call.write({ items, completeKinds: [groupKind] });
+  }
+
+  async function groupOn(agent, actualVGNameOnTheNode, isWell) {
+    const name = `${agent.node}-${actualVGNameOnTheNode}`;
+    const spec = { type: "Local", local: { nodeName: agent.node }, actualVGNameOnTheNode, blockDeviceSelector: {} };
+    await rig.client.create(lvmVolumeGroups, { metadata: { name }, spec });
+    await reportGroup(agent, name, isWell);
+    await eventually(async () => {
+      assert.equal((await rig.client.get(lvmVolumeGroups, { name })).status?.phase, isWell ? "Ready" : "NotReady");
+    });
+    return name;
+  }
+
+  it("waits for the node, its agent, and the groups that were Ready before", async () => {
+    const [node, next] = await rig.nodes(2);
+    const agent = await scriptedAgent(rig.plane, rig.hub, node);
+    const [group, brokenBefore] = [await groupOn(agent, "data", true), await groupOn(agent, "old", false)];
+    await rig.request(node);
+    await rig.reaches(node, "Ready");
+    await rig.request(next);
+    await Promise.all([agent.stop(), rig.setReady(node, false)]);
+    await eventually(async () =>
+      assert.equal((await rig.client.get(lvmVolumeGroups, { name: group })).status.phase, "NotReady"),
+    );
+    await rig.remove(node);
+    await isHeld(node, next, "is not Ready; the agent .* is not connected");
+    await rig.setReady(node, true);
+    await isHeld(node, next, "back: the agent .* is not connected");
+    const rebooted = await scriptedAgent(rig.plane, rig.hub, node);
+    await isHeld(node, next, `has not yet read volume group ${group}`);
+    await reportGroup(rebooted, group, false);
+    await reportGroup(rebooted, brokenBefore, false);
+    await isHeld(node, next, `${group} was Ready and no longer is \\(a disk is missing\\); to override`);
+    await reportGroup(rebooted, group, true);
+    await rig.reaches(next, "Ready");
+    assert.deepEqual([await rig.read(node), await rig.isCordoned(node)], [undefined, false]);
+    await rebooted.stop();
+  });
+
+  it("stops waiting for an agent whose NodeAgent is deleted", async () => {
+    const [node, next] = await readyWithOneQueued();
+    await rig.client.create(nodeAgents, { metadata: { name: node } });
+    await eventually(async () => assert.ok((await rig.client.get(nodeAgents, { name: node })).status));
+    await rig.remove(node);
+    await isHeld(node, next, "is not connected");
+    await rig.client.delete(nodeAgents, { name: node });
+    await rig.reaches(next, "Ready");
+  });
+
+  it("does not wait for the health of a node that was never handed over", async () => {
+    const node = await rig.node();
+    await Promise.all([rig.setReady(node, false), rig.pod(node)]);
+    await rig.request(node, { drainSpec: {} });
+    await rig.reaches(node, "Draining", /terminating/);
+    await rig.finish(node);
+    assert.equal(await rig.isCordoned(node), false);
+  });
+
+  it("expires a forgotten request, and not one that is exempt or has failed", async () => {
+    const [forgotten, exempt, failed] = await rig.nodes(3);
+    await rig.configure({ maxParallelOperations: 3, maxNodeMaintenanceTimeSeconds: 60 });
+    const annotations = { [noted.neverExpire]: "true" };
+    await Promise.all([rig.request(forgotten), rig.request(exempt, {}, { annotations }), rig.request(failed)]);
+    await rig.reaches(forgotten, "Ready", /expires at 20/);
+    await Promise.all([rig.reaches(exempt, "Ready"), rig.reaches(failed, "Ready")]);
+    await rig.setFailed(failed, true);
+    await rig.reaches(failed, "RequestorFailed");
+    rig.skip(30_000);
+    await rig.caughtUp();
+    assert.equal(await isDeleted(forgotten), false);
+    rig.skip(31_000);
+    await rig.gone(forgotten);
+    await rig.caughtUp();
+    assert.deepEqual(await Promise.all([forgotten, exempt, failed].map(rig.isCordoned)), [false, true, true]);
+    assert.deepEqual(await Promise.all([exempt, failed].map(isDeleted)), [false, false]);
+    assert.ok((await rig.eventsOf(forgotten)).some(({ reason }) => reason === "Expired"));
+  });
+
+  it("does not expire a request whose failure the cache does not show yet", async () => {
+    const [node] = await readyWithOneQueued();
+    const thaw = rig.freezeWatches("nodemaintenances");
+    await rig.setFailed(node, true);
+    await rig.configure({ maxNodeMaintenanceTimeSeconds: 0 });
+    await eventually(() =>
+      assert.ok(rig.proxy.calls.some(({ method, response }) => method === "DELETE" && response.statusCode === 409)),
+    );
+    thaw();
+    await rig.reaches(node, "RequestorFailed");
+    assert.equal(await isDeleted(node), false);
+  });
+
+  it("keeps the slot and the cordon of an expired request whose node never came back, until forced", async () => {
+    const [node, next] = await readyWithOneQueued();
+    await rig.setReady(node, false);
+    await rig.caughtUp();
+    await rig.configure({ maxNodeMaintenanceTimeSeconds: 0 });
+    await isHeld(node, next, "is not Ready");
+    await rig.configure({});
+    await rig.edit(node, { metadata: { annotations: { [noted.forceFinish]: "true" } } });
+    await rig.gone(node);
+    assert.equal(await rig.isCordoned(node), false);
+  });
+
+  it("waits for a failure to be cleared", async () => {
+    const [node, next] = await readyWithOneQueued();
+    await rig.setFailed(node, true);
+    await rig.remove(node);
+    await isHeld(node, next, "the firmware did not flash");
+    await rig.setFailed(node, false);
+    await rig.reaches(next, "Ready");
+  });
+});
