@@ -1,6 +1,7 @@
 import { findCondition, finding } from "../../api/conditions.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceConditions, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
+import { sha256 } from "../../api/names.ts";
 import { isDeleting, timestamp } from "../../api/object.ts";
 import { annotationOf, firstFew, inPhase, type Step, sharersOf } from "./request-state.ts";
 
@@ -12,6 +13,16 @@ function failureOf(request: NodeMaintenance): string | undefined {
   const failed = findCondition(request.status?.conditions, requestorFailed);
   if (failed?.status !== "True") return undefined;
   return `the requestor reported a failure at ${failed.lastTransitionTime} (${failed.message || failed.reason})`;
+}
+
+export function drainDigest({ spec }: NodeMaintenance): string {
+  return sha256(JSON.stringify(spec.drainSpec ?? null)).slice(0, 16);
+}
+
+/** Other edits, such as a requestor joining, must not evict what was put on the node for the work. */
+export function needsNewDrain(request: NodeMaintenance): boolean {
+  const drainedWith = annotationOf(request, "drainedWith");
+  return request.spec.drainSpec !== undefined && drainedWith !== undefined && drainedWith !== drainDigest(request);
 }
 
 /** Infinite for a request that never expires. */

@@ -16,7 +16,16 @@ import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./pinned-pods.ts
 import { type DrainRules, podRulesOf } from "./pod-rules.ts";
 import { endWait, waitForPods } from "./pod-wait.ts";
 import type { Preparations } from "./preparations.ts";
-import { expiresAtMs, nodeGoneStep, readyStep, releasedStep, releaseHold, withSharers } from "./ready-plan.ts";
+import {
+  drainDigest,
+  expiresAtMs,
+  needsNewDrain,
+  nodeGoneStep,
+  readyStep,
+  releasedStep,
+  releaseHold,
+  withSharers,
+} from "./ready-plan.ts";
 import { annotationOf, inPhase, isWanted, recorded, type Step, sharersOf } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 
@@ -157,13 +166,17 @@ export class Reconciler {
   #becomeReady(request: NodeMaintenance, drain: DrainStatus | undefined): Step {
     const readyTime = timestamp(this.#context.scope.clock.now());
     const expiresAt = expiresAtMs(request, Date.parse(readyTime), this.#parts.settings.expiryMs);
-    return { ...readyStep(request, drain, expiresAt), annotations: { [maintenanceAnnotations.readyTime]: readyTime } };
+    const annotations = {
+      [maintenanceAnnotations.readyTime]: readyTime,
+      [maintenanceAnnotations.drainedWith]: drainDigest(request),
+    };
+    return { ...readyStep(request, drain, expiresAt), annotations };
   }
 
   async #stayReady(request: NodeMaintenance): Promise<Step> {
     const { scope, client } = this.#context;
     const drain = request.status?.drain;
-    if (request.spec.drainSpec && !drain) return endWait(request);
+    if (needsNewDrain(request)) return endWait(request);
     const readyAtMs = Date.parse(annotationOf(request, "readyTime") ?? "");
     if (Number.isNaN(readyAtMs)) return this.#becomeReady(request, drain);
     const expiresAt = expiresAtMs(request, readyAtMs, this.#parts.settings.expiryMs);

@@ -42,13 +42,19 @@ async function openLab() {
     remove: ({ metadata: { name } }) => client.delete(nodeMaintenances, { namespace, name }),
     /** Returns when there are this many requests, and the hub has answered each. */
     settled: (count: number) =>
-      eventually(() => assert.deepEqual([...requests.values()].map(({ status }) => !!status), Array(count).fill(true))),
+      eventually(() =>
+        assert.deepEqual(
+          [...requests.values()].map(({ status }) => !!status),
+          Array(count).fill(true),
+        ),
+      ),
     /** Gives the next request that turns Ready, and how long after the start of `act` the watch showed that. */
     async nextReady(act: () => Promise<unknown>) {
       let stop = () => {};
       const ready = new Promise((resolve) => {
         stop = requests.onChange((_, now, before) => {
-          if (now && before && !isDeleting(now) && phaseOf(now) === "Ready" && phaseOf(before) !== "Ready") resolve(now);
+          if (now && before && !isDeleting(now) && phaseOf(now) === "Ready" && phaseOf(before) !== "Ready")
+            resolve(now);
         });
       });
       const startedAt = performance.now();
@@ -58,7 +64,10 @@ async function openLab() {
     },
     async clear() {
       const all = [...requests.values()];
-      await inLanes(all.filter((each) => phaseOf(each) === "Pending"), lab.remove);
+      await inLanes(
+        all.filter((each) => phaseOf(each) === "Pending"),
+        lab.remove,
+      );
       await inLanes(all, lab.remove);
       await lab.settled(0);
     },

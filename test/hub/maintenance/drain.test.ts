@@ -113,6 +113,18 @@ describe("a maintenance's drain", () => {
     assert.deepEqual(await Promise.all(spared.map(rig.isUntouched)), [true, true]);
   });
 
+  it("evicts nothing once Ready, until drainSpec itself is changed", async () => {
+    const node = await rig.node();
+    await rig.request(node, { drainSpec: {} });
+    await rig.reaches(node, "Ready");
+    const upgrader = await rig.pod(node);
+    await rig.edit(node, { spec: { additionalRequestors: ["nic.example.com"] } });
+    await rig.caughtUp();
+    assert.deepEqual([await rig.phases(), await rig.isUntouched(upgrader)], [["Ready"], true]);
+    await rig.edit(node, { spec: { drainSpec: { force: true } } });
+    await rig.evicted(upgrader);
+  });
+
   it("is not held up by finished pods, in the wait or in the drain", async () => {
     const node = await rig.node();
     const metadata = { ...bare.metadata, finalizers: ["example.com/logs"] };

@@ -53,7 +53,8 @@ describe("bad maintenance specs", () => {
   it("stay Pending and hold no slot where the installed CRD lets them in", async () => {
     const crd = crdOf(nodeMaintenanceKind);
     const install = ({ spec }) => rig.client.patch(customResourceDefinitions, crd.metadata, { spec });
-    const isStrict = (key, value) => key === "x-kubernetes-validations" || (key === "required" && value[0] === "byResourceNameRegex");
+    const isStrict = (key, value) =>
+      key === "x-kubernetes-validations" || (key === "required" && value[0] === "byResourceNameRegex");
     await install(JSON.parse(JSON.stringify(crd, (key, value) => (isStrict(key, value) ? undefined : value))));
     try {
       const node = await rig.node();
