@@ -168,6 +168,7 @@ describe("the admission of maintenance", () => {
     await rig.client.patch(nodeMaintenances, rig.at(held), { status: null }, { subresource: "status" });
     await rig.reaches(held, "Ready");
     await rig.reaches(queued, "Pending");
+    await rig.finish("lowers-the-rank");
     await rig.finish(held);
     await rig.reaches(queued, "Ready");
     assert.equal(await rig.isCordoned(held), false);
