@@ -8,6 +8,11 @@ export interface Finding {
   message: string;
 }
 
+/** A finding that gets no `observedGeneration`, since it does not mean that the spec has been acted on. */
+export function aside(found: Finding): Finding & { aside: true } {
+  return { ...found, aside: true };
+}
+
 export interface Condition extends Finding {
   lastTransitionTime: string;
   observedGeneration?: number;
@@ -49,7 +54,7 @@ export function stampCondition(found: Finding, before: readonly Condition[] | un
     reason: found.reason,
     message: truncate(found.message),
     lastTransitionTime: previous?.status === found.status ? previous.lastTransitionTime : stamp.now,
-    ...(stamp.generation === undefined ? {} : { observedGeneration: stamp.generation }),
+    ...(stamp.generation === undefined || "aside" in found ? {} : { observedGeneration: stamp.generation }),
   };
 }
 

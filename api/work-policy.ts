@@ -1,6 +1,7 @@
 import { limits } from "./limits.ts";
 import { annotations } from "./names.ts";
 import type { AnyObject } from "./object.ts";
+import { enforcedPolicy, ruleFor } from "./policy.ts";
 import { manifestWorks } from "./resources.ts";
 
 /**
@@ -110,18 +111,11 @@ function oneLine(expression: string): string {
 
 /** The ValidatingAdmissionPolicy for ManifestWorks, and its binding. */
 export function workPolicy(): AnyObject[] {
-  const apiVersion = "admissionregistration.k8s.io/v1";
-  const rule = {
-    apiGroups: [manifestWorks.group],
-    apiVersions: [manifestWorks.version],
-    resources: [manifestWorks.plural],
-    operations: ["CREATE", "UPDATE"],
-  };
   const anyChange = `oldObject == null || object.metadata.generation != oldObject.metadata.generation ||
     ${gracePeriodOf("object")} != ${gracePeriodOf("oldObject")}`;
   const spec = {
     failurePolicy: "Fail",
-    matchConstraints: { resourceRules: [rule] },
+    matchConstraints: { resourceRules: [ruleFor(manifestWorks, "CREATE", "UPDATE")] },
     matchConditions: [{ name: "needs-checking", expression: oneLine(`(${anyChange}) && !(${plainlyValid})`) }],
     variables: Object.entries(variables).map(([variable, cel]) => ({ name: variable, expression: oneLine(cel) })),
     validations: validations.map(({ expression, messageExpression, ...rest }) => ({
@@ -130,13 +124,5 @@ export function workPolicy(): AnyObject[] {
       ...(messageExpression ? { messageExpression: oneLine(messageExpression) } : {}),
     })),
   };
-  return [
-    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata: { name }, spec },
-    {
-      apiVersion,
-      kind: "ValidatingAdmissionPolicyBinding",
-      metadata: { name },
-      spec: { policyName: name, validationActions: ["Deny"] },
-    },
-  ];
+  return enforcedPolicy(name, spec);
 }

@@ -17,6 +17,8 @@ export interface WriteOptions {
   dryRun?: boolean;
   fieldManager?: string;
   force?: boolean;
+  /** Refuse unknown fields, as an apply always does. */
+  strict?: boolean;
   headers?: OutgoingHttpHeaders;
 }
 
@@ -55,8 +57,13 @@ function objectPath(resource: Resource<KubeObject>, { name, namespace }: ObjectN
   return `${collectionPath(resource, namespace)}/${pathSegment(name)}${subresource ? `/${subresource}` : ""}`;
 }
 
-function writeQuery({ dryRun, fieldManager, force }: WriteOptions): ApiRequest["query"] {
-  return { dryRun: dryRun ? "All" : undefined, fieldManager, force: force ? "true" : undefined };
+function writeQuery({ dryRun, fieldManager, force, strict }: WriteOptions): ApiRequest["query"] {
+  return {
+    dryRun: dryRun ? "All" : undefined,
+    fieldManager,
+    force: force ? "true" : undefined,
+    fieldValidation: strict ? "Strict" : undefined,
+  };
 }
 
 /** Sends and returns objects as plain JSON, every field as written. It refuses all calls once its scope has ended. */

@@ -3,16 +3,15 @@ import { sha256 } from "../../api/names.ts";
 import type { Desired, Welcome } from "../../proto/messages.ts";
 import { type WorkSpec, workKind } from "../../proto/work-messages.ts";
 import { soonest, type WorksContext } from "./context.ts";
-import { shapeOf } from "./objects/fields.ts";
+import { letGo, predecessorsOf } from "./letting-go.ts";
 import { eachAtOnce, inStages } from "./objects/kind-order.ts";
-import { type Holder, holderFor } from "./objects/marks.ts";
+import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
-import { namedContent } from "./objects/writes.ts";
-import { type KnownObject, knowledgeOf } from "./records/ledger.ts";
+import { knowledgeOf } from "./records/ledger.ts";
 import { type LedgerPlan, planLedger } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import { type Sighting, workReport } from "./report.ts";
-import type { ObjectResult } from "./tracked-object.ts";
+import type { Assignment, ObjectResult } from "./tracked-object.ts";
 import type { WorkObjects } from "./work-objects.ts";
 
 export interface WorkPass {
@@ -23,41 +22,33 @@ export interface WorkPass {
   objects: WorkObjects;
 }
 
-interface Synced extends ObjectResult {
-  entry: KnownObject;
-}
-
-/** The entry once its manifest has been tried. Dropped fields are forgotten only when they have been removed. */
-function entryAfter(entry: KnownObject, target: Target, { error, exists, uid, finished }: Sighting): KnownObject {
-  const named = entry.named === undefined || error ? entry.named : shapeOf(namedContent(target));
-  return { ...entry, named, finished, uid: exists === undefined ? entry.uid : uid };
-}
-
 async function syncAll(
-  pass: WorkPass,
+  { spec, objects }: WorkPass,
   targets: readonly Target[],
   plan: LedgerPlan,
-  how: { holder: Holder; frozen: boolean },
-): Promise<Synced[]> {
-  const results: Synced[] = [];
+  how: Pick<Assignment, "holder" | "predecessors" | "frozen">,
+): Promise<ObjectResult[]> {
+  const results: ObjectResult[] = [];
   for (const stage of inStages(targets)) {
     await eachAtOnce(stage, async (target) => {
       const entry = plan.wanted.get(target.key) ?? target;
-      const result = await pass.objects.get(target.key).sync({ target, entry, executor: pass.spec.executor, ...how });
-      results[target.ordinal] = { ...result, entry: entryAfter(entry, target, result.sighting) };
+      results.push(await objects.get(target.key).sync({ target, entry, executor: spec.executor, ...how }));
     });
   }
-  return results.filter(Boolean);
+  return results;
 }
 
 /** One pass over a work whose intent is Create: record, apply, prune, report. Returns when to run again, if at all. */
 export async function applyWork(context: WorksContext, pass: WorkPass): Promise<number | undefined> {
-  const { records, remover, discovery, link, nodeName } = context;
+  const { records, discovery, link, nodeName } = context;
   const { hub, work, spec, objects } = pass;
   const { targets, unresolved } = await resolveTargets(discovery, spec);
   const known = knowledgeOf(pass.record);
   const plan = planLedger(known.objects, spec, { targets, unresolved });
-  const contents = sha256(targets.map(({ contentDigest }) => contentDigest).join()).slice(0, 16);
+  const contents = sha256(targets.map(({ contentDigest, completeRule }) => contentDigest + completeRule).join()).slice(
+    0,
+    16,
+  );
   const frozen = known.completeAt === contents;
 
   const intent = { objects: [...plan.wanted.values(), ...plan.spared, ...plan.leaving], completeAt: known.completeAt };
@@ -66,8 +57,9 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
     : await records.create(hub, work, intent);
 
   const holder = holderFor(nodeName, record);
-  const results = await syncAll(pass, targets, plan, { holder, frozen });
-  const pruning = await remover.remove(holder, plan.leaving, [...targets, ...plan.spared, ...unresolved]);
+  const predecessors = predecessorsOf(records, record).map((earlier) => holderFor(nodeName, earlier));
+  const results = await syncAll(pass, targets, plan, { holder, predecessors, frozen });
+  const pruning = await letGo(context, record, plan.leaving, [...targets, ...plan.spared, ...unresolved]);
 
   const unplaced = unresolved.map((meta): Sighting => ({ meta, exists: undefined, error: meta.error, rules: [] }));
   const sightings = [...results.map(({ sighting }) => sighting), ...unplaced].sort(

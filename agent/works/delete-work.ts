@@ -2,39 +2,34 @@ import { finding, truncate } from "../../api/conditions.ts";
 import { workKind } from "../../proto/work-messages.ts";
 import type { WorkPass } from "./apply-work.ts";
 import type { WorksContext } from "./context.ts";
-import { holderFor } from "./objects/marks.ts";
+import { letGo } from "./letting-go.ts";
 import { describePending, type Pending } from "./objects/removal.ts";
 import { resolveTargets } from "./objects/targets.ts";
 import { knowledgeOf } from "./records/ledger.ts";
 import { planDeletion } from "./records/ledger-plan.ts";
 import { recordNameOfWork, type WorkRecord } from "./records/records.ts";
 
-async function removeRecorded(
-  { records, remover, nodeName }: WorksContext,
-  { work, spec }: WorkPass,
-  live: WorkRecord,
-): Promise<Pending[]> {
-  const leaving = planDeletion(knowledgeOf(live).objects, spec);
+async function removeRecorded(context: WorksContext, pass: WorkPass, live: WorkRecord): Promise<Pending[]> {
+  const { records } = context;
+  const leaving = planDeletion(knowledgeOf(live).objects, pass.spec);
   // The policy goes on record first: if the work is now forced out, its eviction must keep the same objects.
-  const record = await records.writeLedger(await records.claim(live), work, { objects: leaving });
-  const pending = await remover.remove(holderFor(nodeName, record), leaving, []);
-  if (pending.length === 0) await records.release(record);
-  else
-    await records.writeInventory(
-      record,
-      pending.map(({ entry }) => entry),
-    );
+  const record = await records.writeLedger(await records.claim(live), pass.work, { objects: leaving });
+  const pending = await letGo(context, record, leaving, []);
+  const left = pending.map(({ entry }) => entry);
+  await (pending.length === 0 ? records.release(record) : records.writeInventory(record, left));
   return pending;
 }
 
 /** Objects outlive a record that someone deleted, and their labels still say that they are ours. */
 async function removeUnrecorded(
-  { discovery, remover, nodeName }: WorksContext,
-  { spec }: WorkPass,
+  context: WorksContext,
+  { hub, work, spec }: WorkPass,
   name: string,
 ): Promise<Pending[]> {
-  const { targets } = await resolveTargets(discovery, spec);
-  return remover.remove(holderFor(nodeName, { metadata: { name } }), targets, []);
+  const { targets } = await resolveTargets(context.discovery, spec);
+  const absent = { metadata: { name }, spec: { hubHash: hub.hubHash, manifestWorkName: work.name } };
+  // No ledger says that the executor was ever allowed to delete them.
+  return letGo(context, absent, spec.executor ? targets.map((target) => ({ ...target, keep: true })) : targets, []);
 }
 
 /** One pass over a work whose intent is Delete. It is answered Deleted once its objects and its record are gone. */

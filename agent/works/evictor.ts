@@ -10,6 +10,7 @@ import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
 import type { WorksContext } from "./context.ts";
 import { planEviction } from "./eviction-plan.ts";
+import { neighbours } from "./letting-go.ts";
 import { holderFor } from "./objects/marks.ts";
 import { describePending } from "./objects/removal.ts";
 import { knowledgeOf } from "./records/ledger.ts";
@@ -145,7 +146,16 @@ export class Evictor {
     }
     if (await isSweptAway(client, appliedManifestWorks, undefined)) return this.detach(record);
     if (!this.#isUnchanged(record, successor) || this.#awaits(successor)) return undefined;
-    const pending = await remover.remove(holderFor(nodeName, record), [...knowledgeOf(record).objects.values()], []);
+    const taken = knowledgeOf(successor.record).objects;
+    const leaving = [...knowledgeOf(record).objects].map(([key, entry]) =>
+      taken.has(key) ? { ...entry, keep: true } : entry,
+    );
+    const isLiving = (other: WorkRecord): boolean => this.#works.items.has(other.spec.manifestWorkName);
+    const pending = await remover.remove(
+      holderFor(nodeName, record),
+      leaving,
+      neighbours(records, record, leaving, isLiving),
+    );
     if (pending.length === 0) {
       await records.release(record);
       return undefined;

@@ -8,7 +8,7 @@ import type { ManifestError } from "./objects/manifest-error.ts";
 import { describePending, type Pending } from "./objects/removal.ts";
 import type { LedgerEntry } from "./records/ledger.ts";
 import { fitReports } from "./report-size.ts";
-import { aggregateRules } from "./rules/condition-rules.ts";
+import { aggregateRules, unjudged } from "./rules/condition-rules.ts";
 import type { Health } from "./rules/health.ts";
 
 /** What one pass saw of one manifest. */
@@ -35,7 +35,6 @@ const objectUnknown = finding(
   "the manifest names no object that is served",
 );
 const wasComplete = finding("Complete", true, "ConditionRuleEvaluated", "Manifest is Complete");
-const notJudged = finding("Complete", "Unknown", "ConditionRuleEvaluated", "an object is yet to be applied");
 const workApplied = finding("Applied", true, "AppliedManifestWorkComplete", "all manifests are applied");
 const allExist = finding("Available", true, "ResourcesAvailable", "all objects exist");
 const allHealthy = finding(conditionTypes.healthy, true, "Healthy", "all objects are healthy");
@@ -111,12 +110,16 @@ function healthyOf(sightings: readonly Sighting[]): Finding {
   return finding(conditionTypes.healthy, false, failed.length > 0 ? "Failed" : "Progressing", message);
 }
 
-/** A manifest that has not been applied and seen must not let the others make the work Complete. */
+/** An object that is absent, or is not what its manifest says, must not let the others speak for the whole work. */
 function rulesForWork(sighting: Sighting): Finding[] {
-  const { meta, finished, exists, error, rules } = sighting;
-  const hasCompleteRule = meta.conditionRules?.some(({ condition }) => condition === "Complete");
-  if (finished || !hasCompleteRule || (exists && !error)) return rulesOf(sighting);
-  return [...rules.filter(({ type }) => type !== "Complete"), notJudged];
+  const { meta, exists, error } = sighting;
+  if (exists && !error) return rulesOf(sighting);
+  const unknown = unjudged(meta.conditionRules ?? []);
+  const standing = sighting.rules.filter(({ type }) => type !== "Complete");
+  return rulesOf({
+    ...sighting,
+    rules: [...standing, ...unknown.filter(({ type }) => !findCondition(standing, type))],
+  });
 }
 
 /** `sightings` are in the spec's order. `pruning` is what has left the spec and is not gone yet. */

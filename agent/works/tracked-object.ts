@@ -1,4 +1,3 @@
-import { isTrue } from "../../api/conditions.ts";
 import type { Executor } from "../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
@@ -6,13 +5,13 @@ import { backoffMs } from "../../kube/clock.ts";
 import { soonest, type WorksContext } from "./context.ts";
 import type { Address } from "./objects/address.ts";
 import { checkExecutor } from "./objects/executor.ts";
-import { fingerprint } from "./objects/fields.ts";
+import { fingerprint, namedContent } from "./objects/fields.ts";
 import { Keeper, type ObjectMemory } from "./objects/keeper.ts";
 import { explain, ManifestError } from "./objects/manifest-error.ts";
 import { appliedDigest, type Holder, marksOf } from "./objects/marks.ts";
 import type { Target } from "./objects/targets.ts";
 import type { Subscription } from "./objects/watches.ts";
-import { namedContent } from "./objects/writes.ts";
+import { entryAfter, finishing, ownedUidOf } from "./records/entry-update.ts";
 import type { KnownObject, LedgerEntry } from "./records/ledger.ts";
 import type { Sighting } from "./report.ts";
 import { evaluateRules } from "./rules/condition-rules.ts";
@@ -23,6 +22,7 @@ export interface Assignment {
   target: Target;
   entry: KnownObject;
   holder: Holder;
+  predecessors: readonly Holder[];
   executor: Executor | undefined;
   /** The whole work is Complete. */
   frozen: boolean;
@@ -30,12 +30,13 @@ export interface Assignment {
 
 export interface ObjectResult {
   sighting: Sighting;
+  /** The ledger's entry, with what this pass has learnt. */
+  entry: KnownObject;
   retryInMs?: number;
 }
 
-interface Seen {
+interface Seen extends Pick<LedgerEntry, "started" | "finished"> {
   live?: AnyObject;
-  finished: LedgerEntry["finished"];
 }
 
 interface Failure {
@@ -84,7 +85,7 @@ export class TrackedObject {
 
   async follow(address: Address, byName: boolean): Promise<Subscription> {
     const wanted = byName ? `${address.version} by name` : address.version;
-    if (this.#subscription && this.#subscribedAs === wanted) return this.#subscription;
+    if (this.#subscription?.isAbandoned === false && this.#subscribedAs === wanted) return this.#subscription;
     this.end();
     this.#subscription = await this.#context.watches.follow(address, byName, this.#onChange);
     this.#subscribedAs = wanted;
@@ -99,36 +100,40 @@ export class TrackedObject {
   /** Applies the manifest if need be, and says what was seen. A failure is part of the answer. */
   async sync(assignment: Assignment): Promise<ObjectResult> {
     const { target, entry } = assignment;
-    if (this.#digest !== target.digest) this.#memory = { ownedUid: this.#memory.ownedUid };
+    if (this.#digest !== target.digest) this.#memory = { ownedUid: this.#memory.ownedUid ?? ownedUidOf(entry) };
     this.#digest = target.digest;
-    const seen: Seen = { finished: entry.finished };
+    const seen: Seen = { started: entry.started, finished: entry.finished };
     if (this.#isResting(assignment)) seen.live = this.#subscription?.read();
     else await this.#attempt(assignment, seen);
-    const sighting = await this.#sight(target, seen.live);
-    const error = this.#failure?.error;
-    const finished = seen.finished ?? (error ? undefined : finishing(target, sighting));
+    const sighting = { ...(await this.#sight(target, seen.live)), error: this.#failure?.error };
+    sighting.finished = seen.finished ?? (sighting.error ? undefined : finishing(target, sighting));
     const failureRetryMs = this.#failure && this.#failure.retryAtMs - this.#context.scope.clock.elapsed();
-    const retryInMs = soonest([failureRetryMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]);
-    return { sighting: { ...sighting, error, finished }, retryInMs };
+    return {
+      sighting,
+      entry: entryAfter({ ...entry, started: seen.started }, target, sighting, this.#memory.ownedUid),
+      retryInMs: soonest([failureRetryMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]),
+    };
   }
 
   #isResting(assignment: Assignment): boolean {
     const failure = this.#failure;
-    if (!failure || this.#context.scope.clock.elapsed() >= failure.retryAtMs) return false;
-    return failure.situation === situationOf(assignment, this.#subscription?.read());
+    if (!failure || this.#subscription?.hasNews) return false;
+    const isDue = this.#context.scope.clock.elapsed() >= failure.retryAtMs;
+    return !isDue && failure.situation === situationOf(assignment, this.#subscription?.read());
   }
 
   async #attempt(assignment: Assignment, seen: Seen): Promise<void> {
     const { client, scope, evaluator } = this.#context;
-    const { target, entry, holder, executor, frozen } = assignment;
+    const { target, entry, frozen } = assignment;
     try {
       await this.#permit(assignment);
       if (target.awaitsCrd) await this.#awaitKind(target);
       const subscription = await this.follow(target, target.strategy === "ReadOnly");
-      seen.finished ??= await this.#finishedBeforeDeletion(assignment, subscription.takeDeleted());
-      const finished = frozen || seen.finished !== undefined;
-      const input = { client, clock: scope.clock, evaluator, holder, target, executor, finished };
-      const keeper = new Keeper({ ...input, named: entry.named ?? 0, memory: this.#memory }, subscription.read());
+      const cached = subscription.read();
+      await this.#followRun(assignment, seen, { cached, deleted: subscription.takeDeleted() });
+      const run = { finished: frozen || seen.finished !== undefined, mayHaveRun: seen.started !== undefined };
+      const tools = { client, clock: scope.clock, evaluator, memory: this.#memory };
+      const keeper = new Keeper({ ...assignment, ...run, ...tools, named: entry.named ?? 0 }, cached);
       await subscription.during(async () => {
         try {
           await keeper.keep();
@@ -164,17 +169,19 @@ export class TrackedObject {
     }
   }
 
-  /** A Job can finish and be deleted between two passes, and must not then run again. */
-  async #finishedBeforeDeletion(
+  /** For an object that is to run once. A Job can finish and be deleted between two passes. */
+  async #followRun(
     { target, holder }: Assignment,
-    last: AnyObject | undefined,
-  ): Promise<LedgerEntry["finished"]> {
-    if (!last || target.conditionRules.length === 0) return undefined;
-    if (target.strategy !== "CreateOnly" && appliedDigest(holder, marksOf(last)) !== target.digest) return undefined;
-    return finishing(
-      target,
-      await this.#sight(target, { ...last, metadata: { ...last.metadata, deletionTimestamp: undefined } }),
-    );
+    seen: Seen,
+    { cached, deleted }: { cached?: AnyObject; deleted?: AnyObject },
+  ): Promise<void> {
+    // A verdict under a rule that has since been corrected stands only if the object cannot be judged again.
+    if (cached && seen.finished?.rule !== target.completeRule) seen.finished = undefined;
+    if (!deleted || target.completeRule === "") return;
+    seen.started = undefined;
+    if (target.strategy !== "CreateOnly" && appliedDigest(holder, marksOf(deleted)) !== target.digest) return;
+    const last = { ...deleted, metadata: { ...deleted.metadata, deletionTimestamp: undefined } };
+    seen.finished ??= finishing(target, await this.#sight(target, last));
   }
 
   #fail(assignment: Assignment, cause: unknown, live: AnyObject | undefined): void {
@@ -206,12 +213,8 @@ export class TrackedObject {
   }
 }
 
-function finishing(target: Target, { rules, health }: Sighting): LedgerEntry["finished"] {
-  return isTrue(rules, "Complete") ? { digest: target.contentDigest, healthy: health?.healthy ?? false } : undefined;
-}
-
 function wishOf({ target, executor, holder, frozen }: Assignment): string {
-  return JSON.stringify([target.digest, target.keep, executor, holder.reference.uid, frozen]);
+  return JSON.stringify([target.digest, target.keep, target.completeRule, executor, holder.reference.uid, frozen]);
 }
 
 function situationOf(assignment: Assignment, live: AnyObject | undefined): string {

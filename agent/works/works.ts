@@ -1,10 +1,11 @@
 import { finding, truncate } from "../../api/conditions.ts";
-import { conditionTypes, nodeLabelFor } from "../../api/names.ts";
+import { conditionTypes, finalizers, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { messageOf } from "../../kube/log.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
+import type { Desired } from "../../proto/messages.ts";
 import { evictionKind, workKind } from "../../proto/work-messages.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror } from "../stream/mirror.ts";
@@ -15,7 +16,9 @@ import { deleteWork } from "./delete-work.ts";
 import { Evictor } from "./evictor.ts";
 import { Remover } from "./objects/removal.ts";
 import { Watches } from "./objects/watches.ts";
-import { Records, recordNameOfWork } from "./records/records.ts";
+import { knowledgeOf } from "./records/ledger.ts";
+import { planHold } from "./records/ledger-plan.ts";
+import { Records, recordNameOfWork, type WorkRecord } from "./records/records.ts";
 import { Evaluator } from "./rules/evaluator.ts";
 import { WorkObjects } from "./work-objects.ts";
 
@@ -27,6 +30,8 @@ class WorkLoop {
   readonly #evictor: Evictor;
   readonly #queue: WorkQueue;
   readonly #objects = new Map<string, WorkObjects>();
+  /** By running pass, the records that have changed since it began. */
+  readonly #changedInPass = new Map<string, Set<string>>();
   /** Names yet to be looked at since the first snapshot. Until none is left, the evictions are not all known. */
   #unexamined: Set<string> | undefined;
 
@@ -36,7 +41,7 @@ class WorkLoop {
     this.#works = link.mirror(workKind);
     this.#reporter = link.reporter(workKind);
     this.#evictor = new Evictor(context);
-    const handle = (name: string): Promise<number | undefined> => this.#pass(name);
+    const handle = (name: string): Promise<number | undefined> => this.#passOnce(name);
     this.#queue = new WorkQueue(scope, { name: "works", workers: 16, after: records.informer.whenSynced, handle });
   }
 
@@ -53,7 +58,9 @@ class WorkLoop {
     records.informer.onChange((recordName, record, before) => {
       if (!record || !records.isOurs(record)) this.#evictor.forget(recordName);
       const name = (record ?? before)?.spec.manifestWorkName;
-      if (name !== undefined) this.#queue.add(name);
+      if (name === undefined) return;
+      if (this.#changedInPass.has(name)) this.#changedInPass.get(name)?.add(recordName);
+      else this.#queue.add(name);
     });
     scope.spawn("first records", () => scope.until(records.informer.whenSynced).then(() => this.#examineAll()));
   }
@@ -66,6 +73,18 @@ class WorkLoop {
     for (const name of names) this.#queue.add(name);
     this.#reporter.markComplete();
     if (this.#unexamined.size === 0) link.reporter(evictionKind).markComplete();
+  }
+
+  /** A pass's own writes to its records are no reason for another. */
+  async #passOnce(name: string): Promise<number | undefined> {
+    const changed = new Set<string>();
+    this.#changedInPass.set(name, changed);
+    try {
+      return await this.#pass(name);
+    } finally {
+      this.#changedInPass.delete(name);
+      if ([...changed].some((recordName) => !this.#context.records.isAsWritten(recordName))) this.#queue.add(name);
+    }
   }
 
   async #pass(name: string): Promise<number | undefined> {
@@ -102,8 +121,7 @@ class WorkLoop {
       const record = pass.record && (await this.#evictor.cancel(await this.#context.records.claim(pass.record)));
       return await this.#follow({ ...pass, record });
     } catch (error) {
-      // A conflict or a vanished record only means that the cache was behind.
-      if (!hasCode(error, 409) && !(pass.record && hasCode(error, 404))) this.#reportTrouble(pass, error);
+      if (this.#isNews(pass, error)) this.#reportTrouble(pass.work, messageOf(error));
       throw error;
     }
   }
@@ -111,21 +129,40 @@ class WorkLoop {
   async #follow(pass: Omit<WorkPass, "spec">): Promise<number | undefined> {
     const { intent, work: spec } = pass.work;
     if (spec && intent === "Delete") return deleteWork(this.#context, { ...pass, spec });
-    if (pass.record && isDeleting(pass.record)) return this.#evictor.detach(pass.record);
-    return spec && intent === "Create" ? applyWork(this.#context, { ...pass, spec }) : undefined;
+    if (pass.record && isDeleting(pass.record)) return this.#awaitNewRecord(pass, pass.record);
+    if (spec && intent === "Create") return applyWork(this.#context, { ...pass, spec });
+    // Nothing is watched for a held work, so what was last seen of it is withdrawn.
+    this.#reporter.delete(pass.work.name);
+    if (!spec || !pass.record) return undefined;
+    const { objects, completeAt } = knowledgeOf(pass.record);
+    await this.#context.records.writeLedger(pass.record, pass.work, { objects: planHold(objects, spec), completeAt });
+    return undefined;
   }
 
-  /** While the record is there, what was reported for this very spec stands: a failed write is no news of the objects. */
-  #reportTrouble({ work, record }: Omit<WorkPass, "spec">, error: unknown): void {
-    const { name, uid, revision, intent } = work;
-    const earlier = this.#reporter.get(name);
-    if (record && earlier?.revision === revision && earlier.work) return;
-    const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${messageOf(error)}`);
+  async #awaitNewRecord({ work }: Omit<WorkPass, "spec">, record: WorkRecord): Promise<undefined> {
+    await this.#evictor.detach(record);
+    const others = record.metadata.finalizers?.filter((name) => name !== finalizers.record) ?? [];
+    if (others.length > 0)
+      this.#reportTrouble(work, `it is being deleted, and waits for finalizer ${others.join(", ")}`);
+    return undefined;
+  }
+
+  #isNews({ work, record }: Omit<WorkPass, "spec">, error: unknown): boolean {
+    // A conflict or a vanished record only means that the cache was behind.
+    if (hasCode(error, 409) || (record && hasCode(error, 404))) return false;
+    // While the record is there, a failed write to it says nothing of the objects.
+    const earlier = this.#reporter.get(work.name);
+    return !(record && earlier?.revision === work.revision && earlier.work);
+  }
+
+  #reportTrouble({ name, uid, revision, intent }: Desired, cause: string): void {
+    const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${cause}`);
     const conditions =
       intent === "Delete"
         ? [finding("Deleting", true, "WorkDeleting", message)]
         : [
             finding("Applied", false, "AppliedManifestWorkFailed", message),
+            finding("Available", "Unknown", "ResourcesStatusUnknown", message),
             finding(conditionTypes.healthy, false, "Progressing", message),
           ];
     if (intent !== "Hold") this.#reporter.set(name, { uid, revision, conditions });
@@ -141,7 +178,7 @@ export function startWorks(context: AgentContext, options: WorksOptions): void {
     discovery,
     evaluator: new Evaluator(scope),
     records: new Records(context),
-    remover: new Remover(client, discovery),
+    remover: new Remover(client, discovery, scope.log),
     watches: new Watches(scope, client, nodeLabelFor(nodeName)),
   }).start();
 }

@@ -7,7 +7,7 @@ import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Observed } from "../../proto/messages.ts";
 import type { VolumePhase, VolumeStatus } from "../../proto/storage-messages.ts";
-import { deliveredCondition } from "../streams/delivery.ts";
+import { undelivered } from "../streams/delivery.ts";
 import { sizeOf } from "./group-status.ts";
 
 export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
@@ -101,7 +101,7 @@ export function unplacedOutcome(
   const ready = hasFinalizer(object, storageFinalizer) ? [finding("Ready", "Unknown", reason, message)] : [];
   return {
     status: { phase, reason: message },
-    conditions: [finding(deliveredCondition, false, reason, message), ...ready],
+    conditions: [undelivered(reason, message), ...ready],
     events: [{ type: "Warning", reason, message }],
   };
 }

@@ -1,4 +1,4 @@
-import { type Finding, finding, type Stamp } from "../../api/conditions.ts";
+import { aside, type Finding, finding, type Stamp } from "../../api/conditions.ts";
 import { nestsDeeperThan, stringifyJson } from "../../api/json.ts";
 import { limits } from "../../api/limits.ts";
 import { sha256 } from "../../api/names.ts";
@@ -14,6 +14,10 @@ import { Placement } from "./placement.ts";
 
 /** Present, and False, only while the hub keeps an item from its agent. */
 export const deliveredCondition = "nodeward.dev/Delivered";
+
+export function undelivered(reason: string, message: string): Finding {
+  return aside(finding(deliveredCondition, false, reason, message));
+}
 
 export interface DeliveryOptions<T extends StatusObject> {
   informer: Informer<T>;
@@ -164,8 +168,12 @@ export class Delivery<T extends StatusObject> {
     const { "kubectl.kubernetes.io/last-applied-configuration": _, ...annotations } = all;
     const intent = given ?? this.#intent(object);
     const item = { kind: this.#kind, name, uid, revision: this.#revision(object), intent };
-    if (intent === "Hold" && !this.#options.describesHeld) return { ...item, labels: {}, annotations: {} };
+    if (intent === "Hold" && !this.#describes(object)) return { ...item, labels: {}, annotations: {} };
     return { ...item, labels, annotations, ...this.#options.specOf(object, intent) };
+  }
+
+  #describes(held: T): boolean {
+    return this.#options.describesHeld === true && this.#options.isOurs?.(held) !== false;
   }
 
   async #reconcile(object: T, stamp: Stamp): Promise<Outcome<T>> {
@@ -181,7 +189,7 @@ export class Delivery<T extends StatusObject> {
     const admitted = this.#admitted.get(node);
     if (admitted.size >= limits.itemsPerNode && !admitted.has(key)) {
       const message = `node ${node} is at its limit of ${limits.itemsPerNode} objects of this kind; delete one to make room`;
-      return { conditions: [finding(deliveredCondition, false, "LimitReached", message)], requeueAfterMs: 10_000 };
+      return { conditions: [undelivered("LimitReached", message)], requeueAfterMs: 10_000 };
     }
     this.#admitted.add(node, key);
     this.#overtaking.noteGuarding(object);
@@ -222,13 +230,13 @@ export class Delivery<T extends StatusObject> {
 
   #absence(node: string, object: T): Finding | undefined {
     if (this.#context.fleet.sessions.has(node) || (isAnswered(object) && !isDeleting(object))) return undefined;
-    return finding(deliveredCondition, false, "AgentDisconnected", `waiting for the agent of node ${node} to connect`);
+    return undelivered("AgentDisconnected", `waiting for the agent of node ${node} to connect`);
   }
 }
 
 function isAnswered({ metadata, status }: StatusObject): boolean {
   const conditions = status?.conditions ?? [];
-  return conditions.some((each) => each.type !== deliveredCondition && each.observedGeneration === metadata.generation);
+  return conditions.some((each) => each.observedGeneration === metadata.generation);
 }
 
 /** Covers the spec as well as the generation, which can stand for another spec after a restore. */

@@ -1,10 +1,10 @@
-import { type Finding, finding } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { annotations, conditionTypes } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, manifestWorks } from "../../api/resources.ts";
 import type { HubContext } from "../context.ts";
-import { deliveredCondition } from "../streams/delivery.ts";
+import { undelivered } from "../streams/delivery.ts";
 import { type Dependency, dependenciesOf, findCycle, hasBeenApplied, whyUnhealthy } from "./dependency-plan.ts";
 
 /** Keeps a work from its node until the works and volumes that its `depends-on` annotation names are healthy. */
@@ -52,10 +52,10 @@ export class Dependencies {
     });
     if (cycle) {
       const message = `${annotations.dependsOn} forms a cycle: ${cycle.join(" -> ")}; remove one of its links`;
-      return finding(deliveredCondition, false, "DependencyCycle", message);
+      return undelivered("DependencyCycle", message);
     }
     const message = dependencies.map((dependency) => this.#whyWaiting(work, dependency)).find(Boolean);
-    return message === undefined ? undefined : finding(deliveredCondition, false, "WaitingForDependency", message);
+    return message === undefined ? undefined : undelivered("WaitingForDependency", message);
   }
 
   #work(namespace: string | undefined, name: string): ManifestWork | undefined {

@@ -50,6 +50,7 @@ export function whyUnhealthy(
   if (!object) return "does not exist";
   if (isDeleting(object)) return "is being deleted";
   const condition = findCondition(object.status?.conditions, type);
+  if (condition?.status === "Unknown") return `is not known to be healthy: ${condition.message}`;
   if (!condition || condition.observedGeneration !== object.metadata.generation) return "has not been applied yet";
   return condition.status === "True" ? undefined : `is not healthy: ${condition.message}`;
 }

@@ -6,7 +6,7 @@ import { limits } from "../../api/limits.ts";
 import { annotations } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { messageOf } from "../../kube/log.ts";
-import { deliveredCondition } from "../streams/delivery.ts";
+import { undelivered } from "../streams/delivery.ts";
 
 export function sizeProblem(manifests: readonly unknown[]): string | undefined {
   if (manifests.length > limits.manifestsPerWork) {
@@ -51,7 +51,7 @@ function gracePeriodProblem(work: ManifestWork): string | undefined {
 function findReason(work: ManifestWork): Finding | undefined {
   if (work.metadata.annotations?.[annotations.paused] === "true") {
     const message = `nothing is applied, repaired or deleted until the annotation ${annotations.paused} is removed`;
-    return finding(deliveredCondition, false, "Paused", message);
+    return undelivered("Paused", message);
   }
   if (isDeleting(work)) return undefined;
   const manifests = work.spec.workload?.manifests ?? [];

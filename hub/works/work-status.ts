@@ -1,5 +1,13 @@
-import { type Finding, findCondition, finding, isTrue, type Stamp, stampCondition } from "../../api/conditions.ts";
-import { integerValue } from "../../api/json.ts";
+import {
+  aside,
+  type Finding,
+  findCondition,
+  finding,
+  isTrue,
+  type Stamp,
+  stampCondition,
+} from "../../api/conditions.ts";
+import { integerValue, jsonEqual } from "../../api/json.ts";
 import type { FeedbackValue, ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
 import { conditionTypes } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
@@ -23,11 +31,17 @@ function identityOf({ group = "", kind, namespace = "", name }: Partial<Resource
 function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[], stamp: Stamp): ManifestStatus[] {
   const before = new Map(work.status?.resourceStatus?.manifests?.map((each) => [identityOf(each.resourceMeta), each]));
   return reports.map(({ resourceMeta, conditions, feedback }) => {
-    const earlier = before.get(identityOf(resourceMeta))?.conditions;
+    const earlier = before.get(identityOf(resourceMeta));
+    const statusFeedback = feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {};
+    // As upstream, these two also date the last apply and the last change of a value.
+    const lasting = earlier?.conditions?.filter(({ type, observedGeneration }) => {
+      if (type === "Applied") return observedGeneration === stamp.generation;
+      return type !== "StatusFeedbackSynced" || jsonEqual(earlier.statusFeedback ?? {}, statusFeedback);
+    });
     return {
       resourceMeta,
-      conditions: conditions.map((found) => stampCondition(found, earlier, stamp)),
-      statusFeedback: feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {},
+      conditions: conditions.map((found) => stampCondition(found, lasting, stamp)),
+      statusFeedback,
     };
   });
 }
@@ -45,6 +59,13 @@ function staleConditionTypes(work: ManifestWork): string[] {
   return ["Applied", conditionTypes.pruned, ...fromRules.map(({ type }) => type)];
 }
 
+const unwatched = [
+  aside(
+    finding("Available", "Unknown", "ResourcesStatusUnknown", "the work is paused, so its objects are not watched"),
+  ),
+  aside(finding(conditionTypes.healthy, "Unknown", "Paused", "the work is paused, so its objects are not watched")),
+];
+
 /** With no answer to the present spec, the status goes on describing the generation it was written for. */
 export function workOutcome(work: ManifestWork, report: Observed | undefined, stamp: Stamp): Outcome<ManifestWork> {
   if (isDeleting(work)) {
@@ -52,7 +73,8 @@ export function workOutcome(work: ManifestWork, report: Observed | undefined, st
     return { conditions: [findCondition(report?.conditions, "Deleting") ?? waiting] };
   }
   const withheld = reasonToWithhold(work);
-  if (withheld || !report) return { events: eventsOf(work, withheld?.type === "Applied" ? withheld : undefined) };
+  if (withheld?.reason === "Paused") return { conditions: unwatched };
+  if (withheld || !report) return { events: eventsOf(work, withheld) };
   return {
     status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
     conditions: report.conditions,

@@ -21,7 +21,7 @@ export interface Works {
 
 function specOf({ spec }: ManifestWork, intent: Intent): WorkSpec {
   const { workload, deleteOption, executor, manifestConfigs = [] } = spec;
-  const given = workload?.manifests ?? [];
+  const given = intent === "Hold" ? [] : (workload?.manifests ?? []);
   // A work past the limits is never sent as Create, and can still be deleted.
   const manifests = intent === "Delete" && sizeProblem(given) ? [] : given;
   return {
@@ -47,6 +47,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   const delivery = new Delivery(context, {
     informer: works,
     finalizer: finalizers.work,
+    describesHeld: true,
     passesOnOvertakingDeletes: true,
     after: allNamespaces.whenSynced,
     nodeOf: (work) => nodeByNamespace.get(work.metadata.namespace),

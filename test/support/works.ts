@@ -44,7 +44,8 @@ export function workHandle({ client }: TestControlPlane, namespace: string, name
       eventually(async () => {
         const { metadata, status: whole } = await work.get();
         const condition = findCondition(whole?.conditions, type);
-        const seen = [condition?.status, condition?.observedGeneration];
+        const isAside = type === "nodeward.dev/Delivered";
+        const seen = [condition?.status, isAside ? metadata.generation : condition?.observedGeneration];
         assert.deepEqual(seen, [status, metadata.generation], `${type}: ${JSON.stringify(whole?.conditions)}`);
         assert.match(condition.message, message);
         return { ...condition, manifests: whole.resourceStatus?.manifests, conditions: whole.conditions };

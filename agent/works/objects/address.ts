@@ -25,18 +25,26 @@ export function describe(address: Pick<Address, "kind" | "resource" | "namespace
   return `${address.kind || address.resource} ${objectKey(address)}`;
 }
 
-export function isNamespace({ group, resource }: Address): boolean {
+function isNamespace({ group, resource }: Address): boolean {
   return group === "" && resource === "namespaces";
 }
 
-export function isCrd({ group, resource }: Address): boolean {
+function isCrd({ group, resource }: Address): boolean {
   return group === "apiextensions.k8s.io" && resource === "customresourcedefinitions";
 }
 
-/** Whether deleting `container` would take `object` with it. */
-export function contains(container: Address, object: Address): boolean {
-  if (isNamespace(container)) return object.namespace === container.name;
-  return isCrd(container) && container.name === `${object.resource}.${object.group}`;
+/** Kubernetes puts these in every namespace, so they are no reason to keep one. */
+const namespaceFittings = ["serviceaccounts/default", "configmaps/kube-root-ca.crt"];
+
+export function isContainer(address: Address): boolean {
+  return isNamespace(address) || isCrd(address);
+}
+
+/** Whether deleting `container` would lose `object`. */
+export function isShelteredBy(container: Address, object: Address): boolean {
+  if (isCrd(container)) return container.name === `${object.resource}.${object.group}`;
+  if (!isNamespace(container) || object.namespace !== container.name) return false;
+  return !namespaceFittings.includes(`${object.resource}/${object.name}`);
 }
 
 /** The garbage collector must never be able to delete these, so they get no owner reference. */

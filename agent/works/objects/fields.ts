@@ -1,11 +1,18 @@
 import { field, isJsonMap, type JsonMap, stringifyJson } from "../../../api/json.ts";
 import { sha256 } from "../../../api/names.ts";
+import type { AnyObject } from "../../../api/object.ts";
 import type { Path } from "../rules/json-path.ts";
 
 /** The fields that a manifest names, without their values: 0 for a value, and `[map]` for a list of named entries. */
 export type Shape = 0 | ShapeMap | [ShapeMap];
 export interface ShapeMap {
   [key: string]: Shape;
+}
+
+/** The part of a manifest that is kept in step. Finalizers are not: their controllers remove them. */
+export function namedContent({ manifest }: { manifest: AnyObject }): JsonMap {
+  const { apiVersion: _version, kind: _kind, metadata, ...content } = manifest;
+  return { metadata: { labels: metadata.labels ?? {}, annotations: metadata.annotations ?? {} }, ...content };
 }
 
 /** The entries of a list by name, if each has a name of its own. */

@@ -7,10 +7,11 @@ import type { Clock } from "../../../kube/clock.ts";
 import type { Evaluator } from "../rules/evaluator.ts";
 import { holdsData, resourceAt } from "./address.ts";
 import { checkExecutor } from "./executor.ts";
-import { fingerprint, matches, type Shape } from "./fields.ts";
+import { fingerprint, matches, namedContent, type Shape } from "./fields.ts";
 import { type Content, contentFor } from "./ignored-fields.ts";
-import { isStale, ManifestError } from "./manifest-error.ts";
+import { explain, isStale, type ManifestError } from "./manifest-error.ts";
 import {
+  allWish,
   appliedDigest,
   type Holder,
   isOwnedBy,
@@ -24,10 +25,12 @@ import {
   withContent,
   withHold,
   withoutHold,
+  withWish,
 } from "./marks.ts";
+import { fighting, lostTo, terminating, unchangeable, vanishedUnseen } from "./refusals.ts";
 import { afterRepair, type Repairs, repairWaitMs } from "./repair-budget.ts";
 import type { Target } from "./targets.ts";
-import { deleteToReplace, namedContent, removeDropped, writeContent, writeMarks } from "./writes.ts";
+import { couldBeCreated, removeDropped, writeContent, writeMarks } from "./writes.ts";
 
 /** What is remembered of an object between passes. Losing it costs a request, and never data. */
 export interface ObjectMemory {
@@ -37,6 +40,8 @@ export interface ObjectMemory {
   baseline?: string;
   holdersAtBaseline?: string;
   repairs?: Repairs;
+  /** A found object is being replaced, and the new one is no more ours than it was. */
+  replacesFound?: boolean;
 }
 
 export interface KeeperInput {
@@ -44,12 +49,16 @@ export interface KeeperInput {
   clock: Clock;
   evaluator: Evaluator;
   holder: Holder;
+  /** This work's records for earlier hubs. */
+  predecessors: readonly Holder[];
   target: Target;
   executor: Executor | undefined;
   /** Every field that the manifest names or has named. */
   named: Shape;
   /** The object has run to its end: its marks are kept right, and nothing else. */
   finished: boolean;
+  /** The object is to run once, and nobody saw how its run ended. */
+  mayHaveRun: boolean;
   memory: ObjectMemory;
 }
 
@@ -83,21 +92,30 @@ export class Keeper {
   }
 
   async #create(): Promise<void> {
-    const { client, evaluator, holder, target, finished } = this.#input;
+    const { client, evaluator, holder, target, finished, named, memory } = this.#input;
     if (finished || target.strategy === "ReadOnly") return;
     // Only an object that was there before is being repaired.
-    const isRepair = this.#input.memory.baseline !== undefined;
+    const isRepair = memory.baseline !== undefined;
+    if (this.#hesitatesToCreate()) {
+      // It may only have lost the label by which we see it.
+      this.live = await client.get(resourceAt(target), target);
+      if (this.live) return this.#update(this.live);
+      if (this.#input.mayHaveRun) throw vanishedUnseen();
+    }
     if (isRepair) await this.#permitRepair(undefined);
     const content = await contentFor(evaluator, target, undefined);
-    const held = withHold(holder, { labels: {}, ownerReferences: [] }, this.#ownedAs());
+    const held = withHold(holder, { labels: {}, ownerReferences: [] }, memory.replacesFound ? "none" : this.#ownedAs());
     const marks = withContent(holder, held, target.digest);
-    this.live = await writeContent(client, target, { body: content.body, marks, live: undefined });
-    this.#input.memory.ownedUid = this.live.metadata.uid;
+    this.live = await writeContent(client, target, { body: content.body, marks, live: undefined, named });
+    memory.ownedUid = memory.replacesFound ? undefined : this.live.metadata.uid;
+    memory.replacesFound = undefined;
     await this.#settle(content, this.live, isRepair);
   }
 
   async #update(seen: AnyObject): Promise<void> {
-    const { client, target, finished, named } = this.#input;
+    const { client, holder, target, finished, named, memory } = this.#input;
+    const wasStripped = memory.baseline !== undefined && appliedDigest(holder, marksOf(seen)) === undefined;
+    if (wasStripped) await this.#permitRepair(seen);
     const live = await writeMarks(client, target, seen, this.#marksFor(seen));
     this.live = live;
     if (finished || target.strategy === "ReadOnly") return;
@@ -152,25 +170,38 @@ export class Keeper {
     if (repaired) memory.repairs = afterRepair(memory.repairs, clock.elapsed());
   }
 
-  /** The manifest is new to this object. The latest change stands, whoever else holds it. */
+  /** The manifest is new to this object, or its marks were stripped. The latest change stands, whoever else holds it. */
   async #change(content: Content, live: AnyObject): Promise<void> {
-    const { client, holder, target } = this.#input;
+    const { client, target, memory } = this.#input;
     try {
-      await this.#settle(content, await this.#write(content.body, live), false);
+      await this.#settle(content, await this.#write(content.body, live), memory.baseline !== undefined);
     } catch (refusal) {
-      if (!hasCode(refusal, 422)) throw refusal;
-      const shared = otherHolders(holder, marksOf(live)) !== "" || isOwnedByAnother(holder, marksOf(live));
-      await deleteToReplace(client, target, { live, refusal, shared });
-      this.#input.memory.baseline = undefined;
-      this.live = await client.get(resourceAt(target), target);
-      if (this.live) throw terminating(this.live);
-      await this.#create();
+      if (!hasCode(refusal, 422) || !(await couldBeCreated(client, target))) throw refusal;
+      await this.#replace(live, explain(refusal, target.manifest));
     }
+  }
+
+  /** The object refused a change that a new one could have. */
+  async #replace(seen: AnyObject, refusal: ManifestError): Promise<void> {
+    const { client, holder, predecessors, target, executor, memory } = this.#input;
+    if (target.manifest.metadata.annotations?.[annotations.recreate] !== "true") throw unchangeable(refusal, false);
+    await checkExecutor(client, executor, { ...target, keep: false });
+    const live = await writeMarks(client, target, seen, withWish(holder, marksOf(seen), target.digest));
+    this.live = live;
+    // The records of earlier hubs go only once this work has applied, so they cannot be waited for.
+    const present = predecessors.reduce((marks, earlier) => withoutHold(earlier, marks), marksOf(live));
+    if (!allWish(present, target.digest)) throw unchangeable(refusal, true);
+    memory.replacesFound = memory.ownedUid === undefined;
+    await client.delete(resourceAt(target), live.metadata);
+    const after = await client.get(resourceAt(target), target);
+    this.live = after;
+    if (after && after.metadata.uid === live.metadata.uid) throw terminating(after);
+    await (after ? this.#update(after) : this.#create());
   }
 
   /** The object has moved away from a manifest that it once had. */
   async #repair(content: Content, live: AnyObject): Promise<void> {
-    const { client, holder, target, memory } = this.#input;
+    const { client, holder, target, named, memory } = this.#input;
     const before = await this.#fingerprint(content, live);
     const finalizers = content.body.metadata.finalizers?.filter((name) => live.metadata.finalizers?.includes(name));
     const body = { ...content.body, metadata: { ...content.body.metadata, finalizers } };
@@ -178,7 +209,7 @@ export class Keeper {
     const rival = rivalWriter(holder, marks);
     // If no other work has changed its manifest since we last matched, this drift is not a work's doing.
     if (rival !== undefined && memory.holdersAtBaseline !== otherHolders(holder, marks)) {
-      const trial = await writeContent(client, { ...target, force: true }, { body, marks, live, dryRun: true });
+      const trial = await writeContent(client, { ...target, force: true }, { body, marks, live, named, dryRun: true });
       if (before === (await this.#fingerprint(content, trial))) return this.#settle(content, live, false);
       throw lostTo(recordNameOf(rival, marks));
     }
@@ -187,17 +218,26 @@ export class Keeper {
     await this.#settle(content, written, before !== (await this.#fingerprint(content, written)));
   }
 
+  #hesitatesToCreate(): boolean {
+    return this.#input.mayHaveRun || this.#repairWaitMs() > 0;
+  }
+
+  #repairWaitMs(): number {
+    return repairWaitMs(this.#input.memory.repairs, this.#input.clock.elapsed());
+  }
+
   async #permitRepair(live: AnyObject | undefined): Promise<void> {
-    const { client, clock, executor, target, memory } = this.#input;
-    const waitMs = repairWaitMs(memory.repairs, clock.elapsed());
+    const { client, executor, target } = this.#input;
+    const waitMs = this.#repairWaitMs();
     if (waitMs > 0) throw fighting(live, waitMs);
     await checkExecutor(client, executor, target);
   }
 
   async #write(body: AnyObject, live: AnyObject): Promise<AnyObject> {
-    const { client, holder, target } = this.#input;
+    const { client, holder, target, named } = this.#input;
     this.live = await writeContent(client, target, {
       body,
+      named,
       marks: withContent(holder, marksOf(live), target.digest),
       live,
     });
@@ -208,29 +248,4 @@ export class Keeper {
 /** A create can fail in any way because the object exists, without the label by which we would have seen it. */
 function deservesFreshRead(error: unknown, seen: AnyObject | undefined): boolean {
   return seen ? isStale(error) || hasCode(error, 404, 422) : error instanceof ApiError;
-}
-
-function terminating({ metadata }: AnyObject): ManifestError {
-  const finalizers = metadata.finalizers?.length ? `; it waits for finalizer ${metadata.finalizers.join(", ")}` : "";
-  return new ManifestError(`the object is being deleted, and is made again once it is gone${finalizers}`, {
-    retry: "onChange",
-  });
-}
-
-function lostTo(record: string | undefined): ManifestError {
-  const rival = record ? `the work of AppliedManifestWork ${record}` : "another work";
-  const message = `conflict: ${rival} changed this object later, and its content stands until one of the two works changes`;
-  return new ManifestError(message, { reason: "ApplyConflict", retry: "onChange" });
-}
-
-function fighting(live: AnyObject | undefined, waitMs: number): ManifestError {
-  const newestFirst = live?.metadata.managedFields?.toSorted((a, b) => (b.time ?? "").localeCompare(a.time ?? ""));
-  const manager = newestFirst?.find(
-    (entry) => !entry.manager?.startsWith("work-agent") && entry.subresource !== "status",
-  )?.manager;
-  const deed = live
-    ? `${manager ? `field manager ${manager}` : "something"} keeps changing`
-    : "something keeps deleting";
-  const message = `conflict: ${deed} this object, so repair is backing off; stop it, or leave its fields out of the manifest`;
-  return new ManifestError(message, { reason: "ApplyConflict", retry: waitMs });
 }

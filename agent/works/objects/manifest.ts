@@ -15,24 +15,40 @@ const serverFields = [
   "selfLink",
 ];
 
-/** Go clients write these in every template. */
-function dropNullCreationTimestamps(value: unknown): void {
+function dropAtAnyDepth(value: unknown, key: string, blanks: readonly unknown[]): void {
   if (typeof value !== "object" || value === null) return;
-  if (isJsonMap(value) && value.creationTimestamp === null) delete value.creationTimestamp;
-  Object.values(value).forEach(dropNullCreationTimestamps);
+  if (isJsonMap(value) && blanks.includes(value[key])) delete value[key];
+  for (const part of Object.values(value)) dropAtAnyDepth(part, key, blanks);
+}
+
+const injectedKinds = [
+  "MutatingWebhookConfiguration",
+  "ValidatingWebhookConfiguration",
+  "CustomResourceDefinition",
+  "APIService",
+];
+
+/** Blanks that manifests carry for a controller to fill in. Keeping them blank would be a fight. */
+function dropPlaceholders(manifest: AnyObject): void {
+  // Go clients write one in every template.
+  dropAtAnyDepth(manifest, "creationTimestamp", [null]);
+  if (injectedKinds.includes(manifest.kind ?? "")) dropAtAnyDepth(manifest, "caBundle", [null, ""]);
+  if (manifest.kind === "ClusterRole" && manifest.aggregationRule) delete manifest.rules;
 }
 
 /** The server would not remove a key that came in through `stringData`. */
 function foldStringData(secret: JsonMap): void {
-  const plain = Object.entries(secret.stringData ?? {});
-  const wrong = [...plain, ...Object.entries(secret.data ?? {})].find(([, value]) => typeof value !== "string");
-  if (wrong || [secret.stringData, secret.data].some((part) => !isJsonMap(part ?? {}))) {
-    throw new ManifestError(`a Secret's values must be strings${wrong ? `, and ${wrong[0]} is not` : ""}`, {
-      retry: "rarely",
+  const [plain = [], encoded = []] = [secret.stringData, secret.data].map((part) => {
+    if (!isJsonMap(part ?? {}))
+      throw new ManifestError("a Secret's data and stringData must be maps", { retry: "rarely" });
+    return Object.entries(part ?? {}).map(([key, value]): [string, string] => {
+      // Null is how Go writes no bytes.
+      if (typeof value === "string" || value === null) return [key, value ?? ""];
+      throw new ManifestError(`a Secret's values must be strings, and ${key} is not`, { retry: "rarely" });
     });
-  }
-  const encoded = plain.map(([key, value]) => [key, Buffer.from(String(value)).toString("base64")]);
-  if (encoded.length > 0) secret.data = { ...(secret.data as JsonMap), ...Object.fromEntries(encoded) };
+  });
+  const all = [...encoded, ...plain.map(([key, value]) => [key, Buffer.from(value).toString("base64")])];
+  if (all.length > 0) secret.data = Object.fromEntries(all);
   delete secret.stringData;
 }
 
@@ -55,6 +71,6 @@ export function prepareManifest(
   if (!kind.namespaced) delete manifest.metadata.namespace;
   if (kind.hasStatus) delete manifest.status;
   if (manifest.apiVersion === "v1" && manifest.kind === "Secret") foldStringData(manifest);
-  dropNullCreationTimestamps(manifest);
+  dropPlaceholders(manifest);
   dropOwnership(manifest, strategy);
 }

@@ -15,6 +15,7 @@ const holderPrefix = "work.nodeward.dev/";
 const ownerPrefix = "owner.nodeward.dev/";
 const writerLabel = `${holderPrefix}writer`;
 const neverApplied = "none";
+const wishPrefix = "wants-";
 
 /** A record, as its marks name it. */
 export interface Holder {
@@ -69,6 +70,16 @@ export function isOwnedByAnother(holder: Holder, { labels, ownerReferences }: Ma
 
 export function appliedDigest(holder: Holder, { labels }: Marks): string | undefined {
   return labels[holderPrefix + holder.id];
+}
+
+/** The holder has yet to apply the manifest with this digest, and can only by replacing the object. */
+export function withWish(holder: Holder, marks: Marks, digest: string): Marks {
+  return { ...marks, labels: { ...marks.labels, [holderPrefix + holder.id]: wishPrefix + digest } };
+}
+
+export function allWish({ labels }: Marks, digest: string): boolean {
+  const holders = Object.keys(labels).filter((key) => key.startsWith(holderPrefix) && key !== writerLabel);
+  return holders.every((key) => labels[key] === wishPrefix + digest);
 }
 
 /** The other holders and what they last applied. Empty if there are none. */

@@ -2,8 +2,9 @@ import { type AnyObject, isDeleting } from "../../../api/object.ts";
 import { hasCode, ignoring } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Discovery } from "../../../kube/discovery.ts";
+import type { Logger } from "../../../kube/log.ts";
 import type { KnownObject } from "../records/ledger.ts";
-import { type Address, contains, describe, resourceAt } from "./address.ts";
+import { type Address, describe, isShelteredBy, resourceAt } from "./address.ts";
 import { eachAtOnce, inStages } from "./kind-order.ts";
 import { explain, isStale } from "./manifest-error.ts";
 import { type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
@@ -14,6 +15,12 @@ export interface Pending {
   entry: KnownObject;
   /** What holds it up. Absent if it only waits its turn. */
   obstacle?: { message: string; failed: boolean };
+}
+
+interface Tally {
+  pending: Pending[];
+  doomed: (KnownObject & { live: AnyObject })[];
+  survivors: Address[];
 }
 
 /** Whether letting go of an object means deleting it, judged on the object as it is now. */
@@ -41,38 +48,44 @@ function failed(entry: KnownObject, error: unknown): Pending {
 export class Remover {
   readonly #client: KubeClient;
   readonly #discovery: Discovery;
+  readonly #log: Logger;
 
-  constructor(client: KubeClient, discovery: Discovery) {
+  constructor(client: KubeClient, discovery: Discovery, log: Logger) {
+    this.#log = log;
     this.#client = client;
     this.#discovery = discovery;
   }
 
   /** Returns what is not gone yet. A namespace or CRD is kept if it holds one of `staying`, or an object that is kept. */
   async remove(holder: Holder, leaving: readonly KnownObject[], staying: readonly Address[]): Promise<Pending[]> {
-    const pending: Pending[] = [];
-    const survivors = [...staying];
-    const doomed: (KnownObject & { live: AnyObject })[] = [];
+    if (leaving.length === 0) return [];
+    const tally: Tally = { pending: [], doomed: [], survivors: [...staying] };
     // Contents are judged before their containers.
-    for (const stage of inStages(leaving).reverse()) {
-      await eachAtOnce(stage, async (given) => {
-        try {
-          const { entry, live } = await this.#find(given);
-          const keep = survivors.some((object) => contains(entry, object)) || entry.keep;
-          const left = await this.#releaseIfKept(holder, { ...entry, keep }, live);
-          if (left) doomed.push({ ...entry, live: left });
-          else if (live) survivors.push(entry);
-        } catch (error) {
-          pending.push(failed(given, error));
-          survivors.push(given);
-        }
-      });
-    }
+    for (const stage of inStages(leaving).reverse())
+      await eachAtOnce(stage, (entry) => this.#judge(holder, entry, tally));
+    const { pending, doomed } = tally;
     for (const stage of inStages(doomed).reverse()) {
       if (pending.length > 0) pending.push(...stage.map((entry) => ({ entry })));
       else
         await eachAtOnce(stage, async (entry) => void pending.push(...(await this.#delete(holder, entry, entry.live))));
     }
     return pending;
+  }
+
+  /** Releases the object if it stays. A failure leaves it pending, which holds up every deletion. */
+  async #judge(holder: Holder, given: KnownObject, { pending, doomed, survivors }: Tally): Promise<void> {
+    try {
+      const { entry, live } = await this.#find(given);
+      const shelters = entry.shelters === true || survivors.some((object) => isShelteredBy(entry, object));
+      if (shelters && live && mayDelete(holder, entry, live)) {
+        this.#log.warn({ kind: entry.kind, name: entry.name }, "not deleted, because it holds an object that stays");
+      }
+      const left = await this.#releaseIfKept(holder, { ...entry, keep: shelters || entry.keep }, live);
+      if (left) doomed.push({ ...entry, live: left });
+      else if (live) survivors.push(entry);
+    } catch (error) {
+      pending.push(failed(given, error));
+    }
   }
 
   /** Turns references into labels, so that the record can go while its objects stay and are still known as ours. */

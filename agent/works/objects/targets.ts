@@ -3,6 +3,7 @@ import { sha256 } from "../../../api/names.ts";
 import { type AnyObject, apiVersionOf } from "../../../api/object.ts";
 import type { Discovery, ServedResource } from "../../../kube/discovery.ts";
 import type { WorkSpec } from "../../../proto/work-messages.ts";
+import { conditionOf } from "../rules/condition-rules.ts";
 import { type Address, addressKey } from "./address.ts";
 import { prepareManifest } from "./manifest.ts";
 import { explain, ManifestError } from "./manifest-error.ts";
@@ -17,6 +18,8 @@ export interface Target extends Address, ObjectOptions {
   contentDigest: string;
   /** Changes with the manifest or the way it is applied. */
   digest: string;
+  /** Changes with the rule for Complete. Empty if there is none. */
+  completeRule: string;
   /** Its kind is not served yet, and a CRD in the same work defines it. */
   awaitsCrd: boolean;
 }
@@ -93,7 +96,9 @@ function targetOf(
   prepareManifest(manifest, resource, strategy);
   const contentDigest = sha256(bytes).slice(0, 16);
   const digest = sha256(JSON.stringify([contentDigest, strategy, fieldManager, force, ignoreFields])).slice(0, 16);
-  return { ...address, ...options, key: addressKey(address), manifest, contentDigest, digest };
+  const rule = options.conditionRules.find((each) => conditionOf(each) === "Complete");
+  const completeRule = rule ? sha256(JSON.stringify([rule.type, rule.celExpressions])).slice(0, 16) : "";
+  return { ...address, ...options, key: addressKey(address), manifest, contentDigest, digest, completeRule };
 }
 
 /** Finds where each manifest goes. One that cannot be placed does not keep the others from it. */

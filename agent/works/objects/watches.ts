@@ -34,6 +34,7 @@ class Watch {
   /** Rejects if the first list fails. */
   readonly ready: Promise<void>;
   readonly followers = new Map<string, Subscription[]>();
+  isAbandoned = false;
   readonly close: () => void;
   readonly selects: (object: KubeObject) => boolean;
 
@@ -52,7 +53,11 @@ class Watch {
     this.informer = new Informer<Packed>(scope, client, what.resource as Resource<Packed>, {
       selection: { ...what.selection, pageSize: 250 },
       trim: pack,
-      onError: (err) => (this.informer.synced ? scope.log.warn({ err }, "watch interrupted") : fail(err)),
+      onError: (err) => {
+        if (!this.informer.synced) fail(err);
+        else if (hasCode(err, 403, 404)) this.#abandon();
+        else scope.log.warn({ err }, "watch interrupted");
+      },
     });
     this.close = () => {
       if (!scope.signal.aborted) onClose();
@@ -63,6 +68,13 @@ class Watch {
     this.informer.onChange((key, after, before) => {
       for (const follower of this.followers.get(key) ?? []) follower.changed(after ? undefined : before);
     });
+  }
+
+  /** The right or the resource is gone, so what the cache holds is no longer seen. */
+  #abandon(): void {
+    this.isAbandoned = true;
+    this.close();
+    for (const follower of [...this.followers.values()].flat()) follower.changed(undefined);
   }
 }
 
@@ -80,6 +92,15 @@ export class Subscription {
     this.#key = key;
     this.#onChange = onChange;
     watch.followers.set(key, [...(watch.followers.get(key) ?? []), this]);
+  }
+
+  get isAbandoned(): boolean {
+    return this.#watch.isAbandoned;
+  }
+
+  /** Whether something has happened that `read` does not show. */
+  get hasNews(): boolean {
+    return this.#deleted !== undefined || this.isAbandoned;
   }
 
   get version(): string | undefined {
@@ -113,7 +134,7 @@ export class Subscription {
       this.#watch.informer.wrote(seen);
       this.#busy = false;
     }
-    if (this.#missedChange && this.version !== expected) this.#onChange();
+    if (this.#missedChange && (this.version !== expected || this.isAbandoned)) this.#onChange();
     this.#missedChange = false;
   }
 

@@ -1,12 +1,12 @@
-import { fieldAt, isJsonMap, jsonEqual, mergePatch } from "../../../api/json.ts";
-import { annotations } from "../../../api/names.ts";
+import { jsonEqual, mergePatch } from "../../../api/json.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import { type ApiError, hasCode, ignoring } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { type Address, resourceAt } from "./address.ts";
-import { droppedFields, jsonPointer, type Shape } from "./fields.ts";
-import { explain, isFieldConflict, ManifestError } from "./manifest-error.ts";
+import { droppedFields, jsonPointer, namedContent, type Shape } from "./fields.ts";
+import { isFieldConflict } from "./manifest-error.ts";
 import { isMarkLabel, isRecordReference, type Marks, marksOf } from "./marks.ts";
+import { overlay } from "./overlay.ts";
 import type { Target } from "./targets.ts";
 
 /** The requests that change a work's objects. Each fails with 409 unless the object is as it was last read. */
@@ -47,6 +47,8 @@ export interface ContentWrite {
   marks: Marks;
   /** Undefined creates the object. */
   live: AnyObject | undefined;
+  /** Every field that the manifest names or has named. */
+  named: Shape;
   dryRun?: boolean;
 }
 
@@ -58,14 +60,32 @@ export async function writeContent(client: KubeClient, target: Target, write: Co
     return await send(target.force);
   } catch (error) {
     if (live && conflictsOnlyOverMarks(error)) return send(true);
-    const cleared =
-      live && target.force && !dryRun && hasCode(error, 422) && (await clearForbidden(client, target, live, error));
-    if (!cleared) throw error;
-    return client.apply(resourceAt(target), marked(body, marks, cleared), {
-      fieldManager: target.fieldManager,
-      force: true,
-    });
+    if (!target.force || !hasCode(error, ...(live ? [422, 500] : [500]))) throw error;
+    // The apply's refusal is the clearer one, and echoes less of the manifest.
+    const written = await ignoring([400, 422], writePlainly(client, target, write, error));
+    if (!written) throw error;
+    return written;
   }
+}
+
+/** For what the server accepts, but not as an apply: see `overlay`. */
+function writePlainly(client: KubeClient, target: Target, write: ContentWrite, refusal: ApiError): Promise<AnyObject> {
+  const { body, marks, live, named, dryRun } = write;
+  const options = { fieldManager: target.fieldManager, dryRun, strict: true };
+  const { metadata, ...content } = marked(body, marks, live);
+  if (!live)
+    return client.create(
+      resourceAt(target),
+      { ...content, metadata: { ...metadata, resourceVersion: undefined } },
+      options,
+    );
+  const wanted = overlay(
+    live,
+    { ...content, metadata: { ...metadata, ownerReferences: undefined } },
+    named,
+    refusal.causes,
+  );
+  return client.patchSeen(resourceAt(target), live, mergePatch(live, wanted) as object, options);
 }
 
 function conflictsOnlyOverMarks(error: unknown): boolean {
@@ -73,29 +93,6 @@ function conflictsOnlyOverMarks(error: unknown): boolean {
     isFieldConflict(error) &&
     error.causes.every(({ field = "" }) => isMarkLabel(field.replace(".metadata.labels.", "")))
   );
-}
-
-/**
- * A default can forbid the change that would end it, as `rollingUpdate` forbids the strategy `Recreate`. Where the
- * server names such a field, this removes it together with the change beside it.
- */
-async function clearForbidden(
-  client: KubeClient,
-  target: Target,
-  live: AnyObject,
-  error: ApiError,
-): Promise<AnyObject | undefined> {
-  const [cause = {}, ...more] = error.causes;
-  const path = cause.field?.split(".") ?? [];
-  if (more.length > 0 || cause.reason !== "FieldValueForbidden" || path.length < 3) return undefined;
-  const parentPath = path.slice(0, -1);
-  const parent = fieldAt(target.manifest, ...parentPath);
-  if (!isJsonMap(parent) || fieldAt(target.manifest, ...path) !== undefined) return undefined;
-  const patch = parentPath.reduceRight((inner: object, key) => ({ [key]: inner }), {
-    ...parent,
-    [String(path.at(-1))]: null,
-  });
-  return ignoring([422], client.patchSeen(resourceAt(target), live, patch));
 }
 
 /** An apply removes a dropped field only if nobody else has written it. This removes the rest. */
@@ -115,29 +112,8 @@ export async function removeDropped(
   return (await ignoring([422], remove(false))) ?? remove(true);
 }
 
-/** The part of a manifest that is kept in step. Finalizers are not: their controllers remove them. */
-export function namedContent({ manifest }: { manifest: AnyObject }): Record<string, unknown> {
-  const { apiVersion: _version, kind: _kind, metadata, ...content } = manifest;
-  return { metadata: { labels: metadata.labels ?? {}, annotations: metadata.annotations ?? {} }, ...content };
-}
-
-/** Deletes an object that refused a change, if its manifest allows that and a new one would be accepted. */
-export async function deleteToReplace(
-  client: KubeClient,
-  target: Target,
-  { live, refusal, shared }: { live: AnyObject; refusal: ApiError; shared: boolean },
-): Promise<void> {
-  const { message } = explain(refusal, target.manifest);
-  // Validation and admission come before the look-up that finds the name taken.
-  const trial = await client
-    .create(resourceAt(target), target.manifest, { dryRun: true })
-    .catch((error: unknown) => error);
-  if (!hasCode(trial, 409)) throw refusal;
-  if (target.manifest.metadata.annotations?.[annotations.recreate] !== "true") {
-    const hint = `to have the object deleted and made again, annotate its manifest ${annotations.recreate}: "true"`;
-    throw new ManifestError(`${message}; ${hint}`, { retry: "rarely" });
-  }
-  if (shared)
-    throw new ManifestError(`${message}; it is not replaced while another work holds it`, { retry: "rarely" });
-  await client.delete(resourceAt(target), live.metadata);
+/** Whether the server would create the object, were its name free. Validation comes before the look-up of the name. */
+export async function couldBeCreated(client: KubeClient, target: Target): Promise<boolean> {
+  const trial = client.create(resourceAt(target), target.manifest, { dryRun: true, strict: true });
+  return hasCode(await trial.catch((error: unknown) => error), 409);
 }

@@ -1,9 +1,8 @@
 import type { WorkSpec } from "../../../proto/work-messages.ts";
-import type { Address } from "../objects/address.ts";
-import { shapeOf, uniteShapes } from "../objects/fields.ts";
+import { type Address, isShelteredBy } from "../objects/address.ts";
+import { namedContent, shapeOf, uniteShapes } from "../objects/fields.ts";
 import { optionsFor } from "../objects/options.ts";
 import type { Target } from "../objects/targets.ts";
-import { namedContent } from "../objects/writes.ts";
 import type { KnownObject } from "./ledger.ts";
 
 export interface LedgerPlan {
@@ -21,11 +20,28 @@ function mayStandFor(manifest: Address, known: Address): boolean {
   return manifest.name === known.name && isSameType && isSamePlace;
 }
 
-function entryFor(target: Target, known: KnownObject | undefined): KnownObject {
-  const { group, version, resource, kind, namespace, name, keep } = target;
-  const named = target.strategy === "Update" ? uniteShapes(known?.named, shapeOf(namedContent(target))) : undefined;
-  const finished = known?.finished?.digest === target.contentDigest ? known.finished : undefined;
-  return { group, version, resource, kind, namespace, name, keep, named, finished, uid: known?.uid };
+function entryFor(target: Target, spec: WorkSpec, known: Partial<KnownObject> = {}): KnownObject {
+  const { group, version, resource, kind, namespace, name, contentDigest, completeRule } = target;
+  const runsOnce = (digest: string | undefined): boolean => completeRule !== "" && digest === contentDigest;
+  return {
+    ...known,
+    group,
+    version,
+    resource,
+    kind,
+    namespace,
+    name,
+    keep: keeps(spec, target, known),
+    pruned: undefined,
+    named: target.strategy === "Update" ? uniteShapes(known.named, shapeOf(namedContent(target))) : undefined,
+    started: runsOnce(known.started) ? known.started : undefined,
+    finished: runsOnce(known.finished?.digest) ? known.finished : undefined,
+  };
+}
+
+/** Under an executor, a kept object stays kept until the executor has been found able to delete it. */
+function keeps(spec: WorkSpec, address: Address, known: Partial<KnownObject>): boolean {
+  return optionsFor(spec, address).keep || (spec.executor !== undefined && known.keep === true);
 }
 
 /** What must be on record before a spec is applied, and what is to be pruned. */
@@ -34,7 +50,7 @@ export function planLedger(
   spec: WorkSpec,
   { targets, unresolved }: { targets: readonly Target[]; unresolved: readonly Address[] },
 ): LedgerPlan {
-  const wanted = new Map(targets.map((target) => [target.key, entryFor(target, known.get(target.key))]));
+  const wanted = new Map(targets.map((target) => [target.key, entryFor(target, spec, known.get(target.key))]));
   const plan: LedgerPlan = { wanted, spared: [], leaving: [] };
   for (const [key, entry] of known) {
     if (wanted.has(key)) continue;
@@ -43,13 +59,20 @@ export function planLedger(
     if (unresolved.some((manifest) => mayStandFor(manifest, entry))) plan.spared.push({ ...entry, keep });
     else plan.leaving.push({ ...entry, keep, pruned: true });
   }
+  const released = plan.leaving.filter(({ keep, found, uid }) => uid !== undefined && (keep || found));
+  for (const entry of wanted.values()) if (released.some((kept) => isShelteredBy(entry, kept))) entry.shelters = true;
   return plan;
+}
+
+/** A held work is left as it is, but a policy that keeps more must count if the work goes missing. */
+export function planHold(known: ReadonlyMap<string, KnownObject>, spec: WorkSpec): KnownObject[] {
+  return [...known.values()].map((entry) => (optionsFor(spec, entry).keep ? { ...entry, keep: true } : entry));
 }
 
 /** The policy in force at deletion decides, whatever the agent had seen before. */
 export function planDeletion(known: ReadonlyMap<string, KnownObject>, spec: WorkSpec): KnownObject[] {
   return [...known.values()].map((entry) => ({
     ...entry,
-    keep: optionsFor(spec, entry).keep || (entry.pruned === true && entry.keep === true),
+    keep: keeps(spec, entry, entry) || (entry.pruned === true && entry.keep === true),
   }));
 }

@@ -22,8 +22,14 @@ export interface LedgerEntry extends Address {
   pruned?: true;
   /** The fields that Update has named, so that it can remove those it stops naming. */
   named?: Shape;
-  /** The object became Complete under the manifest with this digest. */
-  finished?: { digest: string; healthy: boolean };
+  /** The object with the inventory's UID is not ours. Any other still is if someone strips its marks. */
+  found?: true;
+  /** A namespace or CRD that holds an object which the work has let go and kept. */
+  shelters?: true;
+  /** With a rule for Complete: the digest of the manifest from which the object was made. */
+  started?: string;
+  /** The object became Complete under the manifest and the rule with these digests. */
+  finished?: { digest: string; rule: string; healthy: boolean };
 }
 
 /** An entry, with the UID that the inventory has for it. */
@@ -31,6 +37,8 @@ export interface KnownObject extends LedgerEntry {
   uid?: string;
 }
 
+const addressKeys = ["group", "version", "resource", "kind", "namespace", "name"] as const;
+const entryKeys = [...addressKeys, "keep", "pruned", "named", "found", "shelters", "started", "finished"] as const;
 const formatVersion = 1;
 const compressedPrefix = "gzip:";
 /** All of an object's annotations together may have 256 KiB. */
@@ -39,9 +47,7 @@ const maxBytes = 224 * 1024;
 
 export function encodeLedger({ objects, completeAt }: Ledger): string {
   const sorted = objects.toSorted((a, b) => (addressKey(a) < addressKey(b) ? -1 : 1));
-  const entries = sorted.map(({ group, version, resource, kind, namespace, name, keep, pruned, named, finished }) => {
-    return { group, version, resource, kind, namespace, name, keep, pruned, named, finished };
-  });
+  const entries = sorted.map((entry) => Object.fromEntries(entryKeys.map((key) => [key, entry[key]])));
   const json = JSON.stringify({ version: formatVersion, objects: entries, completeAt });
   if (Buffer.byteLength(json) <= maxPlainBytes) return json;
   const compressed = compressedPrefix + gzipSync(json).toString("base64");
@@ -51,8 +57,7 @@ export function encodeLedger({ objects, completeAt }: Ledger): string {
 }
 
 function isEntry(value: unknown): value is LedgerEntry {
-  const parts = ["group", "version", "resource", "kind", "namespace", "name"];
-  return isJsonMap(value) && parts.every((part) => typeof value[part] === "string");
+  return isJsonMap(value) && addressKeys.every((part) => typeof value[part] === "string");
 }
 
 /** One that cannot be read counts as empty. The inventory then stands in, and nothing is deleted on its word alone. */

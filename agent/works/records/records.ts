@@ -12,6 +12,10 @@ import { encodeLedger, type Ledger } from "./ledger.ts";
 
 export type WorkRecord = AppliedManifestWork;
 
+/** A GitOps tool would take a record with one of these for a stray object of its own, and prune it. */
+const trackingLabel =
+  /^(app\.kubernetes\.io\/instance$|argocd\.argoproj\.io\/|applyset\.kubernetes\.io\/|\w+\.toolkit\.fluxcd\.io\/)/;
+
 export function recordNameOfWork(hub: Welcome, work: string): string {
   return recordNameFor(hub.workNamespace, hub.hubHash, work);
 }
@@ -29,6 +33,7 @@ export class Records {
   readonly ofWork: (work: string) => WorkRecord[];
   readonly #client: KubeClient;
   readonly #agentId: string;
+  readonly #asWritten = new WeakSet<WorkRecord>();
   readonly #nodeLabel: Record<string, string>;
 
   constructor({ scope, client, nodeName, agentId }: AgentContext) {
@@ -44,6 +49,12 @@ export class Records {
     return record.spec.agentID === this.#agentId;
   }
 
+  /** Whether the last change to a record was our own. */
+  isAsWritten(name: string): boolean {
+    const record = this.informer.get(name);
+    return record !== undefined && this.#asWritten.has(record);
+  }
+
   /** For before something is concluded from a record's absence, or done on its word. */
   readLive(name: string): Promise<WorkRecord | undefined> {
     return this.#client.get(appliedManifestWorks, { name });
@@ -53,13 +64,16 @@ export class Records {
     const name = recordNameOfWork(hub, work.name);
     const metadata = {
       name,
-      labels: { ...work.labels, ...this.#nodeLabel },
+      labels: {
+        ...Object.fromEntries(Object.entries(work.labels).filter(([key]) => !trackingLabel.test(key))),
+        ...this.#nodeLabel,
+      },
       annotations: notes(work, ledger),
       finalizers: [finalizers.record],
     };
     const spec = { hubHash: hub.hubHash, agentID: this.#agentId, manifestWorkName: work.name };
     try {
-      return this.informer.wrote(await this.#client.create(appliedManifestWorks, { metadata, spec }));
+      return this.#wrote(await this.#client.create(appliedManifestWorks, { metadata, spec }));
     } catch (error) {
       // It may have lost the label by which we watch it. The next pass then starts from its ledger.
       const existing = hasCode(error, 409) ? await this.readLive(name) : undefined;
@@ -117,8 +131,15 @@ export class Records {
     }
   }
 
+  #wrote(written: WorkRecord): WorkRecord {
+    const record = this.informer.wrote(written);
+    const cached = this.informer.get(record.metadata.name);
+    if (cached && cached.metadata.resourceVersion === record.metadata.resourceVersion) this.#asWritten.add(cached);
+    return record;
+  }
+
   async #patch(record: WorkRecord, patch: object, subresource?: string): Promise<WorkRecord> {
-    return this.informer.wrote(await this.#client.patchSeen(appliedManifestWorks, record, patch, { subresource }));
+    return this.#wrote(await this.#client.patchSeen(appliedManifestWorks, record, patch, { subresource }));
   }
 }
 

@@ -26,6 +26,19 @@ function typeProblem(type: string): string | undefined {
   return isConditionType(type) ? undefined : `condition ${quoted(type)} is not a valid condition type`;
 }
 
+/** A well-known rule that names no condition asks for all of them, and there is one. */
+export function conditionOf({ type, condition }: ConditionRule): string {
+  return type === "WellKnownConditions" && !condition ? "Complete" : condition;
+}
+
+/** What the rules say of an object that was not seen. */
+export function unjudged(rules: readonly ConditionRule[]): Finding[] {
+  const types = [...new Set(rules.map(conditionOf))].filter((type) => typeProblem(type) === undefined);
+  return types.map((type) =>
+    finding(type, "Unknown", "ConditionRuleEvaluated", "the object is not there to be judged"),
+  );
+}
+
 function wellKnownResult(type: string, object: AnyObject): boolean | undefined {
   if (type !== "Complete") return undefined;
   const kind = groupKindOf(object);
@@ -103,8 +116,7 @@ export async function evaluateRules(
   const findings = new Map<string, Finding>();
   const refusals: string[] = [];
   for (const given of rules) {
-    // A well-known rule that names no condition asks for all of them, and there is one.
-    const rule = given.type === "WellKnownConditions" && !given.condition ? { ...given, condition: "Complete" } : given;
+    const rule = { ...given, condition: conditionOf(given) };
     const problem = typeProblem(rule.condition);
     if (problem) refusals.push(problem);
     const found = problem || findings.has(rule.condition) ? undefined : await judgement.of(rule);

@@ -13,7 +13,9 @@ describe("applying a work", () => {
 
   it("applies the manifests, keeps the record and writes upstream's conditions", async () => {
     const manifest = lab.objects.configMap();
-    const work = await lab.work().create([manifest], {}, { labels: { team: "db" } });
+    const work = await lab
+      .work()
+      .create([manifest], {}, { labels: { team: "db", "app.kubernetes.io/instance": "gitops" } });
     const { conditions, manifests } = await work.applied();
     assert.deepEqual(reasons(conditions), {
       Applied: "AppliedManifestWorkComplete",
@@ -39,7 +41,7 @@ describe("applying a work", () => {
       return found;
     });
     assert.equal(record.metadata.name, `${work.namespace}.${hubHash}-${work.name}`);
-    assert.equal(record.metadata.labels.team, "db");
+    assert.deepEqual(record.metadata.labels, { team: "db", "nodeward.dev/node": lab.agent.node });
     assert.deepEqual(record.spec, { agentID: lab.agent.node, hubHash, manifestWorkName: work.name });
     const { name, uid } = record.metadata;
     const reference = { apiVersion: "work.open-cluster-management.io/v1", kind: "AppliedManifestWork", name, uid };
@@ -114,8 +116,57 @@ describe("applying a work", () => {
     assert.ok(!lab.agent.logged("manifest not applied").some(({ kind }) => kind === "Widget"));
     for (const holdsData of [crd, namespace])
       assert.equal((await lab.objects.read(holdsData)).metadata.ownerReferences, undefined);
+
+    const versions = [
+      { name: "v1", served: false, storage: false, schema },
+      { name: "v2", served: true, storage: true, schema },
+    ];
+    await work.setManifests([widget, changed(crd, (copy) => Object.assign(copy.spec, { versions })), namespace]);
+    await work.reaches("Available", "Unknown", /Widget/);
     await work.setManifests([namespace]);
     await lab.objects.gone(crd);
+  });
+
+  it("takes what Go clients and the Kubernetes docs write, and what only a plain create accepts", async () => {
+    const rbac = "rbac.authorization.k8s.io/v1";
+    const labels = { [uniqueName("aggregate")]: "true" };
+    const rules = [{ apiGroups: [""], resources: ["pods"], verbs: ["get"] }];
+    await lab.objects.create({
+      apiVersion: rbac,
+      kind: "ClusterRole",
+      metadata: { name: uniqueName("part"), labels },
+      rules,
+    });
+    const aggregationRule = { clusterRoleSelectors: [{ matchLabels: labels }] };
+    const role = {
+      apiVersion: rbac,
+      kind: "ClusterRole",
+      metadata: { name: uniqueName("sum") },
+      aggregationRule,
+      rules: [],
+    };
+    const withEnv = (manifest, ...values) =>
+      changed(manifest, ({ spec: { template } }) => {
+        template.metadata.creationTimestamp = null;
+        template.spec.containers[0].env = values.map((value) => ({ name: "TWICE", value }));
+      });
+    const deployment = { ...lab.objects.deployment(), status: {} };
+    const secret = lab.objects.manifest(
+      "v1",
+      "Secret",
+      { data: { empty: null } },
+      { creationTimestamp: null, uid: "old" },
+    );
+    const work = await lab.apply([role, withEnv(deployment, "1", "2"), secret]);
+    assert.deepEqual((await lab.objects.read(secret)).data, { empty: "" });
+    const { resourceVersion } = (await lab.objects.becomes(role, (live) => assert.deepEqual(live.rules, rules)))
+      .metadata;
+    await work.setManifests([role, withEnv(deployment, "1", "3"), secret]);
+    await work.applied();
+    assert.equal((await lab.objects.read(deployment)).spec.template.spec.containers[0].env[1].value, "3");
+    assert.equal((await lab.objects.read(role)).metadata.resourceVersion, resourceVersion);
+    await work.remove();
+    assert.equal(await lab.objects.read(deployment), undefined);
   });
 
   it("lets one bad manifest block neither the others nor pruning", async () => {
@@ -248,7 +299,7 @@ describe("applying a work", () => {
     const { conditions } = await work.reaches("nodeward.dev/Delivered", "False", /waiting for the agent/);
     assert.deepEqual(
       conditions.map(({ observedGeneration }) => observedGeneration),
-      [1, 1, 1, 2],
+      [1, 1, 1, undefined],
     );
     await lab.agent.restart();
     assert.equal(findCondition((await work.applied()).conditions, "nodeward.dev/Delivered"), undefined);

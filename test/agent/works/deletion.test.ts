@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { findCondition } from "../../../api/conditions.ts";
 import { appliedManifestWorks } from "../../../api/resources.ts";
+import { startApiProxy } from "../../support/api-proxy.ts";
 import { uniqueName } from "../../support/control-plane.ts";
 import { runAgent } from "../../support/rig.ts";
 import { eventually } from "../../support/wait.ts";
@@ -11,8 +12,17 @@ const orphaning = (...orphaningRules) => ({
   deleteOption: { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans: { orphaningRules } },
 });
 
+const newNamespace = () => ({ apiVersion: "v1", kind: "Namespace", metadata: { name: uniqueName("home") } });
+
 describe("letting objects go", () => {
-  const lab = worksLab();
+  let proxy;
+  const lab = worksLab({
+    async agent(plane) {
+      proxy = await startApiProxy(plane);
+      return { apiServer: proxy.server };
+    },
+  });
+  after(() => proxy.stop());
 
   /** The objects are there, unmarked, after the garbage collector has had its turn. */
   async function assertReleased(...manifests) {
@@ -50,7 +60,8 @@ describe("letting objects go", () => {
       await work.reaches("Deleting", "True");
       await work.reaches("nodeward.dev/Delivered", "False", /waiting for the agent/);
       await lab.hub.restart();
-      assert.ok(await lab.objects.read(manifest));
+      await (await lab.work().create([lab.objects.configMap()])).reaches("nodeward.dev/Delivered", "False");
+      assert.equal((await work.get()).metadata.finalizers.length, 1);
     });
     await work.gone();
     assert.equal(await lab.objects.read(manifest), undefined);
@@ -154,7 +165,7 @@ describe("letting objects go", () => {
 
   it("orphans all objects, or those that the rules name, at deletion and at pruning", async () => {
     const [all, pruned, named, unnamed] = Array.from({ length: 4 }, () => lab.objects.configMap());
-    const namespace = { apiVersion: "v1", kind: "Namespace", metadata: { name: uniqueName("kept") } };
+    const namespace = newNamespace();
     const first = await lab.apply([all, pruned], orphan);
     await first.setManifests([all]);
     await first.applied();
@@ -184,12 +195,75 @@ describe("letting objects go", () => {
   });
 
   it("keeps a namespace that holds an object which must stay", async () => {
-    const namespace = { apiVersion: "v1", kind: "Namespace", metadata: { name: uniqueName("home") } };
+    const namespace = newNamespace();
     const inside = changed(lab.objects.configMap(), (copy) =>
       Object.assign(copy.metadata, { namespace: namespace.metadata.name }),
     );
     await (await lab.apply([namespace, inside], orphaning(identifierOf(inside)))).remove();
     await assertReleased(namespace, inside);
+  });
+
+  it("keeps a namespace for what was orphaned in it earlier, or by another work", async () => {
+    const [first, second] = [newNamespace(), newNamespace()];
+    const [pruned, neighbour] = [first, second].map(({ metadata }) =>
+      lab.objects.configMap({}, { namespace: metadata.name }),
+    );
+    const work = await lab.apply([first, second, pruned], orphaning(identifierOf(pruned)));
+    await lab.apply([neighbour], orphan);
+    await work.setManifests([first, second], { deleteOption: null });
+    await work.applied();
+    await work.remove();
+    await assertReleased(first, second, pruned);
+  });
+
+  it("deletes a namespace despite its default account, and despite a read that fails once", async () => {
+    const namespace = newNamespace();
+    const account = lab.objects.manifest(
+      "v1",
+      "ServiceAccount",
+      {},
+      { name: "default", namespace: namespace.metadata.name },
+    );
+    const inside = lab.objects.configMap({}, { namespace: namespace.metadata.name });
+    const work = await lab.apply([namespace]);
+    await lab.objects.becomes(account);
+    await work.setManifests([namespace, account, inside]);
+    await work.applied();
+    proxy.fault = ({ url, response }) => {
+      if (!url.pathname.endsWith(inside.metadata.name)) return false;
+      proxy.fault = undefined;
+      return Boolean(response.writeHead(500).end());
+    };
+    await work.delete();
+    await work.reaches("Deleting", "True", /Namespace .* is being deleted/);
+    assert.equal(proxy.fault, undefined);
+  });
+
+  it("still owns an object whose marks were stripped while the agent was down", async () => {
+    const manifest = lab.objects.configMap();
+    const work = await lab.apply([manifest]);
+    await eventually(async () => assert.ok((await work.record()).status));
+    await whileAgentIsDown(() => lab.objects.edit(manifest, { metadata: { labels: null, ownerReferences: null } }));
+    await lab.objects.becomes(manifest, ({ metadata }) => assert.equal(metadata.ownerReferences?.length, 1));
+  });
+
+  it("refuses to delete a record in the foreground, and says when another's finalizer holds it", async () => {
+    const work = await lab.apply([lab.objects.configMap()]);
+    const { name, finalizers } = (await work.record()).metadata;
+    const { client } = lab.plane;
+    await assert.rejects(
+      client.delete(appliedManifestWorks, { name }, { propagationPolicy: "Foreground" }),
+      /would delete its objects/,
+    );
+    await client.patch(
+      appliedManifestWorks,
+      { name },
+      { metadata: { finalizers: [...finalizers, "example.com/hold"] } },
+    );
+    await client.delete(appliedManifestWorks, { name });
+    await work.reaches("Applied", "False", /example.com\/hold/);
+    await client.patch(appliedManifestWorks, { name }, { metadata: { finalizers: null } });
+    await work.applied();
   });
 
   it("keeps the objects, still owned, when someone deletes the record of a live work", async () => {

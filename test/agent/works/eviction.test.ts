@@ -8,7 +8,7 @@ import { hubAccount, uniqueName } from "../../support/control-plane.ts";
 import { runAgent } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
-import { identifierOf, worksLab } from "../../support/works.ts";
+import { changed, configured, identifierOf, worksLab } from "../../support/works.ts";
 
 const minute = 60_000;
 
@@ -163,6 +163,47 @@ describe("eviction", () => {
       [manifest, found, orphaned].map(async (each) => (await lab.objects.read(each)) !== undefined),
     );
     assert.deepEqual(exist, [false, true, true]);
+  });
+
+  it("goes by a policy that was set while the work was paused, and spares a namespace that a live work uses", async () => {
+    const namespace = { apiVersion: "v1", kind: "Namespace", metadata: { name: uniqueName("shared") } };
+    const owner = await lab.apply([namespace]);
+    await lab.apply([lab.objects.configMap({}, { namespace: namespace.metadata.name })]);
+    await work.annotate({ "nodeward.dev/paused": "true" });
+    await work.patch({ spec: { deleteOption: { propagationPolicy: "Orphan" } } });
+    await lab.roundTrip();
+    for (const each of [work, owner]) await each.vanish();
+    for (const each of [work, owner]) await clockStarted(each);
+    clock.skip(60 * minute);
+    for (const each of [work, owner]) await evicted(each);
+    await assertIntact();
+    assert.equal((await lab.objects.read(namespace)).metadata.deletionTimestamp, undefined);
+  });
+
+  it("after a hub change, lets the new works' word stand over the old records", async () => {
+    const [orphaned, deleted] = [lab.objects.configMap(), lab.objects.configMap()];
+    const job = lab.objects.job({ annotations: { "nodeward.dev/recreate": "true" } });
+    const [orphaning, deleting, replacing] = [
+      await lab.apply([orphaned]),
+      await lab.apply([deleted]),
+      await lab.apply([job]),
+    ];
+    await lab.hub.stop();
+    await work.patch({ spec: configured(manifest, { updateStrategy: { type: "ReadOnly" } }) });
+    await orphaning.patch({ spec: { deleteOption: { propagationPolicy: "Orphan" } } });
+    await replacing.setManifests([changed(job, ({ spec }) => Object.assign(spec.template.spec, { hostname: "new" }))]);
+    await lab.hub.restart({ hubId: "another hub" });
+    for (const each of [work, orphaning, replacing]) await each.applied();
+    for (const each of [orphaning, deleting]) await each.remove();
+    assert.equal(await lab.objects.read(deleted), undefined);
+    for (const each of [work, orphaning]) await clockStarted(each);
+    clock.skip(60 * minute);
+    await evicted(orphaning);
+    await eventually(async () => assert.equal((await work.records()).length, 1));
+    await assertIntact();
+    assert.ok(await lab.objects.read(orphaned));
+    await lab.agent.stop();
+    await lab.hub.restart();
   });
 
   it("leaves another agent's record, and takes it over only while its work exists", async () => {

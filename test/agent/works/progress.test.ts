@@ -109,6 +109,38 @@ describe("a work's progress", () => {
     assert.equal(await lab.objects.read(job), undefined);
   });
 
+  it("does not run again a Job that went unseen, but does one that it saw deleted unfinished", async () => {
+    const job = lab.objects.job();
+    const work = await lab.apply([job], completes(job));
+    const { uid } = (await lab.objects.read(job)).metadata;
+    await lab.objects.delete(job);
+    await lab.objects.becomes(job, ({ metadata }) => assert.notEqual(metadata.uid, uid));
+    await lab.agent.stop();
+    await lab.objects.delete(job);
+    await lab.agent.restart();
+    await work.reaches("Applied", "False", /may have finished/);
+    await work.reaches("Complete", "Unknown");
+    assert.equal(await lab.objects.read(job), undefined);
+  });
+
+  it("judges again when the rule for Complete is corrected, and not for an object that is absent", async () => {
+    const [job, absent] = [lab.objects.job(), lab.objects.configMap({}, { namespace: "no-such-namespace" })];
+    const ruled = (manifest, condition, expression) =>
+      configured(manifest, { conditionRules: [{ type: "CEL", condition, celExpressions: [expression] }] })
+        .manifestConfigs[0];
+    const work = await lab.apply([job], { manifestConfigs: [ruled(job, "Complete", "true")] });
+    await work.reaches("Complete", "True");
+    await work.patch({
+      spec: { manifestConfigs: [ruled(job, "Complete", "false")], deleteOption: { ttlSecondsAfterFinished: 0 } },
+    });
+    await work.reaches("Complete", "False");
+    await work.setManifests([job, absent], {
+      manifestConfigs: [job, absent].map((each) => ruled(each, "Ready", "true")),
+    });
+    await work.reaches("Ready", "Unknown");
+    await work.remove();
+  });
+
   it("is deleted when its time to live has run out", async () => {
     const job = lab.objects.job();
     const work = await lab.apply([job], { ...completes(job), deleteOption: { ttlSecondsAfterFinished: 3600 } });
@@ -125,13 +157,15 @@ describe("a work's progress", () => {
     const work = await lab.apply([manifest]);
     await work.annotate({ "nodeward.dev/paused": "true" });
     await work.setManifests([{ ...manifest, data: { key: "new" } }]);
-    assert.equal((await work.reaches(delivered, "False")).reason, "Paused");
+    const { reason, conditions } = await work.reaches(delivered, "False");
+    assert.deepEqual([reason, findCondition(conditions, healthy).status], ["Paused", "Unknown"]);
     await lab.roundTrip();
     await lab.objects.edit(manifest, { data: { key: "edited" } });
     await lab.roundTrip();
     assert.equal((await lab.objects.read(manifest)).data.key, "edited");
     await work.annotate({ "nodeward.dev/paused": null });
     await lab.objects.becomes(manifest, (live) => assert.equal(live.data.key, "new"));
+    await work.reaches(healthy, "True");
 
     await work.annotate({ "nodeward.dev/paused": "true" });
     await work.delete();

@@ -58,6 +58,10 @@ describe("rights", () => {
     assert.equal(await lab.objects.read(manifest), undefined);
     await work.patch({ spec: { deleteOption: { propagationPolicy: "Orphan" } } });
     await work.applied();
+    await work.patch({ spec: { deleteOption: null } });
+    await work.reaches("Applied", "False", /may not delete/);
+    await work.remove();
+    assert.ok(await lab.objects.read(manifest));
   });
 
   it("an executor cannot read through feedback what it may not read itself", async () => {

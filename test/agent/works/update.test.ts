@@ -86,10 +86,10 @@ describe("the Update strategy", () => {
     const { generation } = (await lab.objects.edit(deployment, { spec: { replicas: 3 } })).metadata;
     await lab.objects.finishJob(job);
     await lab.agent.restart();
-    await lab.roundTrip();
+    await work.patch({ spec: { deleteOption: { propagationPolicy: "Foreground" } } });
+    await work.applied();
     const live = await lab.objects.read(deployment);
     assert.deepEqual([live.spec.replicas, live.metadata.generation], [3, generation]);
-    await work.applied();
   });
 
   it("changes a Deployment to Recreate, and updates kinds whole that upstream updates in part", async () => {
@@ -102,6 +102,50 @@ describe("the Update strategy", () => {
     await work.applied();
     assert.deepEqual((await lab.objects.read(deployment)).spec.strategy, { type: "Recreate" });
     assert.equal((await lab.objects.read(account)).automountServiceAccountToken, false);
+  });
+
+  it("swaps a port or a probe's handler that another manager also owns, and repairs an edit to either", async () => {
+    const service = lab.objects.manifest("v1", "Service", { spec: { ports: [{ name: "http", port: 80 }] } });
+    const probed = (base, livenessProbe) => changed(base, (copy) => Object.assign(container(copy), { livenessProbe }));
+    const deployment = probed(lab.objects.deployment(), { httpGet: { port: 80 } });
+    const { uid } = (await lab.objects.create(service)).metadata;
+    await lab.objects.create(deployment);
+    const work = await lab.apply([service, deployment]);
+    const isChanged = async () => {
+      await lab.objects.becomes(service, ({ spec }) =>
+        assert.deepEqual(
+          spec.ports.map(({ port }) => port),
+          [8080],
+        ),
+      );
+      await lab.objects.becomes(deployment, (live) => assert.ok(container(live).livenessProbe.tcpSocket));
+      await work.applied();
+    };
+    await work.setManifests([
+      { ...service, spec: { ports: [{ name: "http", port: 8080 }] } },
+      probed(deployment, { tcpSocket: { port: 80 } }),
+    ]);
+    await isChanged();
+    for (const manifest of [service, deployment]) await lab.objects.edit(manifest, { spec: manifest.spec });
+    await isChanged();
+    assert.equal((await lab.objects.read(service)).metadata.uid, uid);
+  });
+
+  it("replaces a shared object once all its works agree, and a found one stays found", async () => {
+    const recreate = { annotations: { "nodeward.dev/recreate": "true" } };
+    const job = lab.objects.job(recreate);
+    const next = (of) => [changed(of, (copy) => Object.assign(container(copy), { image: "demo:2" }))];
+    const works = [await lab.apply([job]), await lab.apply([job])];
+    await works[0].setManifests(next(job));
+    await works[0].reaches("Applied", "False", /every work that holds it/);
+    await works[1].setManifests(next(job));
+    for (const work of works) await work.applied();
+    assert.equal(container(await lab.objects.read(job)).image, "demo:2");
+
+    const found = lab.objects.job(recreate);
+    await lab.objects.create(found);
+    await (await lab.apply(next(found))).remove();
+    assert.equal(container(await lab.objects.read(found)).image, "demo:2");
   });
 
   it("reports a change to an immutable field, and replaces the object only when the manifest allows", async () => {
@@ -162,23 +206,28 @@ describe("the Update strategy", () => {
     });
   }
 
-  it("backs off from a foreign controller, and names it", async () => {
-    const manifest = lab.objects.configMap();
-    const work = await lab.apply([manifest]);
-    const rival = loggedScope("rival");
-    const selection = { namespace: lab.objects.namespace, fieldSelector: `metadata.name=${manifest.metadata.name}` };
-    let edits = 0;
-    new Informer(rival.scope, lab.plane.client, resourceOf(manifest), { selection }).onChange((_, live) => {
-      if (live.data.key === "theirs") return;
-      edits++;
-      rival.scope.spawn("edit", () =>
-        lab.objects.edit(manifest, { data: { key: "theirs" } }, { fieldManager: "rival-operator" }),
-      );
+  for (const [deed, more] of Object.entries({
+    "edits a field": {},
+    "also replaces the labels": { metadata: { labels: null } },
+  })) {
+    it(`backs off from a foreign controller that ${deed}, and names it`, async () => {
+      const manifest = lab.objects.configMap();
+      const work = await lab.apply([manifest]);
+      const rival = loggedScope("rival");
+      const selection = { namespace: lab.objects.namespace, fieldSelector: `metadata.name=${manifest.metadata.name}` };
+      let edits = 0;
+      new Informer(rival.scope, lab.plane.client, resourceOf(manifest), { selection }).onChange((_, live) => {
+        if (live.data.key === "theirs") return;
+        edits++;
+        rival.scope.spawn("edit", () =>
+          lab.objects.edit(manifest, { ...more, data: { key: "theirs" } }, { fieldManager: "rival-operator" }),
+        );
+      });
+      await work.reaches("Applied", "False", /field manager rival-operator keeps changing/);
+      await rival.stop();
+      assert.ok(edits < 20, `${edits} edits`);
+      await hasData(manifest, manifest.data);
+      await work.applied();
     });
-    await work.reaches("Applied", "False", /field manager rival-operator keeps changing/);
-    await rival.stop();
-    assert.ok(edits < 20, `${edits} edits`);
-    await hasData(manifest, manifest.data);
-    await work.applied();
-  });
+  }
 });
