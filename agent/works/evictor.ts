@@ -69,7 +69,7 @@ export class Evictor {
     if (!Number.isFinite(graceMs) || !this.#isUnchanged(seen, successor)) return undefined;
 
     const { name, uid } = seen.metadata;
-    const startTime = seen.status?.evictionStartTime ?? timestamp(scope.clock.now());
+    const startTime = this.#runningSince(seen, successor) ?? timestamp(scope.clock.now());
     const record = await records.writeEvictionStart(seen, startTime);
     if (record !== seen) scope.log.warn({ record: name, startTime }, "work missing; eviction clock started");
     const { due, message, recheckInMs } = planEviction({
@@ -85,6 +85,12 @@ export class Evictor {
       await records.delete(record);
     }
     return recheckInMs;
+  }
+
+  /** A successor that goes missing is due a grace period of its own, whatever time the record has already served. */
+  #runningSince({ metadata, status }: WorkRecord, { work }: Successor): string | undefined {
+    const hadSuccessor = this.#reporter.get(metadata.name)?.eviction?.reason === "HubChanged";
+    return hadSuccessor && !work ? undefined : status?.evictionStartTime;
   }
 
   #awaits({ work }: Successor): boolean {

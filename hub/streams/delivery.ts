@@ -19,6 +19,15 @@ export function undelivered(reason: string, message: string): Finding {
   return aside(finding(deliveredCondition, false, reason, message));
 }
 
+const unguarded = aside(
+  finding(
+    "nodeward.dev/Guarded",
+    false,
+    "FinalizerRemoved",
+    "someone removed the finalizer, so a delete would only make this missing; a change of the spec puts it back",
+  ),
+);
+
 export interface DeliveryOptions<T extends StatusObject> {
   informer: Informer<T>;
   finalizer: string;
@@ -26,9 +35,9 @@ export interface DeliveryOptions<T extends StatusObject> {
   after?: Promise<unknown>;
   /** Call `Delivery.refresh` when the answer changes for a reason outside the object. */
   nodeOf(object: T): string | undefined;
-  /** The outcome for an object that is for no node. By default it is left untouched. */
+  /** The outcome for an object that is for no node, or is not ours. By default it is left untouched. */
   unplaced?(object: T): Outcome<T> | Promise<Outcome<T>>;
-  /** False leaves the object untouched, and its node is told to hold it. Default true. */
+  /** With false, its node is told to hold it, and nothing more. Default true. */
   isOurs?(object: T): boolean;
   /** Why the object, deleting or not, must go as Hold. The finding becomes a condition. */
   withhold(object: T): Finding | undefined;
@@ -178,8 +187,7 @@ export class Delivery<T extends StatusObject> {
 
   async #reconcile(object: T, stamp: Stamp): Promise<Outcome<T>> {
     const node = this.#options.nodeOf(object);
-    if (node === undefined) return this.#options.unplaced?.(object) ?? {};
-    if (this.#options.isOurs?.(object) === false) return {};
+    if (node === undefined || this.#options.isOurs?.(object) === false) return this.#options.unplaced?.(object) ?? {};
     if (isDeleting(object)) return this.#finalize(node, object, stamp);
     return this.#isGuarded(object) ? this.#describe(node, object, stamp) : this.#admit(node, object);
   }
@@ -223,9 +231,13 @@ export class Delivery<T extends StatusObject> {
     const obstacle = this.#options.withhold(object) ?? (report ? undefined : this.#absence(node, object));
     return {
       ...outcome,
-      conditions: obstacle ? [...conditions, obstacle] : conditions,
-      removeConditions: [...removeConditions, deliveredCondition],
+      conditions: [...conditions, ...(obstacle ? [obstacle] : []), ...this.#lackOfGuard(object)],
+      removeConditions: [...removeConditions, deliveredCondition, unguarded.type],
     };
+  }
+
+  #lackOfGuard(object: T): Finding[] {
+    return hasFinalizer(object, this.#options.finalizer) ? [] : [unguarded];
   }
 
   #absence(node: string, object: T): Finding | undefined {

@@ -22,15 +22,23 @@ export function brakeEngages({ present, missing, deletingObjects }: FleetCounts,
   );
 }
 
-/** `confirmedUntil` is the NodeAgent's annotation. It releases the evictions that had started by that time. */
-export function pendingEviction(
-  { name, eviction }: Observed,
-  brake: { engaged: boolean; confirmedUntil: string | undefined },
-): PendingEviction | undefined {
+export interface NodeBrake {
+  engaged: boolean;
+  /**
+   * Evictions that had started by this time stay held when the count falls. Their deadlines pass while they wait, so
+   * otherwise restoring some works would evict the rest at once.
+   */
+  heldUntil: string | undefined;
+  /** The NodeAgent's annotation. It releases the evictions that had started by that time. */
+  confirmedUntil: string | undefined;
+}
+
+export function pendingEviction({ name, eviction }: Observed, brake: NodeBrake): PendingEviction | undefined {
   if (!eviction) return undefined;
   const { due: _, ...facts } = eviction;
-  const confirmed = Date.parse(facts.startTime) <= Date.parse(brake.confirmedUntil ?? "");
-  const held = brake.engaged && facts.deletesObjects && !confirmed;
+  const startedBy = (time: string = ""): boolean => Date.parse(facts.startTime) <= Date.parse(time);
+  const held =
+    facts.deletesObjects && (brake.engaged || startedBy(brake.heldUntil)) && !startedBy(brake.confirmedUntil);
   const message = held
     ? "held by the brake until the work returns or `nodeward evictions confirm` is run"
     : facts.message;

@@ -29,8 +29,11 @@ export class EvictionBrake {
   readonly #works: WorkCount;
   readonly #agents: Informer<NodeAgent>;
   readonly #reports: Reports;
-  /** Nodes that have reported in full to this hub process. For the others, their NodeAgent's counts stand in. */
-  readonly #heardFrom = new Set<string>();
+  /**
+   * Nodes that have reported in full to this hub process, with the latest start among their held evictions. For the
+   * others, their NodeAgent's counts stand in.
+   */
+  readonly #heardFrom = new Map<string, string | undefined>();
   readonly #changedNodes = new Set<string>();
   /** By node, the revision of each eviction that may go ahead. */
   readonly #permits = new Map<string, Map<string, string>>();
@@ -66,6 +69,7 @@ export class EvictionBrake {
     if (!this.#heardFrom.has(node)) return agent?.status?.evictions ?? [];
     const brake = {
       engaged: this.#engaged,
+      heldUntil: this.#heardFrom.get(node),
       confirmedUntil: agent?.metadata.annotations?.[annotations.confirmEvictions],
     };
     return [...this.#reports.of(node).values()]
@@ -74,22 +78,28 @@ export class EvictionBrake {
   }
 
   #decide(): void {
-    for (const node of this.#changedNodes) if (this.#reports.isComplete(node)) this.#heardFrom.add(node);
+    for (const node of this.#changedNodes) this.#noteHeard(node);
     const counts = { present: this.#works.size(), missing: 0, deletingObjects: 0 };
-    for (const node of new Set([...this.#heardFrom, ...this.#agents.keys()])) {
+    for (const node of new Set([...this.#heardFrom.keys(), ...this.#agents.keys()])) {
       const { missing = 0, deletingObjects = 0 } = this.#countsOf(node) ?? {};
       counts.missing += missing;
       counts.deletingObjects += deletingObjects;
     }
     const engaged = brakeEngages(counts, this.#thresholds);
-    const nodes = engaged === this.#engaged ? [...this.#changedNodes] : [...this.#heardFrom];
+    const nodes = engaged === this.#engaged ? [...this.#changedNodes] : [...this.#heardFrom.keys()];
     if (engaged !== this.#engaged) this.#context.scope.log.warn({ engaged, ...counts }, "eviction brake changed");
     this.#engaged = engaged;
     this.#changedNodes.clear();
     for (const node of nodes) {
+      if (this.#heardFrom.has(node)) this.#heardFrom.set(node, countEvictions(this.evictionsOf(node)).latestHeldStart);
       this.#grant(node);
       this.#context.nodeStatus.changed(node);
     }
+  }
+
+  #noteHeard(node: string): void {
+    if (this.#heardFrom.has(node) || !this.#reports.isComplete(node)) return;
+    this.#heardFrom.set(node, this.#agents.get(node)?.status?.evictionCounts?.latestHeldStart);
   }
 
   #countsOf(node: string): { missing?: number; deletingObjects?: number } | undefined {
@@ -130,7 +140,7 @@ export class EvictionBrake {
     const { evictionBrakeWorks: works, evictionBrakePercent: percent } = this.#thresholds;
     const message =
       `${counts.held} evictions are held, because across the fleet more than ${works} works and ${percent}% of all ` +
-      "would lose their objects. Restore the works or the hub id, or run: nodeward evictions confirm";
+      "were to lose their objects. Restore the works or the hub id, or run: nodeward evictions confirm";
     const isNews = !isTrue(agent.status?.conditions, heldCondition);
     return {
       status,

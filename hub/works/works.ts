@@ -12,6 +12,7 @@ import { Delivery } from "../streams/delivery.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
+import { unservedOutcome } from "./unserved-works.ts";
 import { reasonToWithhold, sizeProblem } from "./withholding.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
 
@@ -55,6 +56,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
       const namespace = allNamespaces.get(work.metadata.namespace ?? "");
       return namespace !== undefined && isWorkNamespace(namespace);
     },
+    unplaced: (work) => unservedOutcome(context, work),
     withhold: (work) => reasonToWithhold(work) ?? dependencies.obstacle(work),
     specOf: (work, intent) => ({ work: specOf(work, intent) }),
     async outcomeOf(work, report, stamp) {

@@ -33,6 +33,13 @@ describe("losing many works at once", () => {
     );
   const vanish = (batch) => Promise.all(batch.map(({ work }) => work.vanish()));
 
+  const confirm = ({ node }, { latestHeldStart }) =>
+    lab.plane.client.patch(
+      nodeAgents,
+      { name: node },
+      { metadata: { annotations: { "nodeward.dev/confirm-evictions": latestHeldStart } } },
+    );
+
   after(() => lab.plane.stop());
 
   it("is held by the brake across nodes and hub restarts, until it is confirmed", async () => {
@@ -54,22 +61,31 @@ describe("losing many works at once", () => {
     assert.equal(await objectsLeft([...here, ...there]), 22);
 
     await other.restart();
-    const annotations = { "nodeward.dev/confirm-evictions": evictionCounts.latestHeldStart };
-    await lab.plane.client.patch(nodeAgents, { name: lab.agent.node }, { metadata: { annotations } });
+    await confirm(lab.agent, evictionCounts);
     await counts(lab.agent, 0, 0);
     assert.equal(await objectsLeft(here), 0);
-    await counts(other, 9, 0);
+    await lab.hub.restart();
+    await (await applyMany(other, 1))[0].work.remove();
     clock.skip(hour);
+    await lab.roundTrip();
+    assert.equal(await objectsLeft(there), 10);
+    await confirm(other, (await counts(other, 9, 9)).evictionCounts);
     await counts(other, 0, 0);
     await there[0].work.remove();
     await other.stop();
   });
 
-  it("is not released by an earlier confirmation, and lets go when the works return", async () => {
+  it("is not released by an earlier confirmation, nor by the return of only some works", async () => {
     const batch = await applyMany(lab.agent, 21);
     await vanish(batch);
     await counts(lab.agent, 21, 21);
-    for (const { work, manifest } of batch) await work.create([manifest]);
+    clock.skip(2 * hour);
+    const restore = (part) => Promise.all(part.map(({ work, manifest }) => work.create([manifest])));
+    await restore(batch.slice(0, 15));
+    await counts(lab.agent, 6, 6);
+    await lab.roundTrip();
+    assert.equal(await objectsLeft(batch), 21);
+    await restore(batch.slice(15));
     await counts(lab.agent, 0, 0);
     await Promise.all(batch.map(({ work }) => work.remove()));
   });

@@ -240,9 +240,31 @@ describe("eviction", () => {
     await lab.hub.restart();
   });
 
+  it("after a hub change, gives a new grace period when the awaited work goes missing too", async () => {
+    await work.annotate({ "nodeward.dev/paused": "true" });
+    await lab.hub.restart({ hubId: "another hub" });
+    await waitsFor(/grace period/);
+    clock.skip(120 * minute);
+    await waitsFor(/work of this name is applied/);
+    await work.vanish();
+    await waitsFor(/grace period/);
+    await assertIntact();
+    await lab.agent.stop();
+    await lab.hub.restart();
+  });
+
   it("counts the works of a deleted namespace as missing, not as deleted", async () => {
+    const retired = await runAgent(lab.plane, lab.hub);
+    const left = await lab.work(undefined, retired).create([lab.objects.configMap()]);
+    await left.applied();
+    await retired.stop();
+    await lab.hub.stop();
+    await lab.plane.client.delete(nodeAgents, { name: retired.node });
+    await lab.hub.restart();
+    await left.reaches("nodeward.dev/Delivered", "False", /no node has enrolled/);
+    await lab.plane.client.delete(namespaces, { name: left.namespace });
     await lab.plane.client.delete(namespaces, { name: work.namespace });
-    await work.gone();
+    await Promise.all([work.gone(), left.gone()]);
     await clockStarted();
     assert.equal((await lab.objects.read(manifest)).metadata.uid, uid);
     await eventually(() => work.create([manifest]));
@@ -255,6 +277,7 @@ describe("eviction", () => {
     await eventually(async () =>
       assert.match(await lab.plane.kubectl("get", "nodeagent", lab.agent.node, "-o", "json"), /NotLabelled/),
     );
+    await work.reaches("nodeward.dev/Delivered", "False", /is labelled/);
     const unsent = await lab.work().create([lab.objects.configMap()]);
     await lab.agent.restart();
     clock.skip(120 * minute);

@@ -176,7 +176,11 @@ describe("the Update strategy", () => {
     await lab.objects.edit(manifest, { metadata: { finalizers: null }, data: { key: "edited" } });
     assert.equal((await hasData(manifest, manifest.data)).metadata.finalizers, undefined);
     await lab.roundTrip();
-    assert.equal((await work.get()).metadata.finalizers, undefined);
+    const { metadata, status } = await work.get();
+    assert.deepEqual(
+      [metadata.finalizers, findCondition(status.conditions, "nodeward.dev/Guarded")?.status],
+      [undefined, "False"],
+    );
   });
 
   for (const where of ["one node", "two nodes"]) {
