@@ -56,7 +56,7 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   const nodeStatus = new NodeStatusParts(scope.log);
   const maintenanceLimits = new MaintenanceLimits(scope.log);
   const context: HubContext = { scope, client, informers, fleet, nodeStatus, maintenanceLimits, namespace, hubHash };
-  const server = createServer(scope);
+  const server = createServer();
 
   startNodes(context);
   startFilesystems(context);
@@ -69,7 +69,7 @@ export async function startHub(scope: Scope, options: HubOptions): Promise<numbe
   server.addService(loadAgentService(), {
     Connect: (call: AgentCall) => new AgentStream(scope, call, { client, fleet, hubHash, agentUser }),
   });
-  const port = await listen(server, options);
+  const port = await listen(scope, server, options);
   scope.log.info({ port, hubHash, version }, "hub serving");
   return port;
 }
