@@ -26,7 +26,7 @@ import {
   releaseHold,
   withSharers,
 } from "./ready-plan.ts";
-import { annotationOf, inPhase, isWanted, recorded, type Step, sharersOf } from "./request-state.ts";
+import { annotationOf, inPhase, isWanted, recorded, type Step, sharersOf, wasAdmitted } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 
 export interface Parts {
@@ -101,6 +101,8 @@ export class Reconciler {
     return inPhase(request, "Scheduled", "admitted within the budget", {
       finalizer: "add",
       annotations: {
+        // A request copied from an old one must not inherit its expiry.
+        ...(!wasAdmitted(request) && { [maintenanceAnnotations.readyTime]: null }),
         ...remember("readyGroups", this.#parts.health.readyGroups(request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),
       },
@@ -164,7 +166,10 @@ export class Reconciler {
   }
 
   #becomeReady(request: NodeMaintenance, drain: DrainStatus | undefined): Step {
-    const readyTime = timestamp(this.#context.scope.clock.now());
+    // It is written before the status, so a hub that died between the two may have written it already.
+    const notedMs = Date.parse(annotationOf(request, "readyTime") ?? "");
+    const isNoted = !Number.isNaN(notedMs) && annotationOf(request, "drainedWith") === drainDigest(request);
+    const readyTime = timestamp(isNoted ? notedMs : this.#context.scope.clock.now());
     const expiresAt = expiresAtMs(request, Date.parse(readyTime), this.#parts.settings.expiryMs);
     const annotations = {
       [maintenanceAnnotations.readyTime]: readyTime,

@@ -143,16 +143,21 @@ describe("a maintenance's life", () => {
         if (scope.signal.aborted) return false;
         deaths++;
         scope.abort();
+        // No time that the next hub writes is the same as the last one's.
+        rig.clock.jump(1000);
         restarting = restarting.then(() => rig.hub.restart());
         return false;
       });
       return true;
     };
     await rig.request(node, { drainSpec: {} });
+    // Each start of a hub gets a deadline of its own, as eleven of them can take long on a busy machine.
+    for (let writes = 1; writes <= 11; writes++)
+      await eventually(() => assert.ok(deaths >= writes, `${deaths} deaths`));
     await rig.reaches(node, "Ready");
     assert.equal(await rig.isCordoned(node), true);
     await rig.finish(node);
-    await eventually(() => assert.ok(deaths >= 13, `${deaths} deaths`));
+    await eventually(() => assert.ok(deaths === 13, `${deaths} deaths`));
     await restarting;
     assert.equal(await rig.isCordoned(node), false);
   });
