@@ -31,6 +31,10 @@ export const nodes: Resource<Node> = {
   },
 };
 
+export function isReady(node: Node | undefined): boolean {
+  return node?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+}
+
 /** True if the node has a Ready condition that is not True. One that no kubelet has reported on yet has none. */
 export function isNotReady(node: Node): boolean {
   return node.status?.conditions?.some(({ type, status }) => type === "Ready" && status !== "True") ?? false;

@@ -17,7 +17,8 @@ export function isShortLived(mountPoint: string): boolean {
   return shortLived.some((pattern) => pattern.test(mountPoint));
 }
 
-function unescaped(text: string): string {
+/** The kernel writes white space and backslashes in its mount tables as octal escapes. */
+export function unescapeMountField(text: string): string {
   return text.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
 }
 
@@ -25,7 +26,7 @@ function unescaped(text: string): string {
 export function parseMountTable(text: string): Mount[] {
   const mounts = new Map<string, Mount>();
   for (const line of text.split("\n")) {
-    const [source = "", mountPoint] = line.split(" ", 2).map(unescaped);
+    const [source = "", mountPoint] = line.split(" ", 2).map(unescapeMountField);
     if (mountPoint) mounts.set(mountPoint, { source, mountPoint });
   }
   return [...mounts.values()];

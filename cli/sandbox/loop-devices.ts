@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { open, readdir, readFile, realpath } from "node:fs/promises";
 import { basename } from "node:path";
+import { unescapeMountField } from "../../agent/filesystems/mount-table.ts";
 import { waitFor } from "./poll.ts";
 import { run } from "./run.ts";
 
@@ -60,8 +61,6 @@ async function releaseUsers(blockDevice: string): Promise<void> {
   const mounts = (await readFile("/proc/self/mountinfo", "utf8")).split("\n").map((line) => line.split(" "));
   for (const [, , device, , escaped = ""] of mounts.reverse()) {
     if (device !== numbers) continue;
-    await run("umount", [
-      escaped.replace(/\\([0-7]{3})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8))),
-    ]);
+    await run("umount", [unescapeMountField(escaped)]);
   }
 }

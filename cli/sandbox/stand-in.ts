@@ -1,22 +1,16 @@
-import { type Condition, isTrue } from "../../api/conditions.ts";
 import { isDeleting, type KubeObject, type Resource, timestamp } from "../../api/object.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
+import { isReady, nodes } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-
-interface Node extends KubeObject {
-  status?: { conditions?: Condition[] };
-}
 
 interface Pod extends KubeObject {
   spec: { nodeName?: string };
 }
 
-const core = { group: "", version: "v1" };
-export const nodes: Resource<Node> = { ...core, plural: "nodes", kind: "Node", namespaced: false };
-const pods: Resource<Pod> = { ...core, plural: "pods", kind: "Pod", namespaced: true };
+const pods: Resource<Pod> = { group: "", version: "v1", plural: "pods", kind: "Pod", namespaced: true };
 
 export const standInReadyMessage = "standing in for kubelets";
 
@@ -35,9 +29,10 @@ function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: 
 
 /** The least of a kubelet: it keeps the named Nodes Ready and finishes the deletion of their pods. It runs none. */
 export async function standInForKubelets(scope: Scope, client: KubeClient, names: string[]): Promise<void> {
-  const nodeInformer = new Informer(scope, client, nodes);
+  // Untrimmed, because the patch replaces the whole list of conditions.
+  const nodeInformer = new Informer(scope, client, nodes, { trim: (node) => node });
   follow(scope, nodeInformer, async (node) => {
-    if (!names.includes(node.metadata.name) || isTrue(node.status?.conditions, "Ready")) return;
+    if (!names.includes(node.metadata.name) || isReady(node)) return;
     const ready = {
       type: "Ready",
       status: "True",

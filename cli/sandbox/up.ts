@@ -7,6 +7,7 @@ import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { systemClock } from "../../kube/clock.ts";
 import { createLogger } from "../../kube/log.ts";
+import { isReady, nodes as nodeObjects } from "../../kube/nodes.ts";
 import { Scope } from "../../kube/scope.ts";
 import { agentAccount, createNode, hubAccount, issueToken, systemNamespace, writeKubeconfig } from "./cluster.ts";
 import { type ControlPlane, launchControlPlane } from "./control-plane.ts";
@@ -25,7 +26,7 @@ import { waitFor } from "./poll.ts";
 import { freePort } from "./ports.ts";
 import { controlPlanePrograms, findPrograms } from "./programs.ts";
 import { flags } from "./run.ts";
-import { nodes as nodeObjects, standInReadyMessage } from "./stand-in.ts";
+import { standInReadyMessage } from "./stand-in.ts";
 
 export interface UpOptions {
   nodes: number;
@@ -145,9 +146,7 @@ async function waitUntilSettled(
   const until = (what: string, check: () => Promise<unknown>): Promise<unknown> =>
     waitFor(`${what} (the logs are in ${join(dir, "logs")})`, check, { giveUp });
   for (const { name, workNamespace, volumeGroup } of nodes) {
-    await until(`Node ${name} to be Ready`, async () =>
-      isTrue((await client.get(nodeObjects, { name }))?.status?.conditions, "Ready"),
-    );
+    await until(`Node ${name} to be Ready`, async () => isReady(await client.get(nodeObjects, { name })));
     await until(`NodeAgent ${name} to be Connected`, async () =>
       isTrue((await client.get(nodeAgents, { name }))?.status?.conditions, "Connected"),
     );

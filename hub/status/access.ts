@@ -2,7 +2,7 @@ import { status } from "@grpc/grpc-js";
 import type { KubeClient } from "../../kube/client.ts";
 import { isAllowed, reviewToken } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { Refusal } from "../streams/refusal.ts";
+import { Refusal } from "../refusal.ts";
 import type { CatalogOptions } from "./catalog.ts";
 
 /** Something that takes a right to read, such as a catalog. */

@@ -4,7 +4,7 @@ import { phaseOf } from "../../api/maintenance.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import type { Maintenance, MaintenancePlan, PlanRequest } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
-import { Refusal } from "../streams/refusal.ts";
+import { Refusal } from "../refusal.ts";
 import type { Guarded } from "./access.ts";
 import { Catalog } from "./catalog.ts";
 import { servedObject } from "./served-object.ts";

@@ -2,7 +2,7 @@ import { status } from "@grpc/grpc-js";
 import { sha256 } from "../../api/names.ts";
 import { approximateBytes } from "../../proto/outbox.ts";
 import type { ListRequest, Page } from "../../proto/status-messages.ts";
-import { Refusal } from "../streams/refusal.ts";
+import { Refusal } from "../refusal.ts";
 import type { Catalog } from "./catalog.ts";
 
 const defaultPageSize = 100;

@@ -5,7 +5,7 @@ import type { Scope } from "../../kube/scope.ts";
 import { loadStatusService } from "../../proto/load.ts";
 import { type GetRequest, type ListRequest, type PlanRequest, statusServiceName } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
-import { bearerToken, Refusal } from "../streams/refusal.ts";
+import { bearerToken, Refusal } from "../refusal.ts";
 import { authorize, failureOf, type Wish } from "./access.ts";
 import { agentCatalog } from "./agents.ts";
 import type { Catalog } from "./catalog.ts";

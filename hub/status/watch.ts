@@ -3,7 +3,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import type { WatchRequest } from "../../proto/status-messages.ts";
-import { bearerToken, Refusal } from "../streams/refusal.ts";
+import { bearerToken, Refusal } from "../refusal.ts";
 import { authorize, type Wish } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
 

@@ -2,7 +2,7 @@ import { status } from "@grpc/grpc-js";
 import { tokenAudience } from "../../api/names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { reviewToken } from "../../kube/reviews.ts";
-import { Refusal } from "./refusal.ts";
+import { Refusal } from "../refusal.ts";
 
 export interface AgentIdentity {
   node: string;

@@ -12,9 +12,9 @@ import {
   protocolVersion,
 } from "../../proto/messages.ts";
 import { Outbox } from "../../proto/outbox.ts";
+import { bearerToken, Refusal } from "../refusal.ts";
 import { type AgentIdentity, identifyAgent } from "./agent-identity.ts";
 import type { Fleet, Session } from "./fleet.ts";
-import { bearerToken, Refusal } from "./refusal.ts";
 
 export type AgentCall = ServerDuplexStream<AgentMessage, object>;
 
@@ -109,6 +109,8 @@ export class AgentStream {
   }
 
   #setDeadline(delayMs: number, refusal: Refusal): void {
+    // A token's review can come back after the end, and its timer would keep a stopped hub alive.
+    if (this.#ended) return;
     this.#cancelDeadline();
     this.#cancelDeadline = this.#scope.clock.after(delayMs, () => this.#refuse(refusal));
   }
