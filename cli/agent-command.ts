@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { AgentOptions } from "../agent/main.ts";
 import { keepHeapSmall } from "../agent/small-heap.ts";
 import { parseDuration, parseGracePeriod } from "../api/duration.ts";
-import { flag, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.ts";
+import { flag, hostAndPort, kubeconfigFlag, logLevelFlag, nonEmpty, parsedBy } from "./flags.ts";
 
 interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
   evictionGracePeriod: number;
@@ -15,6 +15,11 @@ function parseInterval(text: string): number {
   const intervalMs = parseGracePeriod(text);
   if (intervalMs < 1000) throw new RangeError("It must be at least 1s.");
   return intervalMs;
+}
+
+function nodeName(text: string): string {
+  if (/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(text)) return text;
+  throw new InvalidArgumentError("It must be a Node's name: up to 253 lower-case letters, digits, dashes and dots.");
 }
 
 function absolutePath(text: string): string {
@@ -39,8 +44,12 @@ export function addAgentCommand(program: Command): void {
     .command("agent")
     .description("run a node's agent, which makes its volumes and works match the hub")
     .addOption(kubeconfigFlag())
-    .addOption(flag("--node-name <name>", "this node; the token must prove it").makeOptionMandatory())
-    .addOption(flag("--hub-address <host:port>", "where the hub serves").makeOptionMandatory())
+    .addOption(
+      flag("--node-name <name>", "this node; the token must prove it").argParser(nodeName).makeOptionMandatory(),
+    )
+    .addOption(
+      flag("--hub-address <host:port>", "where the hub serves").argParser(hostAndPort(1)).makeOptionMandatory(),
+    )
     .addOption(flag("--hub-ca-file <file>", "the CA of the hub's certificate, in PEM").makeOptionMandatory())
     .addOption(flag("--hub-token-file <file>", "a node-bound token for the audience nodeward").makeOptionMandatory())
     .addOption(flag("--agent-id <id>", "the id on this agent's records (default: the node's name)").argParser(nonEmpty))
@@ -77,6 +86,8 @@ export function addAgentCommand(program: Command): void {
     .addOption(logLevelFlag())
     .action(async ({ evictionGracePeriod, filesystemInterval, lvmTimeout, logLevel, ...flags }: AgentFlags) => {
       keepHeapSmall();
+      const { checkHubAccessFiles } = await import("./credential-files.ts");
+      await checkHubAccessFiles(flags);
       const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
       await runService(logLevel, (scope) =>
         startAgent(scope, {

@@ -1,5 +1,5 @@
 import type { Command, Option } from "commander";
-import { flag, nonEmpty } from "./flags.ts";
+import { flag, hostAndPort, nonEmpty } from "./flags.ts";
 
 export interface ConnectionFlags {
   kubeconfig?: string;
@@ -13,7 +13,7 @@ export interface ConnectionFlags {
 /** The flags of every command that talks to a cluster or its hub. `connection.ts` resolves them. */
 export function withConnectionFlags(command: Command): Command {
   return withOptions(withClusterFlags(command), [
-    flag("--hub-address <host:port>", "where the hub serves"),
+    flag("--hub-address <host:port>", "where the hub serves").argParser(hostAndPort(1)),
     flag("--hub-ca-file <file>", "the CA of the hub's certificate, in PEM"),
     flag("--token-file <file>", "an API token to show the hub (default: the kubeconfig's)"),
   ]);
@@ -29,6 +29,6 @@ export function withClusterFlags(command: Command): Command {
 }
 
 function withOptions(command: Command, options: Option[]): Command {
-  for (const option of options) command.addOption(option.argParser(nonEmpty));
+  for (const option of options) command.addOption(option.parseArg ? option : option.argParser(nonEmpty));
   return command;
 }

@@ -31,7 +31,7 @@ export function addDiskCommand(program: Command): void {
   withClusterFlags(disk.command("replace").description("drop a group's missing disks, with the volumes on them"))
     .argument("<name>", "the LVMVolumeGroup, or the BlockDevice of the missing disk", nonEmpty)
     .option("--with <device...>", "BlockDevices to add to a selector that lists its disks by name")
-    .option("--yes", "do not ask")
+    .addOption(flag("--yes", "do not ask"))
     .addOption(
       flag("--timeout <duration>", "how long to wait for the group")
         .argParser(parsedBy(parseDuration))

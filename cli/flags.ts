@@ -1,9 +1,22 @@
+import { isIPv6 } from "node:net";
 import { InvalidArgumentError, Option } from "commander";
 
 /** A flag that can also be set by its variable: `--hub-id` by NODEWARD_HUB_ID. */
 export function flag(flags: string, description: string): Option {
   const option = new Option(flags, description);
-  return option.env(`NODEWARD_${option.name().toUpperCase().replaceAll("-", "_")}`);
+  const variable = `NODEWARD_${option.name().toUpperCase().replaceAll("-", "_")}`;
+  return option.required || option.optional ? option.env(variable) : withBooleanVariable(option, variable);
+}
+
+/** Commander gives a boolean flag whenever its variable exists, so it is not told of one that says no. */
+function withBooleanVariable(option: Option, variable: string): Option {
+  const text = process.env[variable];
+  if (text === "false" || text === "0") return option;
+  if (text === undefined || text === "true" || text === "1") return option.env(variable);
+  // Thrown while parsing, so that only a command with this flag fails.
+  return option.env(variable).argParser(() => {
+    throw new Error(`${variable} (--${option.name()}) must be true, false, 1 or 0, not ${JSON.stringify(text)}`);
+  });
 }
 
 /** Has commander report what `parse` throws as a mistake in the flag. */
@@ -27,6 +40,15 @@ export function integerBetween(min: number, max: number): (text: string) => numb
 export function nonEmpty(text: string): string {
   if (text === "") throw new InvalidArgumentError("It must not be empty.");
   return text;
+}
+
+/** `lowestPort` is 0 for an address to listen on, where that takes a free port. */
+export function hostAndPort(lowestPort: 0 | 1): (text: string) => string {
+  return (text) => {
+    const [, bracketed, port] = /^(?:\[(.+)\]|[\w.-]+):(\d+)$/.exec(text) ?? [];
+    if (Number(port) >= lowestPort && Number(port) <= 65_535 && (!bracketed || isIPv6(bracketed))) return text;
+    throw new InvalidArgumentError(`It must be host:port or [IPv6]:port, with a port from ${lowestPort} to 65535.`);
+  };
 }
 
 export function logLevelFlag(): Option {

@@ -1,13 +1,13 @@
 import type { Command } from "commander";
 import type { HubOptions } from "../hub/main.ts";
-import { flag, integerBetween, kubeconfigFlag, logLevelFlag, nonEmpty } from "./flags.ts";
+import { flag, hostAndPort, integerBetween, kubeconfigFlag, logLevelFlag, nonEmpty } from "./flags.ts";
 
 export function addHubCommand(program: Command): void {
   program
     .command("hub")
     .description("run the hub, which owns the specs and serves the agents")
     .addOption(kubeconfigFlag())
-    .addOption(flag("--listen <host:port>", "where to serve gRPC").default("0.0.0.0:8443"))
+    .addOption(flag("--listen <host:port>", "where to serve gRPC").argParser(hostAndPort(0)).default("0.0.0.0:8443"))
     .addOption(flag("--tls-cert-file <file>", "the serving certificate, in PEM").makeOptionMandatory())
     .addOption(flag("--tls-key-file <file>", "its private key, in PEM").makeOptionMandatory())
     .addOption(flag("--namespace <name>", "the hub's and the agents' namespace").default("nodeward-system"))
@@ -28,6 +28,8 @@ export function addHubCommand(program: Command): void {
     .addOption(flag("--pod-name <name>", "the hub's own pod, which a drain evicts last (default: the host name)"))
     .addOption(logLevelFlag())
     .action(async (options: HubOptions & { logLevel: string }) => {
+      const { checkServingFiles } = await import("./credential-files.ts");
+      await checkServingFiles(options);
       const [{ startHub }, { runService }] = await Promise.all([import("../hub/main.ts"), import("./service.ts")]);
       await runService(options.logLevel, (scope) => startHub(scope, options));
     });

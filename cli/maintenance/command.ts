@@ -10,15 +10,13 @@ async function connect(flags: ConnectionFlags): Promise<Connection> {
   return resolveConnection(flags, process.env);
 }
 
-// Flags that take no value have no variable: commander would read even NODEWARD_FORCE=false as yes.
-
 function withSpecFlags(command: Command): Command {
   const collect = (value: string, earlier: string[] = []): string[] => [...earlier, nonEmpty(value)];
   return command
     .addOption(flag("--requestor <id>", "who asks").default(defaultRequestor))
-    .option("--no-drain", "evict nothing")
-    .option("--force", "also evict pods that no controller will make again")
-    .option("--delete-emptydir-data", "also evict pods with an emptyDir volume, whose data is lost")
+    .addOption(flag("--no-drain", "evict nothing"))
+    .addOption(flag("--force", "also evict pods that no controller will make again"))
+    .addOption(flag("--delete-emptydir-data", "also evict pods with an emptyDir volume, whose data is lost"))
     .addOption(flag("--pod-selector <selector>", "evict only these pods"))
     .addOption(
       flag("--resource <regex>", "evict only pods that request such a resource; repeatable").argParser(collect),
@@ -28,7 +26,7 @@ function withSpecFlags(command: Command): Command {
 
 function withWaitFlags(command: Command, until: string): Command {
   return command
-    .option("--wait", `show progress until ${until}`)
+    .addOption(flag("--wait", `show progress until ${until}`))
     .addOption(flag("--timeout <duration>", "stop waiting after this long").argParser(parsedBy(parseDuration)));
 }
 
@@ -45,14 +43,14 @@ export function addMaintenanceCommands(program: Command): void {
   );
   withWaitFlags(withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")), "it is Ready")
     .addOption(flag("--namespace <name>", "where to make the request").default("nodeward-system").argParser(nonEmpty))
-    .option("--no-expiry", "keep the request until it is finished, however long that takes")
+    .addOption(flag("--no-expiry", "keep the request until it is finished, however long that takes"))
     .action(async (node: string, flags: ConnectionFlags & StartFlags) => {
       const { startMaintenance } = await import("./start.ts");
       await startMaintenance(await connect(flags), node, flags);
     });
   withWaitFlags(subcommand("finish <node>", "give a node back"), "the node is back, also while it is unhealthy")
     .addOption(flag("--requestor <id>", "whose request to finish, if the node has several"))
-    .option("--force", "although the node is unhealthy or its maintenance failed")
+    .addOption(flag("--force", "although the node is unhealthy or its maintenance failed"))
     .action(async (node: string, flags: ConnectionFlags & FinishFlags) => {
       const { finishMaintenance } = await import("./finish.ts");
       await finishMaintenance(await connect(flags), node, flags);

@@ -29,8 +29,7 @@ export function addStatusCommands(program: Command): void {
     await printEvictions(await connect(flags), flags.node);
   });
   subcommand(evictions, "confirm", "show the evictions that the brake holds, and let them go ahead")
-    // It has no variable: commander would read even NODEWARD_YES=false as yes.
-    .option("--yes", "do not ask")
+    .addOption(flag("--yes", "do not ask"))
     .action(async (flags: Flags) => {
       const { confirmEvictions } = await import("./confirm-evictions.ts");
       await confirmEvictions(await connect(flags), flags);
