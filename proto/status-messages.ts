@@ -44,6 +44,7 @@ export interface Agent {
   conditions: ServedCondition[];
   filesystems: Filesystem[];
   filesystemsUnknown: string;
+  orphanCount: number;
 }
 
 export interface ServedObject {

@@ -36,6 +36,12 @@ function fullestFilesystem({ filesystems, filesystemsUnknown }: Agent): string {
   return fullest ? `${fullest.percent}% ${fullest.mountPoint}` : "";
 }
 
+function agentNote({ conditions, orphanCount }: Agent): string {
+  const orphans = orphanCount > 0 ? `${orphanCount} orphan volume${orphanCount === 1 ? "" : "s"}` : "";
+  const problem = trouble(conditions, { WorkNamespaceReady: "False", EvictionsHeld: "True" });
+  return [orphans, problem].filter(Boolean).join("; ");
+}
+
 export function agentColumns(nowMs: number): Columns<Agent> {
   return {
     NODE: ({ name }) => name,
@@ -44,7 +50,7 @@ export function agentColumns(nowMs: number): Columns<Agent> {
     "WORK NAMESPACE": ({ workNamespace }) => workNamespace,
     "FULLEST FILESYSTEM": fullestFilesystem,
     AGE: ({ createdAt }) => age(createdAt, nowMs),
-    NOTE: ({ conditions }) => trouble(conditions, { WorkNamespaceReady: "False", EvictionsHeld: "True" }),
+    NOTE: agentNote,
   };
 }
 

@@ -17,7 +17,7 @@ function filesystemsOf(fleet: Fleet, node: string): FilesystemStatus {
 
 function served(fleet: Fleet, agent: NodeAgent): Agent {
   const { name, creationTimestamp: createdAt = "" } = agent.metadata;
-  const { agentID = "", version = "" } = agent.status ?? {};
+  const { agentID = "", version = "", orphanCount = 0 } = agent.status ?? {};
   const session = fleet.sessions.get(name);
   const identity = session?.hello ?? { agentId: agentID, version };
   const { mounted, unknown } = filesystemsOf(fleet, name);
@@ -32,6 +32,7 @@ function served(fleet: Fleet, agent: NodeAgent): Agent {
     conditions: conditionsOf(agent),
     filesystems: mounted,
     filesystemsUnknown: unknown,
+    orphanCount,
   };
 }
 

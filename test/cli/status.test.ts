@@ -85,10 +85,12 @@ describe("the bundled hub's status", () => {
       const { uid, revision } = await eventually(() => agent.latest("ManifestWork", "web") ?? assert.fail());
       const conditions = [{ type: "Applied", status: "False", reason: "Failed", message: "\x1b[2Jred\r\n\x9b\u202e" }];
       agent.call.write({ items: [{ kind: "ManifestWork", name: "web", uid, revision, conditions }] });
+      const orphan = { vgName: "data", lvName: "left", sizeBytes: "4194304" };
+      agent.call.write({ items: [{ kind: "OrphanVolume", name: "uuid", orphan }], completeKinds: ["OrphanVolume"] });
       await eventually(async () => {
         const { code, stdout, stderr } = await asAdmin(["status", "--node", node]);
         assert.deepEqual([code, stderr], [0, ""]);
-        assert.match(stdout, new RegExp(`^Agents: 1\nNODE .*\n${node} +yes +scripted`));
+        assert.match(stdout, new RegExp(`^Agents: 1\nNODE .*\n${node} +yes +scripted .* 1 orphan volume\n`));
         assert.match(stdout, / web +1 +False .*\\u\{1b\}\[2Jred.*\n\nVolumes: none/);
         assert.match(stdout, /^[\n -~]*$/);
       });
@@ -106,6 +108,12 @@ describe("the bundled hub's status", () => {
       assert.match((await asAdmin(["status", "--node", name])).stdout, / \d+% \//);
       await stop();
       assert.doesNotMatch(real.log(), /Warning/);
+    });
+
+    it("fails for a node that has not enrolled", async () => {
+      const { code, stdout, stderr } = await asAdmin(["status", "--node", "nosuch"]);
+      assert.deepEqual([code, stdout], [1, ""]);
+      assert.match(stderr, /no node named "nosuch"/);
     });
 
     it("finds a sandbox by --dir, or in the current directory", async () => {
