@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { join, resolve } from "node:path";
+import { parseGracePeriod } from "../api/duration.ts";
 import { removeSandbox, type Sandbox } from "../cli/sandbox/directory.ts";
 import type { SandboxContext } from "../cli/sandbox/members.ts";
 import { waitFor } from "../cli/sandbox/poll.ts";
@@ -15,16 +16,24 @@ import { kubectl, tourSteps } from "./tour.ts";
 // `npm start`: brings up a sandbox and shows the tour. On a terminal it then stays up until Ctrl-C.
 
 const dir = resolve(process.env.NODEWARD_DIR || ".sandbox");
-const evictionGracePeriod = process.env.NODEWARD_EVICTION_GRACE_PERIOD || "10s";
 const signal = interruption();
 const scope = new Scope(createLogger("silent"), systemClock);
+
+/** The tour waits for an eviction, so the variable can shorten its grace period but not lengthen it. */
+function tourGracePeriod(): string {
+  const longest = "10s";
+  const asked = process.env.NODEWARD_EVICTION_GRACE_PERIOD || longest;
+  if (parseGracePeriod(asked) <= parseGracePeriod(longest)) return asked;
+  console.log(`The tour waits for an eviction, so its grace period is ${longest}, not ${asked}.`);
+  return longest;
+}
 
 async function demonstrate(sandbox: Sandbox, args: string[]): Promise<void> {
   console.log(`   $ kubectl ${args.map(shellWord).join(" ")}`);
   console.log((await kubectl(sandbox, args)).trimEnd().replace(/^/gm, "   "));
 }
 
-async function showTour(sandbox: Sandbox): Promise<void> {
+async function showTour(sandbox: Sandbox, evictionGracePeriod: string): Promise<void> {
   const client = KubeClient.open(scope, loadCredentials(sandbox.kubeconfig), "nodeward-tour");
   console.log(`\nThree nodes have enrolled. Their eviction grace period is ${evictionGracePeriod}.`);
   await demonstrate(sandbox, ["get", "nodeagents"]);
@@ -65,9 +74,10 @@ async function stayUp(): Promise<void> {
 try {
   const self: SandboxContext["self"] = [process.execPath, resolve("dist/nodeward.js")];
   const context = { dir, self, env: process.env, progress: console.log, signal };
+  const evictionGracePeriod = tourGracePeriod();
   const sandbox = await startSandbox(context, { nodes: 3, evictionGracePeriod });
   try {
-    await showTour(sandbox);
+    await showTour(sandbox, evictionGracePeriod);
     suggestCommands(sandbox);
     if (process.stdin.isTTY && process.stdout.isTTY) await stayUp();
     else console.log("There is no terminal, so the sandbox ends here.");
