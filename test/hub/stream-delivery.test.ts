@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { findCondition } from "../../api/conditions.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
+import { withLimits } from "../support/limits.ts";
 import { runHub } from "../support/rig.ts";
 import { configMapWork, scriptedAgent } from "../support/scripted-agent.ts";
 import { statusCaller } from "../support/status-caller.ts";
@@ -44,6 +46,20 @@ describe("what a stream carries", () => {
       assert.deepEqual(new Set(stream.items(kind).map(({ name }) => name)), new Set(["ours"]));
     await Promise.all([other.stop(), again.stop()]);
   });
+
+  it("withholds a work past the node's limit, and names the limit", () =>
+    withLimits({ itemsPerNode: 1 }, async () => {
+      await plane.client.create(manifestWorks, configMapWork(agent.node, "fits"));
+      await isSent("fits");
+      const { metadata } = await plane.client.create(manifestWorks, configMapWork(agent.node, "extra"));
+      await eventually(async () => {
+        const { status } = await plane.client.get(manifestWorks, metadata);
+        const delivered = findCondition(status.conditions, "nodeward.dev/Delivered");
+        assert.deepEqual([delivered.status, delivered.reason], ["False", "LimitReached"]);
+        assert.match(delivered.message, /limit of 1 /);
+      });
+      assert.notEqual(agent.latest(kind, "extra")?.intent, "Create");
+    }));
 
   it("sends a snapshot of over 4 MiB in pieces, with the end marker last", async () => {
     const names = Array.from({ length: 10 }, (_, at) => `large-${at}`);

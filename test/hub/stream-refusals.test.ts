@@ -6,6 +6,7 @@ import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { openChannel } from "../../proto/channel.ts";
 import { protocolVersion } from "../../proto/messages.ts";
 import { hubAccount, sharedControlPlane, uniqueName } from "../support/control-plane.ts";
+import { withLimits } from "../support/limits.ts";
 import { runAgent, runHub } from "../support/rig.ts";
 import { configMapWork, openStream, scriptedAgent } from "../support/scripted-agent.ts";
 import { skippingClock } from "../support/skipping-clock.ts";
@@ -88,6 +89,17 @@ describe("who may have a stream", () => {
       assert.equal((await older.ended).code, status.ABORTED);
       await eventually(() => plane.client.create(manifestWorks, configMapWork(node, "later")));
       await eventually(() => assert.equal(newer.latest("ManifestWork", "later").intent, "Create"));
+    });
+
+    it("refuses a further node at the hub's limit, but lets a connected one reconnect", async () => {
+      await welcomed(await tokenFor());
+      await withLimits({ nodesPerHub: 1 }, async () => {
+        const other = uniqueName("node");
+        await plane.createNode(other);
+        const stream = await greeting(await tokenFor({ node: other }), { node: other });
+        await assertRefused(stream, status.RESOURCE_EXHAUSTED, /limit of 1 nodes per hub/);
+        await welcomed(await tokenFor());
+      });
     });
 
     it("refuses and logs a report about another node's work", async () => {
