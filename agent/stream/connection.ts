@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import { type ClientDuplexStream, Metadata, type MethodDefinition } from "@grpc/grpc-js";
+import { type ClientDuplexStream, Metadata, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
 import { version } from "../../api/version.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -33,6 +33,14 @@ async function readToken(file: string): Promise<string> {
   return checkedToken(await readFile(file, "utf8"), file);
 }
 
+/**
+ * Whether a short stream shows that the hub was well, so that the back-off starts afresh. One that the hub itself ended
+ * does not: two agents of one node replace each other's streams, and must slow down.
+ */
+export function wasCutWhileSound(sinceWelcomeMs: number, code: status | undefined): boolean {
+  return sinceWelcomeMs >= 100 && (code === status.UNAVAILABLE || code === status.CANCELLED);
+}
+
 /** Keeps a stream to the hub open until the scope ends. */
 export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOptions): void {
   const method = loadAgentService().Connect as MethodDefinition<object, HubMessage>;
@@ -40,15 +48,24 @@ export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOp
     for (let failures = 1; ; failures++) {
       const attempt = scope.child();
       const startedAt = scope.clock.elapsed();
+      let welcomedAt = Number.POSITIVE_INFINITY;
+      let code: status | undefined;
       try {
-        await converse(attempt, await openCall(attempt, method, options), link, options);
+        await converse(attempt, await openCall(attempt, method, options), link, {
+          ...options,
+          onWelcome() {
+            welcomedAt = scope.clock.elapsed();
+          },
+        });
       } catch (err) {
+        code = (err as Partial<ServiceError>).code;
         if (!scope.signal.aborted) scope.log.warn({ err, hub: options.hubAddress }, "no stream to the hub");
       } finally {
         link.disconnected();
         await attempt.close();
       }
-      if (scope.clock.elapsed() - startedAt > 10_000) failures = 1;
+      const endedAt = scope.clock.elapsed();
+      if (endedAt - startedAt > 10_000 || wasCutWhileSound(endedAt - welcomedAt, code)) failures = 1;
       await scope.sleep(backoffMs({ baseMs: 100, maxMs: 2500 }, failures));
     }
   });
@@ -83,7 +100,12 @@ async function openCall(
   return call;
 }
 
-async function converse(scope: Scope, call: HubCall, link: HubLink, options: ConnectionOptions): Promise<void> {
+async function converse(
+  scope: Scope,
+  call: HubCall,
+  link: HubLink,
+  options: ConnectionOptions & { onWelcome(): void },
+): Promise<void> {
   const outbox = new Outbox<Observed>({
     read: (kind, name) => link.reporter(kind).get(name),
     write: (batch, done) => call.write(batch, done),
@@ -97,6 +119,7 @@ async function converse(scope: Scope, call: HubCall, link: HubLink, options: Con
     if (!welcome) {
       welcome = checkWelcome(message.welcome);
       cancelDeadline();
+      options.onWelcome();
       link.connected(welcome, outbox);
       scope.log.info({ hubHash: welcome.hubHash }, "connected to hub");
     }
