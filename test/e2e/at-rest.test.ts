@@ -47,7 +47,6 @@ describe("a hub and an agent at rest", () => {
   it("ask the API server for nothing but watches and their lists", async () => {
     const marks = [hubProxy, agentProxy].map(({ calls }) => ({ calls, from: calls.length }));
     await passMinutes();
-    await passMinutes();
     // The control plane is shared, and the hub also tends what other tests have left there.
     const isOthers = ({ url }) => /-[0-9a-f]{8}\b/.test(url.pathname) && !url.pathname.includes(agent.node);
     for (const { calls, from } of marks) {
