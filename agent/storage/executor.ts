@@ -4,6 +4,7 @@ import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Report } from "../stream/reporter.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
+import { unmapGroup } from "./devices/mapper.ts";
 import { assertBlank } from "./devices/probe.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { Action, Claim, Decision, Step } from "./plan/decision.ts";
@@ -117,6 +118,8 @@ export class Executor {
       }
       case "assertBlank":
         return assertBlank(this.#programs, action.path);
+      case "unmapGroup":
+        return unmapGroup(this.#programs, action);
       case "allocateFile":
         return allocateFile(this.#programs, action.path, action.sizeBytes);
       case "attachFile":

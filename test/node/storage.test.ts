@@ -9,7 +9,7 @@ import { runHub } from "../support/rig.ts";
 import { groupSpec, storageObjects, thick } from "../support/storage-rig.ts";
 import { eventually } from "../support/wait.ts";
 import { agentPorts, runGuestAgent } from "./support/agent.ts";
-import { bootGuest } from "./support/guest.ts";
+import { bootGuest, checkout } from "./support/guest.ts";
 
 const gibibyte = 2 ** 30;
 const patiently = { timeoutMs: 180_000 };
@@ -153,6 +153,8 @@ describe("storage on a real kernel", () => {
       ];
       const names = specs.map((spec) => spec.actualLVNameOnTheNode);
       await Promise.all(specs.map(make));
+      // They lie where the mounted volume's filesystem was.
+      assert.equal(await guest.run(["wipefs", ...names.map((name) => `/dev/${vg}/${name}`)]), "");
       const found = () => Promise.all(names.map((name) => holds(guest.disks[0], `secret of ${name}`)));
       await guest.run(
         names.map((name) => `echo secret of ${name} | dd of=/dev/${vg}/${name} bs=1M seek=7 conv=fsync`).join("\n"),
@@ -202,6 +204,8 @@ describe("storage on a real kernel", () => {
       await Promise.all([make(thick(group, "plain", "8Mi")), make(thin("pooled", "8Mi"))]);
       await Promise.all([fill("plain", 4), fill("pooled", 4)]);
       const [path, ...written] = [await disk.path(), await checksum("plain"), await checksum("pooled")];
+      const user = guest.start(["sh", "-c", `exec 3</dev/${vg}/plain; echo open; sleep 1000`]);
+      await eventually(() => assert.equal(user.log(), "open\n"), patiently);
       await disk.pull();
       for (const name of ["plain", "pooled"]) await volumes.reason(name, "Lost");
       await groups.phase(group, "NotReady");
@@ -216,6 +220,7 @@ describe("storage on a real kernel", () => {
       const member = (await devices()).find(({ status }) => status.serial === "data");
       assert.deepEqual([member.status.path, namesBefore.includes(member.metadata.name)], [newPath, true]);
       await fill("pooled", 1);
+      await user.kill();
     });
 
     it("has all that was synced after a power cut in mid-write, with the hub away", async () => {
@@ -241,7 +246,7 @@ describe("storage on a real kernel", () => {
       await guest.boot();
       await agent.restart({ connect: false });
       await eventually(() => guest.run(`test -b /dev/${vg}/journalled -a -b /dev/${vg}/plain`), patiently);
-      assert.equal(await guest.run(`${mount}; sha256sum < /run/m/file`), written);
+      assert.equal(await guest.run(`${mount}; sha256sum < /run/m/file; umount /run/m`), written);
 
       await hub.restart();
       for (const name of burst) await volumes.phase(name, "Created");
@@ -251,6 +256,49 @@ describe("storage on a real kernel", () => {
         (await devices()).map(({ metadata }) => metadata.name),
         namesBefore,
       );
+    });
+
+    it("replaces a dead disk under a thin pool, and then the only disk of the group", async () => {
+      const [first, nvme] = guest.disks;
+      const nameOf = async (path) => (await devices()).find(({ status }) => status.path === path).metadata.name;
+      const [old, second, third] = await Promise.all(
+        [first.path(), nvme.path(), "/dev/vdb2"].map(async (path) => nameOf(await path)),
+      );
+      const replace = (...flags) =>
+        run(
+          process.execPath,
+          [
+            join(checkout, "dist/nodeward.js"),
+            "disk",
+            "replace",
+            group,
+            "--yes",
+            "--kubeconfig",
+            plane.kubeconfig,
+            ...flags,
+          ],
+          patiently,
+        );
+      const matchExpressions = [{ key: "kubernetes.io/metadata.name", operator: "In", values: [old, second] }];
+      await make(thin("doomed", "8Mi"));
+      await groups.patch(group, { spec: { blockDeviceSelector: { matchLabels: null, matchExpressions } } });
+      await groups.until(group, ({ nodes }) => nodes[0].devices.length === 2);
+      await make(thick(group, "survivor", "900Mi", { thick: { contiguous: true } }));
+      await fill("survivor", 4);
+      const written = await checksum("survivor");
+
+      await first.pull();
+      await volumes.reason("doomed", "Lost");
+      await groups.reason(group, "DiskMissing", "VGReady");
+      assert.match(await replace(), /doomed/);
+      assert.equal(await guest.run(`lvs --noheadings -o lv_name ${vg}`), "survivor");
+      assert.equal(await checksum("survivor"), written);
+
+      await nvme.pull();
+      await groups.reason(group, "VGNotFound", "VGReady");
+      await replace("--with", third);
+      await make(thick(group, "newcomer", "8Mi"));
+      assert.equal(await guest.run("dmsetup ls | cut -f 1"), `${vg}-newcomer`);
     });
   });
 

@@ -1,5 +1,5 @@
 import { constants } from "node:fs";
-import { open, readdir, readFile, realpath } from "node:fs/promises";
+import { open, readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { messageOf } from "../../../kube/log.ts";
 import type { Programs } from "../programs.ts";
@@ -13,6 +13,10 @@ export async function readTrimmed(path: string): Promise<string> {
 
 function sysfsOf(kernelPath: string): string {
   return `/sys/class/block/${basename(kernelPath)}`;
+}
+
+export function sysfsOfNumber(rdev: bigint): string {
+  return `/sys/dev/block/${(rdev >> 8n) & 0xfffn}:${(rdev & 0xffn) | ((rdev >> 12n) & 0xfff00n)}`;
 }
 
 async function expand(pattern: string): Promise<string[]> {
@@ -50,10 +54,13 @@ export async function addSysfsFacts(device: KernelDevice): Promise<void> {
   device.sysfsSerial = await readTrimmed(`${sysfs}/serial`);
 }
 
-/** Whether device-mapper or anything else is built on the device. */
+/** Whether device-mapper or anything else is built on the device. If that cannot be told, it may be. */
 export async function hasHolders(path: string): Promise<boolean> {
-  const kernelPath = await realpath(path).catch(() => path);
-  return (await readdir(`${sysfsOf(kernelPath)}/holders`).catch(() => [])).length > 0;
+  try {
+    return (await readdir(`${sysfsOfNumber((await stat(path, { bigint: true })).rdev)}/holders`)).length > 0;
+  } catch {
+    return true;
+  }
 }
 
 export interface Signature {

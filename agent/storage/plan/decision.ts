@@ -28,6 +28,7 @@ export interface Situation {
 export type Action =
   | { type: "lvm"; command: LvmCommand; mayFail?: boolean }
   | { type: "assertBlank"; path: string }
+  | { type: "unmapGroup"; uuid: string; name: string }
   | { type: "allocateFile"; path: string; sizeBytes: bigint }
   | { type: "attachFile"; file: DeviceFile }
   | { type: "removeFile"; path: string };

@@ -59,6 +59,8 @@ function planNew({ item, spec, situation }: Subject): Verdict {
     paths,
     lvm.createGroup(spec.vgName, paths, { managed: "true", group: item.name }),
   );
+  if (spec.uuid && situation.view.canActivate)
+    step.actions.unshift({ type: "unmapGroup", uuid: spec.uuid, name: spec.vgName });
   step.claims?.push(sole(`group name ${spec.vgName}`));
   return absent({ reason: "Creating", message: `creating the group on ${some(paths)}`, step }, "NotCreated");
 }

@@ -7,7 +7,8 @@ import { backoffMs } from "../../../kube/clock.ts";
 import { messageOf } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 import { alignedBuffer } from "../aligned-buffer.ts";
-import { readTrimmed } from "../devices/probe.ts";
+import { mapperUuidOf } from "../devices/mapper.ts";
+import { readTrimmed, sysfsOfNumber } from "../devices/probe.ts";
 import type { Programs } from "../programs.ts";
 import { rangesOf } from "./ranges.ts";
 import { piecesOf, type Range, type WipeJob, type WipeProgress } from "./wipe-job.ts";
@@ -26,9 +27,7 @@ interface Running extends WipeProgress {
 /** The path was read a moment ago. This asks the kernel whether the device that is now open is that very volume. */
 async function assertIsVolume(handle: FileHandle, { group, volume }: WipeJob): Promise<void> {
   const { rdev } = await handle.stat({ bigint: true });
-  const numbers = `${(rdev >> 8n) & 0xfffn}:${(rdev & 0xffn) | ((rdev >> 12n) & 0xfff00n)}`;
-  const expected = `LVM-${`${group.uuid}${volume.uuid}`.replaceAll("-", "")}`;
-  if ((await readTrimmed(`/sys/dev/block/${numbers}/dm/uuid`)) === expected) return;
+  if ((await readTrimmed(`${sysfsOfNumber(rdev)}/dm/uuid`)) === mapperUuidOf(group.uuid, volume.uuid)) return;
   throw new Error(`${basename(volume.devicePath)} is no longer the volume to be wiped`);
 }
 
