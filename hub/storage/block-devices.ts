@@ -73,6 +73,9 @@ export function startBlockDevices({ scope, client, informers, fleet }: HubContex
   const devices = informers.of(blockDevices);
   const groups = informers.of(lvmVolumeGroups);
   const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
+  const groupsWith = groups.index(
+    ({ status }) => status?.nodes?.[0]?.devices?.map(({ blockDevice = "" }) => blockDevice) ?? [],
+  );
   const reports = fleet.reports(deviceKind);
 
   async function write(name: string, seen: Omit<BlockDeviceStatus, "consumable">, consumable: Finding): Promise<void> {
@@ -89,14 +92,11 @@ export function startBlockDevices({ scope, client, informers, fleet }: HubContex
 
   /** A disk that its group still counts on stays, so that the user can see which one it was. */
   function vanished({ metadata, status }: BlockDevice): Promise<void> {
-    const members = groups.get(status?.lvmVolumeGroupName ?? "")?.status?.nodes?.[0]?.devices ?? [];
-    if (!status || !members.some(({ blockDevice }) => blockDevice === metadata.name))
-      return client.delete(blockDevices, metadata);
-    return write(
-      metadata.name,
-      status,
-      finding(storageConditions.consumable, false, "Missing", "the node no longer has it"),
-    );
+    // Not by the device's own status: a scan in the middle of which the disk went shows it in no group.
+    const [group] = groupsWith(metadata.name);
+    if (!status || !group) return client.delete(blockDevices, metadata);
+    const missing = finding(storageConditions.consumable, false, "Missing", "the node no longer has it");
+    return write(metadata.name, { ...status, lvmVolumeGroupName: group.metadata.name }, missing);
   }
 
   async function reconcile(node: string): Promise<void> {
