@@ -16,14 +16,6 @@ const patiently = { timeoutMs: 180_000 };
 const quiet = ["--filesystem-interval", "off"];
 const label = "status.blockdevice.storage.deckhouse.io/";
 
-/** Whether the text is anywhere on the disk, as the host sees it. */
-function holds(disk, text: string): Promise<boolean> {
-  return run("grep", ["--quiet", "--text", "--fixed-strings", text, disk.file], patiently).then(
-    () => true,
-    (error) => (error.cause.code === 1 ? false : Promise.reject(error)),
-  );
-}
-
 describe("storage on a real kernel", () => {
   let plane, hub, guest, agent, groups, volumes, snapshots, group, vg;
   const thin = (name, size, more = {}) => ({
@@ -155,7 +147,7 @@ describe("storage on a real kernel", () => {
       await Promise.all(specs.map(make));
       // They lie where the mounted volume's filesystem was.
       assert.equal(await guest.run(["wipefs", ...names.map((name) => `/dev/${vg}/${name}`)]), "");
-      const found = () => Promise.all(names.map((name) => holds(guest.disks[0], `secret of ${name}`)));
+      const found = () => Promise.all(names.map((name) => guest.disks[0].holds(`secret of ${name}`)));
       await guest.run(
         names.map((name) => `echo secret of ${name} | dd of=/dev/${vg}/${name} bs=1M seek=7 conv=fsync`).join("\n"),
       );

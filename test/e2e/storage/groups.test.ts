@@ -138,9 +138,12 @@ describe("disks and volume groups", () => {
     );
     await groups.phase(name, "Ready");
 
-    // Of the agent's two looks at the disk, the one in its scan is told that it is blank.
+    // A scan, whose look at the disk follows an LVM report, is told that it is blank. Any further look gets the truth.
     const liar = join(node.group.dir, "bin", "wipefs");
-    const script = `#!/bin/sh\ncase "$*" in *${node.disks[2].path}) [ -e "$0.seen" ] && rm "$0.seen" || { : > "$0.seen"; exit 0; };; esac\nPATH=\${PATH#*:} exec wipefs "$@"\n`;
+    const script = `#!/bin/sh
+case "$*" in *${node.disks[2].path}) cmp -s "\${0%/*}/calls" "$0.seen" || exec cp "\${0%/*}/calls" "$0.seen";; esac
+PATH=\${PATH#*:} exec wipefs "$@"
+`;
     await node.agent.stop();
     await writeFile(liar, script, { mode: 0o755 });
     await run("mkswap", [node.disks[2].path]);

@@ -1,6 +1,7 @@
 import { statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { waitFor } from "../../../cli/sandbox/poll.ts";
+import { run } from "../../../cli/sandbox/run.ts";
 import type { Machine } from "./machine.ts";
 
 export interface DiskSpec {
@@ -77,6 +78,14 @@ export class Disk {
     await machine.monitor.send("block_resize", { "node-name": this.#id, size: sizeBytes });
     const command = ["blockdev", "--getsize64", await this.path()];
     await waitFor(`${this.#id} to grow`, async () => Number((await machine.jobs.exec(command)).stdout) === sizeBytes);
+  }
+
+  /** Whether the text is anywhere on it, as the host sees it. */
+  holds(text: string): Promise<boolean> {
+    return run("grep", ["--quiet", "--text", "--fixed-strings", text, this.file], { timeoutMs: 180_000 }).then(
+      () => true,
+      (error) => (error.cause.code === 1 ? false : Promise.reject(error)),
+    );
   }
 
   qemuArguments(): string[] {
