@@ -29,20 +29,16 @@ export async function inLanes<T>(items: T[], handle: (item: T) => Promise<unknow
   await Promise.all(Array.from({ length: inFlight }, lane));
 }
 
+/** The conditions that upstream writes, and none of ours. */
 function statusOf({ spec }: ReturnType<typeof newWork>) {
-  const condition = (type: string) => ({
-    type,
-    status: "True",
-    reason: "Done",
-    message: "done",
-    lastTransitionTime: timestamp(Date.now()),
-  });
-  const conditions = [condition("Applied"), condition("Available")];
+  const stamp = { lastTransitionTime: timestamp(Date.now()), observedGeneration: 1 };
+  const holding = (...types: string[]) =>
+    types.map((type) => ({ type, status: "True", reason: "Done", message: "done", ...stamp }));
   const manifests = spec.workload.manifests.map(({ metadata }, ordinal) => ({
-    resourceMeta: { ordinal, version: "v1", kind: "ConfigMap", resource: "configmaps", ...metadata },
-    conditions,
+    resourceMeta: { ordinal, group: "", version: "v1", kind: "ConfigMap", resource: "configmaps", ...metadata },
+    conditions: holding("Applied", "Available", "StatusFeedbackSynced"),
   }));
-  return { conditions, resourceStatus: { manifests } };
+  return { conditions: holding("Applied", "Available"), resourceStatus: { manifests } };
 }
 
 /** The unavoidable writes: the work, its record, the three objects and one status. A work by itself sends the three at once. */
