@@ -9,9 +9,12 @@ export interface InformerOptions<T> {
   selection?: Selection & { pageSize?: number };
   /** What to keep of each object. The default is the resource's own, or else drops only `managedFields`. */
   trim?: (object: T) => T;
-  /** A watch this quiet is taken for dead. A healthy one gets a bookmark every minute. Default 150 s. */
+  /**
+   * A watch this quiet is taken for dead. Default 330 s, which outlasts a watch: on a quiet resource the server may
+   * send nothing, not even a bookmark, until it ends the watch.
+   */
   stallMs?: number;
-  /** Watches are renewed after one to two times this. Default 300. */
+  /** Watches are renewed after this, and up to a quarter more. Default 240. */
   watchSeconds?: number;
   /** Told of each failed list or watch, which is then retried. The default logs it. */
   onError?: (error: unknown) => void;
@@ -111,9 +114,9 @@ export class Informer<T extends KubeObject> extends Store<T> {
 
   /** Returns whether the watch ran its full time. */
   async #watch(): Promise<boolean> {
-    const { stallMs = 150_000, watchSeconds = 300, selection: { pageSize: _, ...selection } = {} } = this.#options;
+    const { stallMs = 330_000, watchSeconds = 240, selection: { pageSize: _, ...selection } = {} } = this.#options;
     const { clock } = this.#scope;
-    const timeoutSeconds = Math.floor(watchSeconds * (1 + Math.random()));
+    const timeoutSeconds = Math.floor(watchSeconds * (1 + Math.random() / 4));
     const options = { ...selection, resourceVersion: this.#version, timeoutSeconds: String(timeoutSeconds) };
     const attempt = this.#scope.child();
     const startedAt = clock.elapsed();

@@ -115,6 +115,8 @@ export class Transport {
         answered = true;
         resolve(response);
       });
+      // TCP probes find a dead peer long before a quiet watch would be given up.
+      outgoing.once("socket", (socket) => outgoing.reusedSocket || socket.setKeepAlive(true, 30_000));
       outgoing.on("error", (error: NodeJS.ErrnoException) => {
         if (answered) return;
         // The server may close an idle connection just as we reuse it. Writes carry preconditions, so they can be resent.

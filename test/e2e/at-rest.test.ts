@@ -37,7 +37,7 @@ describe("a hub and an agent at rest", () => {
       [...hubProxy.calls, ...agentProxy.calls].every(({ response }) => response.headersSent || response.destroyed);
     await eventually(() => assert.ok(isIdle()));
     const before = openWatches();
-    clock.skip(180_000);
+    clock.skip(360_000);
     await eventually(() => {
       const now = openWatches();
       assert.ok(isIdle() && now.length >= before.length && !now.some((call) => before.includes(call)));

@@ -116,9 +116,10 @@ describe("Informer", () => {
   it("lists again when a watch falls silent", async () => {
     muteWatches();
     await start();
-    await watchNumber(1);
+    const watchMs = Number((await watchNumber(1)).url.searchParams.get("timeoutSeconds")) * 1000;
+    assert.ok(watchMs < 330_000, "a healthy watch ends before it could be taken for dead");
     await put("missed");
-    rig.clock.skip(150_000);
+    rig.clock.skip(330_000);
     await holds({ missed: "1" });
     assert.match(rig.logged("watch interrupted")[0].err.message, /silent/);
   });
