@@ -59,6 +59,8 @@ export function workHandle({ client }: TestControlPlane, namespace: string, name
     },
     /** Takes the work away without a Delete, as a bad restore would. */
     async vanish() {
+      // The hub sends no Delete for a paused work, and would put back the finalizer of one that it has not applied.
+      if ((await work.get()).metadata.annotations?.["nodeward.dev/paused"]) await work.delete();
       await work.patch({ metadata: { finalizers: null } });
       await work.remove();
     },

@@ -208,16 +208,15 @@ describe("a work's progress", () => {
   });
 
   it("keeps the status of the largest work within what etcd stores", async () => {
-    const manifests = Array.from({ length: 500 }, () =>
-      lab.objects.configMap({ key: "x".repeat(850) }, { namespace: "no-such-namespace" }),
+    const manifests = Array.from({ length: 500 }, (_, at) =>
+      lab.objects.configMap({ key: "x".repeat(850) }, at < 50 ? {} : { namespace: undefined }),
     );
-    for (const manifest of manifests.slice(0, 400)) manifest.metadata.namespace = lab.objects.namespace;
-    const jsonPaths = ["a", "b", "c"].map((name) => ({ name, path: ".data.key" }));
+    const jsonPaths = Array.from({ length: 15 }, (_, at) => ({ name: `value-${at}`, path: ".data.key" }));
     const resourceIdentifier = { resource: "configmaps", namespace: "*", name: "*" };
     const work = await lab.work().create(manifests, {
       manifestConfigs: [{ resourceIdentifier, feedbackRules: [{ type: "JSONPaths", jsonPaths }] }],
     });
-    const status = await work.reaches("Applied", "False", /and 99 more/);
+    const status = await work.reaches("Applied", "False", /and 449 more/);
     assert.equal(status.manifests.length, 500);
     assert.match(stringifyJson(status.manifests), /past the status limit/);
     await work.remove();

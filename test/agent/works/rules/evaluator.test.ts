@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { build } from "esbuild";
 import { evaluateRules } from "../../../../agent/works/rules/condition-rules.ts";
@@ -104,7 +104,8 @@ describe("the evaluator", () => {
         return ["cel-js", "jq-wasm", "re2js"].filter((library) => inputs.some((input) => input.includes(library)));
       };
       assert.equal(librariesUnder("evaluator.js").length, 3);
-      assert.deepEqual([...librariesUnder("nodeward.js"), ...librariesUnder("owner.js")], []);
+      const agent = basename(Object.keys(outputs).find((file) => "agent/main.ts" in outputs[file].inputs));
+      assert.deepEqual([...librariesUnder(agent), ...librariesUnder("owner.js")], []);
     });
 
     it("works, and its process ends when the agent is killed, even in mid-expression", async () => {
