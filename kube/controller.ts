@@ -34,6 +34,8 @@ export interface ControllerOptions<T extends StatusObject> {
   workers?: number;
   /** What must be synced before the first pass, beside the informer. */
   after?: Promise<unknown>;
+  /** Takes over the recording of events. By default each is written before the pass ends. */
+  record?: (object: T, note: EventNote) => Promise<void>;
   reconcile(object: T, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
 }
 
@@ -92,7 +94,7 @@ export class Controller<T extends StatusObject> {
   }
 
   async #writeStatus(object: T, outcome: Outcome<T>, stamp: Stamp): Promise<T> {
-    const { informer } = this.#options;
+    const { informer, record } = this.#options;
     const before = object.status ?? {};
     const after = statusAfter(before, outcome, stamp);
     if (jsonEqual(before, after)) return object;
@@ -103,7 +105,8 @@ export class Controller<T extends StatusObject> {
     // The API server may have pruned or defaulted the whole difference.
     if (written.metadata.resourceVersion === object.metadata.resourceVersion) return written;
     for (const note of outcome.events ?? []) {
-      await recordEvent({ scope: this.#scope, client: this.#client }, informer.resource, object, note);
+      if (record) await record(object, note);
+      else await recordEvent({ scope: this.#scope, client: this.#client }, informer.resource, object, note);
     }
     return written;
   }
