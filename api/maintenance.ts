@@ -20,6 +20,8 @@ export const maintenanceAnnotations = {
   readyGroups: "nodeward.dev/ready-groups",
   /** Likewise, the disruption budgets of the node's pinned pods. */
   pinnedBudgets: "nodeward.dev/pinned-budgets",
+  /** The UID of the Node at admission. */
+  nodeUid: "nodeward.dev/node-uid",
   /** A digest of the drainSpec with which the request became Ready. */
   drainedWith: "nodeward.dev/drained-with",
   /** On a Node: the namespace/name of the request that cordoned it. */

@@ -1,6 +1,7 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
+import { isSweptAway } from "../../kube/built-in.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
@@ -33,6 +34,9 @@ const surveysAtOnce = 16;
 const surveyRetryMs = 5000;
 /** Each handover changes the message of the whole queue. Those writes are spread out, to leave room for the next node's. */
 const messageSpacingMs = 50;
+/** In a long queue they also stand back after an admission, for as long as an idle node may take to become Ready. */
+const longQueue = 10;
+const rightOfWayMs = 500;
 
 function requestFacts(request: NodeMaintenance | undefined): string {
   if (!request) return "";
@@ -60,6 +64,7 @@ export class Admitter {
   readonly #surveys = new Map<string, Survey>();
   readonly #grants = new Map<string, PinnedPod[]>();
   #announced: ReadonlyMap<string, string> = new Map();
+  #messagesResumeAt = 0;
   /** Undefined once something that it was made from has changed. */
   #plan: AdmissionPlan | undefined;
 
@@ -76,9 +81,13 @@ export class Admitter {
     this.#messages = new WorkQueue(scope, {
       name: "admission messages",
       workers: 1,
-      handle(key) {
+      handle: async (key) => {
+        while (this.#announced.size > longQueue && scope.clock.elapsed() < this.#messagesResumeAt) {
+          await scope.sleep(this.#messagesResumeAt - scope.clock.elapsed());
+        }
+        if (!this.#announced.has(key)) return;
         options.notify(key);
-        return scope.sleep(messageSpacingMs);
+        await scope.sleep(messageSpacingMs);
       },
     });
     this.#follow();
@@ -187,18 +196,25 @@ export class Admitter {
     const survey = this.#surveys.get(key);
     if (!survey) return;
     this.#grants.set(key, survey.pinned);
+    this.#messagesResumeAt = this.#context.scope.clock.elapsed() + rightOfWayMs;
     this.#context.scope.log.info({ request: key }, "maintenance admitted");
     this.#options.notify(key);
   }
 
   async #survey(request: NodeMaintenance): Promise<void> {
-    const { scope, informers } = this.#context;
+    const { scope, client, informers } = this.#context;
     const { surveyor } = this.#options;
     const [key, node] = [objectKey(request.metadata), request.spec.nodeName];
     const survey: Survey = { pinned: [] };
     try {
-      survey.problem = (await podRulesOf(request)).problem;
-      if (!survey.problem) survey.pinned = await surveyor.pinnedAmong(await surveyor.podsOn(node), node);
+      const [rules, isDoomed, pods] = await Promise.all([
+        podRulesOf(request),
+        // Such a sweep deletes requests one by one, and each would hand its slot to the next, which would start to evict.
+        isSweptAway(client, nodeMaintenances, request.metadata.namespace),
+        surveyor.podsOn(node),
+      ]);
+      survey.problem = isDoomed ? "its namespace or the NodeMaintenance CRD is being deleted" : rules.problem;
+      if (!survey.problem) survey.pinned = await surveyor.pinnedAmong(pods, node);
     } catch (err) {
       scope.signal.throwIfAborted();
       scope.log.warn({ err, request: key }, "node not surveyed");

@@ -16,8 +16,11 @@ async function write({ client, informers }: HubContext, node: Node, mark: string
   informers.of(nodes).wrote(await client.patchSeen(nodes, node, patch, { fieldManager }));
 }
 
-export async function isCordoned({ client }: HubContext, name: string): Promise<boolean> {
-  return (await client.get(nodes, { name }))?.spec?.unschedulable ?? false;
+/** The Node's mark outlasts the request's annotations, which `kubectl replace` drops. */
+export async function isCordonedByOthers({ client }: HubContext, request: NodeMaintenance): Promise<boolean> {
+  const node = await client.get(nodes, { name: request.spec.nodeName });
+  if (!node?.spec?.unschedulable) return false;
+  return node.metadata.annotations?.[cordonedBy] !== objectKey(request.metadata) || isClaimedByOthers(node);
 }
 
 /** One write cordons the node and says on it who did. A cordon that is there already stays its maker's. */
@@ -33,11 +36,10 @@ function isClaimedByOthers({ metadata }: Node): boolean {
   return owners?.some(({ manager }) => manager !== fieldManager) ?? false;
 }
 
-/** Takes off the request's own cordon, and no other. */
-export async function restoreCordon(context: HubContext, request: NodeMaintenance): Promise<void> {
+/** Takes off the request's own cordon, and no other. The node must have been read live. */
+export async function restoreCordon(context: HubContext, request: NodeMaintenance, node?: Node): Promise<void> {
   const found = annotationOf(request, "wasUnschedulable");
-  const node = found && (await context.client.get(nodes, { name: request.spec.nodeName }));
-  if (!node) return;
+  if (!node || !found) return;
   const key = objectKey(request.metadata);
   const isMarked = node.metadata.annotations?.[cordonedBy] === key;
   // A request that upstream's operator began has left no mark.

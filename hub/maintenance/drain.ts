@@ -46,9 +46,8 @@ export class Drain {
 
   async advance(request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {
     this.#since ??= timestamp(this.#clock.now());
-    const cached = await this.#pods.cached();
-    const looksDrained = planDrain(cached, rules, this.#clock.now()).remaining.length === 0;
-    return this.#act(looksDrained ? await this.#pods.listed() : cached, request, rules);
+    const view = await this.#pods.view((each) => planDrain(each, rules, this.#clock.now()).remaining.length === 0);
+    return this.#act(view, request, rules);
   }
 
   async #act(view: PodView, request: NodeMaintenance, rules: DrainRules): Promise<DrainProgress> {

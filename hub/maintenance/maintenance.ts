@@ -7,6 +7,7 @@ import { nodes } from "../../kube/nodes.ts";
 import type { MaintenancePlan, PlanRequest } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
 import { Admitter } from "./admitter.ts";
+import { eventLog } from "./event-log.ts";
 import { NodeHealth } from "./node-health.ts";
 import { Preparations } from "./preparations.ts";
 import { previewMaintenance } from "./preview.ts";
@@ -41,6 +42,7 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
     informer: requests,
     finalizer: maintenanceFinalizer,
     after: whenSynced,
+    record: eventLog(context),
     reconcile: (request) => reconciler.reconcile(request),
   });
   const notify = (key: string): void => controller.enqueue(key);

@@ -1,6 +1,5 @@
 import { objectKey } from "../../api/object.ts";
 import { Informer } from "../../kube/informer.ts";
-import { messageOf } from "../../kube/log.ts";
 import type { HubContext } from "../context.ts";
 import { daemonSetOf, type Surroundings } from "./pod-verdicts.ts";
 import type { Surveyor } from "./surveyor.ts";
@@ -11,46 +10,44 @@ export interface PodView {
   around: Surroundings;
 }
 
-/** The pods of one node, watched only while a request prepares it. */
+/** The pods of one node, watched only once a request has had to wait for some of them. */
 export class NodePods {
-  readonly #node: string;
+  readonly #context: HubContext;
   readonly #surveyor: Surveyor;
-  readonly #informer: Informer<Pod>;
+  readonly #node: string;
+  readonly #onChange: () => void;
+  #informer: Informer<Pod> | undefined;
   #goneDaemonSets = { of: "", names: new Set<string>() };
-  #failure: string | undefined;
 
-  constructor({ scope, client }: HubContext, surveyor: Surveyor, node: string, onChange: () => void) {
-    this.#node = node;
+  constructor(context: HubContext, surveyor: Surveyor, node: string, onChange: () => void) {
+    this.#context = context;
     this.#surveyor = surveyor;
-    this.#informer = new Informer(scope, client, pods, {
-      selection: podsOn(node),
+    this.#node = node;
+    this.#onChange = onChange;
+  }
+
+  /** A view that `isClear` accepts ends a wait for good, so it always comes from a live list, never from the cache. */
+  async view(isClear: (view: PodView) => boolean): Promise<PodView> {
+    const cached = this.#informer?.synced && (await this.#viewOf([...this.#informer.values()]));
+    if (cached && !isClear(cached)) return cached;
+    this.#goneDaemonSets = { of: "", names: new Set() };
+    const listed = await this.#viewOf(await this.#surveyor.podsOn(this.#node));
+    if (!isClear(listed)) this.#informer ??= this.#watch();
+    return listed;
+  }
+
+  #watch(): Informer<Pod> {
+    const { scope, client } = this.#context;
+    const informer = new Informer(scope, client, pods, {
+      selection: podsOn(this.#node),
       onError: (err) => {
-        scope.log.warn({ err, node }, "watch of a node's pods interrupted");
-        this.#failure = messageOf(err);
-        onChange();
+        scope.log.warn({ err, node: this.#node }, "watch of a node's pods interrupted");
+        this.#onChange();
       },
     });
-    this.#informer.onChange(onChange);
-    scope.spawn("node pods", () => scope.until(this.#informer.whenSynced).then(onChange));
-  }
-
-  get synced(): boolean {
-    return this.#informer.synced;
-  }
-
-  /** Why they could not be listed, the last time that happened. */
-  get failure(): string | undefined {
-    return this.#failure;
-  }
-
-  cached(): Promise<PodView> {
-    return this.#viewOf([...this.#informer.values()]);
-  }
-
-  /** For a decision that cannot be taken back. The watch will tell of whatever this shows first. */
-  async listed(): Promise<PodView> {
-    this.#goneDaemonSets = { of: "", names: new Set() };
-    return this.#viewOf(await this.#surveyor.podsOn(this.#node));
+    informer.onChange(this.#onChange);
+    scope.spawn("node pods", () => scope.until(informer.whenSynced).then(this.#onChange));
+    return informer;
   }
 
   async #viewOf(found: Pod[]): Promise<PodView> {

@@ -6,6 +6,11 @@ import type { WaitRules } from "./pod-rules.ts";
 import { isAwaited } from "./pod-verdicts.ts";
 import { annotationOf, firstFew, inPhase, type Step } from "./request-state.ts";
 
+export function beginWait(request: NodeMaintenance): Step {
+  const annotations = { [maintenanceAnnotations.waitStartTime]: null };
+  return inPhase(request, "WaitForPodCompletion", "looking for pods to wait for", { annotations });
+}
+
 export function endWait(request: NodeMaintenance, rest: Step = {}): Step {
   const message = request.spec.drainSpec ? "the drain is starting" : "there is no drainSpec, so no pod is evicted";
   return inPhase(request, "Draining", message, { ...rest, status: { waitForCompletion: undefined } });
@@ -24,8 +29,7 @@ export async function waitForPods(
 ): Promise<Step> {
   const startMs = Date.parse(annotationOf(request, "waitStartTime") ?? "");
   if (Number.isNaN(startMs)) return { annotations: { [maintenanceAnnotations.waitStartTime]: timestamp(nowMs) } };
-  const cached = awaitedIn(await pods.cached(), rules);
-  const awaited = cached.length > 0 ? cached : awaitedIn(await pods.listed(), rules);
+  const awaited = awaitedIn(await pods.view((view) => awaitedIn(view, rules).length === 0), rules);
   if (awaited.length === 0) return endWait(request);
   const deadlineMs = startMs + rules.timeoutMs;
   if (nowMs >= deadlineMs) {

@@ -80,9 +80,16 @@ export function releasedStep(request: NodeMaintenance): Step {
 }
 
 /** Back to the queue with nothing remembered, since a node that comes to have this name is another one. */
-export function nodeGoneStep(request: NodeMaintenance): Step {
-  const remembered = ["wasUnschedulable", "waitStartTime", "readyTime", "readyGroups", "pinnedBudgets"] as const;
-  return inPhase(request, "Pending", `node ${request.spec.nodeName} does not exist`, {
+export function nodeGoneStep(request: NodeMaintenance, fate: string): Step {
+  const remembered = [
+    "wasUnschedulable",
+    "waitStartTime",
+    "readyTime",
+    "readyGroups",
+    "pinnedBudgets",
+    "nodeUid",
+  ] as const;
+  return inPhase(request, "Pending", `node ${request.spec.nodeName} ${fate}`, {
     finalizer: "remove",
     annotations: Object.fromEntries(remembered.map((name) => [maintenanceAnnotations[name], null])),
     status: { drain: undefined, waitForCompletion: undefined },

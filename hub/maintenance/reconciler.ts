@@ -9,12 +9,11 @@ import { messageOf } from "../../kube/log.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import type { Admitter } from "./admitter.ts";
-import { cordon, isCordoned, restoreCordon } from "./cordon.ts";
+import { cordon, isCordonedByOthers, restoreCordon } from "./cordon.ts";
 import type { NodeHealth } from "./node-health.ts";
-import type { NodePods } from "./node-pods.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./pinned-pods.ts";
 import { type DrainRules, podRulesOf } from "./pod-rules.ts";
-import { endWait, waitForPods } from "./pod-wait.ts";
+import { beginWait, endWait, waitForPods } from "./pod-wait.ts";
 import type { Preparations } from "./preparations.ts";
 import {
   drainDigest,
@@ -37,10 +36,6 @@ export interface Parts {
 }
 
 const retryMs = 2000;
-
-function unlisted(request: NodeMaintenance, { failure }: NodePods): Step {
-  return failure ? inPhase(request, phaseOf(request), `the hub cannot list the node's pods: ${failure}`) : {};
-}
 
 /** Takes a request one step further on each pass. What a step needs to be undone is written before the step is taken. */
 export class Reconciler {
@@ -70,17 +65,20 @@ export class Reconciler {
   async #step(request: NodeMaintenance): Promise<Step> {
     const node = this.#context.informers.of(nodes).get(request.spec.nodeName);
     if (!isWanted(request)) return this.#release(request, node);
-    if (!node) return nodeGoneStep(request);
-    const step = phaseOf(request) === "Pending" ? await this.#queue(request) : await this.#hold(request, node);
-    return withSharers(request, step);
+    if (!node) return nodeGoneStep(request, "does not exist");
+    if (phaseOf(request) === "Pending") return withSharers(request, await this.#queue(request, node));
+    const isReplaced = (annotationOf(request, "nodeUid") ?? node.metadata.uid) !== node.metadata.uid;
+    return isReplaced
+      ? nodeGoneStep(request, "has been replaced")
+      : withSharers(request, await this.#hold(request, node));
   }
 
-  async #queue(request: NodeMaintenance): Promise<Step> {
+  async #queue(request: NodeMaintenance, node: Node): Promise<Step> {
     const { admitter } = this.#parts;
     const key = objectKey(request.metadata);
     const pinned = admitter.grantOf(key);
     const wasSeen = findCondition(request.status?.conditions, maintenanceConditions.ready);
-    if (pinned && wasSeen) return this.#schedule(request, pinned);
+    if (pinned && wasSeen) return this.#schedule(request, node, pinned);
     const cause = (await podRulesOf(request)).problem ?? admitter.waitOf(key);
     const finalizer = sharersOf(request).length > 0 ? "add" : undefined;
     if (cause) {
@@ -93,7 +91,7 @@ export class Reconciler {
       : inPhase(request, "Pending", "the hub is looking at the node's pods", { finalizer });
   }
 
-  #schedule(request: NodeMaintenance, pinned: PinnedPod[]): Step {
+  #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): Step {
     const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => ({
       [maintenanceAnnotations[name]]: [...new Set([...recorded(request, name), ...found])].sort().join(),
     });
@@ -101,8 +99,10 @@ export class Reconciler {
     return inPhase(request, "Scheduled", "admitted within the budget", {
       finalizer: "add",
       annotations: {
-        // A request copied from an old one must not inherit its expiry.
+        // A request copied from an old one must not inherit its expiry, or what it found on another day.
         ...(!wasAdmitted(request) && { [maintenanceAnnotations.readyTime]: null }),
+        ...(!hasFinalizer(request, maintenanceFinalizer) && { [maintenanceAnnotations.wasUnschedulable]: null }),
+        [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
         ...remember("readyGroups", this.#parts.health.readyGroups(request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),
       },
@@ -117,7 +117,7 @@ export class Reconciler {
     if (phase === "Scheduled") return this.#begin(request, node);
     const recordFirst = await this.#keepCordon(request, node);
     if (recordFirst) return recordFirst;
-    if (phase === "Cordon") return inPhase(request, "WaitForPodCompletion", "looking for pods to wait for");
+    if (phase === "Cordon") return beginWait(request);
     return phase === "Ready" || phase === "RequestorFailed" ? this.#stayReady(request) : this.#clearPods(request);
   }
 
@@ -127,7 +127,11 @@ export class Reconciler {
     if (request.metadata.ownerReferences?.length) {
       return inPhase(request, "Cordon", request.spec.cordon === false ? "spec.cordon is false" : "cordoning the node");
     }
-    const metadata = { ownerReferences: [{ apiVersion: "v1", kind: "Node", name, uid }] };
+    // Noted in the same write, which saves one.
+    const mustNote = request.spec.cordon !== false && annotationOf(request, "wasUnschedulable") === undefined;
+    const found = mustNote ? String(await isCordonedByOthers(this.#context, request)) : undefined;
+    const annotations = { [maintenanceAnnotations.wasUnschedulable]: found };
+    const metadata = { annotations, ownerReferences: [{ apiVersion: "v1", kind: "Node", name, uid }] };
     informers.of(nodeMaintenances).wrote(await client.patchSeen(nodeMaintenances, request, { metadata }));
     return {};
   }
@@ -139,10 +143,11 @@ export class Reconciler {
     });
     const isNoted = annotationOf(request, "wasUnschedulable") !== undefined;
     if (request.spec.cordon === false) {
-      await restoreCordon(this.#context, request);
-      return isNoted ? noted(null) : undefined;
+      if (!isNoted) return undefined;
+      await restoreCordon(this.#context, request, await this.#context.client.get(nodes, node.metadata));
+      return noted(null);
     }
-    if (!isNoted) return noted(String(await isCordoned(this.#context, node.metadata.name)));
+    if (!isNoted) return noted(String(await isCordonedByOthers(this.#context, request)));
     if (phaseOf(request) === "Cordon" || !node.spec?.unschedulable) await cordon(this.#context, request);
     return undefined;
   }
@@ -150,16 +155,18 @@ export class Reconciler {
   async #clearPods(request: NodeMaintenance): Promise<Step> {
     const { wait, drain, problem } = await podRulesOf(request);
     if (problem) return inPhase(request, phaseOf(request), problem);
-    if (phaseOf(request) === "Draining") return this.#drain(request, drain);
+    if (phaseOf(request) === "Draining") {
+      const isWaitNew = wait && annotationOf(request, "waitStartTime") === undefined;
+      return isWaitNew ? beginWait(request) : this.#drain(request, drain);
+    }
     if (!wait) return endWait(request);
     const { pods } = this.#parts.preparations.of(request);
-    return pods.synced ? waitForPods(request, wait, pods, this.#context.scope.clock.now()) : unlisted(request, pods);
+    return waitForPods(request, wait, pods, this.#context.scope.clock.now());
   }
 
   async #drain(request: NodeMaintenance, rules: DrainRules | undefined): Promise<Step> {
     if (!rules) return this.#becomeReady(request, undefined);
-    const { pods, drain } = this.#parts.preparations.of(request);
-    if (!pods.synced) return unlisted(request, pods);
+    const { drain } = this.#parts.preparations.of(request);
     const { status, waitingFor, events, againInMs } = await drain.advance(request, rules);
     if (!waitingFor) return this.#becomeReady(request, status);
     return inPhase(request, "Draining", waitingFor, { status: { drain: status }, events, requeueAfterMs: againInMs });
@@ -181,7 +188,7 @@ export class Reconciler {
   async #stayReady(request: NodeMaintenance): Promise<Step> {
     const { scope, client } = this.#context;
     const drain = request.status?.drain;
-    if (needsNewDrain(request)) return endWait(request);
+    if (needsNewDrain(request)) return beginWait(request);
     const readyAtMs = Date.parse(annotationOf(request, "readyTime") ?? "");
     if (Number.isNaN(readyAtMs)) return this.#becomeReady(request, drain);
     const expiresAt = expiresAtMs(request, readyAtMs, this.#parts.settings.expiryMs);
@@ -197,9 +204,15 @@ export class Reconciler {
 
   async #release(request: NodeMaintenance, node: Node | undefined): Promise<Step> {
     if (!hasFinalizer(request, maintenanceFinalizer)) return {};
-    const hold = node && releaseHold(request, this.#parts.health.problems(node, recorded(request, "readyGroups")));
+    const holdFor = (seen: Node | undefined): Step | undefined =>
+      seen && releaseHold(request, this.#parts.health.problems(seen, recorded(request, "readyGroups")));
+    // The cache is good enough to keep the node, but not to give it back: it may not yet show that the node is down.
+    const cachedHold = holdFor(node);
+    if (cachedHold) return cachedHold;
+    const live = await this.#context.client.get(nodes, { name: request.spec.nodeName });
+    const hold = holdFor(live);
     if (hold) return hold;
-    await restoreCordon(this.#context, request);
+    await restoreCordon(this.#context, request, live);
     return releasedStep(request);
   }
 }

@@ -107,6 +107,19 @@ describe("nodeward maintenance", () => {
     await rig.reaches("other", "Ready");
   });
 
+  it("waits with finish --wait until the node is back", async () => {
+    const node = await rig.node();
+    await rig.request(node);
+    await rig.reaches(node, "Ready");
+    await rig.setReady(node, false);
+    const waiting = launch("finish", node, "--wait");
+    await eventually(() => assert.match(waiting.output(), /to give the node back: .* is not Ready/));
+    await rig.setReady(node, true);
+    const { code, stdout } = await waiting.ended;
+    assert.match(stdout, /\nFinished /);
+    assert.deepEqual([code, await rig.isCordoned(node)], [0, false]);
+  });
+
   it("names what is wrong with a command, and keeps the request when it gives up waiting", async () => {
     const node = await rig.node();
     await rig.pod(node);

@@ -6,6 +6,7 @@ import { startMaintenance } from "../../../hub/maintenance/maintenance.ts";
 import { disruptionBudgets, persistentVolumes } from "../../../hub/maintenance/workload-kinds.ts";
 import { MaintenanceLimits } from "../../../hub/maintenance-limits.ts";
 import { Fleet } from "../../../hub/streams/fleet.ts";
+import { namespaces } from "../../../kube/built-in.ts";
 import { Informer } from "../../../kube/informer.ts";
 import { SharedInformers } from "../../../kube/shared-informers.ts";
 import { agentAccount, systemNamespace } from "../../support/control-plane.ts";
@@ -112,7 +113,11 @@ describe("the admission of maintenance", () => {
     const peak = await watchPeak();
     const thawNodes = rig.freezeWatches("nodes");
     await Promise.all(all.map((node) => rig.request(node)));
-    await eventually(async () => assert.notEqual((await admitted()).length, 0));
+    // Once its watch is frozen the hub learns of no more, so it must have seen enough to overshoot.
+    await eventually(async () => {
+      const { items } = await rig.client.list(nodeMaintenances);
+      assert.ok(items.filter(({ status }) => status).length > 5);
+    });
     const thawRequests = rig.freezeWatches("nodemaintenances");
     await eventually(async () => assert.equal((await admitted()).length, 5));
     thawNodes();
@@ -156,6 +161,19 @@ describe("the admission of maintenance", () => {
     thaw();
     await rig.reaches(spec.nodeName, "Ready");
     assert.equal(await peak(), 1);
+  });
+
+  it("hands no slot to a request whose namespace is being deleted", async () => {
+    const [first, second] = await rig.nodes(2);
+    await rig.request(first);
+    await rig.reaches(first, "Ready");
+    // Being shared, it outlasts the sweep, however soon that comes.
+    await rig.request(second, { additionalRequestors: ["nic.example.com"] });
+    await rig.reaches(second, "Pending", /held by/);
+    await rig.client.delete(namespaces, { name: rig.namespace });
+    await rig.finish(first);
+    await rig.reaches(second, "Pending", /its namespace .* is being deleted/);
+    assert.deepEqual(await Promise.all([first, second].map(rig.isCordoned)), [false, false]);
   });
 
   it("gives the slot back first to a request that has lost its status", async () => {

@@ -147,7 +147,9 @@ describe("a maintenance's drain", () => {
     rig.skip(30_000);
     await rig.reaches(node, "Draining", new RegExp(`attempt 2.*${cause}`));
     assert.equal(evictionsOf(pod).length, 2);
-    await eventually(async () => assert.equal((await rig.eventsOf(node)).at(-1).reason, "DrainTimedOut"));
+    await eventually(async () =>
+      assert.ok((await rig.eventsOf(node)).some(({ reason }) => reason === "DrainTimedOut")),
+    );
     assert.equal(await rig.isUntouched(pod), true);
     await rig.client.patch(disruptionBudgets, rig.at(budget), { spec: { minAvailable: 0 } });
     await rig.evicted(pod);
@@ -172,7 +174,7 @@ describe("a maintenance's drain", () => {
     await rig.disruptionBudget(db.labels, 1, 1);
     await rig.request(node, { drainSpec: {} });
     await rig.reaches(node, "Draining", /refuses/);
-    const thaw = rig.freezeWatches("pods");
+    const thaw = await eventually(() => rig.freezeWatches("pods"));
     await rig.reap("db-0");
     await rig.pod(other, named);
     await rig.skipUntil(1000, async () =>
@@ -218,7 +220,7 @@ describe("a maintenance's drain", () => {
     await rig.pod(node);
     await rig.request(node, { drainSpec: {} });
     await rig.reaches(node, "Draining", /terminating/);
-    const thaw = rig.freezeWatches("pods");
+    const thaw = await eventually(() => rig.freezeWatches("pods"));
     const late = await rig.pod(node, db);
     // By the cache, this leaves nothing to evict.
     await rig.edit(node, { spec: { drainSpec: { podSelector: "app=db" } } });
@@ -266,12 +268,31 @@ describe("a maintenance's wait for pods", () => {
     assert.equal((await rig.reaches(node, "Ready")).status.waitForCompletion, undefined);
   });
 
-  it("keeps its deadline across a restart, and begins again if the start is unreadable", async () => {
+  it("is honoured when it is added to a request that is Ready, or whose drain is blocked", async () => {
+    const [ready, blocked] = await rig.nodes(2);
+    await rig.configure({ maxParallelOperations: 2 });
+    const jobs = await Promise.all([rig.pod(ready), rig.pod(blocked, bare)]);
+    await Promise.all([rig.request(ready), rig.request(blocked, { drainSpec: {} })]);
+    await Promise.all([rig.reaches(ready, "Ready"), rig.reaches(blocked, "Draining", /no controller/)]);
+    for (const [at, node] of [ready, blocked].entries()) {
+      await rig.edit(node, { spec: { waitForPodCompletion: {}, drainSpec: { force: true } } });
+      await rig.reaches(node, "WaitForPodCompletion", new RegExp(jobs[at]));
+      assert.equal(await rig.isUntouched(jobs[at]), true);
+    }
+  });
+
+  it("keeps its deadline across a restart, and takes no start that is copied or unreadable", async () => {
     const node = await rig.node();
     const pod = await rig.pod(node);
-    const annotations = { [noted.waitStartTime]: "yesterday" };
+    const annotations = { [noted.waitStartTime]: "2020-01-01T00:00:00Z" };
     await rig.request(node, { waitForPodCompletion: { timeoutSeconds: 60 }, drainSpec: {} }, { annotations });
-    const { metadata } = await rig.reaches(node, "WaitForPodCompletion", /waiting since/);
+    await rig.reaches(node, "WaitForPodCompletion", /waiting since/);
+    await rig.edit(node, { metadata: { annotations: { [noted.waitStartTime]: "yesterday" } } });
+    const metadata = await eventually(async () => {
+      const { metadata } = await rig.read(node);
+      assert.match(metadata.annotations[noted.waitStartTime], /^20/);
+      return metadata;
+    });
     const leftMs = () => Date.parse(metadata.annotations[noted.waitStartTime]) + 60_000 - rig.clock.now();
     rig.skip(30_000);
     await rig.hub.restart();

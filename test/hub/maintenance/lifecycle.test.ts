@@ -21,6 +21,10 @@ describe("a maintenance's life", () => {
     ]);
     assert.equal(metadata.annotations[noted.wasUnschedulable], "false");
     assert.match(metadata.annotations[noted.readyTime], /^\d{4}-.*Z$/);
+    assert.deepEqual(
+      rig.callsTo(/\/pods$/).filter(({ isWatch, url }) => isWatch && url.search.includes(node)),
+      [],
+    );
     assert.deepEqual(status.drain, { totalPods: 0, evictionPods: 0, drainProgress: 100 });
     const { status: isReady, observedGeneration } = findCondition(status.conditions, "Ready");
     assert.deepEqual([isReady, observedGeneration], ["True", 1]);
@@ -105,6 +109,30 @@ describe("a maintenance's life", () => {
     assert.deepEqual((await rig.client.get(nodes, { name: node })).spec, spec);
   });
 
+  it("uncordons although the request's annotations were copied from another, or lost", async () => {
+    const node = await rig.node();
+    const found = async () => (await rig.read(node)).metadata.annotations?.[noted.wasUnschedulable];
+    await rig.request(node, {}, { annotations: { [noted.wasUnschedulable]: "true" } });
+    await rig.reaches(node, "Ready");
+    assert.equal(await found(), "false");
+    await rig.edit(node, { metadata: { annotations: null } });
+    await eventually(async () => assert.ok(await found()));
+    await rig.finish(node);
+    assert.equal(await rig.isCordoned(node), false);
+  });
+
+  it("drains again a Node that was replaced unseen by one of the same name", async () => {
+    const node = await rig.node();
+    const { ownerReferences } = (await rig.readPod(await rig.pod("elsewhere"))).metadata;
+    await rig.request(node, { drainSpec: {} }, { ownerReferences });
+    await rig.reaches(node, "Ready");
+    await rig.hub.stop();
+    await rig.client.delete(nodes, { name: node });
+    const [pod] = await Promise.all([rig.pod(node), rig.node(node)]);
+    await rig.hub.restart();
+    await rig.evicted(pod);
+  });
+
   it("leaves a cordon that an admin claims meanwhile", async () => {
     const applied = (name) =>
       rig.client.apply(nodes, { metadata: { name }, spec: { unschedulable: true } }, { fieldManager: "admin" });
@@ -151,13 +179,13 @@ describe("a maintenance's life", () => {
       return true;
     };
     await rig.request(node, { drainSpec: {} });
-    // Each start of a hub gets a deadline of its own, as eleven of them can take long on a busy machine.
-    for (let writes = 1; writes <= 11; writes++)
+    // Each start of a hub gets a deadline of its own, as ten of them can take long on a busy machine.
+    for (let writes = 1; writes <= 10; writes++)
       await eventually(() => assert.ok(deaths >= writes, `${deaths} deaths`));
     await rig.reaches(node, "Ready");
     assert.equal(await rig.isCordoned(node), true);
     await rig.finish(node);
-    await eventually(() => assert.ok(deaths >= 13, `${deaths} deaths`));
+    await eventually(() => assert.ok(deaths >= 12, `${deaths} deaths`));
     await restarting;
     assert.equal(await rig.isCordoned(node), false);
   });

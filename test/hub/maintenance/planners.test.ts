@@ -166,7 +166,7 @@ describe("a wait of 60 s for pods", () => {
     const annotations = { "maintenance.nvidia.com/wait-pod-completion-start-time": timestamp(0) };
     const waiting = { metadata: { annotations }, spec: {} };
     const view = { pods: [{ metadata: { name: "job" }, spec: {} }], around: { node: "a", hubNamespace: "hub" } };
-    const at = (nowMs) => waitForPods(waiting, { selector: {}, timeoutMs: 60_000 }, { cached: () => view }, nowMs);
+    const at = (nowMs) => waitForPods(waiting, { selector: {}, timeoutMs: 60_000 }, { view: () => view }, nowMs);
     const [before, after] = [await at(59_000), await at(60_000)];
     assert.deepEqual([before.conditions[0].reason, before.requeueAfterMs], ["WaitForPodCompletion", 1000]);
     assert.equal(after.conditions[0].reason, "Draining");

@@ -86,6 +86,14 @@ describe("the end of a maintenance", () => {
     await rig.reaches(next, "Ready");
   });
 
+  it("keeps a node that is down although the cache does not show it yet", async () => {
+    const [node, next] = await readyWithOneQueued();
+    const thaw = rig.freezeWatches("nodes");
+    await rig.setReady(node, false);
+    await rig.remove(node);
+    await isHeld(node, next, "is not Ready").finally(thaw);
+  });
+
   it("does not wait for the health of a node that was never handed over", async () => {
     const node = await rig.node();
     await Promise.all([rig.setReady(node, false), rig.pod(node)]);
@@ -112,7 +120,7 @@ describe("the end of a maintenance", () => {
     await rig.caughtUp();
     assert.deepEqual(await Promise.all([forgotten, exempt, failed].map(rig.isCordoned)), [false, true, true]);
     assert.deepEqual(await Promise.all([exempt, failed].map(isDeleted)), [false, false]);
-    assert.ok((await rig.eventsOf(forgotten)).some(({ reason }) => reason === "Expired"));
+    await eventually(async () => assert.ok((await rig.eventsOf(forgotten)).some(({ reason }) => reason === "Expired")));
   });
 
   it("does not expire a request whose failure the cache does not show yet", async () => {
