@@ -41,9 +41,10 @@ export async function restoreCordon(context: HubContext, request: NodeMaintenanc
   const found = annotationOf(request, "wasUnschedulable");
   if (!node || !found) return;
   const key = objectKey(request.metadata);
-  const isMarked = node.metadata.annotations?.[cordonedBy] === key;
+  const mark = node.metadata.annotations?.[cordonedBy];
+  const isMarked = mark === key;
   // A request that upstream's operator began has left no mark.
-  const isOurs = isMarked ? !isClaimedByOthers(node) : !wasAdmitted(request);
+  const isOurs = isMarked ? !isClaimedByOthers(node) : mark === undefined && !wasAdmitted(request);
   if (found === "false" && isOurs) {
     await write(context, node, null, { unschedulable: null });
     context.scope.log.info({ node: node.metadata.name, request: key }, "node uncordoned");

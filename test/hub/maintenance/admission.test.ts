@@ -111,14 +111,14 @@ describe("the admission of maintenance", () => {
     const all = await rig.nodes(11);
     await configure({ maxParallelOperations: "100%", maxUnavailable: "50%" });
     const peak = await watchPeak();
-    const thawNodes = rig.freezeWatches("nodes");
+    const thawNodes = await rig.freezeWatches("nodes");
     await Promise.all(all.map((node) => rig.request(node)));
     // Once its watch is frozen the hub learns of no more, so it must have seen enough to overshoot.
     await eventually(async () => {
       const { items } = await rig.client.list(nodeMaintenances);
       assert.ok(items.filter(({ status }) => status).length > 5);
     });
-    const thawRequests = rig.freezeWatches("nodemaintenances");
+    const thawRequests = await rig.freezeWatches("nodemaintenances");
     await eventually(async () => assert.equal((await admitted()).length, 5));
     thawNodes();
     thawRequests();
@@ -141,7 +141,7 @@ describe("the admission of maintenance", () => {
     await configure({ maxUnavailable: 0 });
     for (const node of [first, second]) await rig.request(node).then(() => rig.reaches(node, "Pending", /paused/));
     const peak = await watchPeak();
-    const thaw = rig.freezeWatches("nodemaintenances");
+    const thaw = await rig.freezeWatches("nodemaintenances");
     rig.proxy.fault = async ({ url, response }, forward) => {
       const [, name] = /nodemaintenances\/(.*)\/status$/.exec(url.pathname) ?? [];
       // The finalizer goes on just before the write of Scheduled.

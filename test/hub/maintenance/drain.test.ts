@@ -174,7 +174,7 @@ describe("a maintenance's drain", () => {
     await rig.disruptionBudget(db.labels, 1, 1);
     await rig.request(node, { drainSpec: {} });
     await rig.reaches(node, "Draining", /refuses/);
-    const thaw = await eventually(() => rig.freezeWatches("pods"));
+    const thaw = await rig.freezeWatches("pods");
     await rig.reap("db-0");
     await rig.pod(other, named);
     await rig.skipUntil(1000, async () =>
@@ -220,7 +220,7 @@ describe("a maintenance's drain", () => {
     await rig.pod(node);
     await rig.request(node, { drainSpec: {} });
     await rig.reaches(node, "Draining", /terminating/);
-    const thaw = await eventually(() => rig.freezeWatches("pods"));
+    const thaw = await rig.freezeWatches("pods");
     const late = await rig.pod(node, db);
     // By the cache, this leaves nothing to evict.
     await rig.edit(node, { spec: { drainSpec: { podSelector: "app=db" } } });

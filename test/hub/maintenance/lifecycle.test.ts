@@ -133,6 +133,19 @@ describe("a maintenance's life", () => {
     await rig.evicted(pod);
   });
 
+  it("takes off the cordon that upstream's operator made, and not one that another request has marked", async () => {
+    const metadata = { finalizers: [maintenanceFinalizer], annotations: { [noted.wasUnschedulable]: "false" } };
+    await rig.configure({ maxParallelOperations: 0 });
+    await eventually(() => assert.notEqual(rig.callsTo(/default\/status$/).length, 0));
+    for (const mark of [undefined, "default/another"]) {
+      const name = await rig.node();
+      const cordoned = { metadata: { annotations: { [noted.cordonedBy]: mark } }, spec: { unschedulable: true } };
+      await Promise.all([rig.client.patch(nodes, { name }, cordoned), rig.request(name, {}, metadata)]);
+      await rig.finish(name);
+      assert.equal(await rig.isCordoned(name), mark !== undefined);
+    }
+  });
+
   it("leaves a cordon that an admin claims meanwhile", async () => {
     const applied = (name) =>
       rig.client.apply(nodes, { metadata: { name }, spec: { unschedulable: true } }, { fieldManager: "admin" });

@@ -88,7 +88,7 @@ describe("the end of a maintenance", () => {
 
   it("keeps a node that is down although the cache does not show it yet", async () => {
     const [node, next] = await readyWithOneQueued();
-    const thaw = rig.freezeWatches("nodes");
+    const thaw = await rig.freezeWatches("nodes");
     await rig.setReady(node, false);
     await rig.remove(node);
     await isHeld(node, next, "is not Ready").finally(thaw);
@@ -125,7 +125,7 @@ describe("the end of a maintenance", () => {
 
   it("does not expire a request whose failure the cache does not show yet", async () => {
     const [node] = await readyWithOneQueued();
-    const thaw = rig.freezeWatches("nodemaintenances");
+    const thaw = await rig.freezeWatches("nodemaintenances");
     await rig.setFailed(node, true);
     await rig.configure({ maxNodeMaintenanceTimeSeconds: 0 });
     await eventually(() =>

@@ -33,9 +33,12 @@ async function startRig() {
         return assertion();
       }),
     /** Holds back what the API server sends on the hub's watches of a kind, until the result is called. */
-    freezeWatches(plural: string) {
-      const open = callsTo(new RegExp(`/${plural}$`)).filter(({ isWatch, response }) => isWatch && !response.closed);
-      assert.notEqual(open.length, 0, `the hub does not watch ${plural}`);
+    async freezeWatches(plural: string) {
+      const open = await eventually(() => {
+        const found = callsTo(new RegExp(`/${plural}$`)).filter(({ isWatch, response }) => isWatch && !response.closed);
+        assert.notEqual(found.length, 0, `the hub does not watch ${plural}`);
+        return found;
+      });
       const thaws = open.map(({ response }) => {
         const held = [];
         const write = response.write.bind(response);
