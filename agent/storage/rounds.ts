@@ -67,19 +67,24 @@ export class Rounds {
     this.#last = round;
     this.#executor.keepTo(round.decisions);
     await this.#wiper.keepTo(round.volumes.flatMap(({ wipe }) => wipe ?? []));
-    // Before the items: a group that is gone must not be imported again when its object is released.
-    this.#hub.reportNode(round.view, round.orphans);
-    for (const decision of round.decisions) if (this.#isSettled(decision)) this.#report(decision);
-    this.#hub.prune(round.wishes);
+    const revealing = round.layout.filter((decision) => decision.reveals && !this.#executor.hasFailed(decision));
+    if (revealing.length === 0) this.#reportRound(round);
 
     const due = (decisions: Decision[]): Decision[] => decisions.filter((decision) => this.#executor.isDue(decision));
-    const layout = due(round.layout);
+    const layout = revealing.length > 0 ? revealing : due(round.layout);
     const steps = layout.length > 0 ? layout : due(round.volumes);
     if (steps.length === 0) return false;
     this.#scanner.discard();
     this.#beforeVolumeWrites = layout.length > 0 ? undefined : round.view;
     await this.#write(steps);
     return true;
+  }
+
+  #reportRound({ view, orphans, decisions, wishes }: Round): void {
+    // Before the items: a group that is gone must not be imported again when its object is released.
+    this.#hub.reportNode(view, orphans);
+    for (const decision of decisions) if (this.#isSettled(decision)) this.#report(decision);
+    this.#hub.prune(wishes);
   }
 
   async #planRound(): Promise<Round> {

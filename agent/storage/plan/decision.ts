@@ -61,6 +61,8 @@ export interface Decision {
   wipe?: WipeJob;
   /** It waits for something that the change signal does not show. */
   recheck?: boolean;
+  /** Until its step has been tried, the view lacks things that are there, and nothing may be concluded from it. */
+  reveals?: boolean;
 }
 
 export type Verdict = Omit<Decision, "item" | "key">;

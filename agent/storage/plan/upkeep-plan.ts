@@ -54,6 +54,7 @@ export function planUpkeep(view: View): Decision[] {
     ...detached.map(
       (file): Decision => ({
         key: `attach ${file.path}`,
+        reveals: true,
         step: { failure: "FileDeviceNotApplied", actions: [{ type: "attachFile", file }] },
       }),
     ),

@@ -5,7 +5,7 @@ import { open, readdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { findCondition } from "../../../api/conditions.ts";
 import { parseQuantity } from "../../../api/quantity.ts";
-import { blockDevices } from "../../../api/resources.ts";
+import { blockDevices, lvmVolumeGroups } from "../../../api/resources.ts";
 import { loopDevicesUnder } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
@@ -13,7 +13,14 @@ import { needsRoot } from "../../support/needs-root.ts";
 import { runHub } from "../../support/rig.ts";
 import { builtCommand } from "../../support/sandbox.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
-import { groupSpec, objectsOf, startStorageNode, storageObjects, thick } from "../../support/storage-rig.ts";
+import {
+  groupSpec,
+  objectsOf,
+  recordStates,
+  startStorageNode,
+  storageObjects,
+  thick,
+} from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
 
 const gibibyte = 2 ** 30;
@@ -271,12 +278,24 @@ PATH=\${PATH#*:} exec wipefs "$@"
     await hub.restart();
     await restarted;
 
+    // Now the hub's wishes are there before the first scan, which finds the file detached.
+    await node.agent.stop();
+    await run("losetup", ["--detach", ...(await loopDevicesUnder(directory))]);
+    await eventually(async () => assert.deepEqual(await loopDevicesUnder(directory), []));
+    const states = await recordStates(plane.client, lvmVolumeGroups);
+    const start = await node.wrapper.fault("lvmconfig", 'hold; lvm "$@"');
+    await node.agent.restart();
+    await start.lift();
+
     await groups.patch(name, { spec: { fileDevices: [{ name: "one", size: "1200Mi" }] } });
-    await groups.until(
+    const { metadata } = await groups.until(
       name,
       ({ vgSize, conditions }) =>
         parseQuantity(vgSize) > gibibyte && findCondition(conditions, applied).status === "True",
     );
+    await states.stop();
+    const readiness = ({ status }) => findCondition(status.conditions, "VGReady").reason;
+    assert.deepEqual([...new Set(states.of(metadata.uid).map(readiness))], ["Updated"]);
     await groups.delete(name);
     await groups.gone(name);
     assert.deepEqual(await readdir(directory), []);
