@@ -92,7 +92,8 @@ export class HubSide {
         orphanKind,
         [...orphans].map(([uuid, orphan]) => [uuid, { orphan }]),
       );
-    if (!devices) return;
+    // An import needs the devices' names, and the last report may hold a group that has since been removed.
+    if (!devices) return this.#replace(taggedGroupKind, []);
     this.#replace(
       deviceKind,
       devices.map(({ name, status, consumable }) => [name, { device: status, conditions: [consumable] }]),

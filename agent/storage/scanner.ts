@@ -76,7 +76,11 @@ export class Scanner {
     const digest = await this.#signal.read();
     const files = await listFiles(this.#programs, this.#options.fileDeviceDirectory);
     const access = await this.#access(files);
-    const all = await this.#list(access).catch((error: unknown) => messageOf(error));
+    const all = await this.#list(access).catch((error: unknown) => {
+      // Only the list says which partitions a flag covers. Without them LVM would miss a group, or see an excluded one.
+      if (access.only || access.extra.length + access.excluded.length > 0) throw error;
+      return messageOf(error);
+    });
     this.#lvm.see(typeof all === "string" ? access : withDescendants(access, all));
     const inventory = await this.#lvm.read();
     const view: View = {

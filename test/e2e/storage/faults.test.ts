@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { findCondition } from "../../../api/conditions.ts";
 import { lvmLogicalVolumes, manifestWorks } from "../../../api/resources.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
@@ -198,6 +200,17 @@ describe("volumes when LVM is late, hangs or lies", () => {
       );
     });
   }
+
+  it("says unknown while lsblk cannot tell which partitions --devices covers", async () => {
+    const lsblk = join(node.group.dir, "bin", "lsblk");
+    const readiness = async () => findCondition((await groups.get(node.group.name)).status.conditions, "VGReady");
+    await writeFile(lsblk, '#!/bin/sh\necho "no list today" >&2; exit 1\n', { mode: 0o755 });
+    await disturb();
+    await soon(async () => assert.match((await readiness()).message, /unknown: lsblk: no list today/)).finally(() =>
+      rm(lsblk),
+    );
+    await soon(async () => assert.equal((await readiness()).status, "True"));
+  });
 
   it("reads a report with advice in its middle and a warning beside it", async () => {
     const advice =
