@@ -69,16 +69,22 @@ function planHomeless(
   return item.intent === "Create" ? { report: reportOf("Pending", "GroupNotReady", `${group} is not ready`) } : {};
 }
 
+/** A hub that has just started holds a deleted item for a moment, so the intent alone does not tell. */
+function isBeingWiped(match: VolumeMatch): boolean {
+  return match.is === "ours" && tagOf(match.volume, "wipe") !== undefined;
+}
+
 function findSource({ spec, group }: Subject, placed: ReadonlyMap<string, Placed>): Volume | string {
   const { kind = "", name = "" } = spec.source ?? {};
   const source = placed.get(itemKey({ kind, name }));
   if (source?.subject.group !== group) return `waiting for ${kind} ${name} to exist in LVMVolumeGroup ${spec.group}`;
-  if (source.subject.item.intent === "Delete") return `${kind} ${name} is being deleted`;
+  if (source.subject.item.intent === "Delete" || isBeingWiped(source.match)) return `${kind} ${name} is being deleted`;
   return source.match.is === "ours" ? source.match.volume : `waiting for ${kind} ${name} to have a volume`;
 }
 
 function planPlaced({ subject, match }: Placed, placed: ReadonlyMap<string, Placed>): Verdict {
   if (subject.item.intent === "Delete") return planRemoval(subject, match);
+  if (isBeingWiped(match)) return {};
   const verdict = planVolume(subject, match, () => findSource(subject, placed));
   if (subject.item.intent === "Create") return verdict;
   // A held volume is still watched.

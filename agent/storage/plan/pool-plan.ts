@@ -82,6 +82,12 @@ function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: 
       message: `thin pool ${wanted.name} is gone, and is made again once its lost volumes are deleted: ${names}`,
     };
   }
+  if (!situation.wishes.complete) {
+    return {
+      reason: "Updating",
+      message: `thin pool ${wanted.name} is made once the hub has listed the node's volumes`,
+    };
+  }
   const sizeBytes = reachable(wanted, group, undefined);
   if (sizeBytes === undefined) return noRoom(wanted, group);
   const command = createPool(group, wanted.name, sizeBytes, metadataFor(targetOf(wanted, group), group));

@@ -38,9 +38,8 @@ function wiped(volume: Volume): VolumeMatch | undefined {
   return { is: "lost", why: `volume ${volume.name} was deleted, and its wipe has begun` };
 }
 
-function claim(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
-  if (fits(volume, item, spec)) return wiped(volume) ?? { is: "claimable", volume };
-  return { is: "foreign", reason: "Mismatch", why: `volume ${volume.name} exists, with another type or thin pool` };
+function mismatch({ name }: Volume, difference: string): VolumeMatch {
+  return { is: "foreign", reason: "Mismatch", why: `volume ${name} exists, ${difference}` };
 }
 
 /**
@@ -75,10 +74,24 @@ export class VolumeMatcher {
   #ownership(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
     const owner = ownerOf(volume);
     if (!owner || itemKey(owner) !== itemKey(item))
-      return this.#refusal(volume, owner, item) ?? claim(volume, item, spec);
+      return this.#refusal(volume, owner, item) ?? this.#claim(volume, item, spec);
     const proven = owner.uid === item.uid || knownUuid(item, this.#situation) === volume.uuid;
-    if (!proven) return claim(volume, item, spec);
+    if (!proven) return this.#claim(volume, item, spec);
     return (item.intent === "Create" && wiped(volume)) || { is: "ours", volume };
+  }
+
+  #claim(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
+    if (!fits(volume, item, spec)) return mismatch(volume, "with another type or thin pool");
+    if (item.kind === snapshotKind && this.#hasOtherOrigin(volume, spec))
+      return mismatch(volume, `as a snapshot of ${volume.origin}`);
+    return wiped(volume) ?? { is: "claimable", volume };
+  }
+
+  /** LVM forgets an origin that was removed, and then nothing speaks against the snapshot. */
+  #hasOtherOrigin({ origin }: Volume, { source }: VolumeSpec): boolean {
+    const inLvm = this.#byName.get(origin);
+    const owner = inLvm && ownerOf(inLvm);
+    return owner !== undefined && source !== undefined && itemKey(owner) !== itemKey(source);
   }
 
   #refusal(volume: Volume, owner: Owner | undefined, item: Desired): VolumeMatch | undefined {

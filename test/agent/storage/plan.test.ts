@@ -60,9 +60,9 @@ function llv(name, size, spec = {}, more = {}) {
   });
 }
 
-function plan(inLvm, groups, volumes = []) {
+function plan(inLvm, groups, volumes = [], complete = true) {
   const view = { groups: inLvm, looseDisks: [], canActivate: true, devices: [], files: [], unmappedDisks: new Set() };
-  const planned = planNode({ view, wishes: { groups, volumes, complete: true }, seen: new Map(), wipes: new Map() });
+  const planned = planNode({ view, wishes: { groups, volumes, complete }, seen: new Map(), wipes: new Map() });
   return { ...planned, group: planned.layout.find((decision) => decision.item) };
 }
 
@@ -149,6 +149,12 @@ describe("planning thin pools", () => {
     assert.deepEqual([group.step, reasonOf(group), reasonOf(volumes[0])], [undefined, "ThinPoolLost", "Lost"]);
   });
 
+  it("makes no pool before it knows whether volumes were in it", () => {
+    const { group } = plan([vg("a", [])], [lvg("a", [{ size: "1Gi" }])], [], false);
+    assert.equal(group.step, undefined);
+    assert.match(group.report.conditions[0].message, /once the hub has listed/);
+  });
+
   it("warns before LVM's metadata area is full", () => {
     const { conditions } = plan([vg("a", [], { metadataPercent: 83 })], [lvg("a")]).group.report;
     assert.equal(conditions.find(({ type }) => type === "nodeward.dev/MetadataSpace").reason, "NearlyFull");
@@ -175,6 +181,25 @@ describe("planning copies", () => {
     const copy = copyOf([], "2Gi", llv("origin", "1Gi", {}, { intent: "Delete" }));
     assert.deepEqual([copy.step, reasonOf(copy)], [undefined, "SourceNotReady"]);
   });
+
+  it("neither copies a half-wiped volume nor calls it Created while the hub holds it", () => {
+    const origin = ours("origin", 4);
+    origin.tags.push("nodeward.dev/wipe=RandomFillSinglePass:40");
+    const wanted = [llv("copy", "4Mi", source), llv("origin", "4Mi", {}, { intent: "Hold" })];
+    const [copy, held] = plan([vg("a", [...pool(1024), origin])], [lvg("a")], wanted).volumes;
+    assert.deepEqual([copy.step, reasonOf(copy), held.report], [undefined, "SourceNotReady", undefined]);
+  });
+
+  it("gives an orphaned snapshot only to an object that names the same origin", () => {
+    const tags = ["nodeward.dev/snapshot=daily", "nodeward.dev/uid=earlier"];
+    const inLvm = [vg("a", [...pool(1024), ours("x", 4), ours("y", 4), ours("daily", 4, { tags, origin: "x" })])];
+    const reasonFor = (name) => {
+      const of = { source: { kind: "LVMLogicalVolume", name } };
+      const snapshot = llv("daily", "", of, { kind: "LVMLogicalVolumeSnapshot" });
+      return reasonOf(plan(inLvm, [lvg("a")], [snapshot, llv(name, "4Mi")]).volumes[0]);
+    };
+    assert.deepEqual(["x", "y"].map(reasonFor), ["Tagging", "Mismatch"]);
+  });
 });
 
 describe("planning what another's CRD let through", () => {
@@ -194,6 +219,13 @@ describe("planning what another's CRD let through", () => {
 });
 
 describe("planning removals", () => {
+  it("removes a half-wiped orphan through an object that names its UUID", () => {
+    const tags = ["nodeward.dev/volume=v", "nodeward.dev/uid=earlier", "nodeward.dev/wipe=RandomFillSinglePass:40"];
+    const wanted = llv("v", "4Mi", {}, { intent: "Delete", annotations: { "nodeward.dev/uuid": "uuid-v" } });
+    const [decision] = plan([vg("a", [...pool(1024), ours("v", 4, { tags })])], [lvg("a")], [wanted]).volumes;
+    assert.match(commandsOf(decision)[0], /^lvremove/);
+  });
+
   it("plans a destructive command only for an item that is Delete and a volume proven to be its own", () => {
     const tags = fc.subarray(["nodeward.dev/volume=v", "nodeward.dev/uid=uid-v", "nodeward.dev/uid=earlier"]);
     const annotations = fc.record(
