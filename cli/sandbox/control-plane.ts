@@ -97,6 +97,12 @@ async function prepareApiServer(pki: string, authority: Authority, port: number,
   });
 }
 
+/**
+ * Nothing of ours: etcd would obey ETCD_* variables, and all three a proxy's. Collecting garbage half as often saves
+ * a good part of their CPU time, for a few hundred MiB.
+ */
+const programEnv = { GOGC: "200" };
+
 function controllerManagerArgs(dir: string, kubeconfig: string, caFile: string): string[] {
   return flags({
     kubeconfig,
@@ -145,8 +151,7 @@ export async function launchControlPlane(scope: Scope, options: ControlPlaneOpti
   async function start(...components: Component[]): Promise<void> {
     for (const name of components) {
       scope.signal.throwIfAborted();
-      // An empty environment: etcd would obey ETCD_* variables, and all three a proxy's.
-      if (!daemons[name].pid) await daemons[name].start({ program: programs[name], args: args[name], env: {} });
+      if (!daemons[name].pid) await daemons[name].start({ program: programs[name], args: args[name], env: programEnv });
     }
     const giveUp = (): void => {
       scope.signal.throwIfAborted();
