@@ -282,12 +282,11 @@ PATH=\${PATH#*:} exec wipefs "$@"
     await node.agent.stop();
     await run("losetup", ["--detach", ...(await loopDevicesUnder(directory))]);
     await eventually(async () => assert.deepEqual(await loopDevicesUnder(directory), []));
+    await groups.patch(name, { spec: { fileDevices: [{ name: "one", size: "1200Mi" }] } });
     const states = await recordStates(plane.client, lvmVolumeGroups);
     const start = await node.wrapper.fault("lvmconfig", 'hold; lvm "$@"');
     await node.agent.restart();
     await start.lift();
-
-    await groups.patch(name, { spec: { fileDevices: [{ name: "one", size: "1200Mi" }] } });
     const { metadata } = await groups.until(
       name,
       ({ vgSize, conditions }) =>
