@@ -7,6 +7,7 @@ import { isSweptAway } from "../../kube/built-in.ts";
 import { Controller, type Outcome, type StatusObject } from "../../kube/controller.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
+import { nodes } from "../../kube/nodes.ts";
 import type { Desired, DesiredSpec, Intent, Observed } from "../../proto/messages.ts";
 import type { HubContext } from "../context.ts";
 import { OvertakingDeletes } from "./overtaking-deletes.ts";
@@ -87,7 +88,9 @@ export class Delivery<T extends StatusObject> {
     });
     scope.defer(informer.onChange((key, now, before) => this.#changed(key, now, before)));
     scope.defer(fleet.reports(this.#kind).onChange((node, name) => this.#enqueue(this.#placement.on(node).get(name))));
-    scope.defer(fleet.onSession((node) => this.#placement.on(node).forEach((key) => this.#enqueue(key))));
+    const enqueueAllOn = (node: string): void => this.#placement.on(node).forEach((key) => this.#enqueue(key));
+    scope.defer(fleet.onSession(enqueueAllOn));
+    scope.defer(context.informers.of(nodes).onChange((name, node) => node ?? enqueueAllOn(name)));
   }
 
   /** How many objects are for some node. */
@@ -215,8 +218,15 @@ export class Delivery<T extends StatusObject> {
       this.#meantDeletions.add(uid);
       this.#context.fleet.changed(this.#kind, node, name);
     }
-    if (this.#answer(node, object)?.state === "Deleted") return { finalizer: "remove" };
-    return this.#describe(node, object, stamp);
+    const isOver = this.#answer(node, object)?.state === "Deleted" || (await this.#hasLeftCluster(node));
+    return isOver ? { finalizer: "remove" } : this.#describe(node, object, stamp);
+  }
+
+  /** No answer will come from such a node. If it does return, it finds the item missing, which destroys no volume. */
+  async #hasLeftCluster(name: string): Promise<boolean> {
+    const { client, fleet, informers } = this.#context;
+    if (fleet.sessions.has(name) || informers.of(nodes).get(name)) return false;
+    return (await client.get(nodes, { name })) === undefined;
   }
 
   #answer(node: string, object: T): Observed | undefined {
