@@ -124,7 +124,7 @@ describe("storage on a real kernel", () => {
       await make(thick(group, "mounted", "32Mi"));
       const device = `/dev/${vg}/mounted`;
       const written = await guest.run(
-        `mkfs.ext4 -q ${device}; mkdir /run/m; mount ${device} /run/m; head -c 2M /dev/urandom | tee /run/m/file | sha256sum`,
+        `mkfs.ext4 -q ${device}; mkdir -p /run/m; mount ${device} /run/m; head -c 2M /dev/urandom | tee /run/m/file | sha256sum`,
       );
       await volumes.patch("mounted", { spec: { size: "96Mi" } });
       await volumes.phase("mounted", "Created");
@@ -217,7 +217,7 @@ describe("storage on a real kernel", () => {
 
     it("has all that was synced after a power cut in mid-write, with the hub away", async () => {
       await make(thin("journalled", "64Mi"));
-      const mount = `mkdir /run/m; mount /dev/${vg}/journalled /run/m`;
+      const mount = `mkdir -p /run/m; mount /dev/${vg}/journalled /run/m`;
       const written = await guest.run(
         `mkfs.ext4 -q /dev/${vg}/journalled; ${mount}; head -c 2M /dev/urandom | tee /run/m/file | sha256sum; sync`,
       );
