@@ -8,7 +8,7 @@ const answerTimeoutMs = 60_000;
 
 /**
  * The API server does not look for finalizers a second time: a delete that began before we added ours goes through,
- * after the item has been sent. Such a delete was said as plainly as any other, so it is passed on as Delete. If that
+ * after the item has been sent. Such a delete was said like all others, so it is passed on as Delete. If that
  * fails, the item is simply missing.
  */
 export class OvertakingDeletes {

@@ -66,7 +66,7 @@ describe("thick volumes", () => {
       const { status } = await plane.client.get(nodeAgents, { name: node.agent.node });
       assert.match(
         findCondition(status.conditions, "StorageReady").message,
-        hasDeviceMapper() ? /work/ : /allocated but not active/,
+        hasDeviceMapper() ? /\bwork/ : /allocated but not active/,
       );
     });
     await remove(name);
