@@ -15,7 +15,11 @@ export const annotations = {
   adopt: "nodeward.dev/adopt",
   confirmEvictions: "nodeward.dev/confirm-evictions",
   dependsOn: "nodeward.dev/depends-on",
+  /** On a manifest: its object holds no data, whatever its kind. */
+  disposable: "nodeward.dev/disposable",
   evictionGracePeriod: "nodeward.dev/eviction-grace-period",
+  /** On a work: its deletion leaves what holds data. The value says why, and goes on the objects that stay. */
+  keepData: "nodeward.dev/keep-data",
   ledger: "nodeward.dev/ledger",
   paused: "nodeward.dev/paused",
   recreate: "nodeward.dev/recreate",
