@@ -20,6 +20,7 @@ export interface WriteOptions {
   /** Refuse unknown fields, as an apply always does. */
   strict?: boolean;
   headers?: OutgoingHttpHeaders;
+  onWarning?: ApiRequest["onWarning"];
 }
 
 export interface Listing<T> {
@@ -134,6 +135,7 @@ export class KubeClient {
       method: "POST",
       path: collectionPath(resource, object.metadata.namespace),
       query: writeQuery(options),
+      onWarning: options.onWarning,
       headers: options.headers,
       body: { apiVersion: apiVersionOf(resource), kind: resource.kind, ...object },
     });
@@ -145,6 +147,7 @@ export class KubeClient {
       method: "PATCH",
       path: objectPath(resource, object.metadata, options.subresource),
       query: writeQuery(options),
+      onWarning: options.onWarning,
       headers: { ...options.headers, "content-type": "application/apply-patch+yaml" },
       body: { apiVersion: apiVersionOf(resource), kind: resource.kind, ...object },
     });
@@ -161,6 +164,7 @@ export class KubeClient {
       method: "PATCH",
       path: objectPath(resource, name, options.subresource),
       query: writeQuery(options),
+      onWarning: options.onWarning,
       headers: { "content-type": `application/${Array.isArray(patch) ? "json" : "merge"}-patch+json` },
       body: patch,
     });

@@ -16,6 +16,8 @@ export interface ApiRequest {
   headers?: OutgoingHttpHeaders;
   /** For the whole request, retries included. Default 30 s. */
   timeoutMs?: number;
+  /** Told each of the API server's warnings, also when it refuses the request. A warning can echo what was sent. */
+  onWarning?: (text: string) => void;
 }
 
 interface Connection {
@@ -88,6 +90,7 @@ export class Transport {
       const { options, agents } = await this.#connect();
       const response = await this.#send(call, { ...options, agent: agents[pool], signal });
       const code = response.statusCode ?? 0;
+      if (call.onWarning) for (const text of warningsOf(response)) call.onWarning(text);
       if (code < 300) return response;
       const error = new ApiError(`${call.method} ${call.path}`, code, parseStatus(await readText(response)));
       if (code === 401 && attempt === 1) {
@@ -188,6 +191,12 @@ function readText(response: IncomingMessage): Promise<string> {
     response.on("end", () => resolve(Buffer.concat(chunks).toString()));
     response.on("error", reject);
   });
+}
+
+/** Each has the form `299 - "text"`. Node reads a header as Latin-1, and the API server writes UTF-8. */
+function warningsOf(response: IncomingMessage): string[] {
+  const header = Buffer.from(response.headers.warning ?? "", "latin1").toString();
+  return [...header.matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g)].map(([, text = ""]) => text.replace(/\\(.)/g, "$1"));
 }
 
 function parseStatus(text: string): FailureStatus {

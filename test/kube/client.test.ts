@@ -37,6 +37,14 @@ describe("KubeClient", () => {
     assert.ok(await ping());
   });
 
+  it("tells the API server's warnings, also of a dry run", async () => {
+    const warnings = [];
+    const object = { metadata: { name: "warned", namespace }, 'gr"ün': 1, other: 2 };
+    await plane.client.create(configMaps, object, { dryRun: true, onWarning: (text) => warnings.push(text) });
+    assert.deepEqual(warnings, ['unknown field "gr\\"ün"', 'unknown field "other"']);
+    assert.equal(await client.get(configMaps, object.metadata), undefined);
+  });
+
   it("gives up at the deadline, also in the middle of a body", async () => {
     for (const stall of [() => {}, (response) => response.writeHead(200).write("{")]) {
       const stalled = new Promise((resolve) => {
