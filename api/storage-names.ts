@@ -13,6 +13,8 @@ export const storageAnnotations = {
   claim: "nodeward.dev/claim",
   /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
   dropDisks: "nodeward.dev/drop-disks",
+  /** On a volume, as "true": if it is made blank and thick, it is filled with zeros before it is Created. */
+  zero: "nodeward.dev/zero",
   growThinPools: "nodeward.dev/grow-thin-pools",
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;

@@ -1,4 +1,5 @@
 import { type Finding, finding } from "../../../api/conditions.ts";
+import { annotations } from "../../../api/names.ts";
 import { storageAnnotations, storageConditions } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
@@ -8,7 +9,7 @@ import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/inventory.ts";
 import { type Action, aloneIn, lvmStep, type Situation, type Step, sole, type Verdict } from "./decision.ts";
 import { chooseDisks, filesOf, type Gap, takeDisks } from "./disk-plan.ts";
-import { droppedUuids, type GroupMatch } from "./group-match.ts";
+import { droppedUuids, type GroupMatch, wantsAdoption } from "./group-match.ts";
 import { groupStatus, groupTrouble, healthFindings } from "./group-report.ts";
 import { poolGaps } from "./pool-plan.ts";
 import { poolSpaces } from "./pool-space.ts";
@@ -155,8 +156,15 @@ function planFileRemoval({ item, situation }: Subject): Verdict {
   return absent({ reason: "Terminating", message: `removing ${path}`, step: { failure: "VGUpdateFailed", actions } });
 }
 
+/** An object with a UUID was adopted once, and its group has since been given up. */
+function nothingToAdopt({ item, spec }: Subject): Verdict | undefined {
+  if (!wantsAdoption(item) || spec.uuid) return undefined;
+  const message = `the node has no volume group ${spec.vgName} to adopt; check spec.actualVGNameOnTheNode, or remove the annotation ${annotations.adopt} to have a new one made`;
+  return absent({ reason: "NothingToAdopt", message }, "NotCreated");
+}
+
 function planUnowned(subject: Subject, match: GroupMatch): Verdict {
-  if (match.is === "new") return planNew(subject);
+  if (match.is === "new") return nothingToAdopt(subject) ?? planNew(subject);
   if (match.is === "foreign") return absent({ reason: "VGCheckFailed", message: match.why }, "NotOurs");
   if (match.is === "lost") {
     const message = `volume group ${match.uuid} is not on the node, and is not made again; put its disks back, or run nodeward disk replace`;

@@ -1,4 +1,5 @@
 import { finding } from "../../../api/conditions.ts";
+import { annotations } from "../../../api/names.ts";
 import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations, storageConditions } from "../../../api/storage-names.ts";
 import { snapshotKind } from "../../../proto/storage-messages.ts";
@@ -6,6 +7,7 @@ import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/inventory.ts";
 import { ownerTags, type Tags, tagOptions } from "../lvm/tags.ts";
 import { type Claim, lvmStep, sole, type Verdict } from "./decision.ts";
+import { wantsAdoption } from "./group-match.ts";
 import { groupTrouble } from "./group-report.ts";
 import type { PoolSpace } from "./pool-space.ts";
 import type { VolumeMatch } from "./volume-match.ts";
@@ -88,6 +90,10 @@ function planNew(subject: Subject, findSource: SourceFinder): Verdict {
   const problem = lvm.nameProblem(group.name, spec.lvName);
   const field = item.kind === snapshotKind ? "actualSnapshotNameOnTheNode" : "actualLVNameOnTheNode";
   if (problem) return invalid(`spec.${field} ${problem}`);
+  if (wantsAdoption(item)) {
+    const message = `volume group ${group.name} has no volume ${spec.lvName} to adopt; check spec.${field}, or remove the annotation ${annotations.adopt} to have a new one made`;
+    return { report: reportOf("Failed", "NothingToAdopt", message) };
+  }
   if (groupItem.intent === "Delete") {
     return { report: reportOf("Pending", "GroupNotReady", `LVMVolumeGroup ${spec.group} is being deleted`) };
   }

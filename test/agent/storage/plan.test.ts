@@ -247,6 +247,31 @@ describe("planning copies", () => {
   });
 });
 
+describe("planning adoption", () => {
+  const adopt = { annotations: { "nodeward.dev/adopt": "true" } };
+
+  it("makes no volume, copy or snapshot where there is none to adopt", () => {
+    const source = { source: { kind: "LVMLogicalVolume", name: "origin" } };
+    const wanted = [
+      llv("thin", "4Mi", {}, adopt),
+      llv("thick", "4Mi", { thinPool: "" }, adopt),
+      llv("copy", "4Mi", source, adopt),
+      llv("snap", "", source, { ...adopt, kind: "LVMLogicalVolumeSnapshot" }),
+    ];
+    const inLvm = [vg("a", [...pool(1024), ours("origin", 4)])];
+    const { volumes } = plan(inLvm, [lvg("a")], [...wanted, llv("origin", "4Mi")]);
+    for (const each of volumes.slice(0, -1))
+      assert.deepEqual([each.step, each.report.volume.phase, reasonOf(each)], [undefined, "Failed", "NothingToAdopt"]);
+  });
+
+  it("makes no group where there is none to adopt, unless the adopted one was given up", () => {
+    assert.equal(reasonOf(plan([], [lvg("a", [], adopt)]).group), "NothingToAdopt");
+    const replaced = lvg("a", [], { annotations: { ...adopt.annotations, "nodeward.dev/drop-disks": "old" } });
+    replaced.group.uuid = "old";
+    assert.match(plan([], [replaced]).group.report.conditions[0].message, /matches no consumable device/);
+  });
+});
+
 describe("planning what another's CRD let through", () => {
   it("makes no command of a name that looks like an option or a tag, and goes on with other objects", () => {
     const bad = [llv("a", "4Mi", { lvName: "--force" }), llv("b", "4Mi", { lvName: "x/../y" }), llv("c", "lots")];

@@ -147,7 +147,7 @@ describe("whose a volume is", () => {
       await node.agent.stop();
       if (race === "adopt") await byHand(name);
       const names = [`${name}-a`, `${name}-b`];
-      for (const each of names) await create(each, { lv: name, ...adopt });
+      for (const each of names) await create(each, { lv: name, ...(race === "adopt" && adopt) });
       for (const each of names) await volumes.reason(each, "AgentDisconnected", "nodeward.dev/Delivered");
       await node.agent.restart();
       const settled = await Promise.all(
