@@ -31,6 +31,12 @@ export interface RetirementSpec {
   emptyKinds: string[];
 }
 
+/**
+ * The hub's question whether an agent still runs, and how its groups are now. Each question is an item with a new name
+ * and no spec. The agent reports an item of that name once it has reported its groups from a read that began later.
+ */
+export const rescanKind = "Rescan";
+
 export interface Welcome {
   protocolVersion: number;
   hubHash: string;
