@@ -1,4 +1,8 @@
-import type { KubeObject } from "./object.ts";
+import { findCondition } from "./conditions.ts";
+import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
+import { conditionTypes } from "./names.ts";
+import { isDeleting, type KubeObject } from "./object.ts";
+import { storageFinalizer } from "./storage-names.ts";
 
 /** What the hub and the command line write on claims and their volumes. All of it is stored in clusters. */
 
@@ -33,6 +37,9 @@ export const noVolumesLabel = "nodeward.dev/no-volumes";
 /** On a claim, while the hub cannot give it a volume. */
 export const waitingCondition = "nodeward.dev/Waiting";
 
+/** On a bound claim, as False, while its volume needs a person. */
+export const volumeHealthyCondition = "nodeward.dev/VolumeHealthy";
+
 /** Kubernetes' own. */
 export const provisioningAnnotations = {
   /** On a claim, from the scheduler. Removing it makes the scheduler choose again. */
@@ -51,4 +58,12 @@ export function volumeNameFor(claimUid: string | undefined): string {
 
 export function wasBoundHere({ metadata }: KubeObject): boolean {
   return metadata.annotations?.[boundAsAnnotation] === metadata.uid;
+}
+
+/** Whether only a PersistentVolume keeps the deleted object from its node. Its data is whole, and can be adopted. */
+export function canUndoDeletion(volume: LvmLogicalVolume): boolean {
+  const { conditions, phase } = volume.status ?? {};
+  const isHeld = findCondition(conditions, conditionTypes.delivered)?.reason === "UsedByPersistentVolume";
+  const isOursAlone = volume.metadata.finalizers?.join() === storageFinalizer;
+  return isDeleting(volume) && isHeld && isOursAlone && phase !== "Cleaning";
 }

@@ -35,6 +35,8 @@ function allInNeed(found: Survey): string[] {
 async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number): Promise<void> {
   const { claim, uuid } = adoption;
   const key = objectKey(claim.metadata);
+  if ("replaces" in adoption && adoption.replaces)
+    await client.patchSeen(lvmLogicalVolumes, adoption.replaces, { metadata: { finalizers: null } });
   const { metadata } =
     "create" in adoption
       ? await client.create(lvmLogicalVolumes, adoption.create)

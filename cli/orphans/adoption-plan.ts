@@ -1,6 +1,7 @@
-import { handoverAnnotations, volumeNameFor, wasBoundHere } from "../../api/claim-names.ts";
+import { canUndoDeletion, handoverAnnotations, volumeNameFor, wasBoundHere } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import { annotations as names } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { type Claim, handleOf, type PersistentVolume } from "../../kube/volume-kinds.ts";
@@ -15,9 +16,9 @@ interface Remains {
   pv?: PersistentVolume;
 }
 
-/** One write to an LVMLogicalVolume. The hub does the rest. */
+/** One write to an LVMLogicalVolume, after a deleted one that it `replaces` has been let go. The hub does the rest. */
 export type Adoption = { claim: Claim; uuid: string } & (
-  | { create: LvmLogicalVolume }
+  | { create: LvmLogicalVolume; replaces?: LvmLogicalVolume }
   | { annotate: LvmLogicalVolume; annotations: Record<string, string | null> }
 );
 
@@ -37,7 +38,7 @@ function remainsIn({ volumes, orphans, pvs }: Survey): Remains[] {
 
 function isLeaving({ volume, pv }: Remains, claim: Claim | undefined): boolean {
   if (!volume) return false;
-  if (isDeleting(volume)) return true;
+  if (isDeleting(volume) && !(pv && canUndoDeletion(volume))) return true;
   const hasLostClaim = pv !== undefined && wasBoundHere(pv) && pv.spec.claimRef?.uid !== claim?.metadata.uid;
   return hasLostClaim && pv.spec.persistentVolumeReclaimPolicy === "Delete";
 }
@@ -80,6 +81,13 @@ function handoverFor({ pv, uuid }: Remains, { metadata: { uid = "" } }: Claim): 
   return { [handoverAnnotations.awaitedBy]: uid, ...(retains && { [handoverAnnotations.retain]: "true" }) };
 }
 
+/** A deletion cannot be taken back, but the object can go without its node being asked, and a new one take its place. */
+function successorOf({ metadata, spec }: LvmLogicalVolume, marks: Record<string, string>): LvmLogicalVolume {
+  const { name, labels, finalizers } = metadata;
+  const { [handoverAnnotations.unused]: _, ...kept } = metadata.annotations ?? {};
+  return { metadata: { name, labels, finalizers, annotations: { ...kept, [names.adopt]: "true", ...marks } }, spec };
+}
+
 /** `name` is a claim's namespace and name, or a volume's UUID. Throws where it cannot be done. */
 export function planAdoption(found: Survey, name: string): Adoption {
   const remains = pick(found, name);
@@ -87,6 +95,7 @@ export function planAdoption(found: Survey, name: string): Adoption {
   const claim = claimFor(found, remains);
   const handover = handoverFor(remains, claim);
   const marks = { ...handover, [storageAnnotations.claim]: remains.claim };
+  if (volume && isDeleting(volume)) return { claim, uuid, create: successorOf(volume, marks), replaces: volume };
   if (volume) {
     const annotations = { ...marks, ...(handover && { [handoverAnnotations.unused]: null }) };
     return { claim, uuid, annotate: volume, annotations };

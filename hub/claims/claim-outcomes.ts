@@ -24,6 +24,13 @@ export function waiting(reason: string, message: string, more: ClaimOutcome = {}
   };
 }
 
+/** The populator has a claim of its own provisioned, fills it, and binds that PersistentVolume to this claim. */
+export function awaitingPopulator({ spec: { dataSourceRef: source } }: Claim): ClaimOutcome {
+  const reason = "WaitingForPopulator";
+  const message = `a volume populator is to fill it from ${source?.kind} ${source?.name}; one for ${source?.kind}.${source?.apiGroup} must be installed`;
+  return waiting(reason, message, { events: [{ type: "Normal", reason, message }] });
+}
+
 /** A write that admission, a quota or a missing right turned down. It will not pass by being repeated at once. */
 export function refused(error: unknown): ClaimOutcome | undefined {
   if (!hasCode(error, 400, 403, 422)) return undefined;

@@ -8,7 +8,7 @@ import type { HubContext } from "../context.ts";
 import { startCapacity } from "./capacity.ts";
 import { Census } from "./census.ts";
 import { type ClaimOutcome, notWaiting, refused } from "./claim-outcomes.ts";
-import { classNameOf } from "./class-options.ts";
+import { classNameOf, clonedClaimOf } from "./class-options.ts";
 import { classReach } from "./class-reach.ts";
 import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
 import { Handover } from "./handover.ts";
@@ -17,6 +17,7 @@ import { NodeChanges } from "./node-changes.ts";
 import { Provisioner } from "./provisioner.ts";
 import { boundKeyOf, claimKeyOf, openRecords, type Records, volumeNameIn } from "./records.ts";
 import { placeOf, Space } from "./space.ts";
+import { withHealth } from "./volume-health.ts";
 
 /** How long a wait that is usually brief goes untold, so that a hub's start does not write to every pending claim. */
 const briefMs = 3000;
@@ -66,7 +67,10 @@ export function startClaims(context: HubContext): void {
     if (isDeleting(claim)) return {};
     const pv = records.pvs.get(claim.spec.volumeName ?? "");
     if (!pv || pv.spec.claimRef?.uid !== claim.metadata.uid) return provisioner.provide(claim);
-    return volumeNameIn(pv) && wantsExpansion(claim) ? expand(context, { records, space }, claim, pv) : notWaiting;
+    const name = volumeNameIn(pv);
+    if (name === undefined) return notWaiting;
+    const outcome = wantsExpansion(claim) ? await expand(context, { records, space }, claim, pv) : notWaiting;
+    return withHealth(outcome, pv, records.volumes.get(name));
   }
 
   async function reconcile(claim: Claim): Promise<ClaimOutcome> {
@@ -85,14 +89,19 @@ export function startClaims(context: HubContext): void {
   const controller = new Controller(scope, client, { informer: records.claims, after: records.whenSynced, reconcile });
   const enqueue = (key: string | undefined): void => (key === undefined ? undefined : controller.enqueue(key));
   changes.onGathered(() => followingNodes.forEach(enqueue));
-  scope.defer(records.volumes.onChange((_, now, before) => enqueue(claimKeyOf(now ?? before))));
+  scope.defer(
+    records.volumes.onChange((name, now, before) =>
+      [claimKeyOf(now ?? before), ...records.pvsOf(name).map(boundKeyOf)].forEach(enqueue),
+    ),
+  );
   scope.defer(records.pvs.onChange((_, now, before) => [now, before].map(boundKeyOf).forEach(enqueue)));
   scope.defer(
     records.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
-  const clonesOf = records.claims.index(({ metadata: { namespace }, spec: { dataSourceRef: source, volumeName } }) =>
-    source && !volumeName ? [objectKey({ namespace, name: source.name })] : [],
-  );
+  const clonesOf = records.claims.index((claim) => {
+    const name = clonedClaimOf(claim);
+    return name && !claim.spec.volumeName ? [objectKey({ namespace: claim.metadata.namespace, name })] : [];
+  });
   scope.defer(
     records.claims.onChange((key, claim) => {
       for (const { metadata } of clonesOf(key)) enqueue(objectKey(metadata));

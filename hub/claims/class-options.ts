@@ -85,10 +85,23 @@ export function allowsNode({ allowedTopologies = [] }: StorageClass, labels: Rec
   );
 }
 
-function sourceProblem({ metadata, spec: { dataSourceRef: source } }: Claim): string | undefined {
-  if (!source) return undefined;
-  if (source.apiGroup || source.kind !== "PersistentVolumeClaim")
-    return `spec.dataSourceRef: ${source.kind} ${source.name} is not supported, only a PersistentVolumeClaim`;
+/** The name of the claim that this one is to be a clone of. The API server allows no other kind without a group. */
+export function clonedClaimOf({ spec: { dataSourceRef: source } }: Claim): string | undefined {
+  return source?.apiGroup ? undefined : source?.name;
+}
+
+/** Any source but a claim or a VolumeSnapshot is a volume populator's, and no provisioner's. */
+export function isPopulated({ spec: { dataSourceRef: source } }: Claim): boolean {
+  if (!source?.apiGroup) return false;
+  return source.apiGroup !== "snapshot.storage.k8s.io" || source.kind !== "VolumeSnapshot";
+}
+
+function sourceProblem(claim: Claim): string | undefined {
+  const { metadata, spec } = claim;
+  const source = spec.dataSourceRef;
+  if (!source || isPopulated(claim)) return undefined;
+  if (!clonedClaimOf(claim))
+    return `spec.dataSourceRef: ${source.kind} ${source.name} is not supported, only a PersistentVolumeClaim or a volume populator's source`;
   const isAbroad = source.namespace !== undefined && source.namespace !== metadata.namespace;
   return isAbroad ? "spec.dataSourceRef.namespace: a claim of another namespace cannot be cloned" : undefined;
 }

@@ -1,5 +1,7 @@
 import { findCondition, finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import { conditionTypes } from "../../api/names.ts";
+import { isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
 import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { ClaimOutcome } from "./claim-outcomes.ts";
@@ -62,9 +64,16 @@ function grown(claim: Claim, capacityBytes: bigint): ClaimOutcome {
   };
 }
 
-function planVolume(claim: Claim, { metadata, spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
-  if (percentOf(spec.size) !== undefined)
-    return { outcome: stuck(`the size of LVMLogicalVolume ${metadata.name} is a percentage`) };
+/** What keeps a new size from the node. Ready says nothing of that: it stays as the node last reported it. */
+function withheld(volume: LvmLogicalVolume): ClaimOutcome | undefined {
+  const object = `LVMLogicalVolume ${volume.metadata.name}`;
+  if (isDeleting(volume)) return stuck(`${object} is being deleted`);
+  if (percentOf(volume.spec.size) !== undefined) return stuck(`the size of ${object} is a percentage`);
+  const delivered = findCondition(volume.status?.conditions, conditionTypes.delivered);
+  return delivered && stuck(`${object}: ${delivered.message}`, { isBrief: delivered.reason === "AgentDisconnected" });
+}
+
+function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
   const [wanted, asked] = [requestedBytes(claim), bytesOf(spec.size)];
   if (asked < wanted) {
     const room = choose([offer()], wanted - asked);
@@ -77,8 +86,9 @@ function planVolume(claim: Claim, { metadata, spec, status }: LvmLogicalVolume, 
   return { outcome: stuck(message), volumeBytes: asked > wanted ? wanted : undefined };
 }
 
+/** Not so in NodeResizeInfeasible: the kubelet then waits to be handed the claim again, and backs off by itself. */
 function isWithKubelet({ status }: Claim): boolean {
-  return status?.allocatedResourceStatuses?.storage?.startsWith("NodeResize") ?? false;
+  return ["NodeResizePending", "NodeResizeInProgress"].includes(status?.allocatedResourceStatuses?.storage ?? "");
 }
 
 export function wantsExpansion(claim: Claim): boolean {
@@ -98,5 +108,6 @@ export function planExpansion(
   if (!volume) return { outcome: stuck(`PersistentVolume ${pv.metadata.name} has no LVMLogicalVolume behind it`) };
   const actual = bytesOf(volume.status?.actualSize);
   if (actual >= wanted) return { pvBytes: actual, outcome: grown(claim, actual) };
-  return planVolume(claim, volume, () => offer(volume));
+  const outcome = withheld(volume);
+  return outcome ? { outcome } : planVolume(claim, volume, () => offer(volume));
 }

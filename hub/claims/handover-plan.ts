@@ -8,6 +8,7 @@ import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { Observed } from "../../proto/messages.ts";
 import type { ClassOptions } from "./class-options.ts";
 import { persistentVolumeFor } from "./persistent-volume.ts";
+import { holdsDataOf } from "./reclaim-plan.ts";
 import { annotationOf, awaitedBy } from "./records.ts";
 import { bytesOf, requestedBytes } from "./sizes.ts";
 
@@ -93,7 +94,8 @@ function planReplacing(volume: LvmLogicalVolume, pv: PersistentVolume): Step {
 
 export function planHandover(awaited: Awaited): Step | undefined {
   const { volume, pvs, claim, isUnused } = awaited;
-  const own = pvs.find(({ spec }) => spec.claimRef?.uid === awaitedBy(volume));
+  // A new volume has no old PersistentVolume. One that names another claim was passed on, as a populator does.
+  const own = pvs.find((pv) => pv.spec.claimRef?.uid === awaitedBy(volume) || (isUnused && holdsDataOf(volume, pv)));
   // The mark lets the policy Delete act. A volume that may hold data gets it only once it is seen Bound.
   if (own) return !wasBoundHere(own) && isUnused ? { do: "markBound", pv: own } : endHandover(volume);
   const [old] = pvs;

@@ -156,7 +156,7 @@ export class Handover {
   async #warnKept(pv: PersistentVolume): Promise<void> {
     if (this.#warned.has(pv)) return;
     this.#warned.add(pv);
-    const message = `its data is kept, since it never had a claim in this cluster, as after a restore. Run nodeward orphans adopt ${boundKeyOf(pv)}, or delete it and LVMLogicalVolume ${volumeNameIn(pv)}`;
+    const message = `its data is kept, since it never had a claim in this cluster, as after a restore. To use it, create the claim and run: nodeward orphans adopt ${boundKeyOf(pv)}; or, to destroy the data, delete it and LVMLogicalVolume ${volumeNameIn(pv)}`;
     await recordEvent(this.#context, persistentVolumes, pv, { type: "Warning", reason: "VolumeKept", message });
   }
 

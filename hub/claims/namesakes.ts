@@ -1,4 +1,4 @@
-import { wasBoundHere } from "../../api/claim-names.ts";
+import { canUndoDeletion, wasBoundHere } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { labelValueFor } from "../../api/names.ts";
@@ -9,6 +9,7 @@ import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { orphanKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { nodeLabelOf } from "../node-claims.ts";
+import { holdsDataOf } from "./reclaim-plan.ts";
 import { claimKeyOf, type Records, volumeNameIn } from "./records.ts";
 
 /**
@@ -17,6 +18,13 @@ import { claimKeyOf, type Records, volumeNameIn } from "./records.ts";
  */
 export function isWrittenOff(agent: NodeAgent | undefined): boolean {
   return isRetiring(agent) && agent?.spec?.force === true && agent.status?.retirement?.ending !== undefined;
+}
+
+export interface OldData {
+  /** What holds it. */
+  holder: string;
+  /** Set where `nodeward orphans adopt` would refuse it. */
+  whyNotAdoptable?: string;
 }
 
 interface Sighting {
@@ -84,11 +92,13 @@ export class Namesakes {
   }
 
   /** Names one such thing, if there is any. */
-  of(claim: string): string | undefined {
+  of(claim: string): OldData | undefined {
     const pv = this.#records.pvsFor(claim).find((each) => this.#keepsData(each));
-    if (pv) return `PersistentVolume ${pv.metadata.name}`;
+    if (pv)
+      return { holder: `PersistentVolume ${pv.metadata.name}`, whyNotAdoptable: this.#whyNotAdoptable(pv, claim) };
     const volume = this.#records.volumesFor(claim).find((each) => this.#isLeftOver(each));
-    return volume ? `LVMLogicalVolume ${volume.metadata.name}` : this.#orphanOf(claim);
+    const holder = volume ? `LVMLogicalVolume ${volume.metadata.name}` : this.#orphanOf(claim);
+    return holder ? { holder } : undefined;
   }
 
   /** Whether the claim's old data has this name, so that a new volume of that name would turn out to be the old one. */
@@ -110,6 +120,16 @@ export class Namesakes {
     if (name === undefined || (wasBoundHere(pv) && pv.spec.persistentVolumeReclaimPolicy === "Delete")) return false;
     // Forced retirement takes the volume's object away, so that cannot name the node.
     return this.#writtenOff(nodeLabelOf(pv) ?? "").length === 0;
+  }
+
+  #whyNotAdoptable(pv: PersistentVolume, claim: string): string | undefined {
+    const name = volumeNameIn(pv);
+    const volume = this.#records.volumes.get(name ?? "");
+    if (volume && isDeleting(volume) && !canUndoDeletion(volume)) return `LVMLogicalVolume ${name} is being deleted`;
+    if ((volume && holdsDataOf(volume, pv)) || this.#orphanOf(claim)) return undefined;
+    return volume
+      ? `it does not have the UUID of LVMLogicalVolume ${name}`
+      : "it has no LVMLogicalVolume, and no node reports its volume";
   }
 
   #isLeftOver(volume: LvmLogicalVolume): boolean {

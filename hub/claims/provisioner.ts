@@ -17,10 +17,19 @@ import { isNotReady } from "../../kube/nodes.ts";
 import type { Claim } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { Census } from "./census.ts";
-import { awaitingOthers, type ClaimOutcome, handBack, notWaiting, waiting } from "./claim-outcomes.ts";
+import {
+  awaitingOthers,
+  awaitingPopulator,
+  type ClaimOutcome,
+  handBack,
+  notWaiting,
+  waiting,
+} from "./claim-outcomes.ts";
 import {
   type ClassOptions,
   classNameOf,
+  clonedClaimOf,
+  isPopulated,
   neededBytes,
   optionsOf,
   unsupportedIn,
@@ -52,6 +61,7 @@ interface Order {
 }
 
 const anyway = `for an empty volume, annotate this claim ${newVolumeAnnotation}=true`;
+const uidLength = 36;
 const routine = ["Creating", "Created", "Tagging", "Resizing", "Deleting"];
 
 function progressOf({ metadata, status }: LvmLogicalVolume): ClaimOutcome {
@@ -73,7 +83,7 @@ function isAsked(claim: Claim): boolean {
 function isDue(claim: Claim, { storageClass }: ClassOptions): boolean {
   if (claim.spec.volumeName) return false;
   if (!waitsForConsumer(storageClass)) return isAsked(claim);
-  return Boolean(claim.spec.dataSourceRef ?? annotationOf(claim, provisioningAnnotations.selectedNode));
+  return Boolean(clonedClaimOf(claim) ?? annotationOf(claim, provisioningAnnotations.selectedNode));
 }
 
 /** Gives a claim that has no PersistentVolume its LVMLogicalVolume. `Handover` goes on from there. */
@@ -82,10 +92,14 @@ export class Provisioner {
   readonly #parts: ProvisionerParts;
   /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
   readonly #refusals = new Map<string, Obstacle>();
+  readonly #populatedWithUid: (uid: string) => Claim[];
 
   constructor(context: HubContext, parts: ProvisionerParts) {
     this.#context = context;
     this.#parts = parts;
+    this.#populatedWithUid = parts.records.claims.index((claim) =>
+      isPopulated(claim) ? [claim.metadata.uid ?? ""] : [],
+    );
     parts.changes.onEach(() => this.#refusals.clear());
   }
 
@@ -112,17 +126,22 @@ export class Provisioner {
   }
 
   /** After etcd is set back, the data may be of this very claim, and then has the name that its new volume would get. */
-  #oldDataOf({ metadata }: Claim, wantsNew: boolean): string | undefined {
+  #oldDataOf(claim: Claim, wantsNew: boolean): string | undefined {
     const { namesakes } = this.#parts;
-    const key = objectKey(metadata);
-    const namesake = namesakes.of(key);
-    if (!namesake) return undefined;
-    const adopt = `To get it back, run: nodeward orphans adopt ${key}`;
-    if (namesakes.hasName(key, volumeNameFor(metadata.uid)))
-      return `${namesake} holds data of this claim. ${adopt}; or, for an empty volume, delete this claim and create it again with the annotation ${newVolumeAnnotation}=true`;
+    const key = objectKey(claim.metadata);
+    const { holder, whyNotAdoptable } = namesakes.of(key) ?? {};
+    if (!holder) return undefined;
+    const adopt = whyNotAdoptable
+      ? `It cannot be adopted while ${whyNotAdoptable}. Mend that`
+      : `To get it back, run: nodeward orphans adopt ${key}`;
+    if (namesakes.hasName(key, volumeNameFor(claim.metadata.uid)))
+      return `${holder} holds data of this claim. ${adopt}; or, for an empty volume, delete this claim and create it again with the annotation ${newVolumeAnnotation}=true`;
+    const otherwise = isPopulated(claim)
+      ? "if its volume populator fills a new volume first, the old data stays"
+      : anyway;
     return wantsNew
       ? undefined
-      : `${namesake} holds the data of an earlier claim of this name. ${adopt}; or, ${anyway}`;
+      : `${holder} holds the data of an earlier claim of this name. ${adopt}; or, ${otherwise}`;
   }
 
   #obstacleTo(claim: Claim, options: ClassOptions): ClaimOutcome | undefined {
@@ -132,6 +151,7 @@ export class Provisioner {
     if (oldData) return waiting("OldDataFound", oldData, { followsNodes: true });
     const unsupported = unsupportedIn(claim);
     if (unsupported) return waiting("Unsupported", unsupported);
+    if (isPopulated(claim) && !claim.spec.volumeName) return awaitingPopulator(claim);
     if (!isDue(claim, options)) return awaitingOthers(claim, reachOf(options).problem);
     const unheard = !wantsNew && census.unheard();
     if (!unheard) return undefined;
@@ -140,18 +160,26 @@ export class Provisioner {
   }
 
   async #provideNew(claim: Claim, options: ClassOptions): Promise<ClaimOutcome> {
-    if (claim.spec.dataSourceRef)
-      return this.#clone(claim, options, this.#sourceOf(claim, claim.spec.dataSourceRef.name));
+    const cloned = clonedClaimOf(claim);
+    if (cloned) return this.#clone(claim, options, this.#sourceOf(claim, cloned));
     const selected = annotationOf(claim, provisioningAnnotations.selectedNode);
     const sizeBytes = neededBytes(claim, options);
     const offer = selected
       ? choose(this.#parts.space.offersOn(selected, options), sizeBytes)
       : this.#bestAnywhere(options, sizeBytes);
     if (isRoom(offer)) return this.#create({ claim, options, sizeBytes }, offer);
-    if (!selected || offer.unsure) return withoutRoom(offer);
+    if (!selected || offer.unsure || this.#isPrime(claim)) return withoutRoom(offer);
     // A create whose answer was lost may have gone through.
     const made = await this.#context.client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
     return made ? {} : handBack(offer.why);
+  }
+
+  /**
+   * A populator names its own claim after the UID of the one that it fills, and copies that one's node once. No
+   * scheduler would give it another.
+   */
+  #isPrime({ metadata: { name } }: Claim): boolean {
+    return this.#populatedWithUid(name.slice(-uidLength)).length > 0;
   }
 
   #bestAnywhere(options: ClassOptions, sizeBytes: bigint): Offer {

@@ -174,6 +174,48 @@ describe("a claim whose name has old data", () => {
     assert.deepEqual([uuidIn(pv), pv.spec.persistentVolumeReclaimPolicy], [uuidIn(old), "Retain"]);
   });
 
+  it("is told that its volume is being deleted, and keeps it by the advised command, bound or not", async () => {
+    const retained = await rig.addClass({ volumeCleanup: "Discard" }, { reclaimPolicy: "Retain" });
+    await rig.create("doomed", retained, { node: node.name });
+    const old = await rig.bound("doomed");
+    const { name } = old.metadata;
+    const advises = ({ status }) =>
+      status.conditions?.some(({ message }) => message.includes(`run: nodeward orphans adopt ${keyOf("doomed")}`));
+    await rig.volumes.delete(name);
+    await rig.until("doomed", advises);
+    await rig.waits("doomed", "VolumeBeingDeleted", "nodeward.dev/VolumeHealthy");
+    await rig.resize("doomed", "16Mi");
+    assert.match(await rig.waits("doomed", "VolumeResizeFailed", "ControllerResizeError"), /is being deleted/);
+    await succeeds(["adopt", keyOf("doomed")]);
+    await rig.until(
+      "doomed",
+      ({ status }) => status.conditions.map(({ type }) => type).join() === "FileSystemResizePending",
+    );
+
+    await rig.volumes.delete(name);
+    await rig.delete("doomed");
+    await create("doomed");
+    await rig.until("doomed", advises);
+    await succeeds(["adopt", keyOf("doomed")]);
+    assert.equal(uuidIn(await rig.bound("doomed")), uuidIn(old));
+    const { metadata, spec } = await rig.volumes.get(name);
+    assert.deepEqual([metadata.deletionTimestamp, spec.volumeCleanup], [undefined, "Discard"]);
+    assert.equal((await node.lvs())[name].lv_uuid, uuidIn(old));
+  });
+
+  it("is not advised to adopt a PersistentVolume that has nothing behind it", async () => {
+    await create("hollow");
+    const old = await rig.bound("hollow");
+    await rig.delete("hollow");
+    await rig.freed(node, old.metadata.name);
+    await plane.client.create(persistentVolumes, backedUp(old));
+    await rig.pvs.until(old.metadata.name, ({ phase }) => phase === "Released");
+    await create("hollow");
+    assert.match(await rig.waits("hollow", "OldDataFound"), /cannot be adopted while it has no LVMLogicalVolume/);
+    await rig.patch("hollow", { metadata: { annotations: { [newVolumeAnnotation]: "true" } } });
+    await rig.bound("hollow");
+  });
+
   it("waits for a node that has yet to say what it holds, unless that is labelled", async () => {
     // In this order, so that no hub sees the agent leave.
     await hub.stop();

@@ -106,6 +106,12 @@ describe("planning a handover", () => {
     assert.deepEqual([volumeOf({}, {}, fresh), clone, volumeOf()].map(mayFormat), [true, false, false]);
   });
 
+  it("keeps a new volume's PersistentVolume that a populator has passed on to another claim", () => {
+    const pv = pvOf({ phase: "Pending" });
+    pv.spec.claimRef.uid = "filled";
+    assert.equal(plan({ volume: volumeOf({}, {}, fresh), pvs: [pv] }).do, "patchVolume");
+  });
+
   it("takes no step toward deleting a volume that may have been used", () => {
     const states = fc.record({
       volume: fc.constantFrom(
@@ -154,6 +160,18 @@ describe("planning growth", () => {
     const status = { allocatedResourceStatuses: { storage: "NodeResizeInProgress" } };
     const { outcome, ...writes } = plan(claimOf("16Mi", {}, status), volumeOf(), pvOf({ storage: "16Mi" }));
     assert.deepEqual([outcome.status, writes], [undefined, {}]);
+  });
+
+  it("hands the kubelet a claim again that it has given up as infeasible", () => {
+    const status = { allocatedResourceStatuses: { storage: "NodeResizeInfeasible" } };
+    const { outcome } = plan(claimOf("16Mi", {}, status), volumeOf(), pvOf({ storage: "16Mi" }));
+    assert.equal(outcome.status.allocatedResourceStatuses.storage, "NodeResizePending");
+  });
+
+  it("does not say growing of a volume that is kept from its node", () => {
+    const withheld = { type: "nodeward.dev/Delivered", status: "False", reason: "NodeRetired", message: "retired" };
+    const { outcome } = plan(claimOf("16Mi"), volumeOf({ size: "16Mi" }, { conditions: [withheld, ...ready()] }));
+    assert.match(outcome.conditions[0].message, /cannot grow yet: .* retired/);
   });
 
   it("passes on the node's refusal, and follows a request that is then lowered", () => {

@@ -139,6 +139,33 @@ describe("a claim", () => {
     assert.equal(await rig.pvs.get(first), undefined);
   });
 
+  it("is left to its volume populator, and gets the volume that was filled for it", async () => {
+    const dataSourceRef = { apiGroup: "example.com", kind: "Image", name: "debian" };
+    const { metadata } = await rig.create("filled", usual, { node: small.name, dataSourceRef });
+    assert.match(await rig.waits("filled", "WaitingForPopulator"), /from Image debian/);
+
+    // From here on, the steps of lib-volume-populator.
+    const prime = `prime-${metadata.uid}`;
+    await rig.create(prime, usual, { node: small.name, size: "1Gi" });
+    await rig.waits(prime, "NoRoom");
+    assert.equal(selectedNodeOf(await rig.get(prime)), small.name);
+    await rig.delete(prime);
+    await rig.create(prime, usual, { node: small.name });
+    const pv = await rig.bound(prime);
+    const { name } = pv.metadata;
+    await rig.pvs.patch(name, { spec: { claimRef: { name: "filled", uid: metadata.uid } } });
+    // Or the controller manager would look at it only at its next resync.
+    await rig.patch(prime, { metadata: { labels: { filled: "true" } } });
+    await rig.until(prime, ({ status }) => status.phase === "Lost");
+    await rig.delete(prime);
+
+    await rig.until("filled", ({ spec, status }) => spec.volumeName === name && !status.conditions);
+    await eventually(async () => assert.match((await small.lvs())[name].lv_tags, /claim=[^,]*\/filled/));
+    assert.deepEqual(Object.keys(await small.lvs()), [name]);
+    await rig.delete("filled");
+    await freed(small, pv);
+  });
+
   it("is told by name what cannot be done, before any node is chosen", async () => {
     await rig.create("thick", usual, { node: big.name });
     await rig.bound("thick");
