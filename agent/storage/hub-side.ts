@@ -15,6 +15,7 @@ import {
 import type { AgentContext } from "../context.ts";
 import type { HubLink } from "../stream/hub-link.ts";
 import type { Report } from "../stream/reporter.ts";
+import { Rescans } from "../stream/rescans.ts";
 import { isManaged } from "./lvm/tags.ts";
 import type { Wishes } from "./plan/decision.ts";
 import { groupStatus } from "./plan/group-report.ts";
@@ -33,6 +34,7 @@ function healthOf({ canActivate, devicesProblem }: View): Finding {
 
 /** Storage's end of the stream: the wishes that come down it, and the reports that go up. */
 export class HubSide {
+  readonly rescans: Rescans;
   readonly #link: HubLink;
   readonly #nodeName: string;
   readonly #seen = new Map<string, string>();
@@ -40,6 +42,7 @@ export class HubSide {
   constructor({ scope, link, nodeName }: AgentContext, onChange: () => void) {
     this.#link = link;
     this.#nodeName = nodeName;
+    this.rescans = new Rescans(link, onChange);
     for (const kind of [...itemKinds, deviceKind, taggedGroupKind, orphanKind, storageHealthKind]) link.reporter(kind);
     for (const kind of itemKinds) {
       scope.defer(link.mirror(kind).onChange(onChange));
@@ -118,6 +121,7 @@ export class HubSide {
       this.answer(item, { conditions: [finding(type, "Unknown", reason, message)] });
     }
     this.prune(wishes);
+    this.rescans.answer(this.rescans.unanswered());
   }
 
   #replace(kind: string, entries: [string, Report][]): void {

@@ -139,12 +139,13 @@ export class Rounds {
 
   async #run(): Promise<boolean> {
     this.#held = new Set([...this.#holds].map(({ uuid }) => uuid));
-    const round = await this.#planRound();
+    const rescans = this.#hub.rescans.unanswered();
+    const round = await this.#planRound(rescans.length > 0);
     this.#last = round;
     this.#executor.keepTo(round.decisions);
     await this.#wiper.keepTo(round.volumes.flatMap(({ wipe }) => wipe ?? []));
     const revealing = round.layout.filter((decision) => decision.reveals && !this.#executor.hasFailed(decision));
-    if (revealing.length === 0) this.#reportRound(round);
+    if (revealing.length === 0) this.#reportRound(round, rescans);
 
     const due = (decisions: Decision[]): Decision[] => decisions.filter((decision) => this.#executor.isDue(decision));
     const layout = revealing.length > 0 ? revealing : due(round.layout);
@@ -156,16 +157,18 @@ export class Rounds {
     return true;
   }
 
-  #reportRound({ view, orphans, decisions, wishes }: Round): void {
+  #reportRound({ view, orphans, decisions, wishes }: Round, rescans: readonly string[]): void {
     // Before the items: a group that is gone must not be imported again when its object is released.
     this.#hub.reportNode(view, orphans);
     for (const decision of decisions) if (this.#isSettled(decision)) this.#report(decision);
     this.#hub.prune(wishes);
+    this.#hub.rescans.answer(rescans);
   }
 
-  async #planRound(): Promise<Round> {
+  async #planRound(mustScan: boolean): Promise<Round> {
     const beforeWrites = this.#beforeVolumeWrites;
     this.#beforeVolumeWrites = undefined;
+    if (mustScan) return this.#planFromNewRead(undefined);
     const view = await this.#scanner.current();
     if (!view) return this.#planFromNewRead(beforeWrites);
     const round = this.#plan(view, this.#hub.wishes());
