@@ -106,6 +106,8 @@ const agent: Rule[] = [
   rule(work, ["appliedmanifestworks"], [...read, ...write]),
   statusOf(work, "appliedmanifestworks"),
   rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"], [`${appliedManifestWorks.plural}.${work}`]),
+  // To tell a claim that waits for its first pod from one that is stuck.
+  rule("storage.k8s.io", ["storageclasses"], ["list", "watch"]),
   // For works with an executor.
   rule("authorization.k8s.io", ["subjectaccessreviews"], ["create"]),
 ];

@@ -3559,6 +3559,13 @@ rules:
     verbs:
       - get
   - apiGroups:
+      - storage.k8s.io
+    resources:
+      - storageclasses
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - authorization.k8s.io
     resources:
       - subjectaccessreviews

@@ -369,6 +369,13 @@ agent:
     verbs:
       - get
   - apiGroups:
+      - storage.k8s.io
+    resources:
+      - storageclasses
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - authorization.k8s.io
     resources:
       - subjectaccessreviews
