@@ -1,28 +1,31 @@
-import { field, fieldAt } from "./json.ts";
+import { fieldAt } from "./json.ts";
 import { annotations } from "./names.ts";
-import { lvmLogicalVolumes } from "./resources.ts";
+import { lvmLogicalVolumes, manifestWorks, nodeRollouts } from "./resources.ts";
 
 /** What holds data, and so goes only when a delete names it. kube/claim-owners.ts finds what owns a claim. */
 
-export interface GroupKind {
-  group: string;
-  kind: string;
+export interface GroupResource {
+  group?: string;
+  /** The plural. */
+  resource: string;
 }
 
-const dataKinds = new Set([
-  "/Namespace",
-  "/PersistentVolume",
-  "/PersistentVolumeClaim",
-  "apiextensions.k8s.io/CustomResourceDefinition",
+const dataResources = new Set([
+  "/namespaces",
+  "/persistentvolumes",
+  "/persistentvolumeclaims",
+  "apiextensions.k8s.io/customresourcedefinitions",
+  // Deleting one of these would pass for a person's word on the data that it holds.
+  ...[manifestWorks, nodeRollouts].map(({ group, plural }) => `${group}/${plural}`),
 ]);
 
-/** Snapshots and backups of any project, as in VolumeSnapshotContent or PodVolumeBackup. Not their classes or policies. */
-const copyKinds = /(Snapshot|SnapshotContent|Backup)$/;
+/** Snapshots and backups of any project, as in volumesnapshotcontents or podvolumebackups. */
+const copies = /(snapshots|snapshotcontents|backups)$/;
 
-export function isDataKind({ group, kind }: GroupKind): boolean {
-  return dataKinds.has(`${group}/${kind}`) || group === lvmLogicalVolumes.group || copyKinds.test(kind);
+export function isDataKind({ group = "", resource }: GroupResource): boolean {
+  return dataResources.has(`${group}/${resource}`) || group === lvmLogicalVolumes.group || copies.test(resource);
 }
 
 export function isDisposable(object: unknown): boolean {
-  return field(fieldAt(object, "metadata", "annotations"), annotations.disposable) === "true";
+  return fieldAt(object, "metadata", "annotations", annotations.disposable) === "true";
 }

@@ -6,6 +6,8 @@ import type { KubeObject } from "./object.ts";
 export const tokenAudience = "nodeward";
 
 export const labels = {
+  /** On an object that a work let go and that stayed for its data: `labelValueFor` its node's name. */
+  kept: "nodeward.dev/kept",
   workNamespace: "nodeward.dev/work-namespace",
   /** On a record: `labelValueFor` its node's name. */
   node: "nodeward.dev/node",
@@ -18,8 +20,10 @@ export const annotations = {
   /** On a manifest: its object holds no data, whatever its kind. */
   disposable: "nodeward.dev/disposable",
   evictionGracePeriod: "nodeward.dev/eviction-grace-period",
-  /** On a work: its deletion leaves what holds data. The value says why, and goes on the objects that stay. */
+  /** On a work: what it lets go stays if it holds data. The value says why, and goes on the objects that stay. */
   keepData: "nodeward.dev/keep-data",
+  /** On an object with the label `kept`: which work let it go, and why. */
+  keptBecause: "nodeward.dev/kept-because",
   ledger: "nodeward.dev/ledger",
   paused: "nodeward.dev/paused",
   recreate: "nodeward.dev/recreate",

@@ -62,6 +62,11 @@ export function apiVersionOf(resource: { group: string; version: string }): stri
   return resource.group ? `${resource.group}/${resource.version}` : resource.version;
 }
 
+/** As kubectl takes it, such as statefulsets.apps. */
+export function qualifiedResource({ group, resource }: { group?: string; resource: string }): string {
+  return group ? `${resource}.${group}` : resource;
+}
+
 export function objectKey({ namespace, name }: ObjectName): string {
   return namespace ? `${namespace}/${name}` : name;
 }

@@ -1,5 +1,5 @@
 import { limits } from "./limits.ts";
-import { annotations } from "./names.ts";
+import { annotations, labels } from "./names.ts";
 import type { AnyObject } from "./object.ts";
 import { enforcedPolicy, ruleFor } from "./policy.ts";
 import { manifestWorks } from "./resources.ts";
@@ -18,6 +18,7 @@ const manifestsOf = (work: string): string => `dyn(${work}).?spec.?workload.?man
 const executorOf = (work: string): string => `dyn(${work}).?spec.?executor.?subject.?serviceAccount`;
 const gracePeriodOf = (work: string): string =>
   `dyn(${work}).metadata.?annotations[?'${annotations.evictionGracePeriod}'].orValue('off')`;
+const deleteOptionOf = (work: string): string => `dyn(${work}).?spec.?deleteOption.orValue({})`;
 const changed = (partOf: (work: string) => string): string =>
   `(oldObject == null || ${partOf("object")} != ${partOf("oldObject")})`;
 
@@ -49,6 +50,8 @@ const variables = {
   manifests: manifestsOf("object"),
   manifestsChanged: changed(manifestsOf),
   ...manifestVariables,
+  deleteOption: deleteOptionOf("object"),
+  deleteOptionChanged: changed(deleteOptionOf),
   account: `${executorOf("object")}
     .optMap(account, 'system:serviceaccount:' + account['namespace'] + ':' + account.name).orValue('')`,
 };
@@ -83,7 +86,36 @@ export const manifestChecks = (field: string): Validation[] => [
   },
 ];
 
+const orphaningRules = "variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])";
+
+/** Rules that could never keep anything. They need the variables `deleteOption` and `deleteOptionChanged`. */
+export function orphaningChecks(field: string): Validation[] {
+  const ofRules = `${field}.selectivelyOrphans.orphaningRules`;
+  const policy = "variables.deleteOption.?propagationPolicy.orValue('Foreground')";
+  const checks: [string, string][] = [
+    [
+      `size(${orphaningRules}) == 0 || ${policy} != 'Foreground'`,
+      `${ofRules} count only with ${field}.propagationPolicy: SelectivelyOrphan`,
+    ],
+    [
+      `${orphaningRules}.all(r, r.name != '' && !r.name.contains('/') &&
+        !(r.name + r[?'namespace'].orValue('')).contains('*'))`,
+      `${ofRules}: name and namespace must be exact, without *; to keep all objects, set propagationPolicy: Orphan`,
+    ],
+    [
+      `${orphaningRules}.all(r, r.resource.matches('^[a-z][-a-z0-9]*$'))`,
+      `${ofRules}: resource must be a plural in lower case, such as persistentvolumeclaims, and not a kind`,
+    ],
+    [
+      `${orphaningRules}.all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') && !(r.?group.orValue('') in ['v1', 'core']))`,
+      `${ofRules}: group must have no version, and is empty for the core group`,
+    ],
+  ];
+  return checks.map(([check, message]) => ({ expression: `!variables.deleteOptionChanged || (${check})`, message }));
+}
+
 const validations: Validation[] = [
+  ...orphaningChecks("spec.deleteOption"),
   ...manifestChecks("spec.workload.manifests").map((check) => ({
     ...check,
     expression: `!variables.manifestsChanged || (${check.expression})`,
@@ -108,7 +140,7 @@ const validations: Validation[] = [
  * validations, which cost the API server almost as much as the rest of a create.
  */
 const plainlyValid = `!${executorOf("object")}.hasValue() && ${gracePeriodOf("object")} == 'off' &&
-  [${manifestsOf("object")}].all(ms, size(ms) > 0 && size(ms) <= ${blockSize} &&
+  !has(${deleteOptionOf("object")}.selectivelyOrphans) && [${manifestsOf("object")}].all(ms, size(ms) > 0 && size(ms) <= ${blockSize} &&
   ms.all(m, m.?metadata.?name.orValue('') != '' && !has(m.metadata.generateName)) &&
   ms.all(m, ms.exists_one(other, other.metadata.name == m.metadata.name && other.kind == m.kind)) &&
   size('%s'.format([ms])) <= ${limits.workBytes})`;
@@ -129,7 +161,24 @@ export function checksOf(named: Record<string, string>, checks: Validation[]): o
   };
 }
 
-/** The ValidatingAdmissionPolicy for ManifestWorks, and its binding. */
+/**
+ * The garbage collector takes its `orphan` finalizer off at once, since nothing refers to the object. So no hub could
+ * be sure to see that the objects were to stay. `specPath` leads to the work's spec.
+ */
+export function cascadeCheck(specPath: string): Validation {
+  const patch = [...specPath.split("."), "deleteOption", "propagationPolicy"].reduceRight(
+    (inner, key) => `{"${key}":${inner}}`,
+    '"Orphan"',
+  );
+  return {
+    expression: `dyn(oldObject).?${specPath.replaceAll(".", ".?")}.?deleteOption.?propagationPolicy.orValue('') == 'Orphan' ||
+      !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.?propagationPolicy.orValue(
+      'orphan' in dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') == 'Orphan')`,
+    message: `--cascade=orphan alone would not keep the objects; first run kubectl patch with --type merge -p '${patch}'`,
+  };
+}
+
+/** The ValidatingAdmissionPolicies for ManifestWorks, and their bindings. */
 export function workPolicy(): AnyObject[] {
   const anyChange = `oldObject == null || object.metadata.generation != oldObject.metadata.generation ||
     ${gracePeriodOf("object")} != ${gracePeriodOf("oldObject")}`;
@@ -139,5 +188,13 @@ export function workPolicy(): AnyObject[] {
     matchConditions: [{ name: "needs-checking", expression: oneLine(`(${anyChange}) && !(${plainlyValid})`) }],
     ...checksOf(variables, validations),
   };
-  return enforcedPolicy(name, spec);
+  const deletion = {
+    failurePolicy: "Fail",
+    matchConstraints: {
+      resourceRules: [ruleFor(manifestWorks, "DELETE")],
+      namespaceSelector: { matchLabels: { [labels.workNamespace]: "true" } },
+    },
+    ...checksOf({}, [cascadeCheck("spec")]),
+  };
+  return [...enforcedPolicy(name, spec), ...enforcedPolicy(`delete.${name}`, deletion)];
 }

@@ -26,7 +26,9 @@ export interface HubOptions extends ReplicaOptions, BrakeThresholds {
 function startFeatures(context: HubContext, server: Server, options: HubOptions): void {
   const { scope, client, fleet, switches, namespace, hubHash } = context;
 
-  startNodes(context, (deletingObjects, present) => brakeEngages({ present, missing: 0, deletingObjects }, options));
+  startNodes(context, (deletingObjects, present) =>
+    brakeEngages({ present, missing: 0, deletingObjects, recent: 0 }, options),
+  );
   startFilesystems(context);
   startMetrics(context);
   const works = switches.works ? startWorks(context, options) : undefined;

@@ -5,6 +5,7 @@ import { apiPath, type KubeClient, pathSegment } from "./client.ts";
 export interface ServedResource extends Resource {
   /** Whether status is a subresource, which a write to the object itself cannot set. */
   hasStatus: boolean;
+  verbs?: string[];
 }
 
 interface GroupVersion {
@@ -13,7 +14,7 @@ interface GroupVersion {
 }
 
 interface ResourceList {
-  resources: { name: string; kind: string; namespaced: boolean }[];
+  resources: { name: string; kind: string; namespaced: boolean; verbs?: string[] }[];
 }
 
 /** Finds where kinds are served. What it has found it remembers; what it has not, it asks for again. */
@@ -40,15 +41,50 @@ export class Discovery {
   async moved(resource: Resource): Promise<ServedResource | undefined> {
     const isIt = ({ plural }: ServedResource): boolean => plural === resource.plural;
     if (resource.group === "" || (await this.#ask(resource)).some(isIt)) return undefined;
-    const request = this.#client.request<{ versions: { version: string }[] }>({
-      method: "GET",
-      path: `/apis/${pathSegment(resource.group)}`,
-    });
-    for (const { version } of (await ignoring([404], request))?.versions ?? []) {
-      const found = (await this.#ask({ group: resource.group, version })).find(isIt);
+    return this.findInGroup(resource.group, isIt);
+  }
+
+  /** In the `likely` version if that serves it, and else in the most preferred one that does. */
+  async findInGroup(
+    group: string,
+    isIt: (resource: ServedResource) => boolean,
+    likely?: string,
+  ): Promise<ServedResource | undefined> {
+    const known = likely && this.#known.get(apiVersionOf({ group, version: likely }))?.find(isIt);
+    if (known) return known;
+    for (const version of await this.#versionsOf(group)) {
+      const found = (await this.#ask({ group, version })).find(isIt);
       if (found) return found;
     }
     return undefined;
+  }
+
+  /** The API groups' names, with the empty one of the core group. */
+  async groups(): Promise<string[]> {
+    const { groups } = await this.#client.request<{ groups: { name: string }[] }>({ method: "GET", path: "/apis" });
+    return ["", ...groups.map(({ name }) => name)];
+  }
+
+  /** Each of the group's resources once, in its most preferred version. */
+  async resourcesOf(group: string): Promise<ServedResource[]> {
+    const versions = await Promise.all((await this.#versionsOf(group)).map((version) => this.#ask({ group, version })));
+    return [
+      ...new Map(
+        versions
+          .flat()
+          .reverse()
+          .map((each) => [each.plural, each]),
+      ).values(),
+    ];
+  }
+
+  async #versionsOf(group: string): Promise<string[]> {
+    if (group === "") return ["v1"];
+    const request = this.#client.request<{ versions: { version: string }[] }>({
+      method: "GET",
+      path: `/apis/${pathSegment(group)}`,
+    });
+    return (await ignoring([404], request))?.versions.map(({ version }) => version) ?? [];
   }
 
   #ask(api: GroupVersion): Promise<ServedResource[]> {
@@ -65,12 +101,13 @@ export class Discovery {
     const names = new Set(resources.map(({ name }) => name));
     const served = resources
       .filter(({ name }) => !name.includes("/"))
-      .map(({ name, kind, namespaced }) => ({
+      .map(({ name, kind, namespaced, verbs }) => ({
         group,
         version,
         plural: name,
         kind,
         namespaced,
+        verbs,
         hasStatus: names.has(`${name}/status`),
       }));
     if (served.length > 0) this.#known.set(apiVersionOf({ group, version }), served);

@@ -2079,17 +2079,22 @@ spec:
                         description: The namespace/name of a volume's claim.
                         type: string
                       kind:
-                        description: A Record is an AppliedManifestWork, with its objects.
+                        description: A Record is an AppliedManifestWork. An Object is one of a work's
+                          that holds data.
                         enum:
                           - Volume
                           - VolumeGroup
                           - Record
+                          - Object
                         type: string
                       madeFor:
                         description: The object that it was made for.
                         type: string
                       name:
-                        description: GROUP/VOLUME or GROUP in LVM, or the record's name.
+                        description: GROUP/VOLUME or GROUP in LVM, or the name of the record or object.
+                        type: string
+                      resource:
+                        description: An Object's resource, such as statefulsets.apps.
                         type: string
                     required:
                       - kind
@@ -2150,6 +2155,30 @@ spec:
                 pool:
                   description: The node's NodePool. Absent for the default pool.
                   type: string
+                recentEvictions:
+                  description: Past evictions, which count towards the brake for a day.
+                  items:
+                    properties:
+                      count:
+                        description: How many deleted objects.
+                        format: int32
+                        type: integer
+                      latestStart:
+                        description: The latest start among them. A confirmation of that time covers
+                          them.
+                        format: date-time
+                        type: string
+                      time:
+                        description: When the last of them was permitted. An entry spans one hour of the
+                          clock.
+                        format: date-time
+                        type: string
+                    required:
+                      - time
+                      - latestStart
+                      - count
+                    type: object
+                  type: array
                 retirement:
                   description: The progress of a retirement.
                   properties:
@@ -4656,6 +4685,43 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: nodeward
+  name: delete.manifestworks.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        nodeward.dev/work-namespace: "true"
+    resourceRules:
+      - apiGroups:
+          - work.open-cluster-management.io
+        apiVersions:
+          - v1
+        operations:
+          - DELETE
+        resources:
+          - manifestworks
+  validations:
+    - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
+        == 'Orphan' ||
+        !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.\
+        ?propagationPolicy.orValue( 'orphan' in
+        dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+        'Orphan')"
+      message: --cascade=orphan alone would not keep the objects; first run kubectl
+        patch with --type merge -p
+        '{"spec":{"deleteOption":{"propagationPolicy":"Orphan"}}}'
+  variables: []
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
   name: keep.nodeward.dev
 spec:
   failurePolicy: Fail
@@ -4706,11 +4772,13 @@ spec:
         dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off'))
         && !(!dyn(object).?spec.?executor.?subject.?serviceAccount.hasValue() &&
         dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
-        == 'off' && [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms,
-        size(ms) > 0 && size(ms) <= 25 && ms.all(m,
-        m.?metadata.?name.orValue('') != '' && !has(m.metadata.generateName)) &&
-        ms.all(m, ms.exists_one(other, other.metadata.name == m.metadata.name &&
-        other.kind == m.kind)) && size('%s'.format([ms])) <= 512000))
+        == 'off' &&
+        !has(dyn(object).?spec.?deleteOption.orValue({}).selectivelyOrphans) &&
+        [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms, size(ms) >
+        0 && size(ms) <= 25 && ms.all(m, m.?metadata.?name.orValue('') != '' &&
+        !has(m.metadata.generateName)) && ms.all(m, ms.exists_one(other,
+        other.metadata.name == m.metadata.name && other.kind == m.kind)) &&
+        size('%s'.format([ms])) <= 512000))
       name: needs-checking
   matchConstraints:
     resourceRules:
@@ -4724,6 +4792,31 @@ spec:
         resources:
           - manifestworks
   validations:
+    - expression: "!variables.deleteOptionChanged ||
+        (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValu\
+        e([])) == 0 ||
+        variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
+        'Foreground')"
+      message: "spec.deleteOption.selectivelyOrphans.orphaningRules count only with
+        spec.deleteOption.propagationPolicy: SelectivelyOrphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.name != '' && !r.name.contains('/') && !(r.name +
+        r[?'namespace'].orValue('')).contains('*')))"
+      message: "spec.deleteOption.selectivelyOrphans.orphaningRules: name and
+        namespace must be exact, without *; to keep all objects, set
+        propagationPolicy: Orphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+      message: "spec.deleteOption.selectivelyOrphans.orphaningRules: resource must be
+        a plural in lower case, such as persistentvolumeclaims, and not a kind"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
+        !(r.?group.orValue('') in ['v1', 'core'])))"
+      message: "spec.deleteOption.selectivelyOrphans.orphaningRules: group must have
+        no version, and is empty for the core group"
     - expression: "!variables.manifestsChanged || (size(variables.manifests) > 0)"
       message: spec.workload.manifests must not be empty
     - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
@@ -4790,6 +4883,11 @@ spec:
       name: inTwoBlocks
     - expression: "'%s'.format([variables.manifests])"
       name: text
+    - expression: dyn(object).?spec.?deleteOption.orValue({})
+      name: deleteOption
+    - expression: (oldObject == null || dyn(object).?spec.?deleteOption.orValue({}) !=
+        dyn(oldObject).?spec.?deleteOption.orValue({}))
+      name: deleteOptionChanged
     - expression: dyn(object).?spec.?executor.?subject.?serviceAccount.optMap(account,
         'system:serviceaccount:' + account['namespace'] + ':' +
         account.name).orValue('')
@@ -4935,6 +5033,21 @@ metadata:
   name: appliedmanifestworks.nodeward.dev
 spec:
   policyName: appliedmanifestworks.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: delete.manifestworks.nodeward.dev
+spec:
+  policyName: delete.manifestworks.nodeward.dev
   validationActions:
     - Deny
 ---

@@ -9,7 +9,7 @@ import { inStages } from "./objects/kind-order.ts";
 import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
 import { knowledgeOf } from "./records/ledger.ts";
-import { type LedgerPlan, planLedger } from "./records/ledger-plan.ts";
+import { type LedgerPlan, namerOf, planLedger } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import { type Sighting, workReport } from "./report.ts";
 import type { Assignment, ObjectResult } from "./tracked-object.ts";
@@ -48,6 +48,7 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
   const { targets, unresolved } = await resolveTargets(discovery, spec);
   const known = knowledgeOf(pass.record ?? pass.lostRecord);
   const plan = planLedger(known.objects, spec, { targets, unresolved });
+  for (const entry of plan.wanted.values()) entry.namedBy = namerOf(work);
   const contents = sha256(targets.map(({ contentDigest, completeRule }) => contentDigest + completeRule).join()).slice(
     0,
     16,
@@ -62,7 +63,11 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
   const holder = holderFor(nodeName, record);
   const predecessors = predecessorsOf(records, record).map((earlier) => holderFor(nodeName, earlier));
   const results = await syncAll(pass, targets, plan, { holder, predecessors, frozen });
-  const pruning = await letGo(context, record, plan.leaving, [...targets, ...plan.spared, ...unresolved]);
+  const pruning = await letGo(context, { record, work, spec }, plan.leaving, [
+    ...targets,
+    ...plan.spared,
+    ...unresolved,
+  ]);
 
   const unplaced = unresolved.map((meta): Sighting => ({ meta, exists: undefined, error: meta.error, rules: [] }));
   const sightings = [...results.map(({ sighting }) => sighting), ...unplaced].sort(

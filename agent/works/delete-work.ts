@@ -14,7 +14,7 @@ async function removeRecorded(context: WorksContext, pass: WorkPass, live: WorkR
   const leaving = planDeletion(knowledgeOf(live).objects, pass.spec);
   // The policy goes on record first: if the work is now forced out, its eviction must keep the same objects.
   const record = await records.writeLedger(await records.claim(live), pass.work, { objects: leaving });
-  const pending = await letGo(context, record, leaving, []);
+  const pending = await letGo(context, { ...pass, record }, leaving, []);
   const left = pending.map(({ entry }) => entry);
   await (pending.length === 0 ? records.release(record) : records.writeInventory(record, left));
   return pending;
@@ -27,11 +27,15 @@ async function removeUnrecorded(
   name: string,
 ): Promise<Pending[]> {
   const resolved = await resolveTargets(context.discovery, spec);
-  const { leaving: pruned } = planLedger(knowledgeOf(lostRecord).objects, spec, resolved);
+  const { wanted, leaving: pruned } = planLedger(knowledgeOf(lostRecord).objects, spec, resolved);
   const absent = { metadata: { name }, spec: { hubHash: hub.hubHash, manifestWorkName: work.name } };
   // No ledger says that the executor was ever allowed to delete them.
-  const named = resolved.targets.map((target) => (spec.executor ? { ...target, keep: true } : target));
-  return letGo(context, absent, [...named, ...pruned], []);
+  const named = resolved.targets.map((target) => ({
+    ...target,
+    keep: target.keep || spec.executor !== undefined,
+    disposable: wanted.get(target.key)?.disposable,
+  }));
+  return letGo(context, { record: absent, work, spec }, [...named, ...pruned], []);
 }
 
 /** One pass over a work whose intent is Delete. It is answered Deleted once its objects and its record are gone. */

@@ -1,5 +1,6 @@
 import { truncate } from "../../api/conditions.ts";
 import { parseGracePeriod } from "../../api/duration.ts";
+import { isDataKind } from "../../api/holds-data.ts";
 import { annotations, finalizers } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
 import { appliedManifestWorks } from "../../api/resources.ts";
@@ -14,6 +15,7 @@ import { neighbours } from "./letting-go.ts";
 import { holderFor } from "./objects/marks.ts";
 import { describePending } from "./objects/removal.ts";
 import { knowledgeOf } from "./records/ledger.ts";
+import { planEvicted } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import type { WorkObjects } from "./work-objects.ts";
 
@@ -139,7 +141,9 @@ export class Evictor {
       reason: successor.work ? "HubChanged" : "WorkMissing",
       startTime,
       deadline: timestamp(Math.min(Date.parse(startTime) + graceMs, Date.UTC(9999, 0))),
-      deletesObjects: [...knowledgeOf(record).objects].some(([key, { keep }]) => keep !== true && !taken.has(key)),
+      deletesObjects: planEvicted(record, taken).some(
+        (entry) => !entry.keep && (entry.disposable || !isDataKind(entry)),
+      ),
     };
   }
 
@@ -153,15 +157,10 @@ export class Evictor {
     if (await isSweptAway(client, appliedManifestWorks, undefined)) return this.detach(record);
     if (!this.#isUnchanged(record, successor) || this.#awaits(successor)) return undefined;
     const taken = knowledgeOf(successor.record).objects;
-    const leaving = [...knowledgeOf(record).objects].map(([key, entry]) =>
-      taken.has(key) ? { ...entry, keep: true } : entry,
-    );
+    const leaving = planEvicted(record, taken);
     const isLiving = (other: WorkRecord): boolean => this.#works.items.has(other.spec.manifestWorkName);
-    const pending = await remover.remove(
-      holderFor(nodeName, record),
-      leaving,
-      neighbours(records, record, leaving, isLiving),
-    );
+    const staying = neighbours(records, record, leaving, isLiving);
+    const pending = await remover.remove(holderFor(nodeName, record), leaving, { staying });
     if (pending.length === 0) {
       await records.release(record);
       return undefined;

@@ -1,8 +1,12 @@
+import type { Desired } from "../../proto/messages.ts";
+import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { WorksContext } from "./context.ts";
 import { type Address, addressKey, isContainer } from "./objects/address.ts";
 import { holderFor } from "./objects/marks.ts";
+import { orphaningProblem } from "./objects/orphaning-rules.ts";
 import type { Pending } from "./objects/removal.ts";
 import { type KnownObject, knowledgeOf } from "./records/ledger.ts";
+import { withDataTerms } from "./records/ledger-plan.ts";
 import type { Records, WorkRecord } from "./records/records.ts";
 
 /** The same work's records for earlier hubs, which await eviction. */
@@ -31,20 +35,24 @@ export function neighbours(
 
 /** Lets go of objects at a work's own word. That also binds its predecessors, or their eviction would overrule it. */
 export async function letGo(
-  { records, remover, nodeName }: WorksContext,
-  record: WorkRecord,
-  leaving: readonly KnownObject[],
+  context: WorksContext,
+  { record, work, spec }: { record: WorkRecord; work: Desired; spec: WorkSpec },
+  given: readonly KnownObject[],
   staying: readonly Address[],
 ): Promise<Pending[]> {
-  if (leaving.length === 0) return [];
-  const earlier = predecessorsOf(records, record);
-  const others = neighbours(records, record, leaving, () => false);
-  for (const predecessor of earlier) {
+  if (given.length === 0) return [];
+  const { records, remover, nodeName } = context;
+  const leaving = withDataTerms(given, work);
+  const terms = {
+    staying: [...staying, ...neighbours(records, record, leaving, () => false)],
+    doubt: () => orphaningProblem(context, spec, [...leaving, ...staying]),
+  };
+  for (const predecessor of predecessorsOf(records, record)) {
     const known = knowledgeOf(predecessor).objects;
     const shared = leaving.filter((entry) => known.has(addressKey(entry)));
-    const pending = await remover.remove(holderFor(nodeName, predecessor), shared, [...staying, ...others]);
+    const pending = await remover.remove(holderFor(nodeName, predecessor), shared, terms);
     const waiting = new Map(pending.map((each) => [addressKey(each.entry), each]));
     if (pending.length > 0) return leaving.map((entry) => waiting.get(addressKey(entry)) ?? { entry });
   }
-  return remover.remove(holderFor(nodeName, record), leaving, [...staying, ...others]);
+  return remover.remove(holderFor(nodeName, record), leaving, terms);
 }

@@ -188,7 +188,7 @@ export function startWorks(context: AgentContext, options: WorksOptions): void {
     discovery,
     evaluator: new Evaluator(scope),
     records: new Records(context),
-    remover: new Remover(client, discovery, scope.log),
+    remover: new Remover(client, discovery, scope),
     watches: new Watches(scope, client, nodeLabelFor(nodeName)),
   }).start();
 }

@@ -35,8 +35,11 @@ const retirement = z.object({
 });
 
 const leftover = z.object({
-  kind: z.enum(["Volume", "VolumeGroup", "Record"]).describe("A Record is an AppliedManifestWork, with its objects."),
-  name: z.string().describe("GROUP/VOLUME or GROUP in LVM, or the record's name."),
+  kind: z
+    .enum(["Volume", "VolumeGroup", "Record", "Object"])
+    .describe("A Record is an AppliedManifestWork. An Object is one of a work's that holds data."),
+  resource: z.string().optional().describe("An Object's resource, such as statefulsets.apps."),
+  name: z.string().describe("GROUP/VOLUME or GROUP in LVM, or the name of the record or object."),
   madeFor: z.string().describe("The object that it was made for."),
   claim: z.string().optional().describe("The namespace/name of a volume's claim."),
 });
@@ -60,6 +63,12 @@ const evictionCounts = z.object({
   deletingObjects: int32.describe("Those of them whose eviction deletes objects."),
   held: int32.describe("Those of them that the brake holds."),
   latestHeldStart: time.optional().describe("As the confirm-evictions annotation, this releases all that are held."),
+});
+
+const recentEvictions = z.object({
+  time: time.describe("When the last of them was permitted. An entry spans one hour of the clock."),
+  latestStart: time.describe("The latest start among them. A confirmation of that time covers them."),
+  count: int32.describe("How many deleted objects."),
 });
 
 const filesystem = z.object({
@@ -98,6 +107,10 @@ const status = z.object({
   pool: z.string().optional().describe("The node's NodePool. Absent for the default pool."),
   evictions: z.array(eviction).optional().describe("The 50 pending evictions that are due first."),
   evictionCounts: evictionCounts.optional().describe("Counts over all pending evictions."),
+  recentEvictions: z
+    .array(recentEvictions)
+    .optional()
+    .describe("Past evictions, which count towards the brake for a day."),
   filesystems: z.array(filesystem).optional().describe("Mounted filesystems. StatusService also has their use."),
   orphans: z.array(orphan).optional().describe("The first 100 volumes that have our tag and no object. They are kept."),
   orphanCount: int32.optional().describe("How many such volumes there are."),
@@ -108,6 +121,7 @@ export type NodeAgentStatus = z.input<typeof status>;
 export type NodeAgentSpec = z.input<typeof spec>;
 export type Retirement = z.input<typeof retirement>;
 export type Leftover = z.input<typeof leftover>;
+export type RecentEvictions = z.input<typeof recentEvictions>;
 export type PendingEviction = z.input<typeof eviction>;
 
 export interface NodeAgent extends KubeObject {

@@ -1,15 +1,18 @@
 import { isTrue } from "../../api/conditions.ts";
-import { csiDriverName } from "../../api/csi-names.ts";
-import { nodeLabelFor } from "../../api/names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
-import { storageAnnotations } from "../../api/storage-names.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { annotations, nodeLabelFor } from "../../api/names.ts";
+import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { someOf } from "../../api/wording.ts";
 import { claimsUsedBy, type NodeClaim } from "../../hub/node-claims.ts";
+import { planDestruction } from "../../hub/nodes/destruction-plan.ts";
+import { annotationsOnWithdrawal } from "../../hub/nodes/withdrawal.ts";
 import { isReady } from "../../kube/nodes.ts";
-import { handleOf } from "../../kube/volume-kinds.ts";
 import { controllerOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
+import { lossesOf, lossKey } from "./losses.ts";
 import type { RetireFlags } from "./retire-flags.ts";
 import type { Survey } from "./survey.ts";
+import type { WorkObjects } from "./work-objects.ts";
 
 interface Row {
   kind: string;
@@ -22,6 +25,7 @@ interface Row {
 interface Course extends RetireFlags {
   isForced: boolean;
   destroys: boolean;
+  losses: ReadonlyMap<string, string>;
 }
 
 const columns: Columns<Row> = {
@@ -45,29 +49,27 @@ export function isStuck(pod: Pod, claims: readonly NodeClaim[]): boolean {
   );
 }
 
-function dataFate({ isForced, destroys }: Course): string {
-  if (isForced) return "its object goes; the data stays on the node";
-  return destroys ? "DESTROYED" : "kept";
-}
-
-function storageRows({ agent, groups, volumes, snapshots, claims }: Survey, course: Course): Row[] {
-  const fate = dataFate(course);
+function storageRows(found: Survey, course: Course): Row[] {
+  const { agent, groups, volumes, snapshots, claims } = found;
   const orphans = agent?.status?.orphans ?? [];
-  const used = new Set(claims.map(({ volume }) => handleOf(volume, csiDriverName)));
+  const doomed = planDestruction(
+    course.destroys ? "Delete" : "Retain",
+    { ...found, persistentVolumes: claims.map(({ volume }) => volume) },
+    new Set(orphans.map(({ volumeGroup }) => volumeGroup)),
+  );
+  const destroyed = new Set<KubeObject>([...doomed.snapshots, ...doomed.volumes, ...doomed.groups]);
+  const inUse = new Set<KubeObject>(doomed.volumesInUse);
+  const rowOf = (kind: string, object: KubeObject, size?: string | number): Row => {
+    const row = { kind, name: object.metadata.name, size };
+    if (course.isForced) return { ...row, fate: "its object goes; the data stays on the node" };
+    const loss = course.losses.get(lossKey(kind, row.name));
+    if (loss || destroyed.has(object)) return { ...row, fate: loss ?? "DESTROYED" };
+    return { ...row, fate: inUse.has(object) ? "DESTROYED, once its claim and PersistentVolume are gone" : "kept" };
+  };
   return [
-    ...groups.map(({ metadata, spec }) => {
-      const isSpared =
-        orphans.some(({ volumeGroup }) => volumeGroup === spec.actualVGNameOnTheNode) ||
-        metadata.annotations?.[storageAnnotations.deletionProtection] !== undefined;
-      return { kind: "LVMVolumeGroup", name: metadata.name, fate: course.destroys && isSpared ? "kept" : fate };
-    }),
-    ...volumes.map(({ metadata: { name }, spec: { size } }) => ({
-      kind: "LVMLogicalVolume",
-      name,
-      size,
-      fate: course.destroys && used.has(name) ? `${fate}, once its claim and PersistentVolume are gone` : fate,
-    })),
-    ...snapshots.map(({ metadata: { name } }) => ({ kind: "LVMLogicalVolumeSnapshot", name, fate })),
+    ...groups.map((group) => rowOf("LVMVolumeGroup", group)),
+    ...volumes.map((volume) => rowOf("LVMLogicalVolume", volume, volume.spec.size)),
+    ...snapshots.map((snapshot) => rowOf("LVMLogicalVolumeSnapshot", snapshot)),
     ...orphans.map(({ volumeGroup, name, size }) => ({
       kind: "Orphan",
       name: `${volumeGroup}/${name}`,
@@ -77,6 +79,27 @@ function storageRows({ agent, groups, volumes, snapshots, claims }: Survey, cour
   ];
 }
 
+function workFate(work: ManifestWork, { isForced }: Course): string {
+  if (isForced) return "deleted; its objects are left behind";
+  const keepsData = annotations.keepData in annotationsOnWithdrawal(work);
+  const when = work.metadata.annotations?.[annotations.paused] === "true" ? ", once it is no longer paused" : "";
+  return keepsData
+    ? `deleted, with the objects that hold no data and are not orphaned${when}`
+    : `already being deleted, with its data${when}`;
+}
+
+/** The works' data that has no row as the node's own storage. */
+function workDataRows({ objects }: WorkObjects, shown: readonly Row[], { isForced, losses }: Course): Row[] {
+  const taken = new Set(shown.map(({ kind, name }) => lossKey(kind, name)));
+  const rows = new Map<string, Row>();
+  for (const object of objects.filter(({ holdsData }) => holdsData)) {
+    const key = lossKey(object.kind, objectKey(object));
+    const fate = losses.get(key) ?? (isForced ? "left behind" : "kept");
+    if (!taken.has(key)) rows.set(key, { kind: object.kind, name: objectKey(object), fate });
+  }
+  return [...rows].sort(([left], [right]) => left.localeCompare(right)).map(([, row]) => row);
+}
+
 /** The records of missing works, which a retirement does not keep for their grace period or the brake. */
 function recordRows({ agent }: Survey, { isForced }: Course): Row[] {
   return (agent?.status?.evictions ?? [])
@@ -84,18 +107,24 @@ function recordRows({ agent }: Survey, { isForced }: Course): Row[] {
     .map(({ work }) => ({
       kind: "AppliedManifestWork",
       name: work,
-      fate: isForced ? "left behind, with its objects" : "its work is missing; deleted now, with its objects",
+      fate: isForced
+        ? "left behind, with its objects"
+        : "its work is missing; deleted now, with the objects that hold no data",
     }));
 }
 
-function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys }: Course): Row {
+function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys, losses }: Course): Row {
   const users = pods.length > 0 ? `; used by ${pods.join(", ")}` : "";
   const staying = destroys ? "holds up the retirement until you delete it" : "stays, and no pod can use it elsewhere";
+  const [kind, name] = claim ? ["PersistentVolumeClaim", claim] : ["PersistentVolume", volume.metadata.name];
   return {
-    kind: claim ? "PersistentVolumeClaim" : "PersistentVolume",
-    name: claim ?? volume.metadata.name,
+    kind,
+    name,
     size: volume.spec.capacity?.storage,
-    fate: (releaseClaims ? "DELETED; one made anew starts empty on another node" : staying) + users,
+    fate:
+      (releaseClaims
+        ? "DELETED; one made anew starts empty on another node"
+        : (losses.get(lossKey(kind, name)) ?? staying)) + users,
   };
 }
 
@@ -131,9 +160,14 @@ function unlisted({ agent }: Survey): [boolean, string][] {
   ];
 }
 
-function notes(found: Survey, { force, isForced, releaseClaims, volumePolicy }: Course): string[] {
+function notes(
+  found: Survey,
+  { unread }: WorkObjects,
+  { force, isForced, releaseClaims, volumePolicy }: Course,
+): string[] {
   const applying: [boolean | undefined, string][] = [
     ...unlisted(found),
+    [unread.length > 0, `You may not read all objects of ${someOf(unread)}, so the table lacks what goes with them.`],
     [force && !isForced, "The agent is connected, so --force counts only if it disconnects."],
     [!force && !isConnected(found), "The agent is not connected. The retirement waits for it, unless you add --force."],
     [
@@ -147,22 +181,26 @@ function notes(found: Survey, { force, isForced, releaseClaims, volumePolicy }: 
 }
 
 /** What the retirement would do to each thing that the node holds. */
-export function forecast(found: Survey, flags: RetireFlags): string {
+export function forecast(found: Survey, ofWorks: WorkObjects, flags: RetireFlags): string {
   const isForced = flags.force === true && !isConnected(found);
-  const course = { ...flags, isForced, destroys: !isForced && flags.volumePolicy === "Delete" };
-  const workFate = isForced
-    ? "deleted; its objects are left behind"
-    : "deleted, with the objects that it does not orphan";
+  const evicted = flags.drain ? found.pods.filter(isWorkload) : [];
+  const losses = isForced ? new Map<string, string>() : lossesOf(ofWorks, found.claims, evicted);
+  const course = { ...flags, isForced, losses, destroys: !isForced && flags.volumePolicy === "Delete" };
+  const storage = [...storageRows(found, course), ...found.claims.map((each) => claimRow(each, course))];
   const rows: Row[] = [
-    ...found.works.map(({ metadata }) => ({ kind: "ManifestWork", name: objectKey(metadata), fate: workFate })),
+    ...found.works.map((work) => ({
+      kind: "ManifestWork",
+      name: objectKey(work.metadata),
+      fate: workFate(work, course),
+    })),
     ...recordRows(found, course),
-    ...storageRows(found, course),
-    ...found.claims.map((each) => claimRow(each, course)),
+    ...workDataRows(ofWorks, storage, course),
+    ...storage,
     ...found.pods.flatMap((pod) => {
       const fate = podFate(pod, found, course);
       return fate ? [{ kind: "Pod", name: objectKey(pod.metadata), fate }] : [];
     }),
   ];
   const table = rows.length > 0 ? formatTable(columns, rows) : `Node ${found.name} has no works, volumes or pods.`;
-  return [table, notes(found, course).join("\n")].filter(Boolean).join("\n\n");
+  return [table, notes(found, ofWorks, course).join("\n")].filter(Boolean).join("\n\n");
 }

@@ -8,6 +8,7 @@ import { awaitRetirement, checkNotDoubted } from "./progress.ts";
 import { releaseClaims } from "./release-claims.ts";
 import type { RetireFlags } from "./retire-flags.ts";
 import { type Survey, survey } from "./survey.ts";
+import { forecastWorkObjects } from "./work-objects.ts";
 
 function checkCanDestroy(found: Survey, flags: RetireFlags): void {
   const { name, agent } = found;
@@ -72,7 +73,7 @@ export async function retire(client: KubeClient, name: string, flags: RetireFlag
   const found = await survey(client, name);
   check(found, flags);
   if (hasEnded(found) && !flags.force) return console.log(`Node ${name} is retired already.`);
-  console.log(`${forecast(found, flags)}\n`);
+  console.log(`${forecast(found, await forecastWorkObjects(client, found), flags)}\n`);
   if (flags.dryRun) return console.log("This was a dry run, and nothing was changed.");
   if (!flags.yes && !(await agrees(questionFor(found, flags)))) throw new Error("nothing was changed");
   const asked = await ask(client, found, flags);

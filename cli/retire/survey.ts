@@ -1,11 +1,13 @@
+import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import { isWorkNamespace, workNamespaceFor } from "../../api/names.ts";
+import { isWorkNamespace, labels, labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
 import {
+  appliedManifestWorks,
   lvmLogicalVolumeSnapshots,
   lvmLogicalVolumes,
   lvmVolumeGroups,
@@ -26,6 +28,7 @@ export interface Survey {
   node: Node | undefined;
   agent: NodeAgent | undefined;
   works: ManifestWork[];
+  records: AppliedManifestWork[];
   groups: LvmVolumeGroup[];
   volumes: LvmLogicalVolume[];
   snapshots: LvmLogicalVolumeSnapshot[];
@@ -54,13 +57,14 @@ export async function survey(client: KubeClient, name: string): Promise<Survey> 
     all(pods, () => true, podsOn(name)),
   ]);
   const isOwn = (group: string | undefined): boolean => groups.some(({ metadata }) => metadata.name === group);
-  const [works, volumes, snapshots, claims] = await Promise.all([
+  const [works, records, volumes, snapshots, claims] = await Promise.all([
     namespace && isWorkNamespace(namespace)
       ? all(manifestWorks, () => true, { namespace: namespace.metadata.name })
       : [],
+    all(appliedManifestWorks, () => true, { labelSelector: `${labels.node}=${labelValueFor(name)}` }),
     all(lvmLogicalVolumes, ({ spec }) => isOwn(spec.lvmVolumeGroupName)),
     all(lvmLogicalVolumeSnapshots, ({ metadata }) => isOwn(metadata.annotations?.[storageAnnotations.volumeGroup])),
     claimsOn(client, name, onNode),
   ]);
-  return { name, node, agent, works, groups, volumes, snapshots, claims, pods: onNode };
+  return { name, node, agent, works, records, groups, volumes, snapshots, claims, pods: onNode };
 }

@@ -12,6 +12,7 @@ import { storageFinalizer } from "../../api/storage-names.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { systemClock } from "../../kube/clock.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { createLogger, messageOf } from "../../kube/log.ts";
@@ -73,7 +74,7 @@ async function removeFinalizers(client: KubeClient, { resource, metadata, ours }
 
 /** Returns a line for each object that could not be released. One of those does not hold up the others. */
 export async function release(client: KubeClient, held: readonly Held[]): Promise<string[]> {
-  const remover = new Remover(client, new Discovery(client), createLogger("silent"));
+  const remover = new Remover(client, new Discovery(client), { log: createLogger("silent"), clock: systemClock });
   const nodeNames = (await findAll(client, [nodes, nodeAgents])).map(({ metadata }) => metadata.name);
   const nodeByLabel = new Map(nodeNames.map((name) => [labelValueFor(name), name]));
 

@@ -1,4 +1,5 @@
 import { findCondition } from "../../api/conditions.ts";
+import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { retirementConditions } from "../../api/retirement.ts";
@@ -6,7 +7,7 @@ import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { type Departure, keptAsNote, planDeparture } from "./departure-plan.ts";
 import { withoutRecords } from "./leftovers.ts";
-import { dropHoldings, releaseRecords } from "./release.ts";
+import { dataOf, dropHoldings, recordsOf, releaseRecords } from "./release.ts";
 import type { Progress } from "./retirement-status.ts";
 import type { RetirerParts } from "./retirer.ts";
 
@@ -25,12 +26,13 @@ async function removeRecords(
 ): Promise<Progress> {
   const { name } = agent.metadata;
   const held = holdings.of(name);
+  const listed = withoutRecords(agent.status ?? {}, await dataOf(context, await recordsOf(context, name)));
+  // The records are the only other note of that data, so it is listed before they go.
+  if (!jsonEqual(listed.leftovers, agent.status?.leftovers)) return { status: listed, requeueAfterMs: 0 };
   await requests.finish(name, undefined);
   await releaseRecords(context, agent, { works: held.works, remove: true });
   await dropHoldings(context, held);
-  if (agent.status?.leftovers?.some(({ kind }) => kind === "Volume")) {
-    return { ...showing(keptAsNote, undefined), status: withoutRecords(agent.status) };
-  }
+  if (listed.leftovers?.some(({ kind }) => kind !== "VolumeGroup")) return showing(keptAsNote, undefined);
   await context.client.delete(nodeAgents, agent.metadata);
   context.scope.log.info("records of a deleted Node removed");
   return {};

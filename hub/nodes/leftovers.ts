@@ -24,11 +24,12 @@ function summary(others: Leftover[], volumes: Leftover[], unlisted = 0): Leftove
 /** What stays behind, by the objects that are left and the orphans that the agent last reported. */
 export function leftoversOf(
   { groups, volumes, snapshots }: Holdings,
-  records: readonly AppliedManifestWork[],
+  { records, data }: { records: readonly AppliedManifestWork[]; data: readonly Leftover[] },
   { orphans = [], orphanCount = 0 }: NodeAgentStatus = {},
 ): LeftoverStatus {
   const vgNames = new Map(groups.map(({ metadata, spec }) => [metadata.name, spec.actualVGNameOnTheNode]));
   const others: Leftover[] = [
+    ...data,
     ...[...vgNames].map(([madeFor, name]): Leftover => ({ kind: "VolumeGroup", name, madeFor })),
     ...records.map(
       ({ metadata, spec }): Leftover => ({ kind: "Record", name: metadata.name, madeFor: spec.manifestWorkName }),
@@ -59,8 +60,15 @@ export function withReported({ leftovers = [] }: LeftoverStatus, orphans: readon
   );
 }
 
-export function withoutRecords({ leftovers = [], leftoverCount = 0 }: LeftoverStatus): LeftoverStatus {
-  const rest = leftovers.filter(({ kind }) => kind !== "Record");
+/** The list once the records have gone. `data` is what they hold now, which outlives them. */
+export function withoutRecords(
+  { leftovers = [], leftoverCount = 0 }: LeftoverStatus,
+  data: readonly Leftover[],
+): LeftoverStatus {
+  const keyOf = ({ kind, resource, name }: Leftover): string => `${kind} ${resource} ${name}`;
+  const rest = [...new Map([...leftovers, ...data].map((each) => [keyOf(each), each])).values()].filter(
+    ({ kind }) => kind !== "Record",
+  );
   return summary(
     rest.filter(({ kind }) => kind !== "Volume"),
     rest.filter(({ kind }) => kind === "Volume"),

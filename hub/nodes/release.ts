@@ -1,9 +1,16 @@
 import { findCondition } from "../../api/conditions.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import type { Leftover, NodeAgent } from "../../api/kinds/node-agent.ts";
 import { annotations, finalizers, labels, labelValueFor } from "../../api/names.ts";
-import { hasFinalizer, isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
+import {
+  hasFinalizer,
+  isDeleting,
+  type KubeObject,
+  objectKey,
+  qualifiedResource,
+  type Resource,
+} from "../../api/object.ts";
 import {
   appliedManifestWorks,
   blockDevices,
@@ -14,6 +21,8 @@ import {
 } from "../../api/resources.ts";
 import { storageFinalizer } from "../../api/storage-names.ts";
 import { ignoring } from "../../kube/api-error.ts";
+import { ClaimOwners } from "../../kube/claim-owners.ts";
+import { Discovery } from "../../kube/discovery.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import type { HubContext } from "../context.ts";
 import { gracePeriodMs } from "./departure-plan.ts";
@@ -64,6 +73,29 @@ export async function recordsOf({ client, switches }: HubContext, node: string):
   return (await client.list(appliedManifestWorks, { labelSelector: `${labels.node}=${labelValueFor(node)}` })).items;
 }
 
+function claimOwnersFor({ client, scope }: HubContext): ClaimOwners {
+  return new ClaimOwners(client, new Discovery(client), scope.clock);
+}
+
+/** The records' objects that hold data. With no agent to label them as kept, the NodeAgent lists them. */
+export async function dataOf(context: HubContext, records: readonly AppliedManifestWork[]): Promise<Leftover[]> {
+  const owners = claimOwnersFor(context);
+  const data: Leftover[] = [];
+  for (const { spec, status } of records) {
+    for (const object of status?.appliedResources ?? []) {
+      const listed = { resource: qualifiedResource(object), name: objectKey(object), madeFor: spec.manifestWorkName };
+      if (await owners.holdsData(object)) data.push({ kind: "Object", ...listed });
+    }
+  }
+  return data;
+}
+
+/** Data of its own kind has no reference to the record. A claim's owner has, and the claim would follow it. */
+async function ownsClaims(owners: ClaimOwners, { status }: AppliedManifestWork): Promise<boolean> {
+  for (const object of status?.appliedResources ?? []) if (await owners.ownsClaim(object)) return true;
+  return false;
+}
+
 /** Whether the garbage collector, following the record's references, could take objects that were meant to stay. */
 function mustOrphan(record: AppliedManifestWork, work: ManifestWork | undefined, { status }: NodeAgent): boolean {
   const own = record.metadata.annotations?.[annotations.evictionGracePeriod];
@@ -89,9 +121,11 @@ export async function releaseRecords(
 ): Promise<void> {
   const { client } = context;
   const byName = new Map(works.map((work) => [work.metadata.name, work]));
+  const owners = claimOwnersFor(context);
   await tryEach(await recordsOf(context, agent.metadata.name), async (record) => {
     const { name, uid } = record.metadata;
-    const orphans = mustOrphan(record, byName.get(record.spec.manifestWorkName), agent);
+    const orphans =
+      mustOrphan(record, byName.get(record.spec.manifestWorkName), agent) || (await ownsClaims(owners, record));
     if (orphans || (remove && !isDeleting(record))) {
       await client.delete(
         appliedManifestWorks,

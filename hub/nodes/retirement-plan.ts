@@ -1,11 +1,9 @@
 import { type Finding, findCondition, isTrue } from "../../api/conditions.ts";
-import { csiDriverName } from "../../api/csi-names.ts";
-import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceConditions } from "../../api/maintenance.ts";
 import { conditionTypes } from "../../api/names.ts";
-import { hasFinalizer, isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import {
   appliedManifestWorks,
   lvmLogicalVolumeSnapshots,
@@ -14,11 +12,11 @@ import {
   manifestWorks,
 } from "../../api/resources.ts";
 import { doubtReasons, retirementConditions } from "../../api/retirement.ts";
-import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import { someOf } from "../../api/wording.ts";
 import type { StatusObject } from "../../kube/controller.ts";
-import { handleOf, type PersistentVolume } from "../../kube/volume-kinds.ts";
+import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { Hello, Observed } from "../../proto/messages.ts";
+import { planDestruction } from "./destruction-plan.ts";
 import type { Holdings } from "./holdings.ts";
 import { differsIn, type Machine, recordedMachine } from "./machine.ts";
 
@@ -108,39 +106,21 @@ function describeUse(pv: PersistentVolume): string {
   return claim ? `claim ${objectKey(claim)}` : `PersistentVolume ${pv.metadata.name}`;
 }
 
-/** Without our finalizer, a delete would not reach a group that exists, and it would be imported again. */
-function isSpared(group: LvmVolumeGroup): boolean {
-  const { annotations = {} } = group.metadata;
-  const isUnguarded = storageAnnotations.uuid in annotations && !hasFinalizer(group, storageFinalizer);
-  return isUnguarded || storageAnnotations.deletionProtection in annotations;
-}
-
-/** A group with an orphan would never go, and its deletion could not be taken back. */
-function groupsWait({ holdings, groupsWithOrphans }: RetirementFacts): Wait | undefined {
+function volumesWait({ agent, holdings, groupsWithOrphans }: RetirementFacts): Wait | undefined {
   const step = "RemovingVolumes";
-  const removable = holdings.groups.filter(
-    (group) => !isSpared(group) && !groupsWithOrphans?.has(group.spec.actualVGNameOnTheNode),
-  );
-  if (groupsWithOrphans || removable.length === 0) return removal(step, lvmVolumeGroups, removable);
+  const doomed = planDestruction(agent.spec?.volumePolicy, holdings, groupsWithOrphans);
+  const first =
+    removal(step, lvmLogicalVolumeSnapshots, doomed.snapshots) ?? removal(step, lvmLogicalVolumes, doomed.volumes);
+  if (first) return first;
+  if (doomed.persistentVolumes.length > 0) {
+    const users = someOf(doomed.persistentVolumes.map(describeUse), 8, "; ");
+    const message = `volumes are still in use; delete these, which destroys their data, or set volumePolicy: Retain: ${users}`;
+    return { step, reason: "VolumesInUse", message };
+  }
+  if (groupsWithOrphans || doomed.groups.length === 0) return removal(step, lvmVolumeGroups, doomed.groups);
   const message =
     "waiting for the agent to list its volumes; see the condition StorageReady, or set volumePolicy: Retain";
   return { step, reason: "OrphansUnknown", message };
-}
-
-/** A volume in use is not even marked for deletion, which could not be taken back if the retirement were cancelled. */
-function volumesWait(facts: RetirementFacts): Wait | undefined {
-  if (facts.agent.spec?.volumePolicy !== "Delete") return undefined;
-  const step = "RemovingVolumes";
-  const { snapshots, volumes, persistentVolumes } = facts.holdings;
-  const used = new Set(persistentVolumes.map((pv) => handleOf(pv, csiDriverName)));
-  const unused = volumes.filter(({ metadata }) => !used.has(metadata.name));
-  const users = `delete these, or set volumePolicy: Retain: ${someOf(persistentVolumes.map(describeUse), 8, "; ")}`;
-  const inUse: Wait = { step, reason: "VolumesInUse", message: `volumes are still in use; ${users}` };
-  return (
-    removal(step, lvmLogicalVolumeSnapshots, snapshots) ??
-    removal(step, lvmLogicalVolumes, unused) ??
-    (used.size > 0 ? inUse : groupsWait(facts))
-  );
 }
 
 function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {

@@ -2,7 +2,7 @@ import { findCondition, type Stamp } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { KubeObject } from "../../api/object.ts";
-import { appliedManifestWorks, nodeAgents } from "../../api/resources.ts";
+import { appliedManifestWorks, manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { isRetiring, retirementAnnotations, retirementConditions } from "../../api/retirement.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
@@ -15,10 +15,11 @@ import type { HoldingsIndex } from "./holdings.ts";
 import { leftoversOf, withReported } from "./leftovers.ts";
 import { differsIn, formatMachine, lastKnown, type Machine, presentMachine, recordedMachine } from "./machine.ts";
 import type { Presence } from "./presence.ts";
-import { dropDevices, dropHoldings, recordsOf, releaseRecords } from "./release.ts";
+import { dataOf, dropDevices, dropHoldings, recordsOf, releaseRecords } from "./release.ts";
 import { copyOf, copyOn, type RetirementCopy } from "./retirement-copy.ts";
 import { doubtAbout, planRetirement, type RetirementFacts, type Wait } from "./retirement-plan.ts";
 import { atStep, cancelled, endedMessage, ending, type Progress, saying } from "./retirement-status.ts";
+import { unmarkWorks, withdrawWorks } from "./withdrawal.ts";
 
 export interface RetirerParts {
   holdings: HoldingsIndex;
@@ -99,6 +100,7 @@ export class Retirer {
   }
 
   async #undo(agent: NodeAgent): Promise<void> {
+    await unmarkWorks(this.#context, this.#parts.holdings.of(agent.metadata.name).works);
     await this.#parts.requests.withdraw(agent.metadata.name);
     await this.#writeCopy(agent, undefined);
   }
@@ -166,14 +168,17 @@ export class Retirer {
   }
 
   async #act({ agent, request }: RetirementFacts, { step, deletions }: Wait): Promise<void> {
-    const { client, scope } = this.#context;
     if (step === "Draining") return this.#parts.requests.ask(agent, request);
     if (agent.spec?.skipDrain && request)
       await this.#parts.requests.finish(agent.metadata.name, this.#machineOf(agent).nodeUid);
-    if (!deletions?.objects.length || !(await this.#stillHolds(agent))) return;
-    const { resource, objects } = deletions;
+    if (deletions?.objects.length && (await this.#stillHolds(agent))) await this.#delete(agent, deletions);
+  }
+
+  async #delete(agent: NodeAgent, { resource, objects }: NonNullable<Wait["deletions"]>): Promise<void> {
+    const { client, scope } = this.#context;
     const targets = resource === appliedManifestWorks ? await this.#ownRecords(agent, objects) : objects;
     scope.log.info({ kind: resource.kind, count: targets.length }, "deleting for a retirement");
+    if (resource === manifestWorks) return withdrawWorks(this.#context, targets);
     await tryEach(targets, ({ metadata: { name, namespace, uid } }) =>
       client.delete(resource, { name, namespace, uid }),
     );
@@ -199,7 +204,8 @@ export class Retirer {
     // What an earlier ending listed is still on the disks, whatever has become of its objects.
     if (endingOf(agent)) return ending(agent, how, {}, now);
     const records = await recordsOf(this.#context, name);
-    return ending(agent, how, leftoversOf(this.#parts.holdings.of(name), records, agent.status), now);
+    const data = await dataOf(this.#context, records);
+    return ending(agent, how, leftoversOf(this.#parts.holdings.of(name), { records, data }, agent.status), now);
   }
 
   async #revoke(agent: NodeAgent, now: string): Promise<Progress> {

@@ -1,4 +1,5 @@
-import type { NodeAgentStatus, PendingEviction } from "../../api/kinds/node-agent.ts";
+import type { NodeAgentStatus, PendingEviction, RecentEvictions } from "../../api/kinds/node-agent.ts";
+import { timestamp } from "../../api/object.ts";
 import type { Observed } from "../../proto/messages.ts";
 
 export interface BrakeThresholds {
@@ -13,12 +14,39 @@ export interface FleetCounts {
   missing: number;
   /** Pending evictions that would delete objects. */
   deletingObjects: number;
+  /** Evictions of the last day that deleted objects. Without them, a slow loss would never add up. */
+  recent: number;
 }
 
-export function brakeEngages({ present, missing, deletingObjects }: FleetCounts, thresholds: BrakeThresholds): boolean {
+const hourMs = 3_600_000;
+export const recentForMs = 24 * hourMs;
+
+/** Those that still count. An admin's confirmation says that the loss until then was meant. */
+export function stillRecent(all: readonly RecentEvictions[], nowMs: number, confirmedUntil = ""): RecentEvictions[] {
+  return all.filter(
+    ({ time, latestStart }) =>
+      nowMs - Date.parse(time) < recentForMs && !(Date.parse(latestStart) <= Date.parse(confirmedUntil)),
+  );
+}
+
+/** Counted by the hour, so that the list stays short. */
+export function withRecent(all: readonly RecentEvictions[], startTime: string, nowMs: number): RecentEvictions[] {
+  const last = all.at(-1);
+  const time = timestamp(nowMs);
+  if (!last || Math.floor(Date.parse(last.time) / hourMs) !== Math.floor(nowMs / hourMs)) {
+    return [...all, { time, latestStart: startTime, count: 1 }];
+  }
+  const latestStart = Date.parse(startTime) > Date.parse(last.latestStart) ? startTime : last.latestStart;
+  return [...all.slice(0, -1), { time, latestStart, count: last.count + 1 }];
+}
+
+export function brakeEngages(
+  { present, missing, deletingObjects, recent }: FleetCounts,
+  thresholds: BrakeThresholds,
+): boolean {
+  const lost = deletingObjects + recent;
   return (
-    deletingObjects > thresholds.evictionBrakeWorks &&
-    deletingObjects * 100 > (present + missing) * thresholds.evictionBrakePercent
+    lost > thresholds.evictionBrakeWorks && lost * 100 > (present + missing + recent) * thresholds.evictionBrakePercent
   );
 }
 

@@ -1,5 +1,5 @@
 import { finding, isTrue } from "../../api/conditions.ts";
-import type { NodeAgent, PendingEviction } from "../../api/kinds/node-agent.ts";
+import type { NodeAgent, PendingEviction, RecentEvictions } from "../../api/kinds/node-agent.ts";
 import { annotations } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import type { Informer } from "../../kube/informer.ts";
@@ -9,7 +9,16 @@ import { evictionKind } from "../../proto/work-messages.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
 import type { Reports } from "../streams/reports.ts";
-import { type BrakeThresholds, brakeEngages, byDeadline, countEvictions, pendingEviction } from "./brake-plan.ts";
+import {
+  type BrakeThresholds,
+  brakeEngages,
+  byDeadline,
+  countEvictions,
+  pendingEviction,
+  recentForMs,
+  stillRecent,
+  withRecent,
+} from "./brake-plan.ts";
 
 const heldCondition = "EvictionsHeld";
 const listedEvictions = 50;
@@ -39,6 +48,10 @@ export class EvictionBrake {
   readonly #counts = new Map<string, { missing: number; deletingObjects: number }>();
   /** By node, the revision of each eviction that may go ahead. */
   readonly #permits = new Map<string, Map<string, string>>();
+  /** Of the nodes that have any. An eviction joins them when it is first permitted. */
+  readonly #recent = new Map<string, RecentEvictions[]>();
+  /** The reports that are among the recent ones, and so no longer count as pending. By node, each one's revision. */
+  readonly #counted = new Map<string, Set<string>>();
   #engaged = false;
 
   constructor(context: HubContext, thresholds: BrakeThresholds, works: WorkCount) {
@@ -49,7 +62,7 @@ export class EvictionBrake {
     this.#agents = informers.of(nodeAgents);
     this.#reports = fleet.reports(evictionKind);
     const whenSynced = Promise.all([works.whenSynced, this.#agents.whenSynced]);
-    const handle = (): Promise<void> => scope.sleep(burstMs).then(() => this.#decide());
+    const handle = (): Promise<number | undefined> => scope.sleep(burstMs).then(() => this.#decide());
     const queue = new WorkQueue(scope, { name: "eviction brake", workers: 1, after: whenSynced, handle });
     const changed = (node: string): void => {
       this.#changedNodes.add(node);
@@ -79,12 +92,15 @@ export class EvictionBrake {
       .sort(byDeadline);
   }
 
-  #decide(): void {
+  /** Returns when the next of the recent evictions stops counting. */
+  #decide(): number | undefined {
     for (const node of this.#changedNodes) {
       this.#noteHeard(node);
       this.#recount(node);
     }
-    const counts = { present: this.#works.size(), missing: 0, deletingObjects: 0 };
+    const recent = [...this.#recent.keys()].flatMap((node) => this.#recentOf(node));
+    const total = recent.reduce((sum, { count }) => sum + count, 0);
+    const counts = { present: this.#works.size(), missing: 0, deletingObjects: 0, recent: total };
     for (const { missing, deletingObjects } of this.#counts.values()) {
       counts.missing += missing;
       counts.deletingObjects += deletingObjects;
@@ -99,6 +115,13 @@ export class EvictionBrake {
       this.#grant(node);
       this.#context.nodeStatus.changed(node);
     }
+    const oldestMs = recent.reduce((least, { time }) => Math.min(least, Date.parse(time)), Number.POSITIVE_INFINITY);
+    return recent.length > 0 ? oldestMs + recentForMs - this.#context.scope.clock.now() : undefined;
+  }
+
+  #recentOf(node: string): RecentEvictions[] {
+    const confirmedUntil = this.#agents.get(node)?.metadata.annotations?.[annotations.confirmEvictions];
+    return stillRecent(this.#recent.get(node) ?? [], this.#context.scope.clock.now(), confirmedUntil);
   }
 
   #noteHeard(node: string): void {
@@ -107,9 +130,13 @@ export class EvictionBrake {
   }
 
   #recount(node: string): void {
+    const { evictionCounts, recentEvictions } = this.#agents.get(node)?.status ?? {};
+    if (recentEvictions && !this.#recent.has(node)) this.#recent.set(node, recentEvictions);
+    const isUncounted = ({ record }: PendingEviction): boolean =>
+      !this.#counted.get(node)?.has(this.#reports.of(node).get(record)?.revision ?? "");
     const counts = this.#heardFrom.has(node)
-      ? countEvictions(this.evictionsOf(node))
-      : this.#agents.get(node)?.status?.evictionCounts;
+      ? countEvictions(this.evictionsOf(node).filter(isUncounted))
+      : evictionCounts;
     if (counts?.pending) this.#counts.set(node, counts);
     else this.#counts.delete(node);
   }
@@ -123,9 +150,25 @@ export class EvictionBrake {
       if (report?.eviction?.due && !held) permits.set(record, report.revision);
     }
     this.#permits.set(node, permits);
+    this.#notePermitted(node, permits);
     for (const name of new Set([...before.keys(), ...permits.keys()])) {
       if (before.get(name) !== permits.get(name)) this.#context.fleet.changed(evictionKind, node, name);
     }
+  }
+
+  #notePermitted(node: string, permits: ReadonlyMap<string, string>): void {
+    if (!this.#reports.isComplete(node)) return;
+    const counted = new Set<string>();
+    for (const { name, revision, eviction } of this.#reports.of(node).values()) {
+      if (this.#counted.get(node)?.has(revision)) counted.add(revision);
+      else if (permits.has(name) && eviction?.deletesObjects) {
+        counted.add(revision);
+        this.#recent.set(node, withRecent(this.#recentOf(node), eviction.startTime, this.#context.scope.clock.now()));
+        this.#changedNodes.add(node);
+      }
+    }
+    if (counted.size > 0) this.#counted.set(node, counted);
+    else this.#counted.delete(node);
   }
 
   #permit(node: string, name: string): Desired | undefined {
@@ -141,13 +184,14 @@ export class EvictionBrake {
     const status = {
       evictions: evictions.length > 0 ? evictions.slice(0, listedEvictions) : undefined,
       evictionCounts: counts,
+      recentEvictions: this.#recent.get(agent.metadata.name),
     };
     if (counts.held === 0)
       return { status, conditions: [finding(heldCondition, false, "NoneHeld", "the brake holds nothing")] };
     const { evictionBrakeWorks: works, evictionBrakePercent: percent } = this.#thresholds;
     const message =
       `${counts.held} evictions are held, because across the fleet more than ${works} works and ${percent}% of all ` +
-      "were to lose their objects. Restore the works or the hub id, or run: nodeward evictions confirm";
+      "were to lose their objects, or have in the last day. Restore the works or the hub id, or run: nodeward evictions confirm";
     const isNews = !isTrue(agent.status?.conditions, heldCondition);
     return {
       status,

@@ -195,10 +195,15 @@ spec:
                           - Volume
                           - VolumeGroup
                           - Record
-                        description: A Record is an AppliedManifestWork, with its objects.
+                          - Object
+                        description: A Record is an AppliedManifestWork. An Object is one of a work's
+                          that holds data.
+                      resource:
+                        description: An Object's resource, such as statefulsets.apps.
+                        type: string
                       name:
                         type: string
-                        description: GROUP/VOLUME or GROUP in LVM, or the record's name.
+                        description: GROUP/VOLUME or GROUP in LVM, or the name of the record or object.
                       madeFor:
                         type: string
                         description: The object that it was made for.
@@ -307,6 +312,30 @@ spec:
                     - missing
                     - deletingObjects
                     - held
+                recentEvictions:
+                  description: Past evictions, which count towards the brake for a day.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      time:
+                        type: string
+                        format: date-time
+                        description: When the last of them was permitted. An entry spans one hour of the
+                          clock.
+                      latestStart:
+                        type: string
+                        format: date-time
+                        description: The latest start among them. A confirmation of that time covers
+                          them.
+                      count:
+                        type: integer
+                        format: int32
+                        description: How many deleted objects.
+                    required:
+                      - time
+                      - latestStart
+                      - count
                 filesystems:
                   description: Mounted filesystems. StatusService also has their use.
                   type: array

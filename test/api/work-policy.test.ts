@@ -32,6 +32,24 @@ describe("the admission policy for works", () => {
     await refuses({ ...workOf([]), spec: {} }, /must not be empty/);
   });
 
+  it("refuses an orphaning rule that can match nothing", async () => {
+    const rule = { resource: "persistentvolumeclaims", namespace: "shop", name: "data" };
+    const keeping = (change, policy: object = { propagationPolicy: "SelectivelyOrphan" }) =>
+      workOf([configMap("a")], {
+        deleteOption: { ...policy, selectivelyOrphans: { orphaningRules: [rule, { ...rule, ...change }] } },
+      });
+    await submit(keeping({ group: "rbac.authorization.k8s.io", resource: "clusterroles", name: "system:A" }));
+    await submit(keeping({}, { propagationPolicy: "Orphan" }));
+    await refuses(keeping({}, {}), /count only with spec.deleteOption.propagationPolicy: SelectivelyOrphan/);
+    for (const change of [{ name: "*" }, { name: "data-*" }, { namespace: "*" }, { name: "" }, { name: "shop/data" }]) {
+      await refuses(keeping(change), /must be exact/);
+    }
+    for (const resource of ["PersistentVolumeClaim", "*", "statefulsets.apps", ""]) {
+      await refuses(keeping({ resource }), /plural in lower case/);
+    }
+    for (const group of ["apps/v1", "v1", "core", "*"]) await refuses(keeping({ group }), /group must have no version/);
+  });
+
   it("refuses a manifest without a name, or with generateName", async () => {
     await refuses(workOf([configMap("a"), { apiVersion: "v1", kind: "ConfigMap" }]), /needs metadata.name/);
     await refuses(workOf([configMap("")]), /needs metadata.name/);

@@ -84,6 +84,11 @@ export function objectsIn({ client }: TestControlPlane, namespace: string) {
     metadata: { labels: { app: "demo" } },
     spec: { containers: [{ name: "main", image: "demo:1" }], ...more },
   });
+  const claimSpec = {
+    accessModes: ["ReadWriteOnce"],
+    storageClassName: "",
+    resources: { requests: { storage: "8Mi" } },
+  };
   const objects = {
     namespace,
     manifest,
@@ -99,6 +104,36 @@ export function objectsIn({ client }: TestControlPlane, namespace: string) {
         "Job",
         { spec: { managedBy: "example.com/test", template: podTemplate({ restartPolicy: "Never" }) } },
         metadata,
+      ),
+    /** No class serves it, so it stays Pending. */
+    claim: (metadata = {}) => manifest("v1", "PersistentVolumeClaim", { spec: claimSpec }, metadata),
+    /** Its one claim, `data-NAME-0`, is deleted with it. */
+    claimOwner: (metadata = {}) =>
+      manifest(
+        "apps/v1",
+        "StatefulSet",
+        {
+          spec: {
+            selector: { matchLabels: { app: "demo" } },
+            template: podTemplate(),
+            persistentVolumeClaimRetentionPolicy: { whenDeleted: "Delete" },
+            volumeClaimTemplates: [{ metadata: { name: "data" }, spec: claimSpec }],
+          },
+        },
+        metadata,
+      ),
+    /** Waits for the claim of a `claimOwner` to be owned, and gives it. */
+    ownedClaim: (owner) =>
+      objects.becomes(objects.claim({ name: `data-${owner.metadata.name}-0` }), ({ metadata }) =>
+        assert.equal(metadata.ownerReferences?.[0].kind, "StatefulSet"),
+      ),
+    /** The UID of each object that exists and is not being deleted. */
+    uids: (all) =>
+      Promise.all(
+        all.map(async (of) => {
+          const { uid, deletionTimestamp } = (await objects.read(of))?.metadata ?? {};
+          return deletionTimestamp ? undefined : uid;
+        }),
       ),
     read: (of) => client.get(resourceOf(of), of.metadata),
     create: (of) => client.create(resourceOf(of), of, { fieldManager: "someone" }),

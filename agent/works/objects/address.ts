@@ -1,5 +1,4 @@
 import { objectKey, type Resource } from "../../../api/object.ts";
-import { lvmLogicalVolumes } from "../../../api/resources.ts";
 
 /** Where one of a work's objects lives. */
 export interface Address {
@@ -45,11 +44,4 @@ export function isShelteredBy(container: Address, object: Address): boolean {
   if (isCrd(container)) return container.name === `${object.resource}.${object.group}`;
   if (!isNamespace(container) || object.namespace !== container.name) return false;
   return !namespaceFittings.includes(`${object.resource}/${object.name}`);
-}
-
-/** The garbage collector must never be able to delete these, so they get no owner reference. */
-export function holdsData(address: Address): boolean {
-  if (address.group === "")
-    return ["namespaces", "persistentvolumeclaims", "persistentvolumes"].includes(address.resource);
-  return isCrd(address) || address.group === lvmLogicalVolumes.group;
 }

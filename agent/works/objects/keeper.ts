@@ -1,3 +1,4 @@
+import { isDataKind } from "../../../api/holds-data.ts";
 import type { Executor } from "../../../api/kinds/manifest-work.ts";
 import { annotations } from "../../../api/names.ts";
 import { type AnyObject, isDeleting } from "../../../api/object.ts";
@@ -5,7 +6,7 @@ import { ApiError, hasCode } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Clock } from "../../../kube/clock.ts";
 import type { Evaluator } from "../rules/evaluator.ts";
-import { holdsData, resourceAt } from "./address.ts";
+import { resourceAt } from "./address.ts";
 import { checkExecutor } from "./executor.ts";
 import { fingerprint, matches, namedContent, type Shape } from "./fields.ts";
 import { type Content, contentFor } from "./ignored-fields.ts";
@@ -14,6 +15,7 @@ import {
   allWish,
   appliedDigest,
   type Holder,
+  isKept,
   isOwnedBy,
   isOwnedByAnother,
   type Marks,
@@ -133,9 +135,10 @@ export class Keeper {
     return this.#repair(content, live);
   }
 
+  /** The garbage collector must never be able to delete data, so that gets no owner reference. */
   #ownedAs(): Ownership {
     const { target } = this.#input;
-    return target.keep || holdsData(target) ? "label" : "reference";
+    return target.keep || isDataKind(target) ? "label" : "reference";
   }
 
   #marksFor(live: AnyObject): Marks {
@@ -145,6 +148,7 @@ export class Keeper {
       target.strategy !== "ReadOnly" &&
       (isOwnedBy(holder, marks) ||
         isOwnedByAnother(holder, marks) ||
+        isKept(marks) ||
         memory.ownedUid === live.metadata.uid ||
         target.manifest.metadata.annotations?.[annotations.adopt] === "true");
     memory.ownedUid = owns ? live.metadata.uid : undefined;

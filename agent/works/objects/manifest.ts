@@ -1,4 +1,5 @@
 import { isJsonMap, type JsonMap } from "../../../api/json.ts";
+import { annotations } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import { ManifestError } from "./manifest-error.ts";
 import { isMarkLabel, isRecordReference } from "./marks.ts";
@@ -55,6 +56,7 @@ function foldStringData(secret: JsonMap): void {
 /** A manifest cannot claim an object for a record. Its other owners count only under ServerSideApply, as upstream. */
 function dropOwnership({ metadata }: AnyObject, strategy: string): void {
   for (const key of Object.keys(metadata.labels ?? {})) if (isMarkLabel(key)) delete metadata.labels?.[key];
+  delete metadata.annotations?.[annotations.keptBecause];
   const owners =
     strategy === "ServerSideApply" ? metadata.ownerReferences?.filter((each) => !isRecordReference(each)) : [];
   if (owners?.length) metadata.ownerReferences = owners;

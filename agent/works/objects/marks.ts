@@ -1,4 +1,4 @@
-import { nodeLabelFor, nodeLabelPrefix, sha256 } from "../../../api/names.ts";
+import { annotations, labels as labelNames, nodeLabelFor, nodeLabelPrefix, sha256 } from "../../../api/names.ts";
 import { apiVersionOf, type KubeObject, type OwnerReference } from "../../../api/object.ts";
 import { appliedManifestWorks } from "../../../api/resources.ts";
 
@@ -9,6 +9,7 @@ import { appliedManifestWorks } from "../../../api/resources.ts";
  * - `work.nodeward.dev/ID` says that a record holds it. The value is the digest of the manifest last applied.
  * - An owner reference, or `owner.nodeward.dev/ID` where the garbage collector must keep away, says that it owns it.
  * - `work.nodeward.dev/writer` names, on an object with several holders, the one whose content stands.
+ * - `nodeward.dev/kept` says that its last owner let it go, and that it stayed for its data. The next holder owns it.
  */
 
 const holderPrefix = "work.nodeward.dev/";
@@ -30,6 +31,8 @@ export type Ownership = "reference" | "label" | "none";
 export interface Marks {
   labels: Record<string, string>;
   ownerReferences: OwnerReference[];
+  /** Only the one that goes with `nodeward.dev/kept`. */
+  annotations?: Record<string, string | undefined>;
 }
 
 export function holderFor(node: string, { metadata: { name, uid = "" } }: KubeObject): Holder {
@@ -41,7 +44,9 @@ export function holderFor(node: string, { metadata: { name, uid = "" } }: KubeOb
 }
 
 export function isMarkLabel(key: string): boolean {
-  return [nodeLabelPrefix, holderPrefix, ownerPrefix].some((prefix) => key.startsWith(prefix));
+  return (
+    key === labelNames.kept || [nodeLabelPrefix, holderPrefix, ownerPrefix].some((prefix) => key.startsWith(prefix))
+  );
 }
 
 export function isRecordReference({ apiVersion, kind }: OwnerReference): boolean {
@@ -49,7 +54,21 @@ export function isRecordReference({ apiVersion, kind }: OwnerReference): boolean
 }
 
 export function marksOf({ metadata }: KubeObject): Marks {
-  return { labels: metadata.labels ?? {}, ownerReferences: metadata.ownerReferences ?? [] };
+  const because = metadata.annotations?.[annotations.keptBecause];
+  return {
+    labels: metadata.labels ?? {},
+    ownerReferences: metadata.ownerReferences ?? [],
+    annotations: because === undefined ? {} : { [annotations.keptBecause]: because },
+  };
+}
+
+export function isKept({ labels }: Marks): boolean {
+  return labelNames.kept in labels;
+}
+
+export function asKept({ nodeLabel }: Holder, marks: Marks, because: string): Marks {
+  const labels = { ...marks.labels, [labelNames.kept]: nodeLabel.slice(nodeLabelPrefix.length) };
+  return { ...marks, labels, annotations: { [annotations.keptBecause]: because } };
 }
 
 /** By name, so that a record that was made again still knows its objects. */
@@ -104,14 +123,14 @@ export function recordNameOf(id: string, { ownerReferences }: Marks): string | u
 }
 
 export function withHold(holder: Holder, marks: Marks, ownership: Ownership): Marks {
-  const { [ownerPrefix + holder.id]: _, ...labels } = marks.labels;
+  const { [ownerPrefix + holder.id]: _, [labelNames.kept]: _kept, ...labels } = marks.labels;
   labels[holder.nodeLabel] = "true";
   labels[holderPrefix + holder.id] ??= neverApplied;
   if (ownership === "label") labels[ownerPrefix + holder.id] = "true";
   const isCurrent = ({ uid }: OwnerReference): boolean => ownership === "reference" && uid === holder.reference.uid;
   const ownerReferences = marks.ownerReferences.filter((each) => !refersTo(holder, each) || isCurrent(each));
   if (ownership === "reference" && !ownerReferences.some(isCurrent)) ownerReferences.push(holder.reference);
-  return { labels, ownerReferences };
+  return { labels, ownerReferences, annotations: {} };
 }
 
 export function withContent(holder: Holder, marks: Marks, digest: string): Marks {
@@ -126,5 +145,5 @@ export function withoutHold(holder: Holder, marks: Marks): Marks {
   if (labels[writerLabel] === holder.id || otherHolders(holder, marks) === "") delete labels[writerLabel];
   const sameNode = holderPrefix + holder.id.slice(0, holder.id.indexOf("-") + 1);
   if (!Object.keys(labels).some((key) => key.startsWith(sameNode))) delete labels[holder.nodeLabel];
-  return { labels, ownerReferences: marks.ownerReferences.filter((each) => !refersTo(holder, each)) };
+  return { ...marks, labels, ownerReferences: marks.ownerReferences.filter((each) => !refersTo(holder, each)) };
 }

@@ -43,11 +43,15 @@ function identifies(
   return same(name, address.name) && (address.namespace === "" || same(namespace, address.namespace));
 }
 
+export function isNamedBy(rule: ResourceIdentifier, address: Address): boolean {
+  return identifies(rule, address, (given, actual) => given === actual);
+}
+
 function isOrphaned({ deleteOption }: WorkSpec, address: Address): boolean {
   const policy = deleteOption?.propagationPolicy ?? "Foreground";
   if (policy !== "SelectivelyOrphan") return policy !== "Foreground";
   const rules = deleteOption?.selectivelyOrphans?.orphaningRules ?? [];
-  return rules.some((rule) => identifies(rule, address, (given, actual) => given === actual));
+  return rules.some((rule) => isNamedBy(rule, address));
 }
 
 function strategyOptions({

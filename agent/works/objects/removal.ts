@@ -1,14 +1,16 @@
 import { type AnyObject, isDeleting } from "../../../api/object.ts";
 import { hasCode, ignoring } from "../../../kube/api-error.ts";
+import { ClaimOwners } from "../../../kube/claim-owners.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Discovery } from "../../../kube/discovery.ts";
 import { eachAtOnce } from "../../../kube/each-at-once.ts";
 import type { Logger } from "../../../kube/log.ts";
+import type { Scope } from "../../../kube/scope.ts";
 import type { KnownObject } from "../records/ledger.ts";
 import { type Address, describe, isShelteredBy, resourceAt } from "./address.ts";
 import { inStages } from "./kind-order.ts";
 import { explain, isStale } from "./manifest-error.ts";
-import { type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
+import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
 import { writeMarks } from "./writes.ts";
 
 /** An object that has yet to go. */
@@ -17,6 +19,16 @@ export interface Pending {
   /** What holds it up. Absent if it only waits its turn. */
   obstacle?: { message: string; failed: boolean };
 }
+
+export interface Terms {
+  /** A namespace or CRD is kept if it holds one of these, or an object that is kept. */
+  staying: readonly Address[];
+  /** Why no data may be deleted for now, if that is so. */
+  doubt?(): Promise<string | undefined>;
+}
+
+/** An object is Released if it is not ours alone or is orphaned, and Kept if it stays for its data. */
+export type Fate = "Deleted" | "Released" | "Kept";
 
 interface Tally {
   pending: Pending[];
@@ -33,6 +45,11 @@ export function mayDelete(holder: Holder, entry: KnownObject, live: AnyObject): 
   return entry.keep === false && (entry.uid === undefined || entry.uid === live.metadata.uid);
 }
 
+function fateOf(holder: Holder, entry: KnownObject, live: AnyObject): Fate {
+  if (!mayDelete(holder, entry, live)) return "Released";
+  return entry.keepData === undefined ? "Deleted" : "Kept";
+}
+
 function waitingFor(entry: KnownObject, { metadata }: AnyObject): Pending {
   const cause = metadata.finalizers?.length
     ? `finalizer ${metadata.finalizers.join(", ")}`
@@ -45,26 +62,55 @@ function failed(entry: KnownObject, error: unknown): Pending {
   return { entry, obstacle: { message: `${describe(entry)}: ${explain(error).message}`, failed: true } };
 }
 
+async function contentsFirst(
+  objects: readonly KnownObject[],
+  handle: (entry: KnownObject) => Promise<void>,
+): Promise<void> {
+  for (const stage of inStages(objects).reverse()) await eachAtOnce(stage, handle);
+}
+
 /** Lets go of objects: deletes those that are ours alone, and takes our marks off the rest. Every read is live. */
 export class Remover {
   readonly #client: KubeClient;
   readonly #discovery: Discovery;
   readonly #log: Logger;
+  readonly #claimOwners: ClaimOwners;
 
-  constructor(client: KubeClient, discovery: Discovery, log: Logger) {
+  constructor(client: KubeClient, discovery: Discovery, { log, clock }: Pick<Scope, "log" | "clock">) {
     this.#log = log;
     this.#client = client;
     this.#discovery = discovery;
+    this.#claimOwners = new ClaimOwners(client, discovery, clock);
   }
 
-  /** Returns what is not gone yet. A namespace or CRD is kept if it holds one of `staying`, or an object that is kept. */
-  async remove(holder: Holder, leaving: readonly KnownObject[], staying: readonly Address[]): Promise<Pending[]> {
+  /** What `remove` would do to each object that exists, were it the last of `all` to let go. */
+  async forecast(
+    holder: Holder,
+    leaving: readonly KnownObject[],
+    all: readonly Holder[],
+  ): Promise<[KnownObject, Fate][]> {
+    const fates: [KnownObject, Fate][] = [];
+    const survivors: Address[] = [];
+    await contentsFirst(leaving, async (given) => {
+      const { entry, live } = await this.#assess(given, survivors);
+      if (!live) return;
+      const others = all.filter((other) => other.id !== holder.id && isOwnedBy(other, marksOf(live)));
+      const { labels, ownerReferences } = others.reduce((left, other) => withoutHold(other, left), marksOf(live));
+      const fate = fateOf(holder, entry, { ...live, metadata: { ...live.metadata, labels, ownerReferences } });
+      fates.push([{ ...entry, kind: live.kind ?? entry.kind, uid: live.metadata.uid }, fate]);
+      if (fate !== "Deleted") survivors.push(entry);
+    });
+    return fates;
+  }
+
+  /** Returns what is not gone yet. */
+  async remove(holder: Holder, leaving: readonly KnownObject[], terms: Terms): Promise<Pending[]> {
     if (leaving.length === 0) return [];
-    const tally: Tally = { pending: [], doomed: [], survivors: [...staying] };
-    // Contents are judged before their containers.
-    for (const stage of inStages(leaving).reverse())
-      await eachAtOnce(stage, (entry) => this.#judge(holder, entry, tally));
+    const tally: Tally = { pending: [], doomed: [], survivors: [...terms.staying] };
+    await contentsFirst(leaving, (entry) => this.#judge(holder, entry, tally));
     const { pending, doomed } = tally;
+    const doubted = await this.#doubted(doomed, terms);
+    if (doubted.length > 0) return [...pending, ...doubted];
     for (const stage of inStages(doomed).reverse()) {
       if (pending.length > 0) pending.push(...stage.map((entry) => ({ entry })));
       else
@@ -73,15 +119,37 @@ export class Remover {
     return pending;
   }
 
+  /** All of the doomed, if one of them holds data that must wait. */
+  async #doubted(doomed: Tally["doomed"], terms: Terms): Promise<Pending[]> {
+    const doubt = doomed.length > 0 ? await terms.doubt?.() : undefined;
+    for (const data of doubt === undefined ? [] : doomed) {
+      if (!(await this.#holdsData(data, data.live))) continue;
+      const message = `${describe(data)} holds data, and nothing is deleted until this is mended: ${doubt}`;
+      return doomed.map((entry) => (entry === data ? { entry, obstacle: { message, failed: true } } : { entry }));
+    }
+    return [];
+  }
+
+  async #holdsData(entry: KnownObject, { metadata }: AnyObject): Promise<boolean> {
+    return !entry.disposable && this.#claimOwners.holdsData({ ...entry, uid: metadata.uid });
+  }
+
+  /** The entry that it gives has `keep` and `keepData` as they count for this object. */
+  async #assess(given: KnownObject, survivors: readonly Address[]): Promise<{ entry: KnownObject; live?: AnyObject }> {
+    const { entry, live } = await this.#find(given);
+    if (!live || entry.keep) return { entry, live };
+    const shelters = entry.shelters === true || survivors.some((object) => isShelteredBy(entry, object));
+    if (entry.keepData !== undefined && (shelters || (await this.#holdsData(entry, live)))) return { entry, live };
+    if (shelters)
+      this.#log.warn({ kind: entry.kind, name: entry.name }, "not deleted, because it holds an object that stays");
+    return { entry: { ...entry, keep: shelters || entry.keep, keepData: undefined }, live };
+  }
+
   /** Releases the object if it stays. A failure leaves it pending, which holds up every deletion. */
   async #judge(holder: Holder, given: KnownObject, { pending, doomed, survivors }: Tally): Promise<void> {
     try {
-      const { entry, live } = await this.#find(given);
-      const shelters = entry.shelters === true || survivors.some((object) => isShelteredBy(entry, object));
-      if (shelters && live && mayDelete(holder, entry, live)) {
-        this.#log.warn({ kind: entry.kind, name: entry.name }, "not deleted, because it holds an object that stays");
-      }
-      const left = await this.#releaseIfKept(holder, { ...entry, keep: shelters || entry.keep }, live);
+      const { entry, live } = await this.#assess(given, survivors);
+      const left = await this.#releaseIfKept(holder, entry, live);
       if (left) doomed.push({ ...entry, live: left });
       else if (live) survivors.push(entry);
     } catch (error) {
@@ -124,8 +192,15 @@ export class Remover {
     seen: AnyObject | undefined,
   ): Promise<AnyObject | undefined> {
     return this.#retrying(entry, seen, async (live) => {
-      if (mayDelete(holder, entry, live)) return live;
-      await ignoring([404], writeMarks(this.#client, entry, live, withoutHold(holder, marksOf(live))));
+      const fate = fateOf(holder, entry, live);
+      if (fate === "Deleted") return live;
+      const { kind, namespace, name, keepData: because = "" } = entry;
+      const marks = withoutHold(holder, marksOf(live));
+      await ignoring(
+        [404],
+        writeMarks(this.#client, entry, live, fate === "Kept" ? asKept(holder, marks, because) : marks),
+      );
+      if (fate === "Kept") this.#log.warn({ kind, namespace, name, because }, "kept, because it holds data");
       return undefined;
     });
   }

@@ -1,9 +1,13 @@
+import { isDisposable } from "../../../api/holds-data.ts";
+import type { AppliedManifestWork } from "../../../api/kinds/applied-manifest-work.ts";
+import { annotations } from "../../../api/names.ts";
+import type { Desired } from "../../../proto/messages.ts";
 import type { WorkSpec } from "../../../proto/work-messages.ts";
 import { type Address, isShelteredBy } from "../objects/address.ts";
 import { namedContent, shapeOf, uniteShapes } from "../objects/fields.ts";
 import { optionsFor } from "../objects/options.ts";
 import type { Target } from "../objects/targets.ts";
-import type { KnownObject } from "./ledger.ts";
+import { type KnownObject, knowledgeOf } from "./ledger.ts";
 
 export interface LedgerPlan {
   /** One for each target, by its key. */
@@ -32,6 +36,7 @@ function entryFor(target: Target, spec: WorkSpec, known: Partial<KnownObject> = 
     namespace,
     name,
     keep: keeps(spec, target, known),
+    disposable: isDisposable(target.manifest) || undefined,
     pruned: undefined,
     named: target.strategy === "Update" ? uniteShapes(known.named, shapeOf(namedContent(target))) : undefined,
     started: runsOnce(known.started) ? known.started : undefined,
@@ -64,6 +69,26 @@ export function planLedger(
   return plan;
 }
 
+export function namerOf({ uid }: Pick<Desired, "uid">): string {
+  return uid.slice(0, 8);
+}
+
+/**
+ * A work speaks only for the objects that it has named itself. One that took a missing work's name, or came from a
+ * backup, has not taken the earlier work's objects out of its spec.
+ */
+export function withDataTerms(
+  leaving: readonly KnownObject[],
+  work: Pick<Desired, "name" | "uid" | "annotations">,
+): KnownObject[] {
+  const asked = work.annotations[annotations.keepData];
+  return leaving.map((entry) => {
+    const isInherited = entry.namedBy !== undefined && entry.namedBy !== namerOf(work);
+    const cause = asked ?? (isInherited ? "it was made again without this object" : undefined);
+    return cause === undefined ? entry : { ...entry, keepData: `work ${work.name}: ${cause}` };
+  });
+}
+
 /** A held work is left as it is, but a policy that keeps more must count if the work goes missing. */
 export function planHold(known: ReadonlyMap<string, KnownObject>, spec: WorkSpec): KnownObject[] {
   return [...known.values()].map((entry) => (optionsFor(spec, entry).keep ? { ...entry, keep: true } : entry));
@@ -74,5 +99,15 @@ export function planDeletion(known: ReadonlyMap<string, KnownObject>, spec: Work
   return [...known.values()].map((entry) => ({
     ...entry,
     keep: keeps(spec, entry, entry) || (entry.pruned === true && entry.keep === true),
+  }));
+}
+
+/** Nobody named an evicted work's objects, so its data stays. `taken` are those that its successor has. */
+export function planEvicted(record: AppliedManifestWork, taken: ReadonlyMap<string, KnownObject>): KnownObject[] {
+  const keepData = `work ${record.spec.manifestWorkName}: it was evicted`;
+  return [...knowledgeOf(record).objects].map(([key, entry]) => ({
+    ...entry,
+    keep: taken.has(key) || entry.keep,
+    keepData,
   }));
 }

@@ -18,6 +18,10 @@ export interface Ledger {
 export interface LedgerEntry extends Address {
   /** Whether the object stays when it is let go. Absent if only the inventory knows of the object. */
   keep?: boolean;
+  /** Its manifest says that it holds no data. */
+  disposable?: true;
+  /** The start of the UID of the work that last named it. */
+  namedBy?: string;
   /** It has left the spec, and has yet to be removed. */
   pruned?: true;
   /** The fields that Update has named, so that it can remove those it stops naming. */
@@ -35,10 +39,23 @@ export interface LedgerEntry extends Address {
 /** An entry, with the UID that the inventory has for it. */
 export interface KnownObject extends LedgerEntry {
   uid?: string;
+  /** While it is being let go: why it stays if it holds data. Absent if a person's delete names it. */
+  keepData?: string;
 }
 
 const addressKeys = ["group", "version", "resource", "kind", "namespace", "name"] as const;
-const entryKeys = [...addressKeys, "keep", "pruned", "named", "found", "shelters", "started", "finished"] as const;
+const entryKeys = [
+  ...addressKeys,
+  "keep",
+  "disposable",
+  "namedBy",
+  "pruned",
+  "named",
+  "found",
+  "shelters",
+  "started",
+  "finished",
+] as const;
 const formatVersion = 1;
 const compressedPrefix = "gzip:";
 /** All of an object's annotations together may have 256 KiB. */

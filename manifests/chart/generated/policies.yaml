@@ -210,7 +210,8 @@ works:
             &&
             dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
             == 'off' &&
-            [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms,
+            !has(dyn(object).?spec.?deleteOption.orValue({}).selectivelyOrphans)
+            && [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms,
             size(ms) > 0 && size(ms) <= 25 && ms.all(m,
             m.?metadata.?name.orValue('') != '' &&
             !has(m.metadata.generateName)) && ms.all(m, ms.exists_one(other,
@@ -245,11 +246,42 @@ works:
             other))).filter(ids, size(ids) > 0)"
         - name: text
           expression: "'%s'.format([variables.manifests])"
+        - name: deleteOption
+          expression: dyn(object).?spec.?deleteOption.orValue({})
+        - name: deleteOptionChanged
+          expression: (oldObject == null || dyn(object).?spec.?deleteOption.orValue({}) !=
+            dyn(oldObject).?spec.?deleteOption.orValue({}))
         - name: account
           expression: dyn(object).?spec.?executor.?subject.?serviceAccount.optMap(account,
             'system:serviceaccount:' + account['namespace'] + ':' +
             account.name).orValue('')
       validations:
+        - expression: "!variables.deleteOptionChanged ||
+            (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.or\
+            Value([])) == 0 ||
+            variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
+            'Foreground')"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules count only with
+            spec.deleteOption.propagationPolicy: SelectivelyOrphan"
+        - expression: "!variables.deleteOptionChanged ||
+            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
+            ([]).all(r, r.name != '' && !r.name.contains('/') && !(r.name +
+            r[?'namespace'].orValue('')).contains('*')))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: name and
+            namespace must be exact, without *; to keep all objects, set
+            propagationPolicy: Orphan"
+        - expression: "!variables.deleteOptionChanged ||
+            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
+            ([]).all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: resource must be
+            a plural in lower case, such as persistentvolumeclaims, and not a
+            kind"
+        - expression: "!variables.deleteOptionChanged ||
+            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
+            ([]).all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
+            !(r.?group.orValue('') in ['v1', 'core'])))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: group must have
+            no version, and is empty for the core group"
         - expression: "!variables.manifestsChanged || (size(variables.manifests) > 0)"
           message: spec.workload.manifests must not be empty
         - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
@@ -294,5 +326,43 @@ works:
       name: manifestworks.nodeward.dev
     spec:
       policyName: manifestworks.nodeward.dev
+      validationActions:
+        - Deny
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicy
+    metadata:
+      name: delete.manifestworks.nodeward.dev
+    spec:
+      failurePolicy: Fail
+      matchConstraints:
+        resourceRules:
+          - apiGroups:
+              - work.open-cluster-management.io
+            apiVersions:
+              - v1
+            resources:
+              - manifestworks
+            operations:
+              - DELETE
+        namespaceSelector:
+          matchLabels:
+            nodeward.dev/work-namespace: "true"
+      variables: []
+      validations:
+        - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
+            == 'Orphan' ||
+            !dyn(request).?options.?orphanDependents.orValue(dyn(request).?opti\
+            ons.?propagationPolicy.orValue( 'orphan' in
+            dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+            'Orphan')"
+          message: --cascade=orphan alone would not keep the objects; first run kubectl
+            patch with --type merge -p
+            '{"spec":{"deleteOption":{"propagationPolicy":"Orphan"}}}'
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingAdmissionPolicyBinding
+    metadata:
+      name: delete.manifestworks.nodeward.dev
+    spec:
+      policyName: delete.manifestworks.nodeward.dev
       validationActions:
         - Deny

@@ -90,6 +90,30 @@ describe("losing many works at once", () => {
     await Promise.all(batch.map(({ work }) => work.remove()));
   });
 
+  it("counts the last day's evictions too, also across a hub restart, so that a slow loss is held", async () => {
+    const batch = await applyMany(lab.agent, 30);
+    for (const [at, { work }] of batch.slice(0, 20).entries()) {
+      await work.vanish();
+      await counts(lab.agent, 1, 0);
+      clock.skip(hour);
+      await counts(lab.agent, 0, 0);
+      if (at === 10) await lab.hub.restart().then(() => lab.roundTrip());
+    }
+    await vanish(batch.slice(20));
+    const { evictionCounts } = await counts(lab.agent, 10, 10);
+    clock.skip(hour);
+    await lab.roundTrip();
+    assert.equal(await objectsLeft(batch), 10);
+    await confirm(lab.agent, evictionCounts);
+    await counts(lab.agent, 0, 0);
+
+    const [{ work }] = await applyMany(lab.agent, 1);
+    await work.vanish();
+    await counts(lab.agent, 1, 0);
+    clock.skip(hour);
+    await counts(lab.agent, 0, 0);
+  });
+
   for (const crd of [
     "manifestworks.work.open-cluster-management.io",
     "appliedmanifestworks.work.open-cluster-management.io",

@@ -89,12 +89,13 @@ describe("the planners of works", () => {
   });
 
   it("engages the brake only past both thresholds", () => {
-    const engages = (deletingObjects, present) =>
+    const engages = (deletingObjects, present, recent = 0) =>
       brakeEngages(
-        { present, missing: deletingObjects, deletingObjects },
+        { present, missing: deletingObjects, deletingObjects, recent },
         { evictionBrakeWorks: 20, evictionBrakePercent: 50 },
       );
     assert.deepEqual([engages(20, 0), engages(21, 20), engages(21, 21)], [false, true, false]);
+    assert.deepEqual([engages(1, 0, 19), engages(1, 20, 20), engages(1, 21, 20)], [false, true, false]);
   });
 
   it("repairs at once again after a quiet spell", () => {

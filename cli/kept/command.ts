@@ -1,0 +1,16 @@
+import type { Command } from "commander";
+import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
+import { flag, nonEmpty } from "../flags.ts";
+import type { KeptOptions } from "./list.ts";
+
+export function addKeptCommand(program: Command): void {
+  withClusterFlags(
+    program.command("kept").description("list the objects that outlived their work because they hold data"),
+  )
+    .addOption(flag("--node <name>", "only this node's").argParser(nonEmpty))
+    .addOption(flag("-o, --output <format>", "for programs").choices(["json", "yaml"]))
+    .action(async (flags: ConnectionFlags & KeptOptions) => {
+      const { printKept } = await import("./list.ts");
+      await inCluster(flags, (client) => printKept(client, flags));
+    });
+}

@@ -1,0 +1,84 @@
+import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { annotations, labels, labelValueFor, nodeLabelFor, nodeLabelPrefix } from "../../api/names.ts";
+import { isDeleting, objectKey, qualifiedResource } from "../../api/object.ts";
+import { nodeAgents } from "../../api/resources.ts";
+import { ApiError, ignoring } from "../../kube/api-error.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { Discovery, type ServedResource } from "../../kube/discovery.ts";
+import { eachAtOnce } from "../../kube/each-at-once.ts";
+
+export interface KeptObject {
+  node: string;
+  /** As kubectl takes it, such as statefulsets.apps. */
+  resource: string;
+  /** With its namespace, if it has one. */
+  name: string;
+  because: string;
+}
+
+export interface Kept {
+  objects: KeptObject[];
+  /** The resources and API groups that refused to be listed. */
+  unread: string[];
+}
+
+/** No agent was there to label these, so they still have its marks. */
+function leftBehindBy({ metadata, status }: NodeAgent): KeptObject[] {
+  return (status?.leftovers ?? []).flatMap(({ resource, name, madeFor }) =>
+    resource
+      ? [{ node: metadata.name, resource, name, because: `work ${madeFor}: its node left without an agent` }]
+      : [],
+  );
+}
+
+async function labelled(client: KubeClient, served: ServedResource, node: string | undefined): Promise<KeptObject[]> {
+  const labelSelector = node === undefined ? labels.kept : `${labels.kept}=${labelValueFor(node)}`;
+  const { items } = await client.list(served, { labelSelector });
+  return items
+    .filter((object) => !isDeleting(object))
+    .map(({ metadata }) => ({
+      node: node ?? metadata.labels?.[labels.kept] ?? "",
+      resource: nameOf(served),
+      name: objectKey(metadata),
+      because: metadata.annotations?.[annotations.keptBecause] ?? "",
+    }));
+}
+
+/** Whether it still exists, and no other node's work has taken it. */
+async function isStillLeft(client: KubeClient, served: ServedResource, left: KeptObject): Promise<boolean> {
+  const [name = "", namespace] = left.name.split("/").reverse();
+  const live = await client.get(served, { name, namespace });
+  const holders = Object.keys(live?.metadata.labels ?? {}).filter((key) => key.startsWith(nodeLabelPrefix));
+  return live !== undefined && !isDeleting(live) && holders.join() === nodeLabelFor(left.node);
+}
+
+function nameOf({ group, plural }: ServedResource): string {
+  return qualifiedResource({ group, resource: plural });
+}
+
+/** An object of any kind can own a claim, so every kind is asked for. */
+export async function findKept(client: KubeClient, node: string | undefined): Promise<Kept> {
+  const discovery = new Discovery(client);
+  const agents = (await ignoring([404], client.list(nodeAgents)))?.items ?? [];
+  const left = agents.filter(({ metadata }) => metadata.name === (node ?? metadata.name)).flatMap(leftBehindBy);
+  const kept: Kept = { objects: [], unread: [] };
+  const noting = (name: string) => (error: unknown) => {
+    if (!(error instanceof ApiError)) throw error;
+    kept.unread.push(name);
+  };
+
+  async function list(served: ServedResource): Promise<void> {
+    const found = await labelled(client, served, node);
+    for (const each of left.filter(({ resource }) => resource === nameOf(served))) {
+      if (await isStillLeft(client, served, each)) found.push(each);
+    }
+    kept.objects = kept.objects.concat(found);
+  }
+  await eachAtOnce(await discovery.groups(), async (group) => {
+    const resources = (await discovery.resourcesOf(group).catch(noting(group))) ?? [];
+    for (const each of resources)
+      if (each.verbs?.includes("list") && each.verbs.includes("patch")) await list(each).catch(noting(nameOf(each)));
+  });
+  const order = ({ node: on, resource, name }: KeptObject): string => `${on} ${resource} ${name}`;
+  return { objects: kept.objects.sort((a, b) => order(a).localeCompare(order(b))), unread: kept.unread.sort() };
+}
