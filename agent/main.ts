@@ -29,6 +29,8 @@ export interface AgentOptions
   storage: "on" | "off";
   /** The kubelet's root directory. Without it there is no CSI driver. */
   kubeletDirectory?: string;
+  /** Default: never. */
+  trimIntervalMs?: number;
 }
 
 /** Starts the agent, which runs until the scope ends. */
@@ -50,7 +52,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
     options.storage === "on" ? startStorage(context, { ...options, storageEnv }) : declineStorage(context);
   if (kubeletDirectory !== undefined) {
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
-    await startCsi(scope, kubeletDirectory, { nodeName, volumes, newRunner });
+    await startCsi(scope, kubeletDirectory, { nodeName, volumes, newRunner, trimIntervalMs: options.trimIntervalMs });
   }
 
   stayConnected(scope, link, { ...options, agentId });

@@ -3,6 +3,9 @@
 /** What a volume has been used for. It is kept in an LVM tag, and a volume that was never used has none. */
 export type Content = "formatting" | "ext4" | "xfs" | "block";
 
+/** Where its filesystem stands: a check is due after a shutdown, and one that failed needs a person. Kept in an LVM tag. */
+export type CheckState = "due" | "failed";
+
 export interface VolumeName {
   /** The LVMLogicalVolume's name. */
   id: string;
@@ -20,6 +23,15 @@ export interface HeldVolume {
   history: "copied" | "written" | undefined;
   /** Returns once the tag has been read back. */
   record(content: Content): Promise<void>;
+  check: string | undefined;
+  /** Undefined takes the tag off. */
+  recordCheck(check: CheckState | undefined): Promise<void>;
+}
+
+/** The same words go to the pod, the volume and its claim. */
+export function damageAdvice(fsType: string | undefined, devicePath: string): string {
+  const repair = fsType === "xfs" ? "xfs_repair" : "e2fsck -f";
+  return `its filesystem has errors whose repair may lose data, so it is not mounted. Stop its pods, copy the device if you can, and run on the node: ${repair} ${devicePath}`;
 }
 
 export class VolumeError extends Error {
@@ -40,6 +52,8 @@ export interface NodeVolumes {
   troubleOf(id: string): string | undefined;
   /** Which volume the device is, if the last look at LVM showed it. */
   idOfDevice(deviceNumber: string): Promise<string | undefined>;
+  /** Whether it is thin, and known to have no `volumeCleanup`: a wipe cannot reach blocks that the pool took back. */
+  mayTrim(id: string): boolean;
 }
 
 export interface Runner {

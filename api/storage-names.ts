@@ -28,6 +28,8 @@ export const storageConditions = {
   storageReady: "StorageReady",
   active: "nodeward.dev/Active",
   sizeApplied: "nodeward.dev/SizeApplied",
+  /** On a volume, as False, while its filesystem needs a person. */
+  filesystemHealthy: "nodeward.dev/FilesystemHealthy",
   poolsHealthy: "nodeward.dev/ThinPoolsHealthy",
   metadataSpace: "nodeward.dev/MetadataSpace",
 } as const;

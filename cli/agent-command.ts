@@ -17,6 +17,7 @@ import {
 interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
   evictionGracePeriod: number;
   filesystemInterval: number;
+  trimInterval: number;
   lvmTimeout: number;
   logLevel: string;
   httpListen?: string;
@@ -79,6 +80,11 @@ export function addAgentCommand(program: Command): void {
         "the kubelet's root, in which to serve the CSI driver (default: no driver)",
       ).argParser(absolutePath),
     )
+    .addOption(
+      flag("--trim-interval <duration>", "how often to trim the mounted filesystems of thin volumes, or off")
+        .argParser(parsedBy(parseInterval))
+        .default(parseInterval("24h"), "24h"),
+    )
     .addOption(pathsFlag("--devices <paths>", "see only these block devices"))
     .addOption(pathsFlag("--extra-devices <paths>", "also see these, whatever their type or size"))
     .addOption(pathsFlag("--exclude-devices <paths>", "never see these"))
@@ -99,22 +105,28 @@ export function addAgentCommand(program: Command): void {
     )
     .addOption(httpListenFlag())
     .addOption(logLevelFlag())
-    .action(async ({ evictionGracePeriod, filesystemInterval, lvmTimeout, logLevel, ...flags }: AgentFlags) => {
-      keepHeapSmall();
-      const { checkHubAccessFiles } = await import("./credential-files.ts");
-      await checkHubAccessFiles(flags);
-      const [{ startAgent }, { runService }] = await Promise.all([import("../agent/main.ts"), import("./service.ts")]);
-      const start = async (scope: Scope): Promise<void> => {
-        const link = await startAgent(scope, {
-          ...flags,
-          evictionGracePeriodMs: evictionGracePeriod,
-          filesystemIntervalMs: filesystemInterval,
-          searchPath: process.env.PATH,
-          lvmTimeoutMs: lvmTimeout,
-          storageEnv: process.env,
-        });
-        await scope.until(link.whenWelcomed);
-      };
-      await runService({ program: "agent", logLevel, httpListen: flags.httpListen, node: flags.nodeName }, start);
-    });
+    .action(
+      async ({ evictionGracePeriod, filesystemInterval, trimInterval, lvmTimeout, logLevel, ...flags }: AgentFlags) => {
+        keepHeapSmall();
+        const { checkHubAccessFiles } = await import("./credential-files.ts");
+        await checkHubAccessFiles(flags);
+        const [{ startAgent }, { runService }] = await Promise.all([
+          import("../agent/main.ts"),
+          import("./service.ts"),
+        ]);
+        const start = async (scope: Scope): Promise<void> => {
+          const link = await startAgent(scope, {
+            ...flags,
+            evictionGracePeriodMs: evictionGracePeriod,
+            filesystemIntervalMs: filesystemInterval,
+            trimIntervalMs: trimInterval,
+            searchPath: process.env.PATH,
+            lvmTimeoutMs: lvmTimeout,
+            storageEnv: process.env,
+          });
+          await scope.until(link.whenWelcomed);
+        };
+        await runService({ program: "agent", logLevel, httpListen: flags.httpListen, node: flags.nodeName }, start);
+      },
+    );
 }

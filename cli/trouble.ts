@@ -1,4 +1,4 @@
-import { waitingCondition } from "../api/claim-names.ts";
+import { volumeHealthyCondition, waitingCondition } from "../api/claim-names.ts";
 import { type Condition, type Finding, isTrue } from "../api/conditions.ts";
 import { maintenanceConditions as maintenance } from "../api/maintenance.ts";
 import { conditionTypes } from "../api/names.ts";
@@ -26,7 +26,13 @@ type Rule = [type: string, well: "True" | "False", gravity?: Gravity];
 
 const delivered: Rule = [conditionTypes.delivered, "True"];
 const guarded: Rule = ["nodeward.dev/Guarded", "True", "warning"];
-const volume: Rule[] = [delivered, ["Ready", "True"], [storage.sizeApplied, "True", "warning"], guarded];
+const volume: Rule[] = [
+  delivered,
+  ["Ready", "True"],
+  [storage.filesystemHealthy, "True"],
+  [storage.sizeApplied, "True", "warning"],
+  guarded,
+];
 
 /** A cause comes before what follows from it. */
 const rules = {
@@ -62,6 +68,7 @@ const rules = {
   ],
   claim: [
     [waitingCondition, "False"],
+    [volumeHealthyCondition, "True"],
     ["ControllerResizeError", "False"],
     ["NodeResizeError", "False"],
     ["Resizing", "False", "wait"],
@@ -91,7 +98,8 @@ function all(gravity: Gravity, reasons: string): [string, Gravity][] {
 const gravityOfReason = new Map([
   ...all("wait", "Pending Creating Updating NotCreated Tagging Resizing Cleaning Deleting Terminating Progressing"),
   ...all("wait", "Starting Restarting Stopped NotEnrolled WaitingForDependency SourceNotReady OtherFinalizers"),
-  ...all("wait", "OrphansUnknown Rescheduling"),
+  ...all("wait", "OrphansUnknown Rescheduling WaitingForClone"),
+  ...all("intended", "WaitingForPopulator claim/Zeroing"),
   ...all("error", "node/HoldsVolumes node/NeverSeen node/MachineChanged node/MachineUnknown node/StepFailed"),
   ...all("error", "node/VolumesInUse node/AgentTooOld node/GracePeriodUnknown node/ManyNodesMissing"),
   ...all("warning", "NearlyFull"),

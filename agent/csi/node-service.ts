@@ -18,6 +18,8 @@ export interface DriverParts {
   volumes: NodeVolumes;
   /** A runner kills a program at the deadline, and starts no more once several have outlived that. */
   newRunner(timeoutMs: number): Runner;
+  /** Default: never. */
+  trimIntervalMs?: number;
 }
 
 /** Formatting, replaying a journal and flushing at an unmount can each take minutes. */

@@ -1,12 +1,12 @@
 import { stat } from "node:fs/promises";
 import { messageOf } from "../../kube/log.ts";
 import { deviceNumberOf } from "../mount-info.ts";
-import { type Content, type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
+import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
 import { mapperUuidOf } from "./devices/mapper.ts";
 import { readTrimmed } from "./devices/probe.ts";
 import { retag, setActive } from "./lvm/commands.ts";
-import { ownerOf, tagOf } from "./lvm/tags.ts";
-import { historyOf, type Located, locate, troubleOf } from "./plan/use-plan.ts";
+import { ownerOf, type Tags, tagOf } from "./lvm/tags.ts";
+import { historyOf, isThin, type Located, locate, troubleOf } from "./plan/use-plan.ts";
 import type { Interlude, Rounds } from "./rounds.ts";
 
 /** Asks the kernel whether the path leads to that very volume. */
@@ -29,10 +29,10 @@ async function activate(lvm: Interlude, name: VolumeName): Promise<Located> {
   return mayBeStale ? locate(await lvm.reread(), name) : { group, volume };
 }
 
-async function record(lvm: Interlude, name: VolumeName, content: Content): Promise<void> {
+async function record(lvm: Interlude, name: VolumeName, key: keyof Tags, value?: string): Promise<void> {
   const { group, volume } = locate(await lvm.read(), name);
-  const after = locate(await lvm.write(retag(group, volume, { content })), name);
-  if (tagOf(after.volume, "content") !== content) throw new Error(`the tag on volume ${name.id} was not written`);
+  const after = locate(await lvm.write(retag(group, volume, { [key]: value })), name);
+  if (tagOf(after.volume, key) !== value) throw new Error(`the tag on volume ${name.id} was not written`);
 }
 
 /** Lends volumes to the CSI driver. All that it does in LVM happens between two rounds. */
@@ -44,6 +44,12 @@ export class Lender implements NodeVolumes {
   readonly #started = new Promise<void>((resolve) => {
     this.#markStarted = resolve;
   });
+
+  readonly #hasNoCleanup: (id: string) => boolean;
+
+  constructor(hasNoCleanup: (id: string) => boolean) {
+    this.#hasNoCleanup = hasNoCleanup;
+  }
 
   /** To be told how each round ended. */
   note(rounds: Rounds | undefined, failure?: string): void {
@@ -64,7 +70,9 @@ export class Lender implements NodeVolumes {
         devicePath: volume.devicePath,
         content: tagOf(volume, "content"),
         history: historyOf(volume),
-        record: (content) => this.#betweenRounds((lvm) => record(lvm, name, content)),
+        record: (content) => this.#betweenRounds((lvm) => record(lvm, name, "content", content)),
+        check: tagOf(volume, "check"),
+        recordCheck: (check) => this.#betweenRounds((lvm) => record(lvm, name, "check", check)),
       });
     } finally {
       release();
@@ -75,6 +83,11 @@ export class Lender implements NodeVolumes {
     const view = this.#rounds?.lastView;
     if (view && this.#failure === undefined) return troubleOf(view, id);
     return this.#failure && `the state of the node's storage is unknown: ${this.#failure}`;
+  }
+
+  mayTrim(id: string): boolean {
+    const view = this.#rounds?.lastView;
+    return view !== undefined && isThin(view, id) && this.#hasNoCleanup(id);
   }
 
   async idOfDevice(deviceNumber: string): Promise<string | undefined> {

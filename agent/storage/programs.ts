@@ -8,9 +8,12 @@ export type ProgramFailure = "NotFound" | "Failed" | "Timeout" | "Stuck";
 export class ProgramError extends Error {
   override readonly name = "ProgramError";
   readonly reason: ProgramFailure;
+  /** Of a program that ended by itself. */
+  readonly exitCode: number | null;
 
-  constructor(reason: ProgramFailure, message: string) {
+  constructor(reason: ProgramFailure, message: string, exitCode: number | null = null) {
     super(message);
+    this.exitCode = exitCode;
     this.reason = reason;
   }
 }
@@ -140,7 +143,7 @@ export class Programs {
       });
       child.on("close", (code, signal) => {
         if (code !== 0)
-          return reject(new ProgramError("Failed", `${title}: ${complaintOf(title, stderr) || signal || code}`));
+          return reject(new ProgramError("Failed", `${title}: ${complaintOf(title, stderr) || signal || code}`, code));
         this.#warn(title, stderr.trim());
         resolve(stdout);
       });

@@ -4,6 +4,7 @@ import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Wakeup } from "../../kube/wakeup.ts";
+import { volumeKind } from "../../proto/storage-messages.ts";
 import type { AgentContext } from "../context.ts";
 import { type NodeVolumes, VolumeError } from "../node-volumes.ts";
 import { HubSide } from "./hub-side.ts";
@@ -51,7 +52,7 @@ export function startStorage(context: AgentContext, options: StorageOptions): No
   const env = environmentBesideHost(options.storageEnv, options.hostRoot);
   const programs = new Programs(scope, env, options.lvmTimeoutMs ?? 60_000);
   const parts = { programs, hub, wake: () => wakeup.wake() };
-  const lender = new Lender();
+  const lender = new Lender((id) => context.link.mirror(volumeKind).items.get(id)?.volume?.cleanup === "");
   // Or a call that waits for the first round would keep the agent from ending.
   scope.defer(() => lender.note(undefined, "the agent is stopping"));
 
@@ -101,5 +102,6 @@ export function declineStorage(context: AgentContext): NodeVolumes {
     hold: () => Promise.reject(new VolumeError("Unusable", why)),
     troubleOf: () => why,
     idOfDevice: async () => undefined,
+    mayTrim: () => false,
   };
 }

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
+import { filenameFlag } from "../filename-flag.ts";
 import { flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
 import type { PlanOptions } from "./plan.ts";
 import type { ReplaceOptions } from "./replace.ts";
@@ -14,7 +15,7 @@ export function addDiskCommand(program: Command): void {
       "a label selector, as kubectl takes it (default: all)",
       parsedBy(parseSelector),
     )
-    .option("-f, --filename <file>", "take node and selector from the LVMVolumeGroups in this file", nonEmpty)
+    .addOption(filenameFlag("plan for the LVMVolumeGroups and NodePools in it"))
     .addOption(flag("--node <name>", "only this node").argParser(nonEmpty))
     .action(async (flags: ConnectionFlags & PlanOptions) => {
       const { printPlan } = await import("./plan.ts");

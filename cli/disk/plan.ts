@@ -14,7 +14,7 @@ import { type Columns, formatTable } from "../table.ts";
 
 export interface PlanOptions {
   selector?: LabelSelector;
-  filename?: string;
+  filename?: string[];
   node?: string;
 }
 
@@ -70,7 +70,9 @@ export function answer({ selector, node }: Question, devices: readonly BlockDevi
 
 export async function printPlan(client: KubeClient, { selector, filename, node }: PlanOptions): Promise<void> {
   if (selector && filename) throw new Error("give --selector or --filename, not both");
-  const questions = filename ? await questionsIn(filename) : [{ selector: selector ?? {}, node }];
+  const questions = filename
+    ? (await Promise.all(filename.map(questionsIn))).flat()
+    : [{ selector: selector ?? {}, node }];
   const { items } = await client.list(blockDevices);
   for (const question of questions.filter((each) => node === undefined || each.node === node)) {
     if (question.title) console.log(printable(question.title));

@@ -61,7 +61,9 @@ function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcom
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase ? [storageConditions.active, storageConditions.sizeApplied] : [],
+    removeConditions: phase
+      ? [storageConditions.active, storageConditions.sizeApplied, storageConditions.filesystemHealthy]
+      : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf(object, conditions),
   };

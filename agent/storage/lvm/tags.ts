@@ -12,6 +12,8 @@ const tagKeys = {
   claim: "nodeward.dev/claim",
   /** What the CSI driver has used the volume for. One that was ever handed out is never formatted. */
   content: "nodeward.dev/content",
+  /** The CSI driver's: whether a check of its filesystem is due, or has failed. */
+  check: "nodeward.dev/check",
   /** `method:percent`. From the moment it is set, the data counts as gone. */
   wipe: "nodeward.dev/wipe",
 } as const;

@@ -45,6 +45,11 @@ export function historyOf({ origin, type, zeroes, dataPercent }: Volume): HeldVo
   return type === "thin" && zeroes && dataPercent > 0 ? "written" : undefined;
 }
 
+export function isThin(inventory: Inventory, id: string): boolean {
+  const named = volumesOf(inventory, id);
+  return named.length > 0 && named.every(({ volume }) => volume.type === "thin");
+}
+
 export function troubleOf(inventory: Inventory, id: string): string | undefined {
   const named = volumesOf(inventory, id);
   const found = named.find(({ volume }) => volume.open) ?? named[0];

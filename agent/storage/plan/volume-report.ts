@@ -3,8 +3,10 @@ import { storageConditions } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import { snapshotKind, type VolumePhase, type VolumeSpec, type VolumeStatus } from "../../../proto/storage-messages.ts";
+import { damageAdvice } from "../../node-volumes.ts";
 import type { Report } from "../../stream/reporter.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/inventory.ts";
+import { tagOf } from "../lvm/tags.ts";
 import { type Situation } from "./decision.ts";
 import { describeFailure, type FailedPool } from "./outages.ts";
 import { type PoolSpace, usedBytesOf } from "./pool-space.ts";
@@ -67,6 +69,12 @@ function activity({ situation, group }: Subject, volume: Volume): Finding {
   );
 }
 
+function damage({ group }: Subject, volume: Volume): Finding[] {
+  if (tagOf(volume, "check") !== "failed") return [];
+  const message = damageAdvice(tagOf(volume, "content"), `/dev/${group.name}/${volume.name}`);
+  return [finding(storageConditions.filesystemHealthy, false, "FilesystemDamaged", message)];
+}
+
 /** For a volume that was read from LVM. `state` is the phase, and the reason and message of the Ready condition. */
 export function observedReport(subject: Subject, volume: Volume, state: [VolumePhase, string, string]): Report {
   const [phase, reason, message] = state;
@@ -81,7 +89,11 @@ export function observedReport(subject: Subject, volume: Volume, state: [VolumeP
   };
   return {
     state: phase === "Created" ? "Created" : "Pending",
-    conditions: [finding("Ready", phase === "Created", reason, message), activity(subject, volume)],
+    conditions: [
+      finding("Ready", phase === "Created", reason, message),
+      activity(subject, volume),
+      ...damage(subject, volume),
+    ],
     volume: status,
   };
 }
