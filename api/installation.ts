@@ -1,6 +1,7 @@
 import { agentPolicies } from "./agent-policy.ts";
 import { borrowedApis } from "./borrowed-apis.ts";
 import { crdOf } from "./crd.ts";
+import { hubPolicy } from "./hub-policy.ts";
 import { keepPolicy } from "./keep-policy.ts";
 import { kinds } from "./kinds/index.ts";
 import type { AnyObject } from "./object.ts";
@@ -32,6 +33,7 @@ export function chartData(): Map<string, unknown> {
     ...crds,
     ["policies.yaml", { always: [...always, ...keepPolicy()], works }],
     ["agent-policies.yaml", agentPolicies("RELEASE_NAMESPACE", "nodeward-agent")],
+    ["hub-policy.yaml", hubPolicy("RELEASE_NAMESPACE", "nodeward-hub")],
     ["rights.yaml", rights],
   ]);
 }

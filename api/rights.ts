@@ -95,6 +95,9 @@ const hubInOwnNamespace: Rule[] = [
   rule("storage.k8s.io", ["csistoragecapacities"], write),
 ];
 
+/** Wherever works may go: a rollout tries its pods before it drains a node. api/hub-policy.ts allows only dry runs. */
+const hubInWorkNamespace = [rule("", ["pods"], ["create"]), rule("batch", ["jobs"], ["create"])];
+
 /** To know status callers by their client certificates. */
 const hubInKubeSystem = [rule("", ["configmaps"], read, ["extension-apiserver-authentication"])];
 
@@ -112,13 +115,17 @@ const agent: Rule[] = [
   rule("authorization.k8s.io", ["subjectaccessreviews"], ["create"]),
 ];
 
-/** In each namespace that the admin lists. A work may hold any kind, and the agents' policy takes subresources away. */
-const agentInWorkNamespace: Rule[] = [rule("*", ["*"], [...read, ...write])];
+/**
+ * In each namespace that the admin lists. A work may hold any kind, and the agents' policy takes subresources away.
+ * The agent uses neither of the last two verbs, but a work's Role can grant only what the agent has.
+ */
+const agentInWorkNamespace: Rule[] = [rule("*", ["*"], [...read, ...write, "update", "deletecollection"])];
 
 export const rights = {
   hub,
   hubControllers,
   hubInOwnNamespace,
+  hubInWorkNamespace,
   hubInKubeSystem,
   agent,
   agentInOwnNamespace,

@@ -4716,6 +4716,41 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: hub-dry-runs.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - expression: request.userInfo.username ==
+        'system:serviceaccount:nodeward-system:nodeward-hub'
+      name: by-the-hub
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        operations:
+          - CREATE
+        resources:
+          - pods
+      - apiGroups:
+          - batch
+        apiVersions:
+          - "*"
+        operations:
+          - CREATE
+        resources:
+          - jobs
+  validations:
+    - expression: request.dryRun
+      message: the hub may create this only as a dry run
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
@@ -5048,6 +5083,17 @@ metadata:
   name: delete.manifestworks.nodeward.dev
 spec:
   policyName: delete.manifestworks.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: hub-dry-runs.nodeward.dev
+spec:
+  policyName: hub-dry-runs.nodeward.dev
   validationActions:
     - Deny
 ---

@@ -1,6 +1,7 @@
 import { agentPolicies } from "../../api/agent-policy.ts";
 import { type Finding, isTrue } from "../../api/conditions.ts";
 import { crdOf } from "../../api/crd.ts";
+import { hubPolicy } from "../../api/hub-policy.ts";
 import { apiObjects } from "../../api/installation.ts";
 import { keepPolicy } from "../../api/keep-policy.ts";
 import { kinds } from "../../api/kinds/index.ts";
@@ -94,7 +95,9 @@ export async function checkPolicies(site: Site): Promise<Verdict[]> {
     site.all(bindings),
   ]);
   const ofKinds = [...apiObjects()].filter(([file]) => apis.includes("works") || !file.includes("manifestwork"));
-  const ofChart: AnyObject[] = agents ? [...agentPolicies(site.namespace, accountOf(agents, "")), ...keepPolicy()] : [];
+  const ofChart: AnyObject[] = agents
+    ? [...agentPolicies(site.namespace, accountOf(agents, "")), ...hubPolicy(site.namespace, ""), ...keepPolicy()]
+    : [];
   const wanted = [...ofKinds.flatMap(([, objects]) => objects), ...ofChart].filter(
     ({ kind }) => kind === policies.kind,
   );

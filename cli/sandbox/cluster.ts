@@ -1,5 +1,6 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { agentPolicies } from "../../api/agent-policy.ts";
+import { hubPolicy } from "../../api/hub-policy.ts";
 import { installedLabels } from "../../api/install-names.ts";
 import { apiObjects } from "../../api/installation.ts";
 import type { AnyObject } from "../../api/object.ts";
@@ -88,12 +89,17 @@ export async function installAccounts(client: KubeClient): Promise<void> {
   await Promise.all([
     createAccount(client, hubAccount),
     createAccount(client, agentAccount),
-    grant(client, hubAccount, [...rights.hub, ...Object.values(rights.hubControllers).flat()]),
+    grant(client, hubAccount, [
+      ...rights.hub,
+      ...Object.values(rights.hubControllers).flat(),
+      ...rights.hubInWorkNamespace,
+    ]),
     grant(client, hubAccount, rights.hubInOwnNamespace, systemNamespace),
     grant(client, hubAccount, rights.hubInKubeSystem, "kube-system"),
     grant(client, agentAccount, rights.agent),
     grant(client, agentAccount, rights.agentInOwnNamespace, systemNamespace),
     bind(client, agentAccount, clusterAdmin, `${agentAccount}-cluster-wide`),
+    ...hubPolicy(systemNamespace, hubAccount).map((object) => install(client, object)),
     installAgentPolicies(client),
   ]);
 }

@@ -90,7 +90,7 @@ export function findPods(client: KubeClient, namespace: string): Promise<Found[]
 /** The label alone could be on an object of the user's. */
 async function findOurs(client: KubeClient, resources: Resource[], namespace?: string): Promise<Found[]> {
   const labelled = await findAll(client, resources, { namespace, labelSelector });
-  const ourName = /^nodeward(-hub(-client-authority)?|-agent(-cluster-wide)?|-dashboard)?$|\.nodeward\.dev$/;
+  const ourName = /^nodeward(-hub(-client-authority|-dry-runs)?|-agent(-cluster-wide)?|-dashboard)?$|\.nodeward\.dev$/;
   return labelled.filter(({ metadata }) => ourName.test(metadata.name));
 }
 

@@ -6,7 +6,7 @@ import { namespaces } from "../../kube/built-in.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { agentAccount, sharedControlPlane, systemNamespace } from "../support/control-plane.ts";
+import { agentAccount, hubAccount, sharedControlPlane, systemNamespace } from "../support/control-plane.ts";
 import { loggedScope, runAgent, runHub } from "../support/rig.ts";
 import { scriptedAgent } from "../support/scripted-agent.ts";
 import { eventually } from "../support/wait.ts";
@@ -71,6 +71,27 @@ describe("an installation by Helm", () => {
     await apps.becomes(allowed);
     await work.remove();
     assert.equal(await apps.read(allowed), undefined);
+  });
+
+  it("applies a work with a Role that has all the ordinary verbs", async () => {
+    const verbs = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+    const rules = [{ apiGroups: [""], resources: ["configmaps"], verbs }];
+    const metadata = { name: "ordinary", namespace: "apps" };
+    await (await apply(one, { apiVersion: "rbac.authorization.k8s.io/v1", kind: "Role", metadata, rules })).remove();
+  });
+
+  it("lets the hub create pods and Jobs only as dry runs, and only in the listed namespaces", async () => {
+    const asHub = await clientFor(await cluster.issueToken({ account: hubAccount }));
+    const job = apps.job();
+    for (const object of [
+      job,
+      { apiVersion: "v1", kind: "Pod", metadata: job.metadata, spec: job.spec.template.spec },
+    ]) {
+      await asHub.create(resourceOf(object), object, { dryRun: true });
+      await refused(asHub.create(resourceOf(object), object), /only as a dry run/);
+      const elsewhere = { ...object, metadata: { name: "elsewhere", namespace: "default" } };
+      await refused(asHub.create(resourceOf(object), elsewhere, { dryRun: true }), /cannot create/);
+    }
   });
 
   it("lets two nodes share an object, change it, and delete it with the last work", async () => {
@@ -145,6 +166,14 @@ describe("an installation by Helm", () => {
     await refused(asOne.patch(resource, id, { metadata: unmarked }), /another node's label/);
     await refused(asOne.patch(resource, id, { metadata: { ...ownMark, ownerReferences: null } }), /owner reference/);
     await refused(asOne.delete(resource, id), /may delete only/);
+    const path = "/api/v1/namespaces/apps/configmaps";
+    const query = { fieldSelector: `metadata.name=${id.name}` };
+    await refused(asOne.request({ method: "DELETE", path, query }), /may delete only/);
+    const body = { ...(await apps.read(theirs.manifest)), data: { key: "mine" } };
+    await refused(
+      asOne.request({ method: "PUT", path: `${path}/${id.name}`, body }),
+      /only objects that its node holds/,
+    );
     await refused(asOne.create(resource, apps.configMap()), /carry its node's label/);
   });
 
@@ -200,7 +229,17 @@ describe("an installation by Helm", () => {
       const sandbox = await sharedControlPlane();
       const grantsOf = async ({ kubectl }, account: string, namespace: string) => {
         const user = `system:serviceaccount:${systemNamespace}:${account}`;
-        return (await kubectl("auth", "can-i", "--list", "--as", user, "-n", namespace)).split("\n").sort();
+        const table = await kubectl("auth", "can-i", "--list", "--as", user, "-n", namespace);
+        // The order of a row's verbs depends on how the roles are cut.
+        return table
+          .split("\n")
+          .map((row) =>
+            row
+              .split(/[\s[\]]+/)
+              .sort()
+              .join(" "),
+          )
+          .sort();
       };
       for (const account of ["nodeward-hub", agentAccount]) {
         for (const namespace of [systemNamespace, "kube-system"]) {

@@ -331,6 +331,19 @@ hubInOwnNamespace:
       - create
       - patch
       - delete
+hubInWorkNamespace:
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - create
+  - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - create
 hubInKubeSystem:
   - apiGroups:
       - ""
@@ -403,3 +416,5 @@ agentInWorkNamespace:
       - create
       - patch
       - delete
+      - update
+      - deletecollection

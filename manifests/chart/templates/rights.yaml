@@ -28,13 +28,17 @@ metadata:
 {{- fail (printf "agent.workNamespaces must not list %s: works are never applied in Nodeward's own namespace" .) }}
 {{- end }}
 {{ include "nodeward.grant" (merge (dict "rules" $rights.agentInWorkNamespace "namespace" .) $agent) }}
+{{ include "nodeward.grant" (merge (dict "rules" $rights.hubInWorkNamespace "namespace" . "name" "nodeward-hub-dry-runs") $hub) }}
 {{- end }}
 {{- if .Values.agent.clusterWideRights }}
 {{ include "nodeward.binding" (merge (dict "name" "nodeward-agent-cluster-wide" "roleKind" "ClusterRole" "role" "cluster-admin") $agent) }}
+{{ include "nodeward.grant" (merge (dict "rules" $rights.hubInWorkNamespace "name" "nodeward-hub-dry-runs") $hub) }}
 {{- end }}
 {{- end }}
 
-{{- range .Files.Get "generated/agent-policies.yaml" | replace "RELEASE_NAMESPACE" $home | fromYamlArray }}
+{{- range $file := list "generated/agent-policies.yaml" "generated/hub-policy.yaml" }}
+{{- range $.Files.Get $file | replace "RELEASE_NAMESPACE" $home | fromYamlArray }}
 ---
 {{ merge (dict "metadata" (dict "labels" (dict "app.kubernetes.io/name" "nodeward"))) . | toYaml }}
+{{- end }}
 {{- end }}
