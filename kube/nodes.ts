@@ -1,9 +1,15 @@
 import type { Condition } from "../api/conditions.ts";
 import type { KubeObject, Resource } from "../api/object.ts";
 
+export interface Taint {
+  key: string;
+  value?: string;
+  effect: string;
+}
+
 /** A Node, as far as the shared informer keeps it. */
 export interface Node extends KubeObject {
-  spec?: { unschedulable?: boolean };
+  spec?: { unschedulable?: boolean; taints?: Taint[] };
   status?: {
     /** Only Ready is kept. */
     conditions?: Pick<Condition, "type" | "status" | "lastTransitionTime">[];
@@ -25,7 +31,7 @@ export const nodes: Resource<Node> = {
       .map(({ type, status, lastTransitionTime }) => ({ type, status, lastTransitionTime }));
     return {
       metadata,
-      spec: { unschedulable: spec?.unschedulable },
+      spec: { unschedulable: spec?.unschedulable, taints: spec?.taints },
       status: { conditions, nodeInfo: { bootID: status?.nodeInfo?.bootID } },
     };
   },

@@ -1,31 +1,14 @@
-import { matchesSelector } from "../api/label-selector.ts";
 import { objectKey } from "../api/object.ts";
 import type { KubeClient } from "./client.ts";
 import type { Node } from "./nodes.ts";
-import { claims, type NodeRequirement, type PersistentVolume, persistentVolumes } from "./volume-kinds.ts";
+import { selectsNode } from "./scheduling.ts";
+import { claims, type PersistentVolume, persistentVolumes } from "./volume-kinds.ts";
 import type { Pod } from "./workload-kinds.ts";
-
-function meets({ key, operator, values = [] }: NodeRequirement, labels: Record<string, string> = {}): boolean {
-  if (operator === "Gt") return Number(labels[key]) > Number(values[0]);
-  if (operator === "Lt") return Number(labels[key]) < Number(values[0]);
-  return matchesSelector({ matchExpressions: [{ key, operator, values }] }, labels);
-}
-
-/** Terms are alternatives, and an empty one matches no node. */
-function reaches(volume: PersistentVolume, { metadata }: Node): boolean {
-  const terms = volume.spec.nodeAffinity?.required?.nodeSelectorTerms ?? [];
-  return terms.some(
-    ({ matchExpressions = [], matchFields = [] }) =>
-      matchExpressions.length + matchFields.length > 0 &&
-      matchExpressions.every((each) => meets(each, metadata.labels)) &&
-      matchFields.every((each) => meets(each, { "metadata.name": metadata.name })),
-  );
-}
 
 /** The names of those of a pod's volumes that have a node affinity, if together they leave it no other node. */
 export function pinningVolumes(volumes: readonly PersistentVolume[], otherNodes: readonly Node[]): string[] {
   const bound = volumes.filter(({ spec }) => spec.nodeAffinity?.required);
-  const canMove = otherNodes.some((node) => bound.every((volume) => reaches(volume, node)));
+  const canMove = otherNodes.some((node) => bound.every(({ spec }) => selectsNode(spec.nodeAffinity?.required, node)));
   return canMove ? [] : bound.map(({ metadata }) => objectKey(metadata));
 }
 

@@ -1,6 +1,7 @@
 import type { Finding } from "../api/conditions.ts";
 import { type LabelSelector, matchesSelector } from "../api/label-selector.ts";
 import type { KubeObject, ObjectMeta, OwnerReference, Resource } from "../api/object.ts";
+import type { Placement } from "./scheduling.ts";
 
 /** The built-in kinds that a drain reads, with only the fields that it reads. */
 
@@ -8,7 +9,7 @@ export const mirrorAnnotation = "kubernetes.io/config.mirror";
 
 export interface Pod extends KubeObject {
   metadata: ObjectMeta & { deletionGracePeriodSeconds?: number };
-  spec: {
+  spec: Placement & {
     serviceAccountName?: string;
     containers: { resources?: { requests?: Record<string, string> } }[];
     volumes?: { name: string; emptyDir?: object; ephemeral?: object; persistentVolumeClaim?: { claimName: string } }[];
@@ -30,6 +31,9 @@ export function trimPod({ metadata: whole, spec, status }: Pod): Pod {
     metadata: { ...metadata, annotations: mirror === undefined ? undefined : { [mirrorAnnotation]: mirror } },
     spec: {
       serviceAccountName: spec.serviceAccountName,
+      nodeSelector: spec.nodeSelector,
+      affinity: spec.affinity?.nodeAffinity && { nodeAffinity: spec.affinity.nodeAffinity },
+      tolerations: spec.tolerations,
       containers: spec.containers.map(({ resources }) => ({ resources: { requests: resources?.requests } })),
       volumes: spec.volumes?.filter((volume) => volume.emptyDir ?? volume.ephemeral ?? volume.persistentVolumeClaim),
     },
@@ -74,6 +78,13 @@ export function isFinished(pod: Pod): boolean {
 
 export function controllerOf(pod: Pod): OwnerReference | undefined {
   return pod.metadata.ownerReferences?.find(({ controller }) => controller);
+}
+
+/** Other API groups have kinds of that name too, and those are controllers like any other. */
+export function daemonSetOf(pod: Pod): { namespace?: string; name: string } | undefined {
+  const owner = controllerOf(pod);
+  const isDaemonSet = owner?.kind === daemonSets.kind && owner.apiVersion.startsWith(`${daemonSets.group}/`);
+  return isDaemonSet ? { namespace: pod.metadata.namespace, name: owner.name } : undefined;
 }
 
 export function covers({ metadata, spec }: DisruptionBudget, pod: Pod): boolean {
