@@ -5,6 +5,9 @@ import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 
 export const maintenanceFinalizer = "maintenance.nvidia.com/finalizer";
 
+/** Who asks when `nodeward maintenance start` is given no other name. */
+export const commandRequestor = "cli.nodeward.dev";
+
 export const maintenanceAnnotations = {
   /** "true" or "false": whether the node was cordoned before. */
   wasUnschedulable: "maintenance.nvidia.com/node-initial-state.unschedulable",
@@ -12,6 +15,8 @@ export const maintenanceAnnotations = {
   readyTime: "maintenance.nvidia.com/ready-time",
   /** A requestor sets it to "true" to keep a request from expiring. */
   neverExpire: "maintenance.nvidia.com/garbage-collector.ignore",
+  /** A requestor sets it to a duration, which takes the place of the cluster's `maxNodeMaintenanceTimeSeconds`. */
+  expireAfter: "nodeward.dev/expire-after",
   /** An admin sets it to "true" to let a deleted request go although it failed or its node is unhealthy. */
   forceFinish: "nodeward.dev/force-finish",
   /** A requestor sets it to a duration: how long past its grace period a terminating pod is still awaited. */
@@ -24,18 +29,28 @@ export const maintenanceAnnotations = {
   nodeUid: "nodeward.dev/node-uid",
   /** A digest of the drainSpec with which the request became Ready. */
   drainedWith: "nodeward.dev/drained-with",
+  /** The UIDs of the first pods that the drain met which tolerate the cordon. Any other such pod has come back. */
+  toleratingPods: "nodeward.dev/tolerating-pods",
+  /** The message of a RequestorFailed condition that is True. A restore drops the status, and keeps this. */
+  requestorFailure: "nodeward.dev/requestor-failure",
   /** On a Node: the namespace/name of the request that cordoned it. */
   cordonedBy: "nodeward.dev/cordoned-by",
+  /** On a Node: what `kubectl replace` would drop from the request that holds it, as JSON. */
+  copy: "nodeward.dev/maintenance",
 } as const;
 
 export const maintenanceConditions = {
   ready: "Ready",
   requestorFailed: "RequestorFailed",
   pinnedPods: "nodeward.dev/PinnedPods",
+  returnedPods: "nodeward.dev/ReturnedPods",
   released: "nodeward.dev/Released",
   /** On a MaintenanceOperatorConfig. */
   inEffect: "nodeward.dev/InEffect",
 } as const;
+
+/** The reason of Released while nothing is known to be wrong, and only the agent's answer is awaited. */
+export const awaitingAgent = "AwaitingAgent";
 
 export type MaintenancePhase =
   "Pending" | "Scheduled" | "Cordon" | "WaitForPodCompletion" | "Draining" | "Ready" | "RequestorFailed";

@@ -1,12 +1,14 @@
 import type { Command } from "commander";
+import { parseDuration } from "../../api/duration.ts";
+import { commandRequestor } from "../../api/maintenance.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
-import { flag, nonEmpty, timeoutFlag } from "../flags.ts";
-import { defaultRequestor, type FinishFlags, type SpecFlags, type StartFlags } from "./spec-flags.ts";
+import { flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
+import type { FinishFlags, SpecFlags, StartFlags } from "./spec-flags.ts";
 
 function withSpecFlags(command: Command): Command {
   const collect = (value: string, earlier: string[] = []): string[] => [...earlier, nonEmpty(value)];
   return command
-    .addOption(flag("--requestor <id>", "who asks").default(defaultRequestor))
+    .addOption(flag("--requestor <id>", "who asks").default(commandRequestor))
     .addOption(flag("--no-drain", "evict nothing"))
     .addOption(flag("--force", "also evict pods that no controller will make again"))
     .addOption(flag("--delete-emptydir-data", "also evict pods with an emptyDir volume, whose data is lost"))
@@ -15,6 +17,12 @@ function withSpecFlags(command: Command): Command {
       flag("--resource <regex>", "evict only pods that request such a resource; repeatable").argParser(collect),
     )
     .addOption(flag("--wait-for-pods <selector>", "let these pods finish before the drain"));
+}
+
+function duration(text: string): string {
+  if (parseDuration(text) === 0)
+    throw new RangeError("It must be longer than 0; without it the request never expires.");
+  return text;
 }
 
 function withWaitFlags(command: Command, until: string): Command {
@@ -36,7 +44,12 @@ export function addMaintenanceCommands(program: Command): void {
   );
   withWaitFlags(withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")), "it is Ready")
     .addOption(flag("--namespace <name>", "where to make the request").default("nodeward-system").argParser(nonEmpty))
-    .addOption(flag("--no-expiry", "keep the request until it is finished, however long that takes"))
+    .addOption(
+      flag("--expire-after <duration>", "end the request by itself this long after it is Ready")
+        .argParser(parsedBy(duration))
+        .conflicts("expiry"),
+    )
+    .addOption(flag("--no-expiry", "keep the request until it is finished, however long that takes (the default)"))
     .action(async (node: string, flags: ConnectionFlags & StartFlags) => {
       const { startMaintenance } = await import("./start.ts");
       await startMaintenance(await connect(flags), node, flags);

@@ -1,13 +1,19 @@
 import { type Condition, findCondition } from "../../api/conditions.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions, maintenanceFinalizer } from "../../api/maintenance.ts";
+import {
+  awaitingAgent,
+  commandRequestor,
+  maintenanceAnnotations,
+  maintenanceConditions,
+  maintenanceFinalizer,
+} from "../../api/maintenance.ts";
 import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { followRequest } from "./progress.ts";
-import { defaultRequestor, type FinishFlags } from "./spec-flags.ts";
+import type { FinishFlags } from "./spec-flags.ts";
 
 /** How long the hub is given to answer, without `--wait`. */
 const answerTimeoutMs = 30_000;
@@ -20,7 +26,7 @@ function chosen(all: readonly NodeMaintenance[], node: string, requestor: string
   if (named.length === 0)
     throw new Error(`node ${node} has no maintenance request${requestor ? ` by ${requestor}` : ""}`);
   const finishing = named.filter((request) => isDeleting(request) && hasFinalizer(request, maintenanceFinalizer));
-  const own = named.filter(({ spec }) => spec.requestorID === defaultRequestor);
+  const own = named.filter(({ spec }) => spec.requestorID === commandRequestor);
   const [request] = [named, finishing, own].find((some) => some.length === 1) ?? [];
   if (request) return request;
   const listed = named.map(({ metadata, spec }) => `${objectKey(metadata)} by ${spec.requestorID}`).join(", ");
@@ -48,7 +54,8 @@ export function finishMaintenance(connection: Connection, node: string, flags: F
       linesOf: (now) => [holdOf(now, flags.force)?.message ?? []].flat(),
       resultOf(now) {
         if (!now || !hasFinalizer(now, maintenanceFinalizer)) return true;
-        if (waits || !holdOf(now, flags.force)) return false;
+        // An agent that is merely slow has until the timeout.
+        if (waits || (holdOf(now, flags.force)?.reason ?? awaitingAgent) === awaitingAgent) return false;
         throw new Error(`node ${node} is not back yet; the hub gives it back by itself when that wait ends`);
       },
     });

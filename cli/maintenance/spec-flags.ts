@@ -1,7 +1,5 @@
 import type { NodeMaintenanceSpec } from "../../api/kinds/node-maintenance.ts";
 
-export const defaultRequestor = "cli.nodeward.dev";
-
 export interface SpecFlags {
   requestor: string;
   drain: boolean;
@@ -20,7 +18,7 @@ export interface WaitFlags {
 
 export interface StartFlags extends SpecFlags, WaitFlags {
   namespace: string;
-  expiry: boolean;
+  expireAfter?: string;
 }
 
 export interface FinishFlags extends WaitFlags {

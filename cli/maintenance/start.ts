@@ -13,6 +13,8 @@ import type { Connection } from "../connection.ts";
 import { followRequest, preparationLines } from "./progress.ts";
 import { type StartFlags, specOf } from "./spec-flags.ts";
 
+const { neverExpire, expireAfter } = maintenanceAnnotations;
+
 /** Running the command again changes the request, which is how a blocked drain is given `--force`. */
 async function createOrUpdate(client: KubeClient, wanted: NodeMaintenance): Promise<NodeMaintenance> {
   const existing = await client.get(nodeMaintenances, wanted.metadata);
@@ -21,7 +23,8 @@ async function createOrUpdate(client: KubeClient, wanted: NodeMaintenance): Prom
     throw new Error(`${objectKey(existing.metadata)} is still being finished: see nodeward maintenance list`);
   }
   const { additionalRequestors: _, ...before } = existing.spec;
-  const metadata = { uid: existing.metadata.uid, annotations: wanted.metadata.annotations };
+  const annotations = { [neverExpire]: null, [expireAfter]: null, ...wanted.metadata.annotations };
+  const metadata = { uid: existing.metadata.uid, annotations };
   return client.patch(nodeMaintenances, wanted.metadata, { metadata, spec: mergePatch(before, wanted.spec) });
 }
 
@@ -33,11 +36,11 @@ function isReady(request: NodeMaintenance | undefined): boolean {
 }
 
 export function startMaintenance(connection: Connection, node: string, flags: StartFlags): Promise<void> {
-  const wanted = {
+  const wanted: NodeMaintenance = {
     metadata: {
       name: `${labelValueFor(node)}.${flags.requestor.toLowerCase()}`,
       namespace: flags.namespace,
-      annotations: flags.expiry ? undefined : { [maintenanceAnnotations.neverExpire]: "true" },
+      annotations: flags.expireAfter ? { [expireAfter]: flags.expireAfter } : { [neverExpire]: "true" },
     },
     spec: specOf(node, flags),
   };

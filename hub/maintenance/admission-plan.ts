@@ -4,6 +4,7 @@ import type { Node } from "../../kube/nodes.ts";
 import type { MaintenanceLimit } from "../maintenance-limits.ts";
 import { Budget } from "./budget.ts";
 import { ranked } from "./ranking.ts";
+import { handoverOf } from "./request-copy.ts";
 
 export interface Situation {
   holders: readonly NodeMaintenance[];
@@ -54,6 +55,13 @@ export function planAdmissions(situation: Situation): AdmissionPlan {
     return full ?? turn ?? situation.problemOf(request);
   }
 
+  // A node keeps its slot if its request went without the checks. Where the request is still there, that takes over.
+  for (const node of nodes.values()) {
+    const [{ name }, key] = [node.metadata, handoverOf(node)?.request];
+    if (!key) continue;
+    const holder = `${key}, which was removed before the node was checked; if it is well, run: kubectl uncordon ${name}`;
+    for (const budget of budgets) budget.take(name, holder);
+  }
   const holders = situation.holders.filter(({ spec }) => nodes.get(spec.nodeName));
   holders.forEach(take);
   for (const request of ranked(queued, holders)) {

@@ -11,6 +11,7 @@ import { type AdmissionPlan, planAdmissions, type Situation } from "./admission-
 import { whyUnavailable } from "./budget.ts";
 import { budgetsOfPinned, type PinnedPod } from "./pinned-pods.ts";
 import { podRulesOf } from "./pod-rules.ts";
+import { handoverOf, withCopy } from "./request-copy.ts";
 import { annotationOf, holdsSlot, isQueued, recorded } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 import type { Surveyor } from "./surveyor.ts";
@@ -45,7 +46,7 @@ function requestFacts(request: NodeMaintenance | undefined): string {
 }
 
 function nodeFacts(node: Node | undefined): string | undefined {
-  return node && (whyUnavailable(node) ?? "available");
+  return node && [whyUnavailable(node), handoverOf(node)?.request].join();
 }
 
 function budgetFacts(budget: DisruptionBudget | undefined): string {
@@ -168,7 +169,7 @@ export class Admitter {
       clusterLimit: this.#options.settings.clusterLimit,
       limits: limits ?? [],
       pinnedBudgetsOf: (request) => [
-        ...recorded(request, "pinnedBudgets"),
+        ...recorded(withCopy(request, informers.of(nodes).get(request.spec.nodeName)), "pinnedBudgets"),
         ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? surveyOf(request)?.pinned ?? []),
       ],
       problemOf: (request) => (limits ? surveyOf(request)?.problem : "the hub has not yet read every pool's limits"),

@@ -23,7 +23,7 @@ export class Budget {
   readonly #active = new Map<string, string>();
   readonly #unavailable = new Map<string, string>();
   /** The same for every request that waits, of which there can be thousands. */
-  #refusals: { closed?: string; noHeadroom?: string } | undefined;
+  #refusals: { closed?: string; full?: string; noHeadroom?: string } | undefined;
 
   constructor(limit: Omit<MaintenanceLimit, "nodes">, nodes: Iterable<Node>) {
     this.#limit = limit;
@@ -41,11 +41,13 @@ export class Budget {
     this.#refusals = undefined;
   }
 
-  /** Why the node cannot be admitted. One that is unavailable already needs no headroom. */
+  /** Why the node cannot be admitted. One that has a slot needs no other, and one that is unavailable no headroom. */
   obstacle(node: string): string | undefined {
     if (!this.#nodes.has(node)) return undefined;
-    this.#refusals ??= { closed: this.#whyClosed(), noHeadroom: this.#whyNoHeadroom() };
-    const why = this.#refusals.closed ?? (this.#unavailable.has(node) ? undefined : this.#refusals.noHeadroom);
+    this.#refusals ??= { closed: this.#whyClosed(), full: this.#whyFull(), noHeadroom: this.#whyNoHeadroom() };
+    const { closed, full, noHeadroom } = this.#refusals;
+    const why =
+      closed ?? (this.#active.has(node) ? undefined : full) ?? (this.#unavailable.has(node) ? undefined : noHeadroom);
     return why && `${this.#limit.name} ${why}`;
   }
 
@@ -55,8 +57,13 @@ export class Budget {
     if (problem) return `admits nothing: ${problem}`;
     if (paused) return "is paused";
     if (countOf(maxUnavailable, 100, Math.floor) === 0) return "is paused: maxUnavailable is 0";
-    const slots = countOf(maxParallelOperations, this.#nodes.size, Math.ceil);
-    if (slots === 0) return "admits nothing: maxParallelOperations is 0";
+    return countOf(maxParallelOperations, 100, Math.ceil) === 0
+      ? "admits nothing: maxParallelOperations is 0"
+      : undefined;
+  }
+
+  #whyFull(): string | undefined {
+    const slots = countOf(this.#limit.maxParallelOperations, this.#nodes.size, Math.ceil);
     if (this.#active.size < slots) return undefined;
     return `allows ${slots} at a time (maxParallelOperations), held by ${described(this.#active)}`;
   }

@@ -1,6 +1,9 @@
+import { type Finding, finding } from "../../api/conditions.ts";
 import type { DrainStatus } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { maintenanceAnnotations, maintenanceConditions } from "../../api/maintenance.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
+import { someOf } from "../../api/wording.ts";
+import { toleratesCordon } from "../../kube/scheduling.ts";
 import { isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import type { PodView } from "./node-pods.ts";
 import type { DrainRules } from "./pod-rules.ts";
@@ -18,6 +21,8 @@ export interface DrainPlan {
   remaining: Pod[];
   /** Stuck pods that the requestor chose not to wait for. */
   skipped: Pod[];
+  /** Pods that stay, since they arrived during the drain and tolerate the cordon. */
+  returned: Pod[];
   /** When a terminating pod next comes to count as stuck, or is skipped. */
   changesInMs: number;
 }
@@ -47,8 +52,24 @@ export function planDrain({ pods, around }: PodView, rules: DrainRules, nowMs: n
     evict: blockers.length > 0 ? [] : leaving.filter((pod) => !(othersRemain && isHub(pod, around))),
     remaining,
     skipped: unfinished.filter(isSkipped),
+    returned: judged.filter(({ pod, hasReturned }) => hasReturned && !isFinished(pod)).map(({ pod }) => pod),
     changesInMs: Math.min(...moments.filter((moment) => moment > nowMs)) - nowMs,
   };
+}
+
+/** The UIDs to record before a pod that tolerates the cordon is evicted, so that any hub can tell it from its replacement. */
+export function toleratingToRecord({ pods }: PodView, rules: DrainRules, { evict }: DrainPlan): string[] | undefined {
+  if (rules.firstTolerating || !evict.some(({ spec }) => toleratesCordon(spec))) return undefined;
+  return pods.filter(({ spec }) => toleratesCordon(spec)).map(({ metadata }) => metadata.uid ?? "");
+}
+
+export function returnedFinding(returned: readonly Pod[]): Finding {
+  const names = someOf(
+    returned.map(({ metadata }) => objectKey(metadata)),
+    5,
+  );
+  const message = `these pods tolerate the cordon, came back during the drain and still run on the node: ${names}`;
+  return finding(maintenanceConditions.returnedPods, true, "ToleratesCordon", message);
 }
 
 export function terminationOf(pod: Pod, nowMs: number): string | undefined {

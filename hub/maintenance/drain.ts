@@ -4,7 +4,8 @@ import { objectKey, timestamp } from "../../api/object.ts";
 import { someOf } from "../../api/wording.ts";
 import type { Clock } from "../../kube/clock.ts";
 import type { EventNote } from "../../kube/events.ts";
-import { type DrainPlan, drainStatus, planDrain, terminationOf } from "./drain-plan.ts";
+import type { Pod } from "../../kube/workload-kinds.ts";
+import { type DrainPlan, drainStatus, planDrain, terminationOf, toleratingToRecord } from "./drain-plan.ts";
 import type { Evictions } from "./evictions.ts";
 import type { NodePods, PodView } from "./node-pods.ts";
 import type { DrainRules } from "./pod-rules.ts";
@@ -24,6 +25,10 @@ export interface DrainProgress {
   status: DrainStatus;
   /** Undefined once the node is drained. */
   waitingFor?: string;
+  /** Once it is drained: the pods that came back and stay. */
+  returned?: Pod[];
+  /** Nothing has been evicted, since these UIDs must first be recorded on the request. */
+  tolerating?: string[];
   events?: EventNote[];
   againInMs?: number;
 }
@@ -55,9 +60,11 @@ export class Drain {
     const timedOut = this.#attempt && this.#timeLeftMs(this.#attempt, rules) <= 0 && plan.remaining.length > 0;
     const attempt = this.#attemptFor(request, timedOut === true, view, plan);
     this.#evictions.notice(view.pods);
-    await this.#evictions.evict(plan.evict);
     const status = drainStatus(attempt, [...plan.remaining, ...plan.skipped]);
-    if (plan.remaining.length === 0) return { status, ...this.#settling() };
+    const tolerating = toleratingToRecord(view, rules, plan);
+    if (tolerating) return { status, tolerating };
+    await this.#evictions.evict(plan.evict);
+    if (plan.remaining.length === 0) return { status, returned: plan.returned, ...this.#settling() };
     this.#hadPods = true;
     this.#emptyAt = undefined;
     const holdups = this.#holdups(plan);

@@ -8,9 +8,13 @@ import type { Surveyor } from "./surveyor.ts";
 
 const retryMs = 5000;
 const evictionsAtOnce = 8;
+/** How often a controller may put its pods back on the node before they are no longer evicted. */
+const maxReturns = 3;
+const futile =
+  "which keeps putting pods on this node, so it is not evicted (move or stop it, or leave it out with drainSpec.podSelector)";
 
 interface Try {
-  /** On the clock that only goes forward. Infinite once the eviction is accepted. */
+  /** On the clock that only goes forward. Infinite once the eviction is accepted, or is given up. */
   dueAt: number;
   /** Why the pod is still there, and since when. */
   holdup?: { cause: string; since: string };
@@ -25,6 +29,8 @@ export class Evictions {
   readonly #tries = new Map<string | undefined, Try>();
   /** The UIDs of the pods that were there first. */
   #original: Set<string | undefined> | undefined;
+  /** By the UID of a controller: how many of its pods were there first, and how many have arrived since. */
+  readonly #counts = new Map<string | undefined, { first: number; arrived: number }>();
 
   constructor(context: HubContext, surveyor: Surveyor) {
     this.#context = context;
@@ -33,15 +39,31 @@ export class Evictions {
 
   /** Takes note of all the pods now on the node. One that is new is given time, or a returning pod would spin. */
   notice(pods: readonly Pod[]): void {
-    const { clock } = this.#context.scope;
     const present = new Set(pods.map(({ metadata }) => metadata.uid));
+    if (!this.#original) for (const pod of pods) this.#countsOf(pod).first++;
     this.#original ??= present;
     for (const uid of this.#tries.keys()) if (!present.has(uid)) this.#tries.delete(uid);
     for (const pod of pods) {
       if (this.#original.has(pod.metadata.uid) || this.#tries.has(pod.metadata.uid)) continue;
-      const holdup = { cause: arrivalOf(pod), since: timestamp(clock.now()) };
-      this.#tries.set(pod.metadata.uid, { dueAt: clock.elapsed() + retryMs, holdup });
+      this.#tries.set(pod.metadata.uid, this.#arrive(pod));
     }
+  }
+
+  #countsOf(pod: Pod): { first: number; arrived: number } {
+    const uid = controllerOf(pod)?.uid;
+    const counts = this.#counts.get(uid) ?? { first: 0, arrived: 0 };
+    this.#counts.set(uid, counts);
+    return counts;
+  }
+
+  #arrive(pod: Pod): Try {
+    const { clock } = this.#context.scope;
+    const counts = this.#countsOf(pod);
+    counts.arrived++;
+    const isFutile = controllerOf(pod) !== undefined && counts.arrived > maxReturns * Math.max(1, counts.first);
+    const cause = isFutile ? `${arrivalOf(pod)}, ${futile}` : arrivalOf(pod);
+    const dueAt = isFutile ? Number.POSITIVE_INFINITY : clock.elapsed() + retryMs;
+    return { dueAt, holdup: { cause, since: timestamp(clock.now()) } };
   }
 
   /** Evicts those of the pods whose turn has come. */

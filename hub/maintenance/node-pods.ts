@@ -1,8 +1,8 @@
 import { objectKey } from "../../api/object.ts";
 import { Informer } from "../../kube/informer.ts";
-import { type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
+import { daemonSetOf, type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import { daemonSetOf, type Surroundings } from "./pod-verdicts.ts";
+import type { Surroundings } from "./pod-verdicts.ts";
 import type { Surveyor } from "./surveyor.ts";
 
 export interface PodView {

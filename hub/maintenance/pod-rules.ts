@@ -19,6 +19,8 @@ export interface DrainRules {
   timeoutMs: number;
   /** How long past its grace period a terminating pod is still awaited. */
   skipStuckAfterMs: number;
+  /** The UIDs of the first pods that the drain met which tolerate the cordon. Undefined until it has met one. */
+  firstTolerating?: ReadonlySet<string>;
 }
 
 /** A request's selectors and expressions, ready for use. Where there is a problem there is nothing else. */
@@ -53,7 +55,9 @@ async function filtersOf({ podEvictionFilters = [] }: DrainSpec): Promise<DrainR
   );
 }
 
-async function drainRulesOf(spec: DrainSpec, skipStuckAfter: string | undefined): Promise<DrainRules> {
+async function drainRulesOf(request: NodeMaintenance, spec: DrainSpec): Promise<DrainRules> {
+  const skipStuckAfter = annotationOf(request, "skipStuckPodsAfter");
+  const tolerating = annotationOf(request, "toleratingPods");
   const { force = false, deleteEmptyDir = false, podSelector = "", timeoutSeconds = 300 } = spec;
   return {
     force,
@@ -64,6 +68,7 @@ async function drainRulesOf(spec: DrainSpec, skipStuckAfter: string | undefined)
     skipStuckAfterMs: read(`annotation ${maintenanceAnnotations.skipStuckPodsAfter}`, () =>
       skipStuckAfter === undefined ? Number.POSITIVE_INFINITY : parseDuration(skipStuckAfter),
     ),
+    firstTolerating: tolerating === undefined ? undefined : new Set(tolerating.split(",")),
   };
 }
 
@@ -76,7 +81,7 @@ export async function podRulesOf(request: NodeMaintenance): Promise<PodRules> {
         selector: read("spec.waitForPodCompletion.podSelector", () => parseSelector(wait.podSelector ?? "")),
         timeoutMs: timeoutMs(wait.timeoutSeconds ?? 0),
       },
-      drain: drainSpec && (await drainRulesOf(drainSpec, annotationOf(request, "skipStuckPodsAfter"))),
+      drain: drainSpec && (await drainRulesOf(request, drainSpec)),
     };
   } catch (error) {
     if (error instanceof RangeError) return { problem: error.message };

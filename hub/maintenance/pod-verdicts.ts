@@ -1,7 +1,8 @@
 import { matchesSelector, requirementsOf } from "../../api/label-selector.ts";
 import { nodeLabelFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
-import { controllerOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
+import { toleratesCordon } from "../../kube/scheduling.ts";
+import { controllerOf, daemonSetOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
 import type { DrainRules, WaitRules } from "./pod-rules.ts";
 
 /** What a verdict on a pod depends on, beside the pod and the request. */
@@ -10,8 +11,8 @@ export interface Surroundings {
   hubNamespace: string;
   hubPodName: string;
   agentServiceAccount: string;
-  /** Whether another node is Ready and not cordoned. */
-  hasOtherNode: boolean;
+  /** Whether another node is Ready, is not cordoned, and suits the pod's selector, node affinity and tolerations. */
+  fitsElsewhere(pod: Pod): boolean;
   /** The namespace/name of DaemonSets that pods name and that do not exist. */
   goneDaemonSets: ReadonlySet<string>;
 }
@@ -19,6 +20,7 @@ export interface Surroundings {
 export interface Verdict {
   action: "Evict" | "Stay" | "Block";
   reason: string;
+  hasReturned?: boolean;
 }
 
 export function isHub({ metadata }: Pod, around: Surroundings): boolean {
@@ -27,11 +29,6 @@ export function isHub({ metadata }: Pod, around: Surroundings): boolean {
 
 function isAgent({ metadata, spec }: Pod, around: Surroundings): boolean {
   return metadata.namespace === around.hubNamespace && spec.serviceAccountName === around.agentServiceAccount;
-}
-
-export function daemonSetOf(pod: Pod): { namespace?: string; name: string } | undefined {
-  const owner = controllerOf(pod);
-  return owner?.kind === "DaemonSet" ? { namespace: pod.metadata.namespace, name: owner.name } : undefined;
 }
 
 /** Why the pod belongs to the node, so that evicting it would only bring it back. */
@@ -46,11 +43,21 @@ export function whyResident(pod: Pod, around: Surroundings): string | undefined 
 }
 
 function whyLeftOut(pod: Pod, { selector, resourceFilters }: DrainRules, around: Surroundings): string | undefined {
-  if (isHub(pod, around) && !around.hasOtherNode) return "it is the hub, and no other node could run it";
+  if (isHub(pod, around) && !around.fitsElsewhere(pod)) return "it is the hub, and no other node could run it";
   if (!matchesSelector(selector, pod.metadata.labels)) return "podSelector does not match it";
   const requested = pod.spec.containers.flatMap(({ resources }) => Object.keys(resources?.requests ?? {}));
   const passes = resourceFilters.length === 0 || resourceFilters.some((matches) => requested.some(matches));
   return passes ? undefined : "it requests no resource that podEvictionFilters match";
+}
+
+/** No cordon keeps such a pod away, so to evict each one that arrives would never end. */
+function hasReturned(pod: Pod, { firstTolerating }: DrainRules): boolean {
+  return toleratesCordon(pod.spec) && !isDeleting(pod) && firstTolerating?.has(pod.metadata.uid ?? "") === false;
+}
+
+function whyEvicted(pod: Pod): string {
+  if (isFinished(pod)) return "it has finished";
+  return toleratesCordon(pod.spec) ? "it tolerates the cordon, so its replacement may come back and stay" : "";
 }
 
 function whyBlocking(pod: Pod, { force, deleteEmptyDir }: DrainRules): string | undefined {
@@ -67,9 +74,10 @@ export function verdictOn(pod: Pod, rules: DrainRules | undefined, around: Surro
   if (!rules) return { action: "Stay", reason: "there is no drain" };
   const stays = whyResident(pod, around) ?? whyLeftOut(pod, rules, around);
   if (stays) return { action: "Stay", reason: stays };
+  if (hasReturned(pod, rules)) return { action: "Stay", reason: "it tolerates the cordon", hasReturned: true };
   const blocks = whyBlocking(pod, rules);
   if (blocks) return { action: "Block", reason: blocks };
-  return { action: "Evict", reason: isFinished(pod) ? "it has finished" : "" };
+  return { action: "Evict", reason: whyEvicted(pod) };
 }
 
 /** A pod that belongs to the node never finishes by itself, so it is awaited only if a selector asks for it. */

@@ -1,5 +1,5 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { maintenanceAnnotations, maintenanceConditions } from "../../api/maintenance.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
 import { someOf } from "../../api/wording.ts";
 import type { NodePods, PodView } from "./node-pods.ts";
@@ -8,8 +8,11 @@ import { isAwaited } from "./pod-verdicts.ts";
 import { annotationOf, inPhase, type Step } from "./request-state.ts";
 
 export function beginWait(request: NodeMaintenance): Step {
-  const annotations = { [maintenanceAnnotations.waitStartTime]: null };
-  return inPhase(request, "WaitForPodCompletion", "looking for pods to wait for", { annotations });
+  const annotations = { [maintenanceAnnotations.waitStartTime]: null, [maintenanceAnnotations.toleratingPods]: null };
+  return inPhase(request, "WaitForPodCompletion", "looking for pods to wait for", {
+    annotations,
+    removeConditions: [maintenanceConditions.returnedPods],
+  });
 }
 
 export function endWait(request: NodeMaintenance, rest: Step = {}): Step {

@@ -67,8 +67,8 @@ export async function previewMaintenance(
 
   function forecast(pod: Pod): Forecast {
     if (wait && isAwaited(pod, wait, around)) return { action: "Wait", reason: "it may finish first" };
-    const verdict = verdictOn(pod, drain, around);
-    return (verdict.action === "Evict" && budgetHoldup(pod, surveyor.budgetsOf(pod), used)) || verdict;
+    const { action, reason } = verdictOn(pod, drain, around);
+    return (action === "Evict" && budgetHoldup(pod, surveyor.budgetsOf(pod), used)) || { action, reason };
   }
 
   const pods = found.map((pod) => ({

@@ -1,10 +1,21 @@
-import { findCondition, finding } from "../../api/conditions.ts";
+import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
+import { parseDuration } from "../../api/duration.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
+import {
+  awaitingAgent,
+  commandRequestor,
+  maintenanceAnnotations,
+  maintenanceConditions,
+  maintenanceFinalizer,
+  phaseOf,
+} from "../../api/maintenance.ts";
 import { sha256 } from "../../api/names.ts";
-import { isDeleting, timestamp } from "../../api/object.ts";
+import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
+import { retirementRequestor } from "../../api/retirement.ts";
+import { rolloutRequestor } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
 import { annotationOf, inPhase, type Step, sharersOf } from "./request-state.ts";
+import type { Unanswered } from "./rescans.ts";
 
 // From Ready to the request's end.
 
@@ -26,26 +37,72 @@ export function needsNewDrain(request: NodeMaintenance): boolean {
   return request.spec.drainSpec !== undefined && drainedWith !== undefined && drainedWith !== drainDigest(request);
 }
 
+/** A person or a controller ends these. The field cannot be changed, so this holds whatever becomes of the annotation. */
+const ownRequestors = [commandRequestor, rolloutRequestor, retirementRequestor];
+
+/** Infinite for a request that never expires, and NaN if its annotation cannot be read. */
+function lifetimeMs(request: NodeMaintenance, usualMs: number): number {
+  const asked = annotationOf(request, "expireAfter");
+  if (asked === undefined) return ownRequestors.includes(request.spec.requestorID) ? Number.POSITIVE_INFINITY : usualMs;
+  try {
+    return parseDuration(asked);
+  } catch {
+    return Number.NaN;
+  }
+}
+
 /** Infinite for a request that never expires. */
 export function expiresAtMs(request: NodeMaintenance, readyAtMs: number, expiryMs: number): number {
   const spared = annotationOf(request, "neverExpire") === "true" || isDeleting(request) || failureOf(request);
-  return spared ? Number.POSITIVE_INFINITY : readyAtMs + expiryMs;
+  // A Date is invalid if the duration is, and also if it is too long for a time to be written.
+  const atMs = new Date(readyAtMs + lifetimeMs(request, expiryMs)).getTime();
+  return spared || Number.isNaN(atMs) ? Number.POSITIVE_INFINITY : atMs;
 }
 
-export function readyStep(request: NodeMaintenance, drain: DrainStatus | undefined, expiresAt: number): Step {
-  const status = { drain };
+function failureMessage(failed: Finding | undefined): string | null {
+  return failed?.status === "True" ? truncate(failed.message || failed.reason) : null;
+}
+
+/** Has an annotation follow the requestor's report of a failure, and brings the report back if the status was lost. */
+export function keepFailure(request: NodeMaintenance): Step | undefined {
+  if (!hasFinalizer(request, maintenanceFinalizer)) return undefined;
+  const conditions = request.status?.conditions;
+  const noted = annotationOf(request, "requestorFailure");
+  if (!conditions?.length) {
+    return noted === undefined ? undefined : { conditions: [finding(requestorFailed, true, "Restored", noted)] };
+  }
+  const message = failureMessage(findCondition(conditions, requestorFailed));
+  return message === (noted ?? null)
+    ? undefined
+    : { annotations: { [maintenanceAnnotations.requestorFailure]: message } };
+}
+
+function expiryNote(request: NodeMaintenance, expiresAt: number): string | undefined {
+  if (Number.isFinite(expiresAt)) return `the request expires at ${timestamp(expiresAt)}`;
+  if (!Number.isNaN(lifetimeMs(request, 0))) return undefined;
+  return `the request does not expire, as annotation ${maintenanceAnnotations.expireAfter} is not a duration like 90m`;
+}
+
+export function readyStep(
+  request: NodeMaintenance,
+  drain: DrainStatus | undefined,
+  expiresAt: number,
+  returned: Finding | undefined = findCondition(request.status?.conditions, maintenanceConditions.returnedPods),
+): Step {
+  const rest = { status: { drain }, conditions: returned ? [returned] : [] };
   const failure = failureOf(request);
   if (failure) {
     const message = `${failure}; the node stays out of service until the ${requestorFailed} condition is cleared`;
-    return inPhase(request, "RequestorFailed", message, { status });
+    return inPhase(request, "RequestorFailed", message, rest);
   }
   const stuck = drain?.waitForEviction ?? [];
   const parts = [
     "the node is ready for maintenance",
     stuck.length > 0 && `stuck pods were skipped, and may still run and have volumes mounted: ${someOf(stuck, 5)}`,
-    Number.isFinite(expiresAt) && `the request expires at ${timestamp(expiresAt)}`,
+    returned?.message,
+    expiryNote(request, expiresAt),
   ];
-  return inPhase(request, "Ready", parts.filter(Boolean).join("; "), { status });
+  return inPhase(request, "Ready", parts.filter(Boolean).join("; "), rest);
 }
 
 export function withSharers(request: NodeMaintenance, step: Step): Step {
@@ -54,19 +111,38 @@ export function withSharers(request: NodeMaintenance, step: Step): Step {
   return { ...step, conditions: [...(step.conditions ?? []), finding(released, false, "Shared", message)] };
 }
 
-/** Why a deleted request keeps its slot and its cordon. One that never became Ready has had no work done on its node. */
-export function releaseHold(request: NodeMaintenance, healthProblems: readonly string[]): Step | undefined {
-  const failure = failureOf(request);
-  const causes = failure ? [`${failure} and has not cleared ${requestorFailed}`] : healthProblems;
-  const isChecked = annotationOf(request, "readyTime") !== undefined && annotationOf(request, "forceFinish") !== "true";
-  if (!isChecked || causes.length === 0) return undefined;
+/** One that never became Ready has had no work done on its node. */
+export function isChecked(request: NodeMaintenance): boolean {
+  const wasReady =
+    annotationOf(request, "readyTime") !== undefined || ["Ready", requestorFailed].includes(phaseOf(request));
+  return wasReady && annotationOf(request, "forceFinish") !== "true";
+}
+
+function holdStep(request: NodeMaintenance, reason: string, causes: readonly string[]): Step {
   const override = `to override, run: nodeward maintenance finish ${request.spec.nodeName} --force`;
   const message = `waiting since ${request.metadata.deletionTimestamp} to give the node back: ${someOf(causes, 3, "; ")}; ${override}`;
-  const reason = failure ? requestorFailed : "NodeUnhealthy";
   return inPhase(request, phaseOf(request), message, {
     conditions: [finding(released, false, reason, message)],
     events: [{ type: "Warning", reason, message }],
   });
+}
+
+/** Why a deleted request keeps its slot and its cordon. */
+export function releaseHold(request: NodeMaintenance, healthProblems: readonly string[]): Step | undefined {
+  if (!isChecked(request)) return undefined;
+  const failure = failureOf(request);
+  if (failure) return holdStep(request, requestorFailed, [`${failure} and has not cleared ${requestorFailed}`]);
+  return healthProblems.length > 0 ? holdStep(request, "NodeUnhealthy", healthProblems) : undefined;
+}
+
+/** An agent that is well answers within this, and then the wait costs no write and no warning. */
+const promptAnswerMs = 3000;
+
+export function answerHold(request: NodeMaintenance, { since, forMs }: Unanswered): Step {
+  if (forMs < promptAnswerMs) return { requeueAfterMs: promptAnswerMs - forMs };
+  const asked = `the agent of node ${request.spec.nodeName} was asked at ${since} to read its volume groups again`;
+  const cure = "if it is frozen or stuck, restart its pod, and if it is older than the hub, upgrade it";
+  return holdStep(request, awaitingAgent, [`${asked}, and has not answered (${cure})`]);
 }
 
 /** A request that another's finalizer keeps must not go on saying that the node is ready for maintenance. */
@@ -89,11 +165,12 @@ export function nodeGoneStep(request: NodeMaintenance, fate: string): Step {
     "readyGroups",
     "pinnedBudgets",
     "nodeUid",
+    "drainedWith",
   ] as const;
   return inPhase(request, "Pending", `node ${request.spec.nodeName} ${fate}`, {
     finalizer: "remove",
     annotations: Object.fromEntries(remembered.map((name) => [maintenanceAnnotations[name], null])),
     status: { drain: undefined, waitForCompletion: undefined },
-    removeConditions: [maintenanceConditions.pinnedPods],
+    removeConditions: [maintenanceConditions.pinnedPods, maintenanceConditions.returnedPods],
   });
 }

@@ -1,17 +1,17 @@
-import { findCondition } from "../../api/conditions.ts";
+import { type Finding, findCondition } from "../../api/conditions.ts";
+import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceConditions, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
-import { hasFinalizer, objectKey, timestamp } from "../../api/object.ts";
+import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { recordEvent } from "../../kube/events.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { isRevoked } from "../streams/fleet.ts";
 import type { Admitter } from "./admitter.ts";
-import { cordon, isCordonedByOthers, restoreCordon } from "./cordon.ts";
-import type { NodeHealth } from "./node-health.ts";
+import { cordon, isCordonedByOthers, keepCopy, restoreCordon } from "./cordon.ts";
+import { returnedFinding } from "./drain-plan.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./pinned-pods.ts";
 import { type DrainRules, podRulesOf } from "./pod-rules.ts";
 import { beginWait, endWait, waitForPods } from "./pod-wait.ts";
@@ -19,20 +19,20 @@ import type { Preparations } from "./preparations.ts";
 import {
   drainDigest,
   expiresAtMs,
+  keepFailure,
   needsNewDrain,
   nodeGoneStep,
   readyStep,
-  releasedStep,
-  releaseHold,
   withSharers,
 } from "./ready-plan.ts";
+import { type Checks, release } from "./release.ts";
+import { copyOf, handoverOf, listIn, withCopy } from "./request-copy.ts";
 import { annotationOf, inPhase, isWanted, recorded, type Step, sharersOf, wasAdmitted } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 
-export interface Parts {
+export interface Parts extends Checks {
   admitter: Admitter;
   settings: Settings;
-  health: NodeHealth;
   preparations: Preparations;
 }
 
@@ -40,6 +40,18 @@ const retryMs = 2000;
 
 function noted(wasUnschedulable: string | null): Step {
   return { annotations: { [maintenanceAnnotations.wasUnschedulable]: wasUnschedulable } };
+}
+
+function ownerReferenceTo({ metadata: { name, uid } }: Node): object {
+  return { apiVersion: "v1", kind: "Node", name, uid };
+}
+
+/** If the UID was lost along with the Node that had its copy, the time of admission tells. */
+function isAnotherNode(request: NodeMaintenance, { metadata }: Node): boolean {
+  const uid = annotationOf(request, "nodeUid");
+  if (uid !== undefined) return uid !== metadata.uid;
+  const admittedAt = findCondition(request.status?.conditions, maintenanceConditions.pinnedPods)?.lastTransitionTime;
+  return Date.parse(metadata.creationTimestamp ?? "") > Date.parse(admittedAt ?? "");
 }
 
 /** Takes a request one step further on each pass. What a step needs to be undone is written before the step is taken. */
@@ -69,13 +81,27 @@ export class Reconciler {
 
   async #step(request: NodeMaintenance): Promise<Step> {
     const node = this.#context.informers.of(nodes).get(request.spec.nodeName);
-    if (!isWanted(request)) return this.#release(request, node);
+    const mending = (await this.#putBack(request, node)) ?? keepFailure(request);
+    if (mending) return mending;
+    if (!isWanted(request)) return release(this.#context, this.#parts, request);
     if (!node) return nodeGoneStep(request, "does not exist");
     if (phaseOf(request) === "Pending") return withSharers(request, await this.#queue(request, node));
-    const isReplaced = (annotationOf(request, "nodeUid") ?? node.metadata.uid) !== node.metadata.uid;
-    return isReplaced
+    return isAnotherNode(request, node)
       ? nodeGoneStep(request, "has been replaced")
       : withSharers(request, await this.#hold(request, node));
+  }
+
+  /** Undoes what `kubectl replace` did to the request's metadata, before anything is decided from that. */
+  async #putBack(request: NodeMaintenance, node: Node | undefined): Promise<Step | undefined> {
+    const { client, informers } = this.#context;
+    const { annotations, labels } = withCopy(request, node).metadata;
+    if (!node || jsonEqual(annotations, request.metadata.annotations)) return undefined;
+    const ownerReferences = request.metadata.ownerReferences ?? [ownerReferenceTo(node)];
+    const { finalizers = [] } = request.metadata;
+    const guarded = isDeleting(request) ? finalizers : [...new Set([...finalizers, maintenanceFinalizer])];
+    const metadata = { annotations, labels, ownerReferences, finalizers: guarded };
+    informers.of(nodeMaintenances).wrote(await client.patchSeen(nodeMaintenances, request, { metadata }));
+    return {};
   }
 
   async #queue(request: NodeMaintenance, node: Node): Promise<Step> {
@@ -97,15 +123,22 @@ export class Reconciler {
   }
 
   #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): Step {
+    // The work on a node that was never given back may have begun, and have cost it a group.
+    const earlier = handoverOf(node);
     const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => ({
-      [maintenanceAnnotations[name]]: [...new Set([...recorded(request, name), ...found])].sort().join(),
+      [maintenanceAnnotations[name]]: [...new Set([...recorded(request, name), ...listIn(earlier, name), ...found])]
+        .sort()
+        .join(),
     });
     const warning = pinnedFinding(pinned);
     return inPhase(request, "Scheduled", "admitted within the budget", {
       finalizer: "add",
       annotations: {
         // A request copied from an old one must not inherit its expiry, or what it found on another day.
-        ...(!wasAdmitted(request) && { [maintenanceAnnotations.readyTime]: null }),
+        ...(!wasAdmitted(request) && {
+          [maintenanceAnnotations.readyTime]: earlier?.annotations[maintenanceAnnotations.readyTime] ?? null,
+          [maintenanceAnnotations.drainedWith]: null,
+        }),
         ...(!hasFinalizer(request, maintenanceFinalizer) && { [maintenanceAnnotations.wasUnschedulable]: null }),
         [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
         ...remember("readyGroups", this.#parts.health.readyGroups(request.spec.nodeName)),
@@ -118,16 +151,20 @@ export class Reconciler {
 
   async #hold(request: NodeMaintenance, node: Node): Promise<Step> {
     if (!hasFinalizer(request, maintenanceFinalizer)) return { finalizer: "add" };
+    if (annotationOf(request, "nodeUid") === undefined) {
+      return { annotations: { [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null } };
+    }
     const phase = phaseOf(request);
     if (phase === "Scheduled") return this.#begin(request, node);
     const recordFirst = await this.#keepCordon(request, node);
     if (recordFirst) return recordFirst;
+    await keepCopy(this.#context, node.metadata.name, copyOf(request));
     if (phase === "Cordon") return beginWait(request);
     return phase === "Ready" || phase === "RequestorFailed" ? this.#stayReady(request) : this.#clearPods(request);
   }
 
   /** The Node becomes the owner, unless there is one: a second would keep the first one's deletion from taking effect. */
-  async #begin(request: NodeMaintenance, { metadata: { name, uid } }: Node): Promise<Step> {
+  async #begin(request: NodeMaintenance, node: Node): Promise<Step> {
     const { client, informers } = this.#context;
     if (request.metadata.ownerReferences?.length) {
       return inPhase(request, "Cordon", request.spec.cordon === false ? "spec.cordon is false" : "cordoning the node");
@@ -136,7 +173,7 @@ export class Reconciler {
     const mustNote = request.spec.cordon !== false && annotationOf(request, "wasUnschedulable") === undefined;
     const found = mustNote ? String(await isCordonedByOthers(this.#context, request)) : undefined;
     const annotations = { [maintenanceAnnotations.wasUnschedulable]: found };
-    const metadata = { annotations, ownerReferences: [{ apiVersion: "v1", kind: "Node", name, uid }] };
+    const metadata = { annotations, ownerReferences: [ownerReferenceTo(node)] };
     informers.of(nodeMaintenances).wrote(await client.patchSeen(nodeMaintenances, request, { metadata }));
     return {};
   }
@@ -182,12 +219,14 @@ export class Reconciler {
   async #drain(request: NodeMaintenance, rules: DrainRules | undefined): Promise<Step> {
     if (!rules) return this.#becomeReady(request, undefined);
     const { drain } = this.#parts.preparations.of(request);
-    const { status, waitingFor, events, againInMs } = await drain.advance(request, rules);
-    if (!waitingFor) return this.#becomeReady(request, status);
+    const { status, waitingFor, returned = [], tolerating, events, againInMs } = await drain.advance(request, rules);
+    if (tolerating) return { annotations: { [maintenanceAnnotations.toleratingPods]: tolerating.join() } };
+    if (!waitingFor)
+      return this.#becomeReady(request, status, returned.length > 0 ? returnedFinding(returned) : undefined);
     return inPhase(request, "Draining", waitingFor, { status: { drain: status }, events, requeueAfterMs: againInMs });
   }
 
-  #becomeReady(request: NodeMaintenance, drain: DrainStatus | undefined): Step {
+  async #becomeReady(request: NodeMaintenance, drain: DrainStatus | undefined, returned?: Finding): Promise<Step> {
     // It is written before the status, so a hub that died between the two may have written it already.
     const notedMs = Date.parse(annotationOf(request, "readyTime") ?? "");
     const isNoted = !Number.isNaN(notedMs) && annotationOf(request, "drainedWith") === drainDigest(request);
@@ -197,7 +236,8 @@ export class Reconciler {
       [maintenanceAnnotations.readyTime]: readyTime,
       [maintenanceAnnotations.drainedWith]: drainDigest(request),
     };
-    return { ...readyStep(request, drain, expiresAt), annotations };
+    await keepCopy(this.#context, request.spec.nodeName, copyOf(request, annotations));
+    return { ...readyStep(request, drain, expiresAt, returned), annotations };
   }
 
   async #stayReady(request: NodeMaintenance): Promise<Step> {
@@ -215,23 +255,5 @@ export class Reconciler {
     const message = `deleted, as it had been Ready since ${timestamp(readyAtMs)}`;
     await recordEvent(this.#context, nodeMaintenances, request, { type: "Warning", reason: "Expired", message });
     return {};
-  }
-
-  async #release(request: NodeMaintenance, node: Node | undefined): Promise<Step> {
-    if (!hasFinalizer(request, maintenanceFinalizer)) return {};
-    // A retired node will never be healthy again, and the retirement keeps it cordoned.
-    const isRetired = isRevoked(this.#context.fleet.standingOf(request.spec.nodeName));
-    const holdFor = (seen: Node | undefined): Step | undefined =>
-      seen && !isRetired
-        ? releaseHold(request, this.#parts.health.problems(seen, recorded(request, "readyGroups")))
-        : undefined;
-    // The cache is good enough to keep the node, but not to give it back: it may not yet show that the node is down.
-    const cachedHold = holdFor(node);
-    if (cachedHold) return cachedHold;
-    const live = await this.#context.client.get(nodes, { name: request.spec.nodeName });
-    const hold = holdFor(live);
-    if (hold) return hold;
-    await restoreCordon(this.#context, request, live);
-    return releasedStep(request);
   }
 }

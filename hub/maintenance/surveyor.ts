@@ -1,9 +1,11 @@
 import { objectKey } from "../../api/object.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import { pinningVolumes, volumesOf } from "../../kube/pinning.ts";
+import { fitsNode } from "../../kube/scheduling.ts";
 import {
   covers,
   type DisruptionBudget,
+  daemonSetOf,
   daemonSets,
   disruptionBudgets,
   isFinished,
@@ -15,7 +17,7 @@ import {
 import type { HubContext } from "../context.ts";
 import { whyUnavailable } from "./budget.ts";
 import type { PinnedPod } from "./pinned-pods.ts";
-import { daemonSetOf, type Surroundings, whyResident } from "./pod-verdicts.ts";
+import { type Surroundings, whyResident } from "./pod-verdicts.ts";
 
 export interface OwnPods {
   /** The name of the pod that the hub runs in. */
@@ -49,7 +51,7 @@ export class Surveyor {
       hubNamespace: this.#context.namespace,
       hubPodName: this.#own.podName,
       agentServiceAccount: this.#own.agentServiceAccount,
-      hasOtherNode: this.#hasOtherNode(node),
+      fitsElsewhere: (pod) => this.#fitsElsewhere(pod, node),
       goneDaemonSets,
     };
   }
@@ -76,9 +78,9 @@ export class Surveyor {
   }
 
   /** Asked at each change of a pod in a drain, so it stops at the first. */
-  #hasOtherNode(node: string): boolean {
+  #fitsElsewhere(pod: Pod, node: string): boolean {
     for (const other of this.#context.informers.of(nodes).values()) {
-      if (other.metadata.name !== node && !whyUnavailable(other)) return true;
+      if (other.metadata.name !== node && !whyUnavailable(other) && fitsNode(pod.spec, other)) return true;
     }
     return false;
   }

@@ -75,6 +75,20 @@ describe("nodeward maintenance", () => {
     assert.deepEqual([await rig.read(requestOf(node)), await rig.isCordoned(node)], [undefined, false]);
   });
 
+  it("lets a request expire only when asked to, and then after the time that was given", async () => {
+    const node = await rig.node();
+    await rig.configure({ maxNodeMaintenanceTimeSeconds: 0 });
+    await succeeds("start", node, "--requestor", "ops.example.com", "--wait");
+    const name = `${node}.ops.example.com`;
+    await rig.caughtUp();
+    await rig.reaches(name, "Ready", /^the node is ready for maintenance$/);
+    await succeeds("start", node, "--requestor", "ops.example.com", "--expire-after", "50s");
+    await rig.reaches(name, "Ready", /expires at 20/);
+    rig.skip(50_000);
+    await rig.gone(name);
+    assert.equal(await rig.isCordoned(node), false);
+  });
+
   it("says why a node is not given back, and gives it back with --force", async () => {
     const node = await rig.node();
     await rig.request(node);
@@ -108,6 +122,8 @@ describe("nodeward maintenance", () => {
       fails(["start", "mistyped"], /node mistyped does not exist/),
       fails(["start", node, "--pod-selector", "app in ("], /must be a label selector/),
       fails(["start", node, "--no-drain", "--force"], /--no-drain does not go with/),
+      fails(["start", node, "--expire-after", "soon"], /"soon" is not a duration/),
+      fails(["start", node, "--expire-after", "1h", "--no-expiry"], /cannot be used with/),
       fails(["finish", node], /has no maintenance request/),
     ]);
     assert.deepEqual(await rig.phases(), []);

@@ -5,7 +5,7 @@ import { tokenAudience } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { openChannel } from "../../proto/channel.ts";
 import { loadAgentService } from "../../proto/load.ts";
-import { protocolVersion } from "../../proto/messages.ts";
+import { protocolVersion, rescanKind } from "../../proto/messages.ts";
 import { atEnd } from "./clean-up.ts";
 import { type TestControlPlane, uniqueName } from "./control-plane.ts";
 import { eventually } from "./wait.ts";
@@ -50,17 +50,22 @@ export async function openStream(plane: TestControlPlane, hub: { address: string
   };
 }
 
-/** Such a stream for a Node, once the node is enrolled. */
+/** Such a stream for a Node, once the node is enrolled. It answers rescans by itself, until `freeze` is called. */
 export async function scriptedAgent(plane: TestControlPlane, hub: { address: string }, node = uniqueName("node")) {
   await plane.createNode(node);
   const stream = await openStream(plane, hub, await plane.issueToken({ node, audience: tokenAudience }));
+  const answer = ({ items }) => {
+    const rescans = items.filter(({ kind }) => kind === rescanKind);
+    if (rescans.length > 0) stream.call.write({ items: rescans.map(({ kind, name, gone }) => ({ kind, name, gone })) });
+  };
+  stream.call.on("data", answer);
   stream.hello(node);
   await eventually(async () => {
     assert.notEqual(stream.messages.length, 0);
     const conditions = (await plane.client.get(nodeAgents, { name: node }))?.status?.conditions ?? [];
     assert.ok(conditions.some(({ type, status }) => type === "WorkNamespaceReady" && status === "True"));
   });
-  return { ...stream, node };
+  return { ...stream, node, freeze: () => void stream.call.off("data", answer) };
 }
 
 export function configMapWork(node: string, name: string, data: Record<string, string> = {}) {

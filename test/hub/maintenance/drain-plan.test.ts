@@ -16,7 +16,12 @@ const traits = fc.record({
 });
 
 function podOf({ role, app, resource, hasEmptyDir, graceEndMs }, name) {
-  const owner = { kind: role === "daemon" ? "DaemonSet" : "ReplicaSet", name: "owner", controller: true };
+  const owner = {
+    apiVersion: "apps/v1",
+    kind: role === "daemon" ? "DaemonSet" : "ReplicaSet",
+    name: "owner",
+    controller: true,
+  };
   return {
     metadata: {
       name,
@@ -48,7 +53,7 @@ const drains = fc
     const selector = isNarrowed ? { matchLabels: { app: "db" } } : {};
     const resourceFilters = isNarrowed ? [(name) => name === "gpu"] : [];
     const names = { node: "n", hubNamespace: "system", hubPodName: "pod-0", agentServiceAccount: "agent" };
-    const around = { ...names, hasOtherNode, goneDaemonSets: new Set() };
+    const around = { ...names, fitsElsewhere: () => hasOtherNode, goneDaemonSets: new Set() };
     const plan = planDrain({ pods, around }, { ...flags, selector, resourceFilters }, nowMs);
     return { ...flags, ...plan, pods, isNarrowed, hasOtherNode };
   });

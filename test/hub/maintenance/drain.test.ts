@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { maintenanceAnnotations as noted } from "../../../api/maintenance.ts";
 import { nodeLabelFor } from "../../../api/names.ts";
 import { resourceOf } from "../../../cli/resource-of.ts";
+import { nodes } from "../../../kube/nodes.ts";
 import { daemonSets, disruptionBudgets, pods } from "../../../kube/workload-kinds.ts";
 import { agentAccount, hubAccount, systemNamespace, uniqueName } from "../../support/control-plane.ts";
 import { eventually } from "../../support/wait.ts";
@@ -64,9 +65,9 @@ describe("a maintenance's drain", () => {
 
   it("evicts nothing while a pod needs force or deleteEmptyDir, and says which", async () => {
     const node = await rig.node();
-    // The garbage collector cannot look up an owner of a group that is not served, so it leaves the pod.
+    // The garbage collector cannot look up an owner of a version that is not served, so it leaves the pod.
     const orphan = ownedBy({
-      apiVersion: "gone.example.com/v1",
+      apiVersion: "apps/v0",
       kind: "DaemonSet",
       metadata: { name: "gone", uid: "1" },
     });
@@ -225,6 +226,80 @@ describe("a maintenance's drain", () => {
     await rig.reaches(node, "Draining", /arrived during the drain, made by ReplicaSet sticky/);
     assert.equal(rig.callsTo(/eviction$/).length, 1);
     await rig.client.delete(replicaSets, rig.at("sticky"));
+  });
+
+  it("evicts a pod whose controller is a DaemonSet of another API group, whether or not ours has a namesake", async () => {
+    const node = await rig.node();
+    await rig.client.create(daemonSets, {
+      metadata: rig.at("logs"),
+      spec: workload("logs", { nodeSelector: { no: "node" } }),
+    });
+    const made = await Promise.all(
+      ["logs", "other"].map((name) =>
+        rig.pod(
+          node,
+          ownedBy({ apiVersion: "apps.kruise.io/v1alpha1", kind: "DaemonSet", metadata: { name, uid: name } }),
+        ),
+      ),
+    );
+    await rig.request(node, { drainSpec: {} });
+    await Promise.all(made.map(rig.evicted));
+    await rig.client.delete(daemonSets, rig.at("logs"));
+  });
+
+  it("evicts a pod that tolerates the cordon once, also across a restart, and names the one that came back", async () => {
+    const node = await rig.node();
+    const tolerating = { spec: { tolerations: [{ operator: "Exists" }] } };
+    const first = await rig.pod(node, tolerating);
+    await rig.request(node, { drainSpec: {} });
+    await rig.evicted(first);
+    await rig.hub.stop();
+    const second = await rig.pod(node, tolerating);
+    await rig.reap(first);
+    await rig.hub.restart();
+    await becomesReady();
+    await rig.caughtUp();
+    await rig.reaches(node, "Ready", new RegExp(`tolerate the cordon, came back .*: ${rig.key(second)}`));
+    assert.equal(await rig.isUntouched(second), true);
+    await rig.edit(node, { spec: { drainSpec: { force: true } } });
+    await rig.evicted(second);
+    await rig.reap(second);
+    await becomesReady();
+    await rig.reaches(node, "Ready", /^the node is ready for maintenance; the request expires/);
+  });
+
+  it("stops evicting the pods of a controller that keeps binding them to the node, and says what to do", async () => {
+    const node = await rig.node();
+    let pod = await rig.pod(node);
+    await rig.request(node, { drainSpec: {} });
+    for (let returns = 0; returns <= 3; returns++) {
+      const leaving = pod;
+      await rig.skipUntil(1000, async () => assert.equal(await rig.isUntouched(leaving), false));
+      pod = await rig.pod(node);
+      await rig.reap(leaving);
+    }
+    await rig.reaches(node, "Draining", new RegExp(`${pod}: .*keeps putting pods on this node.*podSelector`));
+    rig.skip(10_000);
+    await rig.caughtUp();
+    assert.equal(await rig.isUntouched(pod), true);
+  });
+
+  it("leaves the hub's own pod while its selector or the taints keep it off every other node", async () => {
+    const [node, unlabelled, tainted] = await rig.nodes(3);
+    const metadata = { labels: { role: "control" } };
+    await rig.client.patch(
+      nodes,
+      { name: tainted },
+      { metadata, spec: { taints: [{ key: "db", effect: "NoSchedule" }] } },
+    );
+    const own = ownPod(hubPodName, hubAccount);
+    await rig.pod(node, { ...own, spec: { ...own.spec, nodeSelector: metadata.labels } });
+    await rig.request(node, { drainSpec: { force: true } });
+    assert.equal((await rig.reaches(node, "Ready")).status.drain.evictionPods, 0);
+    await rig.finish(node);
+    await rig.client.patch(nodes, { name: unlabelled }, { metadata });
+    await rig.request(node, { drainSpec: { force: true } });
+    await rig.reaches(node, "Draining", new RegExp(`${hubPodName}: terminating`));
   });
 
   it("lists the node once more before Ready, and so sees a pod that the watch has not told of", async () => {

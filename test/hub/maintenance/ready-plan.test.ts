@@ -1,6 +1,9 @@
+import assert from "node:assert/strict";
 import fc from "fast-check";
-import { maintenanceAnnotations, maintenanceFinalizer } from "../../../api/maintenance.ts";
+import { commandRequestor, maintenanceAnnotations, maintenanceFinalizer } from "../../../api/maintenance.ts";
 import { timestamp } from "../../../api/object.ts";
+import { retirementRequestor } from "../../../api/retirement.ts";
+import { rolloutRequestor } from "../../../api/rollout.ts";
 import {
   drainDigest,
   expiresAtMs,
@@ -49,6 +52,17 @@ describe("any request that has been Ready", () => {
       ({ request }) => Number.isFinite(expiresAtMs(request, 0, 1000)),
       ({ failed, isDeleted, neverExpire }) => failed !== "True" && !isDeleted && neverExpire !== "true",
     );
+  });
+
+  it("expires only when asked to if the command, a rollout or a retirement made it, and never on a bad duration", () => {
+    const expiry = (requestorID, after) =>
+      expiresAtMs(
+        { metadata: { annotations: { [maintenanceAnnotations.expireAfter]: after } }, spec: { requestorID } },
+        0,
+        1000,
+      );
+    for (const own of [commandRequestor, rolloutRequestor, retirementRequestor]) assert.equal(expiry(own), Infinity);
+    assert.deepEqual([expiry(commandRequestor, "1m"), expiry("ops"), expiry("ops", "soon")], [60_000, 1000, Infinity]);
   });
 
   it("keeps a failed or unhealthy node until an admin forces it, and says how", () => {
