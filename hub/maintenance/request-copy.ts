@@ -2,7 +2,7 @@ import { field } from "../../api/json.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
-import { rolloutLabel } from "../../api/rollout.ts";
+import { rolloutAnnotations, rolloutLabel } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
 
 // `kubectl replace` drops a request's annotations, labels and finalizer, and a borrowed kind's status has no field for
@@ -24,7 +24,7 @@ const { nodeUid, readyGroups, pinnedBudgets, drainedWith, readyTime, wasUnschedu
 /** What the hub found. The copy overrules the request. */
 const found: string[] = [nodeUid, readyGroups, pinnedBudgets, drainedWith];
 /** These may be removed on purpose, so they come back only if they went together with the Node's UID. */
-const removable: string[] = [wasUnschedulable, neverExpire, expireAfter];
+const removable: string[] = [wasUnschedulable, neverExpire, expireAfter, rolloutAnnotations.state];
 const copied = [...found, readyTime, ...removable];
 
 function pick(texts: unknown, names: readonly string[]): Texts {

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
 import { status } from "@grpc/grpc-js";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { rescanKind } from "../../proto/messages.ts";
 import { useRig } from "../hub/maintenance/rig.ts";
 import { startNodeward } from "../support/sandbox.ts";
+import { scriptedAgent } from "../support/scripted-agent.ts";
 import { accountAllowedTo, statusCaller } from "../support/status-caller.ts";
 import { eventually } from "../support/wait.ts";
 
@@ -100,6 +102,17 @@ describe("nodeward maintenance", () => {
     assert.equal(await rig.isCordoned(node), true);
     await succeeds("finish", node, "--force");
     await rig.reaches("other", "Ready");
+  });
+
+  it("gives a slow agent time to answer, and says what it waits for", async () => {
+    const agent = await scriptedAgent(rig.plane, rig.hub, await rig.node());
+    agent.freeze();
+    await rig.request(agent.node);
+    await rig.reaches(agent.node, "Ready");
+    const waiting = await launch("finish", agent.node);
+    await eventually(() => assert.match(waiting.output(), /has not answered/));
+    agent.call.write({ items: agent.items(rescanKind).map(({ kind, name }) => ({ kind, name })) });
+    assert.deepEqual([(await waiting.ended).code, await rig.isCordoned(agent.node)], [0, false]);
   });
 
   it("waits with finish --wait until the node is back", async () => {

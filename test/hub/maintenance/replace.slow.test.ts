@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { maintenanceFinalizer, maintenanceAnnotations as noted } from "../../../api/maintenance.ts";
 import { lvmVolumeGroups, nodeMaintenances } from "../../../api/resources.ts";
-import { rolloutLabel } from "../../../api/rollout.ts";
+import { rolloutAnnotations, rolloutLabel } from "../../../api/rollout.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { scriptedAgent } from "../../support/scripted-agent.ts";
 import { eventually } from "../../support/wait.ts";
@@ -48,7 +48,8 @@ describe("a maintenance that is replaced or restored", () => {
     const node = await rig.node();
     await rig.pod(node, { labels: { app: "db" }, spec: await rig.volumeOn(node) });
     const budget = await rig.disruptionBudget({ app: "db" }, 0, 1);
-    await rig.request(node, {}, { annotations: { [noted.neverExpire]: "true" }, labels: { [rolloutLabel]: "kernel" } });
+    const given = { [noted.neverExpire]: "true", [rolloutAnnotations.state]: '{"pinned":["shop/db"]}' };
+    await rig.request(node, {}, { annotations: given, labels: { [rolloutLabel]: "kernel" } });
     const { annotations, labels, ownerReferences } = (await rig.reaches(node, "Ready")).metadata;
     assert.equal(annotations[noted.pinnedBudgets], rig.key(budget));
     await rig.hub.stop();
