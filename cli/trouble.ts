@@ -1,5 +1,6 @@
 import { volumeHealthyCondition, waitingCondition } from "../api/claim-names.ts";
 import { type Condition, type Finding, isTrue } from "../api/conditions.ts";
+import { dataKeptCondition } from "../api/holds-data.ts";
 import { maintenanceConditions as maintenance } from "../api/maintenance.ts";
 import { conditionTypes } from "../api/names.ts";
 import { poolConditions as pool } from "../api/pool-names.ts";
@@ -44,6 +45,7 @@ const rules = {
     ["WorkNamespaceReady", "True"],
     [retirement.retired, "True", "wait"],
     ["FilesystemsKnown", "True", "warning"],
+    [dataKeptCondition, "False", "warning"],
   ],
   work: [
     delivered,

@@ -12,6 +12,7 @@ import { Delivery } from "../streams/delivery.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
+import { showKeptData } from "./kept-data.ts";
 import { unservedOutcome } from "./unserved-works.ts";
 import { reasonToWithhold, sizeProblem } from "./withholding.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
@@ -82,6 +83,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   scope.defer(fleet.onSession(learnOf));
   scope.defer(agents.onChange(learnOf));
   scope.defer(allNamespaces.onChange(refresh));
+  showKeptData(context);
   return new EvictionBrake(context, thresholds, {
     whenSynced: works.whenSynced,
     size: () => delivery.size,

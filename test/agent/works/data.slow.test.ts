@@ -80,6 +80,24 @@ describe("a work's data", () => {
       new RegExp(`${agent.node} +persistentvolumeclaims +\\S+/${claim.metadata.name} +work db`),
     );
 
+    const warnings = async () => {
+      const hub = ["--hub-address", lab.hub.address, "--hub-ca-file", lab.plane.caFile];
+      const { stdout } = await nodeward([
+        "status",
+        "--kubeconfig",
+        lab.plane.kubeconfig,
+        ...hub,
+        "--node",
+        agent.node,
+        "-o",
+        "json",
+      ]);
+      return JSON.parse(stdout).problems.filter(({ reason }) => reason === "OutlivedWork");
+    };
+    await eventually(async () =>
+      assert.match((await warnings())[0].message, /PersistentVolumeClaim .*LVMLogicalVolume/),
+    );
+
     const taker = await lab.apply([claim, llv, paused]);
     await areIntact();
     const { metadata } = await lab.objects.read(claim);
@@ -88,6 +106,7 @@ describe("a work's data", () => {
       [undefined, undefined],
     );
     assert.match(await kept("--node", agent.node), /^No object/);
+    await eventually(async () => assert.deepEqual(await warnings(), []));
     await taker.remove();
     assert.deepEqual(await lab.objects.uids([claim, llv, paused]), [undefined, undefined, undefined]);
     await agent.stop();
