@@ -26,6 +26,9 @@ export function addSandboxCommand(program: Command): void {
     .addOption(dirFlag())
     .addOption(flag("--nodes <count>", "how many nodes").argParser(integerBetween(1, 100)).default(3))
     .addOption(
+      flag("--spare-disks <count>", "how many blank disks each node gets").argParser(integerBetween(0, 8)).default(0),
+    )
+    .addOption(
       flag("--eviction-grace-period <duration>", "how long a missing work's objects stay (default: 60m)").argParser(
         parsedBy(checkedGracePeriod),
       ),

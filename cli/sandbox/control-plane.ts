@@ -178,3 +178,9 @@ async function isReady(client: KubeClient): Promise<boolean> {
   }
   return true;
 }
+
+/** Apart from the rest, as only a control plane with Nodes to choose from needs it. */
+export function startScheduler(dir: string, program: string, { kubeconfig }: { kubeconfig: string }): Promise<void> {
+  const args = flags({ kubeconfig, "secure-port": 0, "leader-elect": false });
+  return new Daemon(dir, "kube-scheduler").start({ program, args, env: programEnv });
+}

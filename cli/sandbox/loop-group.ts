@@ -14,6 +14,8 @@ export interface LoopGroupOptions {
   sizeBytes?: number;
   /** Default 1. */
   disks?: number;
+  /** Blank disks that LVM sees too. Default 0. */
+  spareDisks?: number;
   env: NodeJS.ProcessEnv;
 }
 
@@ -22,9 +24,13 @@ export interface LoopGroup {
   /** Unique on the machine, since device-mapper's names are shared. */
   vgName: string;
   devices: string[];
+  spares: string[];
   /** As LVM_SYSTEM_DIR, it hides every other disk from LVM. */
   lvmSystemDir: string;
 }
+
+/** Enough for the volumes of the manual. The files are sparse. */
+const spareBytes = 100 * 2 ** 30;
 
 /** Why this process cannot make a volume group, or undefined if it can. */
 export function whyNoLoopGroups(env: NodeJS.ProcessEnv): string | undefined {
@@ -68,13 +74,16 @@ backup {
 
 /** A real volume group on sparse loop files, tagged so that an agent imports it. */
 export async function createLoopGroup(options: LoopGroupOptions): Promise<LoopGroup> {
-  const { dir, name, sizeBytes = 10 * 2 ** 30, disks = 1, env } = options;
+  const { dir, name, sizeBytes = 10 * 2 ** 30, disks = 1, spareDisks = 0, env } = options;
   const lvmSystemDir = join(dir, "lvm");
   await mkdir(lvmSystemDir, { recursive: true });
   const devices: string[] = [];
   for (let disk = 1; disk <= disks; disk++)
     devices.push(await attachLoopFile(join(dir, `disk-${disk}.img`), sizeBytes));
-  await writeFile(join(lvmSystemDir, "lvm.conf"), lvmConfig(lvmSystemDir, devices));
+  const spares: string[] = [];
+  for (let disk = 1; disk <= spareDisks; disk++)
+    spares.push(await attachLoopFile(join(dir, `spare-${disk}.img`), spareBytes));
+  await writeFile(join(lvmSystemDir, "lvm.conf"), lvmConfig(lvmSystemDir, [...devices, ...spares]));
   const vgName = `sandbox_${randomBytes(4).toString("hex")}`;
   const tags = ["enabled=true", `lvmVolumeGroupName=${name}`].flatMap((tag) => [
     "--addtag",
@@ -84,5 +93,5 @@ export async function createLoopGroup(options: LoopGroupOptions): Promise<LoopGr
   await run("lvm", ["vgcreate", "--metadatasize", "32m", ...tags, vgName, ...devices], {
     env: { ...env, LVM_SYSTEM_DIR: lvmSystemDir },
   });
-  return { name, vgName, devices, lvmSystemDir };
+  return { name, vgName, devices, spares, lvmSystemDir };
 }

@@ -20,6 +20,7 @@ const condaPackages = {
 
 export type ProgramName = keyof typeof condaPackages;
 export const controlPlanePrograms = ["kube-apiserver", "kube-controller-manager", "kubectl", "etcd"] as const;
+export const sandboxPrograms = [...controlPlanePrograms, "kube-scheduler"] as const;
 export type ControlPlanePrograms = Record<(typeof controlPlanePrograms)[number], string>;
 
 export interface ProgramSearch extends Progress {

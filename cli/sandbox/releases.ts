@@ -43,7 +43,7 @@ export function officialReleases(platform: string, arch: string): Release[] {
     members: names.map((name) => `kubernetes/server/bin/${name}`),
   });
   return [
-    kubernetes("kube-apiserver", "kube-controller-manager", "kubectl"),
+    kubernetes("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
     {
       url: `https://github.com/etcd-io/etcd/releases/download/v${etcdVersion}/${etcd}.tar.gz`,
       algorithm: "sha256",
@@ -57,6 +57,6 @@ export function officialReleases(platform: string, arch: string): Release[] {
       members: ["grpcurl"],
     },
     // Only tests need these.
-    kubernetes("kube-scheduler", "kube-proxy", "kubelet"),
+    kubernetes("kube-proxy", "kubelet"),
   ];
 }

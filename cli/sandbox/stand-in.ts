@@ -16,6 +16,9 @@ const pods: Resource<Pod> = { group: "", version: "v1", plural: "pods", kind: "P
 
 export const standInReadyMessage = "standing in for kubelets";
 
+/** Nothing runs, so there is room for whatever pods ask. The API server makes `allocatable` of it. */
+const capacity = { pods: "10000", cpu: "1000", memory: "10Ti", "ephemeral-storage": "100Ti" };
+
 function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: (object: T) => Promise<unknown>): void {
   const queue = new WorkQueue(scope, {
     name: informer.resource.plural,
@@ -30,8 +33,8 @@ function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: 
 }
 
 /**
- * The least of a kubelet: it keeps the named Nodes Ready, labels them as for a registered CSI driver, and finishes the
- * deletion of their pods. It runs none.
+ * The least of a kubelet: it keeps the named Nodes Ready and open to the scheduler, labels them as for a registered CSI
+ * driver, and finishes the deletion of their pods. It runs none.
  */
 export async function standInForKubelets(scope: Scope, client: KubeClient, names: string[]): Promise<void> {
   // Untrimmed, because the patch replaces the whole list of conditions.
@@ -50,7 +53,7 @@ export async function standInForKubelets(scope: Scope, client: KubeClient, names
       lastTransitionTime: timestamp(scope.clock.now()),
     };
     const conditions = [...(node.status?.conditions ?? []).filter(({ type }) => type !== "Ready"), ready];
-    return client.patchSeen(nodes, node, { status: { conditions } }, { subresource: "status" });
+    return client.patchSeen(nodes, node, { status: { conditions, capacity } }, { subresource: "status" });
   });
 
   const podInformer = new Informer(scope, client, pods);

@@ -2,15 +2,15 @@ import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isTrue } from "../../api/conditions.ts";
 import { tokenAudience, workNamespaceFor } from "../../api/names.ts";
-import { lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
+import { blockDevices, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { isReady, nodes as nodeObjects } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
-import { agentAccount, createNode, hubAccount, issueToken, systemNamespace, writeKubeconfig } from "./cluster.ts";
-import { type ControlPlane, launchControlPlane } from "./control-plane.ts";
+import { agentAccount, createNode, hubAccount, installDriver, issueToken, systemNamespace, writeKubeconfig } from "./cluster.ts";
+import { type ControlPlane, launchControlPlane, startScheduler } from "./control-plane.ts";
 import { Daemon } from "./daemon.ts";
 import {
   claimDirectory,
@@ -23,18 +23,22 @@ import {
 import { createLoopGroup, whyNoLoopGroups } from "./loop-group.ts";
 import { launchMember, type SandboxContext, saveMember } from "./members.ts";
 import { freePort } from "./ports.ts";
-import { controlPlanePrograms, findPrograms } from "./programs.ts";
+import { findPrograms, sandboxPrograms } from "./programs.ts";
 import { flags } from "./run.ts";
 import { standInReadyMessage } from "./stand-in.ts";
 
 export interface UpOptions {
   nodes: number;
+  /** For each node. Default 0. */
+  spareDisks?: number;
   /** As the agent's flag takes it. Default: the agent's. */
   evictionGracePeriod?: string;
 }
 
 /** Starts a sandbox in the background. If that fails, only its files remain, and if it is interrupted, nothing. */
 export async function startSandbox(given: SandboxContext, options: UpOptions): Promise<Sandbox> {
+  const noDisks = options.spareDisks && whyNoLoopGroups(given.env);
+  if (noDisks) throw new Error(`--spare-disks cannot be given here: ${noDisks}`);
   const context = { ...given, dir: await claimDirectory(given.dir) };
   const scope = silentScope();
   context.signal?.addEventListener("abort", () => scope.abort());
@@ -52,12 +56,14 @@ export async function startSandbox(given: SandboxContext, options: UpOptions): P
 
 async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions): Promise<Sandbox> {
   const { dir, env, progress } = context;
-  const programs = await findPrograms(controlPlanePrograms, context);
+  const programs = await findPrograms(sandboxPrograms, context);
   await mkdir(join(dir, "bin"));
   await symlink(programs.kubectl, join(dir, "bin", "kubectl"));
 
-  progress("Starting etcd, the API server and the controller manager");
+  progress("Starting etcd, the API server, the controller manager and the scheduler");
   const plane = await launchControlPlane(scope, { dir, programs });
+  await installDriver(plane.client);
+  await startScheduler(dir, programs["kube-scheduler"], plane);
   const hub = await prepareHub(dir, plane);
   const noStorage = whyNoLoopGroups(env);
   if (noStorage) progress(`Storage is off: ${noStorage}`);
@@ -73,11 +79,13 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress(`Starting the hub and ${names.length === 1 ? "1 agent" : `${names.length} agents`}`);
   const whenUp = [await launchMember(context, "hub"), await launchMember(context, "stand-in")];
   const nodes: SandboxNode[] = [];
-  for (const name of names) nodes.push(await prepareNode(context, plane, { name, agentFlags, storage: !noStorage }));
+  const { spareDisks = 0 } = options;
+  for (const name of names)
+    nodes.push(await prepareNode(context, plane, { name, agentFlags, storage: !noStorage, spareDisks }));
   for (const wait of whenUp.splice(0)) await wait();
   for (const name of names) whenUp.push(await launchMember(context, name));
   for (const wait of whenUp) await wait();
-  await waitUntilSettled(context, plane.client, nodes);
+  await waitUntilSettled(context, plane.client, nodes, spareDisks);
 
   const { kubeconfig, server, caFile, token } = plane;
   return { kubeconfig, server, caFile, token, hub, nodes };
@@ -103,7 +111,7 @@ async function prepareHub(dir: string, plane: ControlPlane): Promise<Sandbox["hu
 async function prepareNode(
   { dir, env }: SandboxContext,
   plane: ControlPlane,
-  { name, agentFlags, storage }: { name: string; agentFlags: string[]; storage: boolean },
+  { name, agentFlags, storage, spareDisks }: { name: string; agentFlags: string[]; storage: boolean; spareDisks: number },
 ): Promise<SandboxNode> {
   const nodeDir = join(dir, "nodes", name);
   await mkdir(nodeDir, { recursive: true, mode: 0o700 });
@@ -113,13 +121,13 @@ async function prepareNode(
   await writeFile(hubTokenFile, await issueToken(plane.client, { node: name, audience: tokenAudience }), {
     mode: 0o600,
   });
-  const group = storage ? await createLoopGroup({ dir: nodeDir, name: `${name}-data`, env }) : undefined;
+  const group = storage ? await createLoopGroup({ dir: nodeDir, name: `${name}-data`, spareDisks, env }) : undefined;
   const ownFlags = flags({
     kubeconfig: await writeKubeconfig(join(nodeDir, "kubeconfig"), { ...plane, token }),
     "node-name": name,
     "hub-token-file": hubTokenFile,
     storage: group ? "on" : "off",
-    ...(group && { devices: group.devices.join(","), "file-device-directory": join(nodeDir, "files") }),
+    ...(group && { devices: [...group.devices, ...group.spares].join(","), "file-device-directory": join(nodeDir, "files") }),
   });
   await saveMember(dir, name, {
     args: ["agent", ...agentFlags, ...ownFlags],
@@ -138,6 +146,7 @@ async function waitUntilSettled(
   { dir, signal }: SandboxContext,
   client: KubeClient,
   nodes: SandboxNode[],
+  spareDisks: number,
 ): Promise<void> {
   const giveUp = (): void => {
     signal?.throwIfAborted();
@@ -156,6 +165,10 @@ async function waitUntilSettled(
       `LVMVolumeGroup ${volumeGroup} to be Ready`,
       async () => (await client.get(lvmVolumeGroups, { name: volumeGroup }))?.status?.phase === "Ready",
     );
+    await until(`the spare disks of ${name}`, async () => {
+      const { items } = await client.list(blockDevices, { labelSelector: `kubernetes.io/hostname=${name}` });
+      return items.filter(({ status }) => status?.consumable).length >= spareDisks;
+    });
   }
   // Until the controller manager has made this account, a pod in the namespace is refused.
   const path = "/api/v1/namespaces/default/serviceaccounts/default";

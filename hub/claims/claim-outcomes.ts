@@ -3,6 +3,7 @@ import { findCondition, finding } from "../../api/conditions.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { Claim } from "../../kube/volume-kinds.ts";
+import type { Reach } from "./class-reach.ts";
 
 export interface ClaimOutcome extends Outcome<Claim> {
   /** Run again when some node's room or orphans change. */
@@ -31,6 +32,13 @@ export function awaitingPopulator({ spec: { dataSourceRef: source } }: Claim): C
   return waiting(reason, message, { events: [{ type: "Normal", reason, message }] });
 }
 
+/** The message has the progress, so only the start is an Event. */
+export function zeroing({ status }: Claim, message: string): ClaimOutcome {
+  const reason = "Zeroing";
+  const hasBegun = findCondition(status?.conditions, waitingCondition)?.reason === reason;
+  return waiting(reason, message, { events: hasBegun ? [] : [{ type: "Normal", reason, message }] });
+}
+
 /** A write that admission, a quota or a missing right turned down. It will not pass by being repeated at once. */
 export function refused(error: unknown): ClaimOutcome | undefined {
   if (!hasCode(error, 400, 403, 422)) return undefined;
@@ -43,7 +51,8 @@ export function handBack(why: string): ClaimOutcome {
 }
 
 /** For a claim that is not ours to act on yet. Why it was handed back is still worth reading. */
-export function awaitingOthers({ status }: Claim, classProblem: string | undefined): ClaimOutcome {
+export function awaitingOthers({ status }: Claim, { problem, refusal }: Reach): ClaimOutcome {
+  const classProblem = problem ?? refusal;
   if (findCondition(status?.conditions, waitingCondition)?.reason === handedBack) return {};
   return classProblem ? waiting("NoRoom", classProblem, { followsNodes: true }) : notWaiting;
 }

@@ -14,6 +14,7 @@ import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
 import { Handover } from "./handover.ts";
 import { Namesakes } from "./namesakes.ts";
 import { NodeChanges } from "./node-changes.ts";
+import { PodClones } from "./pod-clones.ts";
 import { Provisioner } from "./provisioner.ts";
 import { boundKeyOf, claimKeyOf, openRecords, type Records, volumeNameIn } from "./records.ts";
 import { placeOf, Space } from "./space.ts";
@@ -55,6 +56,7 @@ export function startClaims(context: HubContext): void {
     changes,
     census,
     namesakes,
+    podClones: new PodClones(context, records),
     reachOf: classReach(context, records),
   });
   const followingNodes = new Set<string>();

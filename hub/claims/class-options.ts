@@ -12,6 +12,7 @@ export interface ClassOptions {
   thinPool: string | undefined;
   fsType: string;
   cleanup: LvmLogicalVolumeSpec["volumeCleanup"];
+  zeroNewVolumes: boolean;
 }
 
 const fsTypeParameter = "csi.storage.k8s.io/fstype";
@@ -42,6 +43,7 @@ const checks = new Map([
   ["thinPool", poolProblem],
   [fsTypeParameter, oneOf(["ext4", "xfs"])],
   ["volumeCleanup", oneOf(cleanups)],
+  ["zeroNewVolumes", oneOf(["true", "false"])],
 ]);
 
 function problemsOf(parameters: Record<string, string>): string[] {
@@ -65,6 +67,7 @@ export function optionsOf(storageClass: StorageClass): ClassOptions | string {
     thinPool: parameters.thinPool,
     fsType: parameters[fsTypeParameter] ?? "ext4",
     cleanup: cleanups.find((each) => each === parameters.volumeCleanup),
+    zeroNewVolumes: parameters.zeroNewVolumes !== "false",
   };
 }
 

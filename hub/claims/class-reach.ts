@@ -1,6 +1,7 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
+import { poolRefusal } from "../../api/pool-room.ts";
 import type { StorageClass } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { ClassOptions } from "./class-options.ts";
@@ -11,6 +12,8 @@ export interface Reach {
   nodes: string[];
   /** Set if that is nowhere. It names the parameter. */
   problem?: string;
+  /** Set if each of its thin pools takes no new volumes for now. The scheduler would say only that nodes lack storage. */
+  refusal?: string;
 }
 
 function poolsOf({ spec, status }: LvmVolumeGroup): string[] {
@@ -19,14 +22,21 @@ function poolsOf({ spec, status }: LvmVolumeGroup): string[] {
 
 /** All that a reach depends on. Most changes to a group are of its free space, one for each volume. */
 function factsOf(group: LvmVolumeGroup | undefined): unknown {
-  return group && [group.metadata.labels, group.spec.local?.nodeName, poolsOf(group)];
+  return group && [group.metadata.labels, group.spec.local?.nodeName, poolsOf(group).map((pool) => [pool, poolRefusal(group, pool)])];
+}
+
+function refusalOf(groups: LvmVolumeGroup[], thinPool: string | undefined): string | undefined {
+  if (thinPool === undefined) return undefined;
+  const refusals = groups.flatMap((group) => poolRefusal(group, thinPool) ?? []).sort();
+  if (refusals.length < groups.length) return undefined;
+  return refusals.length > 1 ? `${refusals[0]}; no other pool of the class takes new volumes either` : refusals[0];
 }
 
 function reachOf({ groupSelector, thinPool, storageClass }: ClassOptions, groups: LvmVolumeGroup[]): Reach {
   const selected = groups.filter(({ metadata }) => matchesSelector(groupSelector, metadata.labels));
   const usable = selected.filter((group) => thinPool === undefined || poolsOf(group).includes(thinPool));
   const nodes = [...new Set(usable.map(({ spec }) => spec.local.nodeName))];
-  if (nodes.length > 0) return { nodes };
+  if (nodes.length > 0) return { nodes, refusal: refusalOf(usable, thinPool) };
   const nowhere = (why: string): Reach => ({ nodes, problem: `StorageClass ${storageClass.metadata.name}: ${why}` });
   if (groups.length === 0) return nowhere("there is no LVMVolumeGroup yet");
   return selected.length === 0

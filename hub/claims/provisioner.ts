@@ -24,6 +24,7 @@ import {
   handBack,
   notWaiting,
   waiting,
+  zeroing,
 } from "./claim-outcomes.ts";
 import {
   type ClassOptions,
@@ -40,6 +41,7 @@ import { type CloneSource, planClone } from "./clone-plan.ts";
 import type { Namesakes } from "./namesakes.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { choose } from "./placement.ts";
+import type { PodClone, PodClones } from "./pod-clones.ts";
 import { annotationOf, awaitedBy, type Records, volumeNameIn } from "./records.ts";
 import { bytesOf } from "./sizes.ts";
 import { isRoom, type Obstacle, type Offer, type Room, type Space } from "./space.ts";
@@ -50,6 +52,7 @@ export interface ProvisionerParts {
   changes: NodeChanges;
   census: Census;
   namesakes: Namesakes;
+  podClones: PodClones;
   reachOf: (options: ClassOptions) => Reach;
 }
 
@@ -64,15 +67,22 @@ const anyway = `for an empty volume, annotate this claim ${newVolumeAnnotation}=
 const uidLength = 36;
 const routine = ["Creating", "Created", "Tagging", "Resizing", "Deleting"];
 
-function progressOf({ metadata, status }: LvmLogicalVolume): ClaimOutcome {
+function progressOf(claim: Claim, { metadata, status }: LvmLogicalVolume): ClaimOutcome {
   const { reason = "Creating", message } =
     findCondition(status?.conditions, conditionTypes.delivered) ?? findCondition(status?.conditions, "Ready") ?? {};
   if (routine.includes(reason)) return notWaiting;
-  return waiting(reason, `LVMLogicalVolume ${metadata.name}: ${message}`, { isBrief: reason === "AgentDisconnected" });
+  const told = `LVMLogicalVolume ${metadata.name}: ${message}`;
+  if (reason === "Zeroing") return zeroing(claim, told);
+  return waiting(reason, told, { isBrief: reason === "AgentDisconnected" });
 }
 
 function withoutRoom({ why, unsure, recheckMs }: Obstacle): ClaimOutcome {
   return waiting("NoRoom", why, { followsNodes: true, isBrief: unsure, requeueAfterMs: recheckMs });
+}
+
+/** A filesystem never shows a pod what the extents held before. A raw device would. */
+function needsZeros({ claim, options, source }: Order): boolean {
+  return options.zeroNewVolumes && claim.spec.volumeMode === "Block" && source === undefined;
 }
 
 function isAsked(claim: Claim): boolean {
@@ -111,7 +121,7 @@ export class Provisioner {
     const options = this.#optionsFor(claim);
     if (!("storageClass" in options)) return options;
     const volume = records.volumesFor(key).find((each) => awaitedBy(each) === uid);
-    if (volume) return progressOf(volume);
+    if (volume) return progressOf(claim, volume);
     return this.#obstacleTo(claim, options) ?? this.#provideNew(claim, options);
   }
 
@@ -152,7 +162,7 @@ export class Provisioner {
     const unsupported = unsupportedIn(claim);
     if (unsupported) return waiting("Unsupported", unsupported);
     if (isPopulated(claim) && !claim.spec.volumeName) return awaitingPopulator(claim);
-    if (!isDue(claim, options)) return awaitingOthers(claim, reachOf(options).problem);
+    if (!isDue(claim, options)) return awaitingOthers(claim, reachOf(options));
     const unheard = !wantsNew && census.unheard();
     if (!unheard) return undefined;
     const message = `${unheard.why}, and may hold the data of an earlier claim of this name. If it holds none, label it ${noVolumesLabel}=true; or, ${anyway}`;
@@ -162,6 +172,8 @@ export class Provisioner {
   async #provideNew(claim: Claim, options: ClassOptions): Promise<ClaimOutcome> {
     const cloned = clonedClaimOf(claim);
     if (cloned) return this.#clone(claim, options, this.#sourceOf(claim, cloned));
+    const clone = await this.#parts.podClones.beside(claim);
+    if (clone) return this.#provideBeside(claim, options, clone);
     const selected = annotationOf(claim, provisioningAnnotations.selectedNode);
     const sizeBytes = neededBytes(claim, options);
     const offer = selected
@@ -172,6 +184,16 @@ export class Provisioner {
     // A create whose answer was lost may have gone through.
     const made = await this.#context.client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
     return made ? {} : handBack(offer.why);
+  }
+
+  /** Whatever node the scheduler chose. It chooses again once it sees where the volumes are. */
+  async #provideBeside(claim: Claim, options: ClassOptions, { name, node }: PodClone): Promise<ClaimOutcome> {
+    const why = `its pod also uses the clone ${name}, and both must be on the node of that clone's source`;
+    if (node === undefined) return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
+    const sizeBytes = neededBytes(claim, options);
+    const offer = choose(this.#parts.space.offersOn(node, options), sizeBytes);
+    if (isRoom(offer)) return this.#create({ claim, options, sizeBytes }, offer);
+    return withoutRoom({ ...offer, why: `${why}: ${offer.why}` });
   }
 
   /**
@@ -224,7 +246,8 @@ export class Provisioner {
     return withoutRoom({ ...offer, why: `a clone must be in its source's LVMVolumeGroup ${group}: ${offer.why}` });
   }
 
-  async #create({ claim, options, sizeBytes: asked, source }: Order, room: Room): Promise<ClaimOutcome> {
+  async #create(order: Order, room: Room): Promise<ClaimOutcome> {
+    const { claim, options, sizeBytes: asked, source } = order;
     const { client } = this.#context;
     const { uid = "" } = claim.metadata;
     const name = volumeNameFor(uid);
@@ -237,6 +260,7 @@ export class Provisioner {
       [storageAnnotations.claim]: objectKey(claim.metadata),
       [handoverAnnotations.awaitedBy]: uid,
       [handoverAnnotations.unused]: this.#parts.records.groups.get(room.group)?.metadata.uid ?? "",
+      ...(needsZeros(order) && { [storageAnnotations.zero]: "true" }),
     };
     const volume: LvmLogicalVolume = {
       // With the finalizer from the start, no delete can overtake it and leave an orphan.

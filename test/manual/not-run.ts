@@ -47,7 +47,7 @@ export const notRun: Excuse[] = [
   {
     page: /lvm-volume-group/,
     has: /disk replace/,
-    why: "it needs a dead disk and a spare, and a sandbox's node has one disk. The test runs both forms",
+    why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
     test: "test/e2e/storage/groups.test.ts",
   },
 ];

@@ -4,7 +4,7 @@ import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { removeSandbox } from "../../cli/sandbox/directory.ts";
-import { controlPlanePrograms, findPrograms } from "../../cli/sandbox/programs.ts";
+import { findPrograms, sandboxPrograms } from "../../cli/sandbox/programs.ts";
 import { findExecutable, pathDirectories } from "../../cli/sandbox/run.ts";
 import { atEnd, scratchDirectory } from "../support/clean-up.ts";
 import { debianProgram } from "../support/debian-program.ts";
@@ -18,7 +18,7 @@ export const onPath = (name: string) => findExecutable(name, pathDirectories(pro
 /** Each program that an example may call, as a line of shell. */
 async function launchers(home: string): Promise<Record<string, string>> {
   const search = { env: process.env, progress: console.error };
-  const { kubectl, grpcurl, helm } = await findPrograms([...controlPlanePrograms, "grpcurl", "helm"], search);
+  const { kubectl, grpcurl, helm } = await findPrograms([...sandboxPrograms, "grpcurl", "helm"], search);
   const exec = (...words: string[]) => `exec ${quoted(...words)} "$@"`;
   const { PATH, KUBEBUILDER_ASSETS = "", XDG_CACHE_HOME = join(homedir(), ".cache") } = process.env;
   const forSandbox = Object.entries({ PATH, KUBEBUILDER_ASSETS, XDG_CACHE_HOME }).map((pair) => pair.join("="));

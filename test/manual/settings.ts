@@ -81,18 +81,6 @@ const argoStandIn = stringify({
   ],
 });
 
-/** The scheduler's part and the kubelet's. The pool finds no free disk, so the node's own group gets its label. */
-const databaseStarts = `
-  kubectl label lvg node-1-data nodeward.dev/volume-group=fast
-  kubectl wait pod/postgres-0 --for create
-  kubectl annotate pvc data-postgres-0 volume.kubernetes.io/selected-node=node-1
-  kubectl wait pvc/data-postgres-0 --for 'jsonpath={.status.phase}=Bound'
-  kubectl patch pod postgres-0 --subresource status \\
-    -p '{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}'`;
-
-/** The sandbox's groups have 10 GiB. */
-const smaller = (text: string) => text.replace(/(\d+)Gi/, (_, size) => `${size * 20}Mi`);
-
 let bare: Promise<TestControlPlane> | undefined;
 
 /** The sandbox has Nodeward's namespace and kinds already. */
@@ -234,18 +222,16 @@ const settings: Setting[] = [
   {
     page: "persistent-volumes",
     has: "label bd",
-    before: "disk=$(kubectl get bd -l kubernetes.io/hostname=node-1 -o jsonpath='{.items[0].metadata.name}')",
+    before: `disk=$(kubectl get bd -l kubernetes.io/hostname=node-1 -o jsonpath='{.items[?(@.status.consumable==true)].metadata.name}')`,
     complete: (text) => text.replace(/dev-\S+/, '"$disk"'),
-    prints: /It would take 0 of 1/,
+    prints: /It would take 1 of 1/,
   },
-  { page: "persistent-volumes", has: "kind: StatefulSet", complete: smaller },
-  { page: "persistent-volumes", has: "rollout status", before: databaseStarts, prints: /Capacity: +400Mi/ },
+  { page: "persistent-volumes", has: "PodScheduled", prints: /Status: +Bound.*selected-node: node-1.*Capacity: +20Gi/s },
   {
     page: "persistent-volumes",
     has: "patch pvc",
-    complete: smaller,
     after: `volume=$(kubectl get pvc data-postgres-0 -o jsonpath='{.spec.volumeName}')
-      kubectl wait "pv/$volume" --for 'jsonpath={.spec.capacity.storage}=800Mi'`,
+      kubectl wait "pv/$volume" --for 'jsonpath={.spec.capacity.storage}=40Gi'`,
   },
   {
     page: "persistent-volumes",

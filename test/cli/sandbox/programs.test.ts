@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
-import { controlPlanePrograms, findPrograms } from "../../../cli/sandbox/programs.ts";
+import { sandboxPrograms, findPrograms } from "../../../cli/sandbox/programs.ts";
 import { kubernetesVersion, officialReleases } from "../../../cli/sandbox/releases.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
@@ -43,7 +43,7 @@ describe("finding the control plane's programs", () => {
 
   const find = (releases = []) => {
     const env = { KUBEBUILDER_ASSETS: join(dir, "assets"), PATH: join(dir, "path"), XDG_CACHE_HOME: dir };
-    return findPrograms(controlPlanePrograms, { env, releases, progress: () => {} });
+    return findPrograms(sandboxPrograms, { env, releases, progress: () => {} });
   };
 
   before(async () => {
@@ -66,11 +66,12 @@ describe("finding the control plane's programs", () => {
   });
 
   it("prefers KUBEBUILDER_ASSETS to PATH, and PATH to the cache", async () => {
-    for (const name of controlPlanePrograms) await writeProgram(join(cache, name));
+    for (const name of sandboxPrograms) await writeProgram(join(cache, name));
     await writeProgram(join(dir, "path", "kube-apiserver"));
     const expected = {
       "kube-apiserver": await writeProgram(join(dir, "assets", "kube-apiserver")),
       "kube-controller-manager": await writeProgram(join(dir, "path", "kube-controller-manager")),
+      "kube-scheduler": join(cache, "kube-scheduler"),
       kubectl: await writeProgram(join(dir, "assets", "kubectl")),
       etcd: join(cache, "etcd"),
     };
@@ -78,13 +79,13 @@ describe("finding the control plane's programs", () => {
   });
 
   it("takes the kubectl that came with the cached API server, not one on PATH", async () => {
-    for (const name of controlPlanePrograms) await writeProgram(join(cache, name));
+    for (const name of sandboxPrograms) await writeProgram(join(cache, name));
     await writeProgram(join(dir, "path", "kubectl"));
     assert.equal((await find()).kubectl, join(cache, "kubectl"));
   });
 
   it("asks a conda client for what is missing, from conda-forge alone", async () => {
-    for (const name of ["kube-apiserver", "kube-controller-manager", "kubectl"]) await writeProgram(join(cache, name));
+    for (const name of ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"]) await writeProgram(join(cache, name));
     const conda = `PATH=/usr/bin:/bin; echo "$@" > ${dir}/asked; mkdir -p "$5/bin"; cp "$0" "$5/bin/etcd"`;
     await writeProgram(join(dir, "path", "mamba"), conda);
     assert.equal((await find(localReleases("whole"))).etcd, join(cache, "etcd"));
@@ -96,7 +97,7 @@ describe("finding the control plane's programs", () => {
     await writeProgram(join(dir, "path", "conda"), "exit 1");
     const programs = await find(localReleases("moved"));
     assert.equal(await run(programs["kube-apiserver"], []), "kubernetes/server/bin/kube-apiserver\n");
-    assert.deepEqual((await readdir(cache)).sort(), [...controlPlanePrograms].sort());
+    assert.deepEqual((await readdir(cache)).sort(), [...sandboxPrograms].sort());
     assert.deepEqual(await find(localReleases("moved")), programs);
     assert.deepEqual(requests, ["/moved/0", "/whole/0", "/moved/1", "/whole/1"]);
   });

@@ -175,6 +175,7 @@ describe("a claim", () => {
       ["InvalidParameter", /fstype: "zfs" is none of ext4, xfs/, { "csi.storage.k8s.io/fstype": "zfs" }],
       ["InvalidParameter", /parameter volumeGroupSelector: "a b"/, { volumeGroupSelector: "a b" }],
       ["InvalidParameter", /parameter volumeCleanup: "Shred"/, { volumeCleanup: "Shred" }],
+      ["InvalidParameter", /parameter zeroNewVolumes: "no" is none of true, false/, { zeroNewVolumes: "no" }],
       ["InvalidParameter", /Discard cannot be used with thinPool/, { volumeCleanup: "Discard", thinPool: "pool" }],
       ["Rescheduling", /no thin pool nope, which the parameter thinPool/, { thinPool: "nope" }, { node: big.name }],
       ["NoRoom", /no thin pool absent, which the parameter thinPool/, { thinPool: "absent" }],

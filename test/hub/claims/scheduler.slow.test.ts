@@ -3,8 +3,9 @@ import { readFile } from "node:fs/promises";
 import { parseAllDocuments } from "yaml";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { blockDevices, nodeAgents } from "../../../api/resources.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
 import { resourceOf } from "../../../cli/resource-of.ts";
-import { Daemon } from "../../../cli/sandbox/daemon.ts";
+import { startScheduler } from "../../../cli/sandbox/control-plane.ts";
 import { findPrograms } from "../../../cli/sandbox/programs.ts";
 import { events } from "../../../kube/built-in.ts";
 import { nodes } from "../../../kube/nodes.ts";
@@ -16,6 +17,7 @@ import { skippingClock } from "../../support/skipping-clock.ts";
 import { startStorageNode } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
 import { claimsRig, mebibytes, selectedNodeOf } from "./rig.ts";
+import { thinNode } from "./thin-node.ts";
 
 const documentsOf = (yaml: string) => parseAllDocuments(yaml).map((document) => document.toJS());
 
@@ -39,11 +41,7 @@ describe("claims under the real scheduler", () => {
     );
     await plane.client.create({ ...resourceOf(driver), namespaced: false }, driver);
     const programs = await findPrograms(["kube-scheduler"], { env: process.env, progress: console.error });
-    await new Daemon(plane.dir, "kube-scheduler").start({
-      program: programs["kube-scheduler"],
-      args: [`--kubeconfig=${plane.kubeconfig}`, "--secure-port=0", "--leader-elect=false"],
-      env: {},
-    });
+    await startScheduler(plane.dir, programs["kube-scheduler"], plane);
     [hub, rig] = await Promise.all([runHub(plane, { clock }), claimsRig(plane)]);
     [first, second, usual] = await Promise.all([rig.addNode(hub, mebibytes(160)), rig.addNode(hub), rig.addClass()]);
     await Promise.all([takePods(first.name), takePods(second.name)]);
@@ -146,5 +144,84 @@ describe("claims under the real scheduler", () => {
     const { metadata, spec } = await rig.bound("data-postgres-0");
     assert.deepEqual([spec.csi.fsType, spec.persistentVolumeReclaimPolicy], ["xfs", "Retain"]);
     assert.equal((await blank.lvs())[metadata.name].lv_size, String(20 * 2 ** 30));
+  });
+
+  describe("on nodes with thin pools", () => {
+    let own, home, other, thin, thick;
+    const onlyNow = { volumeBindingMode: "Immediate" };
+    const cloneOf = (name: string) => ({ dataSource: { kind: "PersistentVolumeClaim", name } });
+    const volumeOf = async (name: string) => own.volumeOf((await own.get(name)).metadata);
+    const tells = (name: string, text: string) =>
+      own.until(name, ({ status }) => status.conditions?.[0].message.includes(text));
+
+    before(async () => {
+      own = await claimsRig(plane);
+      [home, other] = await Promise.all([thinNode(plane, hub, own), thinNode(plane, hub, own)]);
+      [thin, thick] = await Promise.all([own.addClass({ thinPool: "pool" }), own.addClass()]);
+      await Promise.all([takePods(home.name), takePods(other.name)]);
+      await own.capacityIs(thin, { [home.name]: "1Gi", [other.name]: "1Gi" });
+    });
+    after(async () => {
+      await Promise.all([home?.stop(), other?.stop()]);
+      for (const { name } of [home, other]) await plane.client.delete(nodes, { name });
+    });
+
+    it("gives a pod its blank claim on its clone's node, though the scheduler chose another", async () => {
+      await Promise.all([own.create("source", thin), own.create("copy", thin, cloneOf("source"))]);
+      await own.create("scratch", thick);
+      const preference = { matchExpressions: [{ key: topologyKey, operator: "In", values: [other.name] }] };
+      const spec = {
+        containers: [{ name: "main", image: "none" }],
+        volumes: ["copy", "scratch"].map((name) => ({ name, persistentVolumeClaim: { claimName: name } })),
+        affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference }] } },
+      };
+      const metadata = { name: "both", namespace: own.namespace };
+      await eventually(() => plane.client.create(pods, { metadata, spec }));
+      assert.match(await own.waits("scratch", "WaitingForClone"), /clone copy/);
+      assert.equal(selectedNodeOf(await own.get("scratch")), other.name);
+      await own.patch("source", { metadata: { annotations: { "volume.kubernetes.io/selected-node": home.name } } });
+      await eventually(async () => assert.equal((await plane.client.get(pods, metadata)).spec.nodeName, home.name));
+    });
+
+    it("has only a new, blank, raw volume zeroed, and shows the progress until it is done", async () => {
+      let percent = 10;
+      home.held = ({ annotations, volume }) =>
+        annotations[storageAnnotations.zero] && !volume.thinPool ? ["Zeroing", `${percent}% is zeroed`] : undefined;
+      const raw = { volumeMode: "Block", node: home.name };
+      const claim = await own.create("raw", thick, raw);
+      await own.create("unzeroed", await own.addClass({ zeroNewVolumes: "false" }), raw);
+      await own.create("thin-raw", thin, raw);
+      await own.create("raw-copy", thin, { ...raw, ...cloneOf("thin-raw") });
+      const volumes = await Promise.all(["raw", "unzeroed", "raw-copy", "scratch"].map(volumeOf));
+      const marks = volumes.map(({ metadata }) => metadata.annotations[storageAnnotations.zero]);
+      assert.deepEqual(marks, ["true", undefined, undefined, undefined]);
+
+      assert.match(await own.waits("raw", "Zeroing"), /10% is zeroed/);
+      percent = 60;
+      home.report();
+      assert.equal((await tells("raw", "60% is zeroed")).status.phase, "Pending");
+      home.held = () => undefined;
+      home.report();
+      await own.bound("raw");
+      assert.equal((await volumeOf("raw")).metadata.uid, volumes[0].metadata.uid);
+      assert.equal((await own.eventsOf(claim)).filter(({ reason }) => reason === "Zeroing").length, 1);
+    });
+
+    it("places nothing in a pool that is close to full, and says so once all are", async () => {
+      const refuse = (node, refusal: string) => Object.assign(node, { refusal }).report();
+      refuse(home, "its data is 95% full");
+      await own.capacityIs(thin, { [other.name]: "1Gi" });
+      const immediate = await own.addClass({ thinPool: "pool" }, onlyNow);
+      await own.create("spared", immediate);
+      assert.equal((await volumeOf("spared")).spec.lvmVolumeGroupName, other.name);
+
+      refuse(other, "its data is 95% full");
+      await own.capacityIs(thin, {});
+      await Promise.all([own.create("unplaced", immediate), own.create("unscheduled", thin)]);
+      await Promise.all(["unplaced", "unscheduled"].map((name) => tells(name, "95% full")));
+      refuse(home, "");
+      await own.bound("unplaced");
+      await own.until("unscheduled", ({ status }) => !status.conditions);
+    });
   });
 });
