@@ -1,27 +1,20 @@
-import { readFile } from "node:fs/promises";
-import { parseAllDocuments } from "yaml";
 import { findCondition } from "../../api/conditions.ts";
-import { field } from "../../api/json.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
-import { type LvmVolumeGroup, lvmVolumeGroupKind } from "../../api/kinds/lvm-volume-group.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { printable } from "../../api/printable.ts";
 import { formatQuantity, parseQuantity } from "../../api/quantity.ts";
-import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
+import { blockDevices } from "../../api/resources.ts";
 import { storageConditions } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { MultiMap } from "../../kube/multi-map.ts";
+import { readManifests } from "../manifest-files.ts";
 import { type Columns, formatTable } from "../table.ts";
+import { type Question, questionsIn } from "./questions.ts";
 
 export interface PlanOptions {
   selector?: LabelSelector;
   filename?: string[];
   node?: string;
-}
-
-interface Question {
-  title?: string;
-  selector: LabelSelector | undefined;
-  node: string | undefined;
 }
 
 const columns: Columns<BlockDevice> = {
@@ -35,26 +28,8 @@ const columns: Columns<BlockDevice> = {
     status?.consumable ? "take" : `leave: ${findCondition(status?.conditions, storageConditions.consumable)?.message}`,
 };
 
-function questionOf(document: unknown): Question {
-  const title = `${lvmVolumeGroups.kind} ${String(field(field(document, "metadata"), "name"))}`;
-  const [issue] = lvmVolumeGroupKind.spec?.safeParse(field(document, "spec")).error?.issues ?? [];
-  if (issue) throw new Error(printable(`${title}: ${["spec", ...issue.path].join(".")}: ${issue.message}`));
-  const { spec } = document as LvmVolumeGroup;
-  return { title, selector: spec.blockDeviceSelector, node: spec.local.nodeName };
-}
-
-async function questionsIn(filename: string): Promise<Question[]> {
-  const documents = parseAllDocuments(await readFile(filename, "utf8"), { version: "1.1" });
-  const [error] = documents.flatMap(({ errors }) => errors);
-  if (error) throw new Error(printable(`${filename}: ${error.message.split("\n", 1)[0]}`));
-  const groups = documents
-    .map((document): unknown => document.toJS())
-    .filter((each) => field(each, "kind") === lvmVolumeGroups.kind);
-  if (groups.length === 0) throw new Error(`${filename} holds no ${lvmVolumeGroups.kind}`);
-  return groups.map(questionOf);
-}
-
-export function answer({ selector, node }: Question, devices: readonly BlockDevice[]): string {
+export function answer({ selector, node, obstacle }: Question, devices: readonly BlockDevice[]): string {
+  if (obstacle) return printable(`It would take nothing: ${obstacle}.`);
   const place = ({ status }: BlockDevice): string => `${status?.nodeName} ${status?.path}`;
   const matching = devices
     .filter(
@@ -70,12 +45,14 @@ export function answer({ selector, node }: Question, devices: readonly BlockDevi
 
 export async function printPlan(client: KubeClient, { selector, filename, node }: PlanOptions): Promise<void> {
   if (selector && filename) throw new Error("give --selector or --filename, not both");
-  const questions = filename
-    ? (await Promise.all(filename.map(questionsIn))).flat()
-    : [{ selector: selector ?? {}, node }];
+  const all = filename ? await questionsIn(client, await readManifests(filename)) : [{ selector: selector ?? {}, node }];
+  const questions: Question[] = all.filter((each) => node === undefined || (each.node ?? node) === node);
+  if (questions.length === 0) return console.log(printable(`Nothing in --filename is for node ${node}.`));
   const { items } = await client.list(blockDevices);
-  for (const question of questions.filter((each) => node === undefined || each.node === node)) {
+  const devicesOn = new MultiMap<BlockDevice>();
+  for (const device of items) devicesOn.add(device.status?.nodeName ?? "", device);
+  for (const question of questions) {
     if (question.title) console.log(printable(question.title));
-    console.log(answer(question, items));
+    console.log(answer(question, question.node === undefined ? items : [...devicesOn.get(question.node)]));
   }
 }
