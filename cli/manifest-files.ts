@@ -115,7 +115,8 @@ export function objectsOfKind<T extends KubeObject>(
       const name = field(object.metadata, "name");
       const typed = object as unknown as T;
       const problem = problemOf(definition, object) ?? (typeof name === "string" ? check(typed) : "it has no name");
-      if (problem) throw new Error(printable(`${file}: ${kind}${typeof name === "string" ? ` ${name}` : ""}: ${problem}`));
+      if (problem)
+        throw new Error(printable(`${file}: ${kind}${typeof name === "string" ? ` ${name}` : ""}: ${problem}`));
       return typed;
     });
 }

@@ -1,11 +1,11 @@
-import { sandboxPrograms, findPrograms } from "../cli/sandbox/programs.ts";
+import { controlPlanePrograms, findPrograms } from "../cli/sandbox/programs.ts";
 import { messageOf } from "../kube/log.ts";
 
 // Installs the control plane where it is missing, and with --for-tests their tools too, outside any test's time limit.
 
-const forTests = process.argv.includes("--for-tests") ? (["grpcurl", "helm"] as const) : [];
+const forTests = process.argv.includes("--for-tests") ? (["grpcurl", "helm", "kube-scheduler"] as const) : [];
 try {
-  await findPrograms([...sandboxPrograms, ...forTests], { env: process.env, progress: console.log });
+  await findPrograms([...controlPlanePrograms, ...forTests], { env: process.env, progress: console.log });
 } catch (error) {
   console.error(messageOf(error));
   process.exitCode = 1;

@@ -43,11 +43,16 @@ export function answer({ selector, node, obstacle }: Question, devices: readonly
   return `${formatTable(columns, matching)}\nIt would take ${taken.length} of ${matching.length}, with ${formatQuantity(bytes)} in all.`;
 }
 
-export async function printPlan(client: KubeClient, { selector, filename, node }: PlanOptions): Promise<void> {
-  if (selector && filename) throw new Error("give --selector or --filename, not both");
-  const all = filename ? await questionsIn(client, await readManifests(filename)) : [{ selector: selector ?? {}, node }];
-  const questions: Question[] = all.filter((each) => node === undefined || (each.node ?? node) === node);
-  if (questions.length === 0) return console.log(printable(`Nothing in --filename is for node ${node}.`));
+async function questionsFor(client: KubeClient, { selector, filename, node }: PlanOptions): Promise<Question[]> {
+  if (!filename) return [{ selector: selector ?? {}, node }];
+  if (selector) throw new Error("give --selector or --filename, not both");
+  const all = await questionsIn(client, await readManifests(filename));
+  return all.filter((each) => node === undefined || (each.node ?? node) === node);
+}
+
+export async function printPlan(client: KubeClient, options: PlanOptions): Promise<void> {
+  const questions = await questionsFor(client, options);
+  if (questions.length === 0) return console.log(printable(`Nothing in --filename is for node ${options.node}.`));
   const { items } = await client.list(blockDevices);
   const devicesOn = new MultiMap<BlockDevice>();
   for (const device of items) devicesOn.add(device.status?.nodeName ?? "", device);

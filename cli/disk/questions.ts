@@ -49,7 +49,13 @@ async function fleetWith(client: KubeClient, pools: NodePool[], given: LvmVolume
   const groups = byName([...live[3], ...given]);
   const groupsOn = new MultiMap<LvmVolumeGroup>();
   for (const group of groups.values()) groupsOn.add(group.spec.local.nodeName, group);
-  return { nodes: live[0], pools: [...byName([...live[1], ...pools]).values()], agents: byName(live[2]), groups, groupsOn };
+  return {
+    nodes: live[0],
+    pools: [...byName([...live[1], ...pools]).values()],
+    agents: byName(live[2]),
+    groups,
+    groupsOn,
+  };
 }
 
 function layoutQuestions({ metadata: { name: pool }, spec }: NodePool, node: string, fleet: Fleet): Question[] {
@@ -62,7 +68,9 @@ function layoutQuestions({ metadata: { name: pool }, spec }: NodePool, node: str
     if (shortfall && ["NameTaken", "SelectorsOverlap", "Paused"].includes(shortfall.reason))
       return { title, node, obstacle: shortfall.message };
     const group = write?.wanted ?? groups.find((each) => each.spec.actualVGNameOnTheNode === name);
-    return group ? { title, node, selector: group.spec.blockDeviceSelector } : { title, node, obstacle: shortfall?.message };
+    return group
+      ? { title, node, selector: group.spec.blockDeviceSelector }
+      : { title, node, obstacle: shortfall?.message };
   });
 }
 
@@ -75,7 +83,9 @@ function poolQuestions(pool: NodePool, fleet: Fleet): Question[] {
     const placed = placeNode(labels, agent?.status?.pool, fleet.pools);
     const passedOver = (obstacle: string): Question[] => [{ title: `${title} on ${node}`, node, obstacle }];
     if (placed.pool !== name)
-      return placed.rivals.includes(name) ? passedOver(`the pools ${placed.rivals.join(", ")} all select the node`) : [];
+      return placed.rivals.includes(name)
+        ? passedOver(`the pools ${placed.rivals.join(", ")} all select the node`)
+        : [];
     return isRetiring(agent) ? passedOver("the node is being retired") : layoutQuestions(pool, node, fleet);
   });
   return questions.length > 0 ? questions : [{ title, obstacle: "its nodeSelector matches no node" }];

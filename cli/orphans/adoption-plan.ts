@@ -84,7 +84,11 @@ function handoverFor({ pv, uuid }: Remains, { metadata: { uid = "" } }: Claim): 
 /** A deletion cannot be taken back, but the object can go without its node being asked, and a new one take its place. */
 function successorOf({ metadata, spec }: LvmLogicalVolume, marks: Record<string, string>): LvmLogicalVolume {
   const { name, labels, finalizers } = metadata;
-  const { [handoverAnnotations.unused]: _unused, [storageAnnotations.zero]: _zero, ...kept } = metadata.annotations ?? {};
+  const {
+    [handoverAnnotations.unused]: _unused,
+    [storageAnnotations.zero]: _zero,
+    ...kept
+  } = metadata.annotations ?? {};
   return { metadata: { name, labels, finalizers, annotations: { ...kept, [names.adopt]: "true", ...marks } }, spec };
 }
 

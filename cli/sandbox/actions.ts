@@ -19,7 +19,7 @@ function contextFor(dir: string): SandboxContext {
 export async function up({ dir, ...options }: UpOptions & { dir: string }): Promise<void> {
   const { startSandbox } = await import("./up.ts");
   const context = { ...contextFor(dir), signal: interruption() };
-  const { kubeconfig } = await startSandbox(context, options);
+  const { kubeconfig } = await startSandbox(context, { ...options, scheduler: true });
   console.log(`The sandbox is up, as ${join(context.dir, "sandbox.json")} describes. To use it:
 
   export KUBECONFIG=${shellWord(kubeconfig)} PATH=${shellWord(join(context.dir, "bin"))}:"$PATH"

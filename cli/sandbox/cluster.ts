@@ -1,7 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { agentPolicies } from "../../api/agent-policy.ts";
-import { hubPolicy } from "../../api/hub-policy.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
+import { hubPolicy } from "../../api/hub-policy.ts";
 import { installedLabels } from "../../api/install-names.ts";
 import { apiObjects } from "../../api/installation.ts";
 import type { AnyObject } from "../../api/object.ts";
@@ -62,7 +62,12 @@ function install(client: KubeClient, object: AnyObject): Promise<AnyObject> {
 /** What the scheduler reads of the chart's CSIDriver. Without it, it would choose nodes that have no room. */
 export async function installDriver(client: KubeClient): Promise<void> {
   const spec = { attachRequired: false, storageCapacity: true };
-  await install(client, { apiVersion: "storage.k8s.io/v1", kind: "CSIDriver", metadata: { name: csiDriverName }, spec });
+  await install(client, {
+    apiVersion: "storage.k8s.io/v1",
+    kind: "CSIDriver",
+    metadata: { name: csiDriverName },
+    spec,
+  });
 }
 
 /** An account in the system namespace, with no rights. */

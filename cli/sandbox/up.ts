@@ -5,11 +5,20 @@ import { tokenAudience, workNamespaceFor } from "../../api/names.ts";
 import { blockDevices, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { messageOf } from "../../kube/log.ts";
 import { isReady, nodes as nodeObjects } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
-import { agentAccount, createNode, hubAccount, installDriver, issueToken, systemNamespace, writeKubeconfig } from "./cluster.ts";
+import {
+  agentAccount,
+  createNode,
+  hubAccount,
+  installDriver,
+  issueToken,
+  systemNamespace,
+  writeKubeconfig,
+} from "./cluster.ts";
 import { type ControlPlane, launchControlPlane, startScheduler } from "./control-plane.ts";
 import { Daemon } from "./daemon.ts";
 import {
@@ -23,12 +32,14 @@ import {
 import { createLoopGroup, whyNoLoopGroups } from "./loop-group.ts";
 import { launchMember, type SandboxContext, saveMember } from "./members.ts";
 import { freePort } from "./ports.ts";
-import { findPrograms, sandboxPrograms } from "./programs.ts";
+import { controlPlanePrograms, findPrograms } from "./programs.ts";
 import { flags } from "./run.ts";
 import { standInReadyMessage } from "./stand-in.ts";
 
 export interface UpOptions {
   nodes: number;
+  /** Default: none, as for the tour, which has no pod. */
+  scheduler?: boolean;
   /** For each node. Default 0. */
   spareDisks?: number;
   /** As the agent's flag takes it. Default: the agent's. */
@@ -56,14 +67,13 @@ export async function startSandbox(given: SandboxContext, options: UpOptions): P
 
 async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions): Promise<Sandbox> {
   const { dir, env, progress } = context;
-  const programs = await findPrograms(sandboxPrograms, context);
+  const programs = await findPrograms(controlPlanePrograms, context);
   await mkdir(join(dir, "bin"));
   await symlink(programs.kubectl, join(dir, "bin", "kubectl"));
 
-  progress("Starting etcd, the API server, the controller manager and the scheduler");
+  progress("Starting etcd, the API server and the controller manager");
   const plane = await launchControlPlane(scope, { dir, programs });
-  await installDriver(plane.client);
-  await startScheduler(dir, programs["kube-scheduler"], plane);
+  if (options.scheduler) await addScheduler(context, plane);
   const hub = await prepareHub(dir, plane);
   const noStorage = whyNoLoopGroups(env);
   if (noStorage) progress(`Storage is off: ${noStorage}`);
@@ -91,6 +101,17 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   return { kubeconfig, server, caFile, token, hub, nodes };
 }
 
+/** All else works without it, so a machine that cannot get the program still has a sandbox. */
+async function addScheduler(context: SandboxContext, plane: ControlPlane): Promise<void> {
+  const found = await findPrograms(["kube-scheduler"], context).catch((error: unknown) => {
+    context.signal?.throwIfAborted();
+    context.progress(`The scheduler is off: ${messageOf(error)}`);
+  });
+  if (!found) return;
+  await installDriver(plane.client);
+  await startScheduler(context.dir, found["kube-scheduler"], plane);
+}
+
 async function prepareHub(dir: string, plane: ControlPlane): Promise<Sandbox["hub"]> {
   const address = `127.0.0.1:${await freePort()}`;
   const { certFile, keyFile } = await plane.authority.issue(join(dir, "pki", "hub"));
@@ -111,7 +132,12 @@ async function prepareHub(dir: string, plane: ControlPlane): Promise<Sandbox["hu
 async function prepareNode(
   { dir, env }: SandboxContext,
   plane: ControlPlane,
-  { name, agentFlags, storage, spareDisks }: { name: string; agentFlags: string[]; storage: boolean; spareDisks: number },
+  {
+    name,
+    agentFlags,
+    storage,
+    spareDisks,
+  }: { name: string; agentFlags: string[]; storage: boolean; spareDisks: number },
 ): Promise<SandboxNode> {
   const nodeDir = join(dir, "nodes", name);
   await mkdir(nodeDir, { recursive: true, mode: 0o700 });
@@ -127,7 +153,10 @@ async function prepareNode(
     "node-name": name,
     "hub-token-file": hubTokenFile,
     storage: group ? "on" : "off",
-    ...(group && { devices: [...group.devices, ...group.spares].join(","), "file-device-directory": join(nodeDir, "files") }),
+    ...(group && {
+      devices: [...group.devices, ...group.spares].join(","),
+      "file-device-directory": join(nodeDir, "files"),
+    }),
   });
   await saveMember(dir, name, {
     args: ["agent", ...agentFlags, ...ownFlags],

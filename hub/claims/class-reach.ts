@@ -22,7 +22,13 @@ function poolsOf({ spec, status }: LvmVolumeGroup): string[] {
 
 /** All that a reach depends on. Most changes to a group are of its free space, one for each volume. */
 function factsOf(group: LvmVolumeGroup | undefined): unknown {
-  return group && [group.metadata.labels, group.spec.local?.nodeName, poolsOf(group).map((pool) => [pool, poolRefusal(group, pool)])];
+  return (
+    group && [
+      group.metadata.labels,
+      group.spec.local?.nodeName,
+      poolsOf(group).map((pool) => [pool, poolRefusal(group, pool)]),
+    ]
+  );
 }
 
 function refusalOf(groups: LvmVolumeGroup[], thinPool: string | undefined): string | undefined {

@@ -81,8 +81,9 @@ function withoutRoom({ why, unsure, recheckMs }: Obstacle): ClaimOutcome {
 }
 
 /** A filesystem never shows a pod what the extents held before. A raw device would. */
-function needsZeros({ claim, options, source }: Order): boolean {
-  return options.zeroNewVolumes && claim.spec.volumeMode === "Block" && source === undefined;
+function zeroMark({ claim, options, source }: Order): Record<string, string> {
+  const needsZeros = options.zeroNewVolumes && claim.spec.volumeMode === "Block" && source === undefined;
+  return needsZeros ? { [storageAnnotations.zero]: "true" } : {};
 }
 
 function isAsked(claim: Claim): boolean {
@@ -189,7 +190,8 @@ export class Provisioner {
   /** Whatever node the scheduler chose. It chooses again once it sees where the volumes are. */
   async #provideBeside(claim: Claim, options: ClassOptions, { name, node }: PodClone): Promise<ClaimOutcome> {
     const why = `its pod also uses the clone ${name}, and both must be on the node of that clone's source`;
-    if (node === undefined) return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
+    if (node === undefined)
+      return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
     const sizeBytes = neededBytes(claim, options);
     const offer = choose(this.#parts.space.offersOn(node, options), sizeBytes);
     if (isRoom(offer)) return this.#create({ claim, options, sizeBytes }, offer);
@@ -260,7 +262,7 @@ export class Provisioner {
       [storageAnnotations.claim]: objectKey(claim.metadata),
       [handoverAnnotations.awaitedBy]: uid,
       [handoverAnnotations.unused]: this.#parts.records.groups.get(room.group)?.metadata.uid ?? "",
-      ...(needsZeros(order) && { [storageAnnotations.zero]: "true" }),
+      ...zeroMark(order),
     };
     const volume: LvmLogicalVolume = {
       // With the finalizer from the start, no delete can overtake it and leave an orphan.

@@ -226,7 +226,11 @@ const settings: Setting[] = [
     complete: (text) => text.replace(/dev-\S+/, '"$disk"'),
     prints: /It would take 1 of 1/,
   },
-  { page: "persistent-volumes", has: "PodScheduled", prints: /Status: +Bound.*selected-node: node-1.*Capacity: +20Gi/s },
+  {
+    page: "persistent-volumes",
+    has: "PodScheduled",
+    prints: /Status: +Bound.*selected-node: node-1.*Capacity: +20Gi/s,
+  },
   {
     page: "persistent-volumes",
     has: "patch pvc",

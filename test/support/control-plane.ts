@@ -12,7 +12,7 @@ import {
 } from "../../cli/sandbox/cluster.ts";
 import { launchControlPlane } from "../../cli/sandbox/control-plane.ts";
 import { Daemon } from "../../cli/sandbox/daemon.ts";
-import { controlPlanePrograms, findPrograms } from "../../cli/sandbox/programs.ts";
+import { findPrograms, sandboxPrograms } from "../../cli/sandbox/programs.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { atEnd, scratchDirectory } from "./clean-up.ts";
 
@@ -26,7 +26,7 @@ export function uniqueName(prefix: string): string {
 }
 
 export function testPrograms() {
-  return findPrograms([...controlPlanePrograms, "grpcurl"], { env: process.env, progress: console.error });
+  return findPrograms([...sandboxPrograms, "grpcurl"], { env: process.env, progress: console.error });
 }
 
 let shared: Promise<TestControlPlane> | undefined;

@@ -10,7 +10,11 @@ import { scratchDirectory } from "../../support/clean-up.ts";
 import { sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
 import { nodeward } from "../../support/sandbox.ts";
 
-const group = (name: string, blockDeviceSelector: object = { matchLabels: { since: "2024-01-02" } }, nodeName = "a") => ({
+const group = (
+  name: string,
+  blockDeviceSelector: object = { matchLabels: { since: "2024-01-02" } },
+  nodeName = "a",
+) => ({
   apiVersion: "storage.deckhouse.io/v1alpha1",
   kind: "LVMVolumeGroup",
   metadata: { name },
@@ -57,7 +61,10 @@ describe("the files of nodeward disk plan", () => {
 
   it("are refused with the cause, and never read as every disk", async () => {
     const cases: [object | string, RegExp][] = [
-      [group("g", { matchlabels: { a: "b" } }), /LVMVolumeGroup g: unknown field "spec.blockDeviceSelector.matchlabels"/],
+      [
+        group("g", { matchlabels: { a: "b" } }),
+        /LVMVolumeGroup g: unknown field "spec.blockDeviceSelector.matchlabels"/,
+      ],
       [group("g", { matchExpressions: [{ key: "a", operator: "Exists", value: "b" }] }), /matchExpressions.0.value"/],
       [group("g", { matchExpressions: [{ key: "a", operator: "NotIn" }] }), /NotIn need values/],
       [group("g", { matchLabels: { rota: false } }), /matchLabels.rota: .*expected string/],
@@ -80,18 +87,34 @@ describe("the files of nodeward disk plan", () => {
     const names = ["ssd", "hdd", "kept"].map((use) => `${node}-${use}`);
     for (const name of names) {
       const metadata = { name, labels: { use: name.split("-").at(-1) } };
-      const status = { nodeName: node, path: `/dev/${name}`, size: "1Gi", consumable: true };
+      const status = {
+        nodeName: node,
+        path: `/dev/${name}`,
+        size: "1Gi",
+        consumable: true,
+        type: "disk",
+        machineId: "m",
+        rota: false,
+        hotPlug: false,
+      };
       await plane.client.create(blockDevices, { metadata, status });
     }
     const volumeGroups = [
       { name: "fast", blockDeviceSelector: { matchLabels: { use: "ssd" } } },
       { name: "rest", blockDeviceSelector: {} },
     ];
-    const pool = { kind: "NodePool", metadata: { name: "db" }, spec: { nodeSelector: { matchLabels: { planned: node } }, volumeGroups } };
+    const pool = {
+      kind: "NodePool",
+      metadata: { name: "db" },
+      spec: { nodeSelector: { matchLabels: { planned: node } }, volumeGroups },
+    };
     const file = await saved(stringify(group("own", { matchLabels: { use: "kept" } }, node)));
     const args = ["disk", "plan", "-f", file, "-f", "-", "--kubeconfig", plane.kubeconfig];
     const { stdout, stderr } = await nodeward(args, {}, { input: stringify(pool) });
-    await Promise.all([plane.client.delete(nodes, { name: node }), ...names.map((name) => plane.client.delete(blockDevices, { name }))]);
+    await Promise.all([
+      plane.client.delete(nodes, { name: node }),
+      ...names.map((name) => plane.client.delete(blockDevices, { name })),
+    ]);
     assert.deepEqual(
       stdout.match(/^LVMVolumeGroup \w+|group \w+|\w+(?= +take$)/gm),
       ["LVMVolumeGroup own", "kept", "group fast", "ssd", "group rest", "hdd"],

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
-import { sandboxPrograms, findPrograms } from "../../../cli/sandbox/programs.ts";
+import { findPrograms, sandboxPrograms } from "../../../cli/sandbox/programs.ts";
 import { kubernetesVersion, officialReleases } from "../../../cli/sandbox/releases.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
@@ -85,7 +85,8 @@ describe("finding the control plane's programs", () => {
   });
 
   it("asks a conda client for what is missing, from conda-forge alone", async () => {
-    for (const name of ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"]) await writeProgram(join(cache, name));
+    for (const name of ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"])
+      await writeProgram(join(cache, name));
     const conda = `PATH=/usr/bin:/bin; echo "$@" > ${dir}/asked; mkdir -p "$5/bin"; cp "$0" "$5/bin/etcd"`;
     await writeProgram(join(dir, "path", "mamba"), conda);
     assert.equal((await find(localReleases("whole"))).etcd, join(cache, "etcd"));
