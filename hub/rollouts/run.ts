@@ -116,7 +116,14 @@ export class Run {
     const beganAt = Math.min(...states.map(({ startedAt }) => startedAt));
     const roll = Roll.take(name, once ? this.#presentAt(beganAt) : []);
     this.progress.touchAll();
-    return { annotations: { [rolloutAnnotations.roll]: roll.textWith({ ...this.#changeOf(rollout), finished: [] }) } };
+    const text = roll.textWith({ ...this.#changeOf(rollout), finished: [] });
+    return { annotations: { [rolloutAnnotations.roll]: text, ...this.#lostHold(rollout) } };
+  }
+
+  /** A replace drops the hold after a restore along with the roll, and is not a resume. */
+  #lostHold({ status }: NodeRollout): Record<string, string> {
+    const wasHeld = status?.conditions?.some(({ reason }) => reason === "Restored");
+    return wasHeld ? { [rolloutAnnotations.restored]: "true" } : {};
   }
 
   #presentAt(timeMs: number): string[] {

@@ -105,6 +105,17 @@ describe("a kernel upgrade under once", () => {
     );
   });
 
+  it("is still held after a restore when kubectl replace has dropped its annotations", async () => {
+    const { client } = rig;
+    await rig.create([rig.job()], { once: true, paused: true, nodeSelector: await rig.select("db", a) });
+    const { metadata } = await rig.reaches("Paused");
+    await client.patch(nodeRollouts, metadata, { metadata: { annotations: { "nodeward.dev/restored": "true" } } });
+    await rig.reaches("Restored");
+    await client.patch(nodeRollouts, metadata, { metadata: { annotations: null }, spec: { paused: false } });
+    await rig.reaches("Restored");
+    assert.deepEqual(await rig.holders(), []);
+  });
+
   it("keeps its works when the CRD is deleted, and knows from them who has finished when it is made again", async () => {
     const { client } = rig;
     const spec = { once: true, nodeSelector: await rig.select("db", a) };
