@@ -61,6 +61,8 @@ export class Retirer {
 
   async #begin(agent: NodeAgent, copy: RetirementCopy | undefined, now: string): Promise<Progress> {
     const { name } = agent.metadata;
+    const lost = lostMachine(agent, copy);
+    if (lost) return { annotations: { [retirementAnnotations.machine]: lost } };
     const doubt = doubtAbout(agent, this.#machineOf(agent), copy !== undefined && this.#destroying.has(name));
     if (doubt) return this.#standBack(agent, doubt);
     if (isDestroying(agent)) this.#destroying.add(name);
@@ -269,6 +271,11 @@ export class Retirer {
     scope.log.info("another machine has the retired node's name, and is enrolled");
     return {};
   }
+}
+
+/** `kubectl replace` drops the annotation, and the machine that is there now may be another. */
+function lostMachine(agent: NodeAgent, copy: RetirementCopy | undefined): string | undefined {
+  return recordedMachine(agent) ? undefined : copy?.annotations[retirementAnnotations.machine];
 }
 
 function endingOf({ status }: NodeAgent): Retirement["ending"] {

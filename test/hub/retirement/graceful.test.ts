@@ -146,6 +146,19 @@ describe("a retirement", () => {
     assert.equal((await rig.client.get(nodeAgents, { name: agent.node })).spec.desiredState, "Delete");
   });
 
+  it("still knows its machine when the NodeAgent has lost its annotations, as to kubectl replace", async () => {
+    const agent = await rig.agent({ hostRoot: await rig.image() });
+    const { node } = agent;
+    await agent.stop();
+    await rig.agents.reason(node, "Disconnected", "Connected");
+    await rig.retire(node, { skipDrain: true, volumePolicy: "Delete" });
+    await rig.reaches(node, "AgentDisconnected");
+    await rig.agents.patch(node, { metadata: { annotations: null } });
+    await rig.agents.until(node, (_, { metadata }) => metadata.annotations);
+    await agent.restart({ hostRoot: await rig.image() });
+    await rig.reaches(node, "MachineChanged");
+  });
+
   it("does not go on against another machine, also once that one is away", async () => {
     const agent = await rig.agent({ hostRoot: await rig.image() });
     const { node } = agent;
