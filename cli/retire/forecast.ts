@@ -7,7 +7,7 @@ import { claimsUsedBy, type NodeClaim } from "../../hub/node-claims.ts";
 import { planDestruction } from "../../hub/nodes/destruction-plan.ts";
 import { annotationsOnWithdrawal } from "../../hub/nodes/withdrawal.ts";
 import { isReady } from "../../kube/nodes.ts";
-import { controllerOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
+import { controllerOf, daemonSetOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { lossesOf, lossKey } from "./losses.ts";
 import type { RetireFlags } from "./retire-flags.ts";
@@ -139,7 +139,7 @@ function evictionFate(pod: Pod, { claims }: Survey): string {
 
 function isWorkload(pod: Pod): boolean {
   const isStatic = mirrorAnnotation in (pod.metadata.annotations ?? {});
-  return !isFinished(pod) && !isStatic && controllerOf(pod)?.kind !== "DaemonSet";
+  return !isFinished(pod) && !isStatic && !daemonSetOf(pod);
 }
 
 function podFate(pod: Pod, found: Survey, { releaseClaims, isForced, drain }: Course): string | undefined {

@@ -38,7 +38,8 @@ async function provisioning(reader: Reader, claim: Claim, node: string | undefin
   const volume = await reader.ifAllowed(reader.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) }));
   if (volume) return [refTo("volume", volume)];
   const { dataSourceRef: source } = claim.spec;
-  if (source?.kind === claims.kind) return [{ kind: "claim", namespace: claim.metadata.namespace, name: source.name }];
+  if (source?.kind === claims.kind && !source.apiGroup)
+    return [{ kind: "claim", namespace: claim.metadata.namespace, name: source.name }];
   if (!node) return [];
   return [...(await troubledGroupsOn(reader, node)), ...nodeRef(node)];
 }
