@@ -11,6 +11,7 @@ import type { Term } from "../kube/leader-term.ts";
 import { listenOn } from "../kube/listen.ts";
 import type { Scope } from "../kube/scope.ts";
 import { keepalive } from "../proto/load.ts";
+import { asClientAnchors } from "./certificates/trust-anchors.ts";
 
 /** In PEM. `clientCa` vouches for callers that show a certificate. */
 export interface Tls {
@@ -22,7 +23,10 @@ export interface Tls {
 /** Asks for a client certificate without insisting, which gRPC's own credentials cannot: most callers bring a token. */
 class HubCredentials extends ServerCredentials {
   constructor({ cert, key, clientCa }: Tls) {
-    super({ requestCert: clientCa !== undefined, rejectUnauthorized: false }, { cert, key, ca: clientCa });
+    super(
+      { requestCert: clientCa !== undefined, rejectUnauthorized: false },
+      { cert, key, ca: clientCa && asClientAnchors(clientCa) },
+    );
   }
 
   override _equals(other: ServerCredentials): boolean {

@@ -131,7 +131,9 @@ export function loadCredentials(kubeconfig: string | readonly string[] | undefin
       checkProvided(authProvider, options);
       const { ca, cert, key, pfx, auth, headers, servername, rejectUnauthorized } = options;
       const agent = cluster.proxyUrl ? options.agent : undefined;
-      const used = Object.entries({ ca, cert, key, pfx, auth, headers, servername, rejectUnauthorized, agent });
+      // As in Go, any certificate of the given CA is an anchor, also one that another has signed.
+      const tls = { ca, cert, key, pfx, servername, rejectUnauthorized, allowPartialTrustChain: ca && true };
+      const used = Object.entries({ ...tls, auth, headers, agent });
       return Object.fromEntries(used.filter(([, value]) => value !== undefined));
     },
   };

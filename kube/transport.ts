@@ -150,13 +150,14 @@ export class Transport {
   async #load(): Promise<Connection> {
     const { ca, cert, key, pfx, agent: proxy, ...options } = await this.#credentials.load();
     const tlsKey = JSON.stringify([ca, cert, key, pfx]);
+    const { allowPartialTrustChain } = options;
     let agents = this.#connection?.agents;
     if (proxy instanceof HttpAgent) {
       agents = { requests: proxy, watches: proxy };
       Object.assign(options, { ca, cert, key, pfx });
     } else if (!agents || tlsKey !== this.#connection?.tlsKey) {
       // One context for all sockets: building one per connection costs milliseconds and native memory.
-      const secureContext = createSecureContext({ ca, cert, key, pfx });
+      const secureContext = createSecureContext({ ca, cert, key, pfx, allowPartialTrustChain });
       agents = {
         requests: new Agent({ secureContext, keepAlive: true, maxSockets: 32, timeout: 60_000 }),
         watches: new Agent({ secureContext }),

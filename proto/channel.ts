@@ -1,5 +1,5 @@
 import { isIP, type Socket } from "node:net";
-import { checkServerIdentity } from "node:tls";
+import { checkServerIdentity, createSecureContext } from "node:tls";
 import { type ChannelCredentials, Client, credentials } from "@grpc/grpc-js";
 import { keepalive } from "./load.ts";
 
@@ -48,11 +48,13 @@ export interface ChannelOptions {
 /** A client of the hub at `host:port`, whose certificate must be for that host and come from `ca`. */
 export function openChannel(address: string, ca: Buffer, { identity, tunnelled }: ChannelOptions = {}): Client {
   const host = address.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
-  const { cert, key } = identity ?? {};
-  if (!isIP(host)) return new Client(address, closingHandshakes(credentials.createSsl(ca, key, cert)), channelOptions);
+  // `ca` need not be a root: an intermediate vouches for what it has signed, and for nothing else of its root's.
+  const context = createSecureContext({ ca, ...identity, allowPartialTrustChain: true });
+  if (!isIP(host))
+    return new Client(address, closingHandshakes(credentials.createFromSecureContext(context)), channelOptions);
   // grpc-js always sends a TLS server name, which must not be an address. So it is given a stand-in to send, while
   // the certificate is still checked against the address.
-  const checked = credentials.createSsl(ca, key, cert, {
+  const checked = credentials.createFromSecureContext(context, {
     checkServerIdentity: (_, certificate) => (tunnelled ? undefined : checkServerIdentity(host, certificate)),
   });
   return new Client(address, closingHandshakes(checked), {
