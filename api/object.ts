@@ -11,6 +11,7 @@ export interface OwnerReference {
 export interface ManagedFieldsEntry {
   manager?: string;
   operation?: string;
+  apiVersion?: string;
   subresource?: string;
   time?: string;
   fieldsV1?: Record<string, unknown>;

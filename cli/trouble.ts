@@ -1,3 +1,4 @@
+import { apiAccessCondition } from "../api/api-access.ts";
 import { volumeHealthyCondition, waitingCondition } from "../api/claim-names.ts";
 import { type Condition, type Finding, isTrue } from "../api/conditions.ts";
 import { dataKeptCondition } from "../api/holds-data.ts";
@@ -40,6 +41,7 @@ const rules = {
   node: [
     [retirement.nodeDeleted, "False", "warning"],
     ["Connected", "True"],
+    [apiAccessCondition, "True"],
     ["EvictionsHeld", "False"],
     [storage.storageReady, "True"],
     ["WorkNamespaceReady", "True"],

@@ -2,6 +2,8 @@ import { jsonEqual } from "../api/json.ts";
 import { type KubeObject, objectKey, type Resource } from "../api/object.ts";
 import type { KubeClient, Selection, WatchEvent } from "./client.ts";
 import { backoffMs } from "./clock.ts";
+import { Listeners } from "./listeners.ts";
+import { type Outage, outageOf } from "./outage.ts";
 import type { Scope } from "./scope.ts";
 import { Store } from "./store.ts";
 
@@ -17,8 +19,13 @@ export interface InformerOptions<T> {
   /** Watches are renewed after this, and up to a quarter more. Default 240. */
   watchSeconds?: number;
   /** Told of each failed list or watch, which is then retried. The default logs it. */
-  onError?: (error: unknown) => void;
+  onError?: (error: unknown, step: "list" | "watch") => void;
 }
+
+/** Failures that end sooner than this, as when one API server of several restarts, are no outage. */
+const outageAfterMs = 10_000;
+/** A watch that has stayed open this long has been accepted. */
+const acceptedAfterMs = 1000;
 
 const labelNames = ["resource"];
 const metrics = {
@@ -55,6 +62,9 @@ export class Informer<T extends KubeObject> extends Store<T> {
   #synced = false;
   #following = false;
   #writesDuringList: T[] | undefined;
+  #failingSinceMs: number | undefined;
+  #outage: Outage | undefined;
+  readonly #outageListeners: Listeners;
 
   constructor(scope: Scope, client: KubeClient, resource: Resource<T>, options: InformerOptions<T> = {}) {
     super(scope.log);
@@ -62,6 +72,7 @@ export class Informer<T extends KubeObject> extends Store<T> {
     this.#scope = scope;
     this.#client = client.within(scope);
     this.#options = options;
+    this.#outageListeners = new Listeners(scope.log);
     this.#trim = options.trim ?? resource.trim ?? dropManagedFields;
     const labels = { resource: resource.plural };
     scope.gauge(metrics.broken, () => [[this.#following ? 0 : 1, labels]]);
@@ -71,6 +82,16 @@ export class Informer<T extends KubeObject> extends Store<T> {
 
   get synced(): boolean {
     return this.#synced;
+  }
+
+  /** Set while lists or watches keep failing. What the store holds is then only what was last seen. */
+  get outage(): Outage | undefined {
+    return this.#outage;
+  }
+
+  /** Called when an outage begins, ends or gets another reason. */
+  onOutage(listener: () => void): () => void {
+    return this.#outageListeners.add(listener);
   }
 
   /** Takes in the answer to our own write, so that the next read does not see the state before it. */
@@ -106,12 +127,32 @@ export class Informer<T extends KubeObject> extends Store<T> {
         while (await this.#watch());
       } catch (error) {
         signal.throwIfAborted();
-        onError(error);
+        onError(error, this.#following ? "watch" : "list");
+        this.#noteFailure(error);
       }
       this.#following = false;
       if (clock.elapsed() - startedAt > 30_000) failures = 1;
       await this.#scope.sleep(backoffMs({ baseMs: 100, maxMs: 10_000 }, failures));
     }
+  }
+
+  #noteFailure(error: unknown): void {
+    const nowMs = this.#scope.clock.elapsed();
+    this.#failingSinceMs ??= nowMs;
+    if (nowMs - this.#failingSinceMs >= outageAfterMs) this.#setOutage(outageOf(error));
+  }
+
+  /** The first message of a reason stands, since the next may differ in no more than a port. */
+  #setOutage(outage: Outage | undefined): void {
+    if (outage?.reason === this.#outage?.reason) return;
+    this.#outage = outage;
+    this.#outageListeners.emit();
+  }
+
+  async #awaitRecovery(watch: Scope): Promise<void> {
+    await watch.sleep(acceptedAfterMs);
+    this.#failingSinceMs = undefined;
+    this.#setOutage(undefined);
   }
 
   async #list(): Promise<void> {
@@ -147,6 +188,7 @@ export class Informer<T extends KubeObject> extends Store<T> {
       while (clock.elapsed() < heardAt + stallMs) await attempt.sleep(heardAt + stallMs - clock.elapsed());
       attempt.abort();
     });
+    if (this.#failingSinceMs !== undefined) attempt.spawn("recovery", () => this.#awaitRecovery(attempt));
     try {
       for await (const event of this.#client.within(attempt).watch(this.resource, options)) {
         heardAt = clock.elapsed();

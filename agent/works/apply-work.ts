@@ -1,11 +1,12 @@
 import { isTrue } from "../../api/conditions.ts";
-import { sha256 } from "../../api/names.ts";
+import { conditionTypes, sha256 } from "../../api/names.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import type { Desired, Welcome } from "../../proto/messages.ts";
 import { type WorkSpec, workKind } from "../../proto/work-messages.ts";
 import { soonest, type WorksContext } from "./context.ts";
 import { letGo, predecessorsOf } from "./letting-go.ts";
 import { inStages } from "./objects/kind-order.ts";
+import { isStale } from "./objects/manifest-error.ts";
 import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
 import { knowledgeOf } from "./records/ledger.ts";
@@ -75,10 +76,18 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
   );
   const report = workReport(sightings, pruning);
   const entries = [...results.map(({ entry }) => entry), ...plan.spared, ...pruning.map(({ entry }) => entry)];
-  const isComplete = report.state === "Created" && isTrue(report.conditions, "Complete");
+  const hasEnded = report.state === "Created" && isTrue(report.conditions, "Complete");
+  const isComplete = hasEnded || (frozen && sightings.some(({ exists }) => exists === undefined));
+  const tell = (): void =>
+    link.reporter(workKind).set(work.name, { uid: work.uid, revision: work.revision, ...report });
   // Complete goes on record before it is reported, so that a restart cannot run a finished Job again.
-  record = await records.writeLedger(record, work, { objects: entries, completeAt: isComplete ? contents : undefined });
-  link.reporter(workKind).set(work.name, { uid: work.uid, revision: work.revision, ...report });
+  const ledger = { objects: entries, completeAt: isComplete ? contents : undefined };
+  record = await records.writeLedger(record, work, ledger).catch((error: unknown) => {
+    // A record that cannot be written must not leave an older Healthy standing.
+    if (!isStale(error) && !isTrue(report.conditions, conditionTypes.healthy) && !isComplete) tell();
+    throw error;
+  });
+  tell();
   await records.writeInventory(record, entries);
 
   const mayResolve = unresolved.some(({ error }) => error.retry === "soon");

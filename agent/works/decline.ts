@@ -1,3 +1,4 @@
+import { apiAccessKind } from "../../api/api-access.ts";
 import { finding } from "../../api/conditions.ts";
 import { workKind } from "../../proto/work-messages.ts";
 import type { AgentContext } from "../context.ts";
@@ -16,4 +17,5 @@ export function declineWorks({ link }: AgentContext): void {
     reporter.set(name, { uid: work.uid, revision: work.revision, conditions });
   });
   reporter.markComplete();
+  link.reporter(apiAccessKind).markComplete();
 }

@@ -1,3 +1,4 @@
+import { notObservedReason } from "../../api/api-access.ts";
 import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
 import type { ConditionRule } from "../../api/kinds/manifest-work.ts";
 import { conditionTypes } from "../../api/names.ts";
@@ -18,6 +19,10 @@ export interface Sighting {
   exists: boolean | undefined;
   uid?: string;
   error?: ManifestError;
+  /** Why the object's watch shows nothing of it now. */
+  outage?: string;
+  /** For the reader of a manifest that is applied. */
+  remarks?: string[];
   health?: Health;
   feedback?: { feedback: Feedback[]; condition: Finding };
   rules: Finding[];
@@ -39,6 +44,25 @@ const workApplied = finding("Applied", true, "AppliedManifestWorkComplete", "all
 const allExist = finding("Available", true, "ResourcesAvailable", "all objects exist");
 const allHealthy = finding(conditionTypes.healthy, true, "Healthy", "all objects are healthy");
 
+function unobserved(type: string, message: string): Finding {
+  return finding(type, "Unknown", notObservedReason, truncate(message));
+}
+
+/** The conditions of a work of which nothing can be seen. */
+export function unobservedWork(message: string): Finding[] {
+  return [
+    unobserved("Applied", message),
+    finding("Available", "Unknown", "ResourcesStatusUnknown", message),
+    unobserved(conditionTypes.healthy, message),
+  ];
+}
+
+function applicationOf({ error, outage, remarks = [] }: Sighting): Finding {
+  if (error) return finding("Applied", false, error.reason, truncate(error.message));
+  if (outage) return unobserved("Applied", outage);
+  return { ...manifestApplied, message: [manifestApplied.message, ...remarks].join("; ") };
+}
+
 function availabilityOf({ exists, meta }: Sighting): Finding {
   if (exists !== undefined) return exists ? objectExists : objectAbsent;
   return meta.resource === "" ? objectUnknown : objectUnread;
@@ -51,9 +75,9 @@ function rulesOf({ rules, finished }: Sighting): Finding[] {
 }
 
 function manifestReport(sighting: Sighting): ManifestReport {
-  const { meta, error, feedback } = sighting;
+  const { meta, feedback } = sighting;
   const { ordinal, group, version, kind, resource, name, namespace } = meta;
-  const applied = error ? finding("Applied", false, error.reason, truncate(error.message)) : manifestApplied;
+  const applied = applicationOf(sighting);
   return {
     resourceMeta: { ordinal, group, version, kind, resource, name, namespace },
     conditions: [applied, availabilityOf(sighting), ...(feedback ? [feedback.condition] : []), ...rulesOf(sighting)],
@@ -69,12 +93,23 @@ function naming(sightings: readonly Sighting[], say: (sighting: Sighting) => str
   return truncate(`${describe(first.meta)} ${more}${say(first)}`);
 }
 
+/** Names the manifests whose objects are served, and could not be looked for. */
+function unseenAmong(sightings: readonly Sighting[]): string | undefined {
+  return naming(sightings.filter(isUnseen), ({ outage, error }) => `cannot be seen: ${outage ?? error?.message}`);
+}
+
+function isUnseen({ exists, meta, error }: Sighting): boolean {
+  return exists === undefined && meta.resource !== "" && error?.retry !== "rarely";
+}
+
 function appliedOf(sightings: readonly Sighting[]): Finding[] {
   const message = naming(
     sightings.filter(({ error }) => error),
     ({ error }) => `is not applied: ${error?.message}`,
   );
   if (message !== undefined) return [finding("Applied", false, "AppliedManifestWorkFailed", message)];
+  const unseen = unseenAmong(sightings);
+  if (unseen !== undefined) return [unobserved("Applied", unseen)];
   return sightings.length > 0 ? [workApplied] : [];
 }
 
@@ -100,14 +135,16 @@ function healthOfManifest({ error, health, finished }: Sighting): Health {
 }
 
 function healthyOf(sightings: readonly Sighting[]): Finding {
-  const unhealthy = sightings.filter((each) => !healthOfManifest(each).healthy);
+  const unhealthy = sightings.filter((each) => !isUnseen(each) && !healthOfManifest(each).healthy);
   const failed = unhealthy.filter((each) => healthOfManifest(each).failed);
   const message = naming(
     failed.length > 0 ? failed : unhealthy,
     (each) => `is not healthy: ${healthOfManifest(each).message}`,
   );
-  if (message === undefined) return allHealthy;
-  return finding(conditionTypes.healthy, false, failed.length > 0 ? "Failed" : "Progressing", message);
+  if (message !== undefined)
+    return finding(conditionTypes.healthy, false, failed.length > 0 ? "Failed" : "Progressing", message);
+  const unseen = unseenAmong(sightings);
+  return unseen === undefined ? allHealthy : unobserved(conditionTypes.healthy, unseen);
 }
 
 /** An object that is absent, or is not what its manifest says, must not let the others speak for the whole work. */
@@ -129,7 +166,7 @@ export function workReport(
 ): Required<Pick<Report, "state" | "conditions" | "work">> {
   const pruned = finding(conditionTypes.pruned, false, "Pruning", truncate(describePending(pruning)));
   return {
-    state: sightings.some(({ error }) => error) ? "Pending" : "Created",
+    state: sightings.some(({ error, outage }) => error ?? outage) ? "Pending" : "Created",
     conditions: [
       ...appliedOf(sightings),
       availableOf(sightings),

@@ -2,6 +2,7 @@ import type { Executor } from "../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { backoffMs } from "../../kube/clock.ts";
+import { ClaimConsumers } from "./claim-consumers.ts";
 import { soonest, type WorksContext } from "./context.ts";
 import type { Address } from "./objects/address.ts";
 import { checkExecutor } from "./objects/executor.ts";
@@ -16,7 +17,6 @@ import type { KnownObject, LedgerEntry } from "./records/ledger.ts";
 import type { Sighting } from "./report.ts";
 import { evaluateRules } from "./rules/condition-rules.ts";
 import { readFeedback } from "./rules/feedback.ts";
-import { healthOf } from "./rules/health.ts";
 
 export interface Assignment {
   target: Target;
@@ -65,6 +65,7 @@ function retryDelayMs({ retry }: ManifestError, failures: number): number {
 export class TrackedObject {
   readonly #context: WorksContext;
   readonly #onChange: () => void;
+  readonly #consumers: ClaimConsumers;
   #memory: ObjectMemory = {};
   #subscription: Subscription | undefined;
   #subscribedAs = "";
@@ -76,6 +77,7 @@ export class TrackedObject {
   constructor(context: WorksContext, onChange: () => void) {
     this.#context = context;
     this.#onChange = onChange;
+    this.#consumers = new ClaimConsumers(context.watches, onChange);
   }
 
   /** Whether a change to the object, as it is now, would be noticed. */
@@ -93,6 +95,7 @@ export class TrackedObject {
   }
 
   end(): void {
+    this.#consumers.end();
     this.#subscription?.end();
     this.#subscription = undefined;
   }
@@ -105,21 +108,48 @@ export class TrackedObject {
     const seen: Seen = { started: entry.started, finished: entry.finished };
     if (this.#isResting(assignment)) seen.live = this.#subscription?.read();
     else await this.#attempt(assignment, seen);
-    const sighting = { ...(await this.#sight(target, seen.live)), error: this.#failure?.error };
-    sighting.finished = seen.finished ?? (sighting.error ? undefined : finishing(target, sighting));
+    const result = this.#isPermitted(assignment) ? await this.#result(assignment, seen) : this.#denied(assignment);
+    const { error, finished } = result.sighting;
+    const outage = this.#subscription?.outage?.message;
     const failureRetryMs = this.#failure && this.#failure.retryAtMs - this.#context.scope.clock.elapsed();
     return {
-      sighting,
-      entry: entryAfter({ ...entry, started: seen.started }, target, sighting, this.#memory.ownedUid),
-      retryInMs: soonest([failureRetryMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]),
+      sighting: outage ? { meta: target, exists: undefined, rules: [], error, finished, outage } : result.sighting,
+      entry: result.entry,
+      retryInMs: soonest([failureRetryMs, result.retryInMs]),
     };
+  }
+
+  async #result({ target, entry }: Assignment, seen: Seen): Promise<ObjectResult> {
+    const { warnings, note, ownedUid } = this.#memory;
+    const remarks = [note ?? [], warnings ? `the API server warned: ${warnings}` : []].flat();
+    const { retryInMs, ...sight } = await this.#sight(target, seen.live);
+    const sighting = { ...sight, remarks, error: this.#failure?.error };
+    sighting.finished = seen.finished ?? (sighting.error ? undefined : finishing(target, sighting));
+    return {
+      sighting,
+      entry: entryAfter({ ...entry, started: seen.started }, target, sighting, ownedUid),
+      retryInMs: soonest([retryInMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]),
+    };
+  }
+
+  /** Of an object that the executor may not have, nothing is recorded, and only whether it exists is told. */
+  #denied({ target, entry }: Assignment): ObjectResult {
+    this.#consumers.end();
+    const exists = this.#subscription && this.isWatched;
+    const sighting = { meta: target, exists, rules: [], error: this.#failure?.error, finished: entry.finished };
+    return { sighting, entry };
+  }
+
+  #isPermitted(assignment: Assignment): boolean {
+    return !assignment.executor || this.#permitted === wishOf(assignment);
   }
 
   #isResting(assignment: Assignment): boolean {
     const failure = this.#failure;
     if (!failure || this.#subscription?.hasNews) return false;
     const isDue = this.#context.scope.clock.elapsed() >= failure.retryAtMs;
-    return !isDue && failure.situation === situationOf(assignment, this.#subscription?.read());
+    const live = this.#isPermitted(assignment) ? this.#subscription?.read() : undefined;
+    return !isDue && failure.situation === situationOf(assignment, live);
   }
 
   async #attempt(assignment: Assignment, seen: Seen): Promise<void> {
@@ -149,12 +179,12 @@ export class TrackedObject {
     }
   }
 
-  /** Nothing of an object is read, let alone reported, for an executor that may not have it. */
   async #permit(assignment: Assignment): Promise<void> {
     const { executor, target } = assignment;
-    if (!executor || this.#permitted === wishOf(assignment)) return;
-    await checkExecutor(this.#context.client, executor, target).catch((error: unknown) => {
-      this.end();
+    if (this.#isPermitted(assignment)) return;
+    await checkExecutor(this.#context.client, executor, target).catch(async (error: unknown) => {
+      // By name, as the object may never have had our label. A deletion is news only to a run that we follow.
+      (await this.follow(target, true).catch(() => undefined))?.takeDeleted();
       throw error;
     });
     this.#permitted = wishOf(assignment);
@@ -199,14 +229,19 @@ export class TrackedObject {
     this.#failure = { error, count, situation, retryAtMs: scope.clock.elapsed() + retryDelayMs(error, count) };
   }
 
-  async #sight(target: Target, live: AnyObject | undefined): Promise<Sighting> {
+  async #sight(target: Target, live: AnyObject | undefined): Promise<Sighting & { retryInMs?: number }> {
     const { evaluator, options } = this.#context;
-    if (!live) return { meta: target, exists: this.#subscription ? false : undefined, rules: [] };
+    if (!live) {
+      this.#consumers.end();
+      return { meta: target, exists: this.#subscription ? false : undefined, rules: [] };
+    }
+    const { retryInMs, ...health } = await this.#consumers.judge(live);
     return {
       meta: target,
       exists: true,
       uid: live.metadata.uid,
-      health: healthOf(live),
+      health,
+      retryInMs,
       feedback: readFeedback(target.feedbackRules, live, options),
       rules: target.conditionRules.length > 0 ? await evaluateRules(evaluator, target.conditionRules, live) : [],
     };

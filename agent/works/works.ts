@@ -1,3 +1,4 @@
+import { apiAccessKind } from "../../api/api-access.ts";
 import { finding, truncate } from "../../api/conditions.ts";
 import { conditionTypes, finalizers, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
@@ -10,6 +11,7 @@ import { evictionKind, workKind } from "../../proto/work-messages.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
+import { reportAccess, reportUnobserved } from "./api-access.ts";
 import { applyWork, type WorkPass } from "./apply-work.ts";
 import { soonest, type WorksContext, type WorksOptions } from "./context.ts";
 import { deleteWork } from "./delete-work.ts";
@@ -48,8 +50,14 @@ class WorkLoop {
 
   start(): void {
     const { scope, link, records } = this.#context;
+    const access = link.reporter(apiAccessKind);
     const permits = link.mirror(evictionKind);
-    this.#works.onChange((name) => this.#queue.add(name));
+    this.#works.onChange((name) => this.#look(name));
+    records.informer.onOutage(() => {
+      reportAccess(access, records.informer.outage);
+      for (const name of new Set([...this.#works.items.keys(), ...this.#reporter.names()])) this.#look(name);
+      this.#examineAll();
+    });
     this.#works.onSync(() => this.#examineAll());
     permits.onSync(() => this.#examineAll());
     permits.onChange((recordName) => {
@@ -63,7 +71,25 @@ class WorkLoop {
       if (this.#changedInPass.has(name)) this.#changedInPass.get(name)?.add(recordName);
       else this.#queue.add(name);
     });
-    scope.spawn("first records", () => scope.until(records.informer.whenSynced).then(() => this.#examineAll()));
+    scope.spawn("first records", async () => {
+      await scope.until(records.informer.whenSynced);
+      reportAccess(access, records.informer.outage);
+      this.#examineAll();
+    });
+  }
+
+  /** No pass runs before the records have been read once, so an outage cannot wait for one. */
+  #look(name: string): void {
+    this.#reportsOutage(name);
+    this.#queue.add(name);
+  }
+
+  /** Every agent with works may watch its records, so when that keeps failing it has lost the API server. */
+  #reportsOutage(name: string): boolean {
+    const { link, records } = this.#context;
+    const { outage } = records.informer;
+    if (outage) reportUnobserved(link, name, outage.message);
+    return outage !== undefined;
   }
 
   #examineAll(): void {
@@ -91,7 +117,7 @@ class WorkLoop {
   async #pass(name: string): Promise<number | undefined> {
     const { link, records } = this.#context;
     const { hub } = link;
-    if (!hub) return undefined;
+    if (!hub || this.#reportsOutage(name)) return undefined;
     const wasSynced = this.#works.synced;
     const work = this.#works.items.get(name);
     const ownName = recordNameOfWork(hub, name);
@@ -130,7 +156,7 @@ class WorkLoop {
       const record = pass.record && (await this.#evictor.cancel(await this.#context.records.claim(pass.record)));
       return await this.#follow({ ...pass, record });
     } catch (error) {
-      if (this.#isNews(pass, error)) this.#reportTrouble(pass.work, messageOf(error));
+      if (!this.#reportsOutage(pass.work.name)) this.#reportFailure(pass, error);
       throw error;
     }
   }
@@ -157,12 +183,12 @@ class WorkLoop {
     return undefined;
   }
 
-  #isNews({ work, record }: Omit<WorkPass, "spec">, error: unknown): boolean {
+  #reportFailure({ work, record }: Omit<WorkPass, "spec">, error: unknown): void {
     // A conflict or a vanished record only means that the cache was behind.
-    if (hasCode(error, 409) || (record && hasCode(error, 404))) return false;
+    if (hasCode(error, 409) || (record && hasCode(error, 404))) return;
     // While the record is there, a failed write to it says nothing of the objects.
     const earlier = this.#reporter.get(work.name);
-    return !(record && earlier?.revision === work.revision && earlier.work);
+    if (!(record && earlier?.revision === work.revision && earlier.work)) this.#reportTrouble(work, messageOf(error));
   }
 
   #reportTrouble({ name, uid, revision, intent }: Desired, cause: string): void {

@@ -5,7 +5,14 @@ import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { type Colour, documentOf, type Screen, screenOf, troubleExitCode } from "../output.ts";
 import { checkCrds, checkKubernetes, checkPolicies, checkRights } from "./api-checks.ts";
-import { checkAgentPods, checkAgents, checkEvictions, checkFinalizers, checkVersions } from "./fleet-checks.ts";
+import {
+  checkAgentPods,
+  checkAgents,
+  checkEvictions,
+  checkFinalizers,
+  checkVersions,
+  checkWorks,
+} from "./fleet-checks.ts";
 import { checkCertificate, checkEndpoint, checkHubAnswers, checkHubPods, checkLease } from "./hub-checks.ts";
 import { type Check, type Site, siteOf, type Verdict } from "./site.ts";
 import { checkCsiDriver, checkStorageClasses } from "./storage-checks.ts";
@@ -25,6 +32,7 @@ export const checks = {
   Hub: checkHubAnswers,
   "Agent pods": checkAgentPods,
   Agents: checkAgents,
+  Works: checkWorks,
   Versions: checkVersions,
   CSIDriver: checkCsiDriver,
   StorageClasses: checkStorageClasses,

@@ -1,9 +1,12 @@
+import { apiAccessCondition, notObservedReason } from "../../api/api-access.ts";
 import { persistentVolumeFinalizer } from "../../api/claim-names.ts";
 import { findCondition, isTrue } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { conditionTypes } from "../../api/names.ts";
 import { type KubeObject, type ObjectMeta, objectKey, type Resource } from "../../api/object.ts";
+import { manifestWorks } from "../../api/resources.ts";
 import { storageConditions } from "../../api/storage-names.ts";
 import { version } from "../../api/version.ts";
 import { counted, someOf } from "../../api/wording.ts";
@@ -55,10 +58,26 @@ export async function checkAgents(site: Site): Promise<Verdict[]> {
   const findings = [
     hub.state !== "up" && unsure,
     lacking("Connected", "not connected"),
+    lacking(apiAccessCondition, "cannot follow the API server"),
     lacking(storageConditions.storageReady, "cannot read LVM"),
     lacking("WorkNamespaceReady", "without a work namespace"),
   ];
   return unless(findings, `${connected} of ${agents.length} are connected`);
+}
+
+/** A work that is unhealthy is its author's business. One that its agent cannot see is the installation's. */
+export async function checkWorks(site: Site): Promise<Verdict[]> {
+  if (!(await site.apis()).includes("works")) return [skipped("works are off")];
+  const all = await site.all(manifestWorks, ({ metadata, status }) => {
+    const health = findCondition(status?.conditions, conditionTypes.healthy);
+    return health?.reason === notObservedReason ? [{ key: objectKey(metadata), cause: health.message }] : [];
+  });
+  const [first, ...more] = all.flat();
+  const others = more.length > 0 ? ` (and ${more.length} more)` : "";
+  return unless(
+    [first && failed(`work ${first.key}${others}: ${first.cause}`, `nodeward why work/${first.key}`)],
+    "no agent says that it cannot see a work's objects",
+  );
 }
 
 function releaseOf(text: string): [major: number, minor: number] | undefined {

@@ -1,3 +1,4 @@
+import { apiAccessCondition } from "../../api/api-access.ts";
 import type { ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { conditionTypes, workNamespaceFor } from "../../api/names.ts";
@@ -74,7 +75,7 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Account | u
     troubles,
     details: unwell.slice(0, 10).flatMap(complaintOf),
     next: [
-      ...nodeRef(node, "WorkNamespaceReady"),
+      ...nodeRef(node, "WorkNamespaceReady", apiAccessCondition),
       ...(isWaiting ? awaitedBy(work) : []),
       ...(await Promise.all(objects)).flat(),
     ],

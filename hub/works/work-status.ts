@@ -1,9 +1,11 @@
+import { notObservedReason } from "../../api/api-access.ts";
 import {
   aside,
   type Finding,
   findCondition,
   finding,
   isTrue,
+  mergeConditions,
   type Stamp,
   stampCondition,
 } from "../../api/conditions.ts";
@@ -33,11 +35,10 @@ function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[]
   return reports.map(({ resourceMeta, conditions, feedback }) => {
     const earlier = before.get(identityOf(resourceMeta));
     const statusFeedback = feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {};
-    // As upstream, these two also date the last apply and the last change of a value.
-    const lasting = earlier?.conditions?.filter(({ type, observedGeneration }) => {
-      if (type === "Applied") return observedGeneration === stamp.generation;
-      return type !== "StatusFeedbackSynced" || jsonEqual(earlier.statusFeedback ?? {}, statusFeedback);
-    });
+    // As upstream, this one also dates the last change of a value.
+    const lasting = earlier?.conditions?.filter(
+      ({ type }) => type !== "StatusFeedbackSynced" || jsonEqual(earlier.statusFeedback ?? {}, statusFeedback),
+    );
     return {
       resourceMeta,
       conditions: conditions.map((found) => stampCondition(found, lasting, stamp)),
@@ -48,8 +49,8 @@ function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[]
 
 /** Only trouble and its end are events: one per healthy work would double the cost of a burst. */
 function eventsOf(work: ManifestWork, applied: Finding | undefined): EventNote[] {
-  const before = findCondition(work.status?.conditions, "Applied")?.status ?? "True";
-  if (!applied || applied.status === before) return [];
+  const hadFailed = findCondition(work.status?.conditions, "Applied")?.status === "False";
+  if (applied?.status !== (hadFailed ? "True" : "False")) return [];
   return [{ type: applied.status === "True" ? "Normal" : "Warning", reason: applied.reason, message: applied.message }];
 }
 
@@ -66,6 +67,38 @@ const unwatched = [
   aside(finding(conditionTypes.healthy, "Unknown", "Paused", "the work is paused, so its objects are not watched")),
 ];
 
+/** What has ended stays so. Every other rule's answer is only as good as the sight of its object. */
+function isRuleVerdict({ type, status, reason }: Finding): boolean {
+  return reason.startsWith("ConditionRule") && !(type === "Complete" && status === "True");
+}
+
+/** An agent that sees nothing names no manifest, so what the status says of them is taken back here. */
+function unobservedOutcome(work: ManifestWork, report: Observed, message: string, stamp: Stamp): Outcome<ManifestWork> {
+  const unknown = (found: Finding): Finding => aside({ ...found, status: "Unknown", message });
+  const unread = finding("Available", "Unknown", "FetchingResourceFailed", "the object could not be read");
+  const manifests = work.status?.resourceStatus?.manifests?.map((manifest) => {
+    const before = manifest.conditions ?? [];
+    const verdicts = before.filter(isRuleVerdict).map((found) => ({ ...unknown(found), message: unread.message }));
+    return { ...manifest, conditions: mergeConditions(before, { findings: [aside(unread), ...verdicts] }, stamp) };
+  });
+  return {
+    status: manifests && { resourceStatus: { manifests } },
+    conditions: [...report.conditions, ...(work.status?.conditions ?? []).filter(isRuleVerdict).map(unknown)],
+  };
+}
+
+function answeredOutcome(work: ManifestWork, report: Observed, stamp: Stamp): Outcome<ManifestWork> {
+  const health = findCondition(report.conditions, conditionTypes.healthy);
+  if (!report.work && health?.reason === notObservedReason)
+    return unobservedOutcome(work, report, health.message, stamp);
+  return {
+    status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
+    conditions: report.conditions,
+    removeConditions: report.work && staleConditionTypes(work),
+    events: eventsOf(work, findCondition(report.conditions, "Applied")),
+  };
+}
+
 /** With no answer to the present spec, the status goes on describing the generation it was written for. */
 export function workOutcome(work: ManifestWork, report: Observed | undefined, stamp: Stamp): Outcome<ManifestWork> {
   if (isDeleting(work)) {
@@ -75,18 +108,21 @@ export function workOutcome(work: ManifestWork, report: Observed | undefined, st
   const withheld = reasonToWithhold(work);
   if (withheld?.reason === "Paused") return { conditions: unwatched };
   if (withheld || !report) return { events: eventsOf(work, withheld) };
-  return {
-    status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
-    conditions: report.conditions,
-    removeConditions: report.work && staleConditionTypes(work),
-    events: eventsOf(work, findCondition(report.conditions, "Applied")),
-  };
+  return answeredOutcome(work, report, stamp);
+}
+
+/** Upstream's ManifestWorkReplicaSet would make such a work again, and so run it again, each time it expired. */
+const replicaSetLabel = "work.open-cluster-management.io/manifestworkreplicaset";
+
+function ttlSecondsOf(work: ManifestWork): number | undefined {
+  if (isDeleting(work) || work.metadata.labels?.[replicaSetLabel] !== undefined) return undefined;
+  return work.spec.deleteOption?.ttlSecondsAfterFinished;
 }
 
 /** How long until a finished work's `ttlSecondsAfterFinished` runs out, if it is running. */
 export function expiresInMs(work: ManifestWork, nowMs: number): number | undefined {
-  const conditions = isDeleting(work) ? [] : work.status?.conditions;
-  const ttlSeconds = work.spec.deleteOption?.ttlSecondsAfterFinished;
+  const conditions = work.status?.conditions;
+  const ttlSeconds = ttlSecondsOf(work);
   const complete = findCondition(conditions, "Complete");
   if (typeof ttlSeconds !== "number" || complete?.status !== "True") return undefined;
   if (complete.observedGeneration !== work.metadata.generation || reasonToWithhold(work)) return undefined;

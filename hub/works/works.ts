@@ -9,6 +9,7 @@ import type { Intent } from "../../proto/messages.ts";
 import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
+import { followApiAccess } from "./api-access.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
@@ -79,6 +80,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
     refresh(namespace);
   }
 
+  followApiAccess(context);
   dependencies.onChange((key) => delivery.refresh(key));
   scope.defer(fleet.onSession(learnOf));
   scope.defer(agents.onChange(learnOf));

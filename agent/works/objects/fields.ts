@@ -3,7 +3,10 @@ import { sha256 } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Path } from "../rules/json-path.ts";
 
-/** The fields that a manifest names, without their values: 0 for a value, and `[map]` for a list of named entries. */
+/**
+ * The fields that a manifest names, without their values: 0 for a value, and `[map]` for a list of named entries,
+ * in which a name that is repeated has 0.
+ */
 export type Shape = 0 | ShapeMap | [ShapeMap];
 export interface ShapeMap {
   [key: string]: Shape;
@@ -15,22 +18,37 @@ export function namedContent({ manifest }: { manifest: AnyObject }): JsonMap {
   return { metadata: { labels: metadata.labels ?? {}, annotations: metadata.annotations ?? {} }, ...content };
 }
 
-/** The entries of a list by name, if each has a name of its own. */
-export function byName(list: unknown): Map<string, { index: number; entry: unknown }> | undefined {
+interface ListEntry {
+  index: number;
+  entry: unknown;
+}
+
+/** The entries of a list by name, if each has one. In `env` and `volumeMounts` a name may be repeated. */
+function groupedByName(list: unknown): Map<string, [ListEntry, ...ListEntry[]]> | undefined {
   if (!Array.isArray(list)) return undefined;
-  const entries = new Map<string, { index: number; entry: unknown }>();
+  const groups = new Map<string, [ListEntry, ...ListEntry[]]>();
   for (const [index, entry] of list.entries()) {
     const name = field(entry, "name");
-    if (typeof name !== "string" || entries.has(name)) return undefined;
-    entries.set(name, { index, entry });
+    if (typeof name !== "string") return undefined;
+    const group = groups.get(name);
+    if (group) group.push({ index, entry });
+    else groups.set(name, [{ index, entry }]);
   }
-  return entries;
+  return groups;
+}
+
+/** The entries of a list by name, if each has a name of its own. */
+export function byName(list: unknown): Map<string, ListEntry> | undefined {
+  const groups = groupedByName(list);
+  if (!groups || groups.size < (list as unknown[]).length) return undefined;
+  return new Map([...groups].map(([name, [only]]) => [name, only]));
 }
 
 export function shapeOf(value: unknown): Shape {
   if (isJsonMap(value)) return Object.fromEntries(Object.entries(value).map(([key, part]) => [key, shapeOf(part)]));
-  const entries = byName(value);
-  return entries ? [Object.fromEntries([...entries].map(([name, { entry }]) => [name, shapeOf(entry)]))] : 0;
+  const groups = groupedByName(value);
+  if (!groups) return 0;
+  return [Object.fromEntries([...groups].map(([name, all]) => [name, all.length > 1 ? 0 : shapeOf(all[0].entry)]))];
 }
 
 function uniteMaps(earlier: ShapeMap, later: ShapeMap): ShapeMap {
@@ -42,20 +60,34 @@ function uniteMaps(earlier: ShapeMap, later: ShapeMap): ShapeMap {
 }
 
 export function uniteShapes(earlier: Shape | undefined, later: Shape): Shape {
-  if (Array.isArray(earlier) && Array.isArray(later)) return [uniteMaps(earlier[0], later[0])];
+  if (Array.isArray(earlier) && Array.isArray(later)) {
+    const repeated = Object.entries(earlier[0]).filter(([, shape]) => shape === 0);
+    return [{ ...uniteMaps(earlier[0], later[0]), ...Object.fromEntries(repeated) }];
+  }
   return isJsonMap(earlier) && isJsonMap(later) ? uniteMaps(earlier as ShapeMap, later as ShapeMap) : later;
 }
 
+/** Of the live entries of one name. Where it is repeated, only their content tells them apart. */
+function droppedOfName(present: ListEntry[], before: Shape, wanted: ListEntry[], whole: boolean): Path[] {
+  if (before !== 0 && present.length === 1 && wanted.length === 1) {
+    return present.flatMap(({ index, entry }) =>
+      droppedFields(entry, before, wanted[0]?.entry, whole).map((path) => [index, ...path]),
+    );
+  }
+  // A second entry of a name that the manifest never repeated is someone else's.
+  if (present.length <= wanted.length || (before !== 0 && wanted.length > 0)) return [];
+  return present.filter(({ entry }) => !wanted.some((each) => matches(entry, each.entry))).map(({ index }) => [index]);
+}
+
 function droppedEntries(live: unknown, before: ShapeMap, now: unknown, whole: boolean): Path[] {
-  const wanted = now === undefined ? new Map() : byName(now);
+  const wanted = now === undefined ? new Map<string, ListEntry[]>() : groupedByName(now);
   if (!wanted) return [];
-  // From the end, so that each removal leaves the indexes of the next ones as they are.
-  return [...(byName(live) ?? [])].reverse().flatMap(([name, { index, entry }]): Path[] => {
+  const paths = [...(groupedByName(live) ?? [])].flatMap(([name, present]) => {
     const shape = field(before, name) as Shape | undefined;
-    if (shape === undefined) return [];
-    if (!wanted.has(name)) return [[index]];
-    return droppedFields(entry, shape, wanted.get(name).entry, whole).map((path) => [index, ...path]);
+    return shape === undefined ? [] : droppedOfName(present, shape, wanted.get(name) ?? [], whole);
   });
+  // From the end, so that each removal leaves the indexes of the next ones as they are.
+  return paths.sort(([left], [right]) => Number(right) - Number(left));
 }
 
 /**

@@ -1,3 +1,4 @@
+import { truncate } from "../../../api/conditions.ts";
 import { isDataKind } from "../../../api/holds-data.ts";
 import type { Executor } from "../../../api/kinds/manifest-work.ts";
 import { annotations } from "../../../api/names.ts";
@@ -10,7 +11,7 @@ import { resourceAt } from "./address.ts";
 import { checkExecutor } from "./executor.ts";
 import { fingerprint, matches, namedContent, type Shape } from "./fields.ts";
 import { type Content, contentFor } from "./ignored-fields.ts";
-import { explain, isStale, type ManifestError } from "./manifest-error.ts";
+import { explain, isStale, type ManifestError, withoutSecrets } from "./manifest-error.ts";
 import {
   allWish,
   appliedDigest,
@@ -32,7 +33,15 @@ import {
 import { fighting, lostTo, terminating, unchangeable, vanishedUnseen } from "./refusals.ts";
 import { afterRepair, type Repairs, repairWaitMs } from "./repair-budget.ts";
 import type { Target } from "./targets.ts";
-import { couldBeCreated, removeDropped, writeContent, writeMarks } from "./writes.ts";
+import { withVolumeFields } from "./volume-fields.ts";
+import {
+  type ContentWrite,
+  couldBeCreated,
+  countPlainWritesAsApplied,
+  removeDropped,
+  writeContent,
+  writeMarks,
+} from "./writes.ts";
 
 /** What is remembered of an object between passes. Losing it costs a request, and never data. */
 export interface ObjectMemory {
@@ -44,6 +53,10 @@ export interface ObjectMemory {
   repairs?: Repairs;
   /** A found object is being replaced, and the new one is no more ours than it was. */
   replacesFound?: boolean;
+  /** What the API server warned of at the last write, safe to show. */
+  warnings?: string;
+  /** Where the object rightly differs from its manifest. */
+  note?: string;
 }
 
 export interface KeeperInput {
@@ -65,6 +78,7 @@ export interface KeeperInput {
 }
 
 const maxAttempts = 5;
+const maxWarningsLength = 512;
 
 /** Brings one object in line with its manifest, for one pass. */
 export class Keeper {
@@ -94,7 +108,7 @@ export class Keeper {
   }
 
   async #create(): Promise<void> {
-    const { client, evaluator, holder, target, finished, named, memory } = this.#input;
+    const { client, evaluator, holder, target, finished, memory } = this.#input;
     if (finished || target.strategy === "ReadOnly") return;
     // Only an object that was there before is being repaired.
     const isRepair = memory.baseline !== undefined;
@@ -108,14 +122,15 @@ export class Keeper {
     const content = await contentFor(evaluator, target, undefined);
     const held = withHold(holder, { labels: {}, ownerReferences: [] }, memory.replacesFound ? "none" : this.#ownedAs());
     const marks = withContent(holder, held, target.digest);
-    this.live = await writeContent(client, target, { body: content.body, marks, live: undefined, named });
-    memory.ownedUid = memory.replacesFound ? undefined : this.live.metadata.uid;
+    const created = await this.#send({ body: content.body, marks, live: undefined });
+    memory.note = undefined;
+    memory.ownedUid = memory.replacesFound ? undefined : created.metadata.uid;
     memory.replacesFound = undefined;
-    await this.#settle(content, this.live, isRepair);
+    await this.#settle(content, created, isRepair);
   }
 
   async #update(seen: AnyObject): Promise<void> {
-    const { client, holder, target, finished, named, memory } = this.#input;
+    const { client, holder, target, finished, memory } = this.#input;
     const wasStripped = memory.baseline !== undefined && appliedDigest(holder, marksOf(seen)) === undefined;
     if (wasStripped) await this.#permitRepair(seen);
     const live = await writeMarks(client, target, seen, this.#marksFor(seen));
@@ -124,15 +139,20 @@ export class Keeper {
     if (isDeleting(live)) throw terminating(live);
     if (target.strategy === "CreateOnly") return;
     await this.#updateContent(live);
-    if (target.strategy === "Update") this.live = await removeDropped(client, target, this.live, named);
   }
 
   async #updateContent(live: AnyObject): Promise<void> {
-    const { evaluator, holder, target } = this.#input;
-    const content = await contentFor(evaluator, target, live);
-    if (appliedDigest(holder, marksOf(live)) !== target.digest) return this.#change(content, live);
-    if (await this.#isInStep(content, live)) return this.#settle(content, live, false);
-    return this.#repair(content, live);
+    const { client, evaluator, holder, target, named, memory } = this.#input;
+    const isNew = appliedDigest(holder, marksOf(live)) !== target.digest;
+    const asked = await contentFor(evaluator, target, live);
+    const { body, note } = withVolumeFields(asked.body, live, isNew);
+    const content = { ...asked, body };
+    memory.note = note;
+    if (isNew) await this.#change(content, live);
+    else if (await this.#isInStep(content, live)) await this.#settle(content, live, false);
+    else await this.#repair(content, live);
+    if (target.strategy !== "Update" || !this.live) return;
+    this.live = await removeDropped(client, { ...target, manifest: body }, this.live, named);
   }
 
   /** The garbage collector must never be able to delete data, so that gets no owner reference. */
@@ -175,8 +195,12 @@ export class Keeper {
   }
 
   /** The manifest is new to this object, or its marks were stripped. The latest change stands, whoever else holds it. */
-  async #change(content: Content, live: AnyObject): Promise<void> {
-    const { client, target, memory } = this.#input;
+  async #change(content: Content, seen: AnyObject): Promise<void> {
+    const { client, holder, target, memory } = this.#input;
+    // On an object that was found or is shared, the agent's earlier writes may be another work's.
+    const isAllOurs = memory.ownedUid !== undefined && otherHolders(holder, marksOf(seen)) === "";
+    const live = isAllOurs ? await countPlainWritesAsApplied(client, target, seen) : seen;
+    this.live = live;
     try {
       await this.#settle(content, await this.#write(content.body, live), memory.baseline !== undefined);
     } catch (refusal) {
@@ -188,13 +212,14 @@ export class Keeper {
   /** The object refused a change that a new one could have. */
   async #replace(seen: AnyObject, refusal: ManifestError): Promise<void> {
     const { client, holder, predecessors, target, executor, memory } = this.#input;
-    if (target.manifest.metadata.annotations?.[annotations.recreate] !== "true") throw unchangeable(refusal, false);
+    if (target.manifest.metadata.annotations?.[annotations.recreate] !== "true")
+      throw unchangeable(target, refusal, false);
     await checkExecutor(client, executor, { ...target, keep: false });
     const live = await writeMarks(client, target, seen, withWish(holder, marksOf(seen), target.digest));
     this.live = live;
     // The records of earlier hubs go only once this work has applied, so they cannot be waited for.
     const present = predecessors.reduce((marks, earlier) => withoutHold(earlier, marks), marksOf(live));
-    if (!allWish(present, target.digest)) throw unchangeable(refusal, true);
+    if (!allWish(present, target.digest)) throw unchangeable(target, refusal, true);
     memory.replacesFound = memory.ownedUid === undefined;
     await client.delete(resourceAt(target), live.metadata);
     const after = await client.get(resourceAt(target), target);
@@ -237,14 +262,19 @@ export class Keeper {
     await checkExecutor(client, executor, target);
   }
 
-  async #write(body: AnyObject, live: AnyObject): Promise<AnyObject> {
-    const { client, holder, target, named } = this.#input;
-    this.live = await writeContent(client, target, {
-      body,
-      named,
-      marks: withContent(holder, marksOf(live), target.digest),
-      live,
-    });
+  #write(body: AnyObject, live: AnyObject): Promise<AnyObject> {
+    const { holder, target } = this.#input;
+    return this.#send({ body, live, marks: withContent(holder, marksOf(live), target.digest) });
+  }
+
+  async #send(write: Pick<ContentWrite, "body" | "marks" | "live">): Promise<AnyObject> {
+    const { client, holder, target, named, memory } = this.#input;
+    const warnings = new Set<string>();
+    const isSoleHolder = otherHolders(holder, write.marks) === "";
+    const onWarning = (text: string): void => void warnings.add(text);
+    this.live = await writeContent(client, target, { ...write, named, isSoleHolder, onWarning });
+    const text = [...warnings].join("; ");
+    memory.warnings = text === "" ? undefined : truncate(withoutSecrets(text, target.manifest), maxWarningsLength);
     return this.live;
   }
 }

@@ -53,6 +53,11 @@ function redact(message: string, values: readonly string[]): string {
     .reduce((text, value) => text.replaceAll(value, "[redacted]"), message);
 }
 
+/** Takes a Secret's data, or any other manifest's env values, out of what the API server said of it. */
+export function withoutSecrets(text: string, manifest: AnyObject | undefined): string {
+  return redact(text, manifest?.kind === "Secret" ? secretValues(manifest) : envValues(manifest));
+}
+
 /** The server prints whole structures and diffs, with the live object's values in them. */
 function withoutPrintedValues({ field: path, message = "" }: StatusCause): string {
   const [firstLine = ""] = message.split("\n");
@@ -60,12 +65,11 @@ function withoutPrintedValues({ field: path, message = "" }: StatusCause): strin
 }
 
 function apiMessage(error: ApiError, manifest: AnyObject | undefined): string {
-  const isSecret = manifest?.kind === "Secret";
   const text =
     error.causes.length > 0 && hasCode(error, 409, 422)
       ? `${error.reason}: ${error.causes.map(withoutPrintedValues).join("; ")}`
       : error.message.replace(/, got .*/g, "").replace(/Invalid value: "(?:map\[|\{).*": /s, "Invalid value: ");
-  return redact(text, isSecret ? secretValues(manifest) : envValues(manifest));
+  return withoutSecrets(text, manifest);
 }
 
 /** Turns whatever an apply threw into an error that holds no Secret's data and no env value. */

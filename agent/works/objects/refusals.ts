@@ -1,5 +1,9 @@
+import { truncate } from "../../../api/conditions.ts";
+import { isDataKind } from "../../../api/holds-data.ts";
 import { annotations } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
+import type { Address } from "./address.ts";
+import { isAgentManager } from "./managed-fields.ts";
 import { ManifestError } from "./manifest-error.ts";
 
 /** The reasons for which the agent itself does not apply a manifest. */
@@ -20,7 +24,7 @@ export function lostTo(record: string | undefined): ManifestError {
 export function fighting(live: AnyObject | undefined, waitMs: number): ManifestError {
   const newestFirst = live?.metadata.managedFields?.toSorted((a, b) => (b.time ?? "").localeCompare(a.time ?? ""));
   const manager = newestFirst?.find(
-    (entry) => !entry.manager?.startsWith("work-agent") && entry.subresource !== "status",
+    (entry) => !isAgentManager(entry.manager) && entry.subresource !== "status",
   )?.manager;
   const deed = live
     ? `${manager ? `field manager ${manager}` : "something"} keeps changing`
@@ -29,11 +33,12 @@ export function fighting(live: AnyObject | undefined, waitMs: number): ManifestE
   return new ManifestError(message, { reason: "ApplyConflict", retry: waitMs });
 }
 
-export function unchangeable(refusal: ManifestError, isShared: boolean): ManifestError {
+export function unchangeable(address: Address, refusal: ManifestError, isShared: boolean): ManifestError {
+  const loss = isDataKind(address) ? "which destroys its data" : "which destroys what it owns, a claim's data included";
   const advice = isShared
-    ? "it is replaced only when every work that holds it has this same manifest"
-    : `to have the object deleted and made again, annotate its manifest ${annotations.recreate}: "true"`;
-  return new ManifestError(`${refusal.message}; ${advice}`, { retry: "rarely" });
+    ? `it is replaced, ${loss}, only when every work that holds it has this same manifest`
+    : `take the change back or, to have the object deleted and made again, ${loss}, annotate its manifest ${annotations.recreate}: "true"`;
+  return new ManifestError(`${truncate(refusal.message, 400)}; ${advice}`, { retry: "rarely" });
 }
 
 export function vanishedUnseen(): ManifestError {

@@ -1,27 +1,46 @@
 import { parseJson, stringifyJson } from "../../../api/json.ts";
-import { type AnyObject, type KubeObject, objectKey, type Resource } from "../../../api/object.ts";
+import { type AnyObject, type KubeObject, type ObjectName, objectKey, type Resource } from "../../../api/object.ts";
 import { hasCode } from "../../../kube/api-error.ts";
 import type { KubeClient, Selection } from "../../../kube/client.ts";
 import { Informer } from "../../../kube/informer.ts";
+import type { Outage } from "../../../kube/outage.ts";
 import type { Scope } from "../../../kube/scope.ts";
+import type { Pod } from "../../../kube/workload-kinds.ts";
 import { type Address, resourceAt } from "./address.ts";
+import { isAgentManager, isPlainWrite } from "./managed-fields.ts";
 
 /** An object is kept as text: parsed, it would take several times the memory. */
 interface Packed extends KubeObject {
   json?: string;
+  /** The keys of other objects, whose followers hear of this one. */
+  dependsOn?: string[];
 }
 
 function pack(object: KubeObject): Packed {
   const { name, namespace, uid, resourceVersion, managedFields = [] } = object.metadata;
-  // Of the managed fields, only who else has written to the object is of use.
+  // Of the managed fields, only who else has written to the object is of use, and our rare plain writes.
   const others = managedFields
-    .filter(({ manager = "", subresource }) => !manager.startsWith("work-agent") && subresource !== "status")
+    .filter(({ manager, subresource }) => !isAgentManager(manager) && subresource !== "status")
     .map(({ manager, time }) => ({ manager, time }));
+  const kept = [...others, ...managedFields.filter(isPlainWrite)];
   const json = stringifyJson({
     ...object,
-    metadata: { ...object.metadata, managedFields: others.length > 0 ? others : undefined },
+    metadata: { ...object.metadata, managedFields: kept.length > 0 ? kept : undefined },
   });
   return { metadata: { name, namespace, uid, resourceVersion }, json };
+}
+
+function packClaimsOf(pod: KubeObject): Packed {
+  const { name, namespace, uid, resourceVersion } = pod.metadata;
+  const claims = (pod as Pod).spec.volumes?.flatMap((volume) => volume.persistentVolumeClaim?.claimName ?? []) ?? [];
+  const dependsOn = claims.map((claim) => objectKey({ namespace, name: claim }));
+  return { metadata: { name, namespace, uid, resourceVersion }, dependsOn };
+}
+
+interface Watched {
+  resource: Resource;
+  selection: Selection;
+  trim: (object: KubeObject) => Packed;
 }
 
 function unpack(packed: Packed | undefined): AnyObject | undefined {
@@ -36,14 +55,10 @@ class Watch {
   readonly followers = new Map<string, Subscription[]>();
   isAbandoned = false;
   readonly close: () => void;
+  readonly dependentsOf: (key: string) => Packed[];
   readonly selects: (object: KubeObject) => boolean;
 
-  constructor(
-    scope: Scope,
-    client: KubeClient,
-    what: { resource: Resource; selection: Selection },
-    onClose: () => void,
-  ) {
+  constructor(scope: Scope, client: KubeClient, what: Watched, onClose: () => void) {
     const label = what.selection.labelSelector;
     this.selects = (object) => label === undefined || object.metadata.labels?.[label] !== undefined;
     let fail = (_error: unknown): void => {};
@@ -52,10 +67,10 @@ class Watch {
     });
     this.informer = new Informer<Packed>(scope, client, what.resource as Resource<Packed>, {
       selection: { ...what.selection, pageSize: 250 },
-      trim: pack,
-      onError: (err) => {
+      trim: what.trim,
+      onError: (err, step) => {
         if (!this.informer.synced) fail(err);
-        else if (hasCode(err, 403, 404)) this.#abandon();
+        else if (step === "list" && hasCode(err, 403, 404)) this.#abandon();
         else scope.log.warn({ err }, "watch interrupted");
       },
     });
@@ -66,15 +81,23 @@ class Watch {
     this.ready = scope.until(Promise.race([this.informer.whenSynced, failed]));
     this.ready.catch(this.close);
     this.informer.onChange((key, after, before) => {
-      for (const follower of this.followers.get(key) ?? []) follower.changed(after ? undefined : before);
+      for (const followed of (after ?? before)?.dependsOn ?? [key]) {
+        for (const follower of this.followers.get(followed) ?? []) follower.changed(after ? undefined : before);
+      }
     });
+    this.informer.onOutage(() => this.#tellAll());
+    this.dependentsOf = this.informer.index(({ dependsOn = [] }) => dependsOn);
+  }
+
+  #tellAll(): void {
+    for (const follower of [...this.followers.values()].flat()) follower.changed(undefined);
   }
 
   /** The right or the resource is gone, so what the cache holds is no longer seen. */
   #abandon(): void {
     this.isAbandoned = true;
     this.close();
-    for (const follower of [...this.followers.values()].flat()) follower.changed(undefined);
+    this.#tellAll();
   }
 }
 
@@ -96,6 +119,15 @@ export class Subscription {
 
   get isAbandoned(): boolean {
     return this.#watch.isAbandoned;
+  }
+
+  get outage(): Outage | undefined {
+    return this.#watch.informer.outage;
+  }
+
+  /** The names of the watched objects that depend on this one. */
+  dependents(): string[] {
+    return this.#watch.dependentsOf(this.#key).map(({ metadata }) => metadata.name);
   }
 
   /** Whether something has happened that `read` does not show. */
@@ -123,6 +155,7 @@ export class Subscription {
    * if they leave the object different from that.
    */
   async during(work: () => Promise<AnyObject | undefined>): Promise<void> {
+    const { outage } = this;
     this.#busy = true;
     const seen = await work().finally(() => {
       this.#busy = false;
@@ -134,7 +167,8 @@ export class Subscription {
       this.#watch.informer.wrote(seen);
       this.#busy = false;
     }
-    if (this.#missedChange && (this.version !== expected || this.isAbandoned)) this.#onChange();
+    if (this.#missedChange && (this.version !== expected || this.isAbandoned || this.outage !== outage))
+      this.#onChange();
     this.#missedChange = false;
   }
 
@@ -183,17 +217,23 @@ export class Watches {
     return subscribe({ namespace, labelSelector: this.#nodeLabel });
   }
 
-  async #subscribe(address: Address, selection: Selection, onChange: () => void): Promise<Subscription> {
+  /** Follows a claim through the Pending pods of its namespace, which are its `dependents`. */
+  followPendingPods({ namespace, name }: ObjectName, onChange: () => void): Promise<Subscription> {
+    const address = { group: "", version: "v1", resource: "pods", kind: "Pod", namespace: namespace ?? "", name };
+    return this.#subscribe(address, { namespace, fieldSelector: "status.phase=Pending" }, onChange, packClaimsOf);
+  }
+
+  async #subscribe(address: Address, selection: Selection, onChange: () => void, trim = pack): Promise<Subscription> {
     const id = JSON.stringify([address.group, address.version, address.resource, selection]);
-    const watch = this.#watches.get(id) ?? this.#open(id, resourceAt(address), selection);
+    const watch = this.#watches.get(id) ?? this.#open(id, { resource: resourceAt(address), selection, trim });
     const subscription = new Subscription(watch, objectKey(address), onChange);
     await watch.ready;
     return subscription;
   }
 
-  #open(id: string, resource: Resource, selection: Selection): Watch {
-    const scope = this.#scope.child({ resource: resource.plural });
-    const watch = new Watch(scope, this.#client, { resource, selection }, () => this.#watches.delete(id));
+  #open(id: string, what: Watched): Watch {
+    const scope = this.#scope.child({ resource: what.resource.plural });
+    const watch = new Watch(scope, this.#client, what, () => this.#watches.delete(id));
     this.#watches.set(id, watch);
     return watch;
   }

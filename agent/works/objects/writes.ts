@@ -4,10 +4,12 @@ import { type ApiError, hasCode, ignoring } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { type Address, resourceAt } from "./address.ts";
 import { droppedFields, jsonPointer, namedContent, type Shape } from "./fields.ts";
+import { isAgentManager, isPlainWrite, rivalManager, withPlainWritesApplied } from "./managed-fields.ts";
 import { isFieldConflict } from "./manifest-error.ts";
 import { isMarkLabel, isRecordReference, type Marks, marksOf } from "./marks.ts";
 import { overlay } from "./overlay.ts";
 import type { Target } from "./targets.ts";
+import { sizeFieldOf } from "./volume-fields.ts";
 
 /** The requests that change a work's objects. Each fails with 409 unless the object is as it was last read. */
 
@@ -50,16 +52,20 @@ export interface ContentWrite {
   /** Every field that the manifest names or has named. */
   named: Shape;
   dryRun?: boolean;
+  /** No other work holds the object, so whatever an agent has written on it is this work's to change. */
+  isSoleHolder?: boolean;
+  onWarning?: (text: string) => void;
 }
 
 export async function writeContent(client: KubeClient, target: Target, write: ContentWrite): Promise<AnyObject> {
-  const { body, marks, live, dryRun } = write;
+  const { body, marks, live, dryRun, onWarning } = write;
+  const options = { fieldManager: target.fieldManager, dryRun, onWarning };
   const send = (force: boolean): Promise<AnyObject> =>
-    client.apply(resourceAt(target), marked(body, marks, live), { fieldManager: target.fieldManager, force, dryRun });
+    client.apply(resourceAt(target), marked(body, marks, live), { ...options, force });
   try {
     return await send(target.force);
   } catch (error) {
-    if (live && conflictsOnlyOverMarks(error)) return send(true);
+    if (live && mayOverrule(error, target, write)) return send(true);
     if (!target.force || !hasCode(error, ...(live ? [422, 500] : [500]))) throw error;
     // The apply's refusal is the clearer one, and echoes less of the manifest.
     const written = await ignoring([400, 422], writePlainly(client, target, write, error));
@@ -70,8 +76,8 @@ export async function writeContent(client: KubeClient, target: Target, write: Co
 
 /** For what the server accepts, but not as an apply: see `overlay`. */
 function writePlainly(client: KubeClient, target: Target, write: ContentWrite, refusal: ApiError): Promise<AnyObject> {
-  const { body, marks, live, named, dryRun } = write;
-  const options = { fieldManager: target.fieldManager, dryRun, strict: true };
+  const { body, marks, live, named, dryRun, onWarning } = write;
+  const options = { fieldManager: target.fieldManager, dryRun, onWarning, strict: true };
   const { metadata, ...content } = marked(body, marks, live);
   if (!live)
     return client.create(
@@ -88,11 +94,26 @@ function writePlainly(client: KubeClient, target: Target, write: ContentWrite, r
   return client.patchSeen(resourceAt(target), live, mergePatch(live, wanted) as object, options);
 }
 
-function conflictsOnlyOverMarks(error: unknown): boolean {
-  return (
-    isFieldConflict(error) &&
-    error.causes.every(({ field = "" }) => isMarkLabel(field.replace(".metadata.labels.", "")))
-  );
+/** Whether an apply conflicts only over marks, the agent's own writes, or a volume that someone grew by less. */
+function mayOverrule(error: unknown, { fieldManager, manifest }: Target, { isSoleHolder }: ContentWrite): boolean {
+  const isOwn = (manager?: string): boolean =>
+    manager === fieldManager || (isSoleHolder === true && isAgentManager(manager));
+  const isFree = (path = ""): boolean =>
+    isMarkLabel(path.replace(".metadata.labels.", "")) || path === sizeFieldOf(manifest);
+  return isFieldConflict(error) && error.causes.every((cause) => isFree(cause.field) || isOwn(rivalManager(cause)));
+}
+
+/** Lets the next apply remove what the agent once set without an apply. It changes no content. */
+export async function countPlainWritesAsApplied(
+  client: KubeClient,
+  target: Target,
+  live: AnyObject,
+): Promise<AnyObject> {
+  if (!live.metadata.managedFields?.some(isPlainWrite)) return live;
+  // The cache has only some of the entries.
+  const entries = (await client.get(resourceAt(target), target))?.metadata.managedFields ?? [];
+  const managedFields = withPlainWritesApplied(entries, target.fieldManager, target.manifest.apiVersion);
+  return managedFields ? client.patchSeen(resourceAt(target), live, { metadata: { managedFields } }) : live;
 }
 
 /** An apply removes a dropped field only if nobody else has written it. This removes the rest. */

@@ -1,5 +1,5 @@
 import { type Finding, finding, truncate } from "../../../api/conditions.ts";
-import { integerOf, nestsDeeperThan, stringifyJson } from "../../../api/json.ts";
+import { integerOf, isJsonMap, nestsDeeperThan, stringifyJson } from "../../../api/json.ts";
 import type { FeedbackRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Feedback } from "../../../proto/work-messages.ts";
@@ -44,6 +44,14 @@ function pathsOf(rule: FeedbackRule, object: AnyObject): FeedbackPath[] | undefi
   return known && Object.entries(known).map(([name, path]) => ({ name, path }));
 }
 
+/** With sorted keys, as Go writes a map. An object would put keys that are numbers first. */
+function sortedJson(value: unknown): string {
+  if (Array.isArray(value)) return `[${value.map(sortedJson).join(",")}]`;
+  if (!isJsonMap(value)) return stringifyJson(value);
+  const keys = Object.keys(value).sort((left, right) => Buffer.compare(Buffer.from(left), Buffer.from(right)));
+  return `{${keys.map((key) => `${JSON.stringify(key)}:${sortedJson(value[key])}`).join(",")}}`;
+}
+
 /** Item by item, since a short path can match a large value many times over. */
 function rawJson(values: readonly unknown[], budget: StepBudget): string {
   const items: string[] = [];
@@ -55,7 +63,7 @@ function rawJson(values: readonly unknown[], budget: StepBudget): string {
     budget.spend(json.length >> 4);
     length += json.length;
     if (length > maxRawLength) throw new ExpressionError(`its JSON is past the limit of ${maxRawLength} characters`);
-    items.push(json);
+    items.push(sortedJson(value));
   }
   return values.length > 1 ? `[${items.join(",")}]` : items.join("");
 }

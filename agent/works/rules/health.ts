@@ -127,6 +127,12 @@ function claim(object: AnyObject): Health {
   return phase === "Bound" ? healthy("bound") : awaiting("the claim to be bound");
 }
 
+/** For a Pending claim of a WaitForFirstConsumer class, which gets no volume until a pod asks for one. */
+export function healthOfUnusedClaim(waitingPods: readonly string[]): Health {
+  const [first] = waitingPods.toSorted();
+  return first ? awaiting(`the claim to be bound, which pod ${first} needs`) : healthy("no pod uses it yet");
+}
+
 function definition(object: AnyObject): Health {
   if (holds(object, "Established")) return healthy("established");
   const names = conditionOf(object, "NamesAccepted");

@@ -53,7 +53,7 @@ describe("rights", () => {
     assert.ok(await lab.objects.read(manifest));
   });
 
-  it("an executor cannot read through feedback what it may not read itself", async () => {
+  it("an executor cannot read through feedback what it may not read itself, and learns only whether it exists", async () => {
     const secret = lab.objects.manifest("v1", "Secret");
     await lab.objects.create({ ...secret, stringData: { password: "hunter2" } });
     const feedbackRules = [{ type: "JSONPaths", jsonPaths: [{ name: "password", path: ".data.password" }] }];
@@ -64,7 +64,11 @@ describe("rights", () => {
     const work = await lab.work().create([secret], spec);
     const { manifests } = await work.reaches("Applied", "False", /may not/);
     assert.deepEqual(manifests[0].statusFeedback, {});
-    assert.equal(findCondition(manifests[0].conditions, "Available").status, "Unknown");
+    assert.equal(findCondition(manifests[0].conditions, "Available").status, "True");
+    await lab.objects.delete(secret);
+    await work.reaches("Available", "False");
+    await lab.objects.create(secret);
+    await work.reaches("Available", "True");
     await work.remove();
   });
 

@@ -49,6 +49,36 @@ describe("the other update strategies", () => {
     assert.ok(await lab.objects.read(manifest));
   });
 
+  for (const fieldManager of ["work-agent", "work-agent-shop"]) {
+    it(`ServerSideApply as ${fieldManager} has no conflict with what Update wrote, and still has with others`, async () => {
+      const manifest = lab.objects.deployment();
+      const work = await lab.apply([manifest]);
+      const having = (type, image) =>
+        changed(withImage(manifest, image), (copy) => Object.assign(copy.spec, { strategy: { type } }));
+      await work.setManifests([having("Recreate", "demo:2")]);
+      await work.applied();
+      await work.setManifests(
+        [having("RollingUpdate", "demo:3")],
+        strategy(manifest, "ServerSideApply", { fieldManager }),
+      );
+      await work.applied();
+      const live = await lab.objects.read(manifest);
+      assert.deepEqual([live.spec.strategy.type, container(live).image], ["RollingUpdate", "demo:3"]);
+      await lab.objects.edit(manifest, { spec: { replicas: 1, paused: true } });
+      await work.reaches("Applied", "False", /conflict with "someone"/);
+    });
+  }
+
+  it("ServerSideApply removes what Update had to write without an apply", async () => {
+    const env = ["A", "A", "SKIP_AUTH"].map((name) => ({ name, value: "1" }));
+    const manifest = changed(lab.objects.deployment(), (copy) => Object.assign(container(copy), { env }));
+    const work = await lab.apply([manifest]);
+    const next = changed(manifest, (copy) => Object.assign(container(copy), { env: [env[0]] }));
+    await work.setManifests([next], strategy(manifest, "ServerSideApply"));
+    await work.applied();
+    assert.deepEqual(container(await lab.objects.read(manifest)).env, [env[0]]);
+  });
+
   it("takes each option from the first config that sets it, with globs", async () => {
     const manifest = lab.objects.configMap();
     const all = { ...identifierOf(manifest), namespace: "*", name: "config*" };

@@ -77,6 +77,38 @@ describe("the Update strategy", () => {
     assert.deepEqual([live.env, live.livenessProbe], [[env[0]], undefined]);
   });
 
+  for (const origin of ["made", "found"]) {
+    it(`removes what leaves a list that repeats a name, from an object that was ${origin}`, async () => {
+      const env = [
+        { name: "A", value: "x" },
+        { name: "A", value: "y" },
+        { name: "SKIP_AUTH", value: "true" },
+      ];
+      const volumeMounts = ["/a", "/b"].map((mountPath) => ({ name: "scratch", mountPath }));
+      const deployment = changed(lab.objects.deployment(), (copy) => {
+        copy.spec.template.spec.volumes = [{ name: "scratch", emptyDir: {} }];
+        Object.assign(container(copy), { env, volumeMounts });
+      });
+      if (origin === "found") await lab.objects.create(deployment);
+      const work = await lab.apply([deployment]);
+      const fewer = { env: [env[0]], volumeMounts: [volumeMounts[1]] };
+      await work.setManifests([changed(deployment, (copy) => Object.assign(container(copy), fewer))]);
+      await work.applied();
+      const live = container(await lab.objects.read(deployment));
+      assert.deepEqual({ env: live.env, volumeMounts: live.volumeMounts }, fewer);
+    });
+  }
+
+  it("shows the API server's warnings without env values, until a write has none", async () => {
+    const env = ["hunter2", "other"].map((value) => ({ name: "hunter2", value }));
+    const deployment = changed(lab.objects.deployment(), (copy) => Object.assign(container(copy), { env }));
+    const work = await lab.apply([deployment]);
+    const applied = async () => findCondition((await work.applied()).manifests[0].conditions, "Applied");
+    assert.match((await applied()).message, /applied; the API server warned: .*env\[1\]: hides .*"\[redacted\]"/);
+    await work.setManifests([changed(deployment, (copy) => container(copy).env.pop())]);
+    assert.equal((await applied()).message, "the manifest is applied");
+  });
+
   it("does not fight an autoscaler, the server's defaults or its spelling of values", async () => {
     const deployment = changed(lab.objects.deployment({ replicas: undefined, paused: true }), (copy) => {
       container(copy).resources = { requests: { cpu: 0.5 } };

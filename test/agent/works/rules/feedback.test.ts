@@ -76,6 +76,12 @@ describe("status feedback", () => {
     );
   });
 
+  it("sorts the keys of JSON at every depth", () => {
+    const map = { b: [{ z: 1, a: null }], a: 1, 9: 0, 10: 0 };
+    const [{ jsonRaw }] = read([rule({ map: ".map" })], { ...widget, map }, true).feedback;
+    assert.equal(jsonRaw, '{"10":0,"9":0,"a":1,"b":[{"a":null,"z":1}]}');
+  });
+
   it("keeps JSON within what the schema takes", () => {
     for (const path of [".list", ".list[*]"]) {
       const sized = (length: number) =>
