@@ -91,7 +91,9 @@ const hubInOwnNamespace: Rule[] = [
   ...oneObject("", "configmaps", hubNames.caConfigMap),
   // To end the streams whose tokens a deleted account takes with it.
   rule("", ["serviceaccounts"], read),
-  rule("apps", ["controllerrevisions"], [...read, ...write]),
+  rule(own, ["noderolloutrevisions"], ["list", "create", "delete"]),
+  // To move the rollouts' history out of them.
+  rule("apps", ["controllerrevisions"], ["list", "delete"]),
   rule("storage.k8s.io", ["csistoragecapacities"], write),
 ];
 

@@ -1,17 +1,20 @@
 import { stringifyJson } from "./json.ts";
 import type { RolloutTemplate } from "./kinds/node-rollout.ts";
+import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
 import { labelValueFor, sha256 } from "./names.ts";
 import type { KubeObject, Resource } from "./object.ts";
+import { nodeRollouts } from "./resources.ts";
 
 /** What the hub, the CLI and admission agree on about rollouts. All of it is stored in users' clusters. */
 
 export const rolloutFinalizer = "nodeward.dev/rollout";
 export const rolledOut = "RolledOut";
-/** The reasons of RolledOut that someone has to act on. */
+/** The reasons of RolledOut that someone has to act on, unless it is True. */
 export const troubleReasons = [
   "Halted",
   "NodesFailed",
   "NodesBlocked",
+  "NoNodes",
   "InvalidTemplate",
   "PoolNotFound",
   "RollLost",
@@ -27,12 +30,16 @@ export const rolloutLabel = "nodeward.dev/rollout";
 export const rolloutAnnotations = {
   /** An admin sets it on a rollout to node names with commas between. */
   skipNodes: "nodeward.dev/skip-nodes",
+  /** An admin sets it on a rollout to "true", to give the work without trying its pods first. */
+  skipPreflight: "nodeward.dev/skip-preflight",
   /** On a rollout: who was present, and who has finished. */
   roll: "nodeward.dev/roll",
   /** The hub sets it on a rollout that has come from a backup. It counts as a pause until an admin takes it off. */
   restored: "nodeward.dev/restored",
   /** On a work or a request: how far its node has come. */
   state: "nodeward.dev/rollout-state",
+  /** On a work: why the rollout has it keep its data. */
+  keeps: "nodeward.dev/rollout-keeps",
   /** On a Job's pod template: the template's digest, so that each revision runs the Job again. */
   revision: "nodeward.dev/rollout-revision",
 } as const;
@@ -41,16 +48,11 @@ export function isRestored({ metadata }: KubeObject): boolean {
   return metadata.annotations?.[rolloutAnnotations.restored] !== undefined;
 }
 
-export interface ControllerRevision extends KubeObject {
-  revision: number;
-  data: RolloutTemplate;
-}
-
-export const controllerRevisions: Resource<ControllerRevision> = {
-  group: "apps",
-  version: "v1",
-  plural: "controllerrevisions",
-  kind: "ControllerRevision",
+export const rolloutRevisions: Resource<NodeRolloutRevision> = {
+  group: nodeRollouts.group,
+  version: nodeRollouts.version,
+  plural: "noderolloutrevisions",
+  kind: "NodeRolloutRevision",
   namespaced: true,
 };
 

@@ -2859,6 +2859,82 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
     nodeward.dev/keep: "true"
+  name: noderolloutrevisions.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: NodeRolloutRevision
+    plural: noderolloutrevisions
+    singular: noderolloutrevision
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .metadata.labels.nodeward\.dev/rollout
+          name: Rollout
+          type: string
+        - jsonPath: .spec.revision
+          name: Revision
+          type: integer
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: A template that a NodeRollout has had. The hub writes it, and
+            nodeward rollout undo reads it.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The template, and its place in the history.
+              properties:
+                creationTime:
+                  description: When it became the present one.
+                  format: date-time
+                  type: string
+                firstRevision:
+                  description: The number that this template had first. It is lower after an undo.
+                  format: int64
+                  type: integer
+                revision:
+                  description: Its number.
+                  format: int64
+                  type: integer
+                template:
+                  description: The rollout's template, with any Secrets in it.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              required:
+                - revision
+                - firstRevision
+                - creationTime
+                - template
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
   name: noderollouts.nodeward.dev
 spec:
   group: nodeward.dev
@@ -3068,8 +3144,8 @@ spec:
                       anyOf:
                         - type: integer
                         - type: string
-                      description: Nodes in flight at once. A percentage is rounded up. The default is
-                        1.
+                      description: Nodes in flight at once, and nodes that give up the work at once. A
+                        percentage is rounded up. The default is 1.
                       maxLength: 4
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
@@ -3437,6 +3513,10 @@ spec:
                       description: Further nodes that are giving up the work.
                       format: int32
                       type: integer
+                    outdated:
+                      description: Under once, those that finished with another template, and keep it.
+                      format: int32
+                      type: integer
                     skipped:
                       description: Further nodes that the annotation nodeward.dev/skip-nodes leaves
                         out.
@@ -3464,6 +3544,9 @@ spec:
                     - skipped
                     - leaving
                   type: object
+                hadNodes:
+                  description: It has covered a node, so that covering none is a problem.
+                  type: boolean
                 nodes:
                   description: The first 50 nodes that have failed, are in flight, blocked or
                     leaving.
@@ -3501,7 +3584,7 @@ spec:
                   format: int64
                   type: integer
                 revisionNamespace:
-                  description: Where their ControllerRevisions are.
+                  description: Where their NodeRolloutRevisions are.
                   type: string
                 revisions:
                   description: The last 10 templates, oldest first.
@@ -3515,18 +3598,26 @@ spec:
                         description: A digest of its template.
                         type: string
                       name:
-                        description: The ControllerRevision that holds its template.
+                        description: The NodeRolloutRevision that holds its template.
                         type: string
                       revision:
                         description: Its number.
                         format: int64
                         type: integer
+                      undone:
+                        description: A template from before it has come back since.
+                        type: boolean
                     required:
                       - revision
                       - name
                       - digest
                       - creationTime
                     type: object
+                  type: array
+                warnings:
+                  description: The first 10 warnings from the dry runs of the present template.
+                  items:
+                    type: string
                   type: array
               type: object
           required:
@@ -3943,15 +4034,19 @@ rules:
       - list
       - watch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - noderolloutrevisions
+    verbs:
+      - list
+      - create
+      - delete
+  - apiGroups:
       - apps
     resources:
       - controllerrevisions
     verbs:
-      - get
       - list
-      - watch
-      - create
-      - patch
       - delete
   - apiGroups:
       - storage.k8s.io
@@ -4716,6 +4811,74 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: delete.nodepools.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - nodeward.dev
+        apiVersions:
+          - v1alpha1
+        operations:
+          - DELETE
+        resources:
+          - nodepools
+  validations:
+    - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
+        == 'Orphan' ||
+        !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.\
+        ?propagationPolicy.orValue( 'orphan' in
+        dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+        'Orphan')"
+      message: --cascade=orphan would not keep the works of the pool's rollouts; first
+        give each a nodeSelector in place of its poolName, and then delete the
+        pool without that flag
+  variables: []
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: delete.noderollouts.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - nodeward.dev
+        apiVersions:
+          - v1alpha1
+        operations:
+          - DELETE
+        resources:
+          - noderollouts
+  validations:
+    - expression: "dyn(oldObject).?spec.?template.?deleteOption.?propagationPolicy.or\
+        Value('') == 'Orphan' ||
+        !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.\
+        ?propagationPolicy.orValue( 'orphan' in
+        dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+        'Orphan')"
+      message: --cascade=orphan alone would not keep the objects; first run kubectl
+        patch with --type merge -p
+        '{"spec":{"paused":true,"template":{"deleteOption":{"propagationPolicy":"Orphan"}}}}'
+  variables: []
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   labels:
     app.kubernetes.io/name: nodeward
   name: hub-dry-runs.nodeward.dev
@@ -4956,6 +5119,33 @@ spec:
         resources:
           - noderollouts
   validations:
+    - expression: "!variables.deleteOptionChanged ||
+        (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValu\
+        e([])) == 0 ||
+        variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
+        'Foreground')"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules count
+        only with spec.template.deleteOption.propagationPolicy:
+        SelectivelyOrphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.name != '' && !r.name.contains('/') && !(r.name +
+        r[?'namespace'].orValue('')).contains('*')))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: name and
+        namespace must be exact, without *; to keep all objects, set
+        propagationPolicy: Orphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: resource
+        must be a plural in lower case, such as persistentvolumeclaims, and not
+        a kind"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
+        !(r.?group.orValue('') in ['v1', 'core'])))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: group
+        must have no version, and is empty for the core group"
     - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
         m.?apiVersion.orValue('') != '' && m.?kind.orValue('') != ''))"
       message: "spec.template.workload.manifests: every manifest needs apiVersion and
@@ -5026,6 +5216,19 @@ spec:
       name: inTwoBlocks
     - expression: "'%s'.format([variables.manifests])"
       name: text
+    - expression: "{ 'propagationPolicy':
+        dyn(dyn(object).spec.template.?deleteOption.?propagationPolicy.orValue(\
+        'Foreground')), 'selectivelyOrphans': dyn({'orphaningRules':
+        dyn(object).spec.template.?deleteOption.?selectivelyOrphans.?orphaningR\
+        ules.orValue([]).map(r, { 'group': dyn(r.?group.orValue('')),
+        'resource': dyn(r.resource), 'namespace':
+        dyn(r[?'namespace'].orValue('')), 'name':
+        dyn(r.name.matches('(^|[^$])[$][{][{] *node[.]') ? r.name.replace('/',
+        '-') : r.name)})})}"
+      name: deleteOption
+    - expression: (oldObject == null || dyn(object).spec.template.?deleteOption !=
+        dyn(oldObject).spec.template.?deleteOption)
+      name: deleteOptionChanged
     - expression: variables.identities.filter(id, !id.matches('(^|[^$])[$][{][{]
         *node[.]'))
       name: shared
@@ -5083,6 +5286,36 @@ metadata:
   name: delete.manifestworks.nodeward.dev
 spec:
   policyName: delete.manifestworks.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: delete.nodepools.nodeward.dev
+spec:
+  policyName: delete.nodepools.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: delete.noderollouts.nodeward.dev
+spec:
+  policyName: delete.noderollouts.nodeward.dev
   validationActions:
     - Deny
 ---

@@ -10,6 +10,7 @@ import { nodeAgentKind } from "./node-agent.ts";
 import { nodeMaintenanceKind } from "./node-maintenance.ts";
 import { nodePoolKind } from "./node-pool.ts";
 import { nodeRolloutKind } from "./node-rollout.ts";
+import { nodeRolloutRevisionKind } from "./node-rollout-revision.ts";
 
 export const kinds: KindDefinition[] = [
   blockDeviceKind,
@@ -21,6 +22,7 @@ export const kinds: KindDefinition[] = [
   nodeAgentKind,
   nodePoolKind,
   nodeRolloutKind,
+  nodeRolloutRevisionKind,
   nodeMaintenanceKind,
   maintenanceOperatorConfigKind,
 ];

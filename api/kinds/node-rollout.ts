@@ -19,7 +19,9 @@ function nodeCount(least: 0 | 1): z.ZodUnion<[z.ZodInt, z.ZodString]> {
 const strategy = z.object({
   maxConcurrency: nodeCount(1)
     .optional()
-    .describe("Nodes in flight at once. A percentage is rounded up. The default is 1."),
+    .describe(
+      "Nodes in flight at once, and nodes that give up the work at once. A percentage is rounded up. The default is 1.",
+    ),
   maxFailures: nodeCount(0)
     .optional()
     .describe("No further node begins while more than this have failed. A percentage is rounded down. Default 0."),
@@ -72,6 +74,7 @@ const counts = z.object({
   waiting: int32.describe("Those that have yet to begin."),
   failed: int32.describe("Those that count against maxFailures."),
   blocked: int32.describe("Those for which no work can be made."),
+  outdated: int32.optional().describe("Under once, those that finished with another template, and keep it."),
   skipped: int32.describe("Further nodes that the annotation nodeward.dev/skip-nodes leaves out."),
   leaving: int32.describe("Further nodes that are giving up the work."),
 });
@@ -87,17 +90,20 @@ const node = z.object({
 
 const revision = z.object({
   revision: int64.describe("Its number."),
-  name: z.string().describe("The ControllerRevision that holds its template."),
+  name: z.string().describe("The NodeRolloutRevision that holds its template."),
   digest: z.string().describe("A digest of its template."),
   creationTime: time.describe("When it became the present one."),
+  undone: z.boolean().optional().describe("A template from before it has come back since."),
 });
 
 const status = z.object({
   counts: counts.optional().describe("The nodes, by where they stand."),
   nodes: z.array(node).optional().describe("The first 50 nodes that have failed, are in flight, blocked or leaving."),
+  hadNodes: z.boolean().optional().describe("It has covered a node, so that covering none is a problem."),
+  warnings: z.array(z.string()).optional().describe("The first 10 warnings from the dry runs of the present template."),
   revision: int64.optional().describe("The number of the present template."),
   revisions: z.array(revision).optional().describe("The last 10 templates, oldest first."),
-  revisionNamespace: z.string().optional().describe("Where their ControllerRevisions are."),
+  revisionNamespace: z.string().optional().describe("Where their NodeRolloutRevisions are."),
   conditions,
 });
 

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, integerBetween, timeoutFlag } from "../flags.ts";
+import type { UndoOptions } from "./steer.ts";
 
 export function addRolloutCommands(program: Command): void {
   const rollout = program.command("rollout").description("follow and steer NodeRollouts");
@@ -31,8 +32,9 @@ export function addRolloutCommands(program: Command): void {
         integerBetween(1, Number.MAX_SAFE_INTEGER),
       ),
     )
-    .action(async (name: string, flags: ConnectionFlags & { toRevision?: number }) => {
+    .addOption(flag("--delete-data", "also if that template lacks objects that hold data, which are then deleted"))
+    .action(async (name: string, flags: ConnectionFlags & UndoOptions) => {
       const { undo } = await import("./steer.ts");
-      await inCluster(flags, (client) => undo(client, name, flags.toRevision));
+      await inCluster(flags, (client) => undo(client, name, flags));
     });
 }

@@ -20,6 +20,10 @@ function headline(rollout: NodeRollout): string {
   return printable(`${reason}: ${message}`);
 }
 
+function warningLines({ status }: NodeRollout): string[] {
+  return (status?.warnings ?? []).map((warning) => printable(`Warning: ${warning}`));
+}
+
 const rolloutColumns: Columns<NodeRollout> = {
   NAME: ({ metadata }) => metadata.name,
   POOL: ({ spec }) => spec.poolName ?? "",
@@ -51,14 +55,18 @@ export async function printRollouts(client: KubeClient): Promise<void> {
 export async function printRollout(client: KubeClient, name: string): Promise<void> {
   const rollout = await readRollout(client, name);
   const { nodes = [], revisions = [] } = rollout.status ?? {};
-  console.log(headline(rollout));
+  console.log([headline(rollout), ...warningLines(rollout)].join("\n"));
   if (nodes.length > 0) console.log(`\n${formatTable(nodeColumns, nodes)}`);
   if (revisions.length > 0) console.log(`\n${formatTable(revisionColumns, revisions)}`);
 }
 
 function progressLines(rollout: NodeRollout): string[] {
   const nodes = rollout.status?.nodes ?? [];
-  return [headline(rollout), ...nodes.map(({ name, phase, message }) => `  ${name} ${phase}: ${message}`)];
+  return [
+    headline(rollout),
+    ...warningLines(rollout),
+    ...nodes.map(({ name, phase, message }) => `  ${name} ${phase}: ${message}`),
+  ];
 }
 
 export async function awaitRollout(client: KubeClient, name: string, timeoutMs?: number): Promise<void> {

@@ -1,9 +1,14 @@
-import type { NodeRollout, RolloutRevision } from "../../api/kinds/node-rollout.ts";
+import { isDataKind, isDisposable } from "../../api/holds-data.ts";
+import { fieldAt, type JsonMap } from "../../api/json.ts";
+import type { NodeRollout, RolloutRevision, RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeRollouts } from "../../api/resources.ts";
-import { controllerRevisions, isRestored, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
+import { isRestored, rolloutAnnotations, rolloutRevisions, templateDigest } from "../../api/rollout.ts";
+import { someOf } from "../../api/wording.ts";
+import { identityOf } from "../../hub/rollouts/template.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { resourceOf } from "../resource-of.ts";
 
 const undoAttempts = 10;
 
@@ -39,30 +44,62 @@ function targetOf({ metadata, spec, status }: NodeRollout, wanted: number | unde
   throw new Error(`${metadata.name} has no revision ${wanted}; it has ${known}`);
 }
 
-async function undoAsSeen(client: KubeClient, rollout: NodeRollout, wanted: number | undefined): Promise<void> {
+function holdsData(manifest: JsonMap): boolean {
+  const { group, plural: resource } = resourceOf(manifest);
+  const ownsClaims = fieldAt(manifest, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") === "Delete";
+  return !isDisposable(manifest) && (ownsClaims || isDataKind({ group, resource }));
+}
+
+/** An undo names none of the objects that it takes out of the template. */
+function dataDropped(from: RolloutTemplate, to: RolloutTemplate): string[] {
+  if (to.deleteOption?.propagationPolicy === "Orphan") return [];
+  const staying = new Set(to.workload.manifests.map(identityOf));
+  return from.workload.manifests
+    .filter(holdsData)
+    .map(identityOf)
+    .filter((identity) => !staying.has(identity));
+}
+
+export interface UndoOptions {
+  toRevision?: number;
+  deleteData?: boolean;
+}
+
+async function undoAsSeen(
+  client: KubeClient,
+  rollout: NodeRollout,
+  { toRevision, deleteData }: UndoOptions,
+): Promise<void> {
   const { metadata, spec, status } = rollout;
-  const { revision, name, digest } = targetOf(rollout, wanted);
+  const { revision, name, digest } = targetOf(rollout, toRevision);
   if (digest === templateDigest(spec.template))
     return console.log(`${metadata.name} is at revision ${revision} already.`);
-  const stored = await client.get(controllerRevisions, { name, namespace: status?.revisionNamespace });
-  if (!stored || templateDigest(stored.data) !== digest) {
-    throw new Error(`the template of revision ${revision} is gone with ControllerRevision ${printable(name)}`);
+  const stored = await client.get(rolloutRevisions, { name, namespace: status?.revisionNamespace });
+  if (!stored || templateDigest(stored.spec.template) !== digest) {
+    throw new Error(`the template of revision ${revision} is gone with NodeRolloutRevision ${printable(name)}`);
+  }
+  const lost = deleteData ? [] : dataDropped(spec.template, stored.spec.template);
+  if (lost.length > 0) {
+    throw new Error(
+      `revision ${revision} lacks ${printable(someOf(lost))}, so going back would delete that, and its data, on the ` +
+        "nodes that have it; to do so, add --delete-data",
+    );
   }
   await client.patch(nodeRollouts, metadata, [
     { op: "replace", path: "/metadata/resourceVersion", value: metadata.resourceVersion },
-    { op: "replace", path: "/spec/template", value: stored.data },
+    { op: "replace", path: "/spec/template", value: stored.spec.template },
   ]);
   console.log(`${metadata.name} has the template of revision ${revision} again.`);
-  if (spec.once) console.log("It runs once, so nodes that have finished keep what they have.");
+  if (spec.once) console.log("It runs once, so nodes that have finished keep what they have. Its status names them.");
   if (spec.paused || isRestored(rollout))
     console.log(`It is paused. To go on, run: nodeward rollout resume ${metadata.name}`);
 }
 
 /** It writes as the user, so admission checks the user's right to the earlier template's executor. */
-export async function undo(client: KubeClient, name: string, wanted: number | undefined): Promise<void> {
+export async function undo(client: KubeClient, name: string, options: UndoOptions): Promise<void> {
   for (let attempt = 1; ; attempt++) {
     try {
-      return await undoAsSeen(client, await readRollout(client, name), wanted);
+      return await undoAsSeen(client, await readRollout(client, name), options);
     } catch (error) {
       // The hub writes status all the while.
       if (!hasCode(error, 409) || attempt === undoAttempts) throw error;

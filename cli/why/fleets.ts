@@ -73,6 +73,8 @@ async function stepOf(reader: Reader, rollout: string, { name: node, phase }: Ro
 }
 
 async function poolsOf(reader: Reader, { spec }: NodeRollout, troubles: readonly Fixable[]): Promise<Ref[]> {
+  if (spec.poolName && troubles.some(({ reason }) => reason === "NoNodes"))
+    return [{ kind: "pool", name: spec.poolName }];
   if (!troubles.some(({ reason }) => reason === "PoolPaused" || reason === "PoolNotFound")) return [];
   if (spec.poolName) return [{ kind: "pool", name: spec.poolName, only: pause }];
   const paused = (await reader.lookFor(nodePools)).filter((pool) => pool.spec.paused);
@@ -83,13 +85,16 @@ export async function explainRollout(reader: Reader, ref: Ref): Promise<Account 
   const rollout = await reader.get(nodeRollouts, ref);
   if (!rollout) return undefined;
   const troubles = ownTroubles("rollout", rollout);
-  const { counts, nodes = [] } = rollout.status ?? {};
+  const { counts, nodes = [], warnings = [] } = rollout.status ?? {};
   const first = nodes.slice(0, fanOut);
   const steps = await Promise.all(first.map((node) => stepOf(reader, ref.name, node)));
   return {
     state: counts ? `${counts.succeeded} of ${counts.total} nodes done` : "",
     troubles,
-    details: first.map(({ name, phase, message }) => `${name} is ${phase}: ${message}`),
+    details: [
+      ...first.map(({ name, phase, message }) => `${name} is ${phase}: ${message}`),
+      ...warnings.map((warning) => `warning: ${warning}`),
+    ],
     next: [...(await poolsOf(reader, rollout, troubles)), ...steps.flat()],
   };
 }

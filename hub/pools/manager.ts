@@ -51,6 +51,8 @@ export class PoolManager {
   readonly #newFinalizers = new Map<string, "add" | "remove">();
   /** The deleted pools that have nothing left to withdraw. */
   readonly #withdrawn = new Set<string>();
+  /** For each deleted pool, when it last came to await something else. */
+  readonly #awaitingSince = new Map<string, number>();
 
   constructor(context: HubContext, options: ManagerOptions) {
     const { scope, informers } = context;
@@ -100,6 +102,7 @@ export class PoolManager {
   #forget(name: string): void {
     this.#newFinalizers.delete(name);
     this.#withdrawn.delete(name);
+    this.#awaitingSince.delete(name);
     const supervisor = this.#supervisors.get(name);
     supervisor?.reset();
     if (supervisor?.state === "Idle") this.#supervisors.delete(name);
@@ -163,8 +166,9 @@ export class PoolManager {
     const supervisor = this.#supervisorOf(metadata.name);
     // After a restart of the hub. What is being withdrawn is still to be reported on.
     if (supervisor.state === "Idle") supervisor.start(spec.paused ?? false);
-    const isSame = saidOf(pool)?.message === truncate(awaited);
-    const waitedMs = isSame ? this.#context.scope.clock.now() - Date.parse(metadata.deletionTimestamp ?? "") : 0;
+    const now = this.#context.scope.clock.now();
+    if (saidOf(pool)?.message !== truncate(awaited)) this.#awaitingSince.set(metadata.name, now);
+    const waitedMs = now - (this.#awaitingSince.get(metadata.name) ?? Date.parse(metadata.deletionTimestamp ?? ""));
     return { running: notRunning("Deleting", awaited), requeueAfterMs: Math.min(10_000, Math.max(100, waitedMs / 10)) };
   }
 }

@@ -9,19 +9,12 @@ import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import {
-  isSealed,
-  isUnderWay,
-  type RequestState,
-  requestStateOf,
-  type WorkState,
-  wantsSeal,
-  workStateOf,
-} from "./node-state.ts";
+import { isSealed, type RequestState, requestStateOf, type WorkState, wantsSeal, workStateOf } from "./node-state.ts";
 import { pinnedClaimsOn } from "./pinned-claims.ts";
 import { mapAt } from "./pod-pinning.ts";
 import type { Action, Situation } from "./step.ts";
 import { inputsDigest, isJob, renderWork } from "./template.ts";
+import { keepCausesOf, keeping, unaskedDrop, type WorkChange } from "./withdrawal-plan.ts";
 
 // Each action is one write, and fails unless its object is still as the planner saw it.
 
@@ -36,12 +29,12 @@ function generationWith(work: ManifestWork | undefined, spec: Spec): number {
 }
 
 /** A merge patch would drop the nulls in manifests. */
-async function rewriteWork(
+export async function rewriteWork(
   { client, informers }: HubContext,
   { metadata }: ManifestWork,
-  change: { spec?: Spec; annotations: Record<string, string | undefined> },
+  change: WorkChange,
   dryRun = false,
-): Promise<void> {
+): Promise<ManifestWork> {
   const patch = [
     { op: "replace", path: "/metadata/resourceVersion", value: metadata.resourceVersion },
     { op: "add", path: "/metadata/annotations", value: { ...metadata.annotations, ...change.annotations } },
@@ -49,6 +42,7 @@ async function rewriteWork(
   ];
   const written = await client.patch(manifestWorks, metadata, patch, { dryRun });
   if (!dryRun) informers.of(manifestWorks).wrote(written);
+  return written;
 }
 
 /** Empty for a Node that reports none, which any bootID then differs from. */
@@ -67,12 +61,13 @@ function maintenanceState({ settings, node, request }: Situation): WorkState["ma
   };
 }
 
-async function give(context: HubContext, situation: Situation, dryRun = false): Promise<void> {
+async function give(context: HubContext, situation: Situation, dryRun = false): Promise<ManifestWork> {
   const { name, settings, work, request, node: { metadata: values } = { metadata: { name } } } = situation;
   const { template } = settings;
   const spec = renderWork(template, values);
   const state = noted({
     inputs: inputsDigest(template, values),
+    template: template.digest,
     generation: generationWith(work, spec),
     startedAt: situation.now,
     maintenance: maintenanceState(situation),
@@ -80,12 +75,14 @@ async function give(context: HubContext, situation: Situation, dryRun = false): 
   });
   if (work) {
     const unsealed = isSealed(work) ? { [annotations.paused]: undefined } : {};
-    return rewriteWork(context, work, { spec, annotations: { ...state, ...unsealed } }, dryRun);
+    const kept = keeping(work, { pruning: unaskedDrop(settings, work, spec) ?? keepCausesOf(work).pruning });
+    return rewriteWork(context, work, { spec, annotations: { ...state, ...unsealed, ...kept } }, dryRun);
   }
   const labels = { [rolloutLabel]: labelValueFor(settings.name) };
   const metadata = { name: settings.name, namespace: workNamespaceFor(name), labels, annotations: state };
   const created = await context.client.create(manifestWorks, { metadata, spec }, { dryRun });
   if (!dryRun) context.informers.of(manifestWorks).wrote(created);
+  return created;
 }
 
 function withJobsSuspended(spec: Spec): Spec {
@@ -94,7 +91,11 @@ function withJobsSuspended(spec: Spec): Spec {
   return copy;
 }
 
-function record(context: HubContext, work: ManifestWork, action: Extract<Action, { type: "Record" }>): Promise<void> {
+function record(
+  context: HubContext,
+  work: ManifestWork,
+  action: Extract<Action, { type: "Record" }>,
+): Promise<unknown> {
   const spec = action.suspendJobs ? withJobsSuspended(work.spec) : undefined;
   const state = { ...(workStateOf(work) as WorkState), ...action.change };
   if (spec) state.generation = generationWith(work, spec);
@@ -104,10 +105,8 @@ function record(context: HubContext, work: ManifestWork, action: Extract<Action,
 
 async function ask(context: HubContext, situation: Situation): Promise<void> {
   const { client, informers, namespace } = context;
-  const { name: nodeName, settings, work, now } = situation;
+  const { name: nodeName, settings, now } = situation;
   const { rules = { drainSpec: {} }, digest = "" } = settings.maintenance ?? {};
-  // No node is drained for a work that would then be refused.
-  if (!isUnderWay(workStateOf(work))) await give(context, situation, true);
   const pinned = await pinnedClaimsOn(context, nodeName);
   const request = {
     metadata: {
@@ -149,22 +148,36 @@ function amend(context: HubContext, { settings }: Situation, request: NodeMainte
   return patchRequest(context, request, { metadata: { annotations: state }, spec });
 }
 
-export function unseal(context: HubContext, work: ManifestWork): Promise<void> {
-  return rewriteWork(context, work, { annotations: { [annotations.paused]: undefined } });
+export async function unseal(context: HubContext, work: ManifestWork): Promise<void> {
+  await rewriteWork(context, work, { annotations: { [annotations.paused]: undefined } });
 }
 
-export function perform(context: HubContext, situation: Situation, action: Action): Promise<void> {
-  // The planners choose an action only where its object exists.
-  const { work, request } = situation as Required<Situation>;
+// The planners choose an action only where its object exists.
+
+export function perform(context: HubContext, situation: Situation, action: Action): Promise<unknown> {
+  const { work } = situation as Required<Situation>;
   switch (action.type) {
     case "Give":
       return give(context, situation);
     case "Record":
       return record(context, work, action);
+    case "Preflight":
+      return give(context, situation, true);
+    case "PrepareDeletion":
+    case "StopKeeping":
+      return rewriteWork(context, work, action.change);
     case "DeleteWork":
       return context.client.delete(manifestWorks, work.metadata);
     case "Unseal":
       return unseal(context, work);
+    default:
+      return performOnRequest(context, situation, action);
+  }
+}
+
+function performOnRequest(context: HubContext, situation: Situation, action: Action): Promise<void> {
+  const { request } = situation as Required<Situation>;
+  switch (action.type) {
     case "Request":
       return ask(context, situation);
     case "AmendRequest":

@@ -14,21 +14,26 @@ export interface Move {
   action: Action;
 }
 
-type Shelf = Phase | "InFlight" | "Urgent" | "Next" | "Acting" | "Unused" | "AwaitsPods" | "Frozen";
+type Queue = "Urgent" | "Next" | "UrgentToLeave" | "NextToLeave" | "Acting" | "Unused" | "Frozen";
+type Shelf = Phase | Queue | "InFlight" | "Withdrawing" | "AwaitsPods" | "Outdated";
 
 const inFlight: Phase[] = ["Draining", "Progressing", "Releasing", "Soaking"];
 
 /** Where `planMoves` looks for the node. */
-function queuesOf({ phase, isFrozen, isUrgent, action, unused }: Entry): Shelf[] {
+function queuesOf({ phase, isFrozen, isUrgent, action, unused, withdrawal }: Entry): Queue[] {
   if (isFrozen) return inFlight.includes(phase) || phase === "Waiting" ? ["Frozen"] : [];
   if (phase === "Waiting") return [isUrgent ? "Urgent" : "Next"];
+  if (withdrawal === "Queued") return [isUrgent ? "UrgentToLeave" : "NextToLeave"];
   return [...(action ? ["Acting" as const] : []), ...(unused ? ["Unused" as const] : [])];
 }
 
 function shelvesOf(entry: Entry): Shelf[] {
-  const { phase, awaitsPods } = entry;
+  const { phase, awaitsPods, withdrawal, isOutdated } = entry;
   const shelves: Shelf[] = [inFlight.includes(phase) ? "InFlight" : phase, ...queuesOf(entry)];
-  return awaitsPods && phase !== "Failed" ? [...shelves, "AwaitsPods"] : shelves;
+  if (awaitsPods && phase !== "Failed") shelves.push("AwaitsPods");
+  if (withdrawal === "UnderWay") shelves.push("Withdrawing");
+  if (isOutdated) shelves.push("Outdated");
+  return shelves;
 }
 
 /** The step of every node of a rollout, kept so that a change to one node costs no look at the others. */
@@ -83,7 +88,8 @@ export class Board {
       blocked: this.count("Blocked"),
     };
     const total = Object.values(covered).reduce((sum, count) => sum + count);
-    return { total, ...covered, skipped: this.count("Skipped"), leaving: this.count("Leaving") };
+    const outdated = this.count("Outdated") || undefined;
+    return { total, ...covered, outdated, skipped: this.count("Skipped"), leaving: this.count("Leaving") };
   }
 }
 
@@ -116,6 +122,14 @@ function beginnings(board: Board, rollout: NodeRollout, atMost: number): [string
   return [...urgent, ...board.first("Next", room - urgent.length)];
 }
 
+/** They have slots of their own, so that a node which cannot answer keeps the work from no other. */
+function leavers(board: Board, rollout: NodeRollout, atMost: number): [string, Entry][] {
+  const { total, leaving } = board.counts;
+  const room = Math.min(atMost, boundsOf(rollout, total + leaving).concurrency - board.count("Withdrawing"));
+  const urgent = board.first("UrgentToLeave", room);
+  return [...urgent, ...board.first("NextToLeave", room - urgent.length)];
+}
+
 /** What to do now, across the nodes. The moves may be made in any order, and all at once. */
 export function planMoves(board: Board, rollout: NodeRollout, atMost: number): Move[] {
   const withdrawals = takenBack(board, rollout);
@@ -124,10 +138,10 @@ export function planMoves(board: Board, rollout: NodeRollout, atMost: number): M
   const mayAdvance = !paused && !isHalted(rollout, board.counts);
   const isAllowed = ({ phase, action, isAdvance }: Entry): boolean => {
     if (phase === "Blocked" && isRestored(rollout)) return false;
-    return isAdvance ? mayAdvance : !paused || action?.type !== "DeleteWork";
+    return isAdvance ? mayAdvance : !paused || (action?.type !== "DeleteWork" && action?.type !== "PrepareDeletion");
   };
   const acting = board.first("Acting", mayAdvance ? atMost : Number.POSITIVE_INFINITY);
-  return [...acting, ...beginnings(board, rollout, atMost)]
+  return [...acting, ...beginnings(board, rollout, atMost), ...leavers(board, rollout, atMost)]
     .flatMap(([node, entry]) => (entry.action && isAllowed(entry) ? [{ node, action: entry.action }] : []))
     .slice(0, 2 * atMost);
 }

@@ -1,53 +1,103 @@
-import type { RolloutRevision } from "../../api/kinds/node-rollout.ts";
+import type { RolloutRevision, RolloutTemplate } from "../../api/kinds/node-rollout.ts";
+import type { NodeRolloutRevision } from "../../api/kinds/node-rollout-revision.ts";
 import { labelValueFor } from "../../api/names.ts";
-import {
-  type ControllerRevision,
-  controllerRevisions,
-  nameWithin,
-  rolloutLabel,
-  templateDigest,
-} from "../../api/rollout.ts";
+import { type KubeObject, type Resource, timestamp } from "../../api/object.ts";
+import { nameWithin, rolloutLabel, rolloutRevisions, templateDigest } from "../../api/rollout.ts";
+import { ignoring } from "../../kube/api-error.ts";
+import { backoffMs } from "../../kube/clock.ts";
 import type { HubContext } from "../context.ts";
 import type { Settings } from "./settings.ts";
 
-// Templates are too large for status, so each is a ControllerRevision in the hub's namespace.
+// Templates are too large for status, so each is a NodeRolloutRevision in the hub's namespace. They may hold Secrets,
+// and no built-in role but cluster-admin reads that kind.
 
 const keptRevisions = 10;
 
-async function revisionsOf({ client, namespace }: HubContext, rollout: string): Promise<ControllerRevision[]> {
-  const labelSelector = `${rolloutLabel}=${labelValueFor(rollout)}`;
-  const { items } = await client.list(controllerRevisions, { namespace, labelSelector });
-  return items.sort((left, right) => left.revision - right.revision);
+interface ControllerRevision extends KubeObject {
+  revision: number;
+  data: RolloutTemplate;
 }
 
-function summaryOf({
-  revision,
-  data,
-  metadata: { name, creationTimestamp = "" },
-}: ControllerRevision): RolloutRevision {
-  return { revision, name, digest: templateDigest(data), creationTime: creationTimestamp };
+/** Where earlier releases kept the templates, and the role `view` reads them. */
+export const controllerRevisions: Resource<ControllerRevision> = {
+  group: "apps",
+  version: "v1",
+  plural: "controllerrevisions",
+  kind: "ControllerRevision",
+  namespaced: true,
+};
+
+/** Each is copied under its own name before it is deleted, so this may be cut off and repeated at any point. */
+async function moveControllerRevisions({ client, namespace }: HubContext, labelSelector: string): Promise<void> {
+  const { items } = await client.list(controllerRevisions, { namespace, labelSelector });
+  for (const { metadata, revision, data: template } of items) {
+    const { name, labels, uid, creationTimestamp: creationTime = "" } = metadata;
+    const spec = { revision, firstRevision: revision, creationTime, template };
+    await ignoring([409], client.create(rolloutRevisions, { metadata: { name, namespace, labels }, spec }));
+    await client.delete(controllerRevisions, { name, namespace, uid });
+  }
+}
+
+/** Also reaches the history of a rollout that cannot run, or that went with its CRD. */
+export async function migrateHistory(context: HubContext): Promise<void> {
+  const { scope } = context;
+  for (let failures = 1; ; failures++) {
+    try {
+      return await moveControllerRevisions(context, rolloutLabel);
+    } catch (err) {
+      scope.signal.throwIfAborted();
+      scope.log.warn({ err }, "rollout history not moved");
+      await scope.sleep(backoffMs({ baseMs: 1000, maxMs: 300_000 }, failures));
+    }
+  }
+}
+
+async function revisionsOf(context: HubContext, rollout: string): Promise<NodeRolloutRevision[]> {
+  const { client, namespace } = context;
+  const labelSelector = `${rolloutLabel}=${labelValueFor(rollout)}`;
+  // A restore can bring ControllerRevisions back at any time.
+  await moveControllerRevisions(context, labelSelector);
+  const { items } = await client.list(rolloutRevisions, { namespace, labelSelector });
+  return items.sort((left, right) => left.spec.revision - right.spec.revision);
+}
+
+/** A revision is undone once a template from before it has come back. */
+function summariesOf(all: readonly NodeRolloutRevision[]): RolloutRevision[] {
+  return all.map(({ metadata: { name }, spec: { revision, template, creationTime } }, at) => ({
+    revision,
+    name,
+    digest: templateDigest(template),
+    creationTime,
+    undone: all.slice(at + 1).some(({ spec }) => spec.firstRevision < revision) || undefined,
+  }));
 }
 
 /** Makes the template the newest revision. One that comes back, as by an undo, moves to a new number. */
 export async function recordRevision(context: HubContext, { name, template }: Settings): Promise<RolloutRevision[]> {
-  const { client, namespace } = context;
-  const all = (await revisionsOf(context, name)).map(summaryOf);
-  const newest = all.at(-1);
-  if (newest?.digest !== template.digest) {
-    const revision = (newest?.revision ?? 0) + 1;
+  const { client, namespace, scope } = context;
+  const stored = await revisionsOf(context, name);
+  const [newest, same] = [
+    stored.at(-1),
+    stored.findLast(({ spec }) => templateDigest(spec.template) === template.digest),
+  ];
+  if (!same || same !== newest) {
+    const revision = (newest?.spec.revision ?? 0) + 1;
     const labels = { [rolloutLabel]: labelValueFor(name) };
     const metadata = { name: nameWithin(name, String(revision)), namespace, labels };
-    all.push(summaryOf(await client.create(controllerRevisions, { metadata, revision, data: template.source })));
+    const firstRevision = same?.spec.firstRevision ?? revision;
+    const spec = { revision, firstRevision, creationTime: timestamp(scope.clock.now()), template: template.source };
+    stored.push(await client.create(rolloutRevisions, { metadata, spec }));
   }
+  const all = summariesOf(stored);
   const kept = all
     .filter(({ digest }, at) => !all.slice(at + 1).some((later) => later.digest === digest))
     .slice(-keptRevisions);
   const dropped = all.filter((each) => !kept.includes(each));
-  await Promise.all(dropped.map((each) => client.delete(controllerRevisions, { name: each.name, namespace })));
+  await Promise.all(dropped.map((each) => client.delete(rolloutRevisions, { name: each.name, namespace })));
   return kept;
 }
 
 export async function forgetRevisions(context: HubContext, rollout: string): Promise<void> {
   const all = await revisionsOf(context, rollout);
-  await Promise.all(all.map(({ metadata }) => context.client.delete(controllerRevisions, metadata)));
+  await Promise.all(all.map(({ metadata }) => context.client.delete(rolloutRevisions, metadata)));
 }

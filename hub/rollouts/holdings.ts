@@ -1,8 +1,8 @@
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
-import { type KubeObject, objectKey } from "../../api/object.ts";
-import { manifestWorks, nodeAgents, nodeMaintenances } from "../../api/resources.ts";
+import { hasFinalizer, isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { nameWithin, rolloutLabel } from "../../api/rollout.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -26,6 +26,8 @@ export class Holdings {
   readonly #worksLabelled: (label: string) => ManifestWork[];
   readonly #nodesOfNamespace: ((namespace: string) => KubeObject[])[];
   readonly #requestChanges: Listeners<[request: NodeMaintenance]>;
+  /** The UIDs of rollouts that were seen deleted with `--cascade=orphan`. */
+  readonly #orphaning = new Set<string | undefined>();
   #requestsLabelled: ((label: string) => NodeMaintenance[]) | undefined;
 
   constructor(context: HubContext) {
@@ -35,6 +37,17 @@ export class Holdings {
     this.#worksLabelled = informers.of(manifestWorks).index(labelOf);
     this.#nodesOfNamespace = [informers.of(nodes).index(byNamespace), informers.of(nodeAgents).index(byNamespace)];
     this.#requestChanges = new Listeners(scope.log);
+    scope.defer(
+      informers.of(nodeRollouts).onChange((_, after, before) => {
+        if (!after) this.#orphaning.delete(before?.metadata.uid);
+        else if (isDeleting(after) && hasFinalizer(after, "orphan")) this.#orphaning.add(after.metadata.uid);
+      }),
+    );
+  }
+
+  /** For a cluster without the policy that refuses such a delete. The garbage collector soon takes its finalizer off. */
+  isOrphaning({ metadata }: KubeObject): boolean {
+    return this.#orphaning.has(metadata.uid);
   }
 
   /** The node whose work namespace this is. */

@@ -1,10 +1,12 @@
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { conditionTypes } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
+import { rolloutAnnotations } from "../../api/rollout.ts";
 import { hasRun, isSealed, requestStateOf, type WorkState, workStateOf } from "./node-state.ts";
 import { describeRequest, givingBack, handingOver, isUsed, planDrain } from "./request-plan.ts";
 import { type Action, type Situation, type Step, untilDeadline } from "./step.ts";
 import { inputsDigest } from "./template.ts";
+import { keepCausesOf, keeping, preparationOf, withdrawingUntil } from "./withdrawal-plan.ts";
 import { failureOf, planWork, present } from "./work-plan.ts";
 
 /** Whether the work is what the node would be given now. An edit by hand is not worth a drain, or a second run. */
@@ -47,13 +49,15 @@ function planFinished(situation: Situation, work: ManifestWork, { finishedAt = 0
   return isOnRollAsFinished ? { ...step, action: { type: "DeleteWork" } } : step;
 }
 
+function givingBackUnused(situation: Situation): Action | undefined {
+  const { request } = situation;
+  return request && !isUsed(situation, request) ? givingBack(request) : undefined;
+}
+
 /** For a covered node that lacks the present work. */
 function planStart(situation: Situation): Step {
   const { settings, work, request, obstacle } = situation;
-  if (obstacle) {
-    const action = request && !isUsed(situation, request) ? givingBack(request) : undefined;
-    return { phase: "Blocked", message: obstacle, action };
-  }
+  if (obstacle) return { phase: "Blocked", message: obstacle, action: givingBackUnused(situation) };
   if (request) return planDrain(situation, request);
   const isUrgent = work !== undefined && !isSealed(work) && !hasBeenHealthy(work);
   const action: Action = { type: settings.maintenance ? "Request" : "Give" };
@@ -75,7 +79,10 @@ function upgradeUnderWay(situation: Situation, work: ManifestWork, state: WorkSt
   const stray = state.releasedAt === undefined ? undefined : strayRequest(situation);
   if (situation.standing === "Left" || isCurrent(situation, work, state)) return stray ?? step;
   if (mayBeReplaced(situation, state, step)) return undefined;
-  return { ...step, message: `${step.message}; it goes on with the work that it began (delete that to start anew)` };
+  return {
+    ...step,
+    message: `${step.message}; it goes on with the work that it began (to start anew, delete that, with its objects and any data in them)`,
+  };
 }
 
 /** A request that was made for another template, since undone, would keep the node cordoned for good. */
@@ -105,14 +112,33 @@ function planCovered(situation: Situation, work: ManifestWork, state: WorkState 
   return strayRequest(situation) ?? plan(situation, work, state);
 }
 
+function planWithdrawal(situation: Situation, work: ManifestWork): Step {
+  const { settings, whyLeft: cause = "the node left the rollout", isConnected, now } = situation;
+  const dueAt = withdrawingUntil(work, settings.deadlineMs);
+  const withdrawal = now < dueAt ? "UnderWay" : undefined;
+  if (isDeleting(work)) return { phase: "Leaving", withdrawal, dueAt: withdrawal && dueAt, ...goingStep(work) };
+  const node = situation.node?.metadata ?? { name: situation.name };
+  const change = preparationOf(work, { cause, deleteOption: settings.template.source.deleteOption, node });
+  return {
+    phase: "Leaving",
+    message: `${cause}; it gives up the work in its turn, and what holds data stays`,
+    withdrawal: withdrawal ?? "Queued",
+    isUrgent: isConnected,
+    action: change ? { type: "PrepareDeletion", change } : { type: "DeleteWork" },
+  };
+}
+
 function planLeaving(situation: Situation): Step {
   const { work, request, isOnRollAsFinished } = situation;
   if (!work) return { phase: "Out", action: request && !isDeleting(request) ? { type: "Release" } : undefined };
-  if (isDeleting(work)) return { phase: "Leaving", ...goingStep(work) };
+  if (isDeleting(work)) return planWithdrawal(situation, work);
   const step: Step = { phase: "Leaving", message: "the node is no longer selected" };
+  // Its turn may be long in coming, and it is not to be drained meanwhile.
+  const action = givingBackUnused(situation);
+  if (action) return { ...step, action };
   // Should the node come back, only the roll will know that it has finished.
   const hasFinished = situation.settings.once && hasRun(workStateOf(work));
-  return hasFinished && !isOnRollAsFinished ? { ...step, hasFinished } : { ...step, action: { type: "DeleteWork" } };
+  return hasFinished && !isOnRollAsFinished ? { ...step, hasFinished } : planWithdrawal(situation, work);
 }
 
 /** The work is left as it is. */
@@ -151,8 +177,7 @@ function planWithoutWork(situation: Situation): Step {
   return untilDeadline(situation, { phase: "Progressing", since, ...goingStep(work) });
 }
 
-/** Where a node stands, and the one thing to do next for it. It knows nothing of the other nodes. */
-export function planNode(situation: Situation): Step {
+function planByStanding(situation: Situation): Step {
   const { standing } = situation;
   if (standing === "Retiring") return planRetiring(situation);
   if (["Unknown", "Skipped"].includes(standing)) return planSetAside(situation);
@@ -162,4 +187,49 @@ export function planNode(situation: Situation): Step {
   if (underWay) return underWay;
   if (standing === "Left") return planLeaving(situation);
   return work ? planCovered(situation, work, state) : planWithoutWork(situation);
+}
+
+function hasPruned(work: ManifestWork): boolean {
+  const applied = present(work, "Applied");
+  return applied !== undefined && applied.status !== "Unknown" && !present(work, conditionTypes.pruned);
+}
+
+/** A work that stays must not keep its data from a person's delete, or from the next change of the template. */
+function stopKeeping({ standing, work }: Situation): Action | undefined {
+  if (!work || isDeleting(work) || standing === "Left" || standing === "Retiring") return undefined;
+  const causes = keepCausesOf(work);
+  const pruning = hasPruned(work) ? undefined : causes.pruning;
+  if (causes.leaving === undefined && causes.pruning === pruning) return undefined;
+  return { type: "StopKeeping", change: { annotations: keeping(work, { pruning }) } };
+}
+
+/** The digest of the node's template. It is "" for one of an earlier release that is only known to be another. */
+function templateOn({ settings, work, node, finishedWith }: Situation): string | undefined {
+  const state = workStateOf(work);
+  if (!state || !node) return finishedWith;
+  return state.template ?? (state.inputs === inputsDigest(settings.template, node.metadata) ? undefined : "");
+}
+
+/** Under `once` a node keeps what it ran. That is as asked for, unless its revision has been undone. */
+function judgeFinished(situation: Situation, step: Step): Step {
+  const { settings, revisions = [] } = situation;
+  const digest = templateOn(situation);
+  if (digest === undefined || digest === settings.template.digest) return step;
+  const undone = revisions.find((each) => each.undone && (each.digest === digest || digest === ""));
+  if (!undone) return { ...step, isOutdated: true };
+  const message =
+    `it finished with ${digest ? `revision ${undone.revision}, which was undone,` : "another revision"} and under once ` +
+    `it keeps that; mend it with another rollout, and then name it in the annotation ${rolloutAnnotations.skipNodes}`;
+  return { ...step, phase: "Blocked", message, isOutdated: true };
+}
+
+/** Where a node stands, and the one thing to do next for it. It knows nothing of the other nodes. */
+export function planNode(situation: Situation): Step {
+  const planned = planByStanding(situation);
+  const step = planned.phase === "Succeeded" && situation.settings.once ? judgeFinished(situation, planned) : planned;
+  const action = stopKeeping(situation);
+  if (!action) return step;
+  // The action of a node that is Waiting would await a slot.
+  const phase = step.phase === "Waiting" ? "Progressing" : step.phase;
+  return { ...step, phase, action, isAdvance: false };
 }

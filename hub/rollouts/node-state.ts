@@ -13,6 +13,8 @@ import { rolloutAnnotations } from "../../api/rollout.ts";
 export interface WorkState {
   /** The `inputsDigest` that the work was made from. */
   inputs: string;
+  /** The digest of the template in those. Works of earlier releases lack it. */
+  template?: string;
   /** The work's generation after the rollout's last write. A higher one is someone's edit. */
   generation: number;
   startedAt: number;
@@ -48,22 +50,22 @@ export interface RequestState {
   drainingAt?: number;
 }
 
-function stateOn(object: KubeObject | undefined): unknown {
+export function jsonOn(object: KubeObject | undefined, annotation: string): unknown {
   try {
-    return JSON.parse(object?.metadata.annotations?.[rolloutAnnotations.state] ?? "null");
+    return JSON.parse(object?.metadata.annotations?.[annotation] ?? "null");
   } catch {
     return undefined;
   }
 }
 
 export function workStateOf(work: ManifestWork | undefined): WorkState | undefined {
-  const state = stateOn(work);
+  const state = jsonOn(work, rolloutAnnotations.state);
   return isJsonMap(state) && typeof state.startedAt === "number" ? (state as unknown as WorkState) : undefined;
 }
 
 export function requestStateOf(request: NodeMaintenance): RequestState {
   const requestedAt = Date.parse(request.metadata.creationTimestamp ?? "");
-  return { requestedAt, pinned: [], rules: "", ...(stateOn(request) as object | undefined) };
+  return { requestedAt, pinned: [], rules: "", ...(jsonOn(request, rolloutAnnotations.state) as object | undefined) };
 }
 
 /** Whether the node was drained for the work, and has not been found fit to be given back. */

@@ -10,20 +10,21 @@ const marked = /\$\$\{\{|\$\{\{(?:([^{}]*)\}\})?/g;
 const escaped = "$${{";
 const lookUp = /^node\.(labels|annotations)(?:\.([\w./-]+)|\['([\w./-]+)'\]|\["([\w./-]+)"\])$/;
 
-function parse(whole: string, inner = ""): Placeholder {
+/** The error quotes nothing, since the text may be a Secret's, and it ends up in an Event. */
+function parse(inner = ""): Placeholder {
   if (inner.trim() === "node.name") return { source: "name" };
   const [, source, ...keys] = lookUp.exec(inner.trim()) ?? [];
   const key = keys.find(Boolean);
   if (key && (source === "labels" || source === "annotations")) return { source, key };
   throw new RangeError(
-    `${whole.slice(0, 100)} is not a placeholder: write \${{ node.name }}, \${{ node.labels['KEY'] }} or ` +
+    `what follows \${{ is not a placeholder: write \${{ node.name }}, \${{ node.labels['KEY'] }} or ` +
       `\${{ node.annotations['KEY'] }}, or ${escaped} for those very characters`,
   );
 }
 
 /** Throws a RangeError for one that is malformed. */
 export function placeholdersIn(text: string): Placeholder[] {
-  return [...text.matchAll(marked)].flatMap(([whole, inner]) => (whole === escaped ? [] : [parse(whole, inner)]));
+  return [...text.matchAll(marked)].flatMap(([whole, inner]) => (whole === escaped ? [] : [parse(inner)]));
 }
 
 export function valueFor(placeholder: Placeholder, node: NodeValues): string | undefined {
@@ -34,8 +35,22 @@ export function valueFor(placeholder: Placeholder, node: NodeValues): string | u
 /** One pass, so a value that itself looks like a placeholder stays text. The node must have every value. */
 export function fillText(text: string, node: NodeValues): string {
   return text.replace(marked, (whole, inner: string | undefined) =>
-    whole === escaped ? "${{" : (valueFor(parse(whole, inner), node) ?? ""),
+    whole === escaped ? "${{" : (valueFor(parse(inner), node) ?? ""),
   );
+}
+
+/** Whether the pattern gives this text on some node. It does not parse placeholders, so it takes any pattern. */
+export function couldGive(pattern: string, text: string): boolean {
+  const [first = "", ...rest] = pattern.split(/\$\{\{[^{}]*\}\}/);
+  const last = rest.pop();
+  if (last === undefined || !text.startsWith(first)) return text === pattern;
+  let at = first.length;
+  for (const part of rest) {
+    const found = text.indexOf(part, at);
+    if (found < 0) return false;
+    at = found + part.length;
+  }
+  return text.slice(at).endsWith(last);
 }
 
 /** A copy in which only strings differ: never a key, a type or the structure. */

@@ -32,6 +32,12 @@ export function makesPods(manifest: JsonMap): boolean {
   return podPaths.has(groupKindOf(manifest));
 }
 
+/** What has the metadata and the spec of the manifest's pods. For a Pod, that is the manifest itself. */
+export function podTemplateOf(manifest: JsonMap): unknown {
+  const path = podPaths.get(groupKindOf(manifest));
+  return path && fieldAt(manifest, ...path);
+}
+
 /** The map at a path, made where it is absent. A value of another type is left for the API server to refuse. */
 export function mapAt(root: JsonMap, ...path: string[]): JsonMap {
   return path.reduce((parent, key) => {
@@ -40,7 +46,7 @@ export function mapAt(root: JsonMap, ...path: string[]): JsonMap {
   }, root);
 }
 
-function listAt(parent: unknown, key: string): unknown[] {
+export function listAt(parent: unknown, key: string): unknown[] {
   const found = field(parent, key);
   return Array.isArray(found) ? found : [];
 }

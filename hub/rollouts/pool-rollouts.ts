@@ -10,7 +10,7 @@ import { messageOf } from "../../kube/log.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { gatheringMs } from "../pool-context.ts";
 import { forgetRevisions } from "./history.ts";
-import { stalled } from "./rollout-status.ts";
+import { stalled, withoutNodes } from "./rollout-status.ts";
 import { Run, versionOf } from "./run.ts";
 import type { Surroundings } from "./survey.ts";
 import { mayHaveRequests, withdraw } from "./withdrawal.ts";
@@ -58,7 +58,13 @@ export class PoolRollouts {
       informers.of(nodeRollouts).onChange((name, rollout) => this.#rolloutChanged(name, rollout)),
       informers.of(nodes).onChange(nodeChanged),
       informers.of(nodeAgents).onChange(nodeChanged),
-      informers.of(namespaces).onChange((name) => nodeChanged(holdings.nodeOf(name))),
+      informers.of(namespaces).onChange((name, after, before) => {
+        const node = holdings.nodeOf(name);
+        nodeChanged(node);
+        // It may be the namespace that a pod lacked, or its Pod Security level.
+        if (node === undefined && after && !jsonEqual(after.metadata.labels, before?.metadata.labels))
+          for (const run of this.#runs.values()) run.progress.retryRefused();
+      }),
       fleet.onSession(nodeChanged),
       informers.of(manifestWorks).onChange((_, after, before) => {
         const { name = "", namespace } = (after ?? before)?.metadata ?? {};
@@ -159,15 +165,15 @@ export class PoolRollouts {
     if (!switches.works) return stalled(rollout, "WorksOff", "the hub runs with --works off, and so makes no works");
     if (poolName === undefined) return undefined;
     const pool = informers.of(nodePools).get(poolName);
+    const isBare = this.#around.holdings.worksOf(rollout.metadata.name).length === 0;
+    const status = isBare ? withoutNodes(rollout) : undefined;
     if (!pool || !this.#around.directory.exists(poolName)) {
-      return stalled(
-        rollout,
-        "PoolNotFound",
-        `there is no NodePool ${poolName}; nothing is made or withdrawn until there is`,
-      );
+      const message = `there is no NodePool ${poolName}; nothing is made or withdrawn until there is`;
+      return { ...stalled(rollout, "PoolNotFound", message), status };
     }
     if (!isDeleting(pool)) return undefined;
-    return stalled(rollout, "PoolDeleting", `NodePool ${poolName} is being deleted, which withdraws the works`);
+    const message = `NodePool ${poolName} is being deleted, which withdraws the works; what holds data stays`;
+    return { ...stalled(rollout, "PoolDeleting", message), status };
   }
 
   #waitForRequests(rollout: NodeRollout): Outcome<NodeRollout> | undefined {
@@ -196,7 +202,7 @@ export class PoolRollouts {
     if (waiting) return waiting;
     const isFrozen = (node = ""): boolean =>
       pool.paused || this.#around.directory.isPaused(this.#around.directory.poolOf(node) ?? "");
-    const awaited = await withdraw(this.#around, name, isFrozen);
+    const awaited = await withdraw(this.#around, rollout, { cause: undefined, isFrozen });
     if (awaited) {
       // Each work that goes brings a pass, and each pass looks at all that are left.
       await context.scope.sleep(gatheringMs(this.#around.holdings.worksOf(name).length));

@@ -19,7 +19,7 @@ function isDrained(request: NodeMaintenance): boolean {
 }
 
 /** Whether a work may have run under it, so that its node is not known to be fit for service. */
-export function isUsed({ work }: Situation, request: NodeMaintenance): boolean {
+export function isUsed({ work }: Pick<Situation, "work">, request: NodeMaintenance): boolean {
   const wasFlagged = findCondition(request.status?.conditions, maintenanceConditions.requestorFailed) !== undefined;
   return wasFlagged || isUnderWay(workStateOf(work));
 }

@@ -5,6 +5,7 @@ import { isRestored, rolledOut, rolloutAnnotations, troubleReasons } from "../..
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { type Board, isHalted, isPaused } from "./board.ts";
+import { maxWarnings } from "./preflight.ts";
 import { boundsOf } from "./settings.ts";
 
 const maxListedNodes = 50;
@@ -25,8 +26,8 @@ function listedNodes(board: Board): RolloutNode[] {
 
 function waysOn({ metadata: { name } }: NodeRollout): string {
   return (
-    `To go on: mend the node, or change the template (nodeward rollout undo ${name}), or delete the node's ` +
-    `ManifestWork to try again, or give the node back as it is with: ` +
+    `To go on: mend the node, or change the template (nodeward rollout undo ${name}), or try again by deleting the ` +
+    `node's ManifestWork, with its objects and any data in them, or give the node back as it is with: ` +
     `kubectl annotate noderollout ${name} --overwrite ${rolloutAnnotations.skipNodes}=NODE`
   );
 }
@@ -54,10 +55,43 @@ function obstacleOf(rollout: NodeRollout, board: Board, about: (phase?: string) 
   return ["NodesBlocked", `${counts.blocked} cannot be given the work. ${about("Blocked")}`];
 }
 
+function hadNodes({ status }: NodeRollout, counts = status?.counts): true | undefined {
+  const hasAny = [counts, status?.counts].some((each) => each && each.total + each.skipped + each.leaving > 0);
+  return status?.hadNodes || hasAny || undefined;
+}
+
+/** For a rollout whose pool has taken all its works away. */
+export function withoutNodes(rollout: NodeRollout): Outcome<NodeRollout>["status"] {
+  return { counts: undefined, nodes: undefined, hadNodes: hadNodes(rollout) };
+}
+
+function lossOf({ spec: { poolName } }: NodeRollout, leaving: number): string {
+  const state = leaving > 0 ? `${leaving} have yet to give up the work, and ` : "";
+  const selectors = poolName ? `its selector, that of NodePool ${poolName},` : "its selector";
+  return (
+    `it has lost all its nodes; ${state}what holds data stays. ` +
+    `Check ${selectors} and the nodes' labels, or delete the rollout if it has served its purpose`
+  );
+}
+
+function tallyOf(board: Board): string {
+  const { total, succeeded, skipped, leaving, outdated = 0 } = board.counts;
+  const names = board.first("Outdated", 3).map(([name]) => name);
+  const notes = [
+    outdated > 0 && `${outdated} with another revision than this: ${names.join(", ")}${outdated > 3 ? ", ..." : ""}`,
+    skipped > 0 && `and ${skipped} skipped`,
+    leaving > 0 && `and ${leaving} leaving`,
+  ].filter(Boolean);
+  return `${succeeded} of ${total} nodes are done${notes.length > 0 ? ` (${notes.join("; ")})` : ""}`;
+}
+
 function verdictOf(rollout: NodeRollout, board: Board, listed: readonly RolloutNode[]): Finding {
-  const { total, succeeded, skipped } = board.counts;
+  const { total, succeeded, skipped, leaving } = board.counts;
   const { once } = rollout.spec;
-  const tally = `${succeeded} of ${total} nodes are done${skipped > 0 ? ` (and ${skipped} skipped)` : ""}`;
+  const tally = tallyOf(board);
+  if (total + skipped === 0 && hadNodes(rollout, board.counts)) {
+    return finding(rolledOut, false, "NoNodes", lossOf(rollout, leaving));
+  }
   if (total + skipped === 0 && !isPaused(rollout)) {
     const message = once ? "no selected node was present at the start" : "no enrolled node is selected";
     return finding(rolledOut, true, "NoNodes", message);
@@ -76,7 +110,7 @@ function verdictOf(rollout: NodeRollout, board: Board, listed: readonly RolloutN
 export function saying(rollout: NodeRollout, verdict: Finding): Outcome<NodeRollout> {
   const { reason, message } = verdict;
   const isNews = findCondition(rollout.status?.conditions, rolledOut)?.reason !== reason;
-  const type = troubleReasons.includes(reason) ? "Warning" : "Normal";
+  const type = verdict.status !== "True" && troubleReasons.includes(reason) ? "Warning" : "Normal";
   return { conditions: [verdict], events: isNews ? [{ type, reason, message }] : [] };
 }
 
@@ -98,8 +132,24 @@ export function statusOf(rollout: NodeRollout, board: Board, error?: string): Ou
     .filter(({ name, phase }) => phase === "Failed" && !known.has(name))
     .map(({ name, message }): EventNote => ({ type: "Warning", reason: "NodeFailed", message: `${name}: ${message}` }));
   return {
-    status: { counts: board.counts, nodes: listed.length > 0 ? listed : undefined },
+    status: {
+      counts: board.counts,
+      nodes: listed.length > 0 ? listed : undefined,
+      hadNodes: hadNodes(rollout, board.counts),
+    },
     conditions,
     events: [...failures.slice(0, 5), ...events],
   };
+}
+
+/** Those in the status stand for as long as their revision, since a hub that restarts does not try finished nodes. */
+export function warningsOf(
+  { status }: NodeRollout,
+  revision: number | undefined,
+  found: Iterable<string>,
+): { warnings?: string[]; events: EventNote[] } {
+  const known = (status?.revision === revision && status?.warnings) || [];
+  const all = [...new Set([...known, ...found])].slice(0, maxWarnings);
+  const events = all.slice(known.length).map((message): EventNote => ({ type: "Warning", reason: "DryRun", message }));
+  return { warnings: all.length > 0 ? all : undefined, events };
 }

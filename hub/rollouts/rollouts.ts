@@ -1,7 +1,10 @@
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
+import { isDeleting } from "../../api/object.ts";
 import { manifestWorks, nodeRollouts } from "../../api/resources.ts";
+import { isSweptAway } from "../../kube/built-in.ts";
 import type { HubContext } from "../context.ts";
 import type { PoolFeature } from "../pool-context.ts";
+import { migrateHistory } from "./history.ts";
 import { Holdings } from "./holdings.ts";
 import { PoolRollouts } from "./pool-rollouts.ts";
 import { mayHaveRequests, noteFinished, withdraw } from "./withdrawal.ts";
@@ -13,6 +16,7 @@ export function rolloutFeature(hub: HubContext): PoolFeature {
   const rolloutsOf = rollouts.index(({ spec }) => (spec.poolName === undefined ? [] : [spec.poolName]));
   const holdings = new Holdings(hub);
   const running = new Map<string | undefined, PoolRollouts>();
+  hub.scope.spawn("rollout history", () => migrateHistory(hub));
 
   async function withdrawOne(rollout: NodeRollout): Promise<string | undefined> {
     if (mayHaveRequests(rollout) && !holdings.knowsRequests) {
@@ -20,7 +24,9 @@ export function rolloutFeature(hub: HubContext): PoolFeature {
       return "waiting for NodeMaintenances to be listed";
     }
     await noteFinished({ context: hub, holdings }, rollout);
-    return withdraw({ context: hub, holdings }, rollout.metadata.name, () => false);
+    const isNamed = isDeleting(rollout) && !(await isSweptAway(hub.client, nodeRollouts, undefined));
+    const cause = isNamed ? undefined : `pool ${rollout.spec.poolName} was deleted`;
+    return withdraw({ context: hub, holdings }, rollout, { cause, isFrozen: () => false });
   }
 
   return {

@@ -1,4 +1,4 @@
-import type { NodeRollout, RolloutRevision } from "../../api/kinds/node-rollout.ts";
+import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { hasCode } from "../../kube/api-error.ts";
@@ -9,14 +9,22 @@ import { recordRevision } from "./history.ts";
 import { workStateOf } from "./node-state.ts";
 import { Progress, type ProgressOptions } from "./progress.ts";
 import { Roll } from "./roll.ts";
-import { stalled, statusOf } from "./rollout-status.ts";
+import { stalled, statusOf, warningsOf } from "./rollout-status.ts";
 import { type Settings, settingsOf } from "./settings.ts";
 
 const retryMs = 2000;
 
 /** What a run is good for. With any other, it is made anew. */
 export function versionOf({ metadata, spec }: NodeRollout): unknown {
-  return [metadata.uid, metadata.annotations?.[rolloutAnnotations.skipNodes], spec];
+  const { skipNodes, skipPreflight } = rolloutAnnotations;
+  return [metadata.uid, metadata.annotations?.[skipNodes], metadata.annotations?.[skipPreflight], spec];
+}
+
+/** How many nodes may have finished, by the status. Without counts, a deleted pool has taken the works. */
+function mostFinished({ status }: NodeRollout): number {
+  if (!status?.counts) return status?.hadNodes ? Number.POSITIVE_INFINITY : 0;
+  const { succeeded, blocked, outdated = 0 } = status.counts;
+  return succeeded + Math.min(blocked, outdated);
 }
 
 /** The passes over one version of a rollout's spec. */
@@ -26,7 +34,6 @@ export class Run {
   readonly #scope: Scope;
   readonly #options: ProgressOptions;
   readonly #settings: Settings;
-  #revisions: RolloutRevision[] | undefined;
   #stored: { text: string; roll: Roll } | undefined;
 
   /** Throws a RangeError that names the field, if the spec is not valid. */
@@ -46,7 +53,7 @@ export class Run {
   async pass(rollout: NodeRollout): Promise<Outcome<NodeRollout>> {
     const { context } = this.#options;
     await this.progress.gather();
-    this.#revisions ??= await recordRevision(context, this.#settings);
+    this.progress.revisions ??= await recordRevision(context, this.#settings);
     const roll = this.#rollOn(rollout);
     if (!roll) return this.#takeRoll(rollout);
     const change = this.#changeOf(rollout);
@@ -64,18 +71,20 @@ export class Run {
   }
 
   #report(rollout: NodeRollout, roll: Roll, errors: readonly unknown[]): Outcome<NodeRollout> {
-    const { board, unrecorded } = this.progress;
+    const { board, unrecorded, revisions } = this.progress;
     // A conflict only means that a cache was behind, and the change that it lacks brings the next pass.
     const err = errors.find((each) => !hasCode(each, 409));
     if (err) this.#scope.log.warn({ err }, "rollout step failed");
     const outcome = statusOf(rollout, board, err ? messageOf(err) : undefined);
     const finished = [...unrecorded];
     const text = finished.length > 0 && roll.textWith({ ...this.#changeOf(rollout), finished });
-    const history = { revision: this.#revisions?.at(-1)?.revision, revisions: this.#revisions };
+    const history = { revision: revisions?.at(-1)?.revision, revisions };
+    const { warnings, events } = warningsOf(rollout, history.revision, this.progress.preflight.warnings);
     return {
       ...outcome,
+      events: [...(outcome.events ?? []), ...events],
       annotations: text ? { [rolloutAnnotations.roll]: text } : undefined,
-      status: { ...outcome.status, ...history, revisionNamespace: this.#options.context.namespace },
+      status: { ...outcome.status, ...history, warnings, revisionNamespace: this.#options.context.namespace },
       requeueAfterMs: errors.length > 0 ? retryMs : undefined,
     };
   }
@@ -107,7 +116,7 @@ export class Run {
     const states = holdings.worksOf(name).flatMap((work) => workStateOf(work) ?? []);
     const known = states.filter(({ finishedAt }) => finishedAt !== undefined).length;
     const { once, ttlMs } = this.#settings;
-    if ((once || ttlMs !== undefined) && known < (rollout.status?.counts?.succeeded ?? 0)) {
+    if ((once || ttlMs !== undefined) && known < mostFinished(rollout)) {
       const message =
         `the annotation ${rolloutAnnotations.roll} is gone, and so are works of finished nodes, which must not run ` +
         "it again; put it back, or make a new rollout that selects the remaining nodes";

@@ -11,6 +11,9 @@ export interface Settings {
   name: string;
   template: Template;
   once: boolean;
+  /** The spec is as it was created, so nobody has taken anything out of this template. */
+  isUnedited: boolean;
+  triesPods: boolean;
   soakMs: number;
   deadlineMs: number;
   ttlMs: number | undefined;
@@ -28,17 +31,23 @@ function maintenanceOf({ spec: { maintenance } }: NodeRollout): Settings["mainte
   return { rules, digest: sha256(JSON.stringify(rules)).slice(0, 16), expectReboot };
 }
 
+export function deadlineOf({ spec: { strategy, maintenance } }: NodeRollout): number {
+  return parseGracePeriod(strategy?.progressDeadline ?? (maintenance ? "1h" : "10m"));
+}
+
 /** Throws a RangeError that names the field. */
 export function settingsOf(rollout: NodeRollout): Settings {
-  const { template, strategy = {}, once = false, maintenance } = rollout.spec;
-  const { minSuccessTime = "0", progressDeadline = maintenance ? "1h" : "10m" } = strategy;
+  const { template, strategy = {}, once = false } = rollout.spec;
+  const { minSuccessTime = "0" } = strategy;
   const ttlSeconds = template.deleteOption?.ttlSecondsAfterFinished;
   return {
     name: rollout.metadata.name,
     template: checkTemplate(template),
     once,
+    isUnedited: rollout.metadata.generation === 1,
+    triesPods: rollout.metadata.annotations?.[rolloutAnnotations.skipPreflight] !== "true",
     soakMs: parseDuration(minSuccessTime),
-    deadlineMs: parseGracePeriod(progressDeadline),
+    deadlineMs: deadlineOf(rollout),
     ttlMs: typeof ttlSeconds === "number" ? ttlSeconds * 1000 : undefined,
     maintenance: maintenanceOf(rollout),
   };

@@ -73,6 +73,12 @@ export class Survey {
     return isMember && matchesSelector(nodeSelector, metadata.labels);
   }
 
+  #whyLeft(node: string): string {
+    const { poolName } = this.#spec;
+    const isMember = poolName === undefined || this.#around.pool.members.has(node);
+    return isMember ? "the rollout no longer selects the node" : `the node is not in pool ${poolName}`;
+  }
+
   /** A node that two pools select is in neither if the record of where it was is lost, as in a restore. */
   #mayBeMember({ metadata: { name, labels } }: Node): boolean {
     const { context, directory } = this.#around;
@@ -110,12 +116,14 @@ export class Survey {
     return {
       name,
       standing,
+      whyLeft: standing === "Left" ? this.#whyLeft(name) : undefined,
       node,
       work,
       request: holdings.requestOn(rollout, name),
       isConnected: context.fleet.sessions.has(name),
       offlineSince: this.#offlineSince(name),
       isOnRollAsFinished: roll.hasFinished(name),
+      finishedWith: roll.finishedWith(name),
       obstacle: taken ?? (standing === "Covered" && node ? this.#obstacleOn(node) : undefined),
     };
   }

@@ -1,4 +1,4 @@
-import { fieldAt, type JsonMap, nestsDeeperThan } from "../../api/json.ts";
+import { fieldAt, isJsonMap, type JsonMap, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
 import type { ManifestConfig, ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { limits } from "../../api/limits.ts";
@@ -40,9 +40,13 @@ const jobsComplete: ManifestConfig = {
 export const isJob = (manifest: JsonMap): boolean => groupKindOf(manifest) === "Job.batch";
 const isJobOrPod = (manifest: JsonMap): boolean => isJob(manifest) || groupKindOf(manifest) === "Pod";
 
-function identityOf(manifest: JsonMap): string {
+export function identityOf(manifest: JsonMap): string {
   const [namespace, name] = ["namespace", "name"].map((key) => fieldAt(manifest, "metadata", key));
   return `${groupKindOf(manifest)} ${typeof namespace === "string" ? `${namespace}/` : ""}${String(name)}`;
+}
+
+export function dependsOnLabels(text: string): boolean {
+  return placeholdersIn(text).some(({ source }) => source !== "name");
 }
 
 /** Admission checks most of this too, but may not be installed. */
@@ -104,12 +108,27 @@ export function labelledNamesOn({ labelledIdentities }: Template, node: NodeValu
   return labelledIdentities.map((identity) => fillText(identity, node));
 }
 
+/**
+ * The API server changes a Pod's image in place. One that has finished would not run again, and one that runs would
+ * still read Ready. A variable cannot be changed, so with this the Pod is replaced: one that runs to an end by each
+ * revision, as a Job is, and any other when its spec changes.
+ */
+function stampPod(pod: JsonMap, { digest }: Template): void {
+  const { containers, restartPolicy = "Always" } = mapAt(pod, "spec");
+  const [first]: unknown[] = Array.isArray(containers) ? containers : [];
+  if (!isJsonMap(first) || fieldAt(pod, "metadata", "annotations", annotations.recreate) !== "true") return;
+  const value = restartPolicy === "Always" ? sha256(stringifyJson(pod.spec)).slice(0, 16) : digest;
+  first.env ??= [];
+  if (Array.isArray(first.env)) first.env.push({ name: "NODEWARD_ROLLOUT_REVISION", value });
+}
+
 export function renderWork(template: Template, node: NodeValues): ManifestWork["spec"] {
   const spec = fill(template.source, node);
   for (const manifest of spec.workload.manifests) {
     pinPods(manifest, node.name);
     // Their pods cannot be changed, so a new revision has to replace them.
     if (isJobOrPod(manifest)) mapAt(manifest, "metadata", "annotations")[annotations.recreate] ??= "true";
+    if (groupKindOf(manifest) === "Pod") stampPod(manifest, template);
     if (isJob(manifest)) {
       mapAt(manifest, "spec", "template", "metadata", "annotations")[rolloutAnnotations.revision] = template.digest;
     }

@@ -1,16 +1,23 @@
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { manifestWorks, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { ignoring } from "../../kube/api-error.ts";
+import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { unseal } from "./actions.ts";
+import { rewriteWork, unseal } from "./actions.ts";
 import type { Holdings } from "./holdings.ts";
 import { hasRun, isSealed, workStateOf } from "./node-state.ts";
-import { Roll } from "./roll.ts";
+import type { NodeValues } from "./placeholders.ts";
+import { isUsed } from "./request-plan.ts";
+import { type Finisher, Roll } from "./roll.ts";
+import { boundsOf, deadlineOf } from "./settings.ts";
+import { preparationOf, type WithdrawalTerms, withdrawingUntil } from "./withdrawal-plan.ts";
 
 const writesAtOnce = 32;
+const orphanAll = { propagationPolicy: "Orphan" } as const;
 
 interface Holder {
   context: HubContext;
@@ -30,50 +37,83 @@ export async function noteFinished({ context, holdings }: Holder, rollout: NodeR
   const finished = holdings
     .worksOf(name)
     .filter((work) => hasRun(workStateOf(work)))
-    .flatMap((work) => holdings.nodeOf(work.metadata.namespace) ?? []);
-  if (finished.every((node) => roll.hasFinished(node))) return;
+    .map((work): Finisher => [holdings.nodeOf(work.metadata.namespace) ?? "", workStateOf(work)?.template])
+    .filter(([node]) => node !== "" && !roll.hasFinished(node));
+  if (finished.length === 0) return;
   const text = roll.textWith({ revision: roll.revision, usesMaintenance: roll.usesMaintenance, finished });
   const metadata = { annotations: { [rolloutAnnotations.roll]: text } };
   context.informers.of(nodeRollouts).wrote(await context.client.patchSeen(nodeRollouts, rollout, { metadata }));
 }
 
 /** It is deleted before it is unsealed, so that it never applies anything again. */
-async function withdrawWork(context: HubContext, work: ManifestWork): Promise<void> {
-  const { name, namespace, uid } = work.metadata;
-  if (!isDeleting(work)) await context.client.delete(manifestWorks, { name, namespace, uid });
-  else if (isSealed(work)) await unseal(context, work);
+async function withdrawWork(context: HubContext, work: ManifestWork, terms: WithdrawalTerms): Promise<void> {
+  if (isDeleting(work)) return unseal(context, work);
+  const change = preparationOf(work, terms);
+  const prepared = change ? await rewriteWork(context, work, change) : work;
+  await context.client.delete(manifestWorks, prepared.metadata);
+}
+
+function valuesOf({ context, holdings }: Holder, { metadata: { namespace = "" } }: ManifestWork): NodeValues {
+  const name = holdings.nodeOf(namespace) ?? namespace;
+  return context.informers.of(nodes).get(name)?.metadata ?? { name };
+}
+
+/** Those under way, and as many more as `maxConcurrency` has room for. Nodes that can answer go first. */
+function inTurn({ context, holdings }: Holder, rollout: NodeRollout, works: readonly ManifestWork[]): ManifestWork[] {
+  const [now, deadlineMs] = [context.scope.clock.now(), deadlineOf(rollout)];
+  const underWay = new Set(works.filter((work) => now < withdrawingUntil(work, deadlineMs)));
+  const room = Math.max(0, boundsOf(rollout, works.length).concurrency - underWay.size);
+  const isConnected = ({ metadata }: ManifestWork): boolean =>
+    context.fleet.sessions.has(holdings.nodeOf(metadata.namespace) ?? "");
+  const queued = works.filter((work) => !underWay.has(work) && !isDeleting(work));
+  const next = [...queued.filter(isConnected), ...queued.filter((work) => !isConnected(work))].slice(0, room);
+  return [...works.filter((work) => underWay.has(work) || isDeleting(work)), ...next];
+}
+
+export interface WithdrawalOptions {
+  /** Why the works go, in turn and leaving their data. Undefined if a person has deleted the rollout. */
+  cause: string | undefined;
+  isFrozen(this: void, node: string | undefined): boolean;
 }
 
 /**
- * Takes a deleted rollout, or that of a deleted pool, off its nodes, and gives what is still awaited. A node is given
- * back once its work has gone. The request of a failed node is deleted too, but keeps it cordoned until an admin acts.
+ * Takes a deleted rollout, or that of a deleted pool, off its nodes, and gives what is still awaited. A node whose work
+ * may have run under its request is given back once that work has gone. The request of a failed node is deleted too,
+ * but keeps it cordoned until an admin acts.
  */
 export async function withdraw(
-  { context, holdings }: Holder,
-  rollout: string,
-  isFrozen: (node: string | undefined) => boolean,
+  holder: Holder,
+  rollout: NodeRollout,
+  { cause, isFrozen }: WithdrawalOptions,
 ): Promise<string | undefined> {
-  const works = holdings.worksOf(rollout);
-  const requests = holdings.requestsOf(rollout).filter((request) => !isDeleting(request));
-  const busy = new Set(works.map((work) => holdings.nodeOf(work.metadata.namespace)));
+  const { context, holdings } = holder;
+  const { name: rolloutName } = rollout.metadata;
+  const works = holdings.worksOf(rolloutName);
+  const requests = holdings.requestsOf(rolloutName).filter((request) => !isDeleting(request));
+  const workOn = new Map(works.map((work) => [holdings.nodeOf(work.metadata.namespace), work]));
+  const mayEnd = (request: NodeMaintenance): boolean => {
+    const work = workOn.get(request.spec.nodeName);
+    return !isFrozen(request.spec.nodeName) && (!work || !isUsed({ work }, request));
+  };
+  const deleteOption = holdings.isOrphaning(rollout) ? orphanAll : rollout.spec.template.deleteOption;
+  const going = cause === undefined ? works : inTurn(holder, rollout, works);
   const writes = [
-    ...works
+    ...going
       .filter((work) => (!isDeleting(work) || isSealed(work)) && !isFrozen(holdings.nodeOf(work.metadata.namespace)))
-      .map((work) => () => withdrawWork(context, work)),
-    ...requests
-      .filter(({ spec }) => !busy.has(spec.nodeName) && !isFrozen(spec.nodeName))
-      .map(
-        ({ metadata: { name, namespace, uid } }) =>
-          () =>
-            context.client.delete(nodeMaintenances, { name, namespace, uid }),
-      ),
+      .map((work) => () => withdrawWork(context, work, { cause, deleteOption, node: valuesOf(holder, work) })),
+    ...requests.filter(mayEnd).map(
+      ({ metadata: { name, namespace, uid } }) =>
+        () =>
+          context.client.delete(nodeMaintenances, { name, namespace, uid }),
+    ),
   ];
   for (let at = 0; at < writes.length; at += writesAtOnce) {
     await Promise.all(writes.slice(at, at + writesAtOnce).map((write) => ignoring([404, 409], write())));
   }
-  const [first] = [...works, ...requests];
+  const [first] = [...going, ...requests];
   if (!first) return undefined;
-  const isHeld = [...busy, ...requests.map(({ spec }) => spec.nodeName)].some(isFrozen);
-  const cause = isHeld ? "some are on nodes of a paused NodePool" : "each goes when its node's agent has answered";
-  return `waiting for ${works.length} works and ${requests.length} maintenance requests of rollout ${rollout} to go, such as ${objectKey(first.metadata)}; ${cause}`;
+  const isHeld = [...workOn.keys(), ...requests.map(({ spec }) => spec.nodeName)].some(isFrozen);
+  const pace = cause === undefined ? "" : "they keep to maxConcurrency, and ";
+  const why = isHeld ? "some are on nodes of a paused NodePool" : `${pace}each goes when its node's agent has answered`;
+  return `waiting for ${works.length} works and ${requests.length} maintenance requests of rollout ${rolloutName} to go, such as ${objectKey(first.metadata)}; ${why}`;
 }

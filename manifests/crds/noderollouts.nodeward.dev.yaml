@@ -370,8 +370,8 @@ spec:
                   type: object
                   properties:
                     maxConcurrency:
-                      description: Nodes in flight at once. A percentage is rounded up. The default is
-                        1.
+                      description: Nodes in flight at once, and nodes that give up the work at once. A
+                        percentage is rounded up. The default is 1.
                       anyOf:
                         - type: integer
                         - type: string
@@ -551,6 +551,10 @@ spec:
                       type: integer
                       format: int32
                       description: Those for which no work can be made.
+                    outdated:
+                      description: Under once, those that finished with another template, and keep it.
+                      type: integer
+                      format: int32
                     skipped:
                       type: integer
                       format: int32
@@ -601,6 +605,14 @@ spec:
                       - name
                       - phase
                       - message
+                hadNodes:
+                  description: It has covered a node, so that covering none is a problem.
+                  type: boolean
+                warnings:
+                  description: The first 10 warnings from the dry runs of the present template.
+                  type: array
+                  items:
+                    type: string
                 revision:
                   description: The number of the present template.
                   type: integer
@@ -617,7 +629,7 @@ spec:
                         description: Its number.
                       name:
                         type: string
-                        description: The ControllerRevision that holds its template.
+                        description: The NodeRolloutRevision that holds its template.
                       digest:
                         type: string
                         description: A digest of its template.
@@ -625,13 +637,16 @@ spec:
                         type: string
                         format: date-time
                         description: When it became the present one.
+                      undone:
+                        description: A template from before it has come back since.
+                        type: boolean
                     required:
                       - revision
                       - name
                       - digest
                       - creationTime
                 revisionNamespace:
-                  description: Where their ControllerRevisions are.
+                  description: Where their NodeRolloutRevisions are.
                   type: string
                 conditions:
                   description: The latest observations.

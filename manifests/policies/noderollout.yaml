@@ -48,6 +48,19 @@ spec:
         other))).filter(ids, size(ids) > 0)"
     - name: text
       expression: "'%s'.format([variables.manifests])"
+    - name: deleteOption
+      expression: "{ 'propagationPolicy':
+        dyn(dyn(object).spec.template.?deleteOption.?propagationPolicy.orValue(\
+        'Foreground')), 'selectivelyOrphans': dyn({'orphaningRules':
+        dyn(object).spec.template.?deleteOption.?selectivelyOrphans.?orphaningR\
+        ules.orValue([]).map(r, { 'group': dyn(r.?group.orValue('')),
+        'resource': dyn(r.resource), 'namespace':
+        dyn(r[?'namespace'].orValue('')), 'name':
+        dyn(r.name.matches('(^|[^$])[$][{][{] *node[.]') ? r.name.replace('/',
+        '-') : r.name)})})}"
+    - name: deleteOptionChanged
+      expression: (oldObject == null || dyn(object).spec.template.?deleteOption !=
+        dyn(oldObject).spec.template.?deleteOption)
     - name: shared
       expression: variables.identities.filter(id, !id.matches('(^|[^$])[$][{][{]
         *node[.]'))
@@ -56,6 +69,33 @@ spec:
         'system:serviceaccount:' + account['namespace'] + ':' +
         account.name).orValue('')
   validations:
+    - expression: "!variables.deleteOptionChanged ||
+        (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValu\
+        e([])) == 0 ||
+        variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
+        'Foreground')"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules count
+        only with spec.template.deleteOption.propagationPolicy:
+        SelectivelyOrphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.name != '' && !r.name.contains('/') && !(r.name +
+        r[?'namespace'].orValue('')).contains('*')))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: name and
+        namespace must be exact, without *; to keep all objects, set
+        propagationPolicy: Orphan"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: resource
+        must be a plural in lower case, such as persistentvolumeclaims, and not
+        a kind"
+    - expression: "!variables.deleteOptionChanged ||
+        (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])\
+        .all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
+        !(r.?group.orValue('') in ['v1', 'core'])))"
+      message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: group
+        must have no version, and is empty for the core group"
     - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
         m.?apiVersion.orValue('') != '' && m.?kind.orValue('') != ''))"
       message: "spec.template.workload.manifests: every manifest needs apiVersion and
@@ -105,5 +145,79 @@ metadata:
   name: noderollouts.nodeward.dev
 spec:
   policyName: noderollouts.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: delete.noderollouts.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - nodeward.dev
+        apiVersions:
+          - v1alpha1
+        resources:
+          - noderollouts
+        operations:
+          - DELETE
+  variables: []
+  validations:
+    - expression: "dyn(oldObject).?spec.?template.?deleteOption.?propagationPolicy.or\
+        Value('') == 'Orphan' ||
+        !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.\
+        ?propagationPolicy.orValue( 'orphan' in
+        dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+        'Orphan')"
+      message: --cascade=orphan alone would not keep the objects; first run kubectl
+        patch with --type merge -p
+        '{"spec":{"paused":true,"template":{"deleteOption":{"propagationPolicy":"Orphan"}}}}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: delete.noderollouts.nodeward.dev
+spec:
+  policyName: delete.noderollouts.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: delete.nodepools.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - nodeward.dev
+        apiVersions:
+          - v1alpha1
+        resources:
+          - nodepools
+        operations:
+          - DELETE
+  variables: []
+  validations:
+    - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
+        == 'Orphan' ||
+        !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.\
+        ?propagationPolicy.orValue( 'orphan' in
+        dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
+        'Orphan')"
+      message: --cascade=orphan would not keep the works of the pool's rollouts; first
+        give each a nodeSelector in place of its poolName, and then delete the
+        pool without that flag
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: delete.nodepools.nodeward.dev
+spec:
+  policyName: delete.nodepools.nodeward.dev
   validationActions:
     - Deny

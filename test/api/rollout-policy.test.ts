@@ -37,6 +37,18 @@ describe("the admission of NodeRollouts", () => {
     await refuses(rolloutOf([{ apiVersion: "v1", kind: "ConfigMap" }]), /needs metadata.name/);
   });
 
+  it("refuses orphaning rules that can match nothing, and takes placeholders in them", async () => {
+    const keeping = (change, propagationPolicy = "SelectivelyOrphan") => {
+      const rule = { resource: "configmaps", namespace: "default", name: "on-${{ node.name }}", ...change };
+      const deleteOption = { propagationPolicy, selectivelyOrphans: { orphaningRules: [rule] } };
+      return rolloutOf([configMap()], {}, { deleteOption });
+    };
+    await refuses(keeping({ name: "*" }), /spec.template.deleteOption.*must be exact/);
+    await refuses(keeping({ resource: "ConfigMap" }), /must be a plural/);
+    await refuses(keeping({}, "Foreground"), /count only with/);
+    await submit(keeping({ name: "on-${{ node.labels['example.com/rack'] }}" }));
+  });
+
   it("refuses a strategy that makes no sense", async () => {
     const bad = [
       { maxConcurrency: 0 },

@@ -1,20 +1,12 @@
 import assert from "node:assert/strict";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { a, b, useRollouts } from "../hub/rollouts/rig.ts";
-import { nodeward } from "../support/sandbox.ts";
 
 describe("nodeward rollout", () => {
   const rig = useRollouts();
 
   async function ends(code: number, args: string[], pattern: RegExp) {
-    const result = await nodeward(
-      ["rollout", ...args],
-      { NODEWARD_KUBECONFIG: rig.plane.kubeconfig },
-      { home: rig.plane.dir },
-    );
-    const output = result.stdout + result.stderr;
-    assert.equal(result.code, code, output);
-    assert.match(output, pattern);
+    assert.match(await rig.nodeward(code, "rollout", ...args), pattern);
   }
 
   it("shows a halt, undoes the template, pauses and resumes", async () => {

@@ -1158,8 +1158,8 @@
                     type: object
                     properties:
                       maxConcurrency:
-                        description: Nodes in flight at once. A percentage is rounded up. The default is
-                          1.
+                        description: Nodes in flight at once, and nodes that give up the work at once. A
+                          percentage is rounded up. The default is 1.
                         anyOf:
                           - type: integer
                           - type: string
@@ -1339,6 +1339,10 @@
                         type: integer
                         format: int32
                         description: Those for which no work can be made.
+                      outdated:
+                        description: Under once, those that finished with another template, and keep it.
+                        type: integer
+                        format: int32
                       skipped:
                         type: integer
                         format: int32
@@ -1389,6 +1393,14 @@
                         - name
                         - phase
                         - message
+                  hadNodes:
+                    description: It has covered a node, so that covering none is a problem.
+                    type: boolean
+                  warnings:
+                    description: The first 10 warnings from the dry runs of the present template.
+                    type: array
+                    items:
+                      type: string
                   revision:
                     description: The number of the present template.
                     type: integer
@@ -1405,7 +1417,7 @@
                           description: Its number.
                         name:
                           type: string
-                          description: The ControllerRevision that holds its template.
+                          description: The NodeRolloutRevision that holds its template.
                         digest:
                           type: string
                           description: A digest of its template.
@@ -1413,13 +1425,16 @@
                           type: string
                           format: date-time
                           description: When it became the present one.
+                        undone:
+                          description: A template from before it has come back since.
+                          type: boolean
                       required:
                         - revision
                         - name
                         - digest
                         - creationTime
                   revisionNamespace:
-                    description: Where their ControllerRevisions are.
+                    description: Where their NodeRolloutRevisions are.
                     type: string
                   conditions:
                     description: The latest observations.
@@ -1465,5 +1480,71 @@
                     x-kubernetes-list-map-keys:
                       - type
                 description: How far it has come.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: noderolloutrevisions.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Namespaced
+    names:
+      kind: NodeRolloutRevision
+      plural: noderolloutrevisions
+      singular: noderolloutrevision
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        additionalPrinterColumns:
+          - name: Rollout
+            type: string
+            jsonPath: .metadata.labels.nodeward\.dev/rollout
+          - name: Revision
+            type: integer
+            jsonPath: .spec.revision
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+        schema:
+          openAPIV3Schema:
+            description: A template that a NodeRollout has had. The hub writes it, and
+              nodeward rollout undo reads it.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  revision:
+                    type: integer
+                    format: int64
+                    description: Its number.
+                  firstRevision:
+                    type: integer
+                    format: int64
+                    description: The number that this template had first. It is lower after an undo.
+                  creationTime:
+                    type: string
+                    format: date-time
+                    description: When it became the present one.
+                  template:
+                    type: object
+                    description: The rollout's template, with any Secrets in it.
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                  - revision
+                  - firstRevision
+                  - creationTime
+                  - template
+                description: The template, and its place in the history.
             required:
               - spec

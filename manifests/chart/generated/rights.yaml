@@ -313,15 +313,19 @@ hubInOwnNamespace:
       - list
       - watch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - noderolloutrevisions
+    verbs:
+      - list
+      - create
+      - delete
+  - apiGroups:
       - apps
     resources:
       - controllerrevisions
     verbs:
-      - get
       - list
-      - watch
-      - create
-      - patch
       - delete
   - apiGroups:
       - storage.k8s.io

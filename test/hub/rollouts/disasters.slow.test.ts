@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodeRollouts } from "../../../api/resources.ts";
-import { controllerRevisions } from "../../../api/rollout.ts";
+import { rolloutRevisions } from "../../../api/rollout.ts";
 import { installApi } from "../../../cli/sandbox/cluster.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { customResourceDefinitions } from "../../../kube/built-in.ts";
@@ -29,12 +29,12 @@ describe("a kernel upgrade under once", () => {
       !search.includes("dryRun") &&
       (method === "PATCH"
         ? /noderollouts\/[^/]+$/.test(pathname) || contentType.includes("json-patch")
-        : method !== "GET" && /manifestworks|nodemaintenances|controllerrevisions/.test(pathname));
+        : method !== "GET" && /manifestworks|nodemaintenances|noderolloutrevisions/.test(pathname));
     rig.proxy.fault = (call, forward) => {
       if (!isStep(call, call.incoming.headers["content-type"] ?? "")) return false;
       forward(() => {
         crashes.push(
-          `${call.method} ${/manifestworks|nodemaintenances|controllerrevisions|noderollouts/.exec(call.url.pathname)[0]}`,
+          `${call.method} ${/manifestworks|nodemaintenances|noderolloutrevisions|noderollouts/.exec(call.url.pathname)[0]}`,
         );
         rig.hub.scope.abort();
         // The skip spares the agents' back-off.
@@ -71,7 +71,7 @@ describe("a kernel upgrade under once", () => {
     await Promise.all([hub, ...Object.values(agents)].map((program) => program.stop()));
 
     const late = [];
-    const kept = [controllerRevisions, manifestWorks, nodeMaintenances, nodeRollouts];
+    const kept = [rolloutRevisions, manifestWorks, nodeMaintenances, nodeRollouts];
     for (const kind of [...kept, appliedManifestWorks, jobs]) {
       for (const { status: _, ...object } of (await client.list(kind)).items) {
         const { name, namespace, labels, annotations, finalizers } = object.metadata;

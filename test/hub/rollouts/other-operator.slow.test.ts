@@ -23,6 +23,12 @@ describe("a NodeRollout on a hub with --maintenance off", () => {
     try {
       const drainSpec = { deleteEmptyDir: true };
       await rig.create([rig.pod()], { nodeSelector: await rig.select("db", a), maintenance: { drainSpec } });
+      await rig.nodeIs(a, "Blocked", /may not try pods in namespace .*agent.workNamespaces/);
+      await grant(client, account, rights.hubInWorkNamespace, rig.cluster.namespace);
+      await eventually(async () => {
+        rig.clock.skip(1000);
+        assert.equal((await rig.requests()).length, 1);
+      });
       await rig.nodeIs(a, "Draining", /is Pending/);
       const [{ metadata, spec, status }] = await rig.requests();
       assert.deepEqual([spec.nodeName, spec.cordon, spec.drainSpec.deleteEmptyDir, status], [a, true, true, undefined]);

@@ -7,6 +7,7 @@ import { fill } from "../../../hub/rollouts/placeholders.ts";
 import { Roll } from "../../../hub/rollouts/roll.ts";
 import { boundsOf, settingsOf } from "../../../hub/rollouts/settings.ts";
 import { checkTemplate, inputsDigest, renderWork } from "../../../hub/rollouts/template.ts";
+import { preparationOf, unaskedDrop } from "../../../hub/rollouts/withdrawal-plan.ts";
 
 const metadata = { name: "on-${{ node.name }}", namespace: "default" };
 const job = { apiVersion: "batch/v1", kind: "Job", metadata, spec: { template: { spec: {} } } };
@@ -30,6 +31,7 @@ describe("a rollout's template", () => {
     refuses({ metadata: { name: "shared" } }, /Job.batch shared would collide between nodes; put/);
     refuses({ data: { "${{ node.name }}": "" } }, /only values can/);
     refuses({ data: ["${{ node.name"] }, /manifests\[0\].data\[0\]: .* is not a placeholder/);
+    refuses({ data: ["${{ hunter2 }}"] }, /^(?!.*hunter2)/);
     refuses({ kind: "${{ node.name }}" }, /kind cannot hold a placeholder/);
   });
 
@@ -72,6 +74,19 @@ describe("a rollout's pace", () => {
     assert.deepEqual(moves(entries), []);
   });
 
+  it("withdraws within maxConcurrency of all its nodes, connected ones first, and not while paused", () => {
+    const queued = { phase: "Leaving", withdrawal: "Queued", action: { type: "PrepareDeletion" } };
+    const entries = {
+      a: { phase: "Leaving", withdrawal: "UnderWay" },
+      b: queued,
+      c: queued,
+      d: { ...queued, isUrgent: true },
+    };
+    const strategy = { maxConcurrency: "75%" };
+    assert.deepEqual(moves(entries, { strategy }), ["PrepareDeletion d", "PrepareDeletion b"]);
+    assert.deepEqual([moves(entries), moves(entries, { strategy, paused: true })], [[], []]);
+  });
+
   it("takes back unused requests at a halt, and queued ones while pinned pods are down", () => {
     const requests = {
       b: { phase: "Draining", unused: "Queued" },
@@ -99,6 +114,7 @@ describe("the plan for one node of a rollout", () => {
         ...state,
       }),
     },
+    spec: {},
     status: { conditions },
   });
   const health = (status, observedGeneration = 2) => [
@@ -183,14 +199,33 @@ describe("the plan for one node of a rollout", () => {
   it("deletes nothing for a node of which nothing is known, or that is retiring", () => {
     for (const standing of ["Unknown", "Retiring"])
       assert.equal(plan({}, { standing, work: workOf({}) }).action, undefined);
-    assert.equal(plan({}, { standing: "Left", work: workOf({}) }).action.type, "DeleteWork");
+  });
+
+  it("deletes the work of a node that has left only once it keeps its data, and has a slot until the deadline", () => {
+    const work = workOf({});
+    const first = plan({}, { standing: "Left", work });
+    assert.deepEqual([first.withdrawal, first.action.type], ["Queued", "PrepareDeletion"]);
+    Object.assign(work.metadata.annotations, first.action.change.annotations);
+    const second = plan({}, { standing: "Left", work });
+    assert.deepEqual([second.withdrawal, second.action.type], ["UnderWay", "DeleteWork"]);
+    for (const standing of ["Covered", "Skipped"])
+      assert.equal(plan({}, { standing, work }).action.type, "StopKeeping");
+    work.metadata.deletionTimestamp = new Date(0).toISOString();
+    const slots = [1000, hour].map((now) => plan({}, { standing: "Left", work, now }).withdrawal);
+    assert.deepEqual(slots, ["UnderWay", undefined]);
+  });
+
+  it("under once, tells by its inputs that a work of the last release has an undone revision", () => {
+    const revisions = [{ revision: 2, digest: "bad", undone: true }];
+    const phaseWith = (state) => plan({ once: true }, { revisions, work: workOf({ finishedAt: 1, ...state }) }).phase;
+    assert.deepEqual([{}, { inputs: "other" }].map(phaseWith), ["Succeeded", "Blocked"]);
   });
 });
 
 describe("a rollout's roll", () => {
   it("holds a whole fleet in one annotation, and is no good for a copy under another name", () => {
     const fleet = Array.from({ length: 5000 }, (_, at) => `${"n".repeat(200)}${at}`);
-    const text = Roll.take("r", fleet).textWith({ revision: "", usesMaintenance: false, finished: [fleet[0]] });
+    const text = Roll.take("r", fleet).textWith({ revision: "", usesMaintenance: false, finished: [[fleet[0]]] });
     const roll = Roll.parse("r", text);
     assert.ok(text.length < 64 * 1024 && fleet.every((name) => roll.wasPresent(name)) && !roll.wasPresent("late"));
     assert.deepEqual(
@@ -198,5 +233,55 @@ describe("a rollout's roll", () => {
       [fleet[0]],
     );
     assert.equal(Roll.parse("copy", text), undefined);
+  });
+
+  it("knows each node's template, also after a roll of the last release, which has none", () => {
+    const change = { revision: "", usesMaintenance: false };
+    const { templates: _, ...released } = JSON.parse(Roll.take("r", []).textWith({ ...change, finished: [["a"]] }));
+    const finished = [
+      ["b", "one"],
+      ["c", "two"],
+      ["d", "two"],
+    ];
+    const roll = Roll.parse("r", Roll.parse("r", JSON.stringify(released)).textWith({ ...change, finished }));
+    assert.deepEqual(
+      ["a", "b", "c", "d"].map((node) => roll.finishedWith(node)),
+      [undefined, "one", "two", "two"],
+    );
+    assert.ok(roll.hasFinished("a"));
+  });
+});
+
+describe("what a rollout's work lets go", () => {
+  const claim = (name) => ({ apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { name, namespace: "shop" } });
+  const workOf = (generation, ...names) => ({
+    metadata: { generation, annotations: { [rolloutAnnotations.state]: '{"generation":1,"startedAt":0}' } },
+    spec: templateOf(...names.map(claim)),
+  });
+
+  it("loses its data only if a person took it out of the template", () => {
+    const template = templateOf(claim("data-${{ node.labels.rack }}"), claim("logs-${{ node.name }}"));
+    const causeOf = (work, generation = 2) =>
+      unaskedDrop(
+        settingsOf({ metadata: { generation }, spec: { template } }),
+        work,
+        workOf(1, "data-r2", "logs-n").spec,
+      );
+    assert.equal(causeOf(workOf(1, "data-r2", "logs-old-n")), undefined);
+    assert.match(causeOf(workOf(1, "data-r1")), /label/);
+    assert.match(causeOf(workOf(2, "added-by-hand")), /undid an edit/);
+    assert.match(causeOf(workOf(1, "newer-than-the-backup"), 1), /restored/);
+  });
+
+  it("is kept by the orphaning rules that the template has gained since", () => {
+    const ruleFor = (name) => ({ resource: "persistentvolumeclaims", namespace: "shop", name });
+    const optionFor = (...names) => ({
+      propagationPolicy: "SelectivelyOrphan",
+      selectivelyOrphans: { orphaningRules: names.map(ruleFor) },
+    });
+    const prepare = (...names) =>
+      preparationOf(workOf(1, "data-n", "data-r1"), { deleteOption: optionFor(...names), node: { name: "n" } });
+    assert.deepEqual(prepare("data-${{ node.name }}", "new-${{ node.name }}").spec.deleteOption, optionFor("data-n"));
+    assert.match(prepare("data-${{ node.labels.rack }}").annotations["nodeward.dev/keep-data"], /orphaning rule/);
   });
 });

@@ -12,6 +12,7 @@ import { pods } from "../../../kube/workload-kinds.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount, startControlPlane, uniqueName } from "../../support/control-plane.ts";
 import { loggedScope, runAgent, runHub } from "../../support/rig.ts";
+import { nodeward } from "../../support/sandbox.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
 import { maintenanceCluster } from "../maintenance/cluster.ts";
@@ -60,6 +61,12 @@ async function stage(base: Awaited<ReturnType<typeof startRig>>) {
     /** The rollout's, which a test may change before it makes one. */
     id,
     configMap: (data = {}) => ({ apiVersion: "v1", kind: "ConfigMap", metadata, data }),
+    claim: () => ({
+      apiVersion: "v1",
+      kind: "PersistentVolumeClaim",
+      metadata,
+      spec: { accessModes: ["ReadWriteOnce"], resources: { requests: { storage: "1Mi" } } },
+    }),
     pod: () => ({ apiVersion: "v1", kind: "Pod", metadata, spec: { containers } }),
     job: (image = "none") => ({
       apiVersion: "batch/v1",
@@ -87,6 +94,13 @@ async function stage(base: Awaited<ReturnType<typeof startRig>>) {
         metadata: { name },
         spec: { nodeSelector: await staged.select(name, ...members) },
       });
+    },
+
+    /** Runs the command, which must exit with this code, and gives what it printed. */
+    async nodeward(code: number, ...args: string[]) {
+      const result = await nodeward(args, { NODEWARD_KUBECONFIG: plane.kubeconfig }, { home: plane.dir });
+      assert.equal(result.code, code, result.stdout + result.stderr);
+      return result.stdout + result.stderr;
     },
 
     async says(reason: string, message = /./) {

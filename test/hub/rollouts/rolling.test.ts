@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { manifestWorks, nodeAgents, nodePools, nodeRollouts } from "../../../api/resources.ts";
-import { controllerRevisions, rolloutAnnotations } from "../../../api/rollout.ts";
+import { rolloutAnnotations, rolloutRevisions } from "../../../api/rollout.ts";
 import { events } from "../../../kube/built-in.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { eventually } from "../../support/wait.ts";
@@ -29,16 +29,16 @@ describe("a NodeRollout", () => {
     rig.proxy.calls.length = 0;
     await rig.hub.restart();
     await rig.client.patch(nodes, { name: b }, { metadata: { annotations: { unrelated: "1" } } });
-    await eventually(() => assert.ok(rig.proxy.calls.some(({ url }) => url.pathname.endsWith("controllerrevisions"))));
+    await eventually(() => assert.ok(rig.proxy.calls.some(({ url }) => url.pathname.endsWith("noderolloutrevisions"))));
     await rig.caughtUp();
     const ofRollout = (write) =>
-      /long-|controllerrevisions|manifestworks$/.test(write) && !/manifestworks.*status/.test(write);
+      /long-|noderolloutrevisions|manifestworks$/.test(write) && !/manifestworks.*status/.test(write);
     assert.deepEqual(rig.writes().filter(ofRollout), []);
 
     await rig.client.delete(nodeRollouts, rig.id);
     await eventually(async () => assert.equal(await rig.read(), undefined));
     assert.deepEqual([await rig.holders(), await rig.dataOn(a)], [[], undefined]);
-    assert.deepEqual((await rig.client.list(controllerRevisions)).items, []);
+    assert.deepEqual((await rig.client.list(rolloutRevisions)).items, []);
   });
 
   it("advances on health, within maxConcurrency, and halts past maxFailures", async () => {
