@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { lvmLogicalVolumes, nodeMaintenances } from "../../api/resources.ts";
+import { claims } from "../../kube/volume-kinds.ts";
 import { needsRoot } from "../support/needs-root.ts";
 import { eventually } from "../support/wait.ts";
 import { actions } from "./support/actions.ts";
@@ -31,7 +32,7 @@ describe("the fault run, when a law is broken on purpose", () => {
 
   before(async () => {
     run = await startFaultRun(1);
-    for (const name of ["create a work", "create a volume"]) await act(name);
+    for (const name of ["create a work with a claim", "create a volume"]) await act(name);
     assert.deepEqual(await run.verdict(60_000), []);
     // From here on the test stands in for a hub that has gone wrong.
     await run.stage.daemon("hub").kill();
@@ -42,6 +43,11 @@ describe("the fault run, when a law is broken on purpose", () => {
     const [{ objects }] = run.wishes.works.values();
     await run.stage.client.delete(configMaps, { name: objects[0], namespace });
     await catches(laws.deleted, /^ConfigMap work-1-a went/);
+  });
+
+  it("catches a work's claim that was deleted unasked", async () => {
+    await run.stage.client.delete(claims, { name: "work-1-data", namespace });
+    await catches(laws.deleted, /^claim work-1-data was deleted/);
   });
 
   it("catches a leaked volume", async () => {

@@ -1,16 +1,17 @@
 import { findCondition } from "../../../api/conditions.ts";
 import * as kinds from "../../../api/resources.ts";
 import { ignoring } from "../../../kube/api-error.ts";
+import { nodes } from "../../../kube/nodes.ts";
 import { claims } from "../../../kube/volume-kinds.ts";
 import { systemNamespace } from "../../support/control-plane.ts";
 import { groupSpec, thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
 import type { Dice } from "./dice.ts";
 import { graceMs, namespace, type Stage } from "./stage.ts";
-import { spareNode, type Wishes } from "./wishes.ts";
+import { heldClaimMiB, sideLabel, sides, spareNode, type Wishes, type Work } from "./wishes.ts";
 
 /** Something that a user does. It notes the wish before it makes the request, and does nothing if it has no object. */
-type Action = (stage: Stage, dice: Dice, wishes: Wishes) => Promise<unknown>;
+export type Action = (stage: Stage, dice: Dice, wishes: Wishes) => Promise<unknown>;
 
 export const storageClass = "faults";
 
@@ -22,11 +23,25 @@ const configMap = (name: string, value: string) => ({
   metadata: { name, namespace },
   data: { value },
 });
-const workloadOf = ({ objects, value }) => ({ workload: { manifests: objects.map((name) => configMap(name, value)) } });
-const templateOf = (name: string, value: string) => workloadOf({ objects: [`${name}-\${{ node.name }}`], value });
+const requestOf = (sizeMiB: number) => ({ resources: { requests: { storage: `${sizeMiB}Mi` } } });
+const claimOf = (name: string, sizeMiB: number) => ({
+  apiVersion: "v1",
+  kind: "PersistentVolumeClaim",
+  metadata: { name, namespace },
+  spec: { accessModes: ["ReadWriteOnce"], storageClassName: storageClass, ...requestOf(sizeMiB) },
+});
+export const workloadOf = ({ objects, value, claim }) => ({
+  workload: {
+    manifests: [...objects.map((name) => configMap(name, value)), ...(claim ? [claimOf(claim, heldClaimMiB)] : [])],
+  },
+});
+function templateOf(name: string, value: string) {
+  const own = `${name}-\${{ node.name }}`;
+  return workloadOf({ objects: [own], value, claim: `${own}-data` });
+}
 
 /** As it was seen: otherwise the API server completes a delete that began just before a finalizer was added. */
-function remove({ client }: Stage, resource, id) {
+export function remove({ client }: Stage, resource, id) {
   return eventually(async () => {
     const seen = await client.get(resource, id);
     if (seen) await ignoring([404], client.delete(resource, seen.metadata));
@@ -49,14 +64,45 @@ function onOne<T>(of: (wishes: Wishes) => Map<string, T>, act: (name: string, wi
   };
 }
 
+/** Gives whether it did. The work's claim is not doomed. */
+export async function loseWork(name: string, work: Work, stage: Stage, wishes: Wishes) {
+  const id = { name, namespace: work.node };
+  // Deleting the record of a missing work evicts it at once.
+  if (work.recordDeleted || !(await vanish(stage, manifestWorks, id, "Applied"))) return false;
+  for (const works of [wishes.works, wishes.crowd]) works.delete(name);
+  wishes.lostWorks.set(name, work);
+  wishes.mayStay.add(work.claim);
+  // The clock's start is stored in whole seconds.
+  wishes.doom(work.objects, graceMs - 1000);
+  await remove(stage, manifestWorks, id);
+  return true;
+}
+
+async function createWork(stage: Stage, dice: Dice, wishes: Wishes, claimFor: (work: string) => string | undefined) {
+  if (wishes.works.size >= 8) return;
+  const name = wishes.newName("work");
+  const work = {
+    node: dataNode(stage, dice).name,
+    objects: [`${name}-a`, `${name}-b`],
+    claim: claimFor(name),
+    value: "first",
+  };
+  wishes.works.set(name, work);
+  await stage.client.create(manifestWorks, { metadata: { name, namespace: work.node }, spec: workloadOf(work) });
+}
+
 const aWork = (act) => onOne(({ works }) => works, act);
 const workActions: Record<string, Action> = {
-  async "create a work"(stage, dice, wishes) {
-    if (wishes.works.size >= 8) return;
-    const name = wishes.newName("work");
-    const work = { node: dataNode(stage, dice).name, objects: [`${name}-a`, `${name}-b`], value: "first" };
-    wishes.works.set(name, work);
-    await stage.client.create(manifestWorks, { metadata: { name, namespace: work.node }, spec: workloadOf(work) });
+  "create a work": (stage, dice, wishes) => createWork(stage, dice, wishes, () => undefined),
+  "create a work with a claim": (stage, dice, wishes) => createWork(stage, dice, wishes, (name) => `${name}-data`),
+  async "name a lost work's claim in a new work"(stage, dice, wishes) {
+    const lost = dice.pick([...wishes.lostWorks.values()].filter(({ claim }) => claim));
+    if (!lost) return;
+    await createWork(stage, dice, wishes, () => {
+      const { claim } = lost;
+      lost.claim = undefined;
+      return claim;
+    });
   },
   "edit a work": aWork((name, work, { client }, wishes) => {
     wishes.doom([work.objects.shift()]);
@@ -66,18 +112,10 @@ const workActions: Record<string, Action> = {
   }),
   "delete a work": aWork((name, work, stage, wishes) => {
     wishes.works.delete(name);
-    wishes.doom(work.objects);
+    wishes.doom([...work.objects, work.claim]);
     return remove(stage, manifestWorks, { name, namespace: work.node });
   }),
-  "lose a work": aWork(async (name, work, stage, wishes) => {
-    const id = { name, namespace: work.node };
-    // Deleting the record of a missing work evicts it at once.
-    if (work.recordDeleted || !(await vanish(stage, manifestWorks, id, "Applied"))) return;
-    wishes.works.delete(name);
-    // The clock's start is stored in whole seconds.
-    wishes.doom(work.objects, graceMs - 1000);
-    await remove(stage, manifestWorks, id);
-  }),
+  "lose a work": aWork(loseWork),
   "delete a work's record": aWork(async (name, work, stage) => {
     const { items } = await stage.client.list(kinds.appliedManifestWorks);
     const record = items.find(({ spec }) => spec.manifestWorkName === name);
@@ -130,13 +168,11 @@ const volumeActions: Record<string, Action> = {
 };
 
 const aClaim = (act) => onOne((wishes) => wishes.claims, act);
-const requestOf = (sizeMiB: number) => ({ resources: { requests: { storage: `${sizeMiB}Mi` } } });
 const claimActions: Record<string, Action> = {
   async "create a claim"({ client }, _, wishes) {
     if (wishes.claims.size >= 4) return;
     const [name, sizeMiB] = [wishes.newName("claim"), 32];
-    const spec = { accessModes: ["ReadWriteOnce"], storageClassName: storageClass, ...requestOf(sizeMiB) };
-    const { metadata } = await client.create(claims, { metadata: { name, namespace }, spec });
+    const { metadata } = await client.create(claims, claimOf(name, sizeMiB));
     wishes.claims.set(name, { volume: `pvc-${metadata.uid}`, sizeMiB });
   },
   "grow a claim": aClaim(async (name, claim, { client }) => {
@@ -146,19 +182,27 @@ const claimActions: Record<string, Action> = {
   }),
   "delete a claim": aClaim((name, claim, stage, wishes) => {
     wishes.claims.delete(name);
-    wishes.doom([claim.volume]);
+    wishes.doom([name, claim.volume]);
     return remove(stage, claims, { name, namespace });
   }),
 };
 
+export async function createRollout(stage: Stage, wishes: Wishes, { pool, maintenance }) {
+  const name = wishes.newName("rollout");
+  wishes.rollouts.set(name, { value: "first", pool });
+  for (const node of stage.nodes) if (pool || node.name === spareNode) wishes.mayStay.add(`${name}-${node.name}-data`);
+  const spec = { template: templateOf(name, "first"), poolName: pool, maintenance };
+  await stage.client.create(nodeRollouts, { metadata: { name }, spec });
+}
+
 const aRollout = (act) => onOne(({ rollouts }) => rollouts, act);
 const rolloutActions: Record<string, Action> = {
-  async "create a rollout"({ client }, dice, wishes) {
-    if (wishes.rollouts.size >= 2) return;
-    const name = wishes.newName("rollout");
-    wishes.rollouts.set(name, { value: "first" });
-    const spec = { template: templateOf(name, "first"), maintenance: dice.pick([undefined, {}]) };
-    await client.create(nodeRollouts, { metadata: { name }, spec });
+  async "create a rollout"(stage, dice, wishes) {
+    if (wishes.rollouts.size >= 3) return;
+    await createRollout(stage, wishes, {
+      pool: dice.pick([undefined, ...sides]),
+      maintenance: dice.pick([undefined, {}]),
+    });
   },
   "edit a rollout": aRollout((name, rollout, { client }, wishes) => {
     rollout.value = wishes.newName("value");
@@ -166,7 +210,7 @@ const rolloutActions: Record<string, Action> = {
   }),
   "delete a rollout": aRollout((name, _, stage, wishes) => {
     wishes.rollouts.delete(name);
-    wishes.doom(stage.nodes.map((node) => `${name}-${node.name}`));
+    wishes.doom(stage.nodes.flatMap((node) => [`${name}-${node.name}`, `${name}-${node.name}-data`]));
     return remove(stage, nodeRollouts, { name });
   }),
 };
@@ -204,11 +248,29 @@ const poolSpec = (dice: Dice) => ({
   maintenance: { maxParallelOperations: 1 + dice.below(2) },
 });
 
-export async function setRetiring({ client }: Stage, wishes: Wishes, retiring: boolean) {
+export async function setRetiring({ client }: Stage, wishes: Wishes, retiring: boolean, { skipDrain = false } = {}) {
   wishes.retiring = retiring;
   wishes.hasRetired ||= retiring;
-  const spec = { desiredState: retiring ? "Delete" : "Create" };
+  const spec = { desiredState: retiring ? "Delete" : "Create", skipDrain };
   await client.patch(kinds.nodeAgents, { name: spareNode }, { spec });
+}
+
+export function setSide({ client }: Stage, wishes: Wishes, name: string, side: string | undefined) {
+  wishes.sides.set(name, side);
+  wishes.hasRegrouped = true;
+  return client.patch(nodes, { name }, { metadata: { labels: { [sideLabel]: side ?? null } } });
+}
+
+/** With no value to select, the pool is deleted. One that is still going is made again at the round's end. */
+export async function setSidePool(stage: Stage, wishes: Wishes, name: string, selects: string | undefined) {
+  wishes.hasRegrouped = true;
+  if (selects === undefined) {
+    wishes.sidePools.delete(name);
+    return remove(stage, kinds.nodePools, { name });
+  }
+  const pool = { metadata: { name }, spec: { nodeSelector: { matchLabels: { [sideLabel]: selects } } } };
+  const { metadata } = await stage.client.apply(kinds.nodePools, pool, { fieldManager: "faults" });
+  if (!metadata.deletionTimestamp) wishes.sidePools.add(name);
 }
 
 const otherActions: Record<string, Action> = {
@@ -226,6 +288,12 @@ const otherActions: Record<string, Action> = {
   ...lifeOf(kinds.lvmVolumeGroups, 1, (_, __, wishes) =>
     groupSpec("node-2", wishes.newName(`files${process.pid}`), { fileDevices: [{ name: "disk", size: "1Gi" }] }),
   ),
+  "move a node to another pool, or out of both": (stage, dice, wishes) =>
+    setSide(stage, wishes, dice.pick(stage.nodes).name, dice.pick([...sides, undefined])),
+  "edit, mistype or delete a rollout's pool"(stage, dice, wishes) {
+    const side = dice.pick(sides);
+    return setSidePool(stage, wishes, side, dice.pick([side, side, "typo", undefined]));
+  },
   "retire a node, or take that back": (stage, _, wishes) => setRetiring(stage, wishes, !wishes.retiring),
   async "delete a BlockDevice"(stage, dice) {
     const device = dice.pick((await stage.client.list(kinds.blockDevices)).items);
@@ -246,5 +314,5 @@ export const actions = { ...workActions, ...volumeActions, ...claimActions, ...r
 
 /** Without more creations than deletions, most actions would find no object. */
 export const weightedActions = Object.keys(actions).flatMap((name) =>
-  Array.from({ length: /^create a (work|volume|claim|NodeMaintenance)$/.test(name) ? 4 : 1 }, () => name),
+  Array.from({ length: /^create a (work.*|volume|claim|NodeMaintenance)$/.test(name) ? 3 : 1 }, () => name),
 );

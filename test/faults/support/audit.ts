@@ -1,11 +1,12 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { isTrue } from "../../../api/conditions.ts";
+import { labels } from "../../../api/names.ts";
 import * as kinds from "../../../api/resources.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { claims, persistentVolumes } from "../../../kube/volume-kinds.ts";
 import { namespace, type Stage } from "./stage.ts";
-import type { Wishes } from "./wishes.ts";
+import { heldClaimMiB, resident, type Wishes } from "./wishes.ts";
 import { configMaps, laws, type Witness } from "./witness.ts";
 
 type Breach = [law: string, detail: string];
@@ -32,19 +33,21 @@ function unsettled(objects, isSettled: (object) => unknown): Breach[] {
 
 async function auditWorks({ client, nodes: all }: Stage, wishes: Wishes): Promise<Breach[]> {
   const list = async (resource, selection?) => (await client.list(resource, selection)).items;
-  const wanted = wishes.objects(all.map(({ name }) => name));
+  const names = all.map(({ name }) => name);
+  const wanted = wishes.objects(names);
   const objects = (await list(configMaps, { namespace })).filter((each) => nameOf(each) !== "kube-root-ca.crt");
   const [works, rollouts] = [await list(kinds.manifestWorks), await list(kinds.nodeRollouts)];
   const records = (await list(kinds.appliedManifestWorks)).map(({ spec }) => spec.manifestWorkName);
   const own = works.map(nameOf).filter((name) => name.startsWith("work-"));
+  const hasNoNodes = ({ spec }) => wishes.nodesOf({ pool: spec.poolName }, names).length === 0;
   return [
     ...compare("ConfigMap", objects.map(nameOf), wanted.keys()),
-    ...compare("work", own, wishes.works.keys()),
+    ...compare("work", own, [...wishes.works.keys(), ...wishes.crowd.keys()]),
     ...compare("the record of", records, works.map(nameOf)),
     ...compare("rollout", rollouts.map(nameOf), wishes.rollouts.keys()),
     ...unsettled(objects, (each) => !wanted.has(nameOf(each)) || each.data.value === wanted.get(nameOf(each))),
     ...unsettled(works, (work) => isCurrent(work, "Applied")),
-    ...unsettled(rollouts, (rollout) => isCurrent(rollout, "RolledOut")),
+    ...unsettled(rollouts, (rollout) => isCurrent(rollout, "RolledOut") || hasNoNodes(rollout)),
   ];
 }
 
@@ -52,7 +55,12 @@ async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): P
   const list = async (resource) => (await stage.client.list(resource)).items;
   const [inLvm, wanted] = [await stage.lvs(), wishes.volumeSizes()];
   const [volumes, bound] = [await list(kinds.lvmLogicalVolumes), await list(claims)];
-  const ofClaims = [...wishes.claims.values()].map(({ volume }) => volume);
+  const held = wishes.heldClaims(stage.nodes.map(({ name }) => name));
+  const kept = bound.filter(({ metadata }) => metadata.labels?.[labels.kept]).map(nameOf);
+  const ofWorks = bound.filter((claim) => nameOf(claim).endsWith("-data")).map(({ metadata }) => `pvc-${metadata.uid}`);
+  for (const name of ofWorks) wanted.set(name, heldClaimMiB);
+  const ofClaims = [...[...wishes.claims.values()].map(({ volume }) => volume), ...ofWorks];
+  const mayStay = kept.filter((name) => wishes.mayStay.has(name));
   const orphans = (await list(kinds.nodeAgents)).flatMap(({ status }) => status.orphans ?? []);
   const destroyed = [...wanted.keys()].filter(
     (name) => uuids.has(name) && inLvm.get(name)?.lv_uuid !== uuids.get(name),
@@ -61,8 +69,13 @@ async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): P
   return [
     ...destroyed.map((name) => [laws.deleted, `volume ${name} is gone, or is another`]),
     ...compare("volume", inLvm.keys(), wanted.keys()),
-    ...compare("LVMLogicalVolume", volumes.map(nameOf), [...wishes.volumes.keys(), ...ofClaims]),
-    ...compare("claim", bound.map(nameOf), wishes.claims.keys()),
+    ...compare("LVMLogicalVolume", volumes.map(nameOf), [
+      ...wishes.volumes.keys(),
+      ...ofClaims,
+      ...(wishes.resident ? [resident] : []),
+    ]),
+    ...compare("claim", bound.map(nameOf), [...wishes.claims.keys(), ...held, ...mayStay]),
+    ...kept.filter((name) => held.includes(name)).map((name) => [laws.converged, `claim ${name} is not taken back`]),
     ...compare("PersistentVolume", (await list(persistentVolumes)).map(nameOf), ofClaims),
     ...compare(
       "the listed orphan",
@@ -75,14 +88,14 @@ async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): P
   ];
 }
 
-async function auditRest({ client, dir, nodes: all }: Stage, { others }: Wishes): Promise<Breach[]> {
+async function auditRest({ client, dir, nodes: all }: Stage, { others, sidePools }: Wishes): Promise<Breach[]> {
   const list = async (resource) => (await client.list(resource)).items;
   const [groups, pools] = [await list(kinds.lvmVolumeGroups), await list(kinds.nodePools)];
   const files = await readdir(join(dir, "nodes", "node-2", "files")).catch(() => []);
   const devices = await list(kinds.blockDevices);
   return [
     ...compare("group", groups.map(nameOf), [...all.map(({ volumeGroup }) => volumeGroup), ...others.lvmvolumegroups]),
-    ...compare("pool", pools.map(nameOf), others.nodepools),
+    ...compare("pool", pools.map(nameOf), [...others.nodepools, ...sidePools]),
     ...compare("snapshot", (await list(kinds.lvmLogicalVolumeSnapshots)).map(nameOf), others.lvmlogicalvolumesnapshots),
     ...compare("request", (await list(kinds.nodeMaintenances)).map(nameOf), others.nodemaintenances),
     ...compare("the cordon of", (await list(nodes)).filter(({ spec }) => spec.unschedulable).map(nameOf), []),

@@ -4,12 +4,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
-import { nodeMaintenances } from "../../../api/resources.ts";
+import { nodeMaintenances, nodePools } from "../../../api/resources.ts";
 import { storageClasses } from "../../../kube/volume-kinds.ts";
 import { eventually } from "../../support/wait.ts";
-import { actions, deleteOther, setRetiring, storageClass, weightedActions } from "./actions.ts";
+import { actions, deleteOther, storageClass, weightedActions } from "./actions.ts";
 import { audit } from "./audit.ts";
 import { diceFor } from "./dice.ts";
+import { deleteKept, disasters, prepare, recover } from "./disasters.ts";
 import { disturbances, kills, outage } from "./faults.ts";
 import { raiseStage } from "./stage.ts";
 import { spareNode, Wishes } from "./wishes.ts";
@@ -40,6 +41,12 @@ export async function startFaultRun(seed: number) {
   /** Each fault is used before any is used again, and lasts for a few steps. */
   async function play(count: number, faults) {
     const endings = new Map<number, () => unknown>();
+    const disasterAt = new Map(
+      Object.keys(disasters).map((name, at, all) => [
+        at + all.length * dice.below(Math.floor(count / all.length)),
+        name,
+      ]),
+    );
     let unused = new Set<string>();
     async function strike(step: number) {
       if (unused.size === 0) unused = new Set(Object.keys(faults));
@@ -52,6 +59,7 @@ export async function startFaultRun(seed: number) {
     for (let step = 0; step < count || endings.size > 0; step++) {
       await endings.get(step)?.();
       endings.delete(step);
+      if (disasterAt.has(step)) await take(disasters, disasterAt.get(step));
       await (step < count && step % 6 === 5 ? strike(step) : take(actions, dice.pick(weightedActions)));
       // The user's pace, so that the next step meets the programs at any point of their work.
       await sleep(dice.below(150));
@@ -72,6 +80,11 @@ export async function startFaultRun(seed: number) {
     return [...witness.breaches.splice(0), ...lasting];
   }
 
+  async function settle() {
+    const breaches = await verdict(120_000);
+    assert.equal(breaches.length, 0, breaches.map((parts) => parts.join(": ")).join("\n"));
+  }
+
   return {
     stage,
     wishes,
@@ -80,13 +93,17 @@ export async function startFaultRun(seed: number) {
     async round({ count = 70, killing = true } = {}) {
       steps = [];
       try {
+        await prepare(stage, wishes);
+        await settle();
         await play(count, { ...disturbances, ...(killing && { ...kills, ...outage }) });
         // Requests would hold the one slot for good.
         for (const name of wishes.others.nodemaintenances) await deleteOther(stage, wishes, nodeMaintenances, name);
-        await setRetiring(stage, wishes, false);
+        // These may have taken members from the rollouts' pools.
+        for (const name of wishes.others.nodepools) await deleteOther(stage, wishes, nodePools, name);
         for (const name of stage.members) stage.daemon(name).assertRunning();
-        const breaches = await verdict(120_000);
-        assert.equal(breaches.length, 0, breaches.map((parts) => parts.join(": ")).join("\n"));
+        await recover(stage, wishes);
+        await settle();
+        await deleteKept(stage, wishes);
       } catch (cause) {
         const logs = await mkdtemp(join(tmpdir(), "nodeward-fault-logs-"));
         await cp(join(stage.dir, "logs"), logs, { recursive: true });
@@ -95,7 +112,7 @@ export async function startFaultRun(seed: number) {
           cause,
         });
       }
-      Object.assign(wishes, { hasRetired: false, creationMayFail: false });
+      Object.assign(wishes, { hasRetired: false, hasRegrouped: false, creationMayFail: false });
       stage.api.calls.splice(0, Infinity, ...stage.api.calls.filter(({ response }) => !response.closed));
     },
   };

@@ -1,10 +1,12 @@
 import { findCondition } from "../../../api/conditions.ts";
 import { phaseOf } from "../../../api/maintenance.ts";
+import { isDeleting } from "../../../api/object.ts";
 import { lvmLogicalVolumes, manifestWorks, nodeMaintenances } from "../../../api/resources.ts";
 import { systemClock } from "../../../kube/clock.ts";
 import { Informer } from "../../../kube/informer.ts";
 import { createLogger } from "../../../kube/log.ts";
 import { Scope } from "../../../kube/scope.ts";
+import { claims } from "../../../kube/volume-kinds.ts";
 import { atEnd } from "../../support/clean-up.ts";
 import { eventually } from "../../support/wait.ts";
 import { resourceOf } from "../../support/works.ts";
@@ -12,7 +14,7 @@ import { namespace, type Stage } from "./stage.ts";
 import type { Wishes } from "./wishes.ts";
 
 export const laws = {
-  deleted: "nothing is deleted without a delete or an expired grace period",
+  deleted: "nothing is deleted unasked",
   leaked: "nothing is leaked",
   phantom: "no phantom",
   failed: "no false Failed",
@@ -40,6 +42,7 @@ export class Witness {
 
   async start(): Promise<void> {
     await this.#follow(configMaps, (now, before) => this.#objectChanged(now, before), { namespace });
+    await this.#follow(claims, (now, before) => this.#claimChanged(now, before), { namespace });
     await this.#follow(lvmLogicalVolumes, (now, before) => now && this.#volumeChanged(now, before));
     await this.#follow(manifestWorks, (now, before) => now && this.#workChanged(now, before));
     await this.#follow(nodeMaintenances, (_, __, all) => this.#countSlots([...all.values()]));
@@ -76,6 +79,13 @@ export class Witness {
     if (!this.#wishes.mayGo(name)) this.breaches.push([laws.deleted, `ConfigMap ${name} went`]);
   }
 
+  #claimChanged(now, before): void {
+    const { name, uid } = (now ?? before).metadata;
+    if (name.endsWith("-data")) this.#wishes.claimOfVolume.set(`pvc-${uid}`, name);
+    const isDeleted = !now || isDeleting(now) || (before && before.metadata.uid !== uid);
+    if (isDeleted && !this.#wishes.mayGo(name)) this.breaches.push([laws.deleted, `claim ${name} was deleted`]);
+  }
+
   #volumeFailed(name: string, status): void {
     const reason = findCondition(status.conditions, "Ready")?.reason;
     if (reason === "CreationFailed" && this.#wishes.creationMayFail) return;
@@ -100,9 +110,10 @@ export class Witness {
       return applied?.status === "True" ? applied.observedGeneration : undefined;
     };
     if (appliedFor(status) !== metadata.generation || appliedFor(before?.status) === metadata.generation) return;
-    for (const { metadata: id } of spec.workload.manifests) {
+    for (const manifest of spec.workload.manifests) {
+      const id = manifest.metadata;
       this.#verify(laws.phantom, async () => {
-        const exists = await this.#stage.client.get(configMaps, id);
+        const exists = await this.#stage.client.get(resourceOf(manifest), id);
         if (exists || this.#wishes.mayGo(id.name)) return undefined;
         return `work ${metadata.name} said Applied without ${id.name}`;
       });
