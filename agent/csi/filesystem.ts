@@ -1,3 +1,6 @@
+import { readdir } from "node:fs/promises";
+import { release } from "node:os";
+import { join } from "node:path";
 import type { HeldVolume, Runner } from "../node-volumes.ts";
 import type { FsType } from "./access.ts";
 import type { Probe } from "./format-plan.ts";
@@ -5,6 +8,9 @@ import type { Probe } from "./format-plan.ts";
 const headBytes = 4096;
 /** Signatures lie within this distance of a device's start or end. */
 const edgeBytes = 2n ** 20n;
+
+/** xfsprogs ships the features that were the default when each long-term kernel came out. */
+const xfsProfiles = "/usr/share/xfsprogs/mkfs";
 
 /** Every read is made by a child process, which a dead disk can hold up without holding up the agent. */
 export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolume): Promise<Probe> {
@@ -21,9 +27,24 @@ export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolum
   return { signatures, head };
 }
 
+/** The newest profile that the kernel is not older than, or else the oldest. */
+export function xfsProfileFor(kernel: string, files: readonly string[]): string | undefined {
+  const versionOf = (text: string): string => /\d+\.\d+/.exec(text)?.[0] ?? "";
+  const order = (left: string, right: string): number =>
+    versionOf(left).localeCompare(versionOf(right), "en", { numeric: true });
+  const profiles = files.filter((name) => /^lts_\d+\.\d+\.conf$/.test(name)).sort(order);
+  return profiles.findLast((name) => order(name, kernel) <= 0) ?? profiles[0];
+}
+
+/** mkfs.xfs comes with the image, and its defaults may be too new for the node. One without profiles is old itself. */
+async function xfsOptions(): Promise<string[]> {
+  const profile = xfsProfileFor(release(), await readdir(xfsProfiles).catch(() => []));
+  return ["-f", "-K", ...(profile ? ["-c", `options=${join(xfsProfiles, profile)}`] : [])];
+}
+
 /** Both programs refuse a device that is mounted or being formatted. A discard would only cost time. */
 export async function format(runner: Runner, { devicePath }: HeldVolume, fsType: FsType): Promise<void> {
-  const options = fsType === "xfs" ? ["-f", "-K"] : ["-m0", "-Enodiscard"];
+  const options = fsType === "xfs" ? await xfsOptions() : ["-m0", "-Enodiscard"];
   await runner.run(`mkfs.${fsType}`, ["-q", ...options, devicePath], { writes: true });
 }
 

@@ -1,4 +1,4 @@
-import { lstat, mkdir, rmdir, unlink, writeFile } from "node:fs/promises";
+import { lstat, mkdir, readFile, rmdir, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { deviceNumberOf, type MountInfo, readMountInfo } from "../mount-info.ts";
 import type { Runner } from "../node-volumes.ts";
@@ -21,6 +21,15 @@ export async function mountAt(path: string): Promise<VolumeMount | undefined> {
   const node = ["devtmpfs", "tmpfs"].includes(found.fsType) ? await lstat(path, { bigint: true }) : undefined;
   if (node?.isBlockDevice()) return { ...found, block: true, deviceNumber: deviceNumberOf(node.rdev) };
   throw new CsiError("FAILED_PRECONDITION", `${path} holds a mount of ${found.fsType} that is not a volume`);
+}
+
+export async function sizeOfDevice(deviceNumber: string): Promise<bigint> {
+  return BigInt((await readFile(`/sys/dev/block/${deviceNumber}/size`, "utf8")).trim()) * 512n;
+}
+
+/** An xfs that has shut down still gives its figures, but fails this. */
+export async function assertAnswers(runner: Runner, mountPoint: string): Promise<void> {
+  await runner.run("stat", ["--format=%i", "--", mountPoint]);
 }
 
 export async function mount(runner: Runner, options: readonly string[], source: string, target: string): Promise<void> {

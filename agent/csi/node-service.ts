@@ -11,6 +11,7 @@ import { publish, unpublish } from "./publish.ts";
 import type { Handlers } from "./socket.ts";
 import { stage, unstage } from "./stage.ts";
 import { stats } from "./stats.ts";
+import { trimEvery } from "./trim.ts";
 import { Turns } from "./turns.ts";
 
 export interface DriverParts {
@@ -22,7 +23,7 @@ export interface DriverParts {
   trimIntervalMs?: number;
 }
 
-/** Formatting, replaying a journal and flushing at an unmount can each take minutes. */
+/** Formatting, checking, replaying a journal and flushing at an unmount can each take minutes. */
 const changeTimeoutMs = 30 * 60_000;
 const statsTimeoutMs = 10_000;
 
@@ -45,6 +46,8 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
   /** Each volume has its own, so that one dead disk neither piles up children nor uses up another volume's share. */
   const statsRunners = new Map<string, Runner>();
   const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, log: scope.log });
+  const { trimIntervalMs = Number.POSITIVE_INFINITY } = parts;
+  trimEvery(scope, trimIntervalMs, turns, () => callWith(parts.newRunner(changeTimeoutMs)));
 
   function inTurn<Request extends { volumeId: string }>(
     pathOf: (request: Request) => string,

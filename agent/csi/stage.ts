@@ -1,22 +1,15 @@
 import { volumeAttributes } from "../../api/csi-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { StageRequest, UnstageRequest } from "../../proto/csi-messages.ts";
-import type { Content, HeldVolume } from "../node-volumes.ts";
+import type { Content } from "../node-volumes.ts";
 import { type Access, accessOf, type FsType, mountFlagsOf } from "./access.ts";
-import { type Call, stagedDeviceOf, volumeNameOf } from "./call.ts";
+import { type Call, type Staging, stagedDeviceOf, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import { format, grow, probe } from "./filesystem.ts";
 import { planFormat } from "./format-plan.ts";
+import { hasShutDown, mountChecked, mountFilesystem, noteShutdown } from "./mount-filesystem.ts";
 import { makeMountPoint, mount, mountAt, removeMount, unmount, type VolumeMount } from "./mounts.ts";
 import { detachReadOnly } from "./read-only-device.ts";
-
-interface Staging extends Call {
-  id: string;
-  volume: HeldVolume;
-  access: Access;
-  path: string;
-  mayFormat: boolean;
-}
 
 export async function stagedAt(path: string): Promise<VolumeMount | undefined> {
   return (await mountAt(path)) ?? mountAt(stagedDeviceOf(path));
@@ -72,18 +65,9 @@ async function prepareFilesystem(staging: Staging): Promise<{ action: "mount" | 
 }
 
 async function stageFilesystem(staging: Staging): Promise<void> {
-  const { id, runner, volume, access, path } = staging;
+  const { runner, volume, access, path } = staging;
   const { action, fsType } = await prepareFilesystem(staging);
-  // A clone has its origin's UUID, and xfs would refuse to mount both.
-  const options = [access.readOnly ? "ro" : "rw", ...access.options, ...(fsType === "xfs" ? ["nouuid"] : [])];
-  await mount(runner, [`--types=${fsType}`, `--options=${options.join(",")}`], volume.devicePath, path).catch(
-    (error: unknown) => {
-      // The kernel says which option it refuses only in its log.
-      const names = access.options.map((option) => option.split("=")[0]).join(", ");
-      const how = names ? `${fsType} with the options ${names}` : fsType;
-      throw new CsiError("INTERNAL", `volume ${id} cannot be mounted as ${how}: ${messageOf(error)}`);
-    },
-  );
+  await (action === "format" || access.readOnly ? mountFilesystem : mountChecked)(staging, fsType);
   if (action === "format" || access.readOnly) return;
   await grow(runner, volume, { fsType, mountPoint: path }).catch(async (error: unknown) => {
     // The kubelet does not unstage after a failure.
@@ -108,6 +92,8 @@ export async function stage(call: Call, request: StageRequest): Promise<void> {
     const staging = { ...call, id: request.volumeId, volume, access, path, mayFormat };
     const found = await stagedAt(path);
     if (found) return stageAgain(staging, found);
+    // A crash may have left it mounted there, which would fail its check.
+    await removeMount(call.runner, call.directory.workbenchOf(request.volumeId));
     await makeMountPoint(path, "directory");
     await (access.block ? stageDevice(staging) : stageFilesystem(staging));
     call.log.info("staged volume");
@@ -115,10 +101,16 @@ export async function stage(call: Call, request: StageRequest): Promise<void> {
 }
 
 /** Goes by the mount table alone, so it works when the volume or LVM is gone. The directory is the kubelet's to remove. */
-export async function unstage({ runner, directory }: Call, request: UnstageRequest): Promise<void> {
+export async function unstage(call: Call, request: UnstageRequest): Promise<void> {
+  const { runner, directory } = call;
   const path = await directory.confine(request.stagingTargetPath, "staging_target_path");
   await removeMount(runner, directory.workbenchOf(request.volumeId));
-  if (await mountAt(path)) return unmount(runner, path);
+  const found = await mountAt(path);
+  if (found) {
+    const needsCheck = await hasShutDown(call, found);
+    await unmount(runner, path);
+    return needsCheck ? noteShutdown(call, request.volumeId) : undefined;
+  }
   // Refuses a link, through which the device's path could lead out of the kubelet's directory.
   const device = await directory.confine(stagedDeviceOf(path), "staging_target_path");
   if (await mountAt(device)) await detachReadOnly(runner, device);

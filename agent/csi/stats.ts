@@ -5,7 +5,7 @@ import type { Stats, StatsRequest, Usage } from "../../proto/csi-messages.ts";
 import type { Runner } from "../node-volumes.ts";
 import type { Call } from "./call.ts";
 import { CsiError, required } from "./csi-error.ts";
-import type { VolumeMount } from "./mounts.ts";
+import { assertAnswers, sizeOfDevice, type VolumeMount } from "./mounts.ts";
 import { stagedAt } from "./stage.ts";
 
 /** The path may be where the volume is staged or where it is published. No volume is at one that we would refuse. */
@@ -25,14 +25,12 @@ export async function mountOfVolume(
 }
 
 async function deviceUsage({ deviceNumber }: VolumeMount): Promise<Usage[]> {
-  const sectors = await readFile(`/sys/dev/block/${deviceNumber}/size`, "utf8");
-  return [{ unit: "BYTES", total: String(BigInt(sectors.trim()) * 512n) }];
+  return [{ unit: "BYTES", total: String(await sizeOfDevice(deviceNumber)) }];
 }
 
 /** In a child process: a call that hangs in the kernel would hold one of the agent's four I/O threads for good. */
 async function filesystemUsage(runner: Runner, { mountPoint, fsType }: VolumeMount): Promise<Usage[]> {
-  // An xfs that has shut down still gives its figures, but fails this.
-  if (fsType === "xfs") await runner.run("stat", ["--format=%i", "--", mountPoint]);
+  if (fsType === "xfs") await assertAnswers(runner, mountPoint);
   const output = await runner.run("stat", ["--file-system", "--format=%S %b %f %a %c %d", "--", mountPoint]);
   const [unit = 0n, blocks = 0n, free = 0n, available = 0n, inodes = 0n, freeInodes = 0n] = output
     .split(" ")
@@ -51,7 +49,7 @@ async function filesystemTrouble({ fsType, flags, fsOptions, deviceNumber }: Vol
   if (fsType !== "ext4") return undefined;
   const device = basename(await readlink(`/sys/dev/block/${deviceNumber}`));
   const errors = Number(await readFile(`/sys/fs/ext4/${device}/errors_count`, "utf8"));
-  return errors > 0 ? "the filesystem has recorded errors; check it with e2fsck while no pod uses it" : undefined;
+  return errors > 0 ? "the filesystem has recorded errors; it is checked when it is next mounted, once all its pods have stopped" : undefined;
 }
 
 /** Waits neither for LVM nor for other calls. */

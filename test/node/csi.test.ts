@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
+import { volumeHealthyCondition } from "../../api/claim-names.ts";
+import { findCondition } from "../../api/conditions.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
+import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";
 import { asDevice, asFilesystem, refused, volumeCalls } from "../support/csi-client.ts";
 import { runHub } from "../support/rig.ts";
@@ -159,12 +162,57 @@ describe("the CSI driver on a real kernel", () => {
     await unpublish("raw", { targetPath: target("raw", "reader") });
   });
 
+  it("gives a thin pool back the blocks of deleted files, unless the volume is to be wiped", async () => {
+    const usedPercent = async (name) => Number(await sh(`lvs --noheadings -o data_percent data/${name}`));
+    const trimmed = () => new Set(agent.logged("trimmed volume").map(({ volume }) => volume));
+    await volumes.patch("clone", { spec: { volumeCleanup: "RandomFillSinglePass" } });
+    const big = `${target("origin")}/big`;
+    await sh(`dd if=/dev/zero of=${big} bs=1M count=30 conv=fsync status=none; rm ${big}; sync -f ${target("origin")}`);
+    const before = await usedPercent("origin");
+    await agent.restart({ flags: [...flags, "--trim-interval", "1s"] });
+    await eventually(() => assert.ok(agent.logged("trimmed volume").length >= 2), patiently);
+    await eventually(async () => assert.ok((await usedPercent("origin")) < before - 8), patiently);
+    assert.deepEqual([...trimmed()], ["origin"]);
+    assert.equal(await read(`${target("origin")}/file`), sums.origin);
+    await volumes.patch("clone", { spec: { volumeCleanup: null } });
+  });
+
   it("reports a filesystem that has shut down, and still unmounts it", async () => {
     await sh(`xfs_io -x -c shutdown ${target("clone")}`);
     const { volumeCondition } = await stats("clone");
     assert.equal(volumeCondition.abnormal, true);
     assert.match(volumeCondition.message, /Input\/output error/);
     await detach("clone");
+  });
+
+  it("checks an xfs that had shut down, and tells its claim while it needs a person", async () => {
+    const size = { storage: "400Mi" };
+    const shared = { accessModes: ["ReadWriteOnce"], storageClassName: "" };
+    const metadata = { name: uniqueName("damaged"), namespace: "default" };
+    const pv = await plane.client.create(persistentVolumes, {
+      metadata: { name: metadata.name },
+      spec: { ...shared, capacity: size, csi: { driver: csiDriverName, volumeHandle: "clone" } },
+    });
+    const spec = { ...shared, volumeName: metadata.name, resources: { requests: size } };
+    await plane.client.create(claims, { metadata, spec });
+    const claimSays = (reason) =>
+      eventually(async () => {
+        const { status } = await plane.client.get(claims, metadata);
+        assert.equal(findCondition(status.conditions, volumeHealthyCondition)?.reason, reason);
+      }, patiently);
+
+    // Damage that the kernel would mount without a word.
+    await sh(`mkdir /run/replay; mount -o nouuid /dev/data/clone /run/replay; umount /run/replay
+      xfs_db -x -c 'path /file' -c 'write core.nlinkv2 7' /dev/data/clone`);
+    await refused(stage("clone"), "FAILED_PRECONDITION", /run on the node: xfs_repair \/dev\/data\/clone$/);
+    await claimSays("FilesystemDamaged");
+    await sh("xfs_repair /dev/data/clone 2>&1");
+    await stage("clone");
+    assert.equal(await read(`${staging("clone")}/file`), sums.origin);
+    await claimSays(undefined);
+    await unstage("clone");
+    await plane.client.delete(claims, metadata);
+    await plane.client.delete(persistentVolumes, pv.metadata);
   });
 
   it("does not format data that has no signature", async () => {

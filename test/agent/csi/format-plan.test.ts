@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
+import { xfsProfileFor } from "../../../agent/csi/filesystem.ts";
 import { planFormat } from "../../../agent/csi/format-plan.ts";
 
 const headWith = (offset) => Buffer.alloc(4096).fill(1, offset, offset + 1);
@@ -60,5 +61,16 @@ describe("deciding whether to format", () => {
     const witness = fc.constantFrom({ history: "copied" }, { mayFormat: false }, ...used);
     const holds = (seen, against) => plan({ ...seen, ...against }).action !== "format";
     fc.assert(fc.property(anything, witness, holds), { seed: 1, numRuns: 500 });
+  });
+});
+
+describe("the features of a new xfs", () => {
+  it("are those of the newest long-term kernel that the node's is not older than", () => {
+    const files = ["dax_x86_64.conf", "lts_4.19.conf", "lts_5.10.conf", "lts_5.4.conf", "lts_6.1.conf", "lts_6.12.conf"];
+    const chosen = ["4.18.0-553.el8", "5.4.0-216-generic", "5.9.1", "5.10.0", "6.8.0", "7.0.1"].map((kernel) =>
+      xfsProfileFor(kernel, files).slice("lts_".length, -".conf".length),
+    );
+    assert.deepEqual(chosen, ["4.19", "5.4", "5.4", "5.10", "6.1", "6.12"]);
+    assert.equal(xfsProfileFor("6.1.0", []), undefined);
   });
 });

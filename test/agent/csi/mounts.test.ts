@@ -23,6 +23,7 @@ describe("the CSI driver's mounts", () => {
   let kubelet, disks, scope, cleanUp;
   const devices: Record<string, string> = {};
   const contents: Record<string, string> = {};
+  const checks: Record<string, string> = {};
 
   const sh = async (script) => (await run("bash", ["-euo", "pipefail", "-c", script])).trim();
   // Agents of other tests leave mounts under this path out of their reports.
@@ -53,6 +54,8 @@ describe("the CSI driver's mounts", () => {
       deviceNumber: deviceNumberOf((await stat(devices[id], { bigint: true })).rdev),
       sizeBytes: (await stat(join(disks, id), { bigint: true })).size,
       content: contents[id],
+      check: checks[id],
+      recordCheck: async (check) => Object.assign(checks, { [id]: check }),
       record: async (content) => Object.assign(contents, { [id]: content }),
     });
   }
@@ -111,6 +114,29 @@ describe("the CSI driver's mounts", () => {
     const using = (...given) => stage("other", { volumeCapability: asFilesystem(...given) });
     await refused(using("xfs"), "FAILED_PRECONDITION", /holds ext4, not xfs/);
     await refused(using("", ["comit=7"]), "INTERNAL", /cannot be mounted as ext4 with the options comit: /);
+  });
+
+  it("are of an ext4 whose errors were repaired if that is safe, and else wait for a person", async () => {
+    const debugfs = (...requests) => sh(`printf '%s\\n' ${requests.map((each) => `'${each}'`).join(" ")} | debugfs -w -f - ${devices.other}`);
+    const state = () => sh(`dumpe2fs -h ${devices.other} | sed -n 's/^Filesystem state: *//p'`);
+    await stage("other");
+    await sh(`mkdir ${staging("other")}/kept; echo precious > ${staging("other")}/kept/file`);
+    await unstage("other");
+    await debugfs("set_inode_field kept/file links_count 5", "ssv state 3");
+    await stage("other");
+    assert.equal(await sh(`stat -c %h ${staging("other")}/kept/file`), "1");
+    await unstage("other");
+    assert.deepEqual([await state(), checks.other], ["clean", undefined]);
+
+    await debugfs("unlink kept", "ssv state 3");
+    await refused(stage("other"), "FAILED_PRECONDITION", /run on the node: e2fsck -f \/dev\/loop/);
+    assert.deepEqual([await state(), checks.other], ["clean with errors", "failed"]);
+    await stage("other", { volumeCapability: asFilesystem("", ["ro"]) });
+    await unstage("other");
+    await sh(`e2fsck -f -y ${devices.other} || [ $? = 1 ]`);
+    await stage("other");
+    assert.deepEqual([await sh(`cat ${staging("other")}/lost+found/*/file`), checks.other], ["precious", undefined]);
+    await unstage("other");
   });
 
   it("stay as they are when a request contradicts them", async () => {
