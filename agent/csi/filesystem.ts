@@ -1,6 +1,4 @@
-import { readdir } from "node:fs/promises";
 import { release } from "node:os";
-import { join } from "node:path";
 import type { HeldVolume, Runner } from "../node-volumes.ts";
 import type { FsType } from "./access.ts";
 import type { Probe } from "./format-plan.ts";
@@ -9,8 +7,13 @@ const headBytes = 4096;
 /** Signatures lie within this distance of a device's start or end. */
 const edgeBytes = 2n ** 20n;
 
-/** xfsprogs ships the features that were the default when each long-term kernel came out. */
-const xfsProfiles = "/usr/share/xfsprogs/mkfs";
+/** By the first kernel that mounts them. The profiles that xfsprogs ships for this are ones that its 6.1 cannot parse. */
+const xfsFeatures = [
+  { since: "5.10", off: ["-m", "bigtime=0,inobtcount=0"] },
+  { since: "5.19", off: ["-i", "nrext64=0"] },
+  { since: "6.10", off: ["-i", "exchange=0", "-n", "parent=0"] },
+  { since: "6.13", off: ["-m", "metadir=0"] },
+];
 
 /** Every read is made by a child process, which a dead disk can hold up without holding up the agent. */
 export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolume): Promise<Probe> {
@@ -27,24 +30,27 @@ export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolum
   return { signatures, head };
 }
 
-/** The newest profile that the kernel is not older than, or else the oldest. */
-export function xfsProfileFor(kernel: string, files: readonly string[]): string | undefined {
-  const versionOf = (text: string): string => /\d+\.\d+/.exec(text)?.[0] ?? "";
-  const order = (left: string, right: string): number =>
-    versionOf(left).localeCompare(versionOf(right), "en", { numeric: true });
-  const profiles = files.filter((name) => /^lts_\d+\.\d+\.conf$/.test(name)).sort(order);
-  return profiles.findLast((name) => order(name, kernel) <= 0) ?? profiles[0];
+function hasReached(text: string, version: string): boolean {
+  return (/\d+\.\d+/.exec(text)?.[0] ?? "").localeCompare(version, "en", { numeric: true }) >= 0;
 }
 
-/** mkfs.xfs comes with the image, and its defaults may be too new for the node. One without profiles is old itself. */
-async function xfsOptions(): Promise<string[]> {
-  const profile = xfsProfileFor(release(), await readdir(xfsProfiles).catch(() => []));
-  return ["-f", "-K", ...(profile ? ["-c", `options=${join(xfsProfiles, profile)}`] : [])];
+/**
+ * mkfs.xfs comes with the image, so its defaults may be too new for the node. These options turn off what the kernel
+ * cannot mount. xfsprogs has the kernel's version numbers, and refuses an option from after its own time.
+ */
+export function xfsOptionsFor(kernel: string, mkfsVersion: string): string[] {
+  return xfsFeatures
+    .filter(({ since }) => !hasReached(kernel, since) && hasReached(mkfsVersion, since))
+    .flatMap(({ off }) => off);
+}
+
+async function xfsOptions(runner: Runner): Promise<string[]> {
+  return ["-f", "-K", ...xfsOptionsFor(release(), await runner.run("mkfs.xfs", ["-V"]))];
 }
 
 /** Both programs refuse a device that is mounted or being formatted. A discard would only cost time. */
 export async function format(runner: Runner, { devicePath }: HeldVolume, fsType: FsType): Promise<void> {
-  const options = fsType === "xfs" ? await xfsOptions() : ["-m0", "-Enodiscard"];
+  const options = fsType === "xfs" ? await xfsOptions(runner) : ["-m0", "-Enodiscard"];
   await runner.run(`mkfs.${fsType}`, ["-q", ...options, devicePath], { writes: true });
 }
 

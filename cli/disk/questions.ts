@@ -3,6 +3,7 @@ import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { type NodePool, nodePoolKind } from "../../api/kinds/node-pool.ts";
 import type { LabelSelector } from "../../api/label-selector.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
+import { printable } from "../../api/printable.ts";
 import { lvmVolumeGroups, nodeAgents, nodePools } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { planLayout } from "../../hub/pools/layout-plan.ts";
@@ -100,6 +101,10 @@ export async function questionsIn(client: KubeClient, manifests: readonly Manife
   );
   if (groups.length + pools.length === 0)
     throw new Error(`--filename holds no ${lvmVolumeGroups.kind} and no ${nodePools.kind}`);
+  // So that a misspelt kind does not go unseen.
+  const others = new Set(manifests.map(({ object }) => object.kind));
+  for (const { kind } of [lvmVolumeGroups, nodePools]) others.delete(kind);
+  if (others.size > 0) console.error(printable(`Passed over, as they take no disks: ${[...others].join(", ")}`));
   const ofGroups = groups.map(({ metadata, spec }) => ({
     title: `${lvmVolumeGroups.kind} ${metadata.name}`,
     selector: spec.blockDeviceSelector,

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { xfsOptionsFor } from "../../agent/csi/filesystem.ts";
 import { volumeHealthyCondition } from "../../api/claim-names.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
@@ -175,6 +176,13 @@ describe("the CSI driver on a real kernel", () => {
     assert.deepEqual([...trimmed()], ["origin"]);
     assert.equal(await read(`${target("origin")}/file`), sums.origin);
     await volumes.patch("clone", { spec: { volumeCleanup: null } });
+  });
+
+  it("can make and mount an xfs with the options for an old kernel", async () => {
+    const options = xfsOptionsFor("5.4.0", await sh("mkfs.xfs -V")).join(" ");
+    const info = await sh(`truncate -s 300M /run/old; mkfs.xfs -q ${options} /run/old; mkdir /run/old.d
+      mount -o loop /run/old /run/old.d; xfs_info /run/old.d; umount /run/old.d; rm /run/old`);
+    assert.match(info, /bigtime=0 inobtcount=0/);
   });
 
   it("reports a filesystem that has shut down, and still unmounts it", async () => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { xfsProfileFor } from "../../../agent/csi/filesystem.ts";
+import { xfsOptionsFor } from "../../../agent/csi/filesystem.ts";
 import { planFormat } from "../../../agent/csi/format-plan.ts";
 
 const headWith = (offset) => Buffer.alloc(4096).fill(1, offset, offset + 1);
@@ -65,12 +65,12 @@ describe("deciding whether to format", () => {
 });
 
 describe("the features of a new xfs", () => {
-  it("are those of the newest long-term kernel that the node's is not older than", () => {
-    const files = ["dax_x86_64.conf", "lts_4.19.conf", "lts_5.10.conf", "lts_5.4.conf", "lts_6.1.conf", "lts_6.12.conf"];
-    const chosen = ["4.18.0-553.el8", "5.4.0-216-generic", "5.9.1", "5.10.0", "6.8.0", "7.0.1"].map((kernel) =>
-      xfsProfileFor(kernel, files).slice("lts_".length, -".conf".length),
-    );
-    assert.deepEqual(chosen, ["4.19", "5.4", "5.4", "5.10", "6.1", "6.12"]);
-    assert.equal(xfsProfileFor("6.1.0", []), undefined);
+  it("leave out what the kernel cannot mount, in words that mkfs.xfs knows", () => {
+    const off = (kernel, mkfs) => xfsOptionsFor(kernel, `mkfs.xfs version ${mkfs}`).join().match(/\w+(?==0)/g) ?? [];
+    assert.deepEqual(off("5.4.0-216-generic", "6.1.0"), ["bigtime", "inobtcount", "nrext64"]);
+    assert.deepEqual(off("5.4.0", "5.9.0"), []);
+    assert.deepEqual(off("5.10.0", "6.1.0"), ["nrext64"]);
+    assert.deepEqual(off("6.8.0", "6.12.0"), ["exchange", "parent"]);
+    assert.deepEqual(off("6.13.0", "6.13.0"), []);
   });
 });

@@ -24,7 +24,7 @@ const group = (
 describe("the files of nodeward disk plan", () => {
   let dir;
   const [one, two] = [group("one"), group("two")];
-  const stream = `---\n${stringify(one)}---\n# nothing\n---\nkind: Secret\n---\n${stringify(two)}`;
+  const stream = `---\n${stringify(one)}---\n# nothing\n---\n${stringify(two)}`;
   async function saved(content: string | Buffer, name = uniqueName("file")) {
     await writeFile(join(dir, name), content);
     return join(dir, name);
@@ -110,11 +110,12 @@ describe("the files of nodeward disk plan", () => {
     };
     const file = await saved(stringify(group("own", { matchLabels: { use: "kept" } }, node)));
     const args = ["disk", "plan", "-f", file, "-f", "-", "--kubeconfig", plane.kubeconfig];
-    const { stdout, stderr } = await nodeward(args, {}, { input: stringify(pool) });
+    const { stdout, stderr } = await nodeward(args, {}, { input: `${stringify(pool)}---\nkind: NodePools` });
     await Promise.all([
       plane.client.delete(nodes, { name: node }),
       ...names.map((name) => plane.client.delete(blockDevices, { name })),
     ]);
+    assert.match(stderr, /Passed over.*: NodePools/);
     assert.deepEqual(
       stdout.match(/^LVMVolumeGroup \w+|group \w+|\w+(?= +take$)/gm),
       ["LVMVolumeGroup own", "kept", "group fast", "ssd", "group rest", "hdd"],
