@@ -13,9 +13,16 @@ export const storageAnnotations = {
   claim: "nodeward.dev/claim",
   /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
   dropDisks: "nodeward.dev/drop-disks",
-  /** On a volume, as "true": if it is made blank and thick, it is filled with zeros before it is Created. */
+  /** On a volume, as "true": if it is made blank and thick, it is zeroed first. So is what it grows by. */
   zero: "nodeward.dev/zero",
+  /** On a group, as "false": its thin pools keep the size of the spec however full they get. */
   growThinPools: "nodeward.dev/grow-thin-pools",
+  /** On a group: `pool=size` of each thin pool's metadata, for which the status has no field. The hub writes it. */
+  poolMetadata: "nodeward.dev/thin-pool-metadata",
+  /** On a BlockDevice that may be wiped: a digest of what is on it. The hub writes it. */
+  contents: "nodeward.dev/contents",
+  /** On a BlockDevice: `contents:nonce` asks for one wipe of just those contents. The hub removes it with the answer. */
+  wipe: "nodeward.dev/wipe",
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;
 
@@ -24,6 +31,8 @@ export const storageConditions = {
   groupReady: "VGReady",
   agentReady: "AgentReady",
   consumable: "Consumable",
+  /** On a BlockDevice: how its last wipe ended. */
+  wiped: "nodeward.dev/Wiped",
   /** On a NodeAgent. */
   storageReady: "StorageReady",
   active: "nodeward.dev/Active",
@@ -44,4 +53,10 @@ export function groupOfSnapshot({ metadata }: KubeObject): string {
 }
 
 /** The reasons of Ready for a volume that was made, and cannot be used now. */
-export const volumeOutages: readonly string[] = ["Lost", "Remapping", "ThinPoolFailed", "ActivationFailed"];
+export const volumeOutages: readonly string[] = [
+  "Lost",
+  "Remapping",
+  "Suspended",
+  "ThinPoolFailed",
+  "ActivationFailed",
+];

@@ -4,6 +4,8 @@ export const groupKind = "LVMVolumeGroup";
 export const volumeKind = "LVMLogicalVolume";
 export const snapshotKind = "LVMLogicalVolumeSnapshot";
 export const deviceKind = "BlockDevice";
+/** Named as a BlockDevice. Its revision is the value of that object's wipe annotation, and it has no spec. */
+export const diskWipeKind = "DiskWipe";
 /** Every group that is tagged as managed, by UUID, whether or not it has an object. */
 export const taggedGroupKind = "TaggedVolumeGroup";
 export const orphanKind = "OrphanVolume";
@@ -29,6 +31,9 @@ export interface GroupSpec {
   namedDevices: string[];
   thinPools: ThinPoolSpec[];
   fileDevices: FileDeviceSpec[];
+  contestedDevices: string[];
+  departedNode: string;
+  pvUuids: string[];
 }
 
 export interface VolumeSpec {
@@ -61,6 +66,7 @@ export interface ThinPoolStatus {
   allocationLimit: string;
   ready: boolean;
   message: string;
+  metadataBytes: string;
 }
 
 export interface GroupStatus {
@@ -73,6 +79,7 @@ export interface GroupStatus {
   disks: DiskStatus[];
   thinPools: ThinPoolStatus[];
   dropped: string;
+  node: string;
 }
 
 export type VolumePhase = "" | "Pending" | "Created" | "Resizing" | "Cleaning" | "Failed";
@@ -103,6 +110,7 @@ export interface DeviceStatus {
   vgName: string;
   group: string;
   machineId: string;
+  contents: string;
 }
 
 export interface OrphanStatus {

@@ -4,7 +4,9 @@ import { open } from "node:fs/promises";
 import { basename } from "node:path";
 import type { Scope } from "../../kube/scope.ts";
 import { alignedBuffer } from "./aligned-buffer.ts";
-import { readTrimmed } from "./devices/probe.ts";
+import { hasHoles } from "./devices/files.ts";
+import { detachingLoops } from "./devices/stacked.ts";
+import { readTrimmed } from "./devices/sysfs.ts";
 import { type Inventory, poolsOf } from "./lvm/inventory.ts";
 import type { Programs } from "./programs.ts";
 
@@ -37,6 +39,7 @@ export class ChangeSignal {
   #buffer: Buffer | undefined;
   #disks: string[] = [];
   #pools: string[] = [];
+  #files: readonly string[] = [];
   #reading: Promise<string> | undefined;
 
   constructor(scope: Scope, programs: Programs) {
@@ -44,7 +47,8 @@ export class ChangeSignal {
     this.#programs = programs;
   }
 
-  watch(disks: readonly string[], inventory: Inventory): void {
+  watch(disks: readonly string[], inventory: Inventory, files: readonly string[]): void {
+    this.#files = files;
     this.#disks = [...new Set(disks)].sort();
     this.#pools = poolDevices(inventory);
   }
@@ -65,7 +69,9 @@ export class ChangeSignal {
   }
 
   async #digest(): Promise<string> {
-    const hash = createHash("sha1").update(await readTrimmed("/proc/partitions"));
+    const partitions = await readTrimmed("/proc/partitions");
+    const hash = createHash("sha1").update([partitions, ...(await detachingLoops(partitions))].join());
+    for (const path of this.#files) hash.update(await hasHoles(path).then(String, () => "absent"));
     for (const path of this.#disks) hash.update(path).update(await this.#head(path).catch(() => "unreadable"));
     for (const pool of this.#pools) {
       const status = this.#programs.run("dmsetup", ["status", "--noflush", "--", pool]);

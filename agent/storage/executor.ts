@@ -3,9 +3,10 @@ import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Report } from "../stream/reporter.ts";
+import { eraseEnds } from "./devices/ends.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
-import { unmapGroup } from "./devices/mapper.ts";
-import { assertBlank } from "./devices/probe.ts";
+import { unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
+import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { Action, Claim, Decision, Step } from "./plan/decision.ts";
 import { ProgramError, type Programs } from "./programs.ts";
@@ -20,6 +21,14 @@ interface Attempt {
 
 /** A lock or a busy device can fail a command once, and clients give up on a volume that says Failed. */
 const attemptsBeforeFailed = 3;
+
+/** A step that `recurs` counts as a repeat until it has not been needed for this long. */
+const recurrenceForgottenAfterMs = 30 * 60_000;
+
+/** Such a command has not cleaned up after itself, and may not be over. */
+function wasCutOff(error: unknown): boolean {
+  return error instanceof ProgramError && error.exitCode === null && error.reason !== "NotFound";
+}
 
 function signatureOf({ actions }: Step): string {
   return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : value));
@@ -54,6 +63,7 @@ export class Executor {
   readonly #programs: Programs;
   readonly #lvm: Lvm;
   readonly #attempts = new Map<string, Attempt>();
+  readonly #recurrences = new Map<string, Pick<Attempt, "count" | "retryAt">>();
 
   constructor(scope: Scope, programs: Programs, lvm: Lvm) {
     this.#scope = scope;
@@ -65,10 +75,14 @@ export class Executor {
   keepTo(decisions: readonly Decision[]): void {
     const open = new Set(decisions.filter((decision) => this.#attemptOf(decision)).map(({ key }) => key));
     for (const key of this.#attempts.keys()) if (!open.has(key)) this.#attempts.delete(key);
+    const longAgo = this.#scope.clock.elapsed() - recurrenceForgottenAfterMs;
+    for (const [key, { retryAt }] of this.#recurrences) if (retryAt < longAgo) this.#recurrences.delete(key);
   }
 
   isDue(decision: Decision): boolean {
-    return decision.step !== undefined && (this.#attemptOf(decision)?.retryAt ?? 0) <= this.#scope.clock.elapsed();
+    const recurrence = decision.recurs ? this.#recurrences.get(decision.key) : undefined;
+    const retryAt = Math.max(this.#attemptOf(decision)?.retryAt ?? 0, recurrence?.retryAt ?? 0);
+    return decision.step !== undefined && retryAt <= this.#scope.clock.elapsed();
   }
 
   hasFailed(decision: Decision): boolean {
@@ -92,16 +106,39 @@ export class Executor {
     let message = "the command ended well, but did not have its effect";
     let settled = true;
     try {
-      for (const action of step.actions) await this.#perform(action, fields);
+      await this.#performAll(step, fields);
     } catch (err) {
       signal.throwIfAborted();
       log.warn({ ...fields, err, attempt: count }, "storage step failed");
       message = messageOf(err);
-      settled = !(err instanceof ProgramError && ["Timeout", "Stuck"].includes(err.reason));
+      settled = !wasCutOff(err);
     }
     const retryAt = clock.elapsed() + backoffMs({ baseMs: 500, maxMs: 60_000 }, count);
     this.#attempts.set(decision.key, { signature: signatureOf(step), count, message, retryAt });
+    if (decision.recurs) this.#noteRecurrence(decision);
     return settled;
+  }
+
+  #noteRecurrence({ key }: Decision): void {
+    const count = (this.#recurrences.get(key)?.count ?? 0) + 1;
+    const retryAt = this.#scope.clock.elapsed() + backoffMs({ baseMs: 5000, maxMs: 600_000 }, count);
+    this.#recurrences.set(key, { count, retryAt });
+  }
+
+  async #performAll({ actions, lastly }: Step, fields: object): Promise<void> {
+    try {
+      for (const action of actions) await this.#perform(action, fields);
+    } catch (error) {
+      if (lastly && !wasCutOff(error)) await this.#perform(lastly, fields);
+      throw error;
+    }
+    if (lastly) await this.#perform(lastly, fields);
+  }
+
+  /** Only what a new read shows to be in no group: a vgremove that matched nothing ends well, too. */
+  async #releaseDisks(pvUuids: readonly string[]): Promise<void> {
+    const { looseDisks } = await this.#lvm.read();
+    for (const { uuid, path, inUse } of looseDisks) if (pvUuids.includes(uuid) && !inUse) await eraseEnds(path);
   }
 
   #attemptOf({ key, step }: Decision): Attempt | undefined {
@@ -121,6 +158,22 @@ export class Executor {
       }
       case "assertBlank":
         return assertBlank(this.#programs, action.path);
+      case "assertNoSignature":
+        return assertNoSignature(this.#programs, action.path);
+      case "releaseDisks":
+        return this.#releaseDisks(action.pvUuids);
+      default:
+        return this.#changeDevices(action);
+    }
+  }
+
+  #changeDevices(action: Extract<Action, { type: `unmap${string}` | `${string}File` }>): Promise<void> {
+    switch (action.type) {
+      case "unmap":
+        this.#scope.log.info({ names: action.names }, "deactivating a tenant's volumes");
+        return unmap(this.#programs, action.names);
+      case "unmapPoolParts":
+        return unmapPoolParts(this.#programs, action.groupUuid);
       case "unmapGroup":
         return unmapGroup(this.#programs, action);
       case "allocateFile":

@@ -16,7 +16,7 @@ import type { AgentContext } from "../context.ts";
 import type { HubLink } from "../stream/hub-link.ts";
 import type { Report } from "../stream/reporter.ts";
 import { Rescans } from "../stream/rescans.ts";
-import { isManaged } from "./lvm/tags.ts";
+import { hasOtherSystemId, isManaged } from "./lvm/tags.ts";
 import type { Wishes } from "./plan/decision.ts";
 import { groupStatus } from "./plan/group-report.ts";
 import { poolSpaces } from "./plan/pool-space.ts";
@@ -24,9 +24,10 @@ import type { View } from "./scanner.ts";
 
 const itemKinds = [groupKind, volumeKind, snapshotKind];
 
-function healthOf({ canActivate, devicesProblem }: View): Finding {
+function healthOf({ canActivate, devicesProblem, unread }: View): Finding {
   const type = storageConditions.storageReady;
   if (devicesProblem) return finding(type, false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
+  if (unread) return finding(type, true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
   if (canActivate) return finding(type, true, "Ready", "LVM and device-mapper work");
   const message = "the node has no device-mapper: volumes are allocated but not active, and there are no thin pools";
   return finding(type, true, "NoDeviceMapper", message);
@@ -101,7 +102,7 @@ export class HubSide {
       deviceKind,
       devices.map(({ name, status, consumable }) => [name, { device: status, conditions: [consumable] }]),
     );
-    const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous);
+    const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, view));
     this.#replace(
       taggedGroupKind,
       tagged.map((group) => [group.uuid, { group: groupStatus(group, poolSpaces(group, []), view) }]),

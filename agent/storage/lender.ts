@@ -3,7 +3,7 @@ import { messageOf } from "../../kube/log.ts";
 import { deviceNumberOf } from "../mount-info.ts";
 import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
 import { mapperUuidOf } from "./devices/mapper.ts";
-import { readTrimmed } from "./devices/probe.ts";
+import { readTrimmed } from "./devices/sysfs.ts";
 import { retag, setActive } from "./lvm/commands.ts";
 import { ownerOf, type Tags, tagOf } from "./lvm/tags.ts";
 import { historyOf, isThin, type Located, locate, troubleOf } from "./plan/use-plan.ts";
@@ -59,7 +59,7 @@ export class Lender implements NodeVolumes {
   }
 
   async hold<T>(given: VolumeName, task: (volume: HeldVolume) => Promise<T>): Promise<T> {
-    const { volume, device, release } = await this.#betweenRounds(async (lvm) => {
+    const { volume, device, release } = await this.betweenRounds(async (lvm) => {
       const found = await activate(lvm, given);
       return { volume: found.volume, device: await deviceOf(found), release: lvm.hold(found.volume.uuid) };
     });
@@ -70,9 +70,9 @@ export class Lender implements NodeVolumes {
         devicePath: volume.devicePath,
         content: tagOf(volume, "content"),
         history: historyOf(volume),
-        record: (content) => this.#betweenRounds((lvm) => record(lvm, name, "content", content)),
+        record: (content) => this.betweenRounds((lvm) => record(lvm, name, "content", content)),
         check: tagOf(volume, "check"),
-        recordCheck: (check) => this.#betweenRounds((lvm) => record(lvm, name, "check", check)),
+        recordCheck: (check) => this.betweenRounds((lvm) => record(lvm, name, "check", check)),
       });
     } finally {
       release();
@@ -99,7 +99,7 @@ export class Lender implements NodeVolumes {
     return undefined;
   }
 
-  async #betweenRounds<T>(task: (lvm: Interlude) => Promise<T>): Promise<T> {
+  async betweenRounds<T>(task: (lvm: Interlude) => Promise<T>): Promise<T> {
     await this.#started;
     if (!this.#rounds) throw new VolumeError("Unknown", `LVM cannot be used: ${this.#failure}`);
     return this.#rounds.between(task).catch((error: unknown) => {

@@ -1,4 +1,5 @@
 import { type ChildProcess, spawn } from "node:child_process";
+import { createInterface } from "node:readline";
 import type { Scope } from "../../kube/scope.ts";
 import { killGroup } from "../kill-group.ts";
 
@@ -10,17 +11,28 @@ export class ProgramError extends Error {
   readonly reason: ProgramFailure;
   /** Of a program that ended by itself. */
   readonly exitCode: number | null;
+  readonly stdout: string;
 
-  constructor(reason: ProgramFailure, message: string, exitCode: number | null = null) {
+  constructor(reason: ProgramFailure, message: string, exitCode: number | null = null, stdout: string = "") {
     super(message);
     this.exitCode = exitCode;
     this.reason = reason;
+    this.stdout = stdout;
   }
 }
 
 export interface RunOptions {
   /** Whether the command changes something. Such a one is left to finish when the agent stops. */
   writes?: boolean;
+  /**
+   * At its deadline, and when the agent stops, it is only sent SIGTERM, and the agent does not end before it has. LVM
+   * puts that signal off while it writes, where SIGKILL would leave devices suspended.
+   */
+  mustFinish?: boolean;
+  /** Its time grows with the size of a pool, so it has the long deadline. */
+  slow?: boolean;
+  /** Takes the output line by line, so that there is no limit to its length. It must not throw. */
+  onLine?: (line: string) => void;
   /**
    * Takes the output as the answer before the process has ended. LVM spends about half of its run time on the way
    * out, waiting for the kernel to free its I/O context, after it has done everything and released its locks.
@@ -42,6 +54,8 @@ const metrics = {
 };
 
 const maxChildren = 8;
+/** The long deadline, in ordinary ones. It is also when a command that must finish is killed after all. */
+const patience = 60;
 const maxOutputLength = 128 * 2 ** 20;
 
 function complaintOf(title: string, stderr: string): string {
@@ -56,7 +70,7 @@ export class Programs {
   readonly #env: NodeJS.ProcessEnv;
   readonly #timeoutMs: number;
   readonly #waiting: (() => void)[] = [];
-  /** Children that outlived SIGKILL, as one does that waits on a dead disk. */
+  /** Children past their deadline: left to finish, or waiting on a dead disk, where SIGKILL does not reach them. */
   readonly #overdue = new Map<ChildProcess, { title: string; writes: boolean }>();
   #children = 0;
   #lastWarning = "";
@@ -100,24 +114,30 @@ export class Programs {
   #refuseIfStuck(): void {
     const overdue = [...this.#overdue.values()];
     const blocker = overdue.length >= maxChildren / 2 ? overdue[0] : overdue.find((child) => child.writes);
-    if (blocker) throw new ProgramError("Stuck", `${blocker.title} hangs and cannot be killed; check the node's disks`);
+    if (!blocker) return;
+    const message = `${blocker.title} is past its deadline and has not ended; if that lasts, check the node's disks`;
+    throw new ProgramError("Stuck", message);
   }
 
   /** Holds the child's slot until it has ended, and rejects at its deadline. */
-  #supervise(child: ChildProcess, title: string, { writes = false }: RunOptions): Promise<never> {
+  #supervise(child: ChildProcess, title: string, { writes = false, mustFinish, slow }: RunOptions): Promise<never> {
     const { clock, signal } = this.#scope;
+    const timeoutMs = this.#timeoutMs * (slow ? patience : 1);
+    const kill = (): void => killGroup(child);
+    const stop = mustFinish ? (): void => void child.kill("SIGTERM") : kill;
     this.#children++;
+    if (mustFinish) this.#scope.spawn(title, () => new Promise((ended) => child.on("close", ended)));
     return new Promise((_, reject) => {
-      const kill = (): void => killGroup(child);
-      const cancelDeadline = clock.after(this.#timeoutMs, () => {
+      let cancelDeadline = clock.after(timeoutMs, () => {
         this.#overdue.set(child, { title, writes });
-        kill();
-        reject(new ProgramError("Timeout", `${title} did not end within ${this.#timeoutMs} ms`));
+        stop();
+        if (mustFinish) cancelDeadline = clock.after(timeoutMs * patience, kill);
+        reject(new ProgramError("Timeout", `${title} did not end within ${timeoutMs} ms`));
       });
-      if (!writes) signal.addEventListener("abort", kill);
+      if (mustFinish || !writes) signal.addEventListener("abort", stop);
       child.on("close", () => {
         cancelDeadline();
-        signal.removeEventListener("abort", kill);
+        signal.removeEventListener("abort", stop);
         this.#overdue.delete(child);
         this.#children--;
         this.#waiting.shift()?.();
@@ -125,11 +145,13 @@ export class Programs {
     });
   }
 
-  #read(child: ChildProcess, title: string, { answered }: RunOptions): Promise<string> {
+  #read(child: ChildProcess, title: string, { answered, onLine }: RunOptions): Promise<string> {
     return new Promise((resolve, reject) => {
       let stdout = "";
       let stderr = "";
+      if (onLine && child.stdout) createInterface({ input: child.stdout }).on("line", onLine);
       child.stdout?.setEncoding("utf8").on("data", (chunk: string) => {
+        if (onLine) return;
         if (stdout.length > maxOutputLength) return killGroup(child);
         stdout += chunk;
         if (chunk.endsWith("\n") && answered?.(stdout)) resolve(stdout);
@@ -142,8 +164,10 @@ export class Programs {
         else reject(new ProgramError("Failed", `${title}: ${error.message}`));
       });
       child.on("close", (code, signal) => {
-        if (code !== 0)
-          return reject(new ProgramError("Failed", `${title}: ${complaintOf(title, stderr) || signal || code}`, code));
+        if (code !== 0) {
+          const message = `${title}: ${complaintOf(title, stderr) || signal || code}`;
+          return reject(new ProgramError("Failed", message, code, stdout));
+        }
         this.#warn(title, stderr.trim());
         resolve(stdout);
       });

@@ -2,20 +2,22 @@ import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { ChangeSignal } from "./change-signal.ts";
 import { markBoundAsOpen } from "./devices/bound.ts";
-import { type Device, describeDevices, isVisible, membershipOf } from "./devices/describe.ts";
+import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf } from "./devices/describe.ts";
 import { type DeviceFile, listFiles } from "./devices/files.ts";
-import { type KernelDevice, lsblkArguments, parseLsblk } from "./devices/lsblk.ts";
+import { type KernelDevice, lsblkArguments, otherPathsOf, parseLsblk, withDescendants } from "./devices/lsblk.ts";
 import { unmappedOn } from "./devices/mapper.ts";
-import { addSignatures, addSysfsFacts, readTrimmed, resolveDevices } from "./devices/probe.ts";
+import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
+import { type Stacked, stackedOn } from "./devices/stacked.ts";
+import { readTrimmed } from "./devices/sysfs.ts";
 import type { DeviceAccess } from "./lvm/device-filter.ts";
-import type { Inventory } from "./lvm/inventory.ts";
+import type { Group, Inventory } from "./lvm/inventory.ts";
 import type { Lvm } from "./lvm/lvm.ts";
-import { isManaged } from "./lvm/tags.ts";
+import { type Host, isManaged, otherNodeOf } from "./lvm/tags.ts";
 import type { StorageOptions } from "./options.ts";
 import type { Programs } from "./programs.ts";
 
 /** The node's storage at one moment. */
-export interface View extends Inventory {
+export interface View extends Inventory, Host {
   canActivate: boolean;
   /** Undefined when they could not be listed, and then `devicesProblem` says why. */
   devices: Device[] | undefined;
@@ -23,6 +25,8 @@ export interface View extends Inventory {
   files: DeviceFile[];
   /** The UUIDs of the active volumes, and parts of pools, that the kernel has not mapped onto their disks. */
   unmapped: ReadonlySet<string>;
+  /** By the UUID of our volume, a tenant's own volumes that are active on it. */
+  stacked: ReadonlyMap<string, Stacked>;
 }
 
 /** Catches what the change signal cannot see, such as a mount. */
@@ -66,8 +70,7 @@ export class Scanner {
     this.discard();
     const digest = await this.#signal.read();
     const inventory = await this.#lvm.read(before);
-    await markBoundAsOpen(inventory);
-    const view = { ...before, ...inventory, unmapped: await this.#unmapped(inventory) };
+    const view = { ...before, ...inventory, ...(await this.#mappings(inventory)) };
     this.#fullScanDueAt = 0;
     this.#last = { view, digest };
     return view;
@@ -78,25 +81,28 @@ export class Scanner {
     // First, so that a change in the course of the scan prompts another.
     const digest = await this.#signal.read();
     const files = await listFiles(this.#programs, this.#options.fileDeviceDirectory);
-    const access = await this.#access(files);
-    const all = await this.#list(access).catch((error: unknown) => {
-      // Only the list says which partitions a flag covers. Without them LVM would miss a group, or see an excluded one.
-      if (access.only || access.extra.length + access.excluded.length > 0) throw error;
+    const given = await this.#access(files);
+    const all = await this.#list(given).catch((error: unknown) => {
+      // Only the list says what a flag or a rule covers. Without it LVM would miss a group, or see an excluded one.
+      if (given.only || given.extra.length + given.excluded.length > 0 || this.#lvm.needsLinks) throw error;
       return messageOf(error);
     });
-    this.#lvm.see(typeof all === "string" ? access : withDescendants(access, all));
+    const access = typeof all === "string" ? given : await this.#widen(given, all);
+    this.#lvm.see(access);
     const inventory = await this.#lvm.read();
-    await markBoundAsOpen(inventory);
     const view: View = {
       ...inventory,
+      ...(await this.#mappings(inventory)),
       ...(typeof all === "string"
         ? { devices: undefined, devicesProblem: all }
         : { devices: await this.#describe(all, access, inventory) }),
+      nodeName: this.#options.nodeName,
+      systemId: this.#lvm.systemId,
       canActivate: this.#lvm.canActivate,
       files,
-      unmapped: await this.#unmapped(inventory),
     };
-    this.#signal.watch(pathsToWatch(view), { ...inventory, groups: inventory.groups.filter(isManaged) });
+    const filePaths = files.map(({ path }) => path);
+    this.#signal.watch(pathsToWatch(view), { ...inventory, groups: this.#ownGroups(inventory) }, filePaths);
     this.#fullScanDueAt = this.#scope.clock.elapsed() + fullScanEveryMs;
     this.#last = { view, digest };
     return view;
@@ -115,16 +121,38 @@ export class Scanner {
   async #list({ only, extra }: DeviceAccess): Promise<Map<string, KernelDevice>> {
     const named = only ? [...only, ...extra] : [];
     if (only && named.length === 0) return new Map();
-    return parseLsblk(await this.#programs.run("lsblk", [...lsblkArguments, "--", ...named]));
+    const paths = [...named, ...(await disksOfPartitions(named))];
+    return parseLsblk(await this.#programs.run("lsblk", [...lsblkArguments, "--", ...paths]));
+  }
+
+  /** A flag that names a disk covers its partitions and what is built on it, and an exclusion its other paths too. */
+  async #widen({ only, extra, excluded, files }: DeviceAccess, all: Map<string, KernelDevice>): Promise<DeviceAccess> {
+    const devices = [...all.values()].filter(({ type }) => type !== "lvm");
+    const otherPaths = devices.flatMap((each) => (excluded.includes(each.kernelPath) ? otherPathsOf(each, all) : []));
+    const pathsOf = (some: KernelDevice[]): string[] => some.map(({ kernelPath }) => kernelPath);
+    return {
+      only: only && withDescendants(only, all),
+      extra: withDescendants(extra, all),
+      excluded: withDescendants([...excluded, ...pathsOf(otherPaths)], all),
+      files,
+      links: this.#lvm.needsLinks && !only ? await linksTo(pathsOf(devices)) : undefined,
+    };
   }
 
   async #describe(all: Map<string, KernelDevice>, access: DeviceAccess, inventory: Inventory): Promise<Device[]> {
-    for (const device of all.values()) {
-      const member = device.type !== "lvm" && membershipOf(device, inventory);
-      if (!member && !isVisible(device, { all, access })) continue;
+    const isMember = (device: KernelDevice): boolean =>
+      device.type !== "lvm" && Boolean(membershipOf(device, inventory)?.group);
+    const shown = [...all.values()].filter((device) => isMember(device) || isVisible(device, { all, access }));
+    // A partition is judged with its disk, and a disk with its partitions, even where those are not shown.
+    const relatives = [...all.values()].flatMap((device) => {
+      const disk = diskOfPartition(device, all);
+      return disk && (shown.includes(device) || shown.includes(disk)) ? [disk, device] : [];
+    });
+    for (const device of new Set([...shown, ...relatives])) {
       await addSysfsFacts(device);
       // Only udev knows that a disk is one path of several.
-      if (!member && device.fsType !== "mpath_member") await addSignatures(this.#programs, device);
+      if (isMember(device) || device.fsType === "mpath_member" || access.excluded.includes(device.kernelPath)) continue;
+      await addSignatures(this.#programs, device);
     }
     const { nodeName } = this.#options;
     const allowHotPlug = this.#options.hotPlug === "allow";
@@ -132,28 +160,20 @@ export class Scanner {
     return describeDevices({ nodeName, machineId, allowHotPlug, access, all, inventory });
   }
 
-  async #unmapped({ groups }: Inventory): Promise<Set<string>> {
+  #ownGroups({ groups }: Inventory): Group[] {
+    return groups.filter((group) => isManaged(group) && !otherNodeOf(group, this.#options));
+  }
+
+  /** What the kernel knows of the volumes, and LVM does not. */
+  async #mappings(inventory: Inventory): Promise<Pick<View, "unmapped" | "stacked">> {
+    await markBoundAsOpen(inventory);
+    const groups = this.#lvm.canActivate ? this.#ownGroups(inventory) : [];
     const unmapped = new Set<string>();
-    for (const group of this.#lvm.canActivate ? groups.filter(isManaged) : []) {
+    for (const group of groups) {
       for (const disk of group.disks) for (const uuid of await unmappedOn(group, disk)) unmapped.add(uuid);
     }
-    return unmapped;
+    return { unmapped, stacked: await stackedOn(this.#programs, groups) };
   }
-}
-
-/** A flag that names a disk covers its partitions, and what is built on it. */
-function withDescendants(access: DeviceAccess, all: ReadonlyMap<string, KernelDevice>): DeviceAccess {
-  const widen = (paths: readonly string[]): string[] => {
-    const found = new Set(paths);
-    for (const path of found) {
-      for (const { parents, type, kernelPath } of all.values()) {
-        if (type !== "lvm" && parents.includes(path)) found.add(kernelPath);
-      }
-    }
-    return [...found];
-  };
-  const { only, extra, excluded, files } = access;
-  return { only: only && widen(only), extra: widen(extra), excluded: widen(excluded), files };
 }
 
 /** LVM's disks and the blank ones. The start of any other changes with the data on it. */

@@ -14,6 +14,7 @@ import { Lvm } from "./lvm/lvm.ts";
 import type { StorageOptions } from "./options.ts";
 import { ProgramError, Programs } from "./programs.ts";
 import { Rounds } from "./rounds.ts";
+import { startDiskWipes } from "./wipe/disk-wipes.ts";
 
 /** How often the change signal is read. A loss shows within this and one scan. */
 const tickMs = 1500;
@@ -55,6 +56,7 @@ export function startStorage(context: AgentContext, options: StorageOptions): No
   const lender = new Lender((id) => context.link.mirror(volumeKind).items.get(id)?.volume?.cleanup === "");
   // Or a call that waits for the first round would keep the agent from ending.
   scope.defer(() => lender.note(undefined, "the agent is stopping"));
+  startDiskWipes({ ...context, scope }, programs, (task) => lender.betweenRounds(task));
 
   scope.spawn("storage", async () => {
     let rounds: Rounds | undefined;

@@ -5,9 +5,12 @@ import { filenameFlag } from "../filename-flag.ts";
 import { flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
 import type { PlanOptions } from "./plan.ts";
 import type { ReplaceOptions } from "./replace.ts";
+import type { WipeOptions } from "./wipe.ts";
 
 export function addDiskCommand(program: Command): void {
-  const disk = program.command("disk").description("see which disks a group would take, and replace a dead one");
+  const disk = program
+    .command("disk")
+    .description("see which disks a group would take, erase a used one, and replace a dead one");
 
   withClusterFlags(disk.command("plan").description("show which disks a selector would take; changes nothing"))
     .option(
@@ -20,6 +23,16 @@ export function addDiskCommand(program: Command): void {
     .action(async (flags: ConnectionFlags & PlanOptions) => {
       const { printPlan } = await import("./plan.ts");
       await inCluster(flags, (client) => printPlan(client, flags));
+    });
+
+  withClusterFlags(disk.command("wipe").description("erase a used disk, so that a group can take it"))
+    .argument("<device>", "the BlockDevice", nonEmpty)
+    .addOption(flag("--yes", "do not ask"))
+    .addOption(flag("--dry-run", "only show what is on it"))
+    .addOption(timeoutFlag("how long to wait for the node's agent", "2m"))
+    .action(async (name: string, flags: ConnectionFlags & WipeOptions) => {
+      const { wipeDisk } = await import("./wipe.ts");
+      await inCluster(flags, (client) => wipeDisk(client, name, flags));
     });
 
   withClusterFlags(disk.command("replace").description("drop a group's missing disks, with the volumes on them"))

@@ -79,7 +79,7 @@ export async function explainGroup(reader: Reader, ref: Ref): Promise<Account | 
   const fixes = {
     DiskMissing: replacing(ref.name),
     VGNotFound: replacing(ref.name),
-    NearlyFull: `raise the pool's size in spec.thinPools, or annotate the group ${storageAnnotations.growThinPools}=true`,
+    NearlyFull: `add a disk to the group or delete volumes; with the annotation ${storageAnnotations.growThinPools}=false, raise the pool's size in spec.thinPools`,
   };
   const next = [...disks, ...nodeRef(group.spec.local.nodeName, storageReady)];
   return { state: group.status?.phase ?? "", troubles: withFixes(troubles, fixes), next };

@@ -4,10 +4,11 @@ import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-devic
 import { labelValueFor } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
 import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
-import { deviceLabelPrefix, deviceNameLabel, storageConditions } from "../../api/storage-names.ts";
+import { deviceLabelPrefix, deviceNameLabel, storageAnnotations, storageConditions } from "../../api/storage-names.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import { type DeviceStatus, deviceKind } from "../../proto/storage-messages.ts";
+import { type DeviceStatus, deviceKind, diskWipeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
+import { serveDiskWipes, wipeAskedOf } from "./disk-wipes.ts";
 import { sizeOf } from "./group-status.ts";
 
 const labelled = [
@@ -44,7 +45,7 @@ function labelsOf(name: string, status: BlockDeviceStatus): Record<string, strin
   };
 }
 
-function statusOf(nodeName: string, device: DeviceStatus): Omit<BlockDeviceStatus, "consumable"> {
+function statusOf(nodeName: string, device: DeviceStatus): Seen {
   const { path, type, rota, hotPlug, machineId, fsType, model, serial, wwn } = device;
   const ids = { partUUID: device.partUuid, pvUUID: device.pvUuid, vgUUID: device.vgUuid };
   const optional = {
@@ -68,8 +69,23 @@ function statusOf(nodeName: string, device: DeviceStatus): Omit<BlockDeviceStatu
   };
 }
 
+type Seen = Omit<BlockDeviceStatus, "consumable">;
+
+function metadataOf(
+  before: BlockDevice | undefined,
+  labels: Record<string, string>,
+  contents: string,
+  isWipeOver: boolean,
+): Record<"labels" | "annotations", Record<string, string>> {
+  const { [storageAnnotations.contents]: _, ...annotations } = before?.metadata.annotations ?? {};
+  if (contents) annotations[storageAnnotations.contents] = contents;
+  if (isWipeOver) delete annotations[storageAnnotations.wipe];
+  return { labels: { ...before?.metadata.labels, ...labels }, annotations };
+}
+
 /** Keeps a BlockDevice for each device that an agent reports. Labels that users add are kept. */
-export function startBlockDevices({ scope, client, informers, fleet }: HubContext): void {
+export function startBlockDevices(context: HubContext): void {
+  const { scope, client, informers, fleet } = context;
   const devices = informers.of(blockDevices);
   const groups = informers.of(lvmVolumeGroups);
   const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
@@ -78,16 +94,29 @@ export function startBlockDevices({ scope, client, informers, fleet }: HubContex
   );
   const reports = fleet.reports(deviceKind);
 
-  async function write(name: string, seen: Omit<BlockDeviceStatus, "consumable">, consumable: Finding): Promise<void> {
+  const wipes = fleet.reports(diskWipeKind);
+  serveDiskWipes(context, devicesOn);
+
+  /** The agent's answer to the wipe that the object asks for. */
+  function wipeOutcome(device: BlockDevice | undefined): Finding[] {
+    const answer = device && wipes.of(device.status?.nodeName ?? "").get(device.metadata.name);
+    if (!answer || answer.revision !== wipeAskedOf(device)) return [];
+    return answer.conditions.filter(({ type }) => type === storageConditions.wiped);
+  }
+
+  async function write(name: string, seen: Seen, consumable: Finding, contents: string = ""): Promise<void> {
     const before = devices.get(name);
     const stamp = { now: timestamp(scope.clock.now()), generation: undefined };
-    const conditions = mergeConditions(before?.status?.conditions ?? [], { findings: [consumable] }, stamp);
+    const wiped = wipeOutcome(before);
+    const conditions = mergeConditions(before?.status?.conditions ?? [], { findings: [consumable, ...wiped] }, stamp);
     const status = { ...seen, consumable: consumable.status === "True", conditions };
-    const labels = { ...before?.metadata.labels, ...labelsOf(name, status) };
-    if (!before) return void devices.wrote(await client.create(blockDevices, { metadata: { name, labels }, status }));
-    if (jsonEqual([before.metadata.labels, before.status], [labels, status])) return;
-    const patch = { metadata: { labels }, status: mergePatch(before.status, status) };
-    devices.wrote(await client.patchSeen(blockDevices, before, patch));
+    const metadata = metadataOf(before, labelsOf(name, status), contents, wiped.length > 0);
+    if (!before)
+      return void devices.wrote(await client.create(blockDevices, { metadata: { name, ...metadata }, status }));
+    const { labels, annotations = {} } = before.metadata;
+    if (jsonEqual([{ labels, annotations }, before.status], [metadata, status])) return;
+    const patch = mergePatch({ metadata: { labels, annotations }, status: before.status }, { metadata, status });
+    devices.wrote(await client.patchSeen(blockDevices, before, patch as object));
   }
 
   /** A disk that its group still counts on stays, so that the user can see which one it was. */
@@ -106,7 +135,7 @@ export function startBlockDevices({ scope, client, informers, fleet }: HubContex
       const owner = devices.get(name)?.status?.nodeName ?? node;
       if (owner !== node)
         scope.log.warn({ node, kind: deviceKind, name, refusal: "the item belongs to another node" }, "report refused");
-      else if (device && consumable) await write(name, statusOf(node, device), consumable);
+      else if (device && consumable) await write(name, statusOf(node, device), consumable, device.contents);
     });
     const gone = devicesOn(node).filter(({ metadata }) => !present.has(metadata.name));
     for (const result of await Promise.allSettled([...writes, ...gone.map(vanished)])) {
@@ -117,6 +146,7 @@ export function startBlockDevices({ scope, client, informers, fleet }: HubContex
   const after = Promise.all([devices.whenSynced, groups.whenSynced]);
   const queue = new WorkQueue(scope, { name: blockDevices.plural, workers: 8, after, handle: reconcile });
   scope.defer(reports.onChange((node) => queue.add(node)));
+  scope.defer(wipes.onChange((node) => queue.add(node)));
   scope.defer(reports.onComplete((node) => queue.add(node)));
   scope.defer(devices.onChange((_, now, before) => queue.add((now ?? before)?.status?.nodeName ?? "")));
   scope.defer(groups.onChange((_, now, before) => queue.add((now ?? before)?.spec.local.nodeName ?? "")));

@@ -3,10 +3,12 @@ import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
+import { nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { type GroupStatus, taggedGroupKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { sizeOf, uuidOf } from "./group-status.ts";
+import { hasDeparted, onDeparture } from "./shared-disks.ts";
 
 /** An object that describes the group as it is, so that applying it changes nothing. */
 function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
@@ -37,7 +39,8 @@ function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPo
 }
 
 /** Gives an LVMVolumeGroup to each tagged group that has none. */
-export function startGroupImport({ scope, client, informers, fleet }: HubContext): void {
+export function startGroupImport(context: HubContext): void {
+  const { scope, client, informers, fleet } = context;
   const groups = informers.of(lvmVolumeGroups);
   const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
   const withUuid = groups.index((group) => [uuidOf(group)]);
@@ -46,6 +49,7 @@ export function startGroupImport({ scope, client, informers, fleet }: HubContext
   async function importGroup(node: string, found: GroupStatus): Promise<void> {
     // A group that two nodes see, as on a shared disk, must not get two writers.
     if (withUuid(found.uuid).length > 0) return;
+    if (found.node !== "" && found.node !== node && !hasDeparted(context, found.node)) return;
     if (groupsOn(node).some(({ spec }) => spec.actualVGNameOnTheNode === found.vgName)) return;
     const usable = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(found.owner) && !groups.get(found.owner);
     const name = usable ? found.owner : `vg-${found.uuid.toLowerCase()}`;
@@ -57,14 +61,17 @@ export function startGroupImport({ scope, client, informers, fleet }: HubContext
     name: "group import",
     workers: 4,
     backoff: { baseMs: 100, maxMs: 10_000 },
-    after: groups.whenSynced,
+    after: Promise.all([groups.whenSynced, informers.of(nodes).whenSynced]),
     async handle(node) {
       if (!reports.isComplete(node)) return;
       const found = [...reports.of(node).values()].flatMap(({ group }) => group ?? []);
       await tryEach(found, (group) => importGroup(node, group));
     },
   });
+  const seeingOthers = onDeparture(context, (node) => queue.add(node));
   scope.defer(reports.onChange((node) => queue.add(node)));
   scope.defer(reports.onComplete((node) => queue.add(node)));
   scope.defer(groups.onChange((_, after, before) => after ?? (before && queue.add(before.spec.local.nodeName))));
+  // A departed node's object goes after its Node.
+  scope.defer(groups.onChange((_, after) => after ?? seeingOthers.forEach((node) => queue.add(node))));
 }

@@ -101,7 +101,26 @@ function isCurrent(group: LvmVolumeGroup, { group: seen }: Observed): boolean {
 
 function annotationsOf({ metadata }: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
   const done = metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
-  return { [storageAnnotations.uuid]: seen.uuid, ...(done && { [storageAnnotations.dropDisks]: null }) };
+  const poolMetadata = seen.thinPools.map(({ name, metadataBytes }) => `${name}=${sizeOf(metadataBytes)}`).join(",");
+  return {
+    [storageAnnotations.uuid]: seen.uuid,
+    [storageAnnotations.poolMetadata]: poolMetadata || null,
+    ...(done && { [storageAnnotations.dropDisks]: null }),
+  };
+}
+
+function growthEvents({ metadata, status }: LvmVolumeGroup, seen: GroupStatus): EventNote[] {
+  const recorded = metadata.annotations?.[storageAnnotations.poolMetadata]?.split(",") ?? [];
+  const metadataSizes = new Map(recorded.map((entry) => entry.split("=") as [string, string]));
+  const growth = (what: string, from: string | number | undefined, toBytes: string): EventNote[] =>
+    // An agent of an earlier release reports no metadata.
+    [undefined, "0", sizeOf(toBytes)].includes(from?.toString()) || toBytes === "0"
+      ? []
+      : [{ type: "Normal", reason: "ThinPoolGrown", message: `${what} has grown from ${from} to ${sizeOf(toBytes)}` }];
+  return seen.thinPools.flatMap(({ name, sizeBytes, metadataBytes }) => [
+    ...growth(`thin pool ${name}`, status?.thinPools?.find((pool) => pool.name === name)?.actualSize, sizeBytes),
+    ...growth(`the metadata of thin pool ${name}`, metadataSizes.get(name), metadataBytes),
+  ]);
 }
 
 function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected: boolean): Outcome<LvmVolumeGroup> {
@@ -135,6 +154,7 @@ export function groupOutcome(
   const { group: seen } = report;
   return {
     ...outcome,
+    events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
     annotations: seen && annotationsOf(group, seen),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
     removeConditions: seen && [poolsHealthy, metadataSpace],

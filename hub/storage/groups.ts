@@ -1,4 +1,5 @@
 import { type Finding, finding } from "../../api/conditions.ts";
+import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector, requirementsOf } from "../../api/label-selector.ts";
 import { conditionTypes } from "../../api/names.ts";
@@ -10,10 +11,12 @@ import {
   storageAnnotations,
   storageFinalizer,
 } from "../../api/storage-names.ts";
-import type { GroupSpec } from "../../proto/storage-messages.ts";
+import { nodes } from "../../kube/nodes.ts";
+import { type GroupSpec, taggedGroupKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { countsAsConnected, Delivery } from "../streams/delivery.ts";
 import { groupOutcome, uuidOf } from "./group-status.ts";
+import { BlankDisks, hasDeparted, onDeparture } from "./shared-disks.ts";
 
 /** Another's finalizer, such as that of a volume's claim, says that the data is still needed. */
 export function heldByOthers(object: KubeObject): Finding | undefined {
@@ -38,17 +41,39 @@ function reasonToWithhold(group: LvmVolumeGroup): Finding | undefined {
   );
 }
 
-function specOf(group: LvmVolumeGroup, devices: readonly KubeObject[]): GroupSpec {
+/** The node that the group on the disks is tagged with, if it has left the cluster and its disks are now here. */
+function departedNodeOf(context: HubContext, group: LvmVolumeGroup): string {
+  const { local, actualVGNameOnTheNode } = group.spec;
+  const reported = [...context.fleet.reports(taggedGroupKind).of(local.nodeName).values()];
+  const { node = "" } =
+    reported
+      .flatMap((report) => report.group ?? [])
+      .find(({ uuid, vgName }) => (uuidOf(group) ? uuid === uuidOf(group) : vgName === actualVGNameOnTheNode)) ?? {};
+  return node !== "" && node !== local.nodeName && hasDeparted(context, node) ? node : "";
+}
+
+function pvUuidsOf({ status }: LvmVolumeGroup): string[] {
+  const { devices = [], fileDevices = [] } = status?.nodes?.[0] ?? {};
+  return [...devices, ...fileDevices].flatMap(({ pvUUID }) => pvUUID ?? []);
+}
+
+function specOf(
+  group: LvmVolumeGroup,
+  devices: readonly BlockDevice[],
+  blank: BlankDisks,
+): Omit<GroupSpec, "departedNode"> {
   const { actualVGNameOnTheNode, blockDeviceSelector: selector, thinPools = [], fileDevices = [] } = group.spec;
   const byName = requirementsOf(selector ?? {}).filter(
     ({ key, operator }) => key === deviceNameLabel && operator === "In",
   );
+  const selected = devices.filter(({ metadata }) => matchesSelector(selector, metadata.labels));
+  const contested = isDeleting(group) ? [] : selected.filter((device) => blank.isContested(device));
   return {
     vgName: actualVGNameOnTheNode,
     uuid: uuidOf(group),
-    selectedDevices: devices
-      .filter(({ metadata }) => matchesSelector(selector, metadata.labels))
-      .map(({ metadata }) => metadata.name),
+    selectedDevices: selected.map(({ metadata }) => metadata.name),
+    contestedDevices: contested.map(({ metadata }) => metadata.name),
+    pvUuids: isDeleting(group) ? pvUuidsOf(group) : [],
     namedDevices: byName.flatMap(({ values = [] }) => values),
     thinPools: thinPools.map(({ name, size, allocationLimit = defaultAllocationLimit }) => ({
       name,
@@ -67,14 +92,21 @@ export function startGroups(context: HubContext): void {
   const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
   const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
 
+  const blank = new BlankDisks(context, refresh);
+
   const delivery = new Delivery(context, {
     informer: groups,
     finalizer: storageFinalizer,
-    after: devices.whenSynced,
+    after: Promise.all([devices.whenSynced, informers.of(nodes).whenSynced]),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
     withhold: reasonToWithhold,
-    specOf: (group) => ({ group: specOf(group, devicesOn(group.spec.local.nodeName)) }),
+    specOf: (group) => ({
+      group: {
+        ...specOf(group, devicesOn(group.spec.local.nodeName), blank),
+        departedNode: departedNodeOf(context, group),
+      },
+    }),
     outcomeOf: (group, report) => groupOutcome(group, report, countsAsConnected(context, group.spec.local.nodeName)),
   });
 
@@ -83,4 +115,5 @@ export function startGroups(context: HubContext): void {
   }
 
   scope.defer(devices.onChange((_, after, before) => refresh((after ?? before)?.status?.nodeName)));
+  onDeparture(context, refresh);
 }

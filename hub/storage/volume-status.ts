@@ -21,6 +21,7 @@ const routine = [
   "Created",
   "Creating",
   "Tagging",
+  "Zeroing",
   "Resizing",
   "Cleaning",
   "Deleting",

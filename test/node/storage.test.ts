@@ -159,7 +159,8 @@ describe("storage on a real kernel", () => {
       assert.deepEqual(await found(), [true, false, false, false]);
     });
 
-    it("warns as a thin pool fills, refuses new volumes, and grows it when annotated", async () => {
+    it("warns as a thin pool fills, refuses new volumes, and grows it unless told not to", async () => {
+      await groups.annotate(group, { "nodeward.dev/grow-thin-pools": "false" });
       await make(thin("filler", "128Mi"));
       const write = (from, count) =>
         guest.run(`dd if=/dev/zero of=/dev/${vg}/filler bs=1M seek=${from} count=${count} oflag=direct`, patiently);
@@ -170,7 +171,7 @@ describe("storage on a real kernel", () => {
       assert.ok(parseQuantity(status.thinPools[0].usedSize) > 115n * 2n ** 20n);
       await volumes.create("latecomer", thin("latecomer", "8Mi"));
       assert.match((await volumes.reason("latecomer", "ThinPoolNotReady")).message, /data space is at least 90% full/);
-      await groups.annotate(group, { "nodeward.dev/grow-thin-pools": "true" });
+      await groups.annotate(group, { "nodeward.dev/grow-thin-pools": null });
       await volumes.phase("latecomer", "Created");
       await poolIs(({ actualSize, ready }) => actualSize === "156Mi" && ready);
       await remove("filler", "latecomer");

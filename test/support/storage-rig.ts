@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { chmod, mkdir, readFile, rename, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { eraseEnds } from "../../agent/storage/devices/ends.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { findExecutable, pathDirectories, run } from "../../cli/sandbox/run.ts";
@@ -143,7 +144,7 @@ export async function startStorageNode(
   { agentOptions = {}, blank = false, ...disks } = {},
 ) {
   const group = await startLoopGroup(uniqueName("group"), disks);
-  if (blank) await run("wipefs", ["--all", ...group.devices]);
+  if (blank) for (const path of group.devices) await eraseEnds(path);
   const wrapper = await wrapLvm(group.dir);
   const agent = await runAgent(plane, hub, {
     storage: "on",

@@ -1,7 +1,7 @@
 import { basename } from "node:path";
 import { readMountInfo } from "../../mount-info.ts";
 import type { Inventory } from "../lvm/inventory.ts";
-import { readTrimmed } from "./probe.ts";
+import { readTrimmed } from "./sysfs.ts";
 
 /** The node is /dev/dm-N where udev runs, and /dev/mapper/NAME where it does not. */
 async function boundMapperNames(): Promise<Set<string>> {

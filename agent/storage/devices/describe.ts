@@ -5,13 +5,14 @@ import type { DeviceStatus } from "../../../proto/storage-messages.ts";
 import type { DeviceAccess } from "../lvm/device-filter.ts";
 import type { Disk, Group, Inventory } from "../lvm/inventory.ts";
 import { isManaged, tagOf } from "../lvm/tags.ts";
-import { ancestorsOf, type KernelDevice } from "./lsblk.ts";
+import { ancestorsOf, type KernelDevice, otherPathsOf, withDescendants } from "./lsblk.ts";
 
 /** A device as its BlockDevice shows it. */
 export interface Device {
   name: string;
   status: DeviceStatus;
   consumable: Finding;
+  sectorBytes: number;
 }
 
 export interface Surroundings {
@@ -77,15 +78,63 @@ export function membershipOf({ path, kernelPath }: KernelDevice, { groups, loose
 /** A reason and its message. */
 type Obstacle = [string, string];
 
-function useOf(device: KernelDevice, member: Membership, { all }: Surroundings): Obstacle | undefined {
+/** The kernel keeps a partition that someone added by hand or by mistake, whatever its disk holds. */
+export function diskOfPartition(device: KernelDevice, all: Surroundings["all"]): KernelDevice | undefined {
+  return device.type === "part" ? all.get(device.parents[0] ?? "") : undefined;
+}
+
+function strayness(device: KernelDevice, { all, inventory }: Surroundings): Obstacle | undefined {
+  const disk = diskOfPartition(device, all);
+  if (!disk) return undefined;
+  const signature = membershipOf(disk, inventory) ? "LVM2_member" : disk.fsType;
+  const stray = (why: string): Obstacle => ["StrayPartition", `it lies on ${disk.path}, which ${why}`];
+  if (signature) return stray(`carries a ${signature} signature`);
+  if (disk.unreadable) return stray("cannot be read");
+  // Any sector of random bytes may pass for an Atari table.
+  return ["", "atari"].includes(disk.partitionTable) ? stray("has no partition table") : undefined;
+}
+
+function partitionsOf({ kernelPath }: KernelDevice, all: Surroundings["all"]): KernelDevice[] {
+  return [...all.values()].filter(({ type, parents }) => type === "part" && parents.includes(kernelPath));
+}
+
+function useOf(device: KernelDevice, member: Membership, around: Surroundings): Obstacle | undefined {
   if (member?.group) return ["InVolumeGroup", `it belongs to volume group ${member.group.name}`];
   if (device.mountPoint) return ["Mounted", `it is mounted at ${device.mountPoint}`];
-  const signature = member ? "LVM2_member" : device.fsType;
-  if (signature)
-    return ["HasFilesystem", `it carries a ${signature} signature; if that is not needed, erase it with wipefs`];
+  return strayness(device, around);
+}
+
+function contentOf(device: KernelDevice, { all }: Surroundings): Obstacle | undefined {
+  if (device.fsType) return ["HasFilesystem", `it carries a ${device.fsType} signature`];
+  if (device.partitionTable || partitionsOf(device, all).length > 0) return ["HasPartitions", "it has partitions"];
   const child = [...all.values()].find(({ parents }) => parents.includes(device.kernelPath));
-  if (device.partitionTable || child?.type === "part") return ["HasPartitions", "it has a partition table"];
-  return child && ["InUse", `${child.path} is built on it`];
+  if (child) return ["InUse", `${child.path} is built on it`];
+  if (device.ends?.state !== "written") return undefined;
+  return ["NotBlank", "it has no known signature, but holds data at its start or end, as an encrypted disk does"];
+}
+
+/** Whether nothing that this node can see uses the device or a partition of it, by any path. */
+function isIdle(device: KernelDevice, around: Surroundings): boolean {
+  const { all, access, inventory } = around;
+  const family = withDescendants([device.kernelPath], all);
+  const isFree = (each: KernelDevice): boolean =>
+    each.ends !== undefined &&
+    !access.excluded.includes(each.kernelPath) &&
+    !membershipOf(each, inventory)?.group &&
+    [...all.values()].every(({ type, parents }) => type === "part" || !parents.includes(each.kernelPath));
+  return (
+    inventory.unread === undefined &&
+    otherPathsOf(device, all).length === 0 &&
+    [...all.values()].filter(({ kernelPath }) => family.includes(kernelPath)).every(isFree)
+  );
+}
+
+/** Stands for what is on a device that may be wiped, so that a wipe hits only what the user was shown. */
+function contentsOf(device: KernelDevice, reason: string | undefined, around: Surroundings): string {
+  const holdsOnlyData = ["HasFilesystem", "HasPartitions", "NotBlank"].includes(reason ?? "");
+  if (!holdsOnlyData || device.readOnly || !isIdle(device, around)) return "";
+  const found = [device, ...partitionsOf(device, around.all)].map((each) => [each.fsType, each.fsUuid, each.ends]);
+  return createHash("sha256").update(JSON.stringify(found)).digest("hex").slice(0, 32);
 }
 
 function unfitnessOf(device: KernelDevice, { allowHotPlug }: Surroundings): Obstacle | undefined {
@@ -96,7 +145,16 @@ function unfitnessOf(device: KernelDevice, { allowHotPlug }: Surroundings): Obst
   return undefined;
 }
 
-function statusOf(device: KernelDevice, identity: Identity, member: Membership, machineId: string): DeviceStatus {
+function obstacleTo(device: KernelDevice, member: Membership, around: Surroundings): Obstacle | undefined {
+  return useOf(device, member, around) ?? contentOf(device, around) ?? unfitnessOf(device, around);
+}
+
+function statusOf(
+  device: KernelDevice,
+  identity: Identity,
+  member: Membership,
+  machineId: string,
+): Omit<DeviceStatus, "contents"> {
   const { path, type, rota, hotPlug, model, partUuid } = device;
   const { group, disk } = member ?? {};
   return {
@@ -110,7 +168,7 @@ function statusOf(device: KernelDevice, identity: Identity, member: Membership, 
     serial: identity.serial,
     wwn: identity.wwn,
     sizeBytes: String(device.sizeBytes),
-    fsType: member ? "LVM2_member" : device.fsType,
+    fsType: group ? "LVM2_member" : device.fsType,
     pvUuid: disk?.uuid ?? "",
     ...(group
       ? groupFields(group)
@@ -127,10 +185,11 @@ function groupFields(group: Group): Pick<DeviceStatus, "vgUuid" | "vgName" | "gr
 }
 
 function isListed(device: KernelDevice, around: Surroundings): boolean {
+  const disk = diskOfPartition(device, around.all) ?? device;
   const isPath = [...around.all.values()].some(
-    ({ type, parents }) => type === "mpath" && parents.includes(device.kernelPath),
+    ({ type, parents }) => type === "mpath" && parents.includes(disk.kernelPath),
   );
-  if (isPath || device.fsType === "mpath_member" || around.access.files.includes(device.kernelPath)) return false;
+  if (isPath || disk.fsType === "mpath_member" || around.access.files.includes(device.kernelPath)) return false;
   const group = membershipOf(device, around.inventory)?.group;
   return isVisible(device, around) || (group !== undefined && isManaged(group));
 }
@@ -145,12 +204,14 @@ export function describeDevices(around: Surroundings): Device[] {
     const key = twin ? `${identity.key}${device.location ?? device.path}` : identity.key;
     const member = membershipOf(device, around.inventory);
     const samePath = twin && identity.wwn ? ["SeveralPaths", `${twin.path} is the same disk; set up multipath`] : [];
-    const [reason, message = "it is blank and unused"] =
-      useOf(device, member, around) ?? unfitnessOf(device, around) ?? samePath;
+    const [reason, message = "it is blank and unused"] = obstacleTo(device, member, around) ?? samePath;
+    const contents = contentsOf(device, reason, around);
+    const advice = contents && "; if that is not needed, erase it with nodeward disk wipe";
     return {
       name: `dev-${createHash("sha1").update(`${around.nodeName}${key}`).digest("hex")}`,
-      status: statusOf(device, identity, member, around.machineId),
-      consumable: finding(storageConditions.consumable, !reason, reason ?? "Available", message),
+      status: { ...statusOf(device, identity, member, around.machineId), contents },
+      consumable: finding(storageConditions.consumable, !reason, reason ?? "Available", `${message}${advice}`),
+      sectorBytes: device.sectorBytes,
     };
   });
 }

@@ -11,6 +11,8 @@ export interface DeviceFile {
   group: string;
   name: string;
   sizeBytes: bigint;
+  /** Discards have given some of its space back to the filesystem. */
+  hasHoles: boolean;
   /** Empty while it is not attached. */
   loopDevice: string;
 }
@@ -27,6 +29,11 @@ async function loopDeviceOf(programs: Programs, path: string): Promise<string> {
   return output.trim().split("\n")[0] ?? "";
 }
 
+export async function hasHoles(path: string): Promise<boolean> {
+  const { size, blocks } = await stat(path, { bigint: true });
+  return blocks * 512n < size;
+}
+
 export async function listFiles(programs: Programs, directory: string | undefined): Promise<DeviceFile[]> {
   if (directory === undefined) return [];
   const entries = await readdir(directory, { recursive: true }).catch((error: NodeJS.ErrnoException) => {
@@ -38,19 +45,20 @@ export async function listFiles(programs: Programs, directory: string | undefine
     const [, group, name] = /^nodeward_([a-z0-9.-]+)_([a-z0-9-]+)\.img$/.exec(basename(entry)) ?? [];
     if (!group || !name) continue;
     const path = join(directory, entry);
-    const { size } = await stat(path, { bigint: true });
-    files.push({ path, group, name, sizeBytes: size, loopDevice: await loopDeviceOf(programs, path) });
+    const { size: sizeBytes } = await stat(path, { bigint: true });
+    const loopDevice = await loopDeviceOf(programs, path);
+    files.push({ path, group, name, sizeBytes, hasHoles: await hasHoles(path), loopDevice });
   }
   return files;
 }
 
-/** Makes or grows the file. Its space is allocated in full, so that a write to a volume never finds the filesystem full. */
+/** Makes, grows or refills the file. Its space is allocated in full, so that a write to a volume never finds the filesystem full. */
 export async function allocateFile(programs: Programs, path: string, sizeBytes: bigint): Promise<void> {
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   const { bavail, blocks, bsize } = await statfs(dirname(path), { bigint: true });
   const present = (await stat(path, { bigint: true }).catch(() => undefined))?.size ?? 0n;
   const spare = (bavail - (blocks * keepFreePercent) / 100n) * bsize;
-  if (sizeBytes - present > spare) {
+  if (sizeBytes > present && sizeBytes - present > spare) {
     throw new Error(`${formatQuantity(sizeBytes)} would leave less than ${keepFreePercent}% of ${dirname(path)} free`);
   }
   await (await open(path, "a", 0o600)).close();

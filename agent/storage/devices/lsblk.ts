@@ -1,4 +1,5 @@
 import { field } from "../../../api/json.ts";
+import type { Ends } from "./ends.ts";
 
 /** One block device, with the rows that lsblk repeats for each of its parents folded together. */
 export interface KernelDevice {
@@ -9,6 +10,8 @@ export interface KernelDevice {
   parents: string[];
   type: string;
   sizeBytes: bigint;
+  /** The logical block size. */
+  sectorBytes: number;
   rota: boolean;
   hotPlug: boolean;
   readOnly: boolean;
@@ -25,6 +28,7 @@ export interface KernelDevice {
   location?: string;
   /** From sysfs, for where udev has not recorded one. */
   sysfsSerial?: string;
+  ends?: Ends;
   /** Why its signatures could not be read. */
   unreadable?: string;
 }
@@ -35,7 +39,7 @@ export const lsblkArguments = [
   "--paths",
   "--bytes",
   "--output",
-  "NAME,KNAME,PKNAME,TYPE,SIZE,ROTA,HOTPLUG,RO,MOUNTPOINT,FSTYPE,UUID,PTTYPE,MODEL,SERIAL,WWN,PARTUUID",
+  "NAME,KNAME,PKNAME,TYPE,SIZE,LOG-SEC,ROTA,HOTPLUG,RO,MOUNTPOINT,FSTYPE,UUID,PTTYPE,MODEL,SERIAL,WWN,PARTUUID",
 ];
 
 function deviceOf(row: unknown): KernelDevice {
@@ -51,6 +55,7 @@ function deviceOf(row: unknown): KernelDevice {
     parents: [text("pkname")].filter(Boolean),
     type: text("type"),
     sizeBytes: /^\d+$/.test(text("size")) ? BigInt(text("size")) : 0n,
+    sectorBytes: Number(text("log-sec")) || 512,
     rota: flag("rota"),
     hotPlug: flag("hotplug"),
     readOnly: flag("ro"),
@@ -84,4 +89,24 @@ export function ancestorsOf(device: KernelDevice, all: ReadonlyMap<string, Kerne
   const found = new Set([device]);
   for (const { parents } of found) for (const parent of parents) found.add(all.get(parent) ?? device);
   return [...found].slice(1);
+}
+
+/** The devices at these paths and all that is built on them, short of logical volumes. */
+export function withDescendants(paths: readonly string[], all: ReadonlyMap<string, KernelDevice>): string[] {
+  const found = new Set(paths);
+  for (const path of found) {
+    for (const { parents, type, kernelPath } of all.values()) {
+      if (type !== "lvm" && parents.includes(path)) found.add(kernelPath);
+    }
+  }
+  return [...found];
+}
+
+/** The other paths to the same disk. */
+export function otherPathsOf(device: KernelDevice, all: ReadonlyMap<string, KernelDevice>): KernelDevice[] {
+  const markOf = ({ type, wwn, serial, sizeBytes }: KernelDevice): string => `${type} ${wwn} ${serial} ${sizeBytes}`;
+  if (device.type !== "disk" || device.wwn === "") return [];
+  return [...all.values()].filter(
+    (other) => other !== device && other.wwn === device.wwn && markOf(other) === markOf(device),
+  );
 }

@@ -3,7 +3,7 @@ import { readdir, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { Disk, Group } from "../lvm/inventory.ts";
 import type { Programs } from "../programs.ts";
-import { readTrimmed, sysfsOfNumber } from "./probe.ts";
+import { readTrimmed, sysfsOfNumber } from "./sysfs.ts";
 
 /** How device-mapper knows a volume. Without the volume's UUID, it is what all of a group's devices start with. */
 export function mapperUuidOf(groupUuid: string, volumeUuid: string = ""): string {
@@ -30,7 +30,10 @@ async function holdersOf(path: string): Promise<string[]> {
   return readdir(`${sysfsOfNumber((await stat(path, { bigint: true })).rdev)}/holders`);
 }
 
-async function devicesOf(programs: Programs, groupUuid: string): Promise<{ name: string; open: boolean }[]> {
+async function devicesOf(
+  programs: Programs,
+  groupUuid: string,
+): Promise<{ name: string; open: boolean; uuid: string }[]> {
   const listing = await programs.run("dmsetup", [
     "info",
     "--columns",
@@ -42,7 +45,27 @@ async function devicesOf(programs: Programs, groupUuid: string): Promise<{ name:
     .split("\n")
     .map((line) => line.split(" "))
     .filter(([, , uuid = ""]) => uuid.slice(0, 36) === mapperUuidOf(groupUuid))
-    .map(([name = "", open]) => ({ name, open: open !== "0" }));
+    .map(([name = "", open, uuid = ""]) => ({ name, open: open !== "0", uuid }));
+}
+
+/** The kernel refuses to remove one that is open. */
+export async function unmap(programs: Programs, names: readonly string[]): Promise<void> {
+  if (names.length > 0) await programs.run("dmsetup", ["remove", "--retry", "--", ...names], { writes: true });
+}
+
+/**
+ * An activation that is cut off, or whose check fails, leaves the parts of a pool behind. LVM then neither activates the
+ * pool nor takes them down. Those of a working pool are open, and one that a person activated has no suffix.
+ */
+export async function unmapPoolParts(programs: Programs, groupUuid: string): Promise<void> {
+  const isLeftOver = ({ open, uuid }: { open: boolean; uuid: string }): boolean =>
+    !open && /-t(pool|meta|data)$/.test(uuid);
+  // The pool's own device first, if it got that far.
+  for (let layer = 0; layer < 2; layer++) {
+    const names = (await devicesOf(programs, groupUuid)).filter(isLeftOver).map(({ name }) => name);
+    if (names.length === 0) return;
+    await unmap(programs, names);
+  }
 }
 
 /**
@@ -58,7 +81,7 @@ export async function unmapGroup(programs: Programs, group: { uuid: string; name
     const closed = left.filter(({ open }) => !open).map(({ name }) => name);
     if (closed.length === 0)
       throw new Error(`a volume of the old group is still open: ${left.map(({ name }) => name).join(", ")}`);
-    await programs.run("dmsetup", ["remove", "--retry", "--", ...closed], { writes: true });
+    await unmap(programs, closed);
   }
   // Where there is no udev, the links stay behind.
   const directory = join("/dev", group.name);

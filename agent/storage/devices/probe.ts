@@ -1,24 +1,13 @@
-import { constants } from "node:fs";
-import { open, readdir, readFile, realpath } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
+import { constants, existsSync } from "node:fs";
+import { readdir, readlink, realpath } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
 import { messageOf } from "../../../kube/log.ts";
-import { deviceNumberOf } from "../../mount-info.ts";
 import type { Programs } from "../programs.ts";
+import { type Ends, readEnds, withDevice } from "./ends.ts";
 import type { KernelDevice } from "./lsblk.ts";
+import { readTrimmed, sysfsOf } from "./sysfs.ts";
 
 /** Questions to the kernel and to the disks themselves. lsblk answers from udev's records, which may be old or absent. */
-
-export async function readTrimmed(path: string): Promise<string> {
-  return (await readFile(path, "utf8").catch(() => "")).trim();
-}
-
-function sysfsOf(kernelPath: string): string {
-  return `/sys/class/block/${basename(kernelPath)}`;
-}
-
-export function sysfsOfNumber(rdev: bigint): string {
-  return `/sys/dev/block/${deviceNumberOf(rdev)}`;
-}
 
 async function expand(pattern: string): Promise<string[]> {
   if (!pattern.includes("*")) return [pattern];
@@ -36,6 +25,31 @@ export async function resolveDevices(patterns: readonly string[] = []): Promise<
     if (kernelPath && Number(await readTrimmed(`${sysfsOf(kernelPath)}/size`)) > 0) present.add(kernelPath);
   }
   return [...present].sort();
+}
+
+/** The disks that any of these devices are partitions of. */
+export async function disksOfPartitions(kernelPaths: readonly string[]): Promise<string[]> {
+  const partitions = kernelPaths.map(sysfsOf).filter((sysfs) => existsSync(`${sysfs}/partition`));
+  return Promise.all(partitions.map(async (sysfs) => `/dev/${basename(dirname(await realpath(sysfs)))}`));
+}
+
+export async function hasPartitions(path: string): Promise<boolean> {
+  const sysfs = sysfsOf(await realpath(path));
+  return (await readdir(sysfs)).some((entry) => existsSync(join(sysfs, entry, "partition")));
+}
+
+/** By kernel path, the other names that LVM finds for these devices. */
+export async function linksTo(kernelPaths: readonly string[]): Promise<Map<string, string[]>> {
+  const links = new Map(kernelPaths.map((path) => [path, [] as string[]]));
+  const directories = ["/dev", "/dev/block", "/dev/mapper", "/dev/md", ...(await expand("/dev/disk/*"))];
+  for (const directory of directories) {
+    const entries = await readdir(directory, { withFileTypes: true }).catch(() => []);
+    for (const { name } of entries.filter((entry) => entry.isSymbolicLink())) {
+      const link = join(directory, name);
+      links.get(resolve(directory, await readlink(link).catch(() => "")))?.push(link);
+    }
+  }
+  return links;
 }
 
 /** A sysfs path without the numbers that the kernel hands out in the order in which it finds things. */
@@ -71,24 +85,40 @@ async function signaturesOn(programs: Programs, path: string): Promise<Signature
     .map(([type = "", uuid = "", usage]) => ({ type, uuid, isPartitionTable: usage === "partition-table" }));
 }
 
+function isOurBareLabel({ type }: Signature, ends: Ends | undefined): boolean {
+  return type === "LVM2_member" && ends?.state === "labelled";
+}
+
 export async function addSignatures(programs: Programs, device: KernelDevice): Promise<void> {
   try {
     const signatures = await signaturesOn(programs, device.path);
-    const content = signatures.find((signature) => !signature.isPartitionTable);
-    device.fsType = content?.type ?? "";
-    device.fsUuid = content?.uuid ?? "";
-    device.partitionTable = signatures.find((signature) => signature.isPartitionTable)?.type ?? "";
+    // The ends of a mounted disk change all the time, and decide nothing.
+    const ends = device.mountPoint ? undefined : await readEnds(device.path);
+    const found = signatures.filter((signature) => !isOurBareLabel(signature, ends));
+    const { type = "", uuid = "" } = found.find((signature) => !signature.isPartitionTable) ?? {};
+    const partitionTable = found.find((signature) => signature.isPartitionTable)?.type ?? "";
+    Object.assign(device, { fsType: type, fsUuid: uuid, partitionTable, ends });
   } catch (error) {
     device.unreadable = messageOf(error);
   }
 }
 
-/** The last look before a disk is written to. The kernel refuses an exclusive open of a device that is in use. */
-export async function assertBlank(programs: Programs, path: string): Promise<void> {
-  const handle = await open(path, constants.O_RDONLY | constants.O_EXCL).catch((cause: NodeJS.ErrnoException) => {
-    throw new Error(`${path} ${cause.code === "EBUSY" ? "is in use" : `cannot be opened: ${cause.code}`}`, { cause });
-  });
-  await handle.close();
+async function assertUnused(path: string): Promise<void> {
+  await withDevice(path, constants.O_RDONLY | constants.O_EXCL, async () => {});
+}
+
+export async function assertNoSignature(programs: Programs, path: string): Promise<void> {
+  await assertUnused(path);
   const [signature] = await signaturesOn(programs, path);
   if (signature) throw new Error(`${path} carries a ${signature.type} signature`);
+}
+
+/** The last look before a disk is written to. */
+export async function assertBlank(programs: Programs, path: string): Promise<void> {
+  await assertUnused(path);
+  const signatures = await signaturesOn(programs, path);
+  const ends = await readEnds(path);
+  const signature = signatures.find((each) => !isOurBareLabel(each, ends));
+  if (signature) throw new Error(`${path} carries a ${signature.type} signature`);
+  if (ends.state === "written") throw new Error(`${path} is not erased at both ends`);
 }

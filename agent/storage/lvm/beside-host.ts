@@ -1,6 +1,7 @@
 import { existsSync, readlinkSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { join } from "node:path";
+import { readTrimmed } from "../devices/sysfs.ts";
 
 /** How the LVM of the agent's image runs beside the node's own. `hostRoot` is where the node's root is mounted. */
 
@@ -14,8 +15,6 @@ export const imageSettings = [
   'backup/backup_dir="/etc/lvm/backup"',
   'backup/archive_dir="/etc/lvm/archive"',
   'global/thin_check_executable="/usr/sbin/thin_check"',
-  // Its format differs between releases, and a node whose LVM cannot read it back does not boot.
-  "devices/use_devicesfile=0",
   // A daemon that we started would end with the container.
   "activation/monitoring=0",
   "global/use_lvmpolld=0",
@@ -48,4 +47,12 @@ export async function assertSharedLocks(config: string, hostRoot: string): Promi
     `the node's LVM keeps its locks in ${onHost}, which is not what is mounted at ${lockDirectory}; ` +
       "set the chart's agent.hostPaths.lvmLocks to it",
   );
+}
+
+/** The node's system ID where it comes from a name or a file, of which the container has its own. */
+export async function systemIdBesideHost(config: string, hostRoot: string): Promise<string | undefined> {
+  const setting = (key: string): string | undefined => new RegExp(`^${key}="(.*)"$`, "m").exec(config)?.[1];
+  const path = { uname: "/etc/hostname", file: setting("system_id_file") }[setting("system_id_source") ?? ""];
+  if (path === undefined) return undefined;
+  return /^[A-Za-z0-9][\w.+-]*/m.exec(await readTrimmed(join(hostRoot, path)))?.[0] ?? "";
 }

@@ -1,5 +1,5 @@
 import type { Group, Volume } from "./inventory.ts";
-import { type Tags, tagOptions } from "./tags.ts";
+import { type Tags, tagOptions, tagsOf } from "./tags.ts";
 
 /**
  * Every LVM command that writes, as data. Options are joined to their values and operands follow `--`, so no name can
@@ -9,6 +9,8 @@ export interface LvmCommand {
   name: string;
   options: string[];
   operands: string[];
+  /** That of the group, which the command then runs under. Whose a group is, the planners have settled by its tags. */
+  systemId?: string;
 }
 
 /** Holds two copies of the metadata of 10,000 volumes with the longest names and tags. */
@@ -31,8 +33,8 @@ export function nameProblem(vgName: string, lvName?: string): string | undefined
     : undefined;
 }
 
-function command(name: string, options: string[], ...operands: string[]): LvmCommand {
-  return { name, options, operands };
+function command({ systemId }: Group, name: string, options: string[], ...operands: string[]): LvmCommand {
+  return { name, options, operands, systemId };
 }
 
 function pathOf(group: Group, volume: { name: string }): string {
@@ -57,83 +59,101 @@ function creation({ name, tags }: NewVolume): string[] {
 
 export function createThick(group: Group, volume: NewVolume, contiguous: boolean): LvmCommand {
   const layout = [`--size=${volume.sizeBytes}b`, "--wipesignatures=y", ...(contiguous ? ["--contiguous=y"] : [])];
-  return command("lvcreate", [...creation(volume), ...layout], group.name);
+  return command(group, "lvcreate", [...creation(volume), ...layout], group.name);
 }
 
 export function createThin(group: Group, volume: NewVolume, pool: Volume): LvmCommand {
   const layout = ["--type=thin", `--virtualsize=${volume.sizeBytes}b`, `--thinpool=${pool.name}`];
-  return command("lvcreate", [...creation(volume), ...layout], group.name);
+  return command(group, "lvcreate", [...creation(volume), ...layout], group.name);
 }
 
 export function createCopy(group: Group, volume: NewVolume, source: Volume, permission: "r" | "rw"): LvmCommand {
   const layout = ["--snapshot", "--setactivationskip=n", `--permission=${permission}`];
-  return command("lvcreate", [...creation(volume), ...layout], pathOf(group, source));
+  return command(group, "lvcreate", [...creation(volume), ...layout], pathOf(group, source));
 }
 
 export function extend(group: Group, volume: Volume, sizeBytes: bigint): LvmCommand {
-  return command("lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
+  return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
+}
+
+/** `extents` are in LVM's notation, `/dev/sda:0-9`. */
+export function extendOnto(group: Group, volume: Volume, sizeBytes: bigint, extents: readonly string[]): LvmCommand {
+  return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume), ...extents);
+}
+
+/** For a volume that was made a moment ago, and so has not been read yet. */
+export function markFinished(group: Group, volume: NewVolume): LvmCommand {
+  const options = tagOptions({ unfinished: undefined }, tagsOf({ unfinished: "true" }));
+  return command(group, "lvchange", options, pathOf(group, volume));
 }
 
 export function retag(group: Group, volume: Volume, tags: Tags): LvmCommand {
-  return command("lvchange", [unchanged(volume), ...tagOptions(tags, volume.tags)], pathOf(group, volume));
+  return command(group, "lvchange", [unchanged(volume), ...tagOptions(tags, volume.tags)], pathOf(group, volume));
 }
 
 export function remove(group: Group, volume: Volume): LvmCommand {
-  return command("lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
+  return command(group, "lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
 }
 
 export function setActive(group: Group, volumes: readonly Volume[], active: boolean): LvmCommand {
   const options = active ? ["--activate=y", "--ignoreactivationskip"] : ["--activate=n"];
-  return command("lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
+  return command(group, "lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
 }
 
 export function refresh(group: Group, volumes: readonly Volume[]): LvmCommand {
-  return command("lvchange", ["--refresh"], ...volumes.map((volume) => pathOf(group, volume)));
+  return command(group, "lvchange", ["--refresh"], ...volumes.map((volume) => pathOf(group, volume)));
+}
+
+export interface NewPool {
+  name: string;
+  sizeBytes: bigint;
+  metadataBytes: bigint;
+  /** Whether discards stop at the pool, and do not reach the disks. */
+  keepsSpace: boolean;
 }
 
 /** The pool zeroes each block as it hands it out, so no volume reads what another left there. */
-export function createPool(group: Group, name: string, sizeBytes: bigint, metadataBytes: bigint): LvmCommand {
+export function createPool(group: Group, { name, sizeBytes, metadataBytes, keepsSpace }: NewPool): LvmCommand {
   const sizes = [`--size=${sizeBytes}b`, `--poolmetadatasize=${metadataBytes}b`];
-  return command("lvcreate", ["--yes", "--type=thin-pool", "--zero=y", `--name=${name}`, ...sizes], group.name);
+  if (keepsSpace) sizes.push("--discards=nopassdown");
+  return command(group, "lvcreate", ["--yes", "--type=thin-pool", "--zero=y", `--name=${name}`, ...sizes], group.name);
 }
 
 export function extendPoolMetadata(group: Group, pool: Volume, sizeBytes: bigint): LvmCommand {
-  return command("lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool));
+  return command(group, "lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool));
 }
 
 export function removeEmptyPool(group: Group, pool: Volume): LvmCommand {
-  return command("lvremove", [unchanged(pool)], pathOf(group, pool));
+  return command(group, "lvremove", [unchanged(pool)], pathOf(group, pool));
 }
 
+/** The agent activates the volumes, so that the LVM of another host that sees the disks does not. */
 export function createGroup(name: string, paths: readonly string[], tags: Tags): LvmCommand {
-  return command("vgcreate", [metadataSize, ...tagOptions(tags)], name, ...paths);
+  const options = [metadataSize, "--setautoactivation=n", ...tagOptions(tags)];
+  return { name: "vgcreate", options, operands: [name, ...paths] };
 }
 
 export function extendGroup(group: Group, paths: readonly string[]): LvmCommand {
-  return command("vgextend", [metadataSize], group.name, ...paths);
+  return command(group, "vgextend", [metadataSize], group.name, ...paths);
 }
 
 export function retagGroup(group: Group, tags: Tags): LvmCommand {
-  return command("vgchange", [`--select=vg_uuid="${group.uuid}"`, ...tagOptions(tags, group.tags)], group.name);
+  return command(group, "vgchange", [`--select=vg_uuid="${group.uuid}"`, ...tagOptions(tags, group.tags)], group.name);
 }
 
 export function removeEmptyGroup(group: Group): LvmCommand {
-  return command("vgremove", [`--select=vg_uuid="${group.uuid}"`], group.name);
+  return command(group, "vgremove", [`--select=vg_uuid="${group.uuid}"`], group.name);
 }
 
-export function releaseDisks(paths: readonly string[]): LvmCommand {
-  return command("pvremove", [], ...paths);
-}
-
-export function resizeDisk(path: string): LvmCommand {
-  return command("pvresize", [], path);
+export function resizeDisk(group: Group, path: string): LvmCommand {
+  return command(group, "pvresize", [], path);
 }
 
 export function restoreDisks(group: Group, paths: readonly string[]): LvmCommand {
-  return command("vgextend", ["--restoremissing"], group.name, ...paths);
+  return command(group, "vgextend", ["--restoremissing"], group.name, ...paths);
 }
 
 /** Removes every volume that has extents on a missing disk, too. */
 export function dropMissingDisks(group: Group): LvmCommand {
-  return command("vgreduce", ["--removemissing", "--force"], group.name);
+  return command(group, "vgreduce", ["--removemissing", "--force"], group.name);
 }

@@ -19,6 +19,8 @@ export interface Volume {
   origin: string;
   active: boolean;
   open: boolean;
+  /** Its device holds all I/O back, or was never given a table, as a command that was cut off leaves it. */
+  suspended: boolean;
   /** Of a thin volume: its pool zeroes each block that it hands out. */
   zeroes: boolean;
   contiguous: boolean;
@@ -26,7 +28,7 @@ export interface Volume {
   hasThickSnapshots: boolean;
   /** Some of it lies on a missing disk. */
   partial: boolean;
-  /** Of a pool: failed, out_of_data or metadata_read_only. */
+  /** Of a pool: failed, needs_check, out_of_data or metadata_read_only. */
   health: string;
   /** Known only while it is active. */
   dataPercent: number;
@@ -42,6 +44,8 @@ export interface Disk {
   path: string;
   /** LVM goes on treating a disk as missing after its return if the group was changed in between. */
   missing: boolean;
+  /** Its label says that it is in a group, whether or not LVM can read that group. */
+  inUse: boolean;
   sizeBytes: bigint;
   deviceBytes: bigint;
   /** Where the first extent starts. */
@@ -55,6 +59,8 @@ export interface Group {
   name: string;
   /** Another group has the same name, so a command could hit either. */
   ambiguous: boolean;
+  /** LVM's own mark of the host that may use the group. Most groups have none. */
+  systemId: string;
   tags: string[];
   sizeBytes: bigint;
   freeBytes: bigint;
@@ -68,6 +74,8 @@ export interface Inventory {
   groups: Group[];
   /** Physical volumes that are in no group. */
   looseDisks: Disk[];
+  /** Why there may be further groups. Those listed are whole, but nothing follows from a group's absence. */
+  unread?: string;
 }
 
 export function poolsOf(group: Group): Volume[] {

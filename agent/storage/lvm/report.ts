@@ -3,8 +3,8 @@ import { MultiMap } from "../../../kube/multi-map.ts";
 import type { Disk, Extents, Group, Inventory, Volume } from "./inventory.ts";
 
 const columns = {
-  vg: "vg_uuid,vg_name,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
-  pv: "pv_uuid,pv_name,pv_missing,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
+  vg: "vg_uuid,vg_name,vg_systemid,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
+  pv: "pv_uuid,pv_name,pv_missing,pv_in_use,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
   lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path",
   pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
   seg: "lv_uuid,thin_id",
@@ -13,6 +13,7 @@ const columns = {
 /** One command reads each group under one lock, so its disks and volumes are of the same moment. */
 export const reportArguments: string[] = [
   "--all",
+  "--foreign",
   "--units=b",
   "--nosuffix",
   "--reportformat=json",
@@ -61,6 +62,7 @@ function diskOf(row: unknown): Disk {
     uuid: text(row, "pv_uuid"),
     path: name.startsWith("/") ? name : "",
     missing: text(row, "pv_missing") !== "" || !name.startsWith("/"),
+    inUse: text(row, "pv_in_use") !== "",
     sizeBytes: integer(row, "pv_size"),
     deviceBytes: integer(row, "dev_size"),
     dataOffset: integer(row, "pe_start"),
@@ -73,7 +75,8 @@ const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick",
 function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<Extents>): Volume {
   const [uuid, name, attributes] = [text(row, "lv_uuid"), text(row, "lv_name"), text(row, "lv_attr")];
   if (uuid === "" || attributes.length < 10) throw new GarbledReport("a volume lacks its UUID or attributes");
-  const health = text(row, "lv_health_status");
+  const state = attributes.charAt(4);
+  const health = "cC".includes(state) ? "needs_check" : text(row, "lv_health_status");
   return {
     uuid,
     name,
@@ -83,7 +86,8 @@ function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<
     pool: text(row, "pool_lv"),
     thinId: thinIds.get(uuid) ?? "",
     origin: text(row, "origin"),
-    active: !"-X".includes(attributes.charAt(4)),
+    active: !"-X".includes(state),
+    suspended: "sSCMdi".includes(state),
     open: attributes.charAt(5) === "o",
     zeroes: attributes.charAt(7) === "z",
     contiguous: attributes.charAt(2).toLowerCase() === "c",
@@ -126,6 +130,7 @@ function groupOf(section: unknown, row: unknown): Group {
     uuid: text(row, "vg_uuid"),
     name: text(row, "vg_name"),
     ambiguous: false,
+    systemId: text(row, "vg_systemid"),
     tags: list(row, "vg_tags"),
     sizeBytes: integer(row, "vg_size"),
     freeBytes: integer(row, "vg_free"),
@@ -148,17 +153,35 @@ function parseLeniently(output: string): unknown {
   }
 }
 
-/** Throws on anything it cannot vouch for: such a report means unknown, never empty. */
-export function parseReport(output: string): Inventory {
-  const inventory: Inventory = { groups: [], looseDisks: [] };
+/** The disks that are in no group have a section of their own, with no list of groups or volumes. */
+function addSection(inventory: Inventory, section: unknown): void {
+  const listed = (name: string): unknown[] => (field(section, name) === undefined ? [] : rows(section, name));
+  const [row] = listed("vg");
+  if (row !== undefined && text(row, "vg_name") !== "") inventory.groups.push(groupOf(section, row));
+  else if (listed("lv").length > 0) throw new GarbledReport("it lists volumes without their group");
+  else inventory.looseDisks.push(...rows(section, "pv").map(diskOf));
+}
+
+/** A command names a group, and is given its system ID. LVM then passes over those that have another. */
+function isMistakenFor(other: Group, group: Group): boolean {
+  return other !== group && other.name === group.name && ["", group.systemId].includes(other.systemId);
+}
+
+/**
+ * Gives only groups that it can vouch for. A garbled one costs no other, and is noted as `unread`, as is the `complaint`
+ * of a command that failed. With no sound group left it throws: such a report means unknown, never empty.
+ */
+export function parseReport(output: string, complaint?: string): Inventory {
+  const inventory: Inventory = { groups: [], looseDisks: [], unread: complaint };
   for (const section of rows(parseLeniently(output), "report")) {
-    const [row] = rows(section, "vg");
-    if (row !== undefined && text(row, "vg_name") !== "") inventory.groups.push(groupOf(section, row));
-    else if (rows(section, "lv").length > 0) throw new GarbledReport("it lists volumes without their group");
-    else inventory.looseDisks.push(...rows(section, "pv").map(diskOf));
+    try {
+      addSection(inventory, section);
+    } catch (error) {
+      if (!(error instanceof GarbledReport)) throw error;
+      inventory.unread ??= error.message;
+    }
   }
-  for (const group of inventory.groups) {
-    group.ambiguous = inventory.groups.some((other) => other !== group && other.name === group.name);
-  }
+  if (inventory.unread !== undefined && inventory.groups.length === 0) throw new Error(inventory.unread);
+  for (const group of inventory.groups) group.ambiguous = inventory.groups.some((other) => isMistakenFor(other, group));
   return inventory;
 }

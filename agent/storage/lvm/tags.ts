@@ -6,6 +6,10 @@ import type { Group, Volume } from "./inventory.ts";
 const tagKeys = {
   managed: "storage.deckhouse.io/enabled",
   group: "storage.deckhouse.io/lvmVolumeGroupName",
+  /** On a group: the one node that may use it, however many see its disks. */
+  node: "nodeward.dev/node",
+  /** On a group while a thin pool is made: `bytes:name:name` of the plain volumes that LVM makes on the way. */
+  newPool: "nodeward.dev/new-pool",
   volume: "nodeward.dev/volume",
   snapshot: "nodeward.dev/snapshot",
   uid: "nodeward.dev/uid",
@@ -16,6 +20,12 @@ const tagKeys = {
   check: "nodeward.dev/check",
   /** `method:percent`. From the moment it is set, the data counts as gone. */
   wipe: "nodeward.dev/wipe",
+  /** The percent of a new volume that is zeroed. Only lvcreate adds it, and the volume is not used until it is gone. */
+  zero: "nodeward.dev/zero",
+  /** On a new thick volume until its lvcreate, which erases old signatures last, is known to have ended. */
+  unfinished: "nodeward.dev/unfinished",
+  /** On a volume that holds extents while they are zeroed: the UUID of the volume that will grow onto them. */
+  growthOf: "nodeward.dev/growth-of",
 } as const;
 
 export type Tags = Partial<Record<keyof typeof tagKeys, string>>;
@@ -35,6 +45,24 @@ export function isManaged(group: Group): boolean {
   return tagOf(group, "managed") === "true";
 }
 
+/** Who this node is to a group. */
+export interface Host {
+  nodeName: string;
+  /** As the node's own LVM has it. Empty if it uses none. */
+  systemId: string;
+}
+
+/** The node that the group belongs to, if that is not this one. */
+export function otherNodeOf(group: Group, { nodeName }: Pick<Host, "nodeName">): string | undefined {
+  const node = tagOf(group, "node");
+  return node === nodeName ? undefined : node;
+}
+
+/** A group that no node has tagged yet may still be marked as another host's by LVM's own means. */
+export function hasOtherSystemId(group: Group, { systemId }: Host): boolean {
+  return Boolean(group.systemId) && group.systemId !== systemId && tagOf(group, "node") === undefined;
+}
+
 export function ownerOf(volume: Volume): Owner | undefined {
   const snapshot = tagOf(volume, "snapshot");
   const name = snapshot ?? tagOf(volume, "volume");
@@ -46,6 +74,10 @@ export function ownerOf(volume: Volume): Owner | undefined {
 export function ownerTags({ kind, name, uid }: Owner, claim: string | undefined): Tags {
   const names = kind === snapshotKind ? { snapshot: name, volume: undefined } : { volume: name, snapshot: undefined };
   return { ...names, uid, ...(claim && /^[a-z0-9.-]{1,63}\/[a-z0-9.-]{1,253}$/.test(claim) && { claim }) };
+}
+
+export function tagsOf(tags: Tags): string[] {
+  return Object.entries(tags).flatMap(([key, value]) => (value ? [`${tagKeys[key as keyof Tags]}=${value}`] : []));
 }
 
 /** The options that turn the `present` tags into the `wanted` ones. Keys that `wanted` does not name are kept. */

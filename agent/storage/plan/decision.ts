@@ -29,6 +29,10 @@ export interface Situation {
 export type Action =
   | { type: "lvm"; command: LvmCommand; mayFail?: boolean }
   | { type: "assertBlank"; path: string }
+  | { type: "assertNoSignature"; path: string }
+  | { type: "releaseDisks"; pvUuids: readonly string[] }
+  | { type: "unmap"; names: readonly string[] }
+  | { type: "unmapPoolParts"; groupUuid: string }
   | { type: "unmapGroup"; uuid: string; name: string }
   | { type: "allocateFile"; path: string; sizeBytes: bigint }
   | { type: "attachFile"; file: DeviceFile }
@@ -44,6 +48,8 @@ export interface Claim {
 export interface Step {
   /** In order, up to the first that fails. */
   actions: Action[];
+  /** Follows them however they went, unless one was cut off. */
+  lastly?: Action;
   /** The reason in status if it fails. */
   failure: string;
   claims?: Claim[];
@@ -64,6 +70,8 @@ export interface Decision {
   serves?: readonly Volume[];
   /** Of such a volume's item: that upkeep, whose failure the report then shows. */
   awaits?: Decision;
+  /** Its step undoes something so that it can be done again. Even when that works, the need may come straight back. */
+  recurs?: boolean;
   /** It waits for something that the change signal does not show. */
   recheck?: boolean;
   /** Until its step has been tried, the view lacks things that are there, and nothing may be concluded from it. */

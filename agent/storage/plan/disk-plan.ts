@@ -4,9 +4,11 @@ import { parseQuantity } from "../../../api/quantity.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { FileDeviceSpec, GroupSpec } from "../../../proto/storage-messages.ts";
+import type { Device } from "../devices/describe.ts";
 import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group } from "../lvm/inventory.ts";
+import type { View } from "../scanner.ts";
 import { type Situation, type Step, sole } from "./decision.ts";
 
 /** One part of a group's spec that is not so yet: a step towards it, or the reason why there is none. */
@@ -28,6 +30,17 @@ export function filesOf(item: Desired, { view }: Situation): DeviceFile[] {
   return view.files.filter((file) => file.group === labelValueFor(item.name));
 }
 
+export function liesOnFiles({ disks }: Group, { files }: View): boolean {
+  return files.some(({ loopDevice }) => disks.some(({ path }) => path !== "" && path === loopDevice));
+}
+
+function refusalOf({ name, consumable }: Device, { contestedDevices }: GroupSpec): string | undefined {
+  if (consumable.status !== "True") return consumable.message;
+  return contestedDevices.includes(name)
+    ? "another node sees the same disk, and a group there is taking it"
+    : undefined;
+}
+
 function chooseDevices(spec: GroupSpec, group: Group | undefined, { view }: Situation): DiskChoice {
   const { selectedDevices, namedDevices } = spec;
   if (!view.devices) {
@@ -37,8 +50,8 @@ function chooseDevices(spec: GroupSpec, group: Group | undefined, { view }: Situ
   const selected = view.devices.filter(
     ({ name, status }) => selectedDevices.includes(name) && status.vgUuid !== group?.uuid,
   );
-  const refused = selected.filter(({ consumable }) => consumable.status !== "True");
-  const skipped = refused.map(({ name, status, consumable }) => `${status.path} (${name}): ${consumable.message}`);
+  const refused = selected.filter((device) => refusalOf(device, spec) !== undefined);
+  const skipped = refused.map((device) => `${device.status.path} (${device.name}): ${refusalOf(device, spec)}`);
   const absent = namedDevices.filter((name) => !view.devices?.some((device) => device.name === name));
   const gaps: Gap[] = [];
   if (absent.length > 0) {
@@ -86,6 +99,19 @@ function fileSizeGap(field: string, sizeBytes: bigint, file: DeviceFile | string
   return { reason: "Updating", message: `attaching ${file.path}`, step };
 }
 
+/** LVM refuses disks of two logical block sizes in one group, but only after it has labelled them. */
+function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devices = [] }: View): DiskChoice {
+  // A file's loop device is no BlockDevice.
+  const sizeOf = (path: string): number => devices.find(({ status }) => status.path === path)?.sectorBytes ?? 512;
+  const first = group?.disks[0]?.path ?? choice.paths[0] ?? "";
+  const odd = choice.paths.filter((path) => sizeOf(path) !== sizeOf(first));
+  if (odd.length === 0) return choice;
+  const sizes = `${first} has sectors of ${sizeOf(first)} bytes, and ${someOf(odd.map((path) => `${path} of ${sizeOf(path)}`))}`;
+  const message = `the disks of a group must have one sector size, but ${sizes}; select only disks of one size`;
+  const paths = choice.paths.filter((path) => !odd.includes(path));
+  return { ...choice, paths, gaps: [...choice.gaps, { reason: "ValidationFailed", message }] };
+}
+
 /** The devices and files that the spec asks for and the group does not have. A member is never dropped. */
 export function chooseDisks(
   item: Desired,
@@ -106,7 +132,7 @@ export function chooseDisks(
       });
     }
   }
-  return choice;
+  return withOneSectorSize(choice, group, situation.view);
 }
 
 /** `command` labels the disks, each of which is looked at once more just before. */

@@ -3,7 +3,7 @@ import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { GroupSpec } from "../../../proto/storage-messages.ts";
 import type { Group } from "../lvm/inventory.ts";
-import { isManaged, tagOf } from "../lvm/tags.ts";
+import { hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
 import type { Situation } from "./decision.ts";
 
 export type GroupMatch =
@@ -11,6 +11,8 @@ export type GroupMatch =
   | { is: "ours" | "claimable"; group: Group }
   | { is: "new" }
   | { is: "lost"; uuid: string }
+  /** It is not among the groups that LVM could read. */
+  | { is: "unknown"; why: string }
   | { is: "foreign"; why: string };
 
 export function wantsAdoption(item: Desired): boolean {
@@ -21,7 +23,25 @@ export function droppedUuids(item: Desired): string[] {
   return item.annotations[storageAnnotations.dropDisks]?.split(",") ?? [];
 }
 
-function ownershipOf(group: Group, item: Desired, { wishes }: Situation): GroupMatch {
+/** Why the group is another machine's, which may see the same disks and be writing to them. */
+function otherHostOf(group: Group, item: Desired, { view }: Situation): string | undefined {
+  const { departedNode, uuid } = item.group ?? {};
+  const node = otherNodeOf(group, view);
+  if (node && node !== departedNode)
+    return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node`;
+  // An object that has the UUID was this node's before groups were tagged with their node.
+  if (!hasOtherSystemId(group, view) || uuid === group.uuid || wantsAdoption(item)) return undefined;
+  return `volume group ${group.name} has the system ID ${group.systemId}; if no such host uses it, annotate this object ${annotations.adopt}=true`;
+}
+
+function ownershipOf(group: Group, item: Desired, situation: Situation): GroupMatch {
+  const why = otherHostOf(group, item, situation);
+  if (why) return { is: "foreign", why };
+  const match = ownershipOnNode(group, item, situation);
+  return match.is === "ours" && otherNodeOf(group, situation.view) ? { is: "claimable", group } : match;
+}
+
+function ownershipOnNode(group: Group, item: Desired, { wishes }: Situation): GroupMatch {
   if (!isManaged(group)) {
     if (wantsAdoption(item)) return { is: "claimable", group };
     const why = `volume group ${group.name} exists and lacks our tag; to take it over, annotate this object ${annotations.adopt}=true`;
@@ -35,8 +55,18 @@ function ownershipOf(group: Group, item: Desired, { wishes }: Situation): GroupM
   return { is: "claimable", group };
 }
 
-/** Once a group has existed, only its UUID finds it. */
 export function matchGroup(item: Desired, spec: GroupSpec, situation: Situation): GroupMatch {
+  const match = matchAmongRead(item, spec, situation);
+  const { unread } = situation.view;
+  // A group that never existed is made on blank disks only, and LVM itself refuses a name that is taken.
+  const isAbsent = match.is === "lost" || (match.is === "new" && (item.intent !== "Create" || spec.uuid !== ""));
+  return unread && isAbsent
+    ? { is: "unknown", why: `the state of volume group ${spec.vgName} is unknown: ${unread}` }
+    : match;
+}
+
+/** Once a group has existed, only its UUID finds it. */
+function matchAmongRead(item: Desired, spec: GroupSpec, situation: Situation): GroupMatch {
   const { groups } = situation.view;
   const known = [spec.uuid, situation.seen.get(item.uid)].filter((uuid) => uuid !== undefined && uuid !== "");
   const uuid = known.find(
@@ -46,7 +76,8 @@ export function matchGroup(item: Desired, spec: GroupSpec, situation: Situation)
     const group = groups.find((each) => each.uuid === uuid);
     return group ? ownershipOf(group, item, situation) : { is: "lost", uuid };
   }
-  const [group, twin] = groups.filter(({ name }) => name === spec.vgName);
+  const namesakes = groups.filter(({ name }) => name === spec.vgName);
+  const [group = namesakes[0], twin] = namesakes.filter((each) => !hasOtherSystemId(each, situation.view));
   if (twin) return { is: "foreign", why: `several volume groups on the node are named ${spec.vgName}` };
   return group ? ownershipOf(group, item, situation) : { is: "new" };
 }

@@ -7,6 +7,7 @@ import type { GroupSpec } from "../../../proto/storage-messages.ts";
 import type { Report } from "../../stream/reporter.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/inventory.ts";
+import { type Tags, tagOf } from "../lvm/tags.ts";
 import { type Action, aloneIn, lvmStep, type Situation, type Step, sole, type Verdict } from "./decision.ts";
 import { chooseDisks, filesOf, type Gap, takeDisks } from "./disk-plan.ts";
 import { droppedUuids, type GroupMatch, wantsAdoption } from "./group-match.ts";
@@ -18,6 +19,10 @@ interface Subject {
   item: Desired;
   spec: GroupSpec;
   situation: Situation;
+}
+
+function tagsFor({ item, situation }: Subject): Tags {
+  return { managed: "true", group: item.name, node: situation.view.nodeName };
 }
 
 function notApplied(reason: string, message: string): Finding {
@@ -44,7 +49,8 @@ function observed({ item, spec, situation }: Subject, group: Group, applied: Fin
   };
 }
 
-function planNew({ item, spec, situation }: Subject): Verdict {
+function planNew(subject: Subject): Verdict {
+  const { item, spec, situation } = subject;
   const problem = lvm.nameProblem(spec.vgName);
   if (problem)
     return absent({ reason: "ValidationFailed", message: `spec.actualVGNameOnTheNode ${problem}` }, "NotCreated");
@@ -56,11 +62,7 @@ function planNew({ item, spec, situation }: Subject): Verdict {
     const message = `spec.blockDeviceSelector matches no consumable device on the node${refused}`;
     return absent({ reason: "ValidationFailed", message }, "NotCreated");
   }
-  const step = takeDisks(
-    "VGCreationFailed",
-    paths,
-    lvm.createGroup(spec.vgName, paths, { managed: "true", group: item.name }),
-  );
+  const step = takeDisks("VGCreationFailed", paths, lvm.createGroup(spec.vgName, paths, tagsFor(subject)));
   if (spec.uuid && situation.view.canActivate)
     step.actions.unshift({ type: "unmapGroup", uuid: spec.uuid, name: spec.vgName });
   step.claims?.push(sole(`group name ${spec.vgName}`));
@@ -84,7 +86,7 @@ function resizeGap({ situation }: Subject, group: Group, disk: Disk): Gap[] {
   const grown = file && file.sizeBytes > disk.deviceBytes;
   const unusedBytes = disk.deviceBytes - disk.dataOffset - disk.trailerBytes - disk.sizeBytes;
   if (!grown && unusedBytes <= group.extentBytes) return [];
-  const step = lvmStep("PVResizeFailed", lvm.resizeDisk(disk.path));
+  const step = lvmStep("PVResizeFailed", lvm.resizeDisk(group, disk.path));
   if (grown) step.actions.unshift({ type: "attachFile", file });
   return [{ reason: "Updating", message: `following the growth of ${disk.path}`, step }];
 }
@@ -94,6 +96,11 @@ function gapsOf(subject: Subject, group: Group): { gaps: Gap[]; skipped: string[
   const trouble = groupTrouble(group);
   if (trouble) return { gaps: [dropGap(subject, group) ?? { ...trouble, reason: "VGCheckFailed" }], skipped: [] };
   const { paths, gaps, skipped } = chooseDisks(item, spec, group, situation);
+  // A group from an earlier release, or made by hand, is served while it lacks the tag: LVM takes none with a disk missing.
+  if (tagOf(group, "node") !== situation.view.nodeName) {
+    const step = lvmStep("VGUpdateFailed", lvm.retagGroup(group, tagsFor(subject)));
+    gaps.unshift({ reason: "Updating", message: "tagging the group with its node", step });
+  }
   if (paths.length > 0) {
     const step = takeDisks("VGExtendFailed", paths, lvm.extendGroup(group, paths));
     gaps.push({ reason: "Updating", message: `adding ${someOf(paths, 5)}`, step });
@@ -121,7 +128,9 @@ function planExisting(subject: Subject, group: Group): Verdict[] {
 function removalOf(group: Group): Step {
   const [pool] = poolsOf(group);
   if (pool) return lvmStep("VGUpdateFailed", lvm.setActive(group, [pool], false), lvm.removeEmptyPool(group, pool));
-  return lvmStep("VGUpdateFailed", lvm.removeEmptyGroup(group), lvm.releaseDisks(group.disks.map(({ path }) => path)));
+  const step = lvmStep("VGUpdateFailed", lvm.removeEmptyGroup(group));
+  step.actions.push({ type: "releaseDisks", pvUuids: group.disks.map(({ uuid }) => uuid) });
+  return step;
 }
 
 function planRemoval(subject: Subject, group: Group): Verdict {
@@ -139,6 +148,14 @@ function planRemoval(subject: Subject, group: Group): Verdict {
   return { report, step: dropGap(subject, group)?.step ?? (wait ? undefined : removalOf(group)) };
 }
 
+/** For an agent that was stopped between removing the group and erasing its disks. */
+function planRelease({ spec, situation }: Subject): Verdict | undefined {
+  const left = situation.view.looseDisks.filter(({ uuid, inUse }) => !inUse && spec.pvUuids.includes(uuid));
+  if (left.length === 0) return undefined;
+  const step: Step = { failure: "VGUpdateFailed", actions: [{ type: "releaseDisks", pvUuids: spec.pvUuids }] };
+  return absent({ reason: "Terminating", message: `erasing ${someOf(left.map(({ path }) => path))}`, step });
+}
+
 /** A file goes only if LVM has it in no group, and nothing else is found on it. */
 function planFileRemoval({ item, situation }: Subject): Verdict {
   const { groups, looseDisks } = situation.view;
@@ -146,11 +163,11 @@ function planFileRemoval({ item, situation }: Subject): Verdict {
   const file = filesOf(item, situation).find(({ loopDevice }) => !loopDevice || !inGroup(loopDevice));
   if (!file) return { report: { state: "Deleted" } };
   const { path, loopDevice } = file;
-  const labelled = looseDisks.some((disk) => loopDevice !== "" && disk.path === loopDevice);
+  const labelled = looseDisks.find((disk) => loopDevice !== "" && disk.path === loopDevice);
   const actions: Action[] = labelled
-    ? [{ type: "lvm", command: lvm.releaseDisks([loopDevice]) }]
+    ? [{ type: "releaseDisks", pvUuids: [labelled.uuid] }]
     : [
-        { type: "assertBlank", path: loopDevice || path },
+        { type: "assertNoSignature", path: loopDevice || path },
         { type: "removeFile", path },
       ];
   return absent({ reason: "Terminating", message: `removing ${path}`, step: { failure: "VGUpdateFailed", actions } });
@@ -163,14 +180,14 @@ function nothingToAdopt({ item, spec }: Subject): Verdict | undefined {
   return absent({ reason: "NothingToAdopt", message }, "NotCreated");
 }
 
-function planUnowned(subject: Subject, match: GroupMatch): Verdict {
+function planUnowned(subject: Subject, match: Exclude<GroupMatch, { is: "unknown" }>): Verdict {
   if (match.is === "new") return nothingToAdopt(subject) ?? planNew(subject);
   if (match.is === "foreign") return absent({ reason: "VGCheckFailed", message: match.why }, "NotOurs");
   if (match.is === "lost") {
     const message = `volume group ${match.uuid} is not on the node, and is not made again; put its disks back, or run nodeward disk replace`;
     return absent({ reason: "VGNotFound", message });
   }
-  const step = lvmStep("VGUpdateFailed", lvm.retagGroup(match.group, { managed: "true", group: subject.item.name }));
+  const step = lvmStep("VGUpdateFailed", lvm.retagGroup(match.group, tagsFor(subject)));
   return absent(
     { reason: "Creating", message: "tagging the group", step: { ...step, claims: [sole(match.group.uuid)] } },
     "NotOurs",
@@ -179,12 +196,14 @@ function planUnowned(subject: Subject, match: GroupMatch): Verdict {
 
 export function planGroup(item: Desired, spec: GroupSpec, match: GroupMatch, situation: Situation): Verdict[] {
   const subject = { item, spec, situation };
+  if (match.is === "unknown")
+    return [{ report: { conditions: [finding(storageConditions.groupReady, "Unknown", "ScanFailed", match.why)] } }];
   if (match.is === "ours") {
     if (item.intent === "Delete") return [planRemoval(subject, match.group)];
     const verdicts = planExisting(subject, match.group);
     return item.intent === "Create" ? verdicts : [{ report: verdicts[0]?.report }];
   }
-  if (item.intent === "Delete") return [planFileRemoval(subject)];
+  if (item.intent === "Delete") return [planRelease(subject) ?? planFileRemoval(subject)];
   if (item.intent === "Create") return [planUnowned(subject, match)];
   return [match.is === "lost" ? planUnowned(subject, match) : {}];
 }

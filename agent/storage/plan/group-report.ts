@@ -33,6 +33,7 @@ export function groupStatus(group: Group, pools: readonly PoolSpace[], view: Vie
     disks: group.disks.map((disk) => diskStatus(disk, view)),
     thinPools: pools.map(poolStatus),
     dropped: "",
+    node: tagOf(group, "node") ?? "",
   };
 }
 

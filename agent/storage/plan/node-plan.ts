@@ -2,24 +2,25 @@ import { finding } from "../../../api/conditions.ts";
 import { storageConditions } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { OrphanStatus, VolumeSpec } from "../../../proto/storage-messages.ts";
-import type { Volume } from "../lvm/inventory.ts";
-import { ownerOf, tagOf } from "../lvm/tags.ts";
+import type { Group, Volume } from "../lvm/inventory.ts";
+import { isManaged, otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
 import type { Decision, Situation, Verdict } from "./decision.ts";
 import { type GroupMatch, matchGroup } from "./group-match.ts";
 import { planGroup } from "./group-plan.ts";
-import { failedPools, wronglyMapped } from "./outages.ts";
+import { failedPools, suspendedIn, wronglyMapped } from "./outages.ts";
 import { poolSpaces } from "./pool-space.ts";
 import { planRemoval } from "./removal-plan.ts";
 import { planUpkeep } from "./upkeep-plan.ts";
 import { hasExisted, itemKey, type VolumeMatch, VolumeMatcher } from "./volume-match.ts";
 import { planVolume } from "./volume-plan.ts";
 import { lostReport, reportOf, type Subject } from "./volume-report.ts";
+import { growthsIn } from "./zero-plan.ts";
 
 export interface NodePlan {
   /** For groups and upkeep. A step here changes what volumes can do, so it goes first. */
   layout: Decision[];
   volumes: Decision[];
-  /** By UUID. Undefined while the hub's list is not complete. */
+  /** By UUID. Undefined while the hub's list, or LVM's, is not complete. */
   orphans: Map<string, OrphanStatus> | undefined;
 }
 
@@ -55,19 +56,20 @@ function planHomelessRemoval({ group }: VolumeSpec, mayExist: boolean): Verdict 
   return { report: reportOf("", "GroupNotReady", message) };
 }
 
-function planHomeless(
-  item: Desired,
-  spec: VolumeSpec,
-  groupIs: GroupMatch["is"] | undefined,
-  situation: Situation,
-): Verdict {
+function planHomeless(item: Desired, spec: VolumeSpec, match: GroupMatch | undefined, situation: Situation): Verdict {
+  if (match?.is === "unknown")
+    return { report: { conditions: [finding("Ready", "Unknown", "ScanFailed", match.why)] } };
   const existed = hasExisted(item, situation);
-  if (item.intent === "Delete") return planHomelessRemoval(spec, existed || groupIs === "claimable");
+  if (item.intent === "Delete") return planHomelessRemoval(spec, existed || match?.is === "claimable");
   const group = `the volume group of LVMVolumeGroup ${spec.group}`;
-  if (existed && (groupIs === "lost" || groupIs === "new")) {
+  if (existed && !situation.view.unread && isAbsent(match)) {
     return { report: lostReport(`${group} is not on the node`, "The volume comes back when the group does") };
   }
   return item.intent === "Create" ? { report: reportOf("Pending", "GroupNotReady", `${group} is not ready`) } : {};
+}
+
+function isAbsent(match: GroupMatch | undefined): boolean {
+  return match?.is === "lost" || match?.is === "new";
 }
 
 /** A hub that has just started holds a deleted item for a moment, so the intent alone does not tell. */
@@ -101,7 +103,7 @@ function orphansOf({ view, wishes }: Situation, placed: ReadonlyMap<string, Plac
   const wanted = new Set([...placed.values()].map(({ match }) => ("volume" in match ? match.volume : undefined)));
   const undecided = new Set(wishes.volumes.map(itemKey).filter((key) => !placed.has(key)));
   const orphans = new Map<string, OrphanStatus>();
-  for (const group of view.groups) {
+  for (const group of view.groups.filter((each) => !otherNodeOf(each, view))) {
     for (const volume of group.volumes) {
       const owner = ownerOf(volume);
       if (!owner || wanted.has(volume) || undecided.has(itemKey(owner))) continue;
@@ -135,10 +137,22 @@ function planGroups(situation: Situation): { decisions: Decision[]; homes: Map<s
     const matcher = new VolumeMatcher(group, situation, itemKeys);
     const groupIsBusy = verdicts.some(({ step }) => step);
     const pools = poolSpaces(group, spec.thinPools);
-    const outages = { wronglyMapped: wronglyMapped(group, situation.view), failedPools: failedPools(group) };
-    home.present = { group, groupItem, groupIsBusy, situation, matcher, pools, ...outages };
+    const outages = {
+      wronglyMapped: wronglyMapped(group, situation.view),
+      suspended: suspendedIn(group),
+      failedPools: failedPools(group),
+    };
+    home.present = { group, groupItem, groupIsBusy, situation, matcher, pools, growths: growthsIn(group), ...outages };
   }
   return { decisions, homes };
+}
+
+/** Those with this node's tag need no hub. One with no node's tag may be in use on another, until the hub says otherwise. */
+function ownGroups({ view }: Situation, homes: ReadonlyMap<string, Home>): Group[] {
+  const given = new Set([...homes.values()].map(({ present }) => present?.group));
+  return view.groups.filter(
+    (group) => given.has(group) || (isManaged(group) && tagOf(group, "node") === view.nodeName),
+  );
 }
 
 /** Compares all that the hub wants with one view of the node. */
@@ -151,7 +165,7 @@ export function planNode(situation: Situation): NodePlan {
     const home = spec && homes.get(spec.group)?.present;
     if (home) placed.set(itemKey(item), { subject: { ...home, item, spec }, match: home.matcher.match(item, spec) });
   }
-  const upkeep = planUpkeep(view);
+  const upkeep = planUpkeep(view, ownGroups(situation, homes));
   const awaited = upkeepByVolume(upkeep);
   const volumes = wishes.volumes.flatMap((item) => {
     const { volume: spec } = item;
@@ -165,9 +179,9 @@ export function planNode(situation: Situation): NodePlan {
     // An item may arrive before its group does.
     const home = spec && homes.get(spec.group);
     return spec && (home || wishes.complete)
-      ? decisionsOf(item, [planHomeless(item, spec, home?.match.is, situation)])
+      ? decisionsOf(item, [planHomeless(item, spec, home?.match, situation)])
       : [];
   });
-  const orphans = wishes.complete ? orphansOf(situation, placed) : undefined;
+  const orphans = wishes.complete && !view.unread ? orphansOf(situation, placed) : undefined;
   return { layout: [...upkeep, ...decisions], volumes, orphans };
 }

@@ -3,10 +3,19 @@ import { storageAnnotations } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { GroupSpec, ThinPoolSpec } from "../../../proto/storage-messages.ts";
-import { createPool, extend, extendPoolMetadata, type LvmCommand, nameProblem } from "../lvm/commands.ts";
+import {
+  createPool,
+  extend,
+  extendPoolMetadata,
+  type LvmCommand,
+  type NewPool,
+  nameProblem,
+  retagGroup,
+} from "../lvm/commands.ts";
 import { type Group, poolsOf, type Volume } from "../lvm/inventory.ts";
-import { lvmStep, type Situation } from "./decision.ts";
-import type { Gap } from "./disk-plan.ts";
+import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
+import { lvmStep, type Situation, type Step } from "./decision.ts";
+import { type Gap, liesOnFiles } from "./disk-plan.ts";
 import { poolWarnsAt } from "./pool-space.ts";
 import { hasExisted } from "./volume-match.ts";
 
@@ -66,12 +75,43 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
   };
 }
 
-function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: Situation): Gap {
+/**
+ * On its way to a pool, lvcreate records plain volumes of the metadata's size: one with the pool's name and, for the spare,
+ * one that it names itself. Neither can be tagged, so the group says which they are for as long as the command runs.
+ */
+function creationStep(group: Group, pool: NewPool): Step {
+  const numbers = group.volumes.map(({ name }) => Number(/^\[?lvol(\d+)/.exec(name)?.[1] ?? -1));
+  const spare = `lvol${numbers.reduce((highest, number) => Math.max(highest, number), -1) + 1}`;
+  const note = { newPool: `${pool.metadataBytes}:${pool.name}:${spare}` };
+  return {
+    ...lvmStep("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
+    lastly: { type: "lvm", command: retagGroup({ ...group, tags: tagsOf(note) }, { newPool: undefined }) },
+  };
+}
+
+/** What the lvcreate of a pool has left that was cut off. */
+export function leftoversOfNewPool(group: Group): Volume[] {
+  const [bytes, ...names] = tagOf(group, "newPool")?.split(":") ?? [];
+  return group.volumes.filter(
+    ({ name, type, sizeBytes, tags, open }) =>
+      names.includes(name) && type === "thick" && String(sizeBytes) === bytes && tags.length === 0 && !open,
+  );
+}
+
+function obstacleTo(wanted: ThinPoolSpec, group: Group, situation: Situation): Gap | undefined {
   const problem = nameProblem(group.name, wanted.name);
   if (problem) return invalid(wanted, `.name ${problem}`);
+  if (tagOf(group, "newPool") !== undefined)
+    return { reason: "Updating", message: "removing what is left of a thin pool whose creation was cut off" };
   if (group.volumes.some(({ name }) => name === wanted.name)) return invalid(wanted, ".name is taken by a volume");
   if (targetOf(wanted, group) === 0n) return invalid(wanted, ".size must not be zero");
   if (!situation.view.canActivate) return invalid(wanted, ": thin pools need device-mapper, which this node lacks");
+  return undefined;
+}
+
+function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: Situation): Gap {
+  const obstacle = obstacleTo(wanted, group, situation);
+  if (obstacle) return obstacle;
   // A new pool would overwrite the extents from which the old one might still be recovered.
   const bereft = situation.wishes.volumes.filter(
     (each) => each.volume?.group === item.name && each.volume.thinPool === wanted.name && hasExisted(each, situation),
@@ -94,12 +134,9 @@ function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: 
   }
   const sizeBytes = reachable(wanted, group, undefined);
   if (sizeBytes === undefined) return noRoom(wanted, group);
-  const command = createPool(group, wanted.name, sizeBytes, metadataFor(targetOf(wanted, group), group));
-  return {
-    reason: "Updating",
-    message: `creating thin pool ${wanted.name}`,
-    step: lvmStep("ThinPoolCreationFailed", command),
-  };
+  const metadataBytes = metadataFor(targetOf(wanted, group), group);
+  const pool = { name: wanted.name, sizeBytes, metadataBytes, keepsSpace: liesOnFiles(group, situation.view) };
+  return { reason: "Updating", message: `creating thin pool ${wanted.name}`, step: creationStep(group, pool) };
 }
 
 function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: boolean): Gap | undefined {
@@ -115,25 +152,61 @@ function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: 
   return sizeBytes > pool.sizeBytes ? growth(group, pool, sizeBytes, metadataFor(target, group)) : undefined;
 }
 
-/** Grows what is nearly full, data by a fifth and metadata by half, as far as the group has room. */
-function growthOnUse(group: Group, pool: Volume): Gap | undefined {
+/** What the specs of the group's thick volumes and pools still ask for. A size that is no quantity asks for nothing. */
+function requestsIn(item: Desired, spec: GroupSpec, group: Group, situation: Situation): bigint[] {
+  const sizes = new Map(group.volumes.map(({ name, sizeBytes }) => [name, sizeBytes]));
+  const volumes = situation.wishes.volumes.flatMap((each) => {
+    const { volume, intent } = each;
+    if (volume?.group !== item.name || volume.thinPool || volume.source || intent === "Delete") return [];
+    const isLost = !sizes.has(volume.lvName) && hasExisted(each, situation);
+    return isLost ? [] : [{ name: volume.lvName, size: volume.size }];
+  });
+  return [...spec.thinPools, ...volumes].flatMap(({ name, size }) => {
+    try {
+      return [roundUp(resolveSize(size, group.sizeBytes), group.extentBytes) - (sizes.get(name) ?? 0n)];
+    } catch (error) {
+      if (error instanceof RangeError) return [];
+      throw error;
+    }
+  });
+}
+
+/** A request that cannot be met has been promised nothing. */
+function unpromisedBytes(requests: readonly bigint[], { freeBytes }: Group): bigint {
+  return requests.reduce((left, bytes) => (bytes > 0n && bytes <= left ? left - bytes : left), freeBytes);
+}
+
+/** Grows what is nearly full, data by a fifth and metadata by half, as far as there is room. Metadata comes first. */
+function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Gap | undefined {
   const grown = (bytes: bigint, divisor: bigint): bigint => roundUp(bytes + bytes / divisor, group.extentBytes);
   const sizeBytes = pool.dataPercent >= poolWarnsAt ? grown(pool.sizeBytes, 5n) : pool.sizeBytes;
   const forUse = pool.metadataPercent >= poolWarnsAt ? least(grown(pool.metadataBytes, 2n), maxMetadataBytes) : 0n;
   const forSize = sizeBytes > pool.sizeBytes ? metadataFor(sizeBytes, group) : 0n;
-  const metadataBytes = most(forUse, forSize);
-  const roomBytes = group.freeBytes - costOfMetadata(group, pool.metadataBytes, metadataBytes);
-  return roomBytes < 0n ? undefined : growth(group, pool, least(sizeBytes, pool.sizeBytes + roomBytes), metadataBytes);
+  const costOf = (bytes: bigint): bigint =>
+    bytes > pool.metadataBytes ? costOfMetadata(group, pool.metadataBytes, bytes) : 0n;
+  const choices = [most(forUse, forSize), forUse, least(forUse, pool.metadataBytes + group.extentBytes)];
+  const metadataBytes = choices.find((bytes) => costOf(bytes) <= roomBytes) ?? 0n;
+  return growth(group, pool, least(sizeBytes, pool.sizeBytes + roomBytes - costOf(metadataBytes)), metadataBytes);
 }
 
 /** A pool is never shrunk, and one that leaves the spec stays. */
 export function poolGaps(item: Desired, spec: GroupSpec, group: Group, situation: Situation): Gap[] {
-  const growsOnUse = item.annotations[storageAnnotations.growThinPools] === "true";
+  const setting = item.annotations[storageAnnotations.growThinPools];
+  const growsOnUse = setting?.toLowerCase() !== "false";
   const pools = poolsOf(group);
   const bySpec = spec.thinPools.map((wanted) => {
     const pool = pools.find(({ name }) => name === wanted.name);
     return pool ? resizing(wanted, group, pool, growsOnUse) : creation(item, wanted, group, situation);
   });
-  const byUse = growsOnUse ? pools.map((pool) => growthOnUse(group, pool)) : [];
+  const isOurs = ({ name }: Volume): boolean =>
+    setting === "true" ||
+    spec.thinPools.some((wanted) => wanted.name === name) ||
+    group.volumes.some((volume) => volume.pool === name && ownerOf(volume));
+  const filling = pools.filter(
+    (pool) => Math.max(pool.dataPercent, pool.metadataPercent) >= poolWarnsAt && isOurs(pool),
+  );
+  const byUse = (growsOnUse ? filling : []).map((pool) =>
+    growthOnUse(group, pool, unpromisedBytes(requestsIn(item, spec, group, situation), group)),
+  );
   return [...byUse, ...bySpec].filter((gap) => gap !== undefined);
 }

@@ -55,6 +55,7 @@ export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): Thi
     name: pool.name,
     sizeBytes: String(pool.sizeBytes),
     usedBytes: String(usedBytesOf(pool)),
+    metadataBytes: String(pool.metadataBytes),
     allocatedBytes: String(space.allocatedBytes),
     availableBytes: String(refusal ? 0n : space.availableBytes),
     allocationLimit: space.allocationLimit,

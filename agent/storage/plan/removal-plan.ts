@@ -4,6 +4,7 @@ import type { Volume } from "../lvm/inventory.ts";
 import { tagOf } from "../lvm/tags.ts";
 import { isWipeMethod, type WipeMethod } from "../wipe/wipe-job.ts";
 import { lvmStep, type Step, type Verdict } from "./decision.ts";
+import { liesOnFiles } from "./disk-plan.ts";
 import { groupTrouble } from "./group-report.ts";
 import type { VolumeMatch } from "./volume-match.ts";
 import { missingDisksOf, observedReport, reportOf, type Subject } from "./volume-report.ts";
@@ -12,8 +13,13 @@ function waiting(reason: string, message: string): Verdict {
   return { report: reportOf("", reason, message), recheck: reason === "InUse" };
 }
 
-function inUse(volume: Volume): Verdict {
-  return waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`);
+/** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
+function inUse({ situation }: Subject, volume: Volume): Verdict {
+  const names = tagOf(volume, "content") === "block" ? situation.view.stacked.get(volume.uuid)?.names : undefined;
+  return {
+    ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
+    step: names && { failure: "InUse", actions: [{ type: "unmap", names }] },
+  };
 }
 
 /** The percent that the tag records for this method. */
@@ -25,8 +31,9 @@ function recordedPercent(volume: Volume, method: WipeMethod): number | undefined
 /** The tag goes on before the first byte is overwritten, and then follows what is safely on the disk. */
 function planWipe(subject: Subject, volume: Volume, method: WipeMethod): Verdict {
   const { group, situation } = subject;
+  const { view } = situation;
   const running = situation.wipes.get(volume.uuid);
-  if (volume.open && !running) return inUse(volume);
+  if (volume.open && !running) return inUse(subject, volume);
   const record = (percent: number): Step =>
     lvmStep("WipeFailed", retag(group, volume, { wipe: `${method}:${percent}` }));
   const cleaning = (reason: string, message: string): Report =>
@@ -41,7 +48,14 @@ function planWipe(subject: Subject, volume: Volume, method: WipeMethod): Verdict
           `${method} failed and is tried again: ${error}; spec.volumeCleanup can be changed or removed`,
         )
       : cleaning("Cleaning", `${method}: ${percent}% done`),
-    wipe: { method, group, volume, fromPercent: percent, mapped: situation.view.canActivate },
+    wipe: {
+      method,
+      group,
+      volume,
+      fromPercent: percent,
+      mapped: view.canActivate,
+      keepsSpace: liesOnFiles(group, view),
+    },
     step: reached > percent ? record(reached) : undefined,
   };
 }
@@ -66,7 +80,7 @@ export function planRemoval(subject: Subject, match: VolumeMatch): Verdict {
   if (volume.hasThickSnapshots) return waiting("HasSnapshots", "LVM would remove snapshots that are not ours with it");
   const cleanup = planCleanup(subject, volume);
   if (cleanup) return cleanup;
-  if (volume.open) return inUse(volume);
+  if (volume.open) return inUse(subject, volume);
   return {
     report: reportOf("", "Deleting", "waiting for LVM to remove the volume"),
     step: lvmStep("RemovalFailed", remove(group, volume)),

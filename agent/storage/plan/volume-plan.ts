@@ -5,13 +5,14 @@ import { storageAnnotations, storageConditions } from "../../../api/storage-name
 import { snapshotKind } from "../../../proto/storage-messages.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/inventory.ts";
-import { ownerTags, type Tags, tagOptions } from "../lvm/tags.ts";
+import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
 import { type Claim, lvmStep, sole, type Verdict } from "./decision.ts";
 import { wantsAdoption } from "./group-match.ts";
 import { groupTrouble } from "./group-report.ts";
 import type { PoolSpace } from "./pool-space.ts";
-import type { VolumeMatch } from "./volume-match.ts";
+import { hasExisted, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf, type Subject } from "./volume-report.ts";
+import { planZeroedGrowth, planZeroing, startZeroedGrowth, wantsZeros } from "./zero-plan.ts";
 
 /** The volume that a source names, if it is sound and in the same group, or else why not. */
 export type SourceFinder = (subject: Subject) => Volume | string;
@@ -43,7 +44,7 @@ function invalid(message: string): Verdict {
   return { report: reportOf("Failed", "ValidationFailed", message) };
 }
 
-function create(subject: Subject, pool: PoolSpace | undefined, sizeBytes: bigint, command: lvm.LvmCommand): Verdict {
+function create(subject: Subject, pool: PoolSpace | undefined, sizeBytes: bigint, commands: lvm.LvmCommand[]): Verdict {
   const claim = claimSpace(subject, pool, sizeBytes);
   if (Array.isArray(claim)) {
     const waits = subject.groupIsBusy || claim[0] === "GroupNotReady" || subject.item.kind === snapshotKind;
@@ -53,7 +54,7 @@ function create(subject: Subject, pool: PoolSpace | undefined, sizeBytes: bigint
   return {
     report: reportOf("Pending", "Creating", "waiting for LVM to create the volume"),
     // A copy is of whatever has the source's name, so that must have just been read.
-    step: { ...lvmStep("CreationFailed", command), claims, creates: !subject.spec.source },
+    step: { ...lvmStep("CreationFailed", ...commands), claims, creates: !subject.spec.source },
   };
 }
 
@@ -64,12 +65,32 @@ function planCopy(subject: Subject, source: Volume | string): Verdict {
   if (!pool) return invalid("only a Thin volume can be copied, and the source is Thick");
   const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(subject) };
   if (item.kind === snapshotKind)
-    return create(subject, pool, source.sizeBytes, lvm.createCopy(group, copy, source, "r"));
+    return create(subject, pool, source.sizeBytes, [lvm.createCopy(group, copy, source, "r")]);
   if (source.pool !== spec.thinPool) return invalid(`spec.thin.poolName must be the source's pool, ${source.pool}`);
   const target = targetOf(subject, pool);
   if (target < source.sizeBytes)
     return invalid(`spec.size is less than the source's ${formatQuantity(source.sizeBytes)}`);
-  return create(subject, pool, target, lvm.createCopy(group, copy, source, "rw"));
+  return create(subject, pool, target, [lvm.createCopy(group, copy, source, "rw")]);
+}
+
+/** LVM records a volume first, and then erases the signatures that it finds there. Without device-mapper it erases none. */
+function thickCreation({ item, spec, group, situation }: Subject, volume: lvm.NewVolume): lvm.LvmCommand[] {
+  const tagged = (tags: Tags): lvm.LvmCommand =>
+    lvm.createThick(group, { ...volume, tags: { ...volume.tags, ...tags } }, spec.contiguous);
+  if (wantsZeros(item)) return [tagged({ zero: "0" })];
+  return situation.view.canActivate ? [tagged({ unfinished: "true" }), lvm.markFinished(group, volume)] : [tagged({})];
+}
+
+/** One whose lvcreate was cut off may still show an earlier volume's filesystem. Unless it was ever in use, it is made again. */
+function planUnfinished({ item, group, situation }: Subject, volume: Volume): Verdict | undefined {
+  if (tagOf(volume, "unfinished") === undefined) return undefined;
+  const wasUsed = hasExisted(item, situation) || tagOf(volume, "content") !== undefined;
+  const command = wasUsed ? lvm.retag(group, volume, { unfinished: undefined }) : lvm.remove(group, volume);
+  return {
+    report: reportOf(wasUsed ? "" : "Pending", "Creating", "waiting for LVM to create the volume"),
+    step: lvmStep("CreationFailed", command),
+    recurs: true,
+  };
 }
 
 function planBlank(subject: Subject): Verdict {
@@ -81,8 +102,8 @@ function planBlank(subject: Subject): Verdict {
   }
   const volume = { name: spec.lvName, sizeBytes: targetOf(subject, pool), tags: tagsFor(subject) };
   if (volume.sizeBytes === 0n) return invalid("spec.size must not be zero");
-  const command = pool ? lvm.createThin(group, volume, pool.pool) : lvm.createThick(group, volume, spec.contiguous);
-  return create(subject, pool, volume.sizeBytes, command);
+  const commands = pool ? [lvm.createThin(group, volume, pool.pool)] : thickCreation(subject, volume);
+  return create(subject, pool, volume.sizeBytes, commands);
 }
 
 function planNew(subject: Subject, findSource: SourceFinder): Verdict {
@@ -101,9 +122,11 @@ function planNew(subject: Subject, findSource: SourceFinder): Verdict {
 }
 
 function planSize(subject: Subject, volume: Volume): Verdict {
-  const { item, spec, group, pools } = subject;
+  const { item, spec, pools } = subject;
   const pool = pools.find((each) => each.pool.name === volume.pool);
   const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(subject, pool);
+  const growth = subject.growths.get(volume.uuid);
+  if (growth) return planZeroedGrowth(subject, volume, growth, target);
   if (target <= volume.sizeBytes) {
     const report = observedReport(subject, volume, ["Created", "Created", "the volume was read back from LVM"]);
     if (target < volume.sizeBytes && percentOf(spec.size) === undefined) {
@@ -112,17 +135,26 @@ function planSize(subject: Subject, volume: Volume): Verdict {
     }
     return { report };
   }
+  return planGrowth(subject, volume, pool, target);
+}
+
+function planGrowth(subject: Subject, volume: Volume, pool: PoolSpace | undefined, target: bigint): Verdict {
   const claim = claimSpace(subject, pool, target - volume.sizeBytes);
   if (Array.isArray(claim)) return { report: observedReport(subject, volume, ["Resizing", ...claim]) };
   return {
     report: observedReport(subject, volume, ["Resizing", "Resizing", `growing to ${formatQuantity(target)}`]),
-    step: { ...lvmStep("ResizeFailed", lvm.extend(group, volume, target)), claims: [claim] },
+    step:
+      !pool && wantsZeros(subject.item)
+        ? startZeroedGrowth(subject, volume, claim)
+        : { ...lvmStep("ResizeFailed", lvm.extend(subject.group, volume, target)), claims: [claim] },
   };
 }
 
 function planOwned(subject: Subject, volume: Volume): Verdict {
+  const unfinished = planUnfinished(subject, volume);
+  if (unfinished) return unfinished;
   const outage = outageReport(subject, volume);
-  return outage ? { report: outage } : planSize(subject, volume);
+  return outage ? { report: outage } : (planZeroing(subject, volume) ?? planSize(subject, volume));
 }
 
 function planExisting(subject: Subject, volume: Volume, proven: boolean): Verdict {

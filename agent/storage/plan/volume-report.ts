@@ -19,6 +19,9 @@ export interface Subject {
   pools: PoolSpace[];
   groupItem: Desired;
   wronglyMapped: ReadonlySet<Volume>;
+  suspended: ReadonlySet<Volume>;
+  /** By the UUID of a volume, the one that holds the extents which it is about to grow onto. */
+  growths: ReadonlyMap<string, Volume>;
   failedPools: ReadonlyMap<string, FailedPool>;
   /** The group is about to change, so what it lacks now it may soon have. */
   groupIsBusy: boolean;
@@ -37,11 +40,15 @@ export function lostReport(why: string, hope: string, uuid: string = ""): Report
   return reportOf("Failed", "Lost", `${why}. ${hope}`, uuid);
 }
 
-export function outageReport({ wronglyMapped, failedPools }: Subject, volume: Volume): Report | undefined {
+export function outageReport({ wronglyMapped, suspended, failedPools }: Subject, volume: Volume): Report | undefined {
   // The phase stays: this is read from LVM and then from the kernel, and a volume stopped in between looks the same.
   if (wronglyMapped.has(volume)) {
     const message = `volume ${volume.name} is being mapped onto its disk, which has come back as another device`;
     return reportOf("", "Remapping", message, volume.uuid);
+  }
+  if (suspended.has(volume)) {
+    const message = `volume ${volume.name} was left suspended, and its reads and writes wait until the agent has resumed it`;
+    return reportOf("", "Suspended", message, volume.uuid);
   }
   const failed = failedPools.get(volume.pool);
   return failed && reportOf("Failed", "ThinPoolFailed", describeFailure(failed), volume.uuid);

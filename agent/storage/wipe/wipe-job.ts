@@ -1,11 +1,12 @@
 import type { Group, Volume } from "../lvm/inventory.ts";
 
-const passesByMethod = { RandomFillSinglePass: 1n, RandomFillThreePass: 3n, Discard: 1n } as const;
+const passesByMethod = { RandomFillSinglePass: 1n, RandomFillThreePass: 3n, Discard: 1n, Zero: 1n } as const;
 
 export type WipeMethod = keyof typeof passesByMethod;
 
+/** Of those that `volumeCleanup` may name. "Zero" is for new volumes. */
 export function isWipeMethod(method: string): method is WipeMethod {
-  return Object.hasOwn(passesByMethod, method);
+  return method !== "Zero" && Object.hasOwn(passesByMethod, method);
 }
 
 export interface WipeJob {
@@ -16,6 +17,8 @@ export interface WipeJob {
   fromPercent: number;
   /** Whether the volume has a device. Without device-mapper, its extents are wiped on the disks themselves. */
   mapped: boolean;
+  /** A discard would punch holes in a file under it, so zeros are written in its place. */
+  keepsSpace?: boolean;
 }
 
 export interface WipeProgress {
@@ -33,17 +36,20 @@ export interface Range {
 
 /**
  * The pieces to write, pass after pass, each with the percent that is done after it. They are cut the same way every
- * time, so a wipe that resumes leaves no gap.
+ * time, so a wipe that resumes leaves no gap. `ranges` is gone through more than once.
  */
 export function* piecesOf(
-  ranges: readonly Range[],
+  ranges: Iterable<Range>,
   { method, fromPercent }: Pick<WipeJob, "method" | "fromPercent">,
   pieceBytes: bigint,
 ): Generator<Range & { percent: number }> {
-  const passes = Array.from({ length: Number(passesByMethod[method]) }, () => ranges).flat();
-  const totalBytes = passes.reduce((sum, { length }) => sum + length, 0n);
+  function* passes(): Generator<Range> {
+    for (let pass = 0n; pass < passesByMethod[method]; pass++) yield* ranges;
+  }
+  let totalBytes = 0n;
+  for (const { length } of ranges) totalBytes += length * passesByMethod[method];
   let doneBytes = 0n;
-  for (const { path, offset, length } of passes) {
+  for (const { path, offset, length } of passes()) {
     for (let at = 0n; at < length; at += pieceBytes) {
       const piece = { path, offset: offset + at, length: length - at < pieceBytes ? length - at : pieceBytes };
       doneBytes += piece.length;

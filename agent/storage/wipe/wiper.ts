@@ -8,13 +8,15 @@ import { messageOf } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 import { alignedBuffer } from "../aligned-buffer.ts";
 import { mapperUuidOf } from "../devices/mapper.ts";
-import { readTrimmed, sysfsOfNumber } from "../devices/probe.ts";
+import { readTrimmed, sysfsOfNumber } from "../devices/sysfs.ts";
 import type { Programs } from "../programs.ts";
 import { rangesOf } from "./ranges.ts";
 import { piecesOf, type Range, type WipeJob, type WipeProgress } from "./wipe-job.ts";
 
 const fillBytes = 4 * 2 ** 20;
 const discardBytes = 2 ** 30;
+/** A disk that cannot zero by itself is written to, and a slow one must still keep to the deadline. */
+const zeroBytes = 128 * 2 ** 20;
 const maxWipes = 64;
 /** Each checkpoint is a write to LVM's metadata and to the status. */
 const checkpointEveryMs = 1000;
@@ -101,9 +103,10 @@ export class Wiper {
     const flush = (): Promise<unknown> => Promise.all([...handles.values()].map((handle) => handle.datasync()));
     try {
       let notedAt = scope.clock.elapsed();
-      for (const piece of piecesOf(ranges, job, BigInt(job.method === "Discard" ? discardBytes : fillBytes))) {
+      const { pieceBytes, write } = this.#meansFor(job);
+      for (const piece of piecesOf(ranges, job, BigInt(pieceBytes))) {
         const handle = handles.get(piece.path) ?? (await this.#open(piece.path, job, handles));
-        await this.#inTurn(scope, () => (job.method === "Discard" ? this.#discard(piece) : this.#fill(handle, piece)));
+        await this.#inTurn(scope, () => write(piece, handle));
         if (piece.percent <= running.percent || piece.percent === 100) continue;
         // At each percent, so that a disk's cache cannot merge one pass into the next.
         await flush();
@@ -116,6 +119,16 @@ export class Wiper {
       await Promise.all([...handles.values()].map((handle) => handle.close()));
     }
     this.#note(running, 100);
+  }
+
+  #meansFor({ method, keepsSpace }: WipeJob): {
+    pieceBytes: number;
+    write: (piece: Range, handle: FileHandle) => Promise<void>;
+  } {
+    if (method === "Zero" || (method === "Discard" && keepsSpace))
+      return { pieceBytes: zeroBytes, write: (piece) => this.#blkdiscard(piece, "--zeroout") };
+    if (method === "Discard") return { pieceBytes: discardBytes, write: (piece) => this.#blkdiscard(piece) };
+    return { pieceBytes: fillBytes, write: (piece, handle) => this.#fill(handle, piece) };
   }
 
   /** O_EXCL fails on a mounted volume, and keeps it from being mounted. */
@@ -144,7 +157,8 @@ export class Wiper {
   }
 
   /** `--force` only because we hold the device ourselves. */
-  async #discard({ path, offset, length }: Range): Promise<void> {
-    await this.#programs.run("blkdiscard", ["--force", `--offset=${offset}`, `--length=${length}`, "--", path]);
+  async #blkdiscard({ path, offset, length }: Range, ...options: string[]): Promise<void> {
+    const range = [`--offset=${offset}`, `--length=${length}`];
+    await this.#programs.run("blkdiscard", ["--force", ...range, ...options, "--", path]);
   }
 }

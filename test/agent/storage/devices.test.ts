@@ -11,9 +11,12 @@ function row(name: string, more = {}) {
   return { name: `/dev/${name}`, kname: `/dev/${name}`, type: "disk", size: 2 ** 34, ...more };
 }
 
-function see(rows, { access = {}, locations = {}, allowHotPlug = false } = {}) {
+function see(rows, { access = {}, locations = {}, allowHotPlug = false, written = [] } = {}) {
   const all = parseLsblk(JSON.stringify({ blockdevices: rows }));
   for (const [name, location] of Object.entries(locations)) all.get(`/dev/${name}`).location = location;
+  for (const device of all.values()) {
+    if (!device.mountPoint) device.ends = { state: written.includes(device.path) ? "written" : "erased", digest: "" };
+  }
   const inventory = { groups: [], looseDisks: [] };
   return describeDevices({
     nodeName: "n1",
@@ -101,6 +104,55 @@ describe("block device discovery", () => {
     ];
     assert.deepEqual(reasons(rows), ["sda Mounted", "sdb HasFilesystem", "sdc ReadOnly", "sdd HotPlugged"]);
     assert.equal(reasons(rows, { allowHotPlug: true })[3], "sdd Available");
+  });
+
+  it("judges a partition with its disk, and offers none of one path of a multipath disk", () => {
+    const under = (disk, ...more) =>
+      reasons([row("sda", disk), row("sda1", { type: "part", pkname: "/dev/sda" }), ...more]).at(1);
+    assert.deepEqual(
+      [{ pttype: "gpt" }, {}, { pttype: "atari" }, { pttype: "dos", fstype: "ceph_bluestore" }].map((disk) =>
+        under(disk),
+      ),
+      ["sda1 Available", "sda1 StrayPartition", "sda1 StrayPartition", "sda1 StrayPartition"],
+    );
+    assert.equal(under({ pttype: "gpt" }, row("dm-3", { type: "mpath", pkname: "/dev/sda" })), undefined);
+  });
+
+  it("lets a disk be wiped only while nothing uses it or a partition of it", () => {
+    const disk = row("sda", { pttype: "gpt", wwn: "0x6" });
+    const part = (more = {}) => row("sda1", { type: "part", pkname: "/dev/sda", fstype: "xfs", ...more });
+    const contents = (...given) => see(...given)[0].status.contents;
+    assert.notEqual(contents([disk, part()]), "");
+    assert.notEqual(contents([disk, part()]), contents([disk, part({ uuid: "another" })]));
+    assert.deepEqual(
+      [
+        contents([disk, part({ mountpoint: "/data" })]),
+        contents([disk, part(), row("dm-0", { type: "crypt", pkname: "/dev/sda1" })]),
+        contents([disk, part()], { access: { excluded: ["/dev/sda1"] } }),
+        contents([disk, part(), row("sdb", { wwn: "0x6" })]),
+      ],
+      ["", "", "", ""],
+    );
+    assert.deepEqual(reasons([row("sda")], { written: ["/dev/sda"] }), ["sda NotBlank"]);
+  });
+
+  it("tells LVM no rule of the node's that could let a rejected device in by a link", () => {
+    const links = new Map([
+      ["/dev/sda", ["/dev/disk/by-id/a"]],
+      ["/dev/sdb", ["/dev/disk/by-id/b"]],
+      ["/dev/sdc", []],
+      ["/dev/loop0", ["/dev/disk/by-id/lvm-pv-uuid-tenant"]],
+    ]);
+    const seen = (config) => {
+      const setting = filterSettings(parseHostFilters(config), { ...open, excluded: ["/dev/sdb"], links })[1];
+      const rules = JSON.parse(setting.replace("devices/filter=", ""));
+      const verdict = (name) => rules.find((rule) => new RegExp(rule.slice(2, -1)).test(name))?.[0];
+      const passes = (verdicts) => verdicts.includes("a") || !verdicts.includes("r");
+      return [...links].filter(([path, others]) => passes([path, ...others].map(verdict))).map(([path]) => path);
+    };
+    assert.deepEqual(seen('filter=["a|^/dev/disk/by-id/|","r|.*|"]'), ["/dev/sda"]);
+    assert.deepEqual(seen('global_filter=["a|^/dev/disk/by-id/|","r|.*|"]'), ["/dev/sda", "/dev/sdc"]);
+    assert.deepEqual(seen('global_filter=["a|^/dev/loop0$|","r|.*|"]'), ["/dev/sda", "/dev/sdc", "/dev/loop0"]);
   });
 
   it("hides tenants' devices and odd ones, and lets flags widen and narrow the rest", () => {

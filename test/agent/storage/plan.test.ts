@@ -1,80 +1,17 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { Ledger } from "../../../agent/storage/executor.ts";
-import { planNode } from "../../../agent/storage/plan/node-plan.ts";
+import { commandsOf, llv, lvg, mi, ours, plan, pool, reasonOf, vg } from "./planned.ts";
 
 // Thin pools need device-mapper, so their arithmetic is tried here on made-up views, and their use in test/node.
 
-const mi = (count: number) => BigInt(count) * 2n ** 20n;
-const unremarkable = {
-  tags: [],
-  pool: "",
-  origin: "",
-  active: true,
-  health: "",
-  dataPercent: 0,
-  metadataPercent: 0,
-  extents: [],
-};
-
-function lv(name, type, mebibytes, more = {}) {
-  return { ...unremarkable, uuid: `uuid-${name}`, name, type, sizeBytes: mi(mebibytes), ...more };
-}
-
-function ours(name, mebibytes, more = {}) {
-  return lv(name, "thin", mebibytes, {
-    pool: "pool",
-    tags: [`nodeward.dev/volume=${name}`, `nodeward.dev/uid=uid-${name}`],
-    ...more,
-  });
-}
-
-function pool(mebibytes, more = {}) {
-  const parts = [lv("[pool_tmeta]", "part", 12), lv("[lvol0_pmspare]", "part", 12)];
-  return [lv("pool", "pool", mebibytes, { metadataBytes: mi(12), ...more }), ...parts];
-}
-
-function vg(name, volumes, more = {}) {
-  const tags = ["storage.deckhouse.io/enabled=true", `storage.deckhouse.io/lvmVolumeGroupName=${name}`];
-  const usedBytes = volumes.reduce((sum, { type, sizeBytes }) => sum + (type === "thin" ? 0n : sizeBytes), 0n);
-  const sizes = { sizeBytes: mi(10240), freeBytes: mi(10240) - usedBytes, extentBytes: mi(4), metadataPercent: 1 };
-  return { uuid: `uuid-${name}`, name, tags, disks: [], volumes, ...sizes, ...more };
-}
-
-function item(kind, name, more) {
-  return { kind, name, uid: `uid-${name}`, intent: "Create", annotations: {}, ...more };
-}
-
-function lvg(name, pools = [], more = {}) {
-  const thinPools = pools.map((each) => ({ name: "pool", allocationLimit: "100%", ...each }));
-  return item("LVMVolumeGroup", name, {
-    group: { vgName: name, uuid: "", selectedDevices: [], namedDevices: [], fileDevices: [], thinPools },
-    ...more,
-  });
-}
-
-function llv(name, size, spec = {}, more = {}) {
-  return item("LVMLogicalVolume", name, {
-    volume: { group: "a", lvName: name, size, thinPool: "pool", cleanup: "", ...spec },
-    ...more,
-  });
-}
-
-function plan(inLvm, groups, volumes = [], { complete = true, unmapped = new Set() } = {}) {
-  const view = { groups: inLvm, looseDisks: [], canActivate: true, devices: [], files: [], unmapped };
-  const planned = planNode({ view, wishes: { groups, volumes, complete }, seen: new Map(), wipes: new Map() });
-  return { ...planned, group: planned.layout.find((decision) => decision.item) };
-}
-
-const commandsOf = ({ step }) =>
-  (step?.actions ?? []).map(({ command }) => [command.name, ...command.options].join(" "));
-const reasonOf = ({ report }) => report.conditions[0].reason;
-
 describe("planning thin pools", () => {
+  const fixed = { "nodeward.dev/grow-thin-pools": "false" };
+
   it("gives a 100% pool all but its metadata, and then wants no more", () => {
     const groups = [lvg("a", [{ size: "100%" }])];
     assert.match(
-      commandsOf(plan([vg("a", [])], groups).group)[0],
+      commandsOf(plan([vg("a", [])], groups).group)[1],
       new RegExp(`--size=${mi(10216)}b --poolmetadatasize=${mi(12)}b`),
     );
     const { group, volumes } = plan([vg("a", pool(10216))], groups, [llv("v", "8Gi")]);
@@ -87,7 +24,8 @@ describe("planning thin pools", () => {
       /thinPools\[pool\].size: .* do not fit/,
     );
     assert.match(
-      plan([vg("a", pool(2048))], [lvg("a", [{ size: "1Gi" }])]).group.report.conditions[0].message,
+      plan([vg("a", pool(2048))], [lvg("a", [{ size: "1Gi" }], { annotations: fixed })]).group.report.conditions[0]
+        .message,
       /never shrinks/,
     );
   });
@@ -130,10 +68,24 @@ describe("planning thin pools", () => {
       ["Healthy", "NearlyFull", "Refusing"],
     );
     assert.equal(reasonOf(at({ metadataPercent: 90 }).volumes[0]), "ThinPoolNotReady");
-    assert.equal(at({ dataPercent: 99 }).group.step, undefined);
-    const grow = { "nodeward.dev/grow-thin-pools": "true" };
-    assert.deepEqual(commandsOf(at({ metadataPercent: 85 }, grow).group), [`lvextend --poolmetadatasize=${mi(20)}b`]);
-    assert.deepEqual(commandsOf(at({ dataPercent: 85 }, grow).group), [`lvextend --size=${mi(1232)}b`]);
+    assert.equal(at({ dataPercent: 99 }, fixed).group.step, undefined);
+    assert.deepEqual(commandsOf(at({ metadataPercent: 85 }).group), [`lvextend --poolmetadatasize=${mi(20)}b`]);
+    assert.deepEqual(commandsOf(at({ dataPercent: 85 }).group), [`lvextend --size=${mi(1232)}b`]);
+  });
+
+  it("grows a pool only into room that no volume or pool was promised, and never one that is another's", () => {
+    const grown = (wanted, pools = [{ size: "1Gi" }]) => {
+      const inLvm = [vg("a", pool(1024, { dataPercent: 85 }), { freeBytes: mi(300) })];
+      return plan(inLvm, [lvg("a", pools)], wanted)
+        .layout.flatMap(commandsOf)
+        .filter((each) => each.startsWith("lvextend"));
+    };
+    const thick = (size) => [llv("v", size, { thinPool: "" })];
+    assert.deepEqual(grown(thick("200Mi")), [`lvextend --size=${mi(1124)}b`]);
+    assert.deepEqual(grown(thick("300Mi")), []);
+    assert.deepEqual(grown(thick("1Ti")), [`lvextend --size=${mi(1232)}b`]);
+    assert.deepEqual(grown([], [{ size: "1Gi" }, { name: "second", size: "200Mi" }]), [`lvextend --size=${mi(1124)}b`]);
+    assert.deepEqual(grown([], []), []);
   });
 
   it("reports a pool's use in whole percents", () => {

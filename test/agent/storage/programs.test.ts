@@ -40,6 +40,26 @@ describe("storage's programs", () => {
     assert.equal((await Promise.all(runs)).length, 12);
   });
 
+  it("hand over more output than they would keep, line by line", async () => {
+    let length = 0;
+    await programs.run("sh", ["-c", 'yes "$(printf %65535s)" | head -n 2200'], {
+      onLine: (line) => (length += line.length + 1),
+    });
+    assert.equal(length, 2200 * 65536);
+  });
+
+  it("let a writer that puts SIGTERM off finish, past its deadline and before the agent ends", async () => {
+    const script = `trap '' TERM; ${waitAtGate("started")}; : > ${dir}/finished`;
+    const slow = programs.run("sh", ["-c", script], { writes: true, mustFinish: true });
+    await eventually(() => assert.ok(existsSync(join(dir, "started"))));
+    clock.skip(600_000);
+    await assert.rejects(slow, { reason: "Timeout" });
+    await assert.rejects(programs.run("true", []), { reason: "Stuck" });
+    const stopped = stop().then(() => existsSync(join(dir, "finished")));
+    await rm(gate);
+    assert.equal(await stopped, true);
+  });
+
   it("start nothing while a write that could not be killed may still act", async () => {
     // In a session of its own, the helper is out of the kill's reach.
     const hung = programs.run("sh", ["-c", `setsid sh -c '${waitAtGate("started")}' & wait`], { writes: true });

@@ -28,7 +28,7 @@ describe("any LVM report", () => {
     lv_attr: `-wi-${each.active ? "a" : "-"}${each.open ? "o" : "-"}----`,
   });
   const groupRow = (each, at) => ({
-    ...blank("vg_tags vg_size vg_free vg_extent_size vg_mda_size vg_mda_free pv_count"),
+    ...blank("vg_systemid vg_tags vg_size vg_free vg_extent_size vg_mda_size vg_mda_free pv_count"),
     vg_uuid: `V${at}`,
     vg_name: each.name,
     lv_count: String(each.volumes.length),
@@ -63,6 +63,14 @@ describe("any LVM report", () => {
       })),
     }));
 
+  function complaintAbout(lines) {
+    try {
+      return parseReport(lines.join("\n")).unread;
+    } catch (error) {
+      return error.message;
+    }
+  }
+
   it("reads back whole, wherever LVM puts its advice", () => {
     holds(groups, fc.nat(), (wanted, at) => {
       const lines = linesOf(wanted);
@@ -86,7 +94,7 @@ describe("any LVM report", () => {
       const whole = lines.join("\n");
       assert.throws(() => parseReport(whole.slice(0, at % whole.length)), /garbled/);
       for (const [index, line] of lines.entries()) {
-        if (line.includes("lv_uuid")) assert.throws(() => read(lines.toSpliced(index, 1)), /garbled/);
+        if (line.includes("lv_uuid")) assert.match(complaintAbout(lines.toSpliced(index, 1)), /garbled/);
       }
     });
   });

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { parseReport } from "../../../agent/storage/lvm/report.ts";
-import { parseThinDump } from "../../../agent/storage/wipe/ranges.ts";
+import { ThinDump } from "../../../agent/storage/wipe/thin-dump.ts";
 import { piecesOf } from "../../../agent/storage/wipe/wipe-job.ts";
 
 const sizes = { vg_size: "800", vg_free: "400", vg_extent_size: "4", vg_mda_size: "200", vg_mda_free: "15" };
-const vg = { vg_uuid: "V", vg_name: "data", vg_tags: "", lv_count: "1", pv_count: "0", ...sizes };
+const vg = { vg_uuid: "V", vg_name: "data", vg_systemid: "", vg_tags: "", lv_count: "1", pv_count: "0", ...sizes };
 const pool = {
   lv_uuid: "L",
   lv_name: "pool",
@@ -35,6 +35,19 @@ describe("LVM's report", () => {
     );
   });
 
+  it("keeps a sound group beside a disk in no group, a garbled group, or one that LVM failed over", () => {
+    const sound = JSON.parse(report).report[0];
+    const loose = { pv_uuid: "P", pv_name: "/dev/sdb", pv_missing: "", pv_in_use: "", pv_mda_count: "1" };
+    const spare = { pv: [{ ...loose, pv_size: "8", dev_size: "8", pe_start: "0" }], pvseg: [] };
+    const read = (other, complaint?) => {
+      const { groups, looseDisks, unread } = parseReport(JSON.stringify({ report: [other, sound] }), complaint);
+      return [groups.length, looseDisks.length, unread];
+    };
+    assert.deepEqual(read(spare), [1, 1, undefined]);
+    assert.deepEqual(read(spare, "cannot read other"), [1, 1, "cannot read other"]);
+    assert.match(read({ ...sound, lv: [] }).join(), /^1,0,.*garbled/);
+  });
+
   it("is refused, and never read as fewer volumes, wherever it is cut or loses a line", () => {
     const lines = report.split("\n");
     const damaged = [
@@ -45,6 +58,12 @@ describe("LVM's report", () => {
     for (const text of damaged) assert.throws(() => parseReport(text), /garbled/, text);
   });
 });
+
+function parseThinDump(xml, path, sizeBytes = 2n ** 40n) {
+  const dump = new ThinDump();
+  for (const line of xml.split("\n")) dump.take(line);
+  return [...dump.ranges(path, sizeBytes)];
+}
 
 describe("the ranges of a wipe", () => {
   const dump = `<superblock uuid="" data_block_size="128" nr_data_blocks="99">
@@ -62,6 +81,7 @@ describe("the ranges of a wipe", () => {
     ]);
     assert.throws(() => parseThinDump(dump.slice(0, -14), "/dev/x"), /cut short/);
     assert.throws(() => parseThinDump(dump.replace(/.*origin_block="9".*/, ""), "/dev/x"), /fewer blocks/);
+    assert.equal(parseThinDump(dump, "/dev/x", 9n * 65536n + 4096n).at(-1).length, 4096n);
   });
 
   it("are written once per pass, with no gap wherever the wipe resumes", () => {

@@ -5,7 +5,7 @@ function lv(name, more = {}) {
   return { name, uuid: `uuid-${name}`, tags: ["nodeward.dev/volume=data"], pool: "", extents: [], ...more };
 }
 
-const inventory = (volumes, more = {}) => ({ groups: [{ name: "vg", disks: [], volumes, ...more }] });
+const inventory = (volumes, more = {}) => ({ groups: [{ name: "vg", tags: [], disks: [], volumes, ...more }] });
 
 describe("finding a volume to mount", () => {
   it("goes by the tag, and by the UUID between namesakes", () => {
@@ -21,6 +21,14 @@ describe("finding a volume to mount", () => {
     assert.throws(find({ tags: ["nodeward.dev/volume=data", "nodeward.dev/wipe=Discard:0"] }), /wipe has begun/);
     assert.throws(find({ partial: true }), /is missing/);
     assert.throws(find({}, { ambiguous: true }), /several volume groups/);
+  });
+
+  it("takes none that is still being made or zeroed, and none from another node's group", () => {
+    const tagged = (tag) => inventory([lv("a", { tags: ["nodeward.dev/volume=data", `nodeward.dev/${tag}`] })]);
+    assert.throws(() => locate(tagged("zero=40"), { id: "data" }), { reason: "Unusable", message: /zeroed: 40% done/ });
+    assert.throws(() => locate(tagged("unfinished=true"), { id: "data" }), { reason: "Unusable" });
+    const theirs = { ...inventory([lv("a")], { tags: ["nodeward.dev/node=there"] }), nodeName: "here" };
+    assert.throws(() => locate(theirs, { id: "data" }), { reason: "NotFound" });
   });
 
   it("takes none from a pool that has failed, whose restart a mount would hold up", () => {

@@ -11,7 +11,7 @@ import { eventually } from "../../support/wait.ts";
 
 const marker = Buffer.from("a tenant's secret");
 
-describe("volumeCleanup", () => {
+describe("volumeCleanup, and zeros for new volumes", () => {
   needsRoot();
   const clock = skippingClock();
   let plane, hub, node, volumes, name;
@@ -25,6 +25,10 @@ describe("volumeCleanup", () => {
   async function marked(as: string, size: string, more = {}) {
     await volumes.create(as, thick(node.group.name, as, size, more));
     await volumes.phase(as, "Created");
+    return mark(as);
+  }
+
+  async function mark(as: string) {
     const columns = [
       "--units=b",
       "--nosuffix",
@@ -120,6 +124,51 @@ describe("volumeCleanup", () => {
     assert.deepEqual(await look(), [false, false]);
     await volumes.phase(`${name}-large`, "Created");
     await restore();
+  });
+
+  it("zeroes a new volume before it is Created, resumes that after a restart, and zeroes only what it then grows by", async () => {
+    const [log, gate] = ["zeroings", "zero-gate"].map((file) => join(node.group.dir, file));
+    const zero = { annotations: { "nodeward.dev/zero": "true" } };
+    const pieces = async () => (await readFile(log, "utf8")).trim().split("\n");
+    // Each lies where the next volume, or its growth, will.
+    const looks = [await marked(`${name}-a`, "512Mi"), await marked(`${name}-b`, "64Mi")];
+    for (const each of ["a", "b"]) await volumes.delete(`${name}-${each}`).then(() => volumes.gone(`${name}-${each}`));
+    await writeFile(gate, "1");
+    const restore = await beforeDiscard(
+      `echo "$2" >> ${log}; until [ "$(wc -l < ${log})" -le "$(cat ${gate})" ] 2>/dev/null; do sleep 0.02; done`,
+    );
+    await volumes.create(name, thick(node.group.name, name, "512Mi"), zero);
+    await eventually(async () => assert.equal((await pieces()).length, 2));
+    clock.skip(1000);
+    await writeFile(gate, "2");
+    await volumes.until(
+      name,
+      ({ phase, reason }) => phase === "Pending" && reason === "zeroing the new volume: 50% done",
+    );
+    await volumes.reason(name, "Zeroing");
+    assert.deepEqual(await looks[0](), [false, true]);
+
+    await node.agent.stop();
+    await rm(log);
+    await writeFile(gate, "100");
+    await node.agent.restart();
+    await volumes.phase(name, "Created");
+    assert.deepEqual([(await pieces()).length, await looks[0](), await looks[1]()], [2, [false, false], [true, true]]);
+
+    const lookAtOwn = await mark(name);
+    await volumes.patch(name, { spec: { size: "576Mi" } });
+    assert.equal((await volumes.phase(name, "Created")).status.actualSize, "576Mi");
+    assert.deepEqual(
+      [await lookAtOwn(), await looks[1]()],
+      [
+        [true, true],
+        [false, false],
+      ],
+    );
+    assert.doesNotMatch(JSON.stringify(await node.lvs()), /growth|nodeward.dev\/zero/);
+    await restore();
+    await volumes.delete(name);
+    await volumes.gone(name);
   });
 
   it("keeps a volume whose wipe fails, until another method is chosen", async () => {

@@ -1,10 +1,16 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { parseThinDump } from "../../../../agent/storage/wipe/ranges.ts";
+import { ThinDump } from "../../../../agent/storage/wipe/thin-dump.ts";
 import { holds } from "../../../support/properties.ts";
 
 const blockBytes = 65_536n;
 const count = (first, length) => Array.from({ length }, (_, at) => first + at);
+
+function rangesIn(lines) {
+  const dump = new ThinDump();
+  for (const line of lines) dump.take(line);
+  return [...dump.ranges("/dev/x", 2n ** 40n)];
+}
 
 const dumps = fc
   .array(fc.tuple(fc.nat(2), fc.integer({ min: 1, max: 3 })), { minLength: 1, maxLength: 6 })
@@ -24,7 +30,7 @@ const dumps = fc
 describe("any dump of a thin volume", () => {
   it("has every mapped block wiped, and no other", () => {
     holds(dumps, ({ blocks, lines }) => {
-      const ranges = parseThinDump(lines.join("\n"), "/dev/x");
+      const ranges = rangesIn(lines);
       assert.deepEqual(
         ranges.flatMap(({ offset, length }) => count(Number(offset / blockBytes), Number(length / blockBytes))),
         blocks,
@@ -34,7 +40,7 @@ describe("any dump of a thin volume", () => {
 
   it("is refused if a line is lost", () => {
     holds(fc.tuple(dumps, fc.nat()), ([{ lines }, at]) => {
-      assert.throws(() => parseThinDump(lines.toSpliced(at % lines.length, 1).join("\n"), "/dev/x"), /thin_dump/);
+      assert.throws(() => rangesIn(lines.toSpliced(at % lines.length, 1)), /thin_dump/);
     });
   });
 });

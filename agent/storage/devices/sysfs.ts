@@ -1,0 +1,15 @@
+import { readFile } from "node:fs/promises";
+import { basename } from "node:path";
+import { deviceNumberOf } from "../../mount-info.ts";
+
+export async function readTrimmed(path: string): Promise<string> {
+  return (await readFile(path, "utf8").catch(() => "")).trim();
+}
+
+export function sysfsOf(kernelPath: string): string {
+  return `/sys/class/block/${basename(kernelPath)}`;
+}
+
+export function sysfsOfNumber(rdev: bigint): string {
+  return `/sys/dev/block/${deviceNumberOf(rdev)}`;
+}

@@ -1,0 +1,106 @@
+import { randomUUID } from "node:crypto";
+import { findCondition } from "../../api/conditions.ts";
+import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-device.ts";
+import { printable } from "../../api/printable.ts";
+import { blockDevices } from "../../api/resources.ts";
+import { storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { waitFor } from "../poll.ts";
+import { formatTable } from "../table.ts";
+import { agrees, interruption } from "../terminal.ts";
+
+export interface WipeOptions {
+  yes?: boolean;
+  dryRun?: boolean;
+  /** In milliseconds. */
+  timeout: number;
+}
+
+function conditionOf(status: BlockDeviceStatus | undefined): { reason: string; message: string } {
+  return findCondition(status?.conditions, storageConditions.consumable) ?? { reason: "", message: "it has no status" };
+}
+
+/** The device's partitions, and what other nodes see of the same disk. */
+function relativesOf(
+  { nodeName, path, wwn, partUUID }: BlockDeviceStatus,
+  all: readonly BlockDeviceStatus[],
+): BlockDeviceStatus[] {
+  const partitionPath = /\d$/.test(path) ? /^(p|-part)\d+$/ : /^(-part)?\d+$/;
+  return all.filter((other) =>
+    other.nodeName === nodeName
+      ? other.path.startsWith(path) && partitionPath.test(other.path.slice(path.length))
+      : wwn !== undefined && other.wwn === wwn && [undefined, other.partUUID].includes(partUUID),
+  );
+}
+
+function describe(devices: readonly BlockDeviceStatus[]): string {
+  return formatTable<BlockDeviceStatus>(
+    {
+      NODE: ({ nodeName }) => nodeName,
+      PATH: ({ path }) => path,
+      SIZE: ({ size }) => String(size),
+      MODEL: ({ model = "" }) => model,
+      SERIAL: ({ serial = "" }) => serial,
+      FOUND: (status) => status.fsType ?? conditionOf(status).message.split(";")[0] ?? "",
+    },
+    [...devices],
+  );
+}
+
+/** A request that gets no answer is taken back, so that it cannot strike long after anyone expects it. */
+async function request(
+  client: KubeClient,
+  { metadata }: BlockDevice,
+  contents: string,
+  timeoutMs: number,
+): Promise<void> {
+  const { name, uid } = metadata;
+  const ask = (value: string | null): Promise<unknown> =>
+    client.patch(blockDevices, { name }, { metadata: { uid, annotations: { [storageAnnotations.wipe]: value } } });
+  const interrupted = interruption();
+  const answer = async (): Promise<BlockDevice | undefined> => {
+    const device = await client.get(blockDevices, { name });
+    if (!device) throw new Error(`${name} is gone from its node`);
+    return device.metadata.annotations?.[storageAnnotations.wipe] === undefined ? device : undefined;
+  };
+  await ask(`${contents}:${randomUUID()}`);
+  const { status } = await waitFor("the node's agent to answer", answer, {
+    timeoutMs,
+    giveUp: () => interrupted.throwIfAborted(),
+  }).catch(async (error: unknown) => {
+    await ask(null).catch(() =>
+      console.error(`The request stands. Remove the annotation ${storageAnnotations.wipe} from ${name}.`),
+    );
+    throw error;
+  });
+  const outcome = findCondition(status?.conditions, storageConditions.wiped);
+  if (outcome?.status !== "True")
+    throw new Error(`the wipe failed: ${printable(outcome?.message ?? "it was called off")}`);
+}
+
+export async function wipeDisk(client: KubeClient, name: string, options: WipeOptions): Promise<void> {
+  const device = await client.get(blockDevices, { name });
+  if (!device?.status) throw new Error(`there is no BlockDevice ${printable(name)}; nodeward disk plan lists them`);
+  const { status, metadata } = device;
+  const where = printable(`${status.path} on ${status.nodeName}`);
+  if (status.consumable) return console.log(`${where} is blank already.`);
+  const all = (await client.list(blockDevices)).items.flatMap((each) => each.status ?? []);
+  const family = [status, ...relativesOf(status, all)];
+  console.log(describe(family));
+  const used = family.find((each) => ["InVolumeGroup", "Mounted", "InUse"].includes(conditionOf(each).reason));
+  const contents = metadata.annotations?.[storageAnnotations.contents];
+  if (used || !contents) throw new Error(`${where} is not wiped: ${printable(refusalOf(status, used))}`);
+  if (options.dryRun) return console.log(`${where} would be wiped.`);
+  if (!options.yes && !(await agrees(`All data on ${where} is lost for good. Wipe it?`)))
+    throw new Error("nothing was changed: answer y, or give --yes");
+  await request(client, device, contents, options.timeout);
+  console.log(`${where} is wiped. A group whose selector matches it takes it now.`);
+}
+
+function refusalOf(status: BlockDeviceStatus, used: BlockDeviceStatus | undefined): string {
+  if (used) return `${used.path} on ${used.nodeName}: ${conditionOf(used).message}`;
+  const { reason, message } = conditionOf(status);
+  return ["HasFilesystem", "HasPartitions", "NotBlank"].includes(reason)
+    ? `${message}, and it or a part of it is in use, excluded, read-only, unreadable or reached by another path`
+    : message;
+}

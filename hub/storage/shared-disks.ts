@@ -1,0 +1,90 @@
+/** What keeps two nodes that see one disk, as on a SAN, from both using it. */
+import type { BlockDevice } from "../../api/kinds/block-device.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { matchesSelector } from "../../api/label-selector.ts";
+import { isDeleting } from "../../api/object.ts";
+import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
+import { nodes } from "../../kube/nodes.ts";
+import { taggedGroupKind } from "../../proto/storage-messages.ts";
+import type { HubContext } from "../context.ts";
+
+/** A node may be alive for as long as it has a Node or its agent has a stream. */
+export function hasDeparted({ fleet, informers }: HubContext, node: string): boolean {
+  return !informers.of(nodes).get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
+}
+
+/** Calls back with each node that sees a group of a node that may just have departed. Gives all that see another's. */
+export function onDeparture(
+  { scope, fleet, informers }: HubContext,
+  listener: (node: string) => void,
+): ReadonlySet<string> {
+  const reports = fleet.reports(taggedGroupKind);
+  const onlookers = new Set<string>();
+  const note = (node: string): void => {
+    const seesOthers = [...reports.of(node).values()].some(({ group }) => group?.node && group.node !== node);
+    if (!seesOthers) return void onlookers.delete(node);
+    onlookers.add(node);
+    listener(node);
+  };
+  const tell = (node: string): void => {
+    if (!informers.of(nodes).get(node)) onlookers.forEach((onlooker) => listener(onlooker));
+  };
+  scope.defer(reports.onChange(note));
+  scope.defer(informers.of(nodes).onChange(tell));
+  scope.defer(fleet.onSession(tell));
+  scope.defer(fleet.onStanding(tell));
+  return onlookers;
+}
+
+function diskOf({ status }: BlockDevice): string[] {
+  return status?.wwn ? [`${status.wwn} ${status.partUUID ?? ""}`] : [];
+}
+
+/**
+ * Gives a blank disk to one node at a time: the first that asks has it until it is blank there no more. After that each
+ * agent's own look decides, so disks that only claim to have the same WWN are all taken in the end.
+ */
+export class BlankDisks {
+  readonly #context: HubContext;
+  /** The BlockDevice through which a disk is being taken. */
+  readonly #takers = new Map<string, string>();
+  readonly #groupsOn: (node: string) => readonly LvmVolumeGroup[];
+
+  /** `onChange` is told of each node for which `isContested` may now answer otherwise. */
+  constructor(context: HubContext, onChange: (node: string) => void) {
+    const { scope, informers } = context;
+    const [devices, groups] = [informers.of(blockDevices), informers.of(lvmVolumeGroups)];
+    const [viewsOf, devicesOn] = [devices.index(diskOf), devices.index(({ status }) => [status?.nodeName ?? ""])];
+    this.#context = context;
+    this.#groupsOn = groups.index((group) => [group.spec.local.nodeName]);
+    const release = (device: BlockDevice | undefined): void => {
+      for (const disk of device ? diskOf(device) : []) {
+        const taker = this.#takers.get(disk);
+        if (taker === undefined || this.#isBeingTaken(taker)) continue;
+        this.#takers.delete(disk);
+        for (const { status } of viewsOf(disk)) onChange(status?.nodeName ?? "");
+      }
+    };
+    scope.defer(devices.onChange((_, after, before) => release(after ?? before)));
+    scope.defer(
+      groups.onChange((_, after, before) => devicesOn((after ?? before)?.spec.local.nodeName ?? "").forEach(release)),
+    );
+  }
+
+  /** For a device that a group selects. If it is not contested, it is that node's from now on. */
+  isContested(device: BlockDevice): boolean {
+    const [disk] = diskOf(device);
+    if (disk === undefined || !device.status?.consumable) return false;
+    const taker = this.#takers.get(disk) ?? device.metadata.name;
+    this.#takers.set(disk, taker);
+    const node = this.#context.informers.of(blockDevices).get(taker)?.status?.nodeName;
+    return node !== device.status.nodeName;
+  }
+
+  #isBeingTaken(name: string): boolean {
+    const { metadata, status } = this.#context.informers.of(blockDevices).get(name) ?? {};
+    const selects = (group: LvmVolumeGroup): boolean =>
+      !isDeleting(group) && matchesSelector(group.spec.blockDeviceSelector, metadata?.labels);
+    return status?.consumable === true && this.#groupsOn(status.nodeName).some(selects);
+  }
+}
