@@ -49,7 +49,9 @@ async function filesystemTrouble({ fsType, flags, fsOptions, deviceNumber }: Vol
   if (fsType !== "ext4") return undefined;
   const device = basename(await readlink(`/sys/dev/block/${deviceNumber}`));
   const errors = Number(await readFile(`/sys/fs/ext4/${device}/errors_count`, "utf8"));
-  return errors > 0 ? "the filesystem has recorded errors; it is checked when it is next mounted, once all its pods have stopped" : undefined;
+  return errors > 0
+    ? "the filesystem has recorded errors; it is checked when it is next mounted, once all its pods have stopped"
+    : undefined;
 }
 
 /** Waits neither for LVM nor for other calls. */

@@ -1,7 +1,7 @@
 import type { Scope } from "../../kube/scope.ts";
 import { type MountInfo, readMountInfo } from "../mount-info.ts";
-import type { Call } from "./call.ts";
 import { isFsType } from "./access.ts";
+import type { Call } from "./call.ts";
 import { mountAt, sizeOfDevice } from "./mounts.ts";
 import type { Turns } from "./turns.ts";
 
@@ -10,7 +10,12 @@ const firstAfterMs = 10 * 60_000;
 /** An unmount waits for at most one such piece. */
 const pieceBytes = 16n * 2n ** 30n;
 
-async function trim({ runner }: Call, turns: Turns, id: string, { mountPoint, deviceNumber }: MountInfo): Promise<void> {
+async function trim(
+  { runner }: Call,
+  turns: Turns,
+  id: string,
+  { mountPoint, deviceNumber }: MountInfo,
+): Promise<void> {
   const sizeBytes = await sizeOfDevice(deviceNumber);
   for (let offset = 0n; offset < sizeBytes; offset += pieceBytes) {
     await turns.take(id, "trim", async () => {

@@ -66,7 +66,10 @@ describe("deciding whether to format", () => {
 
 describe("the features of a new xfs", () => {
   it("leave out what the kernel cannot mount, in words that mkfs.xfs knows", () => {
-    const off = (kernel, mkfs) => xfsOptionsFor(kernel, `mkfs.xfs version ${mkfs}`).join().match(/\w+(?==0)/g) ?? [];
+    const off = (kernel, mkfs) =>
+      xfsOptionsFor(kernel, `mkfs.xfs version ${mkfs}`)
+        .join()
+        .match(/\w+(?==0)/g) ?? [];
     assert.deepEqual(off("5.4.0-216-generic", "6.1.0"), ["bigtime", "inobtcount", "nrext64"]);
     assert.deepEqual(off("5.4.0", "5.9.0"), []);
     assert.deepEqual(off("5.10.0", "6.1.0"), ["nrext64"]);

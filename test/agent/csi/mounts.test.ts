@@ -117,7 +117,8 @@ describe("the CSI driver's mounts", () => {
   });
 
   it("are of an ext4 whose errors were repaired if that is safe, and else wait for a person", async () => {
-    const debugfs = (...requests) => sh(`printf '%s\\n' ${requests.map((each) => `'${each}'`).join(" ")} | debugfs -w -f - ${devices.other}`);
+    const debugfs = (...requests) =>
+      sh(`printf '%s\\n' ${requests.map((each) => `'${each}'`).join(" ")} | debugfs -w -f - ${devices.other}`);
     const state = () => sh(`dumpe2fs -h ${devices.other} | sed -n 's/^Filesystem state: *//p'`);
     await stage("other");
     await sh(`mkdir ${staging("other")}/kept; echo precious > ${staging("other")}/kept/file`);

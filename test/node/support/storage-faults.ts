@@ -132,10 +132,13 @@ export async function startStorageFaults(plane: TestControlPlane, hub, guest: Gu
 
   async function holdToLaws() {
     // Everything converges, with no command by hand. A status from before the fault does not count.
-    await eventually(async () => {
-      const active = (await sh("dmsetup info -c --noheadings -o name")).replaceAll("--", "-").split(/\s+/);
-      for (const name of namesOf(({ type }) => type !== "snapshot")) assert.ok(active.includes(`data-${name}`), name);
-    }, { ...patiently, pauseMs: 2000 });
+    await eventually(
+      async () => {
+        const active = (await sh("dmsetup info -c --noheadings -o name")).replaceAll("--", "-").split(/\s+/);
+        for (const name of namesOf(({ type }) => type !== "snapshot")) assert.ok(active.includes(`data-${name}`), name);
+      },
+      { ...patiently, pauseMs: 2000 },
+    );
     for (const [name, each] of wanted) await objectsFor(each).phase(name, "Created");
     for (const [name, each] of deleted) await objectsFor(each).gone(name);
     await groups.phase(group, "Ready");
@@ -148,8 +151,13 @@ export async function startStorageFaults(plane: TestControlPlane, hub, guest: Gu
       "a volume has leaked, was deleted unasked, or is not the one that was reported",
     );
     const mapped = (await sh("dmsetup info -c --noheadings -o name,suspended")).replaceAll("--", "-").split("\n");
-    const isSound = (line: string) => /^data-pool.*:Active$/.test(line) || wanted.has(/^data-(.*):Active$/.exec(line)?.[1]);
-    assert.deepEqual(mapped.filter((line) => !isSound(line)), [], "a device has leaked, or is suspended");
+    const isSound = (line: string) =>
+      /^data-pool.*:Active$/.test(line) || wanted.has(/^data-(.*):Active$/.exec(line)?.[1]);
+    assert.deepEqual(
+      mapped.filter((line) => !isSound(line)),
+      [],
+      "a device has leaked, or is suspended",
+    );
     await eventually(async () => {
       assert.equal((await plane.client.get(nodeAgents, { name: agent.node })).status.orphans?.[0], undefined);
     });
