@@ -1,5 +1,5 @@
 import type { HeldVolume, Runner } from "../node-volumes.ts";
-import { ProgramError } from "../storage/programs.ts";
+import { ProgramError } from "../programs.ts";
 import type { FsType } from "./access.ts";
 
 /** Checks of a filesystem that is not mounted. None makes a repair that needs a decision. */

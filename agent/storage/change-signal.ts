@@ -3,12 +3,12 @@ import { constants } from "node:fs";
 import { open } from "node:fs/promises";
 import { basename } from "node:path";
 import type { Scope } from "../../kube/scope.ts";
+import type { Programs } from "../programs.ts";
 import { alignedBuffer } from "./aligned-buffer.ts";
 import { hasHoles } from "./devices/files.ts";
 import { detachingLoops } from "./devices/stacked.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { type Inventory, poolsOf } from "./lvm/inventory.ts";
-import type { Programs } from "./programs.ts";
 
 /** Covers the usual signatures, LVM's label, and its metadata header, which lies at 4 or 64 KiB. */
 const headBytes = 68 * 1024;

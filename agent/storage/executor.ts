@@ -2,6 +2,7 @@ import { finding } from "../../api/conditions.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import { ProgramError, type Programs } from "../programs.ts";
 import type { Report } from "../stream/reporter.ts";
 import { eraseEnds } from "./devices/ends.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
@@ -9,7 +10,6 @@ import { unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { Action, Claim, Decision, Step } from "./plan/decision.ts";
-import { ProgramError, type Programs } from "./programs.ts";
 
 /** A step that was run. It counts as failed only if a later read shows that it is still needed. */
 interface Attempt {

@@ -1,5 +1,6 @@
 import { inPass } from "../../kube/pass-context.ts";
 import type { Scope } from "../../kube/scope.ts";
+import type { Programs } from "../programs.ts";
 import { Executor, Ledger } from "./executor.ts";
 import type { HubSide } from "./hub-side.ts";
 import type { LvmCommand } from "./lvm/commands.ts";
@@ -7,7 +8,6 @@ import type { Lvm } from "./lvm/lvm.ts";
 import type { StorageOptions } from "./options.ts";
 import type { Decision, Wishes } from "./plan/decision.ts";
 import { type NodePlan, planNode } from "./plan/node-plan.ts";
-import type { Programs } from "./programs.ts";
 import { Scanner, type View } from "./scanner.ts";
 import { Wiper } from "./wipe/wiper.ts";
 

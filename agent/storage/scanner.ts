@@ -1,5 +1,6 @@
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import type { Programs } from "../programs.ts";
 import { ChangeSignal } from "./change-signal.ts";
 import { markBoundAsOpen } from "./devices/bound.ts";
 import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf } from "./devices/describe.ts";
@@ -14,7 +15,6 @@ import type { Group, Inventory } from "./lvm/inventory.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import { type Host, isManaged, otherNodeOf } from "./lvm/tags.ts";
 import type { StorageOptions } from "./options.ts";
-import type { Programs } from "./programs.ts";
 
 /** The node's storage at one moment. */
 export interface View extends Inventory, Host {

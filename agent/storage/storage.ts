@@ -7,12 +7,12 @@ import { Wakeup } from "../../kube/wakeup.ts";
 import { volumeKind } from "../../proto/storage-messages.ts";
 import type { AgentContext } from "../context.ts";
 import { type NodeVolumes, VolumeError } from "../node-volumes.ts";
+import { ProgramError, Programs } from "../programs.ts";
 import { HubSide } from "./hub-side.ts";
 import { Lender } from "./lender.ts";
 import { environmentBesideHost } from "./lvm/beside-host.ts";
 import { Lvm } from "./lvm/lvm.ts";
 import type { StorageOptions } from "./options.ts";
-import { ProgramError, Programs } from "./programs.ts";
 import { Rounds } from "./rounds.ts";
 import { startDiskWipes } from "./wipe/disk-wipes.ts";
 

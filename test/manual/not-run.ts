@@ -14,7 +14,7 @@ export const notRun: Excuse[] = [
     page: /README|sandbox/,
     has: /^npm start/m,
     why: "it starts a second sandbox, and `npm test` the tests. The test runs its script, and .ci/run the install before it",
-    test: "test/e2e/npm-start.test.ts",
+    test: "test/e2e/npm-start.slow.test.ts",
   },
   {
     page: /testing/,
@@ -36,7 +36,7 @@ export const notRun: Excuse[] = [
     page: /install/,
     has: /^npm install/m,
     why: "it installs into the machine's Node.js. The test runs both lines with a --prefix",
-    test: "test/package/install.test.ts",
+    test: "test/package/install.slow.test.ts",
   },
   {
     page: /running/,
@@ -48,7 +48,7 @@ export const notRun: Excuse[] = [
     page: /lvm-volume-group/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
-    test: "test/e2e/storage/groups.test.ts",
+    test: "test/e2e/storage/groups.slow.test.ts",
   },
 ];
 

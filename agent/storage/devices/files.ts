@@ -2,7 +2,7 @@ import { mkdir, open, readdir, rm, stat, statfs } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { labelValueFor } from "../../../api/names.ts";
 import { formatQuantity } from "../../../api/quantity.ts";
-import type { Programs } from "../programs.ts";
+import type { Programs } from "../../programs.ts";
 
 /** A file that stands in for a disk. Its name says whose it is, so it can be attached after a reboot with no hub. */
 export interface DeviceFile {

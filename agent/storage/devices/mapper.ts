@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir, stat } from "node:fs/promises";
 import { join } from "node:path";
+import type { Programs } from "../../programs.ts";
 import type { Disk, Group } from "../lvm/inventory.ts";
-import type { Programs } from "../programs.ts";
 import { readTrimmed, sysfsOfNumber } from "./sysfs.ts";
 
 /** How device-mapper knows a volume. Without the volume's UUID, it is what all of a group's devices start with. */

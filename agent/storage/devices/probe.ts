@@ -2,7 +2,7 @@ import { constants, existsSync } from "node:fs";
 import { readdir, readlink, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { messageOf } from "../../../kube/log.ts";
-import type { Programs } from "../programs.ts";
+import type { Programs } from "../../programs.ts";
 import { type Ends, readEnds, withDevice } from "./ends.ts";
 import type { KernelDevice } from "./lsblk.ts";
 import { readTrimmed, sysfsOf } from "./sysfs.ts";

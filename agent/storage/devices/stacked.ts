@@ -1,9 +1,9 @@
 import { readdir, stat } from "node:fs/promises";
 import { field } from "../../../api/json.ts";
 import { deviceNumberOf } from "../../mount-info.ts";
+import type { Programs } from "../../programs.ts";
 import type { Group } from "../lvm/inventory.ts";
 import { ownerOf } from "../lvm/tags.ts";
-import type { Programs } from "../programs.ts";
 import { readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
 
 /**

@@ -1,4 +1,4 @@
-import { ProgramError, type Programs } from "../programs.ts";
+import { ProgramError, type Programs } from "../../programs.ts";
 import { assertSharedLocks, imageSettings, systemIdBesideHost } from "./beside-host.ts";
 import type { LvmCommand } from "./commands.ts";
 import {

@@ -5,9 +5,9 @@ import { Wakeup } from "../../../kube/wakeup.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import { diskWipeKind } from "../../../proto/storage-messages.ts";
 import type { AgentContext } from "../../context.ts";
+import type { Programs } from "../../programs.ts";
 import { eraseEnds } from "../devices/ends.ts";
 import { hasPartitions } from "../devices/probe.ts";
-import type { Programs } from "../programs.ts";
 import type { Interlude } from "../rounds.ts";
 
 type BetweenRounds = <T>(task: (lvm: Interlude) => Promise<T>) => Promise<T>;

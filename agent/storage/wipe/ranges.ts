@@ -1,8 +1,8 @@
 import { basename } from "node:path";
 import { formatQuantity } from "../../../api/quantity.ts";
+import type { Programs } from "../../programs.ts";
 import { poolsOf, type Volume } from "../lvm/inventory.ts";
 import { poolRefusesAt } from "../plan/pool-space.ts";
-import type { Programs } from "../programs.ts";
 import { ThinDump } from "./thin-dump.ts";
 import type { Range, WipeJob } from "./wipe-job.ts";
 

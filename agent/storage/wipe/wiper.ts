@@ -6,10 +6,10 @@ import { promisify } from "node:util";
 import { backoffMs } from "../../../kube/clock.ts";
 import { messageOf } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
+import type { Programs } from "../../programs.ts";
 import { alignedBuffer } from "../aligned-buffer.ts";
 import { mapperUuidOf } from "../devices/mapper.ts";
 import { readTrimmed, sysfsOfNumber } from "../devices/sysfs.ts";
-import type { Programs } from "../programs.ts";
 import { rangesOf } from "./ranges.ts";
 import { piecesOf, type Range, type WipeJob, type WipeProgress } from "./wipe-job.ts";
 

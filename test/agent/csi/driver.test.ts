@@ -5,7 +5,7 @@ import { mkdir, readFile, stat, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { startCsi } from "../../../agent/csi/csi.ts";
 import { VolumeError } from "../../../agent/node-volumes.ts";
-import { Programs } from "../../../agent/storage/programs.ts";
+import { Programs } from "../../../agent/programs.ts";
 import { PrometheusMeter } from "../../../kube/prometheus.ts";
 import { Scope } from "../../../kube/scope.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";

@@ -5,7 +5,7 @@ import { open, readFile, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { startCsi } from "../../../agent/csi/csi.ts";
 import { deviceNumberOf, readMountInfo } from "../../../agent/mount-info.ts";
-import { Programs } from "../../../agent/storage/programs.ts";
+import { Programs } from "../../../agent/programs.ts";
 import { volumeAttributes } from "../../../api/csi-names.ts";
 import { attachLoopFile, makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";

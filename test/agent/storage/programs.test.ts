@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { readdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { Programs } from "../../../agent/storage/programs.ts";
+import { Programs } from "../../../agent/programs.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
 import { loggedScope } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";

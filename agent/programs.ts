@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { createInterface } from "node:readline";
-import type { Scope } from "../../kube/scope.ts";
-import { killGroup } from "../kill-group.ts";
+import type { Scope } from "../kube/scope.ts";
+import { killGroup } from "./kill-group.ts";
 
 /** After "Timeout" and "Stuck" nobody knows what the command did, or will still do. */
 export type ProgramFailure = "NotFound" | "Failed" | "Timeout" | "Stuck";
