@@ -39,7 +39,7 @@ describe("label selectors", () => {
     await client.create(namespaces, { metadata: { name: namespace } });
     const key = fc.constantFrom("tier", "example.com/zone", "constructor");
     const value = fc.constantFrom("a", "b.c", "1", "");
-    for (const [at, labels] of fc.sample(fc.dictionary(key, value), { seed: 1, numRuns: 20 }).entries()) {
+    for (const [at, labels] of fc.sample(fc.dictionary(key, value), { numRuns: 20 }).entries()) {
       await client.create(configMaps, { metadata: { namespace, name: `labelled-${at}`, labels } });
     }
     const values = fc
@@ -61,7 +61,7 @@ describe("label selectors", () => {
         all.filter((each) => matchesSelector(parseSelector(text), each.labels)),
         await select(text),
       );
-    await fc.assert(fc.asyncProperty(selector, agrees), { seed: 1, numRuns: 100 });
+    await fc.assert(fc.asyncProperty(selector, agrees), { numRuns: 100 });
   });
 
   it("match nothing when absent, or with an unknown operator", () => {

@@ -13,7 +13,7 @@ import {
 } from "../../api/json.ts";
 import { labelValueFor, recordNameFor, sha256, workNamespaceFor } from "../../api/names.ts";
 
-const holds = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 300 });
+const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 300 });
 
 describe("durations", () => {
   it("reads back what it writes", () => {

@@ -27,7 +27,7 @@ describe("quantities", () => {
       const excess = bytes * 1000n - thousandths * unit;
       return excess >= 0n && excess < 1000n;
     });
-    fc.assert(property, { seed: 1, numRuns: 300 });
+    fc.assert(property, { numRuns: 300 });
   });
 
   it("refuses what is not a size", () => {
@@ -38,10 +38,7 @@ describe("quantities", () => {
   it("writes any count so that it reads back exactly", () => {
     assert.deepEqual([0n, 1000n, 204n * 2n ** 20n, 2n ** 30n].map(formatQuantity), ["0", "1000", "204Mi", "1Gi"]);
     const counts = fc.tuple(fc.bigInt(0n, 2n ** 24n), fc.bigInt(0n, 60n)).map(([count, shift]) => count << shift);
-    fc.assert(
-      fc.property(counts, (bytes) => parseQuantity(formatQuantity(bytes)) === bytes),
-      { seed: 1 },
-    );
+    fc.assert(fc.property(counts, (bytes) => parseQuantity(formatQuantity(bytes)) === bytes));
   });
 
   it("takes a percentage of a base, and rounds up to less than one unit more", () => {
@@ -51,7 +48,6 @@ describe("quantities", () => {
         const rounded = roundUp(bytes, unit);
         return rounded % unit === 0n && rounded >= bytes && rounded < bytes + unit;
       }),
-      { seed: 1 },
     );
   });
 });

@@ -99,7 +99,7 @@ describe("restore drills, with the hub and the agent left running", () => {
         saved.push([resource, { metadata: kept, spec, data }]);
       }
     }
-    const [shuffled] = fc.sample(fc.shuffledSubarray(saved, { minLength: saved.length }), { seed: 1, numRuns: 1 });
+    const [shuffled] = fc.sample(fc.shuffledSubarray(saved, { minLength: saved.length }), { numRuns: 1 });
     const inOrder = shuffled.toSorted(([a], [b]) => Number(b === namespaces) - Number(a === namespaces));
     return async () => {
       for (const [resource, object] of inOrder) await ignoring([409], client.create(resource, object));

@@ -7,7 +7,7 @@ import { startFaultRun } from "./support/fault-run.ts";
 
 // The fault run, for long. docs/testing.md gives the method.
 
-const seed = Number(process.env.FAULT_SEED ?? randomInt(2 ** 30));
+const seed = Number(process.env.TEST_SEED ?? randomInt(2 ** 30));
 const minutes = Number(process.env.SOAK_MINUTES ?? 30);
 const allowed = { growth: 1.15, handles: 10 };
 
@@ -18,7 +18,7 @@ function middleAndLast(samples: number[]) {
 }
 
 try {
-  console.log(`FAULT_SEED=${seed}`);
+  console.log(`TEST_SEED=${seed}`);
   const run = await startFaultRun(seed);
   const startedAt = performance.now();
   const shareDone = () => (performance.now() - startedAt) / (minutes * 60_000);
@@ -43,8 +43,8 @@ try {
   }));
   console.table(figures);
   for (const { name, mib, handles } of figures) {
-    assert.ok(mib[1] <= mib[0] * allowed.growth, `FAULT_SEED=${seed}: the memory of ${name} grows`);
-    assert.ok(handles[1] <= handles[0] + allowed.handles, `FAULT_SEED=${seed}: the handles of ${name} grow`);
+    assert.ok(mib[1] <= mib[0] * allowed.growth, `TEST_SEED=${seed}: the memory of ${name} grows`);
+    assert.ok(handles[1] <= handles[0] + allowed.handles, `TEST_SEED=${seed}: the handles of ${name} grow`);
   }
 } finally {
   await cleanUpAll();

@@ -1,14 +1,13 @@
 import { diceFor } from "../faults/support/dice.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
 import { runHub } from "../support/rig.ts";
+import { seed } from "../support/seed.ts";
 import { agentPorts } from "./support/agent.ts";
 import { bootGuest } from "./support/guest.ts";
 import { startStorageFaults } from "./support/storage-faults.ts";
 
-const seed = Number(process.env.FAULT_SEED ?? 1);
-
 // The seed fixes the choices. It cannot fix how far LVM has come when the fault strikes.
-describe(`volumes and snapshots on a real kernel, with FAULT_SEED=${seed}`, function () {
+describe(`volumes and snapshots on a real kernel, with TEST_SEED=${seed}`, function () {
   this.bail(true);
   let hub, guest, run;
 

@@ -1,4 +1,8 @@
+import fc from "fast-check";
 import { cleanUpAll } from "./clean-up.ts";
+import { seed } from "./seed.ts";
+
+fc.configureGlobal({ seed });
 
 export const mochaHooks = {
   async afterAll() {

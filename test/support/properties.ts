@@ -3,7 +3,7 @@ import fc from "fast-check";
 
 /** A claim fails by throwing, or by returning false. */
 export function holds(cases, claim) {
-  fc.assert(fc.property(cases, claim), { seed: 1, numRuns: 100 });
+  fc.assert(fc.property(cases, claim), { numRuns: 100 });
 }
 
 /** Fails also if hardly any case meets the premise, since the claim would then hold for nothing. */
@@ -14,7 +14,7 @@ export function holdsWhere(cases, premise, claim) {
     met += 1;
     return claim(each);
   };
-  fc.assert(fc.property(cases, implication), { seed: 1, numRuns: 300 });
+  fc.assert(fc.property(cases, implication), { numRuns: 300 });
   assert.ok(met >= 5, `only ${met} cases met the premise`);
 }
 

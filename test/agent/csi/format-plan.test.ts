@@ -60,7 +60,7 @@ describe("deciding whether to format", () => {
     const used = ["ext4", "xfs", "block"].map((content) => ({ content }));
     const witness = fc.constantFrom({ history: "copied" }, { mayFormat: false }, ...used);
     const holds = (seen, against) => plan({ ...seen, ...against }).action !== "format";
-    fc.assert(fc.property(anything, witness, holds), { seed: 1, numRuns: 500 });
+    fc.assert(fc.property(anything, witness, holds), { numRuns: 500 });
   });
 });
 

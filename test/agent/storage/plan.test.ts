@@ -47,7 +47,7 @@ describe("planning thin pools", () => {
       assert.ok(total <= mi(2048));
       assert.equal(run.length > 0, sizes.length > 0);
     });
-    fc.assert(property, { seed: 1 });
+    fc.assert(property);
   });
 
   it("keeps apart the pools of one name in two groups", () => {
@@ -271,6 +271,6 @@ describe("planning removals", () => {
         wish === "Delete" && proven,
       );
     });
-    fc.assert(property, { seed: 1, numRuns: 500 });
+    fc.assert(property, { numRuns: 500 });
   });
 });

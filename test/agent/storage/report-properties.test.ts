@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { ancestorsOf, parseLsblk } from "../../../agent/storage/devices/lsblk.ts";
 import { parseReport } from "../../../agent/storage/lvm/report.ts";
 
-const holds = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 200 });
+const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 200 });
 
 describe("any LVM report", () => {
   const name = fc.stringMatching(/^[a-z][a-z0-9_.+-]{0,8}$/);

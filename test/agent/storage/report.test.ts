@@ -97,6 +97,6 @@ describe("the ranges of a wipe", () => {
       assert.ok(done + resumed.length >= all.length);
       assert.deepEqual(resumed, all.slice(all.length - resumed.length));
     });
-    fc.assert(property, { seed: 1 });
+    fc.assert(property);
   });
 });

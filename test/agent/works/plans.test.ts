@@ -10,7 +10,7 @@ import { afterRepair, repairWaitMs } from "../../../agent/works/objects/repair-b
 import { decodeLedger, encodeLedger } from "../../../agent/works/records/ledger.ts";
 import { brakeEngages } from "../../../hub/works/brake-plan.ts";
 
-const seeded = { seed: 7, numRuns: 300 };
+const seeded = { numRuns: 300 };
 const address = { group: "", version: "v1", resource: "configmaps", kind: "ConfigMap", namespace: "apps", name: "a" };
 
 describe("the planners of works", () => {

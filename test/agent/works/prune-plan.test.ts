@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { addressKey } from "../../../agent/works/objects/address.ts";
 import { planDeletion, planHold, planLedger } from "../../../agent/works/records/ledger-plan.ts";
 
-const holds = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 500 });
+const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 500 });
 
 const at = (kind: string, namespace: string, name: string) => {
   const address = { group: "", version: "v1", resource: `${kind.toLowerCase()}s`, kind, namespace, name };

@@ -192,6 +192,6 @@ describe("the screen of nodeward status", () => {
       assert.doesNotMatch(lines.join(""), steering);
       assert.deepEqual([JSON.parse(json), parse(yaml)], [{ text }, { text }]);
     });
-    fc.assert(property, { seed: 9, numRuns: 100 });
+    fc.assert(property, { numRuns: 100 });
   });
 });

@@ -108,7 +108,7 @@ export async function startFaultRun(seed: number) {
         const logs = await mkdtemp(join(tmpdir(), "nodeward-fault-logs-"));
         await cp(join(stage.dir, "logs"), logs, { recursive: true });
         await writeFile(join(logs, "steps.log"), `${steps.join("\n")}\n`);
-        throw new Error(`FAULT_SEED=${seed} failed, and its steps and logs are in ${logs}:\n${cause.message}`, {
+        throw new Error(`TEST_SEED=${seed} failed, and its steps and logs are in ${logs}:\n${cause.message}`, {
           cause,
         });
       }

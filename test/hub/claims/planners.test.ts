@@ -10,7 +10,7 @@ import { planReclaim } from "../../../hub/claims/reclaim-plan.ts";
 import { bytesOf } from "../../../hub/claims/sizes.ts";
 
 const mebibyte = 2n ** 20n;
-const holds = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 1000 });
+const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 1000 });
 const classWith = (parameters = {}) => optionsOf({ metadata: { name: "fast" }, provisioner: "", parameters });
 const ready = (status = "True", reason = "Created") => [{ type: "Ready", status, reason, message: `it is ${reason}` }];
 

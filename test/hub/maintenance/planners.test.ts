@@ -96,7 +96,7 @@ describe("the maintenance budget", () => {
       assert.equal(admit.length + waits.size, asked.length);
       for (const each of asked) assert.equal(fits([...active, each]), false);
     });
-    fc.assert(property, { seed: 5, numRuns: 1000 });
+    fc.assert(property, { numRuns: 1000 });
   });
 });
 

@@ -72,7 +72,7 @@ describe("the layout of one node", () => {
         );
       });
     });
-    fc.assert(holds, { seed: 1, numRuns: 500 });
+    fc.assert(holds, { numRuns: 500 });
   });
 
   it("says which selectors cannot be kept apart", () => {

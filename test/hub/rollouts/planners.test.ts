@@ -22,7 +22,7 @@ describe("a rollout's template", () => {
       const filled = fill({ list: ["<${{ node.annotations['a.dev/b'] }}>", 1], kept: "$${{ x }}" }, node);
       assert.deepEqual(filled, { list: [`<${parts.join("")}>`, 1], kept: "${{ x }}" });
     });
-    fc.assert(property, { seed: 6 });
+    fc.assert(property);
   });
 
   it("is refused for a mistake, which is named", () => {

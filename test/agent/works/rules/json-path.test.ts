@@ -111,7 +111,7 @@ describe("JSONPath", () => {
   });
 
   describe("over any JSON", () => {
-    const options = { seed: 7, numRuns: 150 };
+    const options = { numRuns: 150 };
     const json = fc.jsonValue({ maxDepth: 3 });
     const everyPath = (value: unknown): Path[] =>
       Object.entries(typeof value === "object" ? (value ?? {}) : {}).flatMap(([name, item]) => {

@@ -1,4 +1,5 @@
 import { needsRoot } from "../support/needs-root.ts";
+import { seed } from "../support/seed.ts";
 import { startFaultRun } from "./support/fault-run.ts";
 
 describe("a seeded run of faults", () => {
@@ -8,7 +9,7 @@ describe("a seeded run of faults", () => {
 
   it("breaks no law", async function () {
     this.timeout(600_000);
-    run = await startFaultRun(Number(process.env.FAULT_SEED ?? 1));
+    run = await startFaultRun(seed);
     await run.round();
   });
 });

@@ -1,0 +1,2 @@
+/** Of property tests and fault runs. */
+export const seed = Number(process.env.TEST_SEED ?? 1);
