@@ -1,14 +1,14 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
-import { type Suite, suiteOf, suites } from "./test-suites.ts";
+import { lanesOf, type SuiteName, suiteOf, suites } from "./test-suites.ts";
 
 // Runs a suite in a few mocha processes at once, each with a control plane of its own. Much of their time is spent
 // waiting for Kubernetes, so that pays even on two cores. Further arguments are passed on to mocha, and if they name
 // test files, only those run.
 
 const [suiteName = "", ...given] = process.argv.slice(2);
-const suite: Suite = suites[suiteName as keyof typeof suites];
+const suite = suites[suiteName as SuiteName];
 const summary = /^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n/m;
 
 const isTest = (path: string): boolean => path.endsWith(".test.ts");
@@ -16,13 +16,12 @@ const files = readdirSync("test", { recursive: true, encoding: "utf8" })
   .map((file) => `test/${file}`)
   .filter((file) => isTest(file) && suiteOf(file) === suiteName)
   .sort();
-const dealt = Array.from({ length: suite.lanes }, (_, lane) => files.filter((_file, at) => at % suite.lanes === lane));
-const lanes = given.some(isTest) ? [given.filter(isTest)] : dealt;
+const lanes = given.some(isTest) ? [given.filter(isTest)] : lanesOf(files, suite.lanes);
 
 async function runLane(own: string[], number: number): Promise<number[]> {
   const startedAt = performance.now();
   const options = [
-    ...(suite.mochaOptions ?? []),
+    ...suite.mochaOptions,
     "--reporter",
     "test/support/reporter.cjs",
     "--exit",
