@@ -14,7 +14,7 @@ describe("the fault run, when a law is broken on purpose", () => {
   const dice = diceFor(1);
   let run: FaultRun;
 
-  const act = (name: string) => actions[name](run.stage, dice, run.wishes);
+  const act = (name: string) => actions[name](run.stage, dice, run.model);
   const catches = (law: string, detail: RegExp) =>
     eventually(async () => {
       const breaches = await run.verdict(0);
@@ -26,7 +26,7 @@ describe("the fault run, when a law is broken on purpose", () => {
   const setStatus = (resource, id, status) =>
     run.stage.client.patch(resource, id, { status }, { subresource: "status" });
   const aVolume = () => {
-    const [[name, { group }]] = run.wishes.volumes;
+    const [[name, { group }]] = run.model.volumes;
     return { name, node: run.stage.nodes.find(({ volumeGroup }) => volumeGroup === group) };
   };
 
@@ -40,7 +40,7 @@ describe("the fault run, when a law is broken on purpose", () => {
   after(() => run?.stage.command("down"));
 
   it("catches an object that was deleted unasked, though it is put back", async () => {
-    const [{ objects }] = run.wishes.works.values();
+    const [{ objects }] = run.model.works.values();
     await run.stage.client.delete(configMaps, { name: objects[0], namespace });
     await catches(laws.deleted, /^ConfigMap work-1-a went/);
   });
@@ -69,7 +69,7 @@ describe("the fault run, when a law is broken on purpose", () => {
 
   it("catches a phantom", async () => {
     await act("create a volume");
-    await setStatus(lvmLogicalVolumes, { name: [...run.wishes.volumes.keys()].at(-1) }, { phase: "Created" });
+    await setStatus(lvmLogicalVolumes, { name: [...run.model.volumes.keys()].at(-1) }, { phase: "Created" });
     await catches(laws.phantom, /said Created, and LVM has no such volume/);
   });
 

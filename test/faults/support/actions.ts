@@ -7,11 +7,11 @@ import { systemNamespace } from "../../support/control-plane.ts";
 import { groupSpec, thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
 import type { Dice } from "./dice.ts";
+import { heldClaimMiB, type Model, sideLabel, sides, spareNode, type Work } from "./model.ts";
 import { graceMs, namespace, type Stage } from "./stage.ts";
-import { heldClaimMiB, sideLabel, sides, spareNode, type Wishes, type Work } from "./wishes.ts";
 
 /** Something that a user does. It notes the wish before it makes the request, and does nothing if it has no object. */
-export type Action = (stage: Stage, dice: Dice, wishes: Wishes) => Promise<unknown>;
+export type Action = (stage: Stage, dice: Dice, model: Model) => Promise<unknown>;
 
 export const storageClass = "faults";
 
@@ -57,62 +57,62 @@ async function vanish(stage: Stage, resource, id, type: string) {
   return true;
 }
 
-function onOne<T>(of: (wishes: Wishes) => Map<string, T>, act: (name: string, wish: T, ...rest) => unknown): Action {
-  return async (stage, dice, wishes) => {
-    const [name, wish] = dice.pick(of(wishes)) ?? [];
-    if (name) await act(name, wish, stage, wishes, dice);
+function onOne<T>(of: (model: Model) => Map<string, T>, act: (name: string, wish: T, ...rest) => unknown): Action {
+  return async (stage, dice, model) => {
+    const [name, wish] = dice.pick(of(model)) ?? [];
+    if (name) await act(name, wish, stage, model, dice);
   };
 }
 
 /** Gives whether it did. The work's claim is not doomed. */
-export async function loseWork(name: string, work: Work, stage: Stage, wishes: Wishes) {
+export async function loseWork(name: string, work: Work, stage: Stage, model: Model) {
   const id = { name, namespace: work.node };
   // Deleting the record of a missing work evicts it at once.
   if (work.recordDeleted || !(await vanish(stage, manifestWorks, id, "Applied"))) return false;
-  for (const works of [wishes.works, wishes.crowd]) works.delete(name);
-  wishes.lostWorks.set(name, work);
-  wishes.mayStay.add(work.claim);
+  for (const works of [model.works, model.crowd]) works.delete(name);
+  model.lostWorks.set(name, work);
+  model.mayStay.add(work.claim);
   // The clock's start is stored in whole seconds.
-  wishes.doom(work.objects, graceMs - 1000);
+  model.doom(work.objects, graceMs - 1000);
   await remove(stage, manifestWorks, id);
   return true;
 }
 
-async function createWork(stage: Stage, dice: Dice, wishes: Wishes, claimFor: (work: string) => string | undefined) {
-  if (wishes.works.size >= 8) return;
-  const name = wishes.newName("work");
+async function createWork(stage: Stage, dice: Dice, model: Model, claimFor: (work: string) => string | undefined) {
+  if (model.works.size >= 8) return;
+  const name = model.newName("work");
   const work = {
     node: dataNode(stage, dice).name,
     objects: [`${name}-a`, `${name}-b`],
     claim: claimFor(name),
     value: "first",
   };
-  wishes.works.set(name, work);
+  model.works.set(name, work);
   await stage.client.create(manifestWorks, { metadata: { name, namespace: work.node }, spec: workloadOf(work) });
 }
 
 const aWork = (act) => onOne(({ works }) => works, act);
 const workActions: Record<string, Action> = {
-  "create a work": (stage, dice, wishes) => createWork(stage, dice, wishes, () => undefined),
-  "create a work with a claim": (stage, dice, wishes) => createWork(stage, dice, wishes, (name) => `${name}-data`),
-  async "name a lost work's claim in a new work"(stage, dice, wishes) {
-    const lost = dice.pick([...wishes.lostWorks.values()].filter(({ claim }) => claim));
+  "create a work": (stage, dice, model) => createWork(stage, dice, model, () => undefined),
+  "create a work with a claim": (stage, dice, model) => createWork(stage, dice, model, (name) => `${name}-data`),
+  async "name a lost work's claim in a new work"(stage, dice, model) {
+    const lost = dice.pick([...model.lostWorks.values()].filter(({ claim }) => claim));
     if (!lost) return;
-    await createWork(stage, dice, wishes, () => {
+    await createWork(stage, dice, model, () => {
       const { claim } = lost;
       lost.claim = undefined;
       return claim;
     });
   },
-  "edit a work": aWork((name, work, { client }, wishes) => {
-    wishes.doom([work.objects.shift()]);
-    work.objects.push(wishes.newName(name));
-    work.value = wishes.newName("value");
+  "edit a work": aWork((name, work, { client }, model) => {
+    model.doom([work.objects.shift()]);
+    work.objects.push(model.newName(name));
+    work.value = model.newName("value");
     return client.patch(manifestWorks, { name, namespace: work.node }, { spec: workloadOf(work) });
   }),
-  "delete a work": aWork((name, work, stage, wishes) => {
-    wishes.works.delete(name);
-    wishes.doom([...work.objects, work.claim]);
+  "delete a work": aWork((name, work, stage, model) => {
+    model.works.delete(name);
+    model.doom([...work.objects, work.claim]);
     return remove(stage, manifestWorks, { name, namespace: work.node });
   }),
   "lose a work": aWork(loseWork),
@@ -124,8 +124,8 @@ const workActions: Record<string, Action> = {
   }),
 };
 
-function createVolume({ client }: Stage, wishes: Wishes, name: string, volume) {
-  wishes.volumes.set(name, volume);
+function createVolume({ client }: Stage, model: Model, name: string, volume) {
+  model.volumes.set(name, volume);
   return client.create(lvmLogicalVolumes, {
     metadata: { name },
     spec: thick(volume.group, name, `${volume.sizeMiB}Mi`),
@@ -134,9 +134,9 @@ function createVolume({ client }: Stage, wishes: Wishes, name: string, volume) {
 
 const aVolume = (act) => onOne(({ volumes }) => volumes, act);
 const volumeActions: Record<string, Action> = {
-  async "create a volume"(stage, dice, wishes) {
-    if (wishes.volumes.size + wishes.orphans.size >= 8) return;
-    await createVolume(stage, wishes, wishes.newName("volume"), {
+  async "create a volume"(stage, dice, model) {
+    if (model.volumes.size + model.orphans.size >= 8) return;
+    await createVolume(stage, model, model.newName("volume"), {
       group: dataNode(stage, dice).volumeGroup,
       sizeMiB: 4,
     });
@@ -145,78 +145,78 @@ const volumeActions: Record<string, Action> = {
     volume.sizeMiB += 4;
     return client.patch(lvmLogicalVolumes, { name }, { spec: { size: `${volume.sizeMiB}Mi` } });
   }),
-  "delete a volume": aVolume(async (name, volume, stage, wishes) => {
+  "delete a volume": aVolume(async (name, volume, stage, model) => {
     // Until a restored object has been given its volume, deleting it rightly leaves an orphan.
     if (volume.restored && (await stage.client.get(lvmLogicalVolumes, { name })).status?.phase !== "Created") return;
-    wishes.volumes.delete(name);
-    wishes.doom([name]);
+    model.volumes.delete(name);
+    model.doom([name]);
     await remove(stage, lvmLogicalVolumes, { name });
   }),
-  "lose a volume's object": aVolume(async (name, volume, stage, wishes) => {
+  "lose a volume's object": aVolume(async (name, volume, stage, model) => {
     if (!(await vanish(stage, lvmLogicalVolumes, { name }, "Ready"))) return;
-    wishes.volumes.delete(name);
-    wishes.orphans.set(name, volume);
+    model.volumes.delete(name);
+    model.orphans.set(name, volume);
     await remove(stage, lvmLogicalVolumes, { name });
   }),
   "restore a volume's object": onOne(
     ({ orphans }) => orphans,
-    async (name, volume, stage, wishes) => {
-      wishes.orphans.delete(name);
-      await createVolume(stage, wishes, name, { ...volume, restored: true });
+    async (name, volume, stage, model) => {
+      model.orphans.delete(name);
+      await createVolume(stage, model, name, { ...volume, restored: true });
     },
   ),
 };
 
-const aClaim = (act) => onOne((wishes) => wishes.claims, act);
+const aClaim = (act) => onOne((model) => model.claims, act);
 const claimActions: Record<string, Action> = {
-  async "create a claim"({ client }, _, wishes) {
-    if (wishes.claims.size >= 4) return;
-    const [name, sizeMiB] = [wishes.newName("claim"), 32];
+  async "create a claim"({ client }, _, model) {
+    if (model.claims.size >= 4) return;
+    const [name, sizeMiB] = [model.newName("claim"), 32];
     const { metadata } = await client.create(claims, claimOf(name, sizeMiB));
-    wishes.claims.set(name, { volume: `pvc-${metadata.uid}`, sizeMiB });
+    model.claims.set(name, { volume: `pvc-${metadata.uid}`, sizeMiB });
   },
   "grow a claim": aClaim(async (name, claim, { client }) => {
     if ((await client.get(claims, { name, namespace })).status.phase !== "Bound") return;
     claim.sizeMiB += 4;
     await client.patch(claims, { name, namespace }, { spec: requestOf(claim.sizeMiB) });
   }),
-  "delete a claim": aClaim((name, claim, stage, wishes) => {
-    wishes.claims.delete(name);
-    wishes.doom([name, claim.volume]);
+  "delete a claim": aClaim((name, claim, stage, model) => {
+    model.claims.delete(name);
+    model.doom([name, claim.volume]);
     return remove(stage, claims, { name, namespace });
   }),
 };
 
-export async function createRollout(stage: Stage, wishes: Wishes, { pool, maintenance }) {
-  const name = wishes.newName("rollout");
-  wishes.rollouts.set(name, { value: "first", pool });
-  for (const node of stage.nodes) if (pool || node.name === spareNode) wishes.mayStay.add(`${name}-${node.name}-data`);
+export async function createRollout(stage: Stage, model: Model, { pool, maintenance }) {
+  const name = model.newName("rollout");
+  model.rollouts.set(name, { value: "first", pool });
+  for (const node of stage.nodes) if (pool || node.name === spareNode) model.mayStay.add(`${name}-${node.name}-data`);
   const spec = { template: templateOf(name, "first"), poolName: pool, maintenance };
   await stage.client.create(nodeRollouts, { metadata: { name }, spec });
 }
 
 const aRollout = (act) => onOne(({ rollouts }) => rollouts, act);
 const rolloutActions: Record<string, Action> = {
-  async "create a rollout"(stage, dice, wishes) {
-    if (wishes.rollouts.size >= 3) return;
-    await createRollout(stage, wishes, {
+  async "create a rollout"(stage, dice, model) {
+    if (model.rollouts.size >= 3) return;
+    await createRollout(stage, model, {
       pool: dice.pick([undefined, ...sides]),
       maintenance: dice.pick([undefined, {}]),
     });
   },
-  "edit a rollout": aRollout((name, rollout, { client }, wishes) => {
-    rollout.value = wishes.newName("value");
+  "edit a rollout": aRollout((name, rollout, { client }, model) => {
+    rollout.value = model.newName("value");
     return client.patch(nodeRollouts, { name }, { spec: { template: templateOf(name, rollout.value) } });
   }),
-  "delete a rollout": aRollout((name, _, stage, wishes) => {
-    wishes.rollouts.delete(name);
-    wishes.doom(stage.nodes.flatMap((node) => [`${name}-${node.name}`, `${name}-${node.name}-data`]));
+  "delete a rollout": aRollout((name, _, stage, model) => {
+    model.rollouts.delete(name);
+    model.doom(stage.nodes.flatMap((node) => [`${name}-${node.name}`, `${name}-${node.name}-data`]));
     return remove(stage, nodeRollouts, { name });
   }),
 };
 
-export function deleteOther(stage: Stage, wishes: Wishes, resource, name: string) {
-  wishes.others[resource.plural].delete(name);
+export function deleteOther(stage: Stage, model: Model, resource, name: string) {
+  model.others[resource.plural].delete(name);
   return remove(stage, resource, { name, namespace });
 }
 
@@ -224,22 +224,22 @@ export function deleteOther(stage: Stage, wishes: Wishes, resource, name: string
 function lifeOf(resource, most: number, specOf: (...parts: Parameters<Action>) => object, edit?: (dice) => object) {
   const onAny =
     (act): Action =>
-    async (stage, dice, wishes) => {
-      const name = dice.pick(wishes.others[resource.plural]);
-      if (name) await act(name, stage, dice, wishes);
+    async (stage, dice, model) => {
+      const name = dice.pick(model.others[resource.plural]);
+      if (name) await act(name, stage, dice, model);
     };
   return {
-    async [`create a ${resource.kind}`](stage, dice, wishes) {
-      if (wishes.others[resource.plural].size >= most) return;
-      const metadata = { name: wishes.newName("other"), namespace: resource.namespaced ? namespace : undefined };
-      wishes.others[resource.plural].add(metadata.name);
-      await stage.client.create(resource, { metadata, spec: specOf(stage, dice, wishes) });
+    async [`create a ${resource.kind}`](stage, dice, model) {
+      if (model.others[resource.plural].size >= most) return;
+      const metadata = { name: model.newName("other"), namespace: resource.namespaced ? namespace : undefined };
+      model.others[resource.plural].add(metadata.name);
+      await stage.client.create(resource, { metadata, spec: specOf(stage, dice, model) });
     },
     [`edit a ${resource.kind}`]: onAny((name, { client }, dice) => {
       const patch = edit ? { spec: edit(dice) } : { metadata: { labels: { edited: String(dice.below(100)) } } };
       return client.patch(resource, { name, namespace }, patch);
     }),
-    [`delete a ${resource.kind}`]: onAny((name, stage, _, wishes) => deleteOther(stage, wishes, resource, name)),
+    [`delete a ${resource.kind}`]: onAny((name, stage, _, model) => deleteOther(stage, model, resource, name)),
   };
 }
 
@@ -248,29 +248,29 @@ const poolSpec = (dice: Dice) => ({
   maintenance: { maxParallelOperations: 1 + dice.below(2) },
 });
 
-export async function setRetiring({ client }: Stage, wishes: Wishes, retiring: boolean, { skipDrain = false } = {}) {
-  wishes.retiring = retiring;
-  wishes.hasRetired ||= retiring;
+export async function setRetiring({ client }: Stage, model: Model, retiring: boolean, { skipDrain = false } = {}) {
+  model.retiring = retiring;
+  model.hasRetired ||= retiring;
   const spec = { desiredState: retiring ? "Delete" : "Create", skipDrain };
   await client.patch(kinds.nodeAgents, { name: spareNode }, { spec });
 }
 
-export function setSide({ client }: Stage, wishes: Wishes, name: string, side: string | undefined) {
-  wishes.sides.set(name, side);
-  wishes.hasRegrouped = true;
+export function setSide({ client }: Stage, model: Model, name: string, side: string | undefined) {
+  model.sides.set(name, side);
+  model.hasRegrouped = true;
   return client.patch(nodes, { name }, { metadata: { labels: { [sideLabel]: side ?? null } } });
 }
 
 /** With no value to select, the pool is deleted. One that is still going is made again at the round's end. */
-export async function setSidePool(stage: Stage, wishes: Wishes, name: string, selects: string | undefined) {
-  wishes.hasRegrouped = true;
+export async function setSidePool(stage: Stage, model: Model, name: string, selects: string | undefined) {
+  model.hasRegrouped = true;
   if (selects === undefined) {
-    wishes.sidePools.delete(name);
+    model.sidePools.delete(name);
     return remove(stage, kinds.nodePools, { name });
   }
   const pool = { metadata: { name }, spec: { nodeSelector: { matchLabels: { [sideLabel]: selects } } } };
   const { metadata } = await stage.client.apply(kinds.nodePools, pool, { fieldManager: "faults" });
-  if (!metadata.deletionTimestamp) wishes.sidePools.add(name);
+  if (!metadata.deletionTimestamp) model.sidePools.add(name);
 }
 
 const otherActions: Record<string, Action> = {
@@ -281,20 +281,20 @@ const otherActions: Record<string, Action> = {
     (dice) => ({ drainSpec: { timeoutSeconds: 100 + dice.below(100) } }),
   ),
   ...lifeOf(kinds.nodePools, 2, (_, dice) => poolSpec(dice), poolSpec),
-  ...lifeOf(kinds.lvmLogicalVolumeSnapshots, 2, (_, dice, wishes) => ({
-    lvmLogicalVolumeName: dice.pick(wishes.volumes.keys()) ?? "absent",
-    actualSnapshotNameOnTheNode: wishes.newName("copy"),
+  ...lifeOf(kinds.lvmLogicalVolumeSnapshots, 2, (_, dice, model) => ({
+    lvmLogicalVolumeName: dice.pick(model.volumes.keys()) ?? "absent",
+    actualSnapshotNameOnTheNode: model.newName("copy"),
   })),
-  ...lifeOf(kinds.lvmVolumeGroups, 1, (_, __, wishes) =>
-    groupSpec("node-2", wishes.newName(`files${process.pid}`), { fileDevices: [{ name: "disk", size: "1Gi" }] }),
+  ...lifeOf(kinds.lvmVolumeGroups, 1, (_, __, model) =>
+    groupSpec("node-2", model.newName(`files${process.pid}`), { fileDevices: [{ name: "disk", size: "1Gi" }] }),
   ),
-  "move a node to another pool, or out of both": (stage, dice, wishes) =>
-    setSide(stage, wishes, dice.pick(stage.nodes).name, dice.pick([...sides, undefined])),
-  "edit, mistype or delete a rollout's pool"(stage, dice, wishes) {
+  "move a node to another pool, or out of both": (stage, dice, model) =>
+    setSide(stage, model, dice.pick(stage.nodes).name, dice.pick([...sides, undefined])),
+  "edit, mistype or delete a rollout's pool"(stage, dice, model) {
     const side = dice.pick(sides);
-    return setSidePool(stage, wishes, side, dice.pick([side, side, "typo", undefined]));
+    return setSidePool(stage, model, side, dice.pick([side, side, "typo", undefined]));
   },
-  "retire a node, or take that back": (stage, _, wishes) => setRetiring(stage, wishes, !wishes.retiring),
+  "retire a node, or take that back": (stage, _, model) => setRetiring(stage, model, !model.retiring),
   async "delete a BlockDevice"(stage, dice) {
     const device = dice.pick((await stage.client.list(kinds.blockDevices)).items);
     if (device) await remove(stage, kinds.blockDevices, device.metadata);

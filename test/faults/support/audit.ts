@@ -5,8 +5,8 @@ import { labels } from "../../../api/names.ts";
 import * as kinds from "../../../api/resources.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { claims, persistentVolumes } from "../../../kube/volume-kinds.ts";
+import { heldClaimMiB, type Model, resident } from "./model.ts";
 import { namespace, type Stage } from "./stage.ts";
-import { heldClaimMiB, resident, type Wishes } from "./wishes.ts";
 import { configMaps, laws, type Witness } from "./witness.ts";
 
 type Breach = [law: string, detail: string];
@@ -31,36 +31,36 @@ function unsettled(objects, isSettled: (object) => unknown): Breach[] {
     .map((object) => [laws.converged, `${nameOf(object)} is not settled: ${JSON.stringify(object.status)}`]);
 }
 
-async function auditWorks({ client, nodes: all }: Stage, wishes: Wishes): Promise<Breach[]> {
+async function auditWorks({ client, nodes: all }: Stage, model: Model): Promise<Breach[]> {
   const list = async (resource, selection?) => (await client.list(resource, selection)).items;
   const names = all.map(({ name }) => name);
-  const wanted = wishes.objects(names);
+  const wanted = model.objects(names);
   const objects = (await list(configMaps, { namespace })).filter((each) => nameOf(each) !== "kube-root-ca.crt");
   const [works, rollouts] = [await list(kinds.manifestWorks), await list(kinds.nodeRollouts)];
   const records = (await list(kinds.appliedManifestWorks)).map(({ spec }) => spec.manifestWorkName);
   const own = works.map(nameOf).filter((name) => name.startsWith("work-"));
-  const hasNoNodes = ({ spec }) => wishes.nodesOf({ pool: spec.poolName }, names).length === 0;
+  const hasNoNodes = ({ spec }) => model.nodesOf({ pool: spec.poolName }, names).length === 0;
   return [
     ...compare("ConfigMap", objects.map(nameOf), wanted.keys()),
-    ...compare("work", own, [...wishes.works.keys(), ...wishes.crowd.keys()]),
+    ...compare("work", own, [...model.works.keys(), ...model.crowd.keys()]),
     ...compare("the record of", records, works.map(nameOf)),
-    ...compare("rollout", rollouts.map(nameOf), wishes.rollouts.keys()),
+    ...compare("rollout", rollouts.map(nameOf), model.rollouts.keys()),
     ...unsettled(objects, (each) => !wanted.has(nameOf(each)) || each.data.value === wanted.get(nameOf(each))),
     ...unsettled(works, (work) => isCurrent(work, "Applied")),
     ...unsettled(rollouts, (rollout) => isCurrent(rollout, "RolledOut") || hasNoNodes(rollout)),
   ];
 }
 
-async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): Promise<Breach[]> {
+async function auditVolumes(stage: Stage, model: Model, { uuids }: Witness): Promise<Breach[]> {
   const list = async (resource) => (await stage.client.list(resource)).items;
-  const [inLvm, wanted] = [await stage.lvs(), wishes.volumeSizes()];
+  const [inLvm, wanted] = [await stage.lvs(), model.volumeSizes()];
   const [volumes, bound] = [await list(kinds.lvmLogicalVolumes), await list(claims)];
-  const held = wishes.heldClaims(stage.nodes.map(({ name }) => name));
+  const held = model.heldClaims(stage.nodes.map(({ name }) => name));
   const kept = bound.filter(({ metadata }) => metadata.labels?.[labels.kept]).map(nameOf);
   const ofWorks = bound.filter((claim) => nameOf(claim).endsWith("-data")).map(({ metadata }) => `pvc-${metadata.uid}`);
   for (const name of ofWorks) wanted.set(name, heldClaimMiB);
-  const ofClaims = [...[...wishes.claims.values()].map(({ volume }) => volume), ...ofWorks];
-  const mayStay = kept.filter((name) => wishes.mayStay.has(name));
+  const ofClaims = [...[...model.claims.values()].map(({ volume }) => volume), ...ofWorks];
+  const mayStay = kept.filter((name) => model.mayStay.has(name));
   const orphans = (await list(kinds.nodeAgents)).flatMap(({ status }) => status.orphans ?? []);
   const destroyed = [...wanted.keys()].filter(
     (name) => uuids.has(name) && inLvm.get(name)?.lv_uuid !== uuids.get(name),
@@ -70,17 +70,17 @@ async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): P
     ...destroyed.map((name) => [laws.deleted, `volume ${name} is gone, or is another`]),
     ...compare("volume", inLvm.keys(), wanted.keys()),
     ...compare("LVMLogicalVolume", volumes.map(nameOf), [
-      ...wishes.volumes.keys(),
+      ...model.volumes.keys(),
       ...ofClaims,
-      ...(wishes.resident ? [resident] : []),
+      ...(model.resident ? [resident] : []),
     ]),
-    ...compare("claim", bound.map(nameOf), [...wishes.claims.keys(), ...held, ...mayStay]),
+    ...compare("claim", bound.map(nameOf), [...model.claims.keys(), ...held, ...mayStay]),
     ...kept.filter((name) => held.includes(name)).map((name) => [laws.converged, `claim ${name} is not taken back`]),
     ...compare("PersistentVolume", (await list(persistentVolumes)).map(nameOf), ofClaims),
     ...compare(
       "the listed orphan",
       orphans.map(({ name }) => name),
-      wishes.orphans.keys(),
+      model.orphans.keys(),
     ),
     ...unsettled(sized, (each) => !wanted.has(nameOf(each)) || each.status === wanted.get(nameOf(each))),
     ...unsettled(volumes, (volume) => isCurrent(volume, "Ready") && volume.status.phase === "Created"),
@@ -88,7 +88,7 @@ async function auditVolumes(stage: Stage, wishes: Wishes, { uuids }: Witness): P
   ];
 }
 
-async function auditRest({ client, dir, nodes: all }: Stage, { others, sidePools }: Wishes): Promise<Breach[]> {
+async function auditRest({ client, dir, nodes: all }: Stage, { others, sidePools }: Model): Promise<Breach[]> {
   const list = async (resource) => (await client.list(resource)).items;
   const [groups, pools] = [await list(kinds.lvmVolumeGroups), await list(kinds.nodePools)];
   const files = await readdir(join(dir, "nodes", "node-2", "files")).catch(() => []);
@@ -114,11 +114,11 @@ async function auditRest({ client, dir, nodes: all }: Stage, { others, sidePools
   ];
 }
 
-/** Holds the cluster and LVM against the wishes. */
-export async function audit(stage: Stage, wishes: Wishes, witness: Witness): Promise<Breach[]> {
+/** Holds the cluster and LVM against the model. */
+export async function audit(stage: Stage, model: Model, witness: Witness): Promise<Breach[]> {
   return [
-    ...(await auditWorks(stage, wishes)),
-    ...(await auditVolumes(stage, wishes, witness)),
-    ...(await auditRest(stage, wishes)),
+    ...(await auditWorks(stage, model)),
+    ...(await auditVolumes(stage, model, witness)),
+    ...(await auditRest(stage, model)),
   ];
 }

@@ -17,8 +17,8 @@ import {
   setSidePool,
   workloadOf,
 } from "./actions.ts";
+import { type Model, resident, sides, spareNode } from "./model.ts";
 import { namespace, type Stage } from "./stage.ts";
-import { resident, sides, spareNode, type Wishes } from "./wishes.ts";
 import { configMaps } from "./witness.ts";
 
 // What takes works off nodes with nobody having deleted them. Each strikes once in a round, and is undone after it.
@@ -28,7 +28,7 @@ const crowdSize = 30;
 const patience = { timeoutMs: 120_000, pauseMs: 250 };
 
 /** The spare node's work holds a claim, and a volume on that node. It is made again if a retirement has taken it. */
-async function settleResident(stage: Stage, wishes: Wishes) {
+async function settleResident(stage: Stage, model: Model) {
   const work = { node: spareNode, objects: [], claim: `${resident}-data`, value: "" };
   const group = stage.nodes.find(({ name }) => name === spareNode).volumeGroup;
   const { workload } = workloadOf(work);
@@ -41,7 +41,7 @@ async function settleResident(stage: Stage, wishes: Wishes) {
   };
   const metadata = { name: resident, namespace: spareNode };
   const spec = { workload: { manifests: [...workload.manifests, volume] } };
-  wishes.resident = work;
+  model.resident = work;
   await eventually(async () => {
     const live =
       (await stage.client.get(kinds.manifestWorks, metadata)) ??
@@ -51,17 +51,17 @@ async function settleResident(stage: Stage, wishes: Wishes) {
 }
 
 /** Gives each disaster something to take. */
-export async function prepare(stage: Stage, wishes: Wishes) {
-  await settleResident(stage, wishes);
-  for (const side of sides) await setSidePool(stage, wishes, side, side);
-  for (const { name } of stage.nodes) await setSide(stage, wishes, name, name === "node-2" ? "right" : "left");
-  if (![...wishes.rollouts.values()].some(({ pool }) => pool === "left"))
-    await createRollout(stage, wishes, { pool: "left" });
+export async function prepare(stage: Stage, model: Model) {
+  await settleResident(stage, model);
+  for (const side of sides) await setSidePool(stage, model, side, side);
+  for (const { name } of stage.nodes) await setSide(stage, model, name, name === "node-2" ? "right" : "left");
+  if (![...model.rollouts.values()].some(({ pool }) => pool === "left"))
+    await createRollout(stage, model, { pool: "left" });
   for (let at = 0; at < crowdSize; at++) {
-    const name = wishes.newName("work");
+    const name = model.newName("work");
     const claim = at % 10 === 0 ? `${name}-data` : undefined;
     const work = { node: `node-${1 + (at % 2)}`, objects: [`${name}-a`], claim, value: "first" };
-    wishes.crowd.set(name, work);
+    model.crowd.set(name, work);
     await stage.client.create(kinds.manifestWorks, {
       metadata: { name, namespace: work.node },
       spec: workloadOf(work),
@@ -70,17 +70,17 @@ export async function prepare(stage: Stage, wishes: Wishes) {
 }
 
 export const disasters: Record<string, Action> = {
-  async "lose most works"(stage, _, wishes) {
-    wishes.lostCrowd = [...wishes.crowd.values()].flatMap(({ objects }) => objects);
-    const lost = await Promise.all([...wishes.crowd].map(([name, work]) => loseWork(name, work, stage, wishes)));
+  async "lose most works"(stage, _, model) {
+    model.lostCrowd = [...model.crowd.values()].flatMap(({ objects }) => objects);
+    const lost = await Promise.all([...model.crowd].map(([name, work]) => loseWork(name, work, stage, model)));
     assert.ok(lost.every(Boolean));
   },
-  "retire the spare node at once": (stage, _, wishes) => setRetiring(stage, wishes, true, { skipDrain: true }),
-  "mistype a pool's selector, or delete it": (stage, dice, wishes) =>
-    setSidePool(stage, wishes, "left", dice.pick(["lfet", undefined])),
+  "retire the spare node at once": (stage, _, model) => setRetiring(stage, model, true, { skipDrain: true }),
+  "mistype a pool's selector, or delete it": (stage, dice, model) =>
+    setSidePool(stage, model, "left", dice.pick(["lfet", undefined])),
 };
 
-async function releaseBrake(stage: Stage, wishes: Wishes) {
+async function releaseBrake(stage: Stage, model: Model) {
   const counts = async () =>
     (await stage.client.list(kinds.nodeAgents)).items.map(({ status }) => status.evictionCounts);
   await eventually(
@@ -91,7 +91,7 @@ async function releaseBrake(stage: Stage, wishes: Wishes) {
       ),
     patience,
   );
-  const left = await Promise.all(wishes.lostCrowd.map((name) => stage.client.get(configMaps, { name, namespace })));
+  const left = await Promise.all(model.lostCrowd.map((name) => stage.client.get(configMaps, { name, namespace })));
   assert.ok(left.some(Boolean), "the brake let all of the lost works go");
   await eventually(async () => {
     if ((await counts()).some((each) => each?.held))
@@ -100,34 +100,34 @@ async function releaseBrake(stage: Stage, wishes: Wishes) {
       ({ spec }) => spec.manifestWorkName,
     );
     assert.deepEqual(
-      records.filter((name) => wishes.lostWorks.has(name)),
+      records.filter((name) => model.lostWorks.has(name)),
       [],
     );
   }, patience);
 }
 
 /** Lets each disaster run to its end, and then does what its victim would. */
-export async function recover(stage: Stage, wishes: Wishes) {
-  await setRetiring(stage, wishes, true, { skipDrain: true });
-  await releaseBrake(stage, wishes);
+export async function recover(stage: Stage, model: Model) {
+  await setRetiring(stage, model, true, { skipDrain: true });
+  await releaseBrake(stage, model);
   await eventually(async () => {
     const { status } = await stage.client.get(kinds.nodeAgents, { name: spareNode });
     assert.ok(isTrue(status.conditions, "Retired"), JSON.stringify(status.conditions));
   }, patience);
-  await setRetiring(stage, wishes, false);
-  await settleResident(stage, wishes);
+  await setRetiring(stage, model, false);
+  await settleResident(stage, model);
   await eventually(async () => {
-    for (const side of sides) await setSidePool(stage, wishes, side, side);
-    assert.equal(wishes.sidePools.size, sides.length);
+    for (const side of sides) await setSidePool(stage, model, side, side);
+    assert.equal(model.sidePools.size, sides.length);
   }, patience);
 }
 
 /** So that round after round has room. */
-export async function deleteKept(stage: Stage, wishes: Wishes) {
+export async function deleteKept(stage: Stage, model: Model) {
   const { items } = await stage.client.list(claims, { namespace, labelSelector: labels.kept });
-  for (const { metadata } of items.filter((each) => !wishes.isRolloutClaim(each.metadata.name))) {
-    wishes.doom([metadata.name]);
+  for (const { metadata } of items.filter((each) => !model.isRolloutClaim(each.metadata.name))) {
+    model.doom([metadata.name]);
     await remove(stage, claims, metadata);
   }
-  wishes.lostWorks.clear();
+  model.lostWorks.clear();
 }

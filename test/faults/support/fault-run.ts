@@ -12,8 +12,8 @@ import { audit } from "./audit.ts";
 import { diceFor } from "./dice.ts";
 import { deleteKept, disasters, prepare, recover } from "./disasters.ts";
 import { disturbances, kills, outage } from "./faults.ts";
+import { Model, spareNode } from "./model.ts";
 import { raiseStage } from "./stage.ts";
-import { spareNode, Wishes } from "./wishes.ts";
 import { Witness } from "./witness.ts";
 
 export type FaultRun = Awaited<ReturnType<typeof startFaultRun>>;
@@ -21,8 +21,8 @@ export type FaultRun = Awaited<ReturnType<typeof startFaultRun>>;
 /** The seed fixes the choices. It cannot fix how they interleave with the programs' own steps. */
 export async function startFaultRun(seed: number) {
   const stage = await raiseStage();
-  const [dice, wishes] = [diceFor(seed), new Wishes()];
-  const witness = new Witness(stage, wishes);
+  const [dice, model] = [diceFor(seed), new Model()];
+  const witness = new Witness(stage, model);
   await witness.start();
   const values = stage.nodes.map(({ name }) => name).filter((name) => name !== spareNode);
   await stage.client.create(storageClasses, {
@@ -35,7 +35,7 @@ export async function startFaultRun(seed: number) {
 
   function take(among, name: string) {
     steps.push(`${new Date().toISOString()} ${name}`);
-    return among[name](stage, dice, wishes);
+    return among[name](stage, dice, model);
   }
 
   /** Each fault is used before any is used again, and lasts for a few steps. */
@@ -71,7 +71,7 @@ export async function startFaultRun(seed: number) {
     let lasting = [];
     await eventually(
       async () => {
-        lasting = await audit(stage, wishes, witness);
+        lasting = await audit(stage, model, witness);
         assert.ok(lasting.length === 0 || witness.breaches.length > 0);
       },
       { timeoutMs, pauseMs: 1000 },
@@ -87,23 +87,23 @@ export async function startFaultRun(seed: number) {
 
   return {
     stage,
-    wishes,
+    model,
     verdict,
     /** Plays some steps, ends all faults, and checks the laws. */
     async round({ count = 70, killing = true } = {}) {
       steps = [];
       try {
-        await prepare(stage, wishes);
+        await prepare(stage, model);
         await settle();
         await play(count, { ...disturbances, ...(killing && { ...kills, ...outage }) });
         // Requests would hold the one slot for good.
-        for (const name of wishes.others.nodemaintenances) await deleteOther(stage, wishes, nodeMaintenances, name);
+        for (const name of model.others.nodemaintenances) await deleteOther(stage, model, nodeMaintenances, name);
         // These may have taken members from the rollouts' pools.
-        for (const name of wishes.others.nodepools) await deleteOther(stage, wishes, nodePools, name);
+        for (const name of model.others.nodepools) await deleteOther(stage, model, nodePools, name);
         for (const name of stage.members) stage.daemon(name).assertRunning();
-        await recover(stage, wishes);
+        await recover(stage, model);
         await settle();
-        await deleteKept(stage, wishes);
+        await deleteKept(stage, model);
       } catch (cause) {
         const logs = await mkdtemp(join(tmpdir(), "nodeward-fault-logs-"));
         await cp(join(stage.dir, "logs"), logs, { recursive: true });
@@ -112,7 +112,7 @@ export async function startFaultRun(seed: number) {
           cause,
         });
       }
-      Object.assign(wishes, { hasRetired: false, hasRegrouped: false, creationMayFail: false });
+      Object.assign(model, { hasRetired: false, hasRegrouped: false, creationMayFail: false });
       stage.api.calls.splice(0, Infinity, ...stage.api.calls.filter(({ response }) => !response.closed));
     },
   };

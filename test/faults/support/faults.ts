@@ -1,9 +1,9 @@
 import type { Dice } from "./dice.ts";
+import type { Model } from "./model.ts";
 import type { Stage } from "./stage.ts";
-import type { Wishes } from "./wishes.ts";
 
 /** A fault strikes, and gives the function that ends it. */
-type Fault = (stage: Stage, dice: Dice, wishes: Wishes) => Promise<(() => unknown) | undefined>;
+type Fault = (stage: Stage, dice: Dice, model: Model) => Promise<(() => unknown) | undefined>;
 
 async function kill(stage: Stage, name: string) {
   const daemon = stage.daemon(name);
@@ -14,9 +14,9 @@ async function kill(stage: Stage, name: string) {
 
 /** A command that does nothing may truly fail a creation. One that acted first may not. */
 function lvmFault(shell: string): Fault {
-  return async (stage, dice, wishes) => {
+  return async (stage, dice, model) => {
     const command = dice.pick(["lvcreate", "lvcreate", "lvextend", "lvremove", "lvchange", "fullreport"]);
-    if (command === "lvcreate" && !shell.startsWith("lvm")) wishes.creationMayFail = true;
+    if (command === "lvcreate" && !shell.startsWith("lvm")) model.creationMayFail = true;
     return (await stage.lvm.fault(command, shell)).lift;
   };
 }

@@ -10,8 +10,8 @@ import { claims } from "../../../kube/volume-kinds.ts";
 import { atEnd } from "../../support/clean-up.ts";
 import { eventually } from "../../support/wait.ts";
 import { resourceOf } from "../../support/works.ts";
+import type { Model } from "./model.ts";
 import { namespace, type Stage } from "./stage.ts";
-import type { Wishes } from "./wishes.ts";
 
 export const laws = {
   deleted: "nothing is deleted unasked",
@@ -30,13 +30,13 @@ export class Witness {
   /** Of each volume that was seen Created. */
   readonly uuids = new Map<string, string>();
   readonly #stage: Stage;
-  readonly #wishes: Wishes;
+  readonly #model: Model;
   readonly #checks = new Set<Promise<void>>();
   readonly #scope = new Scope(createLogger("silent"), systemClock);
 
-  constructor(stage: Stage, wishes: Wishes) {
+  constructor(stage: Stage, model: Model) {
     this.#stage = stage;
-    this.#wishes = wishes;
+    this.#model = model;
     atEnd(() => this.#scope.close());
   }
 
@@ -76,19 +76,19 @@ export class Witness {
   #objectChanged(now, before): void {
     if (!before || now?.metadata.uid === before.metadata.uid) return;
     const { name } = before.metadata;
-    if (!this.#wishes.mayGo(name)) this.breaches.push([laws.deleted, `ConfigMap ${name} went`]);
+    if (!this.#model.mayGo(name)) this.breaches.push([laws.deleted, `ConfigMap ${name} went`]);
   }
 
   #claimChanged(now, before): void {
     const { name, uid } = (now ?? before).metadata;
-    if (name.endsWith("-data")) this.#wishes.claimOfVolume.set(`pvc-${uid}`, name);
+    if (name.endsWith("-data")) this.#model.claimOfVolume.set(`pvc-${uid}`, name);
     const isDeleted = !now || isDeleting(now) || (before && before.metadata.uid !== uid);
-    if (isDeleted && !this.#wishes.mayGo(name)) this.breaches.push([laws.deleted, `claim ${name} was deleted`]);
+    if (isDeleted && !this.#model.mayGo(name)) this.breaches.push([laws.deleted, `claim ${name} was deleted`]);
   }
 
   #volumeFailed(name: string, status): void {
     const reason = findCondition(status.conditions, "Ready")?.reason;
-    if (reason === "CreationFailed" && this.#wishes.creationMayFail) return;
+    if (reason === "CreationFailed" && this.#model.creationMayFail) return;
     this.breaches.push([laws.failed, `volume ${name} said ${reason}: ${status.reason}`]);
   }
 
@@ -99,7 +99,7 @@ export class Witness {
     if (!this.uuids.has(name)) this.uuids.set(name, uuid);
     this.#verify(laws.phantom, async () => {
       const found = (await this.#stage.lvs()).get(name);
-      const isPhantom = !(uuid && found?.lv_uuid === uuid) && !this.#wishes.mayGo(name);
+      const isPhantom = !(uuid && found?.lv_uuid === uuid) && !this.#model.mayGo(name);
       return isPhantom ? `volume ${name} said Created, and LVM has no such volume` : undefined;
     });
   }
@@ -114,7 +114,7 @@ export class Witness {
       const id = manifest.metadata;
       this.#verify(laws.phantom, async () => {
         const exists = await this.#stage.client.get(resourceOf(manifest), id);
-        if (exists || this.#wishes.mayGo(id.name)) return undefined;
+        if (exists || this.#model.mayGo(id.name)) return undefined;
         return `work ${metadata.name} said Applied without ${id.name}`;
       });
     }

@@ -22,7 +22,7 @@ export interface Volume {
 }
 
 /** What the run's user has asked for. The laws are checked against this, and never against what the product says. */
-export class Wishes {
+export class Model {
   readonly works = new Map<string, Work>();
   /** Works that no step touches until they are all lost at once. */
   readonly crowd = new Map<string, Work>();
