@@ -1,4 +1,4 @@
-import { jsonEqual, mergePatch } from "../../api/json.ts";
+import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { DrainSpec, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
@@ -8,10 +8,11 @@ import { drainRequestNameFor, retirementRequestor } from "../../api/retirement.t
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
+import { amendRequest, keepCordon, requestMaintenance } from "../maintenance-requests.ts";
 
 /** The node is leaving, so a bare pod or an emptyDir is lost either way. */
 const defaultDrain: DrainSpec = { force: true, deleteEmptyDir: true, timeoutSeconds: 300 };
-const { cordonedBy, wasUnschedulable, forceFinish, neverExpire, readyGroups } = maintenanceAnnotations;
+const { cordonedBy, wasUnschedulable, readyGroups } = maintenanceAnnotations;
 
 /** Another operator leaves no mark on the Node, only its note on the request that the node was schedulable. */
 function isCordonedByAdmin({ metadata, spec }: Node, request: NodeMaintenance | undefined): boolean {
@@ -39,20 +40,14 @@ export class DrainRequests {
   }
 
   async ask({ metadata: { name: node }, spec }: NodeAgent, request: NodeMaintenance | undefined): Promise<void> {
-    const { client } = this.#context;
     const drainSpec = spec?.drainSpec ?? defaultDrain;
     if (request) {
       if (isDeleting(request) || jsonEqual(request.spec.drainSpec, drainSpec)) return;
-      const patch = { spec: { drainSpec: mergePatch(request.spec.drainSpec, drainSpec) } };
-      await client.patchSeen(nodeMaintenances, request, patch);
-      return;
+      return amendRequest(this.#context, request, { drain: { drainSpec } });
     }
-    const metadata = { ...this.#nameOf(node), annotations: { [neverExpire]: "true" } };
     try {
-      await client.create(nodeMaintenances, {
-        metadata,
-        spec: { nodeName: node, requestorID: retirementRequestor, cordon: true, drainSpec },
-      });
+      const wanted = { nodeName: node, requestorID: retirementRequestor, drainSpec };
+      await requestMaintenance(this.#context, this.#nameOf(node), wanted);
     } catch (cause) {
       if (!hasCode(cause, 404)) throw cause;
       throw new Error("the cluster serves no NodeMaintenances; install that kind, or set skipDrain: true", { cause });
@@ -79,9 +74,7 @@ export class DrainRequests {
       await client.patchSeen(nodes, live, { metadata, spec: { unschedulable: true } });
     }
     if (!request) return;
-    // An operator takes off no cordon that it believes to have found, and the node need not be healthy.
-    const annotations = { [wasUnschedulable]: "true", [forceFinish]: "true" };
-    await ignoring([404], client.patch(nodeMaintenances, request.metadata, { metadata: { annotations } }));
+    await ignoring([404], keepCordon(this.#context, request));
     await client.delete(nodeMaintenances, this.#nameOf(node));
   }
 
