@@ -1,15 +1,15 @@
 export type ConditionStatus = "True" | "False" | "Unknown";
 
 /** What a condition says, before it is stamped with a time and a generation. */
-export interface Finding {
+export interface Finding<Reason extends string = string> {
   type: string;
   status: ConditionStatus;
-  reason: string;
+  reason: Reason;
   message: string;
 }
 
 /** A finding that gets no `observedGeneration`, since it does not mean that the spec has been acted on. */
-export function aside(found: Finding): Finding & { aside: true } {
+export function aside<Found extends Finding>(found: Found): Found & { aside: true } {
   return { ...found, aside: true };
 }
 
