@@ -3,17 +3,20 @@ import { existsSync } from "node:fs";
 import { needsRoot } from "../support/needs-root.ts";
 import { commandChecker } from "./commands.ts";
 import { excuseFor, notRun } from "./not-run.ts";
-import { type Block, examplesOf, pages, proseOf, scriptOf } from "./pages.ts";
+import { type Block, examplesOf, pageNamed, pages, proseOf, scriptOf } from "./pages.ts";
 import { type Reader, seatReader } from "./reader.ts";
 import { settingFor, unusedSettings } from "./settings.ts";
 
+/** A reader goes from the one straight to the other, so no page may have used the spare disk before. */
+const firstPages = ["start", "run-a-database"].map(pageNamed);
 /** Their examples change the sandbox for good: they retire nodes, replace the hub, and install over it. */
-const lastPages = ["node-agent", "sandbox", "high-availability", "install"].map((name) => `docs/${name}.md`);
+const lastPages = ["retire-a-node", "sandbox", "high-availability", "install"].map(pageNamed);
+const pagesInOrder = new Set([...firstPages, ...pages.filter((each) => !lastPages.includes(each)), ...lastPages]);
 
 const examples = pages.flatMap(examplesOf);
 const runnable = examples.filter((block) => !excuseFor(block));
 const [up, down] = ["up", "down"].map((verb) =>
-  runnable.find(({ page, text }) => page === "docs/sandbox.md" && text.includes(`nodeward sandbox ${verb}`)),
+  runnable.find(({ page, text }) => page === pageNamed("start") && text.includes(`nodeward sandbox ${verb}`)),
 );
 
 describe("the manual's examples", () => {
@@ -80,7 +83,7 @@ describe("the manual's examples", () => {
     // As a hook, so that nothing is run if there is no sandbox.
     before(`${up.place} starts it`, () => follow(up));
 
-    for (const page of [...pages.filter((each) => !lastPages.includes(each)), ...lastPages]) {
+    for (const page of pagesInOrder) {
       const blocks = runnable.filter((block) => block.page === page && block !== up && block !== down);
       for (const block of blocks) it(`${block.place} works`, () => follow(block));
       const applied = blocks.filter(({ language }) => language === "yaml").map((block) => `-f ${fileOf(block)}`);

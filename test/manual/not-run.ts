@@ -11,13 +11,18 @@ interface Excuse {
 
 export const notRun: Excuse[] = [
   {
-    page: /README|sandbox/,
+    page: /README/,
     has: /^npm start/m,
     why: "it starts a second sandbox, and `npm test` the tests. The test runs its script, and .ci/run the install before it",
     test: "test/e2e/npm-start.slow.test.ts",
   },
   {
-    page: /testing/,
+    page: /start/,
+    has: /^npm ci/m,
+    why: "it installs the checkout that the tests run in, as .ci/run does. The reader's `nodeward` is that same bundle",
+  },
+  {
+    page: /testing|CONTRIBUTING/,
     has: /^(\w+=\w+ )?np[mx] /m,
     why: "it starts tests, which .ci/run runs whole, without picking files or printing logs",
   },
@@ -39,13 +44,13 @@ export const notRun: Excuse[] = [
     test: "test/package/install.slow.test.ts",
   },
   {
-    page: /running/,
+    page: /hub-and-agent/,
     has: /^nodeward (hub|agent)/m,
     why: "the hub would listen on every address, and the agent take the machine's disks. A sandbox confines them by further flags",
     test: "test/e2e/sandbox.test.ts",
   },
   {
-    page: /lvm-volume-group/,
+    page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
     test: "test/e2e/storage/groups.slow.test.ts",

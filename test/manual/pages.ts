@@ -1,4 +1,6 @@
+import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
+import { basename } from "node:path";
 
 export interface Block {
   page: string;
@@ -10,9 +12,19 @@ export interface Block {
 
 const fence = /^ *```(.*)\n([\s\S]*?)^ *```$/gm;
 
-export const pages = ["README.md", ...readdirSync("docs").map((name) => `docs/${name}`)].filter((path) =>
-  path.endsWith(".md"),
-);
+export const pages = [
+  ...readdirSync("."),
+  ...readdirSync("docs", { recursive: true, encoding: "utf8" }).map((name) => `docs/${name}`),
+]
+  .filter((path) => path.endsWith(".md"))
+  .sort();
+
+/** The path of the page whose file has this name. */
+export function pageNamed(name: string): string {
+  const page = pages.find((path) => basename(path, ".md") === name);
+  assert.ok(page, `there is no page ${name}`);
+  return page;
+}
 
 /** The page without its fenced blocks. */
 export function proseOf(page: string): string {

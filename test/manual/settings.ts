@@ -1,10 +1,10 @@
 import { parse, stringify } from "yaml";
 import { startControlPlane, type TestControlPlane } from "../support/control-plane.ts";
 import { emptyDatabase } from "./database.ts";
-import { leftoverFilesystem } from "./leftover.ts";
-import { type Block, examplesOf } from "./pages.ts";
+import { type Block, examplesOf, pageNamed } from "./pages.ts";
 import { quoted, type Reader } from "./reader.ts";
 import { builderAndRegistry } from "./registry.ts";
+import { leftoverFilesystem, usedSpareDisk } from "./used-disks.ts";
 
 /** What an example takes for granted, and what it should bring about. One with no setting only has to succeed. */
 export interface Setting {
@@ -31,7 +31,7 @@ function role(rules): string {
 }
 
 function workWith(fields): string {
-  const work = parse(examplesOf("docs/manifest-work.md")[0].text);
+  const work = parse(examplesOf(pageNamed("manifest-work"))[0].text);
   return stringify({ ...work, spec: { ...work.spec, ...fields } });
 }
 
@@ -81,6 +81,13 @@ const argoStandIn = stringify({
   ],
 });
 
+const poolWithoutDisks = {
+  apiVersion: "nodeward.dev/v1alpha1",
+  kind: "NodePool",
+  metadata: { name: "db" },
+  spec: { nodeSelector: { matchLabels: { tier: "db" } } },
+};
+
 let bare: Promise<TestControlPlane> | undefined;
 
 /** The sandbox has Nodeward's namespace and kinds already. */
@@ -90,26 +97,49 @@ async function clusterOfItsOwn(): Promise<string> {
 }
 
 const settings: Setting[] = [
-  { page: "sandbox", has: "sandbox up", after: "kubectl wait llv/database --for condition=Ready" },
+  { page: "start", has: "sandbox up", prints: /node-3 +True/ },
+  { page: "start", has: "nodeward why", prints: /AgentDisconnected.*database.*node-1/s },
+  { page: "start", has: "maintenance start", prints: /node-2 +Ready,SchedulingDisabled/ },
+  { page: "adopt-volumes", has: "annotate llv", after: "kubectl annotate llv --all nodeward.dev/adopt-" },
+  {
+    page: "replace-a-disk",
+    has: "disk wipe",
+    arrange: usedSpareDisk,
+    before: `kubectl wait "bd/$disk" --for 'jsonpath={.status.consumable}=false' --timeout 90s`,
+    complete: (text) => text.replace(/dev-\S+/, '"$disk"'),
+    input: "y\n",
+    after: `kubectl wait "bd/$disk" --for 'jsonpath={.status.consumable}=true'`,
+    prints: /holds data at its start or end.*is wiped/s,
+  },
+  {
+    page: "upgrade-kernels",
+    has: "kernel-upgrade.yaml",
+    files: { "pool.yaml": stringify(poolWithoutDisks) },
+    before: "kubectl label node node-1 tier=db --overwrite; kubectl apply -f pool.yaml",
+    // A sandbox runs no pod, so the Job is as far as it goes.
+    after: `kubectl wait job/upgrade-node-1 --for create --timeout 90s; kubectl get node node-1
+      kubectl delete noderollout kernel-upgrade; kubectl delete -f pool.yaml`,
+    prints: /node-1 +Ready,SchedulingDisabled/,
+  },
   { page: "sandbox", has: " lvs", prints: /database +sandbox_/ },
   { page: "sandbox", has: "NODEWARD_HUB_ID", prints: /The hub is serving/ },
   { page: "applied-manifest-work", has: "get appliedmanifestworks", prints: /-hello/ },
   {
-    page: "applied-manifest-work",
+    page: "eviction",
     has: "appliedmanifestwork NAME",
     before: missingWork,
     complete: (text) => text.replace("NAME", '"$record"'),
     after: "kubectl wait configmap/lost --for delete",
   },
-  { page: "applied-manifest-work", has: "evictions confirm", prints: /holds no eviction/ },
+  { page: "eviction", has: "evictions confirm", prints: /holds no eviction/ },
   {
     page: "block-device",
     has: "groups.yaml",
-    files: { "groups.yaml": examplesOf("docs/lvm-volume-group.md")[0].text },
+    files: { "groups.yaml": examplesOf(pageNamed("lvm-volume-group"))[0].text },
     prints: /LVMVolumeGroup node-1-fast/,
   },
   {
-    page: "csi-driver",
+    page: "repair-a-volume",
     has: "lvchange",
     before: `export LVM_SYSTEM_DIR=$(jq -r '.nodes[0].lvmSystemDir' .sandbox/sandbox.json)
       group=$(jq -r '.nodes[0].vgName' .sandbox/sandbox.json)`,
@@ -118,7 +148,7 @@ const settings: Setting[] = [
     prints: /nodeward.dev\/content=ext4/,
   },
   {
-    page: "csi-driver",
+    page: "repair-a-volume",
     has: "wipefs",
     arrange: leftoverFilesystem,
     complete: (text) => text.replaceAll("/dev/GROUP/VOLUME", '"$device"'),
@@ -171,9 +201,15 @@ const settings: Setting[] = [
     // The page's volume is thin, and the sandbox has no disk for its pool.
     before: "kubectl delete llv orders; sed s/database/orders/ manifests/examples/volume.yaml | kubectl apply -f -",
   },
-  { page: "node-agent", has: "retire node-1 --wait", input: "y\n", after: "kubectl get nodeagents", prints: /Deleted/ },
   {
-    page: "node-agent",
+    page: "retire-a-node",
+    has: "retire node-1 --wait",
+    input: "y\n",
+    after: "kubectl get nodeagents",
+    prints: /Deleted/,
+  },
+  {
+    page: "retire-a-node",
     has: "--release-claims",
     before: "nodeward sandbox stop node-2",
     complete: (text) => text.replace("node-1", "node-2"),
@@ -194,14 +230,14 @@ const settings: Setting[] = [
     prints: /SchedulingDisabled/,
   },
   {
-    page: "node-maintenance",
+    page: "upgrade-kernels",
     has: "maintenance plan",
     before: `kubectl run cache --image none --overrides '{"spec":{"nodeName":"node-1"}}'`,
     after: "kubectl delete pod cache",
     prints: /admitted at once/,
   },
   {
-    page: "node-maintenance",
+    page: "upgrade-kernels",
     has: "ssh ",
     before: rebootingSsh,
     after: "kubectl get nodes -o jsonpath='{range .items[*]}{.status.nodeInfo.bootID}{.spec.unschedulable},{end}'",
@@ -210,7 +246,7 @@ const settings: Setting[] = [
   {
     page: "node-rollout",
     has: "kind: NodeRollout",
-    before: "kubectl label node node-1 tier=db topology.kubernetes.io/zone=north",
+    before: "kubectl label node node-1 --overwrite tier=db topology.kubernetes.io/zone=north",
   },
   {
     page: "node-rollout",
@@ -220,52 +256,50 @@ const settings: Setting[] = [
     prints: /zone: north/,
   },
   {
-    page: "persistent-volumes",
+    page: "run-a-database",
     has: "label bd",
-    before: `disk=$(kubectl get bd -l kubernetes.io/hostname=node-1 -o jsonpath='{.items[?(@.status.consumable==true)].metadata.name}')`,
-    complete: (text) => text.replace(/dev-\S+/, '"$disk"'),
-    prints: /It would take 1 of 1/,
+    prints: /It would take 1 of/,
   },
   {
-    page: "persistent-volumes",
+    page: "run-a-database",
     has: "PodScheduled",
     prints: /Status: +Bound.*selected-node: node-1.*Capacity: +20Gi/s,
   },
   {
-    page: "persistent-volumes",
+    page: "run-a-database",
     has: "patch pvc",
     after: `volume=$(kubectl get pvc data-postgres-0 -o jsonpath='{.spec.volumeName}')
       kubectl wait "pv/$volume" --for 'jsonpath={.spec.capacity.storage}=40Gi'`,
   },
   {
-    page: "persistent-volumes",
+    page: "run-a-database",
     has: "pg_dumpall",
     arrange: emptyDatabase,
     before: `sql -c 'create role clerk' -c 'create database shop' -c '\\c shop' \\
       -c 'create table orders as select generate_series(1, 1000) id' -c 'alter table orders owner to clerk'`,
   },
   {
-    page: "persistent-volumes",
+    page: "run-a-database",
     has: "gunzip",
     arrange: emptyDatabase,
     after: `sql shop -c 'select tableowner, (select sum(id) from orders) from pg_tables where tablename = $$orders$$'`,
     prints: /^clerk\|500500$/m,
   },
   {
-    page: "running",
+    page: "hub-and-agent",
     has: "--server-side",
     // The sandbox has installed them already, and a second manager would conflict with it.
     complete: (text) => text.replace("--server-side", "--server-side --field-manager nodeward-sandbox"),
   },
-  { page: "running", has: "create token", before: "NODE=node-1", after: "[ -s token ]" },
-  { page: "status", has: "rules:", complete: (text) => role(parse(text).rules) },
-  { page: "status", has: "/Watch", until: /"complete_?[kK]inds"/, prints: /SERVING.*node-1.*hello.*database/s },
+  { page: "hub-and-agent", has: "create token", before: "NODE=node-1", after: "[ -s token ]" },
+  { page: "connecting", has: "rules:", complete: (text) => role(parse(text).rules) },
+  { page: "status-service", has: "/Watch", until: /"complete_?[kK]inds"/, prints: /SERVING.*node-1.*hello.*database/s },
   { page: "work-rules", has: "manifestConfigs:", complete: (text) => workWith(parse(text)) },
   { page: "work-rules", has: "execute-as", complete: (text) => role(parse(text)) },
 ];
 
 export function settingFor({ page, text }: Block): Partial<Setting> {
-  return settings.find((each) => page === `docs/${each.page}.md` && text.includes(each.has)) ?? {};
+  return settings.find((each) => page === pageNamed(each.page) && text.includes(each.has)) ?? {};
 }
 
 export function unusedSettings(blocks: Block[]): Setting[] {

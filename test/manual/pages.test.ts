@@ -40,11 +40,41 @@ describe("the manual's links", () => {
     );
   });
 
+  it("lead from the README to every page", () => {
+    const listed = ["README.md", ...relativeLinksOf("README.md")];
+    assert.deepEqual(
+      pages.filter((page) => !listed.includes(page)),
+      [],
+    );
+  });
+
   it("count as broken when the file or the heading is missing", () => {
     const links = ["sandbox.md#sandboxjson", "sandbox.md#absent", "absent.md", "#absent"];
     assert.deepEqual(
-      links.map((link) => resolves("docs/status.md", link)),
+      links.map((link) => resolves("docs/start.md", link)),
       [true, false, false, false],
+    );
+  });
+});
+
+describe("the manual's text", () => {
+  it("has no table cell of more than 120 characters", () => {
+    const rows = pages.flatMap((page) => proseOf(page).match(/^\|.*/gm) ?? []);
+    const cells = rows.flatMap((row) => row.replace(/\]\([^)]*\)|[[`*]/g, "").split(/(?<!\\)\|/));
+    assert.ok(cells.length > 0);
+    assert.deepEqual(
+      cells.filter((cell) => /\w/.test(cell) && cell.trim().length > 120),
+      [],
+    );
+  });
+
+  it("names only files and folders of the source that exist", () => {
+    const path = /(?<=`)(agent|api|cli|diagnosis|hub|kube|manifests|proto|scripts|test)\/[a-z\d./-]*(?=`)/g;
+    const named = pages.filter((page) => page !== "CHANGELOG.md").flatMap((page) => proseOf(page).match(path) ?? []);
+    assert.ok(named.length > 0);
+    assert.deepEqual(
+      named.filter((each) => !existsSync(each)),
+      [],
     );
   });
 });
