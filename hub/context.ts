@@ -1,6 +1,7 @@
 import type { KubeClient } from "../kube/client.ts";
 import type { Scope } from "../kube/scope.ts";
 import { SharedInformers } from "../kube/shared-informers.ts";
+import { Inventory } from "./inventory/inventory.ts";
 import { MaintenanceLimits } from "./maintenance-limits.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
 import { Fleet } from "./streams/fleet.ts";
@@ -12,6 +13,7 @@ export interface HubContext {
   scope: Scope;
   client: KubeClient;
   informers: SharedInformers;
+  inventory: Inventory;
   fleet: Fleet;
   nodeStatus: NodeStatusParts;
   maintenanceLimits: MaintenanceLimits;
@@ -25,9 +27,11 @@ export function createContext(
   given: Pick<HubContext, "scope" | "client" | "switches" | "namespace" | "hubHash">,
 ): HubContext {
   const { scope, client, switches } = given;
+  const informers = new SharedInformers(scope, client, kindsSwitchedOff(switches));
   return {
     ...given,
-    informers: new SharedInformers(scope, client, kindsSwitchedOff(switches)),
+    informers,
+    inventory: new Inventory(informers, switches),
     fleet: new Fleet(scope),
     nodeStatus: new NodeStatusParts(scope.log),
     maintenanceLimits: new MaintenanceLimits(scope.log),

@@ -3,7 +3,7 @@ import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { annotations, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
 import { someOf } from "../../api/wording.ts";
-import { claimsUsedBy, type NodeClaim } from "../../hub/node-claims.ts";
+import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { planDestruction } from "../../hub/nodes/destruction-plan.ts";
 import { annotationsOnWithdrawal } from "../../hub/nodes/withdrawal.ts";
 import { isReady } from "../../kube/nodes.ts";

@@ -1,6 +1,6 @@
 import { csiDriverName } from "../../api/csi-names.ts";
 import { objectKey } from "../../api/object.ts";
-import type { NodeClaim } from "../../hub/node-claims.ts";
+import type { NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { handleOf } from "../../kube/volume-kinds.ts";
 import type { Pod } from "../../kube/workload-kinds.ts";
 import type { WorkObjects } from "./work-objects.ts";

@@ -1,5 +1,5 @@
 import { objectKey } from "../../api/object.ts";
-import type { NodeClaim } from "../../hub/node-claims.ts";
+import type { NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";

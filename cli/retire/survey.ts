@@ -15,7 +15,7 @@ import {
   nodeAgents,
 } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
-import { claimsOn, type NodeClaim } from "../../hub/node-claims.ts";
+import { claimsOn, type NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";

@@ -3,7 +3,7 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { classNameOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
-import { claimsUsedBy } from "../../hub/node-claims.ts";
+import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
 import { type Claim, claims, handleOf, persistentVolumes, storageClasses } from "../../kube/volume-kinds.ts";
 import { isFinished } from "../../kube/workload-kinds.ts";
 import { type WholePod, wholePods } from "../pod-troubles.ts";

@@ -1,6 +1,6 @@
 import { csiDriverName } from "../../api/csi-names.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { claimsUsedBy } from "../../hub/node-claims.ts";
+import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
 import { claims, handleOf, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { covers, disruptionBudgets } from "../../kube/workload-kinds.ts";
 import { podTroubles, type WholePod, wholePods } from "../pod-troubles.ts";

@@ -8,7 +8,7 @@ import { MultiMap } from "../../kube/multi-map.ts";
 import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { orphanKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import { nodeLabelOf } from "../node-claims.ts";
+import { nodeLabelOf } from "../inventory/node-claims.ts";
 import { holdsDataOf } from "./reclaim-plan.ts";
 import { claimKeyOf, type Records, volumeNameIn } from "./records.ts";
 

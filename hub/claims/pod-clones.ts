@@ -5,7 +5,7 @@ import { Informer } from "../../kube/informer.ts";
 import type { Claim } from "../../kube/volume-kinds.ts";
 import { type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import { claimsUsedBy } from "../node-claims.ts";
+import { claimsUsedBy } from "../inventory/node-claims.ts";
 import { classNameOf, clonedClaimOf } from "./class-options.ts";
 import { annotationOf, type Records, volumeNameIn } from "./records.ts";
 

@@ -4,7 +4,7 @@ import { nodes } from "../../kube/nodes.ts";
 import { type DisruptionBudget, isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import type { MaintenancePlan, PlannedClaim, PlannedPod, PlanRequest } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
-import { claimsOn, type NodeClaim } from "../node-claims.ts";
+import { claimsOn, type NodeClaim } from "../inventory/node-claims.ts";
 import type { Admitter } from "./admitter.ts";
 import { podRulesOf } from "./pod-rules.ts";
 import { isAwaited, verdictOn } from "./pod-verdicts.ts";

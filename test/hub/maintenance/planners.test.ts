@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { timestamp } from "../../../api/object.ts";
+import { claimsUsedBy } from "../../../hub/inventory/node-claims.ts";
 import { planAdmissions } from "../../../hub/maintenance/admission-plan.ts";
 import { waitForPods } from "../../../hub/maintenance/pod-wait.ts";
 import { budgetHoldup } from "../../../hub/maintenance/preview.ts";
 import { ranked } from "../../../hub/maintenance/ranking.ts";
-import { claimsUsedBy } from "../../../hub/node-claims.ts";
 import { pinningVolumes } from "../../../kube/pinning.ts";
 import { trimPod } from "../../../kube/workload-kinds.ts";
 

@@ -1,9 +1,9 @@
-import { csiDriverName, topologyKey } from "../api/csi-names.ts";
-import { labelValueFor } from "../api/names.ts";
-import { objectKey } from "../api/object.ts";
-import type { KubeClient } from "../kube/client.ts";
-import { handleOf, type PersistentVolume, persistentVolumes } from "../kube/volume-kinds.ts";
-import type { Pod } from "../kube/workload-kinds.ts";
+import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
+import { labelValueFor } from "../../api/names.ts";
+import { objectKey } from "../../api/object.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { handleOf, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
+import type { Pod } from "../../kube/workload-kinds.ts";
 
 /** A PersistentVolume of our driver that lies on one node, and who uses it. */
 export interface NodeClaim {
