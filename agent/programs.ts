@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
+import type { FileHandle } from "node:fs/promises";
 import { createInterface } from "node:readline";
 import type { Scope } from "../kube/scope.ts";
-import { killGroup } from "./kill-group.ts";
 
 /** After "Timeout" and "Stuck" nobody knows what the command did, or will still do. */
 export type ProgramFailure = "NotFound" | "Failed" | "Timeout" | "Stuck";
@@ -34,10 +34,10 @@ export interface RunOptions {
   /** Takes the output line by line, so that there is no limit to its length. It must not throw. */
   onLine?: (line: string) => void;
   /**
-   * Takes the output as the answer before the process has ended. LVM spends about half of its run time on the way
-   * out, waiting for the kernel to free its I/O context, after it has done everything and released its locks.
+   * Text goes to the standard input, so that a secret is in neither the command line nor the environment, and is struck
+   * from what the program complains of. An open file becomes the standard input, and stays open until the program ends.
    */
-  answered?: (stdout: string) => boolean;
+  stdin?: string | FileHandle;
 }
 
 const metrics = {
@@ -48,7 +48,7 @@ const metrics = {
   },
   duration: {
     name: "nodeward_storage_command_duration_seconds",
-    help: "Time from a storage command's start to its answer.",
+    help: "Time from a storage command's start to its end.",
     labelNames: ["command"],
   },
 };
@@ -86,12 +86,20 @@ export class Programs {
     this.#refuseIfStuck();
     while (this.#children >= maxChildren) await this.#scope.until(new Promise<void>((go) => this.#waiting.push(go)));
     this.#scope.signal.throwIfAborted();
-    // In a process group of its own, so that a kill reaches its helpers, and a terminal's Ctrl-C does not reach it.
-    const child = spawn(program, args, { env: this.#env, stdio: ["ignore", "pipe", "pipe"], detached: true });
+    const child = this.#start(program, args, options);
     const title = program === "lvm" ? `lvm ${args[0]}` : program;
     const answer = Promise.race([this.#supervise(child, title, options), this.#read(child, title, options)]);
     this.#measure(title, answer);
     return this.#scope.until(answer);
+  }
+
+  #start(program: string, args: readonly string[], { stdin }: RunOptions): ChildProcess {
+    const input = typeof stdin === "string" ? "pipe" : (stdin?.fd ?? "ignore");
+    // In a process group of its own, so that a kill reaches its helpers, and a terminal's Ctrl-C does not reach it.
+    const child = spawn(program, args, { env: this.#env, stdio: [input, "pipe", "pipe"], detached: true });
+    // A program may end without reading. Its exit code then says how it went.
+    child.stdin?.on("error", () => {}).end(stdin);
+    return child;
   }
 
   #measure(command: string, answer: Promise<string>): void {
@@ -145,7 +153,7 @@ export class Programs {
     });
   }
 
-  #read(child: ChildProcess, title: string, { answered, onLine }: RunOptions): Promise<string> {
+  #read(child: ChildProcess, title: string, { onLine, stdin }: RunOptions): Promise<string> {
     return new Promise((resolve, reject) => {
       let stdout = "";
       let stderr = "";
@@ -154,7 +162,6 @@ export class Programs {
         if (onLine) return;
         if (stdout.length > maxOutputLength) return killGroup(child);
         stdout += chunk;
-        if (chunk.endsWith("\n") && answered?.(stdout)) resolve(stdout);
       });
       child.stderr?.setEncoding("utf8").on("data", (chunk: string) => {
         stderr = (stderr + chunk).slice(-8192);
@@ -164,6 +171,8 @@ export class Programs {
         else reject(new ProgramError("Failed", `${title}: ${error.message}`));
       });
       child.on("close", (code, signal) => {
+        const secret = typeof stdin === "string" && stdin.trim();
+        if (secret) stderr = stderr.replaceAll(secret, "[secret]");
         if (code !== 0) {
           const message = `${title}: ${complaintOf(title, stderr) || signal || code}`;
           return reject(new ProgramError("Failed", message, code, stdout));
@@ -178,5 +187,14 @@ export class Programs {
     if (warning === "" || warning === this.#lastWarning) return;
     this.#lastWarning = warning;
     this.#scope.log.debug({ command, warning }, "command warned");
+  }
+}
+
+/** Kills a child that was spawned `detached`, and all that it has started. */
+export function killGroup({ pid }: ChildProcess): void {
+  try {
+    if (pid !== undefined) process.kill(-pid, "SIGKILL");
+  } catch {
+    // It has ended by itself.
   }
 }

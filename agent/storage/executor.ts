@@ -4,14 +4,14 @@ import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { ProgramError, type Programs } from "../programs.ts";
 import type { Report } from "../stream/reporter.ts";
-import { eraseEnds } from "./devices/ends.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
 import { unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
+import { eraseEnds } from "./devices/raw.ts";
 import type { Lvm } from "./lvm/lvm.ts";
-import type { Action, Claim, Decision, Step } from "./plan/decision.ts";
+import type { Action, KeyedDecision, Operation, Reservation } from "./plan/decision.ts";
 
-/** A step that was run. It counts as failed only if a later read shows that it is still needed. */
+/** An operation that was run. It counts as failed only if a later read shows that it is still needed. */
 interface Attempt {
   signature: string;
   count: number;
@@ -22,7 +22,7 @@ interface Attempt {
 /** A lock or a busy device can fail a command once, and clients give up on a volume that says Failed. */
 const attemptsBeforeFailed = 3;
 
-/** A step that `recurs` counts as a repeat until it has not been needed for this long. */
+/** An operation that `mayRecur` counts as a repeat until it has not been needed for this long. */
 const recurrenceForgottenAfterMs = 30 * 60_000;
 
 /** Such a command has not cleaned up after itself, and may not be over. */
@@ -30,34 +30,34 @@ function wasCutOff(error: unknown): boolean {
   return error instanceof ProgramError && error.exitCode === null && error.reason !== "NotFound";
 }
 
-function signatureOf({ actions }: Step): string {
+function signatureOf({ actions }: Operation): string {
   return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : value));
 }
 
-/** `isFatal` says that the volume is of no use without the step. */
-function withFailure(report: Report, step: Step, { message, count }: Attempt, isFatal: boolean): Report {
+/** `isFatal` says that the volume is of no use without the operation. */
+function withFailure(report: Report, operation: Operation, { message, count }: Attempt, isFatal: boolean): Report {
   const { volume, conditions = [] } = report;
   return {
     ...report,
-    conditions: conditions.map((each, at) => (at === 0 ? finding(each.type, false, step.failure, message) : each)),
+    conditions: conditions.map((each, at) => (at === 0 ? finding(each.type, false, operation.failure, message) : each)),
     ...(volume && isFatal && count >= attemptsBeforeFailed && { volume: { ...volume, phase: "Failed" } }),
   };
 }
 
-/** What the steps of one round have taken. */
-export class Ledger {
+/** What the operations of one pass have taken. */
+export class Reservations {
   readonly #taken = new Map<string, bigint>();
 
-  /** Takes all of the claims, or none. */
-  take(claims: readonly Claim[] = []): boolean {
-    const after = ({ on, amount }: Claim): bigint => (this.#taken.get(on) ?? 0n) + amount;
-    if (claims.some((claim) => after(claim) > claim.available)) return false;
-    for (const claim of claims) this.#taken.set(claim.on, after(claim));
+  /** Takes all of the reservations, or none. */
+  take(reservations: readonly Reservation[] = []): boolean {
+    const after = ({ on, amount }: Reservation): bigint => (this.#taken.get(on) ?? 0n) + amount;
+    if (reservations.some((reservation) => after(reservation) > reservation.available)) return false;
+    for (const reservation of reservations) this.#taken.set(reservation.on, after(reservation));
     return true;
   }
 }
 
-/** Runs steps, and spaces out those that do not work. */
+/** Runs operations, and spaces out those that do not work. */
 export class Executor {
   readonly #scope: Scope;
   readonly #programs: Programs;
@@ -71,68 +71,73 @@ export class Executor {
     this.#lvm = lvm;
   }
 
-  /** Forgets the attempts whose steps are no longer planned. */
-  keepTo(decisions: readonly Decision[]): void {
+  /** Forgets the attempts whose operations are no longer planned. */
+  keepOnly(decisions: readonly KeyedDecision[]): void {
     const open = new Set(decisions.filter((decision) => this.#attemptOf(decision)).map(({ key }) => key));
     for (const key of this.#attempts.keys()) if (!open.has(key)) this.#attempts.delete(key);
     const longAgo = this.#scope.clock.elapsed() - recurrenceForgottenAfterMs;
     for (const [key, { retryAt }] of this.#recurrences) if (retryAt < longAgo) this.#recurrences.delete(key);
   }
 
-  isDue(decision: Decision): boolean {
-    const recurrence = decision.recurs ? this.#recurrences.get(decision.key) : undefined;
+  isDue(decision: KeyedDecision): boolean {
+    const recurrence = decision.mayRecur ? this.#recurrences.get(decision.key) : undefined;
     const retryAt = Math.max(this.#attemptOf(decision)?.retryAt ?? 0, recurrence?.retryAt ?? 0);
-    return decision.step !== undefined && retryAt <= this.#scope.clock.elapsed();
+    return decision.operation !== undefined && retryAt <= this.#scope.clock.elapsed();
   }
 
-  hasFailed(decision: Decision): boolean {
+  hasFailed(decision: KeyedDecision): boolean {
     return this.#attemptOf(decision) !== undefined;
   }
 
-  /** The decision's report, showing the failure of the upkeep that it awaits, or else of its own step. */
-  reportOf(decision: Decision): Report | undefined {
-    const { report, awaits } = decision;
-    const culprit = awaits && this.hasFailed(awaits) ? awaits : decision;
+  /** The decision's report, showing the failure of the repair that it awaits, or else of its own operation. */
+  reportOf(decision: KeyedDecision): Report | undefined {
+    const { report, awaitedRepair } = decision;
+    const culprit = awaitedRepair && this.hasFailed(awaitedRepair) ? awaitedRepair : decision;
     const attempt = this.#attemptOf(culprit);
-    if (!report || !attempt || !culprit.step) return report;
-    return withFailure(report, culprit.step, attempt, culprit === awaits || report.volume?.phase === "Pending");
+    if (!report || !attempt || !culprit.operation) return report;
+    return withFailure(
+      report,
+      culprit.operation,
+      attempt,
+      culprit === awaitedRepair || report.volume?.phase === "Pending",
+    );
   }
 
   /** Returns false if a command was cut off, after which nothing should be written before the next read. */
-  async run(decision: Decision, step: Step): Promise<boolean> {
+  async run(decision: KeyedDecision, operation: Operation): Promise<boolean> {
     const { log, clock, signal } = this.#scope;
     const fields = { kind: decision.item?.kind, name: decision.item?.name };
     const count = (this.#attemptOf(decision)?.count ?? 0) + 1;
     let message = "the command ended well, but did not have its effect";
     let settled = true;
     try {
-      await this.#performAll(step, fields);
+      await this.#performAll(operation, fields);
     } catch (err) {
       signal.throwIfAborted();
-      log.warn({ ...fields, err, attempt: count }, "storage step failed");
+      log.warn({ ...fields, err, attempt: count }, "storage operation failed");
       message = messageOf(err);
       settled = !wasCutOff(err);
     }
     const retryAt = clock.elapsed() + backoffMs({ baseMs: 500, maxMs: 60_000 }, count);
-    this.#attempts.set(decision.key, { signature: signatureOf(step), count, message, retryAt });
-    if (decision.recurs) this.#noteRecurrence(decision);
+    this.#attempts.set(decision.key, { signature: signatureOf(operation), count, message, retryAt });
+    if (decision.mayRecur) this.#noteRecurrence(decision);
     return settled;
   }
 
-  #noteRecurrence({ key }: Decision): void {
+  #noteRecurrence({ key }: KeyedDecision): void {
     const count = (this.#recurrences.get(key)?.count ?? 0) + 1;
     const retryAt = this.#scope.clock.elapsed() + backoffMs({ baseMs: 5000, maxMs: 600_000 }, count);
     this.#recurrences.set(key, { count, retryAt });
   }
 
-  async #performAll({ actions, lastly }: Step, fields: object): Promise<void> {
+  async #performAll({ actions, afterwards }: Operation, fields: object): Promise<void> {
     try {
       for (const action of actions) await this.#perform(action, fields);
     } catch (error) {
-      if (lastly && !wasCutOff(error)) await this.#perform(lastly, fields);
+      if (afterwards && !wasCutOff(error)) await this.#perform(afterwards, fields);
       throw error;
     }
-    if (lastly) await this.#perform(lastly, fields);
+    if (afterwards) await this.#perform(afterwards, fields);
   }
 
   /** Only what a new read shows to be in no group: a vgremove that matched nothing ends well, too. */
@@ -141,9 +146,9 @@ export class Executor {
     for (const { uuid, path, inUse } of looseDisks) if (pvUuids.includes(uuid) && !inUse) await eraseEnds(path);
   }
 
-  #attemptOf({ key, step }: Decision): Attempt | undefined {
+  #attemptOf({ key, operation }: KeyedDecision): Attempt | undefined {
     const attempt = this.#attempts.get(key);
-    return step && attempt && attempt.signature === signatureOf(step) ? attempt : undefined;
+    return operation && attempt && attempt.signature === signatureOf(operation) ? attempt : undefined;
   }
 
   #perform(action: Action, fields: object): Promise<void> {
@@ -153,7 +158,7 @@ export class Executor {
         this.#scope.log.info({ ...fields, command, operands }, "running LVM");
         const written = this.#lvm.write(action.command);
         return action.mayFail
-          ? written.catch((err: unknown) => this.#scope.log.warn({ err }, "storage step failed"))
+          ? written.catch((err: unknown) => this.#scope.log.warn({ err }, "storage operation failed"))
           : written;
       }
       case "assertBlank":

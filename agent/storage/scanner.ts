@@ -1,23 +1,39 @@
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
-import { ChangeSignal } from "./change-signal.ts";
-import { markBoundAsOpen } from "./devices/bound.ts";
-import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf } from "./devices/describe.ts";
+import { ChangeDetector } from "./change-detector.ts";
+import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf } from "./devices/devices.ts";
 import { type DeviceFile, listFiles } from "./devices/files.ts";
 import { type KernelDevice, lsblkArguments, otherPathsOf, parseLsblk, withDescendants } from "./devices/lsblk.ts";
-import { unmappedOn } from "./devices/mapper.ts";
+import { markBoundAsOpen, unmappedOn } from "./devices/mapper.ts";
 import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
-import { type Stacked, stackedOn } from "./devices/stacked.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
+import { type TenantVolumes, tenantVolumesByUuid } from "./devices/tenant-volumes.ts";
 import type { DeviceAccess } from "./lvm/device-filter.ts";
-import type { Group, Inventory } from "./lvm/inventory.ts";
 import type { Lvm } from "./lvm/lvm.ts";
+import type { Group, LvmState } from "./lvm/state.ts";
 import { type Host, isManaged, otherNodeOf } from "./lvm/tags.ts";
-import type { StorageOptions } from "./options.ts";
+
+export interface StorageOptions {
+  /** The environment of lvm and the other programs. It carries PATH and LVM_SYSTEM_DIR. */
+  storageEnv: NodeJS.ProcessEnv;
+  /** In a container, where the node's root is mounted. */
+  hostRoot?: string;
+  /** Paths, with `*` in the last part. If given, the agent and its LVM commands see these devices and no others. */
+  devices?: string[];
+  /** Devices to see although their type or size would hide them. */
+  extraDevices?: string[];
+  excludeDevices?: string[];
+  /** Whether removable and hot-plug disks are consumable. Default "refuse". */
+  hotPlug?: "allow" | "refuse";
+  /** Where the files of `fileDevices` may lie. Without it there are none. */
+  fileDeviceDirectory?: string;
+  /** The deadline of each command. Default 60 s. */
+  lvmTimeoutMs?: number;
+}
 
 /** The node's storage at one moment. */
-export interface View extends Inventory, Host {
+export interface Scan extends LvmState, Host {
   canActivate: boolean;
   /** Undefined when they could not be listed, and then `devicesProblem` says why. */
   devices: Device[] | undefined;
@@ -26,10 +42,10 @@ export interface View extends Inventory, Host {
   /** The UUIDs of the active volumes, and parts of pools, that the kernel has not mapped onto their disks. */
   unmapped: ReadonlySet<string>;
   /** By the UUID of our volume, a tenant's own volumes that are active on it. */
-  stacked: ReadonlyMap<string, Stacked>;
+  tenantVolumes: ReadonlyMap<string, TenantVolumes>;
 }
 
-/** Catches what the change signal cannot see, such as a mount. */
+/** Catches what the change detector cannot see, such as a mount. */
 const fullScanEveryMs = 60_000;
 
 /** Reads the node's storage, and knows whether what it last read still holds. */
@@ -38,8 +54,8 @@ export class Scanner {
   readonly #programs: Programs;
   readonly #options: StorageOptions & { nodeName: string };
   readonly #lvm: Lvm;
-  readonly #signal: ChangeSignal;
-  #last: { view: View; digest: string | undefined } | undefined;
+  readonly #changes: ChangeDetector;
+  #last: { scan: Scan; digest: string | undefined } | undefined;
   #fullScanDueAt = 0;
 
   constructor(scope: Scope, tools: { programs: Programs; lvm: Lvm }, options: StorageOptions & { nodeName: string }) {
@@ -47,17 +63,17 @@ export class Scanner {
     this.#programs = tools.programs;
     this.#lvm = tools.lvm;
     this.#options = options;
-    this.#signal = new ChangeSignal(scope, tools.programs);
+    this.#changes = new ChangeDetector(scope, tools.programs);
   }
 
   get fullScanIsDue(): boolean {
     return this.#scope.clock.elapsed() >= this.#fullScanDueAt;
   }
 
-  /** The last view, if there is no sign of a change since it was read. */
-  async current(): Promise<View | undefined> {
+  /** The last scan, if there is no sign of a change since it was read. */
+  async current(): Promise<Scan | undefined> {
     const last = this.#last;
-    return last?.digest !== undefined && last.digest === (await this.#signal.read()) ? last.view : undefined;
+    return last?.digest !== undefined && last.digest === (await this.#changes.read()) ? last.scan : undefined;
   }
 
   /** Must be called before anything is written: what was read until now says nothing about the time after. */
@@ -66,20 +82,20 @@ export class Scanner {
   }
 
   /** Reads only LVM. The devices are looked at again once things are quiet. */
-  async readVolumes(before: View): Promise<View> {
+  async readVolumes(before: Scan): Promise<Scan> {
     this.discard();
-    const digest = await this.#signal.read();
-    const inventory = await this.#lvm.read(before);
-    const view = { ...before, ...inventory, ...(await this.#mappings(inventory)) };
+    const digest = await this.#changes.read();
+    const state = await this.#lvm.read();
+    const scan = { ...before, ...state, ...(await this.#mappings(state)) };
     this.#fullScanDueAt = 0;
-    this.#last = { view, digest };
-    return view;
+    this.#last = { scan, digest };
+    return scan;
   }
 
-  async scan(): Promise<View> {
+  async scan(): Promise<Scan> {
     this.discard();
     // First, so that a change in the course of the scan prompts another.
-    const digest = await this.#signal.read();
+    const digest = await this.#changes.read();
     const files = await listFiles(this.#programs, this.#options.fileDeviceDirectory);
     const given = await this.#access(files);
     const all = await this.#list(given).catch((error: unknown) => {
@@ -89,23 +105,23 @@ export class Scanner {
     });
     const access = typeof all === "string" ? given : await this.#widen(given, all);
     this.#lvm.see(access);
-    const inventory = await this.#lvm.read();
-    const view: View = {
-      ...inventory,
-      ...(await this.#mappings(inventory)),
+    const state = await this.#lvm.read();
+    const scan: Scan = {
+      ...state,
+      ...(await this.#mappings(state)),
       ...(typeof all === "string"
         ? { devices: undefined, devicesProblem: all }
-        : { devices: await this.#describe(all, access, inventory) }),
+        : { devices: await this.#describe(all, access, state) }),
       nodeName: this.#options.nodeName,
       systemId: this.#lvm.systemId,
       canActivate: this.#lvm.canActivate,
       files,
     };
     const filePaths = files.map(({ path }) => path);
-    this.#signal.watch(pathsToWatch(view), { ...inventory, groups: this.#ownGroups(inventory) }, filePaths);
+    this.#changes.watch(pathsToWatch(scan), { ...state, groups: this.#ownGroups(state) }, filePaths);
     this.#fullScanDueAt = this.#scope.clock.elapsed() + fullScanEveryMs;
-    this.#last = { view, digest };
-    return view;
+    this.#last = { scan, digest };
+    return scan;
   }
 
   async #access(files: readonly DeviceFile[]): Promise<DeviceAccess> {
@@ -139,9 +155,9 @@ export class Scanner {
     };
   }
 
-  async #describe(all: Map<string, KernelDevice>, access: DeviceAccess, inventory: Inventory): Promise<Device[]> {
+  async #describe(all: Map<string, KernelDevice>, access: DeviceAccess, state: LvmState): Promise<Device[]> {
     const isMember = (device: KernelDevice): boolean =>
-      device.type !== "lvm" && Boolean(membershipOf(device, inventory)?.group);
+      device.type !== "lvm" && Boolean(membershipOf(device, state)?.group);
     const shown = [...all.values()].filter((device) => isMember(device) || isVisible(device, { all, access }));
     // A partition is judged with its disk, and a disk with its partitions, even where those are not shown.
     const relatives = [...all.values()].flatMap((device) => {
@@ -157,27 +173,27 @@ export class Scanner {
     const { nodeName } = this.#options;
     const allowHotPlug = this.#options.hotPlug === "allow";
     const machineId = await readTrimmed("/etc/machine-id");
-    return describeDevices({ nodeName, machineId, allowHotPlug, access, all, inventory });
+    return describeDevices({ nodeName, machineId, allowHotPlug, access, all, state });
   }
 
-  #ownGroups({ groups }: Inventory): Group[] {
+  #ownGroups({ groups }: LvmState): Group[] {
     return groups.filter((group) => isManaged(group) && !otherNodeOf(group, this.#options));
   }
 
   /** What the kernel knows of the volumes, and LVM does not. */
-  async #mappings(inventory: Inventory): Promise<Pick<View, "unmapped" | "stacked">> {
-    await markBoundAsOpen(inventory);
-    const groups = this.#lvm.canActivate ? this.#ownGroups(inventory) : [];
+  async #mappings(state: LvmState): Promise<Pick<Scan, "unmapped" | "tenantVolumes">> {
+    await markBoundAsOpen(state);
+    const groups = this.#lvm.canActivate ? this.#ownGroups(state) : [];
     const unmapped = new Set<string>();
     for (const group of groups) {
       for (const disk of group.disks) for (const uuid of await unmappedOn(group, disk)) unmapped.add(uuid);
     }
-    return { unmapped, stacked: await stackedOn(this.#programs, groups) };
+    return { unmapped, tenantVolumes: await tenantVolumesByUuid(this.#programs, groups) };
   }
 }
 
 /** LVM's disks and the blank ones. The start of any other changes with the data on it. */
-function pathsToWatch({ groups, looseDisks, devices = [] }: View): string[] {
+function pathsToWatch({ groups, looseDisks, devices = [] }: Scan): string[] {
   const disks = [...groups.flatMap((group) => group.disks), ...looseDisks];
   const blank = devices.filter(({ consumable }) => consumable.status === "True").map(({ status }) => status);
   return [...disks, ...blank].map(({ path }) => path).filter(Boolean);

@@ -1,3 +1,9 @@
+/**
+ * The node's half of storage. Begin with reconciler.ts, whose pass goes one way: scanner.ts reads the node through lvm/
+ * and devices/, plan/ compares that with what came down stream.ts, and executor.ts and jobs/ do what was planned. The
+ * CSI driver comes in through volume-access.ts.
+ */
+
 import { finding } from "../../api/conditions.ts";
 import { storageConditions } from "../../api/storage-names.ts";
 import { backoffMs } from "../../kube/clock.ts";
@@ -8,96 +14,101 @@ import { volumeKind } from "../../proto/storage-messages.ts";
 import type { AgentContext } from "../context.ts";
 import { type NodeVolumes, VolumeError } from "../node-volumes.ts";
 import { ProgramError, Programs } from "../programs.ts";
-import { HubSide } from "./hub-side.ts";
-import { Lender } from "./lender.ts";
+import { startDiskWipes } from "./devices/disk-wipe.ts";
 import { environmentBesideHost } from "./lvm/beside-host.ts";
 import { Lvm } from "./lvm/lvm.ts";
-import type { StorageOptions } from "./options.ts";
-import { Rounds } from "./rounds.ts";
-import { startDiskWipes } from "./wipe/disk-wipes.ts";
+import { Reconciler } from "./reconciler.ts";
+import type { StorageOptions } from "./scanner.ts";
+import { StorageStream } from "./stream.ts";
+import { VolumeAccess } from "./volume-access.ts";
 
-/** How often the change signal is read. A loss shows within this and one scan. */
+/** How often the change detector is read. A loss shows within this and one scan. */
 const tickMs = 1500;
 /** A shorter failure is not worth a status write for every volume. */
 const unknownAfterMs = 3000;
 
-/** Ends only by throwing. `onRound` is told of each round that ended well. */
-async function keepUp({ clock }: Scope, rounds: Rounds, wakeup: Wakeup, onRound: () => void): Promise<never> {
+/** Ends only by throwing. `onPass` is told of each pass that ended well. */
+async function reconcileForever(
+  { clock }: Scope,
+  reconciler: Reconciler,
+  wakeup: Wakeup,
+  onPass: () => void,
+): Promise<never> {
   let tickAt = clock.elapsed() + tickMs;
-  for (let wrote = await rounds.run(); ; ) {
-    onRound();
+  for (let wrote = await reconciler.run(); ; ) {
+    onPass();
     if (wrote || (await wakeup.pause(Math.max(0, tickAt - clock.elapsed())))) {
-      wrote = await rounds.run();
+      wrote = await reconciler.run();
     } else {
-      wrote = await rounds.tick();
+      wrote = await reconciler.tick();
       tickAt = clock.elapsed() + tickMs;
     }
   }
 }
 
-function reportFailure(hub: HubSide, error: unknown, failingForMs: number): void {
+function reportFailure(stream: StorageStream, error: unknown, failingForMs: number): void {
   const noLvm = error instanceof ProgramError && error.reason === "NotFound";
   if (!noLvm && failingForMs < unknownAfterMs) return;
   const [reason, message] = noLvm
     ? ["LVMNotFound", `${error.message}; install LVM on the node, or run its agent with --storage off`]
     : ["ScanFailed", `the state of the node's storage is unknown: ${messageOf(error)}`];
-  hub.reportHealth(finding(storageConditions.storageReady, false, reason, message));
-  hub.reportUnknown(reason, message);
+  stream.reportHealth(finding(storageConditions.storageReady, false, reason, message));
+  stream.reportUnknown(reason, message);
 }
 
 /** Makes the node's groups, volumes and snapshots match the hub's, and reports them and the node's disks. */
 export function startStorage(context: AgentContext, options: StorageOptions): NodeVolumes {
   const scope = context.scope.child();
   const wakeup = new Wakeup(scope);
-  const hub = new HubSide(context, () => wakeup.wake());
+  const stream = new StorageStream(context, () => wakeup.wake());
   const env = environmentBesideHost(options.storageEnv, options.hostRoot);
   const programs = new Programs(scope, env, options.lvmTimeoutMs ?? 60_000);
-  const parts = { programs, hub, wake: () => wakeup.wake() };
-  const lender = new Lender((id) => context.link.mirror(volumeKind).items.get(id)?.volume?.cleanup === "");
-  // Or a call that waits for the first round would keep the agent from ending.
-  scope.defer(() => lender.note(undefined, "the agent is stopping"));
-  startDiskWipes({ ...context, scope }, programs, (task) => lender.betweenRounds(task));
+  const parts = { programs, stream, wake: () => wakeup.wake() };
+  const access = new VolumeAccess((id) => context.link.mirror(volumeKind).items.get(id)?.volume?.cleanup === "");
+  // Or a call that waits for the first pass would keep the agent from ending.
+  scope.defer(() => access.note(undefined, "the agent is stopping"));
+  startDiskWipes({ ...context, scope }, programs, (task) => access.withLock(task));
 
   scope.spawn("storage", async () => {
-    let rounds: Rounds | undefined;
+    let reconciler: Reconciler | undefined;
     let failures = 0;
     let wellAt = scope.clock.elapsed();
     let logged = "";
-    const onRound = (): void => {
+    const onPass = (): void => {
       [failures, wellAt, logged] = [0, scope.clock.elapsed(), ""];
-      lender.note(rounds);
+      access.note(reconciler);
     };
     for (;;) {
       try {
-        rounds ??= new Rounds(
+        reconciler ??= new Reconciler(
           scope,
           { ...parts, lvm: await Lvm.open(programs, options.hostRoot) },
           { ...options, nodeName: context.nodeName },
         );
-        await keepUp(scope, rounds, wakeup, onRound);
+        await reconcileForever(scope, reconciler, wakeup, onPass);
       } catch (err) {
         scope.signal.throwIfAborted();
         if (messageOf(err) !== logged) scope.log.error({ err }, "cannot read the node's storage");
         logged = messageOf(err);
-        lender.note(rounds, logged);
-        reportFailure(hub, err, scope.clock.elapsed() - wellAt);
+        access.note(reconciler, logged);
+        reportFailure(stream, err, scope.clock.elapsed() - wellAt);
         await scope.sleep(backoffMs({ baseMs: 200, maxMs: 3000 }, ++failures));
       }
     }
   });
-  return lender;
+  return access;
 }
 
 /** With storage off, a group or volume that is meant for the node says why nothing happens. */
 export function declineStorage(context: AgentContext): NodeVolumes {
   const why = "the node's agent runs with --storage off";
   const wakeup = new Wakeup(context.scope);
-  const hub = new HubSide(context, () => wakeup.wake());
-  hub.reportHealth(undefined);
+  const stream = new StorageStream(context, () => wakeup.wake());
+  stream.reportHealth(undefined);
   context.scope.spawn("storage", async () => {
     for (;;) {
       await wakeup.pause();
-      hub.reportUnknown("StorageOff", why);
+      stream.reportUnknown("StorageOff", why);
     }
   });
   return {

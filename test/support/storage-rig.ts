@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { chmod, mkdir, readFile, rename, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { eraseEnds } from "../../agent/storage/devices/ends.ts";
+import { eraseEnds } from "../../agent/storage/devices/raw.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { findExecutable, pathDirectories, run } from "../../cli/sandbox/run.ts";

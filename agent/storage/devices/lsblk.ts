@@ -1,5 +1,5 @@
 import { field } from "../../../api/json.ts";
-import type { Ends } from "./ends.ts";
+import type { Ends } from "./raw.ts";
 
 /** One block device, with the rows that lsblk repeats for each of its parents folded together. */
 export interface KernelDevice {

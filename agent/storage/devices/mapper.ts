@@ -1,13 +1,19 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
+import { readMountInfo } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
-import type { Disk, Group } from "../lvm/inventory.ts";
-import { readTrimmed, sysfsOfNumber } from "./sysfs.ts";
+import type { Disk, Group, LvmState, Volume } from "../lvm/state.ts";
+import { readMapperUuid, readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
 
 /** How device-mapper knows a volume. Without the volume's UUID, it is what all of a group's devices start with. */
 export function mapperUuidOf(groupUuid: string, volumeUuid: string = ""): string {
   return `LVM-${`${groupUuid}${volumeUuid}`.replaceAll("-", "")}`;
+}
+
+/** Asks the kernel whether the device is that very volume, since a path may have come to lead to another. */
+export async function isDeviceOf(group: Group, volume: Volume, rdev: bigint): Promise<boolean> {
+  return (await readMapperUuid(sysfsOfNumber(rdev))) === mapperUuidOf(group.uuid, volume.uuid);
 }
 
 /** The UUIDs of the active volumes that lie on the disk and whose devices the kernel has not built on it. */
@@ -18,10 +24,10 @@ export async function unmappedOn(group: Group, disk: Disk): Promise<string[]> {
   const holders = await holdersOf(disk.path).catch(() => undefined);
   // Counting first spares each scan of a sound disk a read for each volume.
   if (!holders || holders.length >= expected.length) return [];
-  const mapped = new Set<string>();
+  const mapped = new Set<string | undefined>();
   for (const holder of holders) {
     // The parts of a pool, among others, have a suffix.
-    mapped.add((await readTrimmed(`/sys/class/block/${holder}/dm/uuid`)).split("-", 2).join("-"));
+    mapped.add((await readMapperUuid(sysfsOf(holder)))?.split("-", 2).join("-"));
   }
   return expected.filter((uuid) => !mapped.has(mapperUuidOf(group.uuid, uuid)));
 }
@@ -90,4 +96,26 @@ export async function unmapGroup(programs: Programs, group: { uuid: string; name
     if (entry.isSymbolicLink() && !existsSync(link)) await rm(link, { force: true });
   }
   await rmdir(directory).catch(() => {});
+}
+
+/** The node is /dev/dm-N where udev runs, and /dev/mapper/NAME where it does not. */
+async function boundMapperNames(): Promise<Set<string>> {
+  const names = new Set<string>();
+  for (const { root } of await readMountInfo()) {
+    const [, kernelName, name] = /^\/(?:(dm-\d+)|mapper\/([^/]+))$/.exec(root) ?? [];
+    if (name) names.add(name);
+    if (kernelName) names.add(await readTrimmed(`/sys/block/${kernelName}/dm/name`));
+  }
+  return names;
+}
+
+/**
+ * A raw volume is handed to a pod by binding its device node, which does not open it. LVM would remove such a volume,
+ * and the node would then lead to whichever volume is next given its number. So it counts as open.
+ */
+export async function markBoundAsOpen({ groups }: LvmState): Promise<void> {
+  const active = groups.flatMap((group) => group.volumes.filter((volume) => volume.active));
+  if (active.length === 0) return;
+  const bound = await boundMapperNames();
+  for (const volume of active) volume.open ||= bound.has(basename(volume.devicePath));
 }

@@ -3,8 +3,8 @@ import { readdir, readlink, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { messageOf } from "../../../kube/log.ts";
 import type { Programs } from "../../programs.ts";
-import { type Ends, readEnds, withDevice } from "./ends.ts";
 import type { KernelDevice } from "./lsblk.ts";
+import { type Ends, readEnds, withDevice } from "./raw.ts";
 import { readTrimmed, sysfsOf } from "./sysfs.ts";
 
 /** Questions to the kernel and to the disks themselves. lsblk answers from udev's records, which may be old or absent. */
@@ -85,7 +85,7 @@ async function signaturesOn(programs: Programs, path: string): Promise<Signature
     .map(([type = "", uuid = "", usage]) => ({ type, uuid, isPartitionTable: usage === "partition-table" }));
 }
 
-function isOurBareLabel({ type }: Signature, ends: Ends | undefined): boolean {
+function isOurLabel({ type }: Signature, ends: Ends | undefined): boolean {
   return type === "LVM2_member" && ends?.state === "labelled";
 }
 
@@ -94,7 +94,7 @@ export async function addSignatures(programs: Programs, device: KernelDevice): P
     const signatures = await signaturesOn(programs, device.path);
     // The ends of a mounted disk change all the time, and decide nothing.
     const ends = device.mountPoint ? undefined : await readEnds(device.path);
-    const found = signatures.filter((signature) => !isOurBareLabel(signature, ends));
+    const found = signatures.filter((signature) => !isOurLabel(signature, ends));
     const { type = "", uuid = "" } = found.find((signature) => !signature.isPartitionTable) ?? {};
     const partitionTable = found.find((signature) => signature.isPartitionTable)?.type ?? "";
     Object.assign(device, { fsType: type, fsUuid: uuid, partitionTable, ends });
@@ -118,7 +118,7 @@ export async function assertBlank(programs: Programs, path: string): Promise<voi
   await assertUnused(path);
   const signatures = await signaturesOn(programs, path);
   const ends = await readEnds(path);
-  const signature = signatures.find((each) => !isOurBareLabel(each, ends));
+  const signature = signatures.find((each) => !isOurLabel(each, ends));
   if (signature) throw new Error(`${path} carries a ${signature.type} signature`);
   if (ends.state === "written") throw new Error(`${path} is not erased at both ends`);
 }

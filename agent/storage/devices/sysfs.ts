@@ -13,3 +13,8 @@ export function sysfsOf(kernelPath: string): string {
 export function sysfsOfNumber(rdev: bigint): string {
   return `/sys/dev/block/${deviceNumberOf(rdev)}`;
 }
+
+/** The UUID by which device-mapper knows the device. Undefined for one that is not device-mapper's, or is gone. */
+export async function readMapperUuid(sysfs: string): Promise<string | undefined> {
+  return (await readTrimmed(`${sysfs}/dm/uuid`)) || undefined;
+}

@@ -1,4 +1,4 @@
-import type { Group, Volume } from "./inventory.ts";
+import type { Group, Volume } from "./state.ts";
 import { type Tags, tagOptions, tagsOf } from "./tags.ts";
 
 /**
@@ -11,6 +11,8 @@ export interface LvmCommand {
   operands: string[];
   /** That of the group, which the command then runs under. Whose a group is, the planners have settled by its tags. */
   systemId?: string;
+  /** Of lvm.conf, for this command alone. */
+  settings?: string[];
 }
 
 /** Holds two copies of the metadata of 10,000 volumes with the longest names and tags. */
@@ -93,6 +95,11 @@ export function retag(group: Group, volume: Volume, tags: Tags): LvmCommand {
 
 export function remove(group: Group, volume: Volume): LvmCommand {
   return command(group, "lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
+}
+
+/** A discarded extent need not read as zeros, so these are freed with no discard whatever the node's lvm.conf says. */
+export function removeKeepingZeros(group: Group, volume: Volume): LvmCommand {
+  return { ...remove(group, volume), settings: ["devices/issue_discards=0"] };
 }
 
 export function setActive(group: Group, volumes: readonly Volume[], active: boolean): LvmCommand {

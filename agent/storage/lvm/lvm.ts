@@ -1,3 +1,7 @@
+/**
+ * All use of LVM. Begin with the class Lvm, which starts it: report.ts turns what it prints into the LvmState of state.ts,
+ * commands.ts holds each command that writes, and tags.ts what is recorded on groups and volumes.
+ */
 import { ProgramError, type Programs } from "../../programs.ts";
 import { assertSharedLocks, imageSettings, systemIdBesideHost } from "./beside-host.ts";
 import type { LvmCommand } from "./commands.ts";
@@ -8,8 +12,8 @@ import {
   type HostFilters,
   parseHostFilters,
 } from "./device-filter.ts";
-import type { Inventory } from "./inventory.ts";
 import { parseReport, reportArguments } from "./report.ts";
+import type { LvmState } from "./state.ts";
 
 /** By default LVM archives the whole metadata at each change for 30 days, which a busy group turns into gigabytes. */
 const archiveSettings = ["backup/retain_min=100", "backup/retain_days=0"];
@@ -51,22 +55,8 @@ interface HostLvm {
   canActivate: boolean;
   systemId: string;
   inImage: boolean;
-}
-
-function uuidsOf({ groups }: Inventory): string[] {
-  return groups.flatMap((group) => [group, ...group.disks, ...group.volumes].map(({ uuid }) => uuid));
-}
-
-function reportWithAllOf(earlier: Inventory, output: string): Inventory | undefined {
-  if (!output.endsWith("\n  }\n")) return undefined;
-  try {
-    const inventory = parseReport(output);
-    if (earlier.unread !== undefined) return undefined;
-    const present = new Set(uuidsOf(inventory));
-    return uuidsOf(earlier).every((uuid) => present.has(uuid)) ? inventory : undefined;
-  } catch {
-    return undefined;
-  }
+  /** Whether LVM can turn a group's autoactivation off, as it can from 2.03.12 on. */
+  hasAutoactivation: boolean;
 }
 
 /** Starts LVM, always with the same view of the node's devices. */
@@ -78,10 +68,12 @@ export class Lvm {
   readonly needsLinks: boolean;
   readonly #programs: Programs;
   readonly #host: HostFilters;
+  readonly #hasAutoactivation: boolean;
   readonly #fixedSettings: string[];
   #filterSettings: string[];
 
-  private constructor(programs: Programs, { filters, canActivate, systemId, inImage }: HostLvm) {
+  private constructor(programs: Programs, { filters, canActivate, systemId, inImage, hasAutoactivation }: HostLvm) {
+    this.#hasAutoactivation = hasAutoactivation;
     this.#programs = programs;
     this.#host = filters;
     this.canActivate = canActivate;
@@ -112,6 +104,7 @@ export class Lvm {
       canActivate: /^activation=1/m.test(config) && /Driver version/.test(version),
       systemId: besideHost ?? /system ID: (\S+)/.exec(identity)?.[1] ?? "",
       inImage: hostRoot !== undefined,
+      hasAutoactivation: !/LVM version:\s*2\.03\.(0\d|1[01])\b/.test(version),
     });
   }
 
@@ -120,21 +113,11 @@ export class Lvm {
     this.#filterSettings = filterSettings(this.#host, access);
   }
 
-  /**
-   * A report that still shows all that the `earlier` one did is taken as soon as it is printed. That something is
-   * absent is believed only from a command that ended well.
-   */
-  async read(earlier?: Inventory): Promise<Inventory> {
-    let early: Inventory | undefined;
-    const answered = (stdout: string): boolean => {
-      early = earlier && reportWithAllOf(earlier, stdout);
-      return early !== undefined;
-    };
+  async read(): Promise<LvmState> {
     // Hints could hide a disk that has come back.
     const config = this.#config('devices/hints="none"', ...systemIdSettings(this.systemId));
     try {
-      const output = await this.#programs.run("lvm", ["fullreport", config, ...reportArguments], { answered });
-      return early ?? parseReport(output);
+      return parseReport(await this.#programs.run("lvm", ["fullreport", config, ...reportArguments]));
     } catch (error) {
       // LVM reports the groups that it can read, and then fails over the one that it cannot.
       if (!(error instanceof ProgramError) || !error.stdout.endsWith("\n  }\n")) throw error;
@@ -143,10 +126,16 @@ export class Lvm {
   }
 
   /** Whether it fails or not, only the next `read` says what it did. */
-  async write({ name, options, operands, systemId = this.systemId }: LvmCommand): Promise<void> {
-    const answered = (stdout: string): boolean => name === "lvcreate" && stdout.endsWith('" created.\n');
-    const args = [name, this.#config(...archiveSettings, ...systemIdSettings(systemId)), ...options, "--", ...operands];
-    await this.#programs.run("lvm", args, { writes: true, mustFinish: true, answered });
+  async write({ name, options, operands, systemId = this.systemId, settings = [] }: LvmCommand): Promise<void> {
+    const known = options.filter((option) => this.#hasAutoactivation || !option.startsWith("--setautoactivation"));
+    const args = [
+      name,
+      this.#config(...archiveSettings, ...systemIdSettings(systemId), ...settings),
+      ...known,
+      "--",
+      ...operands,
+    ];
+    await this.#programs.run("lvm", args, { writes: true, mustFinish: true });
   }
 
   #config(...settings: string[]): string {

@@ -1,13 +1,13 @@
 import { field } from "../../../api/json.ts";
 import { MultiMap } from "../../../kube/multi-map.ts";
-import type { Disk, Extents, Group, Inventory, Volume } from "./inventory.ts";
+import type { Disk, Extents, Group, LvmState, Volume } from "./state.ts";
 
 const columns = {
   vg: "vg_uuid,vg_name,vg_systemid,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
   pv: "pv_uuid,pv_name,pv_missing,pv_in_use,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
   lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path",
   pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
-  seg: "lv_uuid,thin_id",
+  seg: "lv_uuid,thin_id,segtype",
 };
 
 /** One command reads each group under one lock, so its disks and volumes are of the same moment. */
@@ -70,9 +70,14 @@ function diskOf(row: unknown): Disk {
   };
 }
 
+interface Segment {
+  type: string;
+  thinId: string;
+}
+
 const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick", r: "thick", V: "thin", t: "pool" };
 
-function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<Extents>): Volume {
+function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<Extents>): Volume {
   const [uuid, name, attributes] = [text(row, "lv_uuid"), text(row, "lv_name"), text(row, "lv_attr")];
   if (uuid === "" || attributes.length < 10) throw new GarbledReport("a volume lacks its UUID or attributes");
   const state = attributes.charAt(4);
@@ -84,7 +89,8 @@ function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<
     sizeBytes: integer(row, "lv_size"),
     tags: list(row, "lv_tags"),
     pool: text(row, "pool_lv"),
-    thinId: thinIds.get(uuid) ?? "",
+    thinId: [...segments.get(uuid)][0]?.thinId ?? "",
+    linear: [...segments.get(uuid)].every(({ type }) => type === "linear"),
     origin: text(row, "origin"),
     active: !"-X".includes(state),
     suspended: "sSCMdi".includes(state),
@@ -103,7 +109,9 @@ function volumeOf(row: unknown, thinIds: Map<string, string>, extents: MultiMap<
 }
 
 function volumesOf(section: unknown): Volume[] {
-  const thinIds = new Map(rows(section, "seg").map((row) => [text(row, "lv_uuid"), text(row, "thin_id")]));
+  const segments = new MultiMap<Segment>();
+  for (const row of rows(section, "seg"))
+    segments.add(text(row, "lv_uuid"), { type: text(row, "segtype"), thinId: text(row, "thin_id") });
   const extents = new MultiMap<Extents>();
   for (const row of rows(section, "pvseg")) {
     const run = {
@@ -113,7 +121,7 @@ function volumesOf(section: unknown): Volume[] {
     };
     extents.add(text(row, "lv_uuid"), run);
   }
-  return rows(section, "lv").map((row) => volumeOf(row, thinIds, extents));
+  return rows(section, "lv").map((row) => volumeOf(row, segments, extents));
 }
 
 function groupOf(section: unknown, row: unknown): Group {
@@ -154,12 +162,12 @@ function parseLeniently(output: string): unknown {
 }
 
 /** The disks that are in no group have a section of their own, with no list of groups or volumes. */
-function addSection(inventory: Inventory, section: unknown): void {
+function addSection(state: LvmState, section: unknown): void {
   const listed = (name: string): unknown[] => (field(section, name) === undefined ? [] : rows(section, name));
   const [row] = listed("vg");
-  if (row !== undefined && text(row, "vg_name") !== "") inventory.groups.push(groupOf(section, row));
+  if (row !== undefined && text(row, "vg_name") !== "") state.groups.push(groupOf(section, row));
   else if (listed("lv").length > 0) throw new GarbledReport("it lists volumes without their group");
-  else inventory.looseDisks.push(...rows(section, "pv").map(diskOf));
+  else state.looseDisks.push(...rows(section, "pv").map(diskOf));
 }
 
 /** A command names a group, and is given its system ID. LVM then passes over those that have another. */
@@ -171,17 +179,17 @@ function isMistakenFor(other: Group, group: Group): boolean {
  * Gives only groups that it can vouch for. A garbled one costs no other, and is noted as `unread`, as is the `complaint`
  * of a command that failed. With no sound group left it throws: such a report means unknown, never empty.
  */
-export function parseReport(output: string, complaint?: string): Inventory {
-  const inventory: Inventory = { groups: [], looseDisks: [], unread: complaint };
+export function parseReport(output: string, complaint?: string): LvmState {
+  const state: LvmState = { groups: [], looseDisks: [], unread: complaint };
   for (const section of rows(parseLeniently(output), "report")) {
     try {
-      addSection(inventory, section);
+      addSection(state, section);
     } catch (error) {
       if (!(error instanceof GarbledReport)) throw error;
-      inventory.unread ??= error.message;
+      state.unread ??= error.message;
     }
   }
-  if (inventory.unread !== undefined && inventory.groups.length === 0) throw new Error(inventory.unread);
-  for (const group of inventory.groups) group.ambiguous = inventory.groups.some((other) => isMistakenFor(other, group));
-  return inventory;
+  if (state.unread !== undefined && state.groups.length === 0) throw new Error(state.unread);
+  for (const group of state.groups) group.ambiguous = state.groups.some((other) => isMistakenFor(other, group));
+  return state;
 }

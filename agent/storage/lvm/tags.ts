@@ -1,5 +1,5 @@
 import { snapshotKind, volumeKind } from "../../../proto/storage-messages.ts";
-import type { Group, Volume } from "./inventory.ts";
+import type { Group, Volume } from "./state.ts";
 
 /** Ownership is written on the thing itself, as LVM tags of the form key=value. */
 

@@ -1,13 +1,16 @@
+import { annotations } from "../../../api/names.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { Report } from "../../stream/reporter.ts";
 import type { DeviceFile } from "../devices/files.ts";
+import type { JobProgress } from "../jobs/jobs.ts";
+import type { WipeJob } from "../jobs/wipe.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
-import type { Group, Volume } from "../lvm/inventory.ts";
-import type { View } from "../scanner.ts";
-import type { WipeJob, WipeProgress } from "../wipe/wipe-job.ts";
+import type { Group, Volume } from "../lvm/state.ts";
+import type { Scan } from "../scanner.ts";
 
 /** What the hub wants of the node. */
-export interface Wishes {
+export interface DesiredState {
   groups: Desired[];
   /** Snapshots too. */
   volumes: Desired[];
@@ -16,13 +19,13 @@ export interface Wishes {
 }
 
 /** All that the planners may look at. They are pure functions of it. */
-export interface Situation {
-  view: View;
-  wishes: Wishes;
+export interface PlanInput {
+  scan: Scan;
+  desired: DesiredState;
   /** By an item's UID, the UUID that this process saw for it. It stands in until the annotation arrives. */
   seen: ReadonlyMap<string, string>;
-  /** By the volume's UUID. */
-  wipes: ReadonlyMap<string, WipeProgress>;
+  /** By ID, of those that have started. */
+  jobs: ReadonlyMap<string, JobProgress>;
   fileDeviceDirectory: string | undefined;
 }
 
@@ -38,57 +41,73 @@ export type Action =
   | { type: "attachFile"; file: DeviceFile }
   | { type: "removeFile"; path: string };
 
-/** A share of something that the steps of one round must not overdraw: a group's space, a name, a disk. */
-export interface Claim {
+/** A share of something that the operations of one pass must not overdraw: a group's space, a name, a disk. */
+export interface Reservation {
   on: string;
   amount: bigint;
   available: bigint;
 }
 
-export interface Step {
+/** The writes for one decision. What they did is known only from the next scan. */
+export interface Operation {
   /** In order, up to the first that fails. */
   actions: Action[];
   /** Follows them however they went, unless one was cut off. */
-  lastly?: Action;
+  afterwards?: Action;
   /** The reason in status if it fails. */
   failure: string;
-  claims?: Claim[];
-  /** It makes a new volume, which LVM itself refuses if the view it was planned from is out of date. */
+  reservations?: Reservation[];
+  /** It makes a new volume, which LVM itself refuses if the scan it was planned from is out of date. */
   creates?: boolean;
 }
 
+/** What to report of one thing, and what to do about it. */
 export interface Decision {
-  /** Undefined for upkeep, which no object asks for. */
+  /** What was seen. With an operation, it is what to say while the operation waits; its first condition then shows a failure. */
+  report?: Report;
+  operation?: Operation;
+  /** Runs beside the loop for as long as each pass names it. */
+  job?: WipeJob;
+  /** Of a repair: the volumes that cannot be used until its operation has worked. */
+  neededBy?: readonly Volume[];
+  /** Of such a volume's item: that repair, whose failure the report then shows. */
+  awaitedRepair?: KeyedDecision;
+  /** Its operation undoes something so that it can be done again. Even when that works, the need may come straight back. */
+  mayRecur?: boolean;
+  /** It waits for something that the change detector does not show. */
+  polls?: boolean;
+  /** Until its operation has been tried, the scan lacks things that are there, and nothing may be concluded from it. */
+  scanIsPartial?: boolean;
+}
+
+export interface KeyedDecision extends Decision {
+  /** Undefined for a repair, which no object asks for. */
   item?: Desired;
   /** Tells this decision's failures from others'. */
   key: string;
-  /** What was seen. With a step, it is what to say while the step waits; its first condition then shows a failure. */
-  report?: Report;
-  step?: Step;
-  wipe?: WipeJob;
-  /** Of upkeep: the volumes that cannot be used until its step has worked. */
-  serves?: readonly Volume[];
-  /** Of such a volume's item: that upkeep, whose failure the report then shows. */
-  awaits?: Decision;
-  /** Its step undoes something so that it can be done again. Even when that works, the need may come straight back. */
-  recurs?: boolean;
-  /** It waits for something that the change signal does not show. */
-  recheck?: boolean;
-  /** Until its step has been tried, the view lacks things that are there, and nothing may be concluded from it. */
-  reveals?: boolean;
 }
 
-export type Verdict = Omit<Decision, "item" | "key">;
+export function wantsAdoption(item: Desired): boolean {
+  return item.annotations[annotations.adopt] === "true";
+}
 
-export function lvmStep(failure: string, ...commands: LvmCommand[]): Step {
+export function knownUuid(item: Desired, { seen }: PlanInput): string | undefined {
+  return item.annotations[storageAnnotations.uuid] || seen.get(item.uid);
+}
+
+export function hasExisted(item: Desired, input: PlanInput): boolean {
+  return item.volume?.existed === true || knownUuid(item, input) !== undefined;
+}
+
+export function lvmOperation(failure: string, ...commands: LvmCommand[]): Operation {
   return { failure, actions: commands.map((command) => ({ type: "lvm", command })) };
 }
 
-export function sole(on: string): Claim {
+export function exclusive(on: string): Reservation {
   return { on, amount: 1n, available: 1n };
 }
 
-/** Of the steps that change a group's layout, only one runs before the next scan. */
-export function aloneIn(group: Group, step: Step): Step {
-  return { ...step, claims: [...(step.claims ?? []), sole(`layout ${group.uuid}`)] };
+/** Of the operations that change a group's layout, only one runs before the next scan. */
+export function exclusiveIn(group: Group, operation: Operation): Operation {
+  return { ...operation, reservations: [...(operation.reservations ?? []), exclusive(`layout ${group.uuid}`)] };
 }

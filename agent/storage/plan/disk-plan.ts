@@ -4,33 +4,33 @@ import { parseQuantity } from "../../../api/quantity.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { FileDeviceSpec, GroupSpec } from "../../../proto/storage-messages.ts";
-import type { Device } from "../devices/describe.ts";
+import type { Device } from "../devices/devices.ts";
 import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
-import type { Group } from "../lvm/inventory.ts";
-import type { View } from "../scanner.ts";
-import { type Situation, type Step, sole } from "./decision.ts";
+import type { Group } from "../lvm/state.ts";
+import type { Scan } from "../scanner.ts";
+import { exclusive, type Operation, type PlanInput } from "./decision.ts";
 
-/** One part of a group's spec that is not so yet: a step towards it, or the reason why there is none. */
-export interface Gap {
+/** One part of a group's spec that is not so yet: an operation towards it, or the reason why there is none. */
+export interface Drift {
   reason: string;
   message: string;
-  step?: Step;
+  operation?: Operation;
 }
 
 export interface DiskChoice {
   /** Blank devices for the group to take. */
   paths: string[];
-  gaps: Gap[];
+  drifts: Drift[];
   /** Devices that a broad selector matches and that are left alone, with the reason. */
   skipped: string[];
 }
 
-export function filesOf(item: Desired, { view }: Situation): DeviceFile[] {
-  return view.files.filter((file) => file.group === labelValueFor(item.name));
+export function filesOf(item: Desired, { scan }: PlanInput): DeviceFile[] {
+  return scan.files.filter((file) => file.group === labelValueFor(item.name));
 }
 
-export function liesOnFiles({ disks }: Group, { files }: View): boolean {
+export function liesOnFiles({ disks }: Group, { files }: Scan): boolean {
   return files.some(({ loopDevice }) => disks.some(({ path }) => path !== "" && path === loopDevice));
 }
 
@@ -41,37 +41,37 @@ function refusalOf({ name, consumable }: Device, { contestedDevices }: GroupSpec
     : undefined;
 }
 
-function chooseDevices(spec: GroupSpec, group: Group | undefined, { view }: Situation): DiskChoice {
+function chooseDevices(spec: GroupSpec, group: Group | undefined, { scan }: PlanInput): DiskChoice {
   const { selectedDevices, namedDevices } = spec;
-  if (!view.devices) {
-    const unknown = { reason: "ScanFailed", message: `the node's devices are unknown: ${view.devicesProblem}` };
-    return { paths: [], skipped: [], gaps: selectedDevices.length > 0 ? [unknown] : [] };
+  if (!scan.devices) {
+    const unknown = { reason: "ScanFailed", message: `the node's devices are unknown: ${scan.devicesProblem}` };
+    return { paths: [], skipped: [], drifts: selectedDevices.length > 0 ? [unknown] : [] };
   }
-  const selected = view.devices.filter(
+  const selected = scan.devices.filter(
     ({ name, status }) => selectedDevices.includes(name) && status.vgUuid !== group?.uuid,
   );
   const refused = selected.filter((device) => refusalOf(device, spec) !== undefined);
   const skipped = refused.map((device) => `${device.status.path} (${device.name}): ${refusalOf(device, spec)}`);
-  const absent = namedDevices.filter((name) => !view.devices?.some((device) => device.name === name));
-  const gaps: Gap[] = [];
+  const absent = namedDevices.filter((name) => !scan.devices?.some((device) => device.name === name));
+  const drifts: Drift[] = [];
   if (absent.length > 0) {
-    gaps.push({
+    drifts.push({
       reason: "BlockDeviceNotFound",
       message: `spec.blockDeviceSelector names ${someOf(absent, 5)}, which the node lacks`,
     });
   }
   if (refused.some(({ name }) => namedDevices.includes(name))) {
-    gaps.push({ reason: "ValidationFailed", message: `spec.blockDeviceSelector: refused ${someOf(skipped)}` });
+    drifts.push({ reason: "ValidationFailed", message: `spec.blockDeviceSelector: refused ${someOf(skipped)}` });
   }
   return {
     paths: selected.filter((device) => !refused.includes(device)).map(({ status }) => status.path),
-    gaps,
+    drifts,
     skipped,
   };
 }
 
-function fileGap(item: Desired, wanted: FileDeviceSpec, situation: Situation): Gap | undefined {
-  const { fileDeviceDirectory: base } = situation;
+function fileDrift(item: Desired, wanted: FileDeviceSpec, input: PlanInput): Drift | undefined {
+  const { fileDeviceDirectory: base } = input;
   const field = `spec.fileDevices[${wanted.name}]`;
   const directory = resolve(wanted.directory || (base ?? "/"));
   if (
@@ -82,25 +82,25 @@ function fileGap(item: Desired, wanted: FileDeviceSpec, situation: Situation): G
     const message = `${field} must have a plain name and lie under the agent's --file-device-directory (${base ?? "not set"})`;
     return { reason: "ValidationFailed", message };
   }
-  const file = filesOf(item, situation).find(({ name }) => name === wanted.name);
-  return fileSizeGap(field, parseQuantity(wanted.size), file ?? join(directory, fileNameFor(item.name, wanted.name)));
+  const file = filesOf(item, input).find(({ name }) => name === wanted.name);
+  return fileSizeDrift(field, parseQuantity(wanted.size), file ?? join(directory, fileNameFor(item.name, wanted.name)));
 }
 
-function fileSizeGap(field: string, sizeBytes: bigint, file: DeviceFile | string): Gap | undefined {
+function fileSizeDrift(field: string, sizeBytes: bigint, file: DeviceFile | string): Drift | undefined {
   if (typeof file === "string" || file.sizeBytes < sizeBytes) {
     const [path, failure] =
       typeof file === "string" ? [file, "FileDeviceNotApplied"] : [file.path, "FileDeviceGrowFailed"];
-    const step: Step = { failure, actions: [{ type: "allocateFile", path, sizeBytes }] };
-    return { reason: "Updating", message: `allocating ${path}`, step };
+    const operation: Operation = { failure, actions: [{ type: "allocateFile", path, sizeBytes }] };
+    return { reason: "Updating", message: `allocating ${path}`, operation };
   }
   if (file.sizeBytes > sizeBytes) return { reason: "FileDeviceDrift", message: `${field}.size: a file never shrinks` };
   if (file.loopDevice) return undefined;
-  const step: Step = { failure: "FileDeviceNotApplied", actions: [{ type: "attachFile", file }] };
-  return { reason: "Updating", message: `attaching ${file.path}`, step };
+  const operation: Operation = { failure: "FileDeviceNotApplied", actions: [{ type: "attachFile", file }] };
+  return { reason: "Updating", message: `attaching ${file.path}`, operation };
 }
 
 /** LVM refuses disks of two logical block sizes in one group, but only after it has labelled them. */
-function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devices = [] }: View): DiskChoice {
+function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devices = [] }: Scan): DiskChoice {
   // A file's loop device is no BlockDevice.
   const sizeOf = (path: string): number => devices.find(({ status }) => status.path === path)?.sectorBytes ?? 512;
   const first = group?.disks[0]?.path ?? choice.paths[0] ?? "";
@@ -109,37 +109,32 @@ function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devic
   const sizes = `${first} has sectors of ${sizeOf(first)} bytes, and ${someOf(odd.map((path) => `${path} of ${sizeOf(path)}`))}`;
   const message = `the disks of a group must have one sector size, but ${sizes}; select only disks of one size`;
   const paths = choice.paths.filter((path) => !odd.includes(path));
-  return { ...choice, paths, gaps: [...choice.gaps, { reason: "ValidationFailed", message }] };
+  return { ...choice, paths, drifts: [...choice.drifts, { reason: "ValidationFailed", message }] };
 }
 
 /** The devices and files that the spec asks for and the group does not have. A member is never dropped. */
-export function chooseDisks(
-  item: Desired,
-  spec: GroupSpec,
-  group: Group | undefined,
-  situation: Situation,
-): DiskChoice {
-  const choice = chooseDevices(spec, group, situation);
-  choice.gaps.push(...spec.fileDevices.flatMap((wanted) => fileGap(item, wanted, situation) ?? []));
-  for (const { name, loopDevice } of filesOf(item, situation)) {
+export function chooseDisks(item: Desired, spec: GroupSpec, group: Group | undefined, input: PlanInput): DiskChoice {
+  const choice = chooseDevices(spec, group, input);
+  choice.drifts.push(...spec.fileDevices.flatMap((wanted) => fileDrift(item, wanted, input) ?? []));
+  for (const { name, loopDevice } of filesOf(item, input)) {
     const member = group?.disks.some(({ path }) => path === loopDevice);
     const wanted = spec.fileDevices.some((each) => each.name === name);
     if (wanted && loopDevice && !member) choice.paths.push(loopDevice);
     if (member && !wanted) {
-      choice.gaps.push({
+      choice.drifts.push({
         reason: "FileDeviceDrift",
         message: `spec.fileDevices lacks ${name}, which stays in the group`,
       });
     }
   }
-  return withOneSectorSize(choice, group, situation.view);
+  return withOneSectorSize(choice, group, input.scan);
 }
 
 /** `command` labels the disks, each of which is looked at once more just before. */
-export function takeDisks(failure: string, paths: readonly string[], command: LvmCommand): Step {
+export function takeDisks(failure: string, paths: readonly string[], command: LvmCommand): Operation {
   return {
     failure,
     actions: [...paths.map((path) => ({ type: "assertBlank" as const, path })), { type: "lvm", command }],
-    claims: paths.map(sole),
+    reservations: paths.map(exclusive),
   };
 }

@@ -2,9 +2,9 @@ import { annotations } from "../../../api/names.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { GroupSpec } from "../../../proto/storage-messages.ts";
-import type { Group } from "../lvm/inventory.ts";
+import type { Group } from "../lvm/state.ts";
 import { hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
-import type { Situation } from "./decision.ts";
+import { type PlanInput, wantsAdoption } from "./decision.ts";
 
 export type GroupMatch =
   /** "claimable" becomes "ours" by tagging. */
@@ -15,33 +15,29 @@ export type GroupMatch =
   | { is: "unknown"; why: string }
   | { is: "foreign"; why: string };
 
-export function wantsAdoption(item: Desired): boolean {
-  return item.annotations[annotations.adopt] === "true";
-}
-
 export function droppedUuids(item: Desired): string[] {
   return item.annotations[storageAnnotations.dropDisks]?.split(",") ?? [];
 }
 
 /** Why the group is another machine's, which may see the same disks and be writing to them. */
-function otherHostOf(group: Group, item: Desired, { view }: Situation): string | undefined {
+function otherHostOf(group: Group, item: Desired, { scan }: PlanInput): string | undefined {
   const { departedNode, uuid } = item.group ?? {};
-  const node = otherNodeOf(group, view);
+  const node = otherNodeOf(group, scan);
   if (node && node !== departedNode)
     return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node`;
   // An object that has the UUID was this node's before groups were tagged with their node.
-  if (!hasOtherSystemId(group, view) || uuid === group.uuid || wantsAdoption(item)) return undefined;
+  if (!hasOtherSystemId(group, scan) || uuid === group.uuid || wantsAdoption(item)) return undefined;
   return `volume group ${group.name} has the system ID ${group.systemId}; if no such host uses it, annotate this object ${annotations.adopt}=true`;
 }
 
-function ownershipOf(group: Group, item: Desired, situation: Situation): GroupMatch {
-  const why = otherHostOf(group, item, situation);
+function ownershipOf(group: Group, item: Desired, input: PlanInput): GroupMatch {
+  const why = otherHostOf(group, item, input);
   if (why) return { is: "foreign", why };
-  const match = ownershipOnNode(group, item, situation);
-  return match.is === "ours" && otherNodeOf(group, situation.view) ? { is: "claimable", group } : match;
+  const match = ownershipOnNode(group, item, input);
+  return match.is === "ours" && otherNodeOf(group, input.scan) ? { is: "claimable", group } : match;
 }
 
-function ownershipOnNode(group: Group, item: Desired, { wishes }: Situation): GroupMatch {
+function ownershipOnNode(group: Group, item: Desired, { desired }: PlanInput): GroupMatch {
   if (!isManaged(group)) {
     if (wantsAdoption(item)) return { is: "claimable", group };
     const why = `volume group ${group.name} exists and lacks our tag; to take it over, annotate this object ${annotations.adopt}=true`;
@@ -49,15 +45,15 @@ function ownershipOnNode(group: Group, item: Desired, { wishes }: Situation): Gr
   }
   const owner = tagOf(group, "group");
   if (owner === item.name) return { is: "ours", group };
-  const rival = wishes.groups.find(({ name }) => name === owner);
-  const taken = rival ? rival.group?.vgName === group.name || rival.group?.uuid === group.uuid : !wishes.complete;
+  const rival = desired.groups.find(({ name }) => name === owner);
+  const taken = rival ? rival.group?.vgName === group.name || rival.group?.uuid === group.uuid : !desired.complete;
   if (taken) return { is: "foreign", why: `volume group ${group.name} belongs to LVMVolumeGroup ${owner}` };
   return { is: "claimable", group };
 }
 
-export function matchGroup(item: Desired, spec: GroupSpec, situation: Situation): GroupMatch {
-  const match = matchAmongRead(item, spec, situation);
-  const { unread } = situation.view;
+export function matchGroup(item: Desired, spec: GroupSpec, input: PlanInput): GroupMatch {
+  const match = matchAmongRead(item, spec, input);
+  const { unread } = input.scan;
   // A group that never existed is made on blank disks only, and LVM itself refuses a name that is taken.
   const isAbsent = match.is === "lost" || (match.is === "new" && (item.intent !== "Create" || spec.uuid !== ""));
   return unread && isAbsent
@@ -66,18 +62,18 @@ export function matchGroup(item: Desired, spec: GroupSpec, situation: Situation)
 }
 
 /** Once a group has existed, only its UUID finds it. */
-function matchAmongRead(item: Desired, spec: GroupSpec, situation: Situation): GroupMatch {
-  const { groups } = situation.view;
-  const known = [spec.uuid, situation.seen.get(item.uid)].filter((uuid) => uuid !== undefined && uuid !== "");
+function matchAmongRead(item: Desired, spec: GroupSpec, input: PlanInput): GroupMatch {
+  const { groups } = input.scan;
+  const known = [spec.uuid, input.seen.get(item.uid)].filter((uuid) => uuid !== undefined && uuid !== "");
   const uuid = known.find(
     (each) => groups.some((group) => group.uuid === each) || !droppedUuids(item).includes(each ?? ""),
   );
   if (uuid) {
     const group = groups.find((each) => each.uuid === uuid);
-    return group ? ownershipOf(group, item, situation) : { is: "lost", uuid };
+    return group ? ownershipOf(group, item, input) : { is: "lost", uuid };
   }
-  const namesakes = groups.filter(({ name }) => name === spec.vgName);
-  const [group = namesakes[0], twin] = namesakes.filter((each) => !hasOtherSystemId(each, situation.view));
+  const sameName = groups.filter(({ name }) => name === spec.vgName);
+  const [group = sameName[0], twin] = sameName.filter((each) => !hasOtherSystemId(each, input.scan));
   if (twin) return { is: "foreign", why: `several volume groups on the node are named ${spec.vgName}` };
-  return group ? ownershipOf(group, item, situation) : { is: "new" };
+  return group ? ownershipOf(group, item, input) : { is: "new" };
 }

@@ -12,12 +12,11 @@ import {
   nameProblem,
   retagGroup,
 } from "../lvm/commands.ts";
-import { type Group, poolsOf, type Volume } from "../lvm/inventory.ts";
+import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
-import { lvmStep, type Situation, type Step } from "./decision.ts";
-import { type Gap, liesOnFiles } from "./disk-plan.ts";
-import { poolWarnsAt } from "./pool-space.ts";
-import { hasExisted } from "./volume-match.ts";
+import { hasExisted, lvmOperation, type Operation, type PlanInput } from "./decision.ts";
+import { type Drift, liesOnFiles } from "./disk-plan.ts";
+import { poolWarnsAt } from "./group-report.ts";
 
 const mebibyte = 2n ** 20n;
 /** device-mapper cannot address more. */
@@ -53,16 +52,16 @@ function reachable(wanted: ThinPoolSpec, group: Group, pool: Volume | undefined)
   return percentOf(wanted.size) !== undefined && room > 0n && target - room <= overhead ? room : undefined;
 }
 
-function invalid({ name }: ThinPoolSpec, problem: string): Gap {
+function invalid({ name }: ThinPoolSpec, problem: string): Drift {
   return { reason: "ValidationFailed", message: `spec.thinPools[${name}]${problem}` };
 }
 
-function noRoom(wanted: ThinPoolSpec, group: Group): Gap {
+function noRoom(wanted: ThinPoolSpec, group: Group): Drift {
   const sizes = `${formatQuantity(targetOf(wanted, group))} and its metadata do not fit; ${formatQuantity(group.freeBytes)} is free`;
   return invalid(wanted, `.size: ${sizes}`);
 }
 
-function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bigint): Gap | undefined {
+function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bigint): Drift | undefined {
   const commands: LvmCommand[] = [
     ...(metadataBytes > pool.metadataBytes ? [extendPoolMetadata(group, pool, metadataBytes)] : []),
     ...(sizeBytes > pool.sizeBytes ? [extend(group, pool, sizeBytes)] : []),
@@ -71,7 +70,7 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
   return {
     reason: "Updating",
     message: `growing thin pool ${pool.name}`,
-    step: lvmStep("ThinPoolReconcileFailed", ...commands),
+    operation: lvmOperation("ThinPoolReconcileFailed", ...commands),
   };
 }
 
@@ -79,13 +78,13 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
  * On its way to a pool, lvcreate records plain volumes of the metadata's size: one with the pool's name and, for the spare,
  * one that it names itself. Neither can be tagged, so the group says which they are for as long as the command runs.
  */
-function creationStep(group: Group, pool: NewPool): Step {
+function poolCreation(group: Group, pool: NewPool): Operation {
   const numbers = group.volumes.map(({ name }) => Number(/^\[?lvol(\d+)/.exec(name)?.[1] ?? -1));
   const spare = `lvol${numbers.reduce((highest, number) => Math.max(highest, number), -1) + 1}`;
   const note = { newPool: `${pool.metadataBytes}:${pool.name}:${spare}` };
   return {
-    ...lvmStep("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
-    lastly: { type: "lvm", command: retagGroup({ ...group, tags: tagsOf(note) }, { newPool: undefined }) },
+    ...lvmOperation("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
+    afterwards: { type: "lvm", command: retagGroup({ ...group, tags: tagsOf(note) }, { newPool: undefined }) },
   };
 }
 
@@ -98,27 +97,27 @@ export function leftoversOfNewPool(group: Group): Volume[] {
   );
 }
 
-function obstacleTo(wanted: ThinPoolSpec, group: Group, situation: Situation): Gap | undefined {
+function obstacleToPool(wanted: ThinPoolSpec, group: Group, input: PlanInput): Drift | undefined {
   const problem = nameProblem(group.name, wanted.name);
   if (problem) return invalid(wanted, `.name ${problem}`);
   if (tagOf(group, "newPool") !== undefined)
     return { reason: "Updating", message: "removing what is left of a thin pool whose creation was cut off" };
   if (group.volumes.some(({ name }) => name === wanted.name)) return invalid(wanted, ".name is taken by a volume");
   if (targetOf(wanted, group) === 0n) return invalid(wanted, ".size must not be zero");
-  if (!situation.view.canActivate) return invalid(wanted, ": thin pools need device-mapper, which this node lacks");
+  if (!input.scan.canActivate) return invalid(wanted, ": thin pools need device-mapper, which this node lacks");
   return undefined;
 }
 
-function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: Situation): Gap {
-  const obstacle = obstacleTo(wanted, group, situation);
+function creation(item: Desired, wanted: ThinPoolSpec, group: Group, input: PlanInput): Drift {
+  const obstacle = obstacleToPool(wanted, group, input);
   if (obstacle) return obstacle;
   // A new pool would overwrite the extents from which the old one might still be recovered.
-  const bereft = situation.wishes.volumes.filter(
-    (each) => each.volume?.group === item.name && each.volume.thinPool === wanted.name && hasExisted(each, situation),
+  const lost = input.desired.volumes.filter(
+    (each) => each.volume?.group === item.name && each.volume.thinPool === wanted.name && hasExisted(each, input),
   );
-  if (bereft.length > 0) {
+  if (lost.length > 0) {
     const names = someOf(
-      bereft.map(({ name }) => name),
+      lost.map(({ name }) => name),
       5,
     );
     return {
@@ -126,7 +125,7 @@ function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: 
       message: `thin pool ${wanted.name} is gone, and is made again once its lost volumes are deleted: ${names}`,
     };
   }
-  if (!situation.wishes.complete) {
+  if (!input.desired.complete) {
     return {
       reason: "Updating",
       message: `thin pool ${wanted.name} is made once the hub has listed the node's volumes`,
@@ -135,11 +134,11 @@ function creation(item: Desired, wanted: ThinPoolSpec, group: Group, situation: 
   const sizeBytes = reachable(wanted, group, undefined);
   if (sizeBytes === undefined) return noRoom(wanted, group);
   const metadataBytes = metadataFor(targetOf(wanted, group), group);
-  const pool = { name: wanted.name, sizeBytes, metadataBytes, keepsSpace: liesOnFiles(group, situation.view) };
-  return { reason: "Updating", message: `creating thin pool ${wanted.name}`, step: creationStep(group, pool) };
+  const pool = { name: wanted.name, sizeBytes, metadataBytes, keepsSpace: liesOnFiles(group, input.scan) };
+  return { reason: "Updating", message: `creating thin pool ${wanted.name}`, operation: poolCreation(group, pool) };
 }
 
-function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: boolean): Gap | undefined {
+function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: boolean): Drift | undefined {
   const target = targetOf(wanted, group);
   if (target <= pool.sizeBytes) {
     const shrinks = target + group.extentBytes < pool.sizeBytes && !growsOnUse && percentOf(wanted.size) === undefined;
@@ -153,12 +152,12 @@ function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: 
 }
 
 /** What the specs of the group's thick volumes and pools still ask for. A size that is no quantity asks for nothing. */
-function requestsIn(item: Desired, spec: GroupSpec, group: Group, situation: Situation): bigint[] {
+function requestsIn(item: Desired, spec: GroupSpec, group: Group, input: PlanInput): bigint[] {
   const sizes = new Map(group.volumes.map(({ name, sizeBytes }) => [name, sizeBytes]));
-  const volumes = situation.wishes.volumes.flatMap((each) => {
+  const volumes = input.desired.volumes.flatMap((each) => {
     const { volume, intent } = each;
     if (volume?.group !== item.name || volume.thinPool || volume.source || intent === "Delete") return [];
-    const isLost = !sizes.has(volume.lvName) && hasExisted(each, situation);
+    const isLost = !sizes.has(volume.lvName) && hasExisted(each, input);
     return isLost ? [] : [{ name: volume.lvName, size: volume.size }];
   });
   return [...spec.thinPools, ...volumes].flatMap(({ name, size }) => {
@@ -177,7 +176,7 @@ function unpromisedBytes(requests: readonly bigint[], { freeBytes }: Group): big
 }
 
 /** Grows what is nearly full, data by a fifth and metadata by half, as far as there is room. Metadata comes first. */
-function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Gap | undefined {
+function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Drift | undefined {
   const grown = (bytes: bigint, divisor: bigint): bigint => roundUp(bytes + bytes / divisor, group.extentBytes);
   const sizeBytes = pool.dataPercent >= poolWarnsAt ? grown(pool.sizeBytes, 5n) : pool.sizeBytes;
   const forUse = pool.metadataPercent >= poolWarnsAt ? least(grown(pool.metadataBytes, 2n), maxMetadataBytes) : 0n;
@@ -190,13 +189,13 @@ function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Gap | undef
 }
 
 /** A pool is never shrunk, and one that leaves the spec stays. */
-export function poolGaps(item: Desired, spec: GroupSpec, group: Group, situation: Situation): Gap[] {
+export function poolDrifts(item: Desired, spec: GroupSpec, group: Group, input: PlanInput): Drift[] {
   const setting = item.annotations[storageAnnotations.growThinPools];
   const growsOnUse = setting?.toLowerCase() !== "false";
   const pools = poolsOf(group);
   const bySpec = spec.thinPools.map((wanted) => {
     const pool = pools.find(({ name }) => name === wanted.name);
-    return pool ? resizing(wanted, group, pool, growsOnUse) : creation(item, wanted, group, situation);
+    return pool ? resizing(wanted, group, pool, growsOnUse) : creation(item, wanted, group, input);
   });
   const isOurs = ({ name }: Volume): boolean =>
     setting === "true" ||
@@ -206,7 +205,7 @@ export function poolGaps(item: Desired, spec: GroupSpec, group: Group, situation
     (pool) => Math.max(pool.dataPercent, pool.metadataPercent) >= poolWarnsAt && isOurs(pool),
   );
   const byUse = (growsOnUse ? filling : []).map((pool) =>
-    growthOnUse(group, pool, unpromisedBytes(requestsIn(item, spec, group, situation), group)),
+    growthOnUse(group, pool, unpromisedBytes(requestsIn(item, spec, group, input), group)),
   );
-  return [...byUse, ...bySpec].filter((gap) => gap !== undefined);
+  return [...byUse, ...bySpec].filter((drift) => drift !== undefined);
 }

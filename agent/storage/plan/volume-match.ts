@@ -1,11 +1,11 @@
 import { annotations } from "../../../api/names.ts";
-import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
-import { snapshotKind, type VolumeSpec } from "../../../proto/storage-messages.ts";
-import type { Group, Volume } from "../lvm/inventory.ts";
+import { snapshotKind, type VolumeSpec, volumeKind } from "../../../proto/storage-messages.ts";
+import type { Group, Volume } from "../lvm/state.ts";
 import { type Owner, ownerOf, tagOf } from "../lvm/tags.ts";
-import type { Situation } from "./decision.ts";
-import { wantsAdoption } from "./group-match.ts";
+import { hasExisted, knownUuid, type PlanInput, wantsAdoption } from "./decision.ts";
+import type { PoolSpace } from "./group-report.ts";
+import type { FailedPool } from "./repair-plan.ts";
 
 export type VolumeMatch =
   /** "ours" may be removed. "claimable" becomes so by tagging, and is left alone if its object is deleted first. */
@@ -16,16 +16,60 @@ export type VolumeMatch =
   | { is: "lost"; why: string; uuid?: string }
   | { is: "foreign"; reason: string; why: string };
 
+/** An item whose group is on the node. */
+export interface VolumeContext {
+  item: Desired;
+  spec: VolumeSpec;
+  group: Group;
+  pools: PoolSpace[];
+  groupItem: Desired;
+  wronglyMapped: ReadonlySet<Volume>;
+  suspended: ReadonlySet<Volume>;
+  /** By the UUID of a volume, the one that holds the extents which it is about to grow onto. */
+  growths: ReadonlyMap<string, Volume>;
+  failedPools: ReadonlyMap<string, FailedPool>;
+  /** The group is about to change, so what it lacks now it may soon have. */
+  groupIsBusy: boolean;
+  input: PlanInput;
+}
+
+export interface MatchedVolume {
+  context: VolumeContext;
+  match: VolumeMatch;
+}
+
+/** What a new volume starts as. */
+export type Origin =
+  | { type: "blank" }
+  /** A thin snapshot of another volume or snapshot, which is sound and in the same group. */
+  | { type: "copy"; of: Volume }
+  | { type: "notReady"; why: string }
+  /** A later hub may name a kind of source that this agent does not know. It must not become a blank volume. */
+  | { type: "unsupported"; kind: string };
+
 export function itemKey({ kind, name }: { kind: string; name: string }): string {
   return `${kind}/${name}`;
 }
 
-function knownUuid(item: Desired, { seen }: Situation): string | undefined {
-  return item.annotations[storageAnnotations.uuid] || seen.get(item.uid);
+/** A hub that has just started holds a deleted item for a moment, so the intent alone does not tell. */
+export function isBeingWiped(match: VolumeMatch): boolean {
+  return match.is === "ours" && tagOf(match.volume, "wipe") !== undefined;
 }
 
-export function hasExisted(item: Desired, situation: Situation): boolean {
-  return item.volume?.existed === true || knownUuid(item, situation) !== undefined;
+/** `matched` holds the node's volumes by `itemKey`. */
+export function originOf({ spec, group }: VolumeContext, matched: ReadonlyMap<string, MatchedVolume>): Origin {
+  if (!spec.source) return { type: "blank" };
+  const { kind, name } = spec.source;
+  if (kind !== volumeKind && kind !== snapshotKind) return { type: "unsupported", kind };
+  const notReady = (why: string): Origin => ({ type: "notReady", why });
+  const source = matched.get(itemKey(spec.source));
+  if (source?.context.group !== group)
+    return notReady(`waiting for ${kind} ${name} to exist in LVMVolumeGroup ${spec.group}`);
+  const { context, match } = source;
+  if (context.item.intent === "Delete" || isBeingWiped(match)) return notReady(`${kind} ${name} is being deleted`);
+  return match.is === "ours"
+    ? { type: "copy", of: match.volume }
+    : notReady(`waiting for ${kind} ${name} to have a volume`);
 }
 
 function fits(volume: Volume, item: Desired, spec: VolumeSpec): boolean {
@@ -47,14 +91,14 @@ function mismatch({ name }: Volume, difference: string): VolumeMatch {
  * status, so none of them alone says that data is new or unwanted.
  */
 export class VolumeMatcher {
-  readonly #situation: Situation;
+  readonly #input: PlanInput;
   readonly #itemKeys: ReadonlySet<string>;
   readonly #byUuid = new Map<string, Volume>();
   readonly #byName = new Map<string, Volume>();
   readonly #byOwnerUid = new Map<string | undefined, Volume>();
 
-  constructor(group: Group, situation: Situation, itemKeys: ReadonlySet<string>) {
-    this.#situation = situation;
+  constructor(group: Group, input: PlanInput, itemKeys: ReadonlySet<string>) {
+    this.#input = input;
     this.#itemKeys = itemKeys;
     for (const volume of group.volumes) {
       this.#byUuid.set(volume.uuid, volume);
@@ -64,10 +108,10 @@ export class VolumeMatcher {
   }
 
   match(item: Desired, spec: VolumeSpec): VolumeMatch {
-    const uuid = knownUuid(item, this.#situation);
+    const uuid = knownUuid(item, this.#input);
     const volume = uuid ? this.#byUuid.get(uuid) : (this.#byOwnerUid.get(item.uid) ?? this.#byName.get(spec.lvName));
     if (volume) return this.#ownership(volume, item, spec);
-    if (!hasExisted(item, this.#situation)) return { is: "new" };
+    if (!hasExisted(item, this.#input)) return { is: "new" };
     return { is: "lost", why: `volume ${uuid ?? spec.lvName} is no longer in LVM`, uuid };
   }
 
@@ -75,7 +119,7 @@ export class VolumeMatcher {
     const owner = ownerOf(volume);
     if (!owner || itemKey(owner) !== itemKey(item))
       return this.#refusal(volume, owner, item) ?? this.#claim(volume, item, spec);
-    const proven = owner.uid === item.uid || knownUuid(item, this.#situation) === volume.uuid;
+    const proven = owner.uid === item.uid || knownUuid(item, this.#input) === volume.uuid;
     if (!proven) return this.#claim(volume, item, spec);
     return (item.intent === "Create" && wiped(volume)) || { is: "ours", volume };
   }
@@ -102,7 +146,7 @@ export class VolumeMatcher {
         why: `volume ${volume.name} belongs to ${owner.kind} ${owner.name}`,
       };
     }
-    if (owner && !this.#situation.wishes.complete) return { is: "undecided" };
+    if (owner && !this.#input.desired.complete) return { is: "undecided" };
     if (wantsAdoption(item)) return undefined;
     const whose = owner ? `is an orphan of ${owner.kind} ${owner.name}` : "exists and lacks our tag";
     const why = `volume ${volume.name} ${whose}; to take it over with its data, annotate this object ${annotations.adopt}=true`;

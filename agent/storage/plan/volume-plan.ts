@@ -2,31 +2,60 @@ import { finding } from "../../../api/conditions.ts";
 import { annotations } from "../../../api/names.ts";
 import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations, storageConditions } from "../../../api/storage-names.ts";
-import { snapshotKind } from "../../../proto/storage-messages.ts";
+import type { Desired } from "../../../proto/messages.ts";
+import { snapshotKind, type VolumeSpec } from "../../../proto/storage-messages.ts";
+import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
-import type { Volume } from "../lvm/inventory.ts";
+import type { Volume } from "../lvm/state.ts";
 import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
-import { type Claim, lvmStep, sole, type Verdict } from "./decision.ts";
-import { wantsAdoption } from "./group-match.ts";
-import { groupTrouble } from "./group-report.ts";
-import type { PoolSpace } from "./pool-space.ts";
-import { hasExisted, type VolumeMatch } from "./volume-match.ts";
-import { lostReport, missingDisksOf, observedReport, outageReport, reportOf, type Subject } from "./volume-report.ts";
-import { planZeroedGrowth, planZeroing, startZeroedGrowth, wantsZeros } from "./zero-plan.ts";
+import {
+  type Decision,
+  exclusive,
+  hasExisted,
+  lvmOperation,
+  type PlanInput,
+  type Reservation,
+  wantsAdoption,
+} from "./decision.ts";
+import type { GroupMatch } from "./group-match.ts";
+import { groupTrouble, type PoolSpace } from "./group-report.ts";
+import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
+import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
+import {
+  growsOntoZeros,
+  planWipe,
+  planZeroedGrowth,
+  planZeroing,
+  progressOf,
+  startZeroedGrowth,
+  wipedPercent,
+} from "./wipe-plan.ts";
 
-/** The volume that a source names, if it is sound and in the same group, or else why not. */
-export type SourceFinder = (subject: Subject) => Volume | string;
+/** For a volume or snapshot whose group is on the node. */
+export function planVolume({ context, match }: MatchedVolume, origin: Origin): Decision {
+  const { intent } = context.item;
+  if (intent === "Delete") return planDeletion(context, match);
+  if (isBeingWiped(match)) return {};
+  const decision = planPresence(context, match, origin);
+  if (intent === "Create") return decision;
+  // A held volume is still watched.
+  return match.is === "ours" || match.is === "lost" ? { report: decision.report } : {};
+}
 
-function tagsFor({ item }: Subject): Tags {
+function tagsFor({ item }: VolumeContext): Tags {
   return ownerTags(item, item.annotations[storageAnnotations.claim]);
 }
 
-function targetOf({ spec, group }: Subject, pool: PoolSpace | undefined): bigint {
+function targetOf({ spec, group }: VolumeContext, pool: PoolSpace | undefined): bigint {
   return roundUp(resolveSize(spec.size, pool?.limitBytes ?? group.sizeBytes), group.extentBytes);
 }
 
-/** The claim on the space, or the reason and message of its refusal. */
-function claimSpace({ group }: Subject, pool: PoolSpace | undefined, amount: bigint): Claim | [string, string] {
+/** The reservation of the space, or the reason and message of its refusal. */
+function reserveSpace(
+  { group }: VolumeContext,
+  pool: PoolSpace | undefined,
+  amount: bigint,
+): Reservation | [string, string] {
   const trouble = groupTrouble(group);
   if (trouble) return ["GroupNotReady", trouble.message];
   if (pool?.refusal) return ["ThinPoolNotReady", `thin pool ${pool.pool.name} takes no more: ${pool.refusal}`];
@@ -40,74 +69,91 @@ function claimSpace({ group }: Subject, pool: PoolSpace | undefined, amount: big
   ];
 }
 
-function invalid(message: string): Verdict {
+function invalid(message: string): Decision {
   return { report: reportOf("Failed", "ValidationFailed", message) };
 }
 
-function create(subject: Subject, pool: PoolSpace | undefined, sizeBytes: bigint, commands: lvm.LvmCommand[]): Verdict {
-  const claim = claimSpace(subject, pool, sizeBytes);
-  if (Array.isArray(claim)) {
-    const waits = subject.groupIsBusy || claim[0] === "GroupNotReady" || subject.item.kind === snapshotKind;
-    return { report: reportOf(waits ? "Pending" : "Failed", ...claim) };
+function create(
+  context: VolumeContext,
+  pool: PoolSpace | undefined,
+  sizeBytes: bigint,
+  commands: lvm.LvmCommand[],
+): Decision {
+  const space = reserveSpace(context, pool, sizeBytes);
+  if (Array.isArray(space)) {
+    const waits = context.groupIsBusy || space[0] === "GroupNotReady" || context.item.kind === snapshotKind;
+    return { report: reportOf(waits ? "Pending" : "Failed", ...space) };
   }
-  const claims = [claim, sole(`name ${subject.group.uuid}/${subject.spec.lvName}`)];
+  const reservations = [space, exclusive(`name ${context.group.uuid}/${context.spec.lvName}`)];
   return {
     report: reportOf("Pending", "Creating", "waiting for LVM to create the volume"),
     // A copy is of whatever has the source's name, so that must have just been read.
-    step: { ...lvmStep("CreationFailed", ...commands), claims, creates: !subject.spec.source },
+    operation: { ...lvmOperation("CreationFailed", ...commands), reservations, creates: !context.spec.source },
   };
 }
 
-function planCopy(subject: Subject, source: Volume | string): Verdict {
-  const { item, spec, group, pools } = subject;
-  if (typeof source === "string") return { report: reportOf("Pending", "SourceNotReady", source) };
+function planCopy(context: VolumeContext, source: Volume): Decision {
+  const { item, spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === source.pool);
   if (!pool) return invalid("only a Thin volume can be copied, and the source is Thick");
-  const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(subject) };
+  const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(context) };
   if (item.kind === snapshotKind)
-    return create(subject, pool, source.sizeBytes, [lvm.createCopy(group, copy, source, "r")]);
+    return create(context, pool, source.sizeBytes, [lvm.createCopy(group, copy, source, "r")]);
   if (source.pool !== spec.thinPool) return invalid(`spec.thin.poolName must be the source's pool, ${source.pool}`);
-  const target = targetOf(subject, pool);
+  const target = targetOf(context, pool);
   if (target < source.sizeBytes)
     return invalid(`spec.size is less than the source's ${formatQuantity(source.sizeBytes)}`);
-  return create(subject, pool, target, [lvm.createCopy(group, copy, source, "rw")]);
+  return create(context, pool, target, [lvm.createCopy(group, copy, source, "rw")]);
 }
 
 /** LVM records a volume first, and then erases the signatures that it finds there. Without device-mapper it erases none. */
-function thickCreation({ item, spec, group, situation }: Subject, volume: lvm.NewVolume): lvm.LvmCommand[] {
+function thickCreation({ item, spec, group, input }: VolumeContext, volume: lvm.NewVolume): lvm.LvmCommand[] {
   const tagged = (tags: Tags): lvm.LvmCommand =>
     lvm.createThick(group, { ...volume, tags: { ...volume.tags, ...tags } }, spec.contiguous);
-  if (wantsZeros(item)) return [tagged({ zero: "0" })];
-  return situation.view.canActivate ? [tagged({ unfinished: "true" }), lvm.markFinished(group, volume)] : [tagged({})];
+  if (item.annotations[storageAnnotations.zero] === "true") return [tagged({ zero: "0" })];
+  return input.scan.canActivate ? [tagged({ unfinished: "true" }), lvm.markFinished(group, volume)] : [tagged({})];
 }
 
 /** One whose lvcreate was cut off may still show an earlier volume's filesystem. Unless it was ever in use, it is made again. */
-function planUnfinished({ item, group, situation }: Subject, volume: Volume): Verdict | undefined {
+function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): Decision | undefined {
   if (tagOf(volume, "unfinished") === undefined) return undefined;
-  const wasUsed = hasExisted(item, situation) || tagOf(volume, "content") !== undefined;
+  const wasUsed = hasExisted(item, input) || tagOf(volume, "content") !== undefined;
   const command = wasUsed ? lvm.retag(group, volume, { unfinished: undefined }) : lvm.remove(group, volume);
   return {
     report: reportOf(wasUsed ? "" : "Pending", "Creating", "waiting for LVM to create the volume"),
-    step: lvmStep("CreationFailed", command),
-    recurs: true,
+    operation: lvmOperation("CreationFailed", command),
+    mayRecur: true,
   };
 }
 
-function planBlank(subject: Subject): Verdict {
-  const { spec, group, pools } = subject;
+function planBlank(context: VolumeContext): Decision {
+  const { spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === spec.thinPool);
   if (spec.thinPool && !pool) {
     const message = `spec.thin.poolName: LVMVolumeGroup ${spec.group} has no thin pool ${spec.thinPool} yet`;
     return { report: reportOf("Pending", "ThinPoolNotFound", message) };
   }
-  const volume = { name: spec.lvName, sizeBytes: targetOf(subject, pool), tags: tagsFor(subject) };
+  const volume = { name: spec.lvName, sizeBytes: targetOf(context, pool), tags: tagsFor(context) };
   if (volume.sizeBytes === 0n) return invalid("spec.size must not be zero");
-  const commands = pool ? [lvm.createThin(group, volume, pool.pool)] : thickCreation(subject, volume);
-  return create(subject, pool, volume.sizeBytes, commands);
+  const commands = pool ? [lvm.createThin(group, volume, pool.pool)] : thickCreation(context, volume);
+  return create(context, pool, volume.sizeBytes, commands);
 }
 
-function planNew(subject: Subject, findSource: SourceFinder): Verdict {
-  const { item, spec, group, groupItem } = subject;
+function planFromOrigin(context: VolumeContext, origin: Origin): Decision {
+  switch (origin.type) {
+    case "blank":
+      return planBlank(context);
+    case "copy":
+      return planCopy(context, origin.of);
+    case "notReady":
+      return { report: reportOf("Pending", "SourceNotReady", origin.why) };
+    case "unsupported":
+      return invalid(`spec.source.kind: the node's agent cannot make a volume from a ${origin.kind}`);
+  }
+}
+
+function planNew(context: VolumeContext, origin: Origin): Decision {
+  const { item, spec, group, groupItem } = context;
   const problem = lvm.nameProblem(group.name, spec.lvName);
   const field = item.kind === snapshotKind ? "actualSnapshotNameOnTheNode" : "actualLVNameOnTheNode";
   if (problem) return invalid(`spec.${field} ${problem}`);
@@ -118,67 +164,141 @@ function planNew(subject: Subject, findSource: SourceFinder): Verdict {
   if (groupItem.intent === "Delete") {
     return { report: reportOf("Pending", "GroupNotReady", `LVMVolumeGroup ${spec.group} is being deleted`) };
   }
-  return spec.source ? planCopy(subject, findSource(subject)) : planBlank(subject);
+  return planFromOrigin(context, origin);
 }
 
-function planSize(subject: Subject, volume: Volume): Verdict {
-  const { item, spec, pools } = subject;
+function planSize(context: VolumeContext, volume: Volume): Decision {
+  const { item, spec, pools } = context;
   const pool = pools.find((each) => each.pool.name === volume.pool);
-  const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(subject, pool);
-  const growth = subject.growths.get(volume.uuid);
-  if (growth) return planZeroedGrowth(subject, volume, growth, target);
+  const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(context, pool);
+  const growth = context.growths.get(volume.uuid);
+  if (growth) return planZeroedGrowth(context, volume, growth, target);
   if (target <= volume.sizeBytes) {
-    const report = observedReport(subject, volume, ["Created", "Created", "the volume was read back from LVM"]);
+    const report = observedReport(context, volume, ["Created", "Created", "the volume was read back from LVM"]);
     if (target < volume.sizeBytes && percentOf(spec.size) === undefined) {
       const message = `spec.size is ${spec.size}, but a volume never shrinks: it stays at ${formatQuantity(volume.sizeBytes)}`;
       report.conditions?.push(finding(storageConditions.sizeApplied, false, "ShrinkRefused", message));
     }
     return { report };
   }
-  return planGrowth(subject, volume, pool, target);
+  return planGrowth(context, volume, pool, target);
 }
 
-function planGrowth(subject: Subject, volume: Volume, pool: PoolSpace | undefined, target: bigint): Verdict {
-  const claim = claimSpace(subject, pool, target - volume.sizeBytes);
-  if (Array.isArray(claim)) return { report: observedReport(subject, volume, ["Resizing", ...claim]) };
+function planGrowth(context: VolumeContext, volume: Volume, pool: PoolSpace | undefined, target: bigint): Decision {
+  const space = reserveSpace(context, pool, target - volume.sizeBytes);
+  if (Array.isArray(space)) return { report: observedReport(context, volume, ["Resizing", ...space]) };
   return {
-    report: observedReport(subject, volume, ["Resizing", "Resizing", `growing to ${formatQuantity(target)}`]),
-    step:
-      !pool && wantsZeros(subject.item)
-        ? startZeroedGrowth(subject, volume, claim)
-        : { ...lvmStep("ResizeFailed", lvm.extend(subject.group, volume, target)), claims: [claim] },
+    report: observedReport(context, volume, ["Resizing", "Resizing", `growing to ${formatQuantity(target)}`]),
+    operation: growsOntoZeros(context, volume)
+      ? startZeroedGrowth(context, volume, space)
+      : { ...lvmOperation("ResizeFailed", lvm.extend(context.group, volume, target)), reservations: [space] },
   };
 }
 
-function planOwned(subject: Subject, volume: Volume): Verdict {
-  const unfinished = planUnfinished(subject, volume);
+function planOwned(context: VolumeContext, volume: Volume): Decision {
+  const unfinished = planUnfinished(context, volume);
   if (unfinished) return unfinished;
-  const outage = outageReport(subject, volume);
-  return outage ? { report: outage } : (planZeroing(subject, volume) ?? planSize(subject, volume));
+  const outage = outageReport(context, volume);
+  return outage ? { report: outage } : (planZeroing(context, volume) ?? planSize(context, volume));
 }
 
-function planExisting(subject: Subject, volume: Volume, proven: boolean): Verdict {
-  const { group } = subject;
+function planExisting(context: VolumeContext, volume: Volume, proven: boolean): Decision {
+  const { group } = context;
   const missing = missingDisksOf(group, volume);
   if (missing) return { report: lostReport(missing, "The volume comes back when the disk does") };
-  if (tagOptions(tagsFor(subject), volume.tags).length === 0) return planOwned(subject, volume);
+  if (tagOptions(tagsFor(context), volume.tags).length === 0) return planOwned(context, volume);
   const trouble = groupTrouble(group);
   if (trouble)
-    return proven ? planOwned(subject, volume) : { report: reportOf("Pending", "GroupNotReady", trouble.message) };
+    return proven ? planOwned(context, volume) : { report: reportOf("Pending", "GroupNotReady", trouble.message) };
+  // What is adopted is taken as it is: it is neither zeroed nor made again, whatever was begun for its former owner.
+  const adopted = !proven && wantsAdoption(context.item);
+  const tags = { ...tagsFor(context), ...(adopted && { zero: undefined, unfinished: undefined }) };
   return {
     report: reportOf(proven ? "" : "Pending", "Tagging", "writing the owner's tags on the existing volume"),
-    step: { ...lvmStep("TaggingFailed", lvm.retag(group, volume, tagsFor(subject))), claims: [sole(volume.uuid)] },
+    operation: {
+      ...lvmOperation("TaggingFailed", lvm.retag(group, volume, tags)),
+      reservations: [exclusive(volume.uuid)],
+    },
   };
 }
 
-/** For an item that should exist. */
-export function planVolume(subject: Subject, match: VolumeMatch, findSource: SourceFinder): Verdict {
-  if (match.is === "new") return planNew(subject, findSource);
+function planPresence(context: VolumeContext, match: VolumeMatch, origin: Origin): Decision {
+  if (match.is === "new") return planNew(context, origin);
   if (match.is === "undecided") return {};
   if (match.is === "foreign") return { report: reportOf("Failed", match.reason, match.why) };
   if (match.is === "lost") {
     const hope = `It is not made again: for an empty one, delete this object and create it without the ${storageAnnotations.uuid} annotation`;
     return { report: lostReport(match.why, hope, match.uuid) };
   }
-  return planExisting(subject, match.volume, match.is === "ours");
+  return planExisting(context, match.volume, match.is === "ours");
+}
+
+function waiting(reason: string, message: string): Decision {
+  return { report: reportOf("", reason, message), polls: reason === "InUse" };
+}
+
+/** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
+function inUse({ input }: VolumeContext, volume: Volume): Decision {
+  const names = tagOf(volume, "content") === "block" ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
+  return {
+    ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
+    operation: names && { failure: "InUse", actions: [{ type: "unmap", names }] },
+  };
+}
+
+/** Undefined once the volume may be removed. */
+function planCleanup(context: VolumeContext, volume: Volume): Decision | undefined {
+  const { group, spec } = context;
+  if (spec.cleanup === "") return undefined;
+  if (!isCleanupMethod(spec.cleanup))
+    return waiting("ValidationFailed", `spec.volumeCleanup ${spec.cleanup} is unknown`);
+  if (wipedPercent(volume, spec.cleanup) === 100) return undefined;
+  const obstacle = missingDisksOf(group, volume) ?? groupTrouble(group)?.message;
+  if (obstacle) return waiting("WipeBlocked", `${obstacle}; to delete without a wipe, remove spec.volumeCleanup`);
+  const isOpenedByOthers = volume.open && !progressOf(context, volume, spec.cleanup);
+  return isOpenedByOthers ? inUse(context, volume) : planWipe(context, volume, spec.cleanup);
+}
+
+/** For an item that is to be deleted. Deleted is said only from a read in which it has no volume. */
+function planDeletion(context: VolumeContext, match: VolumeMatch): Decision {
+  if (match.is !== "ours") return { report: { state: "Deleted" } };
+  const { volume } = match;
+  const { group } = context;
+  if (group.ambiguous) return waiting("GroupNotReady", `several volume groups on the node are named ${group.name}`);
+  if (volume.hasThickSnapshots) return waiting("HasSnapshots", "LVM would remove snapshots that are not ours with it");
+  const cleanup = planCleanup(context, volume);
+  if (cleanup) return cleanup;
+  if (volume.open) return inUse(context, volume);
+  return {
+    report: reportOf("", "Deleting", "waiting for LVM to remove the volume"),
+    operation: lvmOperation("RemovalFailed", lvm.remove(group, volume)),
+  };
+}
+
+/** With its group out of sight, nobody can say that a volume is gone. */
+function planDeletionWithoutGroup({ group }: VolumeSpec, mayExist: boolean): Decision {
+  if (!mayExist) return { report: { state: "Deleted" } };
+  const message = `the volume group of LVMVolumeGroup ${group} is not ready; bring it back, run nodeward disk replace, or delete that object`;
+  return { report: reportOf("", "GroupNotReady", message) };
+}
+
+export function planWithoutGroup(
+  item: Desired,
+  spec: VolumeSpec,
+  match: GroupMatch | undefined,
+  input: PlanInput,
+): Decision {
+  if (match?.is === "unknown")
+    return { report: { conditions: [finding("Ready", "Unknown", "ScanFailed", match.why)] } };
+  const existed = hasExisted(item, input);
+  if (item.intent === "Delete") return planDeletionWithoutGroup(spec, existed || match?.is === "claimable");
+  const group = `the volume group of LVMVolumeGroup ${spec.group}`;
+  if (existed && !input.scan.unread && isAbsent(match)) {
+    return { report: lostReport(`${group} is not on the node`, "The volume comes back when the group does") };
+  }
+  return item.intent === "Create" ? { report: reportOf("Pending", "GroupNotReady", `${group} is not ready`) } : {};
+}
+
+function isAbsent(match: GroupMatch | undefined): boolean {
+  return match?.is === "lost" || match?.is === "new";
 }

@@ -1,32 +1,14 @@
 import { type Finding, finding } from "../../../api/conditions.ts";
 import { storageConditions } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import { snapshotKind, type VolumePhase, type VolumeSpec, type VolumeStatus } from "../../../proto/storage-messages.ts";
+import { snapshotKind, type VolumePhase, type VolumeStatus } from "../../../proto/storage-messages.ts";
 import { damageAdvice } from "../../node-volumes.ts";
 import type { Report } from "../../stream/reporter.ts";
-import { disksUnder, type Group, type Volume } from "../lvm/inventory.ts";
+import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import { type Situation } from "./decision.ts";
-import { describeFailure, type FailedPool } from "./outages.ts";
-import { type PoolSpace, usedBytesOf } from "./pool-space.ts";
-
-/** An item whose group is on the node. */
-export interface Subject {
-  item: Desired;
-  spec: VolumeSpec;
-  group: Group;
-  pools: PoolSpace[];
-  groupItem: Desired;
-  wronglyMapped: ReadonlySet<Volume>;
-  suspended: ReadonlySet<Volume>;
-  /** By the UUID of a volume, the one that holds the extents which it is about to grow onto. */
-  growths: ReadonlyMap<string, Volume>;
-  failedPools: ReadonlyMap<string, FailedPool>;
-  /** The group is about to change, so what it lacks now it may soon have. */
-  groupIsBusy: boolean;
-  situation: Situation;
-}
+import { usedBytesOf } from "./group-report.ts";
+import { describeFailure } from "./repair-plan.ts";
+import type { VolumeContext } from "./volume-match.ts";
 
 const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "" };
 
@@ -40,7 +22,10 @@ export function lostReport(why: string, hope: string, uuid: string = ""): Report
   return reportOf("Failed", "Lost", `${why}. ${hope}`, uuid);
 }
 
-export function outageReport({ wronglyMapped, suspended, failedPools }: Subject, volume: Volume): Report | undefined {
+export function outageReport(
+  { wronglyMapped, suspended, failedPools }: VolumeContext,
+  volume: Volume,
+): Report | undefined {
   // The phase stays: this is read from LVM and then from the kernel, and a volume stopped in between looks the same.
   if (wronglyMapped.has(volume)) {
     const message = `volume ${volume.name} is being mapped onto its disk, which has come back as another device`;
@@ -63,10 +48,10 @@ export function missingDisksOf(group: Group, volume: Volume): string | undefined
   )} under volume ${volume.name} is missing`;
 }
 
-function activity({ situation, group }: Subject, volume: Volume): Finding {
+function activity({ input, group }: VolumeContext, volume: Volume): Finding {
   const type = storageConditions.active;
   if (volume.active) return finding(type, true, "Active", `the device is /dev/${group.name}/${volume.name}`);
-  if (situation.view.canActivate)
+  if (input.scan.canActivate)
     return finding(type, false, "Inactive", "the agent is activating the volume; its log says why if that fails");
   return finding(
     type,
@@ -76,14 +61,14 @@ function activity({ situation, group }: Subject, volume: Volume): Finding {
   );
 }
 
-function damage({ group }: Subject, volume: Volume): Finding[] {
+function damage({ group }: VolumeContext, volume: Volume): Finding[] {
   if (tagOf(volume, "check") !== "failed") return [];
   const message = damageAdvice(tagOf(volume, "content"), `/dev/${group.name}/${volume.name}`);
   return [finding(storageConditions.filesystemHealthy, false, "FilesystemDamaged", message)];
 }
 
 /** For a volume that was read from LVM. `state` is the phase, and the reason and message of the Ready condition. */
-export function observedReport(subject: Subject, volume: Volume, state: [VolumePhase, string, string]): Report {
+export function observedReport(context: VolumeContext, volume: Volume, state: [VolumePhase, string, string]): Report {
   const [phase, reason, message] = state;
   const status: VolumeStatus = {
     ...unseen,
@@ -91,15 +76,15 @@ export function observedReport(subject: Subject, volume: Volume, state: [VolumeP
     uuid: volume.uuid,
     sizeBytes: String(volume.sizeBytes),
     contiguous: volume.contiguous,
-    vgName: subject.group.name,
-    ...(subject.item.kind === snapshotKind && { usedBytes: String(usedBytesOf(volume)), originLvName: volume.origin }),
+    vgName: context.group.name,
+    ...(context.item.kind === snapshotKind && { usedBytes: String(usedBytesOf(volume)), originLvName: volume.origin }),
   };
   return {
     state: phase === "Created" ? "Created" : "Pending",
     conditions: [
       finding("Ready", phase === "Created", reason, message),
-      activity(subject, volume),
-      ...damage(subject, volume),
+      activity(context, volume),
+      ...damage(context, volume),
     ],
     volume: status,
   };

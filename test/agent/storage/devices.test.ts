@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { describeDevices } from "../../../agent/storage/devices/describe.ts";
+import { describeDevices } from "../../../agent/storage/devices/devices.ts";
 import { parseLsblk } from "../../../agent/storage/devices/lsblk.ts";
 import { stableLocation } from "../../../agent/storage/devices/probe.ts";
 import { filterSettings, parseHostFilters } from "../../../agent/storage/lvm/device-filter.ts";
@@ -17,14 +17,14 @@ function see(rows, { access = {}, locations = {}, allowHotPlug = false, written 
   for (const device of all.values()) {
     if (!device.mountPoint) device.ends = { state: written.includes(device.path) ? "written" : "erased", digest: "" };
   }
-  const inventory = { groups: [], looseDisks: [] };
+  const state = { groups: [], looseDisks: [] };
   return describeDevices({
     nodeName: "n1",
     machineId: "m",
     allowHotPlug,
     access: { ...open, ...access },
     all,
-    inventory,
+    state,
   });
 }
 

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { Ledger } from "../../../agent/storage/executor.ts";
+import { Reservations } from "../../../agent/storage/executor.ts";
 import { commandsOf, llv, lvg, mi, ours, plan, pool, reasonOf, vg } from "./planned.ts";
 
-// Thin pools need device-mapper, so their arithmetic is tried here on made-up views, and their use in test/node.
+// Thin pools need device-mapper, so their arithmetic is tried here on made-up scans, and their use in test/node.
 
 describe("planning thin pools", () => {
   const fixed = { "nodeward.dev/grow-thin-pools": "false" };
@@ -15,7 +15,7 @@ describe("planning thin pools", () => {
       new RegExp(`--size=${mi(10216)}b --poolmetadatasize=${mi(12)}b`),
     );
     const { group, volumes } = plan([vg("a", pool(10216))], groups, [llv("v", "8Gi")]);
-    assert.deepEqual([group.step, reasonOf(group), reasonOf(volumes[0])], [undefined, "Applied", "Creating"]);
+    assert.deepEqual([group.operation, reasonOf(group), reasonOf(volumes[0])], [undefined, "Applied", "Creating"]);
   });
 
   it("names a pool that does not fit or would shrink", () => {
@@ -30,7 +30,7 @@ describe("planning thin pools", () => {
     );
   });
 
-  it("never lets the creations of one round overrun the allocation limit", () => {
+  it("never lets the creations of one pass overrun the allocation limit", () => {
     const property = fc.property(fc.array(fc.integer({ min: 1, max: 2000 }), { maxLength: 12 }), (sizes) => {
       const wanted = sizes.map((size, at) => llv(`v${at}`, `${size}Mi`));
       const { volumes } = plan(
@@ -38,8 +38,8 @@ describe("planning thin pools", () => {
         [lvg("a", [{ size: "2Gi", allocationLimit: "150%" }])],
         wanted,
       );
-      const ledger = new Ledger();
-      const run = volumes.filter(({ step }) => step && ledger.take(step.claims));
+      const reserved = new Reservations();
+      const run = volumes.filter(({ operation }) => operation && reserved.take(operation.reservations));
       const total = run.reduce(
         (sum, decision) => sum + BigInt(/virtualsize=(\d+)b/.exec(commandsOf(decision)[0])[1]),
         0n,
@@ -68,7 +68,7 @@ describe("planning thin pools", () => {
       ["Healthy", "NearlyFull", "Refusing"],
     );
     assert.equal(reasonOf(at({ metadataPercent: 90 }).volumes[0]), "ThinPoolNotReady");
-    assert.equal(at({ dataPercent: 99 }, fixed).group.step, undefined);
+    assert.equal(at({ dataPercent: 99 }, fixed).group.operation, undefined);
     assert.deepEqual(commandsOf(at({ metadataPercent: 85 }).group), [`lvextend --poolmetadatasize=${mi(20)}b`]);
     assert.deepEqual(commandsOf(at({ dataPercent: 85 }).group), [`lvextend --size=${mi(1232)}b`]);
   });
@@ -98,12 +98,12 @@ describe("planning thin pools", () => {
   it("does not make a vanished pool again over the volumes that were in it", () => {
     const lost = llv("v", "1Gi", {}, { annotations: { "nodeward.dev/uuid": "uuid-v" } });
     const { group, volumes } = plan([vg("a", [])], [lvg("a", [{ size: "1Gi" }])], [lost]);
-    assert.deepEqual([group.step, reasonOf(group), reasonOf(volumes[0])], [undefined, "ThinPoolLost", "Lost"]);
+    assert.deepEqual([group.operation, reasonOf(group), reasonOf(volumes[0])], [undefined, "ThinPoolLost", "Lost"]);
   });
 
   it("makes no pool before it knows whether volumes were in it", () => {
     const { group } = plan([vg("a", [])], [lvg("a", [{ size: "1Gi" }])], [], { complete: false });
-    assert.equal(group.step, undefined);
+    assert.equal(group.operation, undefined);
     assert.match(group.report.conditions[0].message, /once the hub has listed/);
   });
 
@@ -114,10 +114,10 @@ describe("planning thin pools", () => {
 });
 
 describe("planning after a disk's return", () => {
-  const upkeep = ({ layout }) =>
+  const repairs = ({ layout }) =>
     layout
       .filter((decision) => !decision.item)
-      .flatMap(({ step }) => step?.actions ?? [])
+      .flatMap(({ operation }) => operation?.actions ?? [])
       .map(({ command }) => [command.options[0], ...command.operands].join(" "));
   const inFailedPool = (...volumes) =>
     plan([vg("a", [...pool(1024, { health: "failed" }), ...volumes])], [lvg("a")], [llv("v", "4Mi")]);
@@ -128,9 +128,9 @@ describe("planning after a disk's return", () => {
     const wanted = [llv("thin", "4Mi"), ...["thick", "mapped"].map((name) => llv(name, "4Mi", { thinPool: "" }))];
     const planned = plan([group], [lvg("a")], wanted, { unmapped: new Set(["uuid-thick", "uuid-[pool_tmeta]"]) });
     assert.deepEqual(planned.volumes.map(reasonOf), ["Remapping", "Remapping", "Created"]);
-    assert.deepEqual(upkeep(planned), ["--activate=n a/thick a/pool a/thin"]);
+    assert.deepEqual(repairs(planned), ["--activate=n a/thick a/pool a/thin"]);
     assert.deepEqual(
-      planned.volumes.map(({ awaits }) => awaits),
+      planned.volumes.map(({ awaitedRepair }) => awaitedRepair),
       [planned.layout[0], planned.layout[0], undefined],
     );
   });
@@ -138,12 +138,12 @@ describe("planning after a disk's return", () => {
   it("gives a pool a new map, and does not stop it, while another's volume in it is active", () => {
     const group = vg("a", [...pool(1024), ours("foreign", 4, { tags: [] })]);
     const planned = plan([group], [lvg("a")], [], { unmapped: new Set(["uuid-[pool_tmeta]"]) });
-    assert.deepEqual(upkeep(planned), ["--refresh a/pool"]);
+    assert.deepEqual(repairs(planned), ["--refresh a/pool"]);
   });
 
   it("stops a failed pool with its idle volumes, and starts none of them meanwhile", () => {
     const planned = inFailedPool(ours("v", 4), ours("stopped", 4, { active: false }));
-    assert.deepEqual(upkeep(planned), ["--activate=n a/v a/pool"]);
+    assert.deepEqual(repairs(planned), ["--activate=n a/v a/pool"]);
     assert.deepEqual(
       [planned.volumes[0].report.volume.phase, reasonOf(planned.volumes[0])],
       ["Failed", "ThinPoolFailed"],
@@ -152,9 +152,9 @@ describe("planning after a disk's return", () => {
 
   it("leaves a failed pool alone while a volume in it is open or another's, and names those", () => {
     const planned = inFailedPool(ours("v", 4), ours("mounted", 4, { open: true }), ours("foreign", 4, { tags: [] }));
-    assert.deepEqual(upkeep(planned), []);
+    assert.deepEqual(repairs(planned), []);
     assert.match(planned.volumes[0].report.conditions[0].message, /once nothing uses mounted, foreign$/);
-    assert.ok(planned.layout.some(({ recheck }) => recheck));
+    assert.ok(planned.layout.some(({ polls }) => polls));
   });
 });
 
@@ -176,7 +176,7 @@ describe("planning copies", () => {
 
   it("does not copy a source that is being deleted", () => {
     const copy = copyOf([], "2Gi", llv("origin", "1Gi", {}, { intent: "Delete" }));
-    assert.deepEqual([copy.step, reasonOf(copy)], [undefined, "SourceNotReady"]);
+    assert.deepEqual([copy.operation, reasonOf(copy)], [undefined, "SourceNotReady"]);
   });
 
   it("neither copies a half-wiped volume nor calls it Created while the hub holds it", () => {
@@ -184,7 +184,7 @@ describe("planning copies", () => {
     origin.tags.push("nodeward.dev/wipe=RandomFillSinglePass:40");
     const wanted = [llv("copy", "4Mi", source), llv("origin", "4Mi", {}, { intent: "Hold" })];
     const [copy, held] = plan([vg("a", [...pool(1024), origin])], [lvg("a")], wanted).volumes;
-    assert.deepEqual([copy.step, reasonOf(copy), held.report], [undefined, "SourceNotReady", undefined]);
+    assert.deepEqual([copy.operation, reasonOf(copy), held.report], [undefined, "SourceNotReady", undefined]);
   });
 
   it("gives an orphaned snapshot only to an object that names the same origin", () => {
@@ -213,7 +213,10 @@ describe("planning adoption", () => {
     const inLvm = [vg("a", [...pool(1024), ours("origin", 4)])];
     const { volumes } = plan(inLvm, [lvg("a")], [...wanted, llv("origin", "4Mi")]);
     for (const each of volumes.slice(0, -1))
-      assert.deepEqual([each.step, each.report.volume.phase, reasonOf(each)], [undefined, "Failed", "NothingToAdopt"]);
+      assert.deepEqual(
+        [each.operation, each.report.volume.phase, reasonOf(each)],
+        [undefined, "Failed", "NothingToAdopt"],
+      );
   });
 
   it("makes no group where there is none to adopt, unless the adopted one was given up", () => {
@@ -255,8 +258,8 @@ describe("planning removals", () => {
       { requiredKeys: [] },
     );
     const intent = fc.constantFrom("Create", "Hold", "Delete");
-    const property = fc.property(tags, annotations, intent, (onVolume, onObject, wish) => {
-      const wanted = llv("v", "4Mi", {}, { intent: wish, annotations: onObject });
+    const property = fc.property(tags, annotations, intent, (onVolume, onObject, intended) => {
+      const wanted = llv("v", "4Mi", {}, { intent: intended, annotations: onObject });
       const [decision] = plan(
         [vg("a", [...pool(1024), ours("v", 4, { tags: onVolume })])],
         [lvg("a")],
@@ -268,7 +271,7 @@ describe("planning removals", () => {
         (recorded ? recorded === "uuid-v" : onVolume.includes("nodeward.dev/uid=uid-v"));
       assert.equal(
         commandsOf(decision).some((command) => command.startsWith("lvremove")),
-        wish === "Delete" && proven,
+        intended === "Delete" && proven,
       );
     });
     fc.assert(property, { numRuns: 500 });

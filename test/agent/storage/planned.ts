@@ -1,6 +1,6 @@
-import { planNode } from "../../../agent/storage/plan/node-plan.ts";
+import { planNode } from "../../../agent/storage/plan/plan.ts";
 
-// Made-up views of a node, and what the planners make of them.
+// Made-up scans of a node, and what the planners make of them.
 
 export const mi = (count: number) => BigInt(count) * 2n ** 20n;
 const unremarkable = {
@@ -70,8 +70,8 @@ export function llv(name, size, spec = {}, more = {}) {
   });
 }
 
-export function plan(inLvm, groups, volumes = [], { complete = true, wipes = new Map(), ...seen } = {}) {
-  const view = {
+export function plan(inLvm, groups, volumes = [], { complete = true, jobs = new Map(), ...seen } = {}) {
+  const scan = {
     nodeName: "here",
     groups: inLvm,
     looseDisks: [],
@@ -79,13 +79,15 @@ export function plan(inLvm, groups, volumes = [], { complete = true, wipes = new
     devices: [],
     files: [],
     unmapped: new Set(),
-    stacked: new Map(),
+    tenantVolumes: new Map(),
     ...seen,
   };
-  const planned = planNode({ view, wishes: { groups, volumes, complete }, seen: new Map(), wipes });
+  const planned = planNode({ scan, desired: { groups, volumes, complete }, seen: new Map(), jobs });
   return { ...planned, group: planned.layout.find((decision) => decision.item) };
 }
 
-export const commandsOf = ({ step }) =>
-  (step?.actions ?? []).map(({ type, command }) => (command ? [command.name, ...command.options].join(" ") : type));
+export const commandsOf = ({ operation }) =>
+  (operation?.actions ?? []).map(({ type, command }) =>
+    command ? [command.name, ...command.options].join(" ") : type,
+  );
 export const reasonOf = ({ report }) => report.conditions[0].reason;

@@ -4,8 +4,8 @@ import { loggedScope } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { commandsOf, llv, lv, lvg, mi, ours, plan, pool, reasonOf, vg } from "./planned.ts";
 
-const upkeep = ({ layout }) => layout.filter(({ item }) => !item).flatMap(commandsOf);
-const thickWish = (size = "4Mi", more = {}) => llv("v", size, { thinPool: "" }, more);
+const repairs = ({ layout }) => layout.filter(({ item }) => !item).flatMap(commandsOf);
+const thickItem = (size = "4Mi", more = {}) => llv("v", size, { thinPool: "" }, more);
 
 function thick(...tags) {
   const volume = ours("v", 4, { type: "thick", pool: "" });
@@ -20,13 +20,13 @@ describe("planning after LVM was cut off", () => {
       [lvg("a")],
       [llv("v", "4Mi")],
     );
-    assert.deepEqual([reasonOf(planned.volumes[0]), upkeep(planned)[0]], ["Suspended", "lvchange --refresh"]);
+    assert.deepEqual([reasonOf(planned.volumes[0]), repairs(planned)[0]], ["Suspended", "lvchange --refresh"]);
   });
 
   it("makes an unfinished volume again, unless it was ever reported or handed out", () => {
-    const first = (volume, wish = thickWish()) =>
-      commandsOf(plan([vg("a", [volume])], [lvg("a")], [wish]).volumes[0])[0].split(" ")[0];
-    const recorded = thickWish("4Mi", { annotations: { "nodeward.dev/uuid": "uuid-v" } });
+    const first = (volume, intended = thickItem()) =>
+      commandsOf(plan([vg("a", [volume])], [lvg("a")], [intended]).volumes[0])[0].split(" ")[0];
+    const recorded = thickItem("4Mi", { annotations: { "nodeward.dev/uuid": "uuid-v" } });
     assert.deepEqual(
       [
         first(thick("unfinished=true")),
@@ -41,7 +41,7 @@ describe("planning after LVM was cut off", () => {
     const removed = (volumes, note = [`nodeward.dev/new-pool=${mi(12)}:pool:lvol0`]) => {
       const group = vg("a", volumes);
       const { layout } = plan([{ ...group, tags: [...group.tags, ...note] }], [lvg("a", [{ size: "1Gi" }])]);
-      const commands = layout.flatMap(({ step }) => step?.actions ?? []).map(({ command }) => command);
+      const commands = layout.flatMap(({ operation }) => operation?.actions ?? []).map(({ command }) => command);
       return commands.filter(({ name }) => name === "lvremove").flatMap(({ operands }) => operands);
     };
     const left = [lv("pool", "thick", 12), lv("lvol0", "thick", 12), lv("lvol1", "thick", 12)];
@@ -59,8 +59,8 @@ describe("planning after LVM was cut off", () => {
     let restarts = 0;
     for (let second = 0; second < 1200; second++, clock.skip(1000)) {
       if (!executor.isDue(restart)) continue;
-      await executor.run(restart, restart.step);
-      executor.keepTo([]);
+      await executor.run(restart, restart.operation);
+      executor.keepOnly([]);
       restarts++;
     }
     await stop();
@@ -75,13 +75,13 @@ describe("planning zeros", () => {
     const adopting = { annotations: { ...zero.annotations, "nodeward.dev/adopt": "true" } };
     const copy = llv("copy", "4Mi", { source: { kind: "LVMLogicalVolume", name: "origin" } }, zero);
     const decisions = [
-      plan([vg("a", [thick()])], [lvg("a")], [thickWish("4Mi", zero)]),
-      plan([vg("a", [lv("v", "thick", 4)])], [lvg("a")], [thickWish("4Mi", adopting)]),
-      plan([vg("a", [thick("zero=0", "content=block")])], [lvg("a")], [thickWish("4Mi", zero)]),
+      plan([vg("a", [thick()])], [lvg("a")], [thickItem("4Mi", zero)]),
+      plan([vg("a", [lv("v", "thick", 4)])], [lvg("a")], [thickItem("4Mi", adopting)]),
+      plan([vg("a", [thick("zero=0", "content=block")])], [lvg("a")], [thickItem("4Mi", zero)]),
       plan([vg("a", [...pool(1024), ours("origin", 4)])], [lvg("a")], [copy, llv("origin", "4Mi")]),
     ].map(({ volumes }) => volumes[0]);
     assert.deepEqual(
-      decisions.flatMap(({ wipe }) => wipe ?? []),
+      decisions.flatMap(({ job }) => job ?? []),
       [],
     );
     assert.doesNotMatch(decisions.flatMap(commandsOf).join(), /addtag=nodeward.dev\/zero/);
@@ -89,9 +89,9 @@ describe("planning zeros", () => {
 
   it("removes the space that was set aside for a volume which is gone, or is to grow no more", () => {
     const growth = lv("growth", "thick", 8, { tags: ["nodeward.dev/growth-of=uuid-v", "nodeward.dev/zero=0"] });
-    assert.match(upkeep(plan([vg("a", [growth])], [lvg("a")]))[0], /^lvremove .*uuid-growth/);
-    const planned = plan([vg("a", [thick(), growth])], [lvg("a")], [thickWish("4Mi", zero)]);
-    assert.deepEqual(upkeep(planned), []);
+    assert.match(repairs(plan([vg("a", [growth])], [lvg("a")]))[0], /^lvremove .*uuid-growth/);
+    const planned = plan([vg("a", [thick(), growth])], [lvg("a")], [thickItem("4Mi", zero)]);
+    assert.deepEqual(repairs(planned), []);
     assert.match(commandsOf(planned.volumes[0])[0], /^lvremove .*uuid-growth/);
   });
 });
@@ -101,7 +101,7 @@ describe("planning for a group that other nodes may see", () => {
     const inLvm = vg("a", [ours("v", 4, { type: "thick", pool: "", active: false })], more);
     return { ...inLvm, tags: [...inLvm.tags.slice(0, 2), ...(node ? [`nodeward.dev/node=${node}`] : [])] };
   }
-  const activates = (...given) => upkeep(plan(...given)).length > 0;
+  const activates = (...given) => repairs(plan(...given)).length > 0;
 
   it("activates with no hub only what has this node's tag, and one with none once the hub gives it to this node", () => {
     assert.deepEqual(
@@ -118,7 +118,7 @@ describe("planning for a group that other nodes may see", () => {
     const disks = [{ uuid: "gone", path: "", missing: true }];
     const planned = plan([group("", { disks })], [lvg("a")], [llv("v", "4Mi", { thinPool: "" })]);
     assert.deepEqual(
-      [planned.group.step, reasonOf(planned.volumes[0]), upkeep(planned).length],
+      [planned.group.operation, reasonOf(planned.volumes[0]), repairs(planned).length],
       [undefined, "Created", 1],
     );
   });
@@ -126,7 +126,7 @@ describe("planning for a group that other nodes may see", () => {
   it("says unknown, not lost or deleted, of a group that LVM could not read, and serves the others", () => {
     const [unread, gone] = [lvg("b"), llv("w", "4Mi", { group: "b", existed: true }, { intent: "Delete" })];
     unread.group.uuid = "uuid-b";
-    const planned = plan([vg("a", [thick()])], [unread, lvg("a")], [gone, thickWish()], { unread: "bad metadata" });
+    const planned = plan([vg("a", [thick()])], [unread, lvg("a")], [gone, thickItem()], { unread: "bad metadata" });
     assert.deepEqual([planned.group, ...planned.volumes].map(reasonOf), ["ScanFailed", "ScanFailed", "Created"]);
     assert.equal(planned.orphans, undefined);
   });

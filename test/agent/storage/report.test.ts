@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
+import { ThinDump } from "../../../agent/storage/jobs/ranges.ts";
+import { piecesOf } from "../../../agent/storage/jobs/wipe.ts";
 import { parseReport } from "../../../agent/storage/lvm/report.ts";
-import { ThinDump } from "../../../agent/storage/wipe/thin-dump.ts";
-import { piecesOf } from "../../../agent/storage/wipe/wipe-job.ts";
 
 const sizes = { vg_size: "800", vg_free: "400", vg_extent_size: "4", vg_mda_size: "200", vg_mda_free: "15" };
 const vg = { vg_uuid: "V", vg_name: "data", vg_systemid: "", vg_tags: "", lv_count: "1", pv_count: "0", ...sizes };

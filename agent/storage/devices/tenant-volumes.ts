@@ -2,15 +2,15 @@ import { readdir, stat } from "node:fs/promises";
 import { field } from "../../../api/json.ts";
 import { deviceNumberOf } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
-import type { Group } from "../lvm/inventory.ts";
+import type { Group } from "../lvm/state.ts";
 import { ownerOf } from "../lvm/tags.ts";
-import { readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
+import { readMapperUuid, readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
 
 /**
  * The node's own LVM activates any group that turns up, also one that a tenant made inside a raw volume and that shows
  * through the kubelet's loop device. Those devices then keep the loop device, the volume and the pod from going.
  */
-export interface Stacked {
+export interface TenantVolumes {
   /** The device-mapper names of the tenant's volumes, topmost first. */
   names: string[];
   /** They lie on a loop device that someone has tried to detach, and that goes as soon as they have. */
@@ -20,7 +20,7 @@ export interface Stacked {
 async function tenantVolumesOn(sysfs: string): Promise<string[]> {
   const names: string[] = [];
   for (const holder of (await readdir(`${sysfs}/holders`).catch(() => [])).map(sysfsOf)) {
-    if (!(await readTrimmed(`${holder}/dm/uuid`)).startsWith("LVM-")) continue;
+    if (!(await readMapperUuid(holder))?.startsWith("LVM-")) continue;
     names.push(...(await tenantVolumesOn(holder)), await readTrimmed(`${holder}/dm/name`));
   }
   return names;
@@ -69,10 +69,13 @@ async function inodeAt(path: string): Promise<string> {
 }
 
 /** By the UUID of our volume. */
-export async function stackedOn(programs: Programs, groups: readonly Group[]): Promise<Map<string, Stacked>> {
+export async function tenantVolumesByUuid(
+  programs: Programs,
+  groups: readonly Group[],
+): Promise<Map<string, TenantVolumes>> {
   const open = groups.flatMap((group) => group.volumes).filter((volume) => volume.open && ownerOf(volume));
-  const stacked = new Map<string, Stacked>();
-  if (open.length === 0) return stacked;
+  const tenantVolumes = new Map<string, TenantVolumes>();
+  if (open.length === 0) return tenantVolumes;
   const onLoops = await heldLoops(programs);
   for (const { uuid, devicePath } of open) {
     const node = await stat(devicePath, { bigint: true }).catch(() => undefined);
@@ -80,7 +83,7 @@ export async function stackedOn(programs: Programs, groups: readonly Group[]): P
     const onLoop = onLoops.get(`${deviceNumberOf(node.dev)} ${node.ino}`);
     const names = onLoop ?? (await tenantVolumesOn(sysfsOfNumber(node.rdev)));
     const inOrder = names.filter((name, at) => names.indexOf(name) === at);
-    if (names.length > 0) stacked.set(uuid, { names: inOrder, holdsUpDetach: onLoop !== undefined });
+    if (names.length > 0) tenantVolumes.set(uuid, { names: inOrder, holdsUpDetach: onLoop !== undefined });
   }
-  return stacked;
+  return tenantVolumes;
 }

@@ -1,9 +1,13 @@
+/**
+ * The node's block devices. Begin with describeDevices, which judges what lsblk.ts lists and probe.ts finds on each. The
+ * other files each deal with the kernel about one thing: mapped volumes, loop files, tenants' volumes, and a disk's bytes.
+ */
 import { createHash } from "node:crypto";
 import { type Finding, finding } from "../../../api/conditions.ts";
 import { storageConditions } from "../../../api/storage-names.ts";
 import type { DeviceStatus } from "../../../proto/storage-messages.ts";
 import type { DeviceAccess } from "../lvm/device-filter.ts";
-import type { Disk, Group, Inventory } from "../lvm/inventory.ts";
+import type { Disk, Group, LvmState } from "../lvm/state.ts";
 import { isManaged, tagOf } from "../lvm/tags.ts";
 import { ancestorsOf, type KernelDevice, otherPathsOf, withDescendants } from "./lsblk.ts";
 
@@ -15,13 +19,13 @@ export interface Device {
   sectorBytes: number;
 }
 
-export interface Surroundings {
+export interface NodeDevices {
   nodeName: string;
   machineId: string;
   allowHotPlug: boolean;
   access: DeviceAccess;
   all: ReadonlyMap<string, KernelDevice>;
-  inventory: Inventory;
+  state: LvmState;
 }
 
 const minSizeBytes = 10n ** 9n;
@@ -34,7 +38,7 @@ function isOrdinary({ type, kernelPath }: KernelDevice): boolean {
 }
 
 /** Whether the flags let the device be a BlockDevice. Whatever lies on a logical volume is its tenant's. */
-export function isVisible(device: KernelDevice, { all, access }: Pick<Surroundings, "all" | "access">): boolean {
+export function isVisible(device: KernelDevice, { all, access }: Pick<NodeDevices, "all" | "access">): boolean {
   const line = [device, ...ancestorsOf(device, all)];
   const among = (paths: readonly string[]): boolean => line.some(({ kernelPath }) => paths.includes(kernelPath));
   if (line.some(({ type }) => type === "lvm") || among([...access.excluded, ...access.files])) return false;
@@ -49,7 +53,7 @@ interface Identity {
   wwn: string;
 }
 
-function identityOf(device: KernelDevice, all: Surroundings["all"]): Identity {
+function identityOf(device: KernelDevice, all: NodeDevices["all"]): Identity {
   const line = [device, ...ancestorsOf(device, all)];
   const first = (read: (each: KernelDevice) => string | undefined): string => line.map(read).find(Boolean) ?? "";
   // Each member of an array carries the array's UUID, and any of them may be replaced.
@@ -68,7 +72,7 @@ function layerOf({ type, partUuid, path }: KernelDevice): string {
 
 type Membership = { disk: Disk; group?: Group } | undefined;
 
-export function membershipOf({ path, kernelPath }: KernelDevice, { groups, looseDisks }: Inventory): Membership {
+export function membershipOf({ path, kernelPath }: KernelDevice, { groups, looseDisks }: LvmState): Membership {
   const members = groups.flatMap((group) => group.disks.map((disk) => ({ disk, group })));
   return [...members, ...looseDisks.map((disk) => ({ disk }))].find(({ disk }) =>
     [path, kernelPath].includes(disk.path),
@@ -79,14 +83,14 @@ export function membershipOf({ path, kernelPath }: KernelDevice, { groups, loose
 type Obstacle = [string, string];
 
 /** The kernel keeps a partition that someone added by hand or by mistake, whatever its disk holds. */
-export function diskOfPartition(device: KernelDevice, all: Surroundings["all"]): KernelDevice | undefined {
+export function diskOfPartition(device: KernelDevice, all: NodeDevices["all"]): KernelDevice | undefined {
   return device.type === "part" ? all.get(device.parents[0] ?? "") : undefined;
 }
 
-function strayness(device: KernelDevice, { all, inventory }: Surroundings): Obstacle | undefined {
+function strayPartition(device: KernelDevice, { all, state }: NodeDevices): Obstacle | undefined {
   const disk = diskOfPartition(device, all);
   if (!disk) return undefined;
-  const signature = membershipOf(disk, inventory) ? "LVM2_member" : disk.fsType;
+  const signature = membershipOf(disk, state) ? "LVM2_member" : disk.fsType;
   const stray = (why: string): Obstacle => ["StrayPartition", `it lies on ${disk.path}, which ${why}`];
   if (signature) return stray(`carries a ${signature} signature`);
   if (disk.unreadable) return stray("cannot be read");
@@ -94,17 +98,17 @@ function strayness(device: KernelDevice, { all, inventory }: Surroundings): Obst
   return ["", "atari"].includes(disk.partitionTable) ? stray("has no partition table") : undefined;
 }
 
-function partitionsOf({ kernelPath }: KernelDevice, all: Surroundings["all"]): KernelDevice[] {
+function partitionsOf({ kernelPath }: KernelDevice, all: NodeDevices["all"]): KernelDevice[] {
   return [...all.values()].filter(({ type, parents }) => type === "part" && parents.includes(kernelPath));
 }
 
-function useOf(device: KernelDevice, member: Membership, around: Surroundings): Obstacle | undefined {
+function useOf(device: KernelDevice, member: Membership, node: NodeDevices): Obstacle | undefined {
   if (member?.group) return ["InVolumeGroup", `it belongs to volume group ${member.group.name}`];
   if (device.mountPoint) return ["Mounted", `it is mounted at ${device.mountPoint}`];
-  return strayness(device, around);
+  return strayPartition(device, node);
 }
 
-function contentOf(device: KernelDevice, { all }: Surroundings): Obstacle | undefined {
+function contentOf(device: KernelDevice, { all }: NodeDevices): Obstacle | undefined {
   if (device.fsType) return ["HasFilesystem", `it carries a ${device.fsType} signature`];
   if (device.partitionTable || partitionsOf(device, all).length > 0) return ["HasPartitions", "it has partitions"];
   const child = [...all.values()].find(({ parents }) => parents.includes(device.kernelPath));
@@ -114,30 +118,30 @@ function contentOf(device: KernelDevice, { all }: Surroundings): Obstacle | unde
 }
 
 /** Whether nothing that this node can see uses the device or a partition of it, by any path. */
-function isIdle(device: KernelDevice, around: Surroundings): boolean {
-  const { all, access, inventory } = around;
+function isIdle(device: KernelDevice, node: NodeDevices): boolean {
+  const { all, access, state } = node;
   const family = withDescendants([device.kernelPath], all);
   const isFree = (each: KernelDevice): boolean =>
     each.ends !== undefined &&
     !access.excluded.includes(each.kernelPath) &&
-    !membershipOf(each, inventory)?.group &&
+    !membershipOf(each, state)?.group &&
     [...all.values()].every(({ type, parents }) => type === "part" || !parents.includes(each.kernelPath));
   return (
-    inventory.unread === undefined &&
+    state.unread === undefined &&
     otherPathsOf(device, all).length === 0 &&
     [...all.values()].filter(({ kernelPath }) => family.includes(kernelPath)).every(isFree)
   );
 }
 
 /** Stands for what is on a device that may be wiped, so that a wipe hits only what the user was shown. */
-function contentsOf(device: KernelDevice, reason: string | undefined, around: Surroundings): string {
+function contentsOf(device: KernelDevice, reason: string | undefined, node: NodeDevices): string {
   const holdsOnlyData = ["HasFilesystem", "HasPartitions", "NotBlank"].includes(reason ?? "");
-  if (!holdsOnlyData || device.readOnly || !isIdle(device, around)) return "";
-  const found = [device, ...partitionsOf(device, around.all)].map((each) => [each.fsType, each.fsUuid, each.ends]);
+  if (!holdsOnlyData || device.readOnly || !isIdle(device, node)) return "";
+  const found = [device, ...partitionsOf(device, node.all)].map((each) => [each.fsType, each.fsUuid, each.ends]);
   return createHash("sha256").update(JSON.stringify(found)).digest("hex").slice(0, 32);
 }
 
-function unfitnessOf(device: KernelDevice, { allowHotPlug }: Surroundings): Obstacle | undefined {
+function unfitnessOf(device: KernelDevice, { allowHotPlug }: NodeDevices): Obstacle | undefined {
   if (device.unreadable) return ["Unreadable", `it cannot be read: ${device.unreadable}`];
   if (device.readOnly) return ["ReadOnly", "it is read-only"];
   if (device.hotPlug && !allowHotPlug)
@@ -145,8 +149,8 @@ function unfitnessOf(device: KernelDevice, { allowHotPlug }: Surroundings): Obst
   return undefined;
 }
 
-function obstacleTo(device: KernelDevice, member: Membership, around: Surroundings): Obstacle | undefined {
-  return useOf(device, member, around) ?? contentOf(device, around) ?? unfitnessOf(device, around);
+function obstacleTo(device: KernelDevice, member: Membership, node: NodeDevices): Obstacle | undefined {
+  return useOf(device, member, node) ?? contentOf(device, node) ?? unfitnessOf(device, node);
 }
 
 function statusOf(
@@ -184,32 +188,32 @@ function groupFields(group: Group): Pick<DeviceStatus, "vgUuid" | "vgName" | "gr
   return { vgUuid: group.uuid, vgName: group.name, group: (isManaged(group) && tagOf(group, "group")) || "" };
 }
 
-function isListed(device: KernelDevice, around: Surroundings): boolean {
-  const disk = diskOfPartition(device, around.all) ?? device;
-  const isPath = [...around.all.values()].some(
+function isListed(device: KernelDevice, node: NodeDevices): boolean {
+  const disk = diskOfPartition(device, node.all) ?? device;
+  const isPath = [...node.all.values()].some(
     ({ type, parents }) => type === "mpath" && parents.includes(disk.kernelPath),
   );
-  if (isPath || disk.fsType === "mpath_member" || around.access.files.includes(device.kernelPath)) return false;
-  const group = membershipOf(device, around.inventory)?.group;
-  return isVisible(device, around) || (group !== undefined && isManaged(group));
+  if (isPath || disk.fsType === "mpath_member" || node.access.files.includes(device.kernelPath)) return false;
+  const group = membershipOf(device, node.state)?.group;
+  return isVisible(device, node) || (group !== undefined && isManaged(group));
 }
 
-export function describeDevices(around: Surroundings): Device[] {
-  const listed = [...around.all.values()]
-    .filter((device) => device.type !== "lvm" && isListed(device, around))
-    .map((device) => ({ device, identity: identityOf(device, around.all) }));
+export function describeDevices(node: NodeDevices): Device[] {
+  const listed = [...node.all.values()]
+    .filter((device) => device.type !== "lvm" && isListed(device, node))
+    .map((device) => ({ device, identity: identityOf(device, node.all) }));
   return listed.map(({ device, identity }) => {
     // Cheap enclosures give all their disks one serial. With one WWN, though, these are paths to one disk.
     const twin = listed.find((other) => other.device !== device && other.identity.key === identity.key)?.device;
     const key = twin ? `${identity.key}${device.location ?? device.path}` : identity.key;
-    const member = membershipOf(device, around.inventory);
+    const member = membershipOf(device, node.state);
     const samePath = twin && identity.wwn ? ["SeveralPaths", `${twin.path} is the same disk; set up multipath`] : [];
-    const [reason, message = "it is blank and unused"] = obstacleTo(device, member, around) ?? samePath;
-    const contents = contentsOf(device, reason, around);
+    const [reason, message = "it is blank and unused"] = obstacleTo(device, member, node) ?? samePath;
+    const contents = contentsOf(device, reason, node);
     const advice = contents && "; if that is not needed, erase it with nodeward disk wipe";
     return {
-      name: `dev-${createHash("sha1").update(`${around.nodeName}${key}`).digest("hex")}`,
-      status: { ...statusOf(device, identity, member, around.machineId), contents },
+      name: `dev-${createHash("sha1").update(`${node.nodeName}${key}`).digest("hex")}`,
+      status: { ...statusOf(device, identity, member, node.machineId), contents },
       consumable: finding(storageConditions.consumable, !reason, reason ?? "Available", `${message}${advice}`),
       sectorBytes: device.sectorBytes,
     };

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { ThinDump } from "../../../../agent/storage/wipe/thin-dump.ts";
+import { ThinDump } from "../../../../agent/storage/jobs/ranges.ts";
 import { holds } from "../../../support/properties.ts";
 
 const blockBytes = 65_536n;

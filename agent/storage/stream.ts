@@ -17,14 +17,13 @@ import type { HubLink } from "../stream/hub-link.ts";
 import type { Report } from "../stream/reporter.ts";
 import { Rescans } from "../stream/rescans.ts";
 import { hasOtherSystemId, isManaged } from "./lvm/tags.ts";
-import type { Wishes } from "./plan/decision.ts";
-import { groupStatus } from "./plan/group-report.ts";
-import { poolSpaces } from "./plan/pool-space.ts";
-import type { View } from "./scanner.ts";
+import type { DesiredState } from "./plan/decision.ts";
+import { groupStatus, poolSpaces } from "./plan/group-report.ts";
+import type { Scan } from "./scanner.ts";
 
 const itemKinds = [groupKind, volumeKind, snapshotKind];
 
-function healthOf({ canActivate, devicesProblem, unread }: View): Finding {
+function healthOf({ canActivate, devicesProblem, unread }: Scan): Finding {
   const type = storageConditions.storageReady;
   if (devicesProblem) return finding(type, false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
   if (unread) return finding(type, true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
@@ -33,8 +32,8 @@ function healthOf({ canActivate, devicesProblem, unread }: View): Finding {
   return finding(type, true, "NoDeviceMapper", message);
 }
 
-/** Storage's end of the stream: the wishes that come down it, and the reports that go up. */
-export class HubSide {
+/** Storage's end of the stream: the desired state that come down it, and the reports that go up. */
+export class StorageStream {
   readonly rescans: Rescans;
   readonly #link: HubLink;
   readonly #nodeName: string;
@@ -56,7 +55,7 @@ export class HubSide {
     return this.#seen;
   }
 
-  wishes(): Wishes {
+  desired(): DesiredState {
     const [groups = [], ...volumes] = itemKinds.map((kind) => [...this.#link.mirror(kind).items.values()]);
     return { groups, volumes: volumes.flat(), complete: itemKinds.every((kind) => this.#link.mirror(kind).synced) };
   }
@@ -78,7 +77,7 @@ export class HubSide {
   }
 
   /** Drops what was said about items that are gone. */
-  prune({ groups, volumes, complete }: Wishes): void {
+  prune({ groups, volumes, complete }: DesiredState): void {
     if (!complete) return;
     const uids = new Set([...groups, ...volumes].map(({ uid }) => uid));
     for (const uid of this.#seen.keys()) if (!uids.has(uid)) this.#seen.delete(uid);
@@ -88,9 +87,9 @@ export class HubSide {
     }
   }
 
-  reportNode(view: View, orphans: ReadonlyMap<string, OrphanStatus> | undefined): void {
-    const { devices, groups } = view;
-    this.reportHealth(healthOf(view));
+  reportNode(scan: Scan, orphans: ReadonlyMap<string, OrphanStatus> | undefined): void {
+    const { devices, groups } = scan;
+    this.reportHealth(healthOf(scan));
     if (orphans)
       this.#replace(
         orphanKind,
@@ -102,10 +101,10 @@ export class HubSide {
       deviceKind,
       devices.map(({ name, status, consumable }) => [name, { device: status, conditions: [consumable] }]),
     );
-    const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, view));
+    const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, scan));
     this.#replace(
       taggedGroupKind,
-      tagged.map((group) => [group.uuid, { group: groupStatus(group, poolSpaces(group, []), view) }]),
+      tagged.map((group) => [group.uuid, { group: groupStatus(group, poolSpaces(group, []), scan) }]),
     );
   }
 
@@ -116,12 +115,12 @@ export class HubSide {
 
   /** Says of every item that its state is unknown. The hub keeps the phases and sizes it has. */
   reportUnknown(reason: string, message: string): void {
-    const wishes = this.wishes();
-    for (const item of [...wishes.groups, ...wishes.volumes]) {
+    const desired = this.desired();
+    for (const item of [...desired.groups, ...desired.volumes]) {
       const type = item.kind === groupKind ? storageConditions.groupReady : "Ready";
       this.answer(item, { conditions: [finding(type, "Unknown", reason, message)] });
     }
-    this.prune(wishes);
+    this.prune(desired);
     this.rescans.answer(this.rescans.unanswered());
   }
 

@@ -4,18 +4,18 @@ import { open } from "node:fs/promises";
 import { basename } from "node:path";
 import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
-import { alignedBuffer } from "./aligned-buffer.ts";
 import { hasHoles } from "./devices/files.ts";
-import { detachingLoops } from "./devices/stacked.ts";
+import { alignedBuffer } from "./devices/raw.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
-import { type Inventory, poolsOf } from "./lvm/inventory.ts";
+import { detachingLoops } from "./devices/tenant-volumes.ts";
+import { type LvmState, poolsOf } from "./lvm/state.ts";
 
 /** Covers the usual signatures, LVM's label, and its metadata header, which lies at 4 or 64 KiB. */
 const headBytes = 68 * 1024;
 const deadlineMs = 10_000;
 
 /** The device-mapper names of the pools that are in use. */
-function poolDevices({ groups }: Inventory): string[] {
+function poolDevices({ groups }: LvmState): string[] {
   return groups.flatMap((group) =>
     poolsOf(group)
       .filter((pool) => pool.active && group.volumes.some((volume) => volume.pool === pool.name && volume.active))
@@ -33,7 +33,7 @@ function inPercents(status: string): string {
  * of volumes. Every LVM command that changes a group rewrites the metadata header on its disks, and the kernel lists
  * every device that comes, goes or grows. The digest only ever prompts a scan: nothing is concluded from it.
  */
-export class ChangeSignal {
+export class ChangeDetector {
   readonly #scope: Scope;
   readonly #programs: Programs;
   #buffer: Buffer | undefined;
@@ -47,10 +47,10 @@ export class ChangeSignal {
     this.#programs = programs;
   }
 
-  watch(disks: readonly string[], inventory: Inventory, files: readonly string[]): void {
+  watch(disks: readonly string[], state: LvmState, files: readonly string[]): void {
     this.#files = files;
     this.#disks = [...new Set(disks)].sort();
-    this.#pools = poolDevices(inventory);
+    this.#pools = poolDevices(state);
   }
 
   /** Undefined when a disk does not answer. Only one read is ever under way, so a dead disk ties up one thread. */

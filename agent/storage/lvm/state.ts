@@ -24,6 +24,8 @@ export interface Volume {
   /** Of a thin volume: its pool zeroes each block that it hands out. */
   zeroes: boolean;
   contiguous: boolean;
+  /** Neither striped, mirrored nor thin: each of its extents is one extent of a disk. */
+  linear: boolean;
   /** Removing it would remove old-style snapshots with it. */
   hasThickSnapshots: boolean;
   /** Some of it lies on a missing disk. */
@@ -70,7 +72,7 @@ export interface Group {
   volumes: Volume[];
 }
 
-export interface Inventory {
+export interface LvmState {
   groups: Group[];
   /** Physical volumes that are in no group. */
   looseDisks: Disk[];

@@ -6,11 +6,11 @@ import type { Desired } from "../../../proto/messages.ts";
 import { diskWipeKind } from "../../../proto/storage-messages.ts";
 import type { AgentContext } from "../../context.ts";
 import type { Programs } from "../../programs.ts";
-import { eraseEnds } from "../devices/ends.ts";
-import { hasPartitions } from "../devices/probe.ts";
-import type { Interlude } from "../rounds.ts";
+import type { LockedLvm } from "../reconciler.ts";
+import { hasPartitions } from "./probe.ts";
+import { eraseEnds } from "./raw.ts";
 
-type BetweenRounds = <T>(task: (lvm: Interlude) => Promise<T>) => Promise<T>;
+type WithLock = <T>(task: (lvm: LockedLvm) => Promise<T>) => Promise<T>;
 
 /** wipefs reaches the signatures that lie deep in a disk, and like the rest refuses a device that is in use. */
 async function erase(programs: Programs, path: string): Promise<void> {
@@ -20,9 +20,9 @@ async function erase(programs: Programs, path: string): Promise<void> {
   if (await hasPartitions(path)) await programs.run("partx", ["--delete", "--", path], { writes: true });
 }
 
-async function wipe(programs: Programs, { name, revision }: Desired, between: BetweenRounds): Promise<void> {
-  const look = async (lvm: Interlude) => (await lvm.reread()).devices?.find((device) => device.name === name);
-  await between(async (lvm) => {
+async function wipe(programs: Programs, { name, revision }: Desired, withLock: WithLock): Promise<void> {
+  const look = async (lvm: LockedLvm) => (await lvm.reread()).devices?.find((device) => device.name === name);
+  await withLock(async (lvm) => {
     const device = await look(lvm);
     if (!device) throw new Error("the node does not have the device");
     const { path, contents } = device.status;
@@ -30,12 +30,12 @@ async function wipe(programs: Programs, { name, revision }: Desired, between: Be
       throw new Error(`${path} has changed since it was shown; now ${device.consumable.message}`);
     await erase(programs, path);
   });
-  const after = await between(look);
+  const after = await withLock(look);
   if (after?.status.contents !== "") throw new Error(`after the wipe, ${after?.consumable.message ?? "it is gone"}`);
 }
 
 /** Does what `nodeward disk wipe` asks. Each request is tried once: a disk that is in use now must not be wiped later. */
-export function startDiskWipes({ scope, link }: AgentContext, programs: Programs, between: BetweenRounds): void {
+export function startDiskWipes({ scope, link }: AgentContext, programs: Programs, withLock: WithLock): void {
   const [requests, answers] = [link.mirror(diskWipeKind), link.reporter(diskWipeKind)];
   const wakeup = new Wakeup(scope);
   scope.defer(requests.onChange(() => wakeup.wake()));
@@ -44,7 +44,7 @@ export function startDiskWipes({ scope, link }: AgentContext, programs: Programs
   async function answer(request: Desired): Promise<void> {
     const { name, uid, revision } = request;
     scope.log.info({ name }, "wiping disk");
-    const outcome = await wipe(programs, request, between).then(
+    const outcome = await wipe(programs, request, withLock).then(
       () => finding(storageConditions.wiped, true, "Wiped", "its signatures and both of its ends were erased"),
       (error: unknown) => finding(storageConditions.wiped, false, "WipeFailed", messageOf(error)),
     );

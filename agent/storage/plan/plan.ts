@@ -1,0 +1,147 @@
+/**
+ * Pure planning, from one scan and the hub's desired state to what to report and to do. Begin with planNode. A group goes
+ * through group-match.ts to group-plan.ts, which asks disk-plan.ts and pool-plan.ts. A volume goes through
+ * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts. The two report files word what was seen,
+ * and repair-plan.ts plans what no object asks for.
+ */
+import { finding } from "../../../api/conditions.ts";
+import { storageConditions } from "../../../api/storage-names.ts";
+import type { Desired } from "../../../proto/messages.ts";
+import type { OrphanStatus } from "../../../proto/storage-messages.ts";
+import type { Group } from "../lvm/state.ts";
+import { isManaged, otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
+import type { Decision, KeyedDecision, PlanInput } from "./decision.ts";
+import { type GroupMatch, matchGroup } from "./group-match.ts";
+import { planGroup } from "./group-plan.ts";
+import { poolSpaces } from "./group-report.ts";
+import { failedPools, planRepairs, suspendedIn, wronglyMapped } from "./repair-plan.ts";
+import { itemKey, type MatchedVolume, originOf, type VolumeContext, VolumeMatcher } from "./volume-match.ts";
+import { planVolume, planWithoutGroup } from "./volume-plan.ts";
+import { growthsIn } from "./wipe-plan.ts";
+
+export interface NodePlan {
+  /** For groups and repair. An operation here changes what volumes can do, so it goes first. */
+  layout: KeyedDecision[];
+  volumes: KeyedDecision[];
+  /** By UUID. Undefined while the hub's list, or LVM's, is not complete. */
+  orphans: Map<string, OrphanStatus> | undefined;
+}
+
+/** An LVMVolumeGroup, as its volumes see it. */
+interface MatchedGroup {
+  match: GroupMatch;
+  present?: Omit<VolumeContext, "item" | "spec"> & { matcher: VolumeMatcher };
+}
+
+/** A size that another's CRD let through is a mistake in one object, and must not stop the planning of the rest. */
+function orInvalid(conditionType: string, plan: () => Decision[]): Decision[] {
+  try {
+    return plan();
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    return [{ report: { conditions: [finding(conditionType, false, "ValidationFailed", `spec: ${error.message}`)] } }];
+  }
+}
+
+function decisionsOf(item: Desired, planned: Decision[]): KeyedDecision[] {
+  return planned.map((decision, at) => ({ ...decision, item, key: `${item.uid} ${at}` }));
+}
+
+/** By the volume's UUID. */
+function repairsByVolume(repairs: readonly KeyedDecision[]): Map<string, KeyedDecision> {
+  return new Map(repairs.flatMap((decision) => (decision.neededBy ?? []).map(({ uuid }) => [uuid, decision])));
+}
+
+function orphansOf(
+  { scan, desired }: PlanInput,
+  matched: ReadonlyMap<string, MatchedVolume>,
+): Map<string, OrphanStatus> {
+  const wanted = new Set([...matched.values()].map(({ match }) => ("volume" in match ? match.volume : undefined)));
+  const undecided = new Set(desired.volumes.map(itemKey).filter((key) => !matched.has(key)));
+  const orphans = new Map<string, OrphanStatus>();
+  for (const group of scan.groups.filter((each) => !otherNodeOf(each, scan))) {
+    for (const volume of group.volumes) {
+      const owner = ownerOf(volume);
+      if (!owner || wanted.has(volume) || undecided.has(itemKey(owner))) continue;
+      const where = { vgName: group.name, lvName: volume.name, sizeBytes: String(volume.sizeBytes) };
+      orphans.set(volume.uuid, {
+        ...where,
+        ownerKind: owner.kind,
+        ownerName: owner.name,
+        claim: tagOf(volume, "claim") ?? "",
+        thinPool: volume.pool,
+      });
+    }
+  }
+  return orphans;
+}
+
+function planGroups(input: PlanInput): { decisions: KeyedDecision[]; groups: Map<string, MatchedGroup> } {
+  const itemKeys = new Set(input.desired.volumes.map(itemKey));
+  const decisions: KeyedDecision[] = [];
+  const groups = new Map<string, MatchedGroup>();
+  for (const groupItem of input.desired.groups) {
+    const spec = groupItem.group;
+    if (!spec) continue;
+    const match = matchGroup(groupItem, spec, input);
+    const planned = orInvalid(storageConditions.applied, () => planGroup(groupItem, spec, match, input));
+    decisions.push(...decisionsOf(groupItem, planned));
+    const parent: MatchedGroup = { match };
+    groups.set(groupItem.name, parent);
+    if (match.is !== "ours") continue;
+    const { group } = match;
+    const matcher = new VolumeMatcher(group, input, itemKeys);
+    const groupIsBusy = planned.some(({ operation }) => operation);
+    const pools = poolSpaces(group, spec.thinPools);
+    const outages = {
+      wronglyMapped: wronglyMapped(group, input.scan),
+      suspended: suspendedIn(group),
+      failedPools: failedPools(group),
+    };
+    parent.present = { group, groupItem, groupIsBusy, input, matcher, pools, growths: growthsIn(group), ...outages };
+  }
+  return { decisions, groups };
+}
+
+/** Those with this node's tag need no hub. One with no node's tag may be in use on another, until the hub says otherwise. */
+function groupsOfThisNode({ scan }: PlanInput, groups: ReadonlyMap<string, MatchedGroup>): Group[] {
+  const given = new Set([...groups.values()].map(({ present }) => present?.group));
+  return scan.groups.filter(
+    (group) => given.has(group) || (isManaged(group) && tagOf(group, "node") === scan.nodeName),
+  );
+}
+
+/** Compares all that the hub wants with one scan of the node. */
+export function planNode(input: PlanInput): NodePlan {
+  const { desired, scan } = input;
+  const { decisions, groups } = planGroups(input);
+  const matched = new Map<string, MatchedVolume>();
+  for (const item of desired.volumes) {
+    const { volume: spec } = item;
+    const parent = spec && groups.get(spec.group)?.present;
+    if (parent)
+      matched.set(itemKey(item), { context: { ...parent, item, spec }, match: parent.matcher.match(item, spec) });
+  }
+  const repairs = planRepairs(scan, groupsOfThisNode(input, groups));
+  const awaited = repairsByVolume(repairs);
+  const volumes = desired.volumes.flatMap((item) => {
+    const { volume: spec } = item;
+    const found = matched.get(itemKey(item));
+    if (found) {
+      const { match } = found;
+      const awaitedRepair =
+        match.is === "ours" && item.intent !== "Delete" ? awaited.get(match.volume.uuid) : undefined;
+      const planned = orInvalid("Ready", () => [
+        { ...planVolume(found, originOf(found.context, matched)), awaitedRepair },
+      ]);
+      return decisionsOf(item, planned);
+    }
+    // An item may arrive before its group does.
+    const parent = spec && groups.get(spec.group);
+    return spec && (parent || desired.complete)
+      ? decisionsOf(item, [planWithoutGroup(item, spec, parent?.match, input)])
+      : [];
+  });
+  const orphans = desired.complete && !scan.unread ? orphansOf(input, matched) : undefined;
+  return { layout: [...repairs, ...decisions], volumes, orphans };
+}

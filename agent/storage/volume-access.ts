@@ -1,0 +1,173 @@
+import { stat } from "node:fs/promises";
+import { messageOf } from "../../kube/log.ts";
+import { volumeKind } from "../../proto/storage-messages.ts";
+import { deviceNumberOf } from "../mount-info.ts";
+import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
+import { isDeviceOf, mapperUuidOf } from "./devices/mapper.ts";
+import { readMapperUuid, readTrimmed, sysfsOfNumber } from "./devices/sysfs.ts";
+import { retag, setActive } from "./lvm/commands.ts";
+import type { Group, LvmState, Volume } from "./lvm/state.ts";
+import { type Host, otherNodeOf, ownerOf, type Tags, tagOf } from "./lvm/tags.ts";
+import { describeFailure, failedPools } from "./plan/repair-plan.ts";
+import { missingDisksOf } from "./plan/volume-report.ts";
+import type { LockedLvm, Reconciler } from "./reconciler.ts";
+
+interface Located {
+  group: Group;
+  volume: Volume;
+}
+
+type NodeLvmState = LvmState & Pick<Host, "nodeName">;
+
+function volumesOf(state: NodeLvmState, id: string): Located[] {
+  const groups = state.groups.filter((group) => !otherNodeOf(group, state));
+  const isOwn = (volume: Volume): boolean => {
+    const owner = ownerOf(volume);
+    return owner?.kind === volumeKind && owner.name === id;
+  };
+  return groups.flatMap((group) => group.volumes.filter(isOwn).map((volume) => ({ group, volume })));
+}
+
+function obstacleTo({ group, volume }: Located): string | undefined {
+  if (tagOf(volume, "wipe") !== undefined) return `volume ${volume.name} was deleted, and its wipe has begun`;
+  const zeroed = tagOf(volume, "zero");
+  if (zeroed !== undefined) return `volume ${volume.name} is still being zeroed: ${zeroed}% done`;
+  if (tagOf(volume, "unfinished") !== undefined) return `volume ${volume.name} is still being made`;
+  const failed = failedPools(group).get(volume.pool);
+  return missingDisksOf(group, volume) ?? (failed && describeFailure(failed));
+}
+
+function absence({ unread }: LvmState, id: string, unmatchedUuid: string | undefined): VolumeError {
+  if (unread) return new VolumeError("Unknown", `volume ${id} is in no group that LVM can read: ${unread}`);
+  const other = unmatchedUuid ? `: the one of that name does not have the UUID ${unmatchedUuid}` : "";
+  return new VolumeError("NotFound", `volume ${id} is not on this node${other}`);
+}
+
+/** Goes by tags and the UUID, so it needs no hub. Throws unless there is exactly one such volume, and it is whole. */
+export function locate(state: NodeLvmState, { id, uuid }: VolumeName): Located {
+  const named = volumesOf(state, id);
+  const [found, second] = named.filter(({ volume }) => uuid === undefined || volume.uuid === uuid);
+  if (!found) throw absence(state, id, named.length > 0 ? uuid : undefined);
+  if (second) throw new VolumeError("Unusable", `several volumes on this node are tagged as ${id}`);
+  const { name, ambiguous } = found.group;
+  const obstacle = ambiguous ? `several volume groups on the node are named ${name}` : obstacleTo(found);
+  if (obstacle) throw new VolumeError("Unusable", obstacle);
+  return found;
+}
+
+/** In a pool that does not zero its blocks, LVM itself writes to the start of each new volume. */
+function historyOf({ origin, type, zeroes, dataPercent }: Volume): HeldVolume["history"] {
+  if (origin !== "") return "copied";
+  return type === "thin" && zeroes && dataPercent > 0 ? "written" : undefined;
+}
+
+function isThin(state: NodeLvmState, id: string): boolean {
+  const named = volumesOf(state, id);
+  return named.length > 0 && named.every(({ volume }) => volume.type === "thin");
+}
+
+export function troubleOf(state: NodeLvmState, id: string): string | undefined {
+  const named = volumesOf(state, id);
+  const found = named.find(({ volume }) => volume.open) ?? named[0];
+  if (!found) return state.unread ?? `volume ${id} is no longer in LVM`;
+  const pool = found.group.volumes.find(({ name }) => name === found.volume.pool);
+  return obstacleTo(found) ?? (pool?.health ? `thin pool ${pool.name} reports ${pool.health}` : undefined);
+}
+
+async function deviceOf({ group, volume }: Located): Promise<Pick<HeldVolume, "deviceNumber" | "sizeBytes">> {
+  const { rdev } = await stat(volume.devicePath, { bigint: true });
+  if (!(await isDeviceOf(group, volume, rdev)))
+    throw new VolumeError("Unusable", `${volume.devicePath} is not the device of volume ${volume.name}`);
+  const sizeBytes = BigInt(await readTrimmed(`${sysfsOfNumber(rdev)}/size`)) * 512n;
+  return { deviceNumber: deviceNumberOf(rdev), sizeBytes };
+}
+
+async function activate(lvm: LockedLvm, name: VolumeName): Promise<Located> {
+  const scan = await lvm.read();
+  const { group, volume } = locate(scan, name);
+  if (!scan.canActivate)
+    throw new VolumeError("Unusable", `volume ${name.id} cannot be activated: the node has no device-mapper`);
+  if (!volume.active) return locate(await lvm.write(setActive(group, [volume], true)), name);
+  // Writes to a thin volume do not prompt a scan, and one that has no tag yet may be about to be formatted.
+  const mayBeStale = volume.type === "thin" && tagOf(volume, "content") === undefined;
+  return mayBeStale ? locate(await lvm.reread(), name) : { group, volume };
+}
+
+async function record(lvm: LockedLvm, name: VolumeName, key: keyof Tags, value?: string): Promise<void> {
+  const { group, volume } = locate(await lvm.read(), name);
+  const after = locate(await lvm.write(retag(group, volume, { [key]: value })), name);
+  if (tagOf(after.volume, key) !== value) throw new Error(`the tag on volume ${name.id} was not written`);
+}
+
+/** The CSI driver's way to the volumes. All that it does in LVM happens under the reconciler's lock. */
+export class VolumeAccess implements NodeVolumes {
+  #reconciler: Reconciler | undefined;
+  #failure: string | undefined;
+  #markStarted = (): void => {};
+  /** The first pass attaches the files that groups lie on. */
+  readonly #started = new Promise<void>((resolve) => {
+    this.#markStarted = resolve;
+  });
+
+  readonly #hasNoCleanup: (id: string) => boolean;
+
+  constructor(hasNoCleanup: (id: string) => boolean) {
+    this.#hasNoCleanup = hasNoCleanup;
+  }
+
+  /** To be told how each pass ended. */
+  note(reconciler: Reconciler | undefined, failure?: string): void {
+    this.#reconciler = reconciler;
+    this.#failure = failure;
+    this.#markStarted();
+  }
+
+  async hold<T>(given: VolumeName, task: (volume: HeldVolume) => Promise<T>): Promise<T> {
+    const { volume, device, release } = await this.withLock(async (lvm) => {
+      const found = await activate(lvm, given);
+      return { volume: found.volume, device: await deviceOf(found), release: lvm.hold(found.volume.uuid) };
+    });
+    const name = { id: given.id, uuid: volume.uuid };
+    try {
+      return await task({
+        ...device,
+        devicePath: volume.devicePath,
+        content: tagOf(volume, "content"),
+        history: historyOf(volume),
+        record: (content) => this.withLock((lvm) => record(lvm, name, "content", content)),
+        check: tagOf(volume, "check"),
+        recordCheck: (check) => this.withLock((lvm) => record(lvm, name, "check", check)),
+      });
+    } finally {
+      release();
+    }
+  }
+
+  troubleOf(id: string): string | undefined {
+    const scan = this.#reconciler?.lastScan;
+    if (scan && this.#failure === undefined) return troubleOf(scan, id);
+    return this.#failure && `the state of the node's storage is unknown: ${this.#failure}`;
+  }
+
+  mayTrim(id: string): boolean {
+    const scan = this.#reconciler?.lastScan;
+    return scan !== undefined && isThin(scan, id) && this.#hasNoCleanup(id);
+  }
+
+  async idOfDevice(deviceNumber: string): Promise<string | undefined> {
+    const mapperUuid = await readMapperUuid(`/sys/dev/block/${deviceNumber}`);
+    for (const group of this.#reconciler?.lastScan?.groups ?? []) {
+      const volume = group.volumes.find(({ uuid }) => mapperUuidOf(group.uuid, uuid) === mapperUuid);
+      if (volume) return ownerOf(volume)?.name;
+    }
+    return undefined;
+  }
+
+  async withLock<T>(task: (lvm: LockedLvm) => Promise<T>): Promise<T> {
+    await this.#started;
+    if (!this.#reconciler) throw new VolumeError("Unknown", `LVM cannot be used: ${this.#failure}`);
+    return this.#reconciler.withLock(task).catch((error: unknown) => {
+      throw error instanceof VolumeError ? error : new VolumeError("Unknown", messageOf(error));
+    });
+  }
+}
