@@ -32,3 +32,9 @@ export function isDataKind({ group = "", resource }: GroupResource): boolean {
 export function isDisposable(object: unknown): boolean {
   return fieldAt(object, "metadata", "annotations", annotations.disposable) === "true";
 }
+
+/** Whether a manifest itself says that the object will own claims, as a StatefulSet's can. */
+export function takesClaimsAlong(manifest: unknown): boolean {
+  const policy = fieldAt(manifest, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted");
+  return policy === "Delete" && !isDisposable(manifest);
+}

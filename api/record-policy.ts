@@ -14,7 +14,8 @@ export function recordPolicy(): AnyObject[] {
     validations: [
       {
         expression: "dyn(request).?options.?propagationPolicy.orValue('') != 'Foreground'",
-        message: "deleting a record in the foreground would delete its objects: delete the ManifestWork instead",
+        message:
+          "deleting a record in the foreground would delete its objects: leave out --cascade or, to destroy them and their data, delete the ManifestWork instead",
       },
     ],
   });

@@ -1,11 +1,13 @@
 import { type GroupResource, isDataKind, isDisposable } from "../api/holds-data.ts";
-import type { KubeObject, ObjectName, OwnerReference } from "../api/object.ts";
-import { hasCode } from "./api-error.ts";
+import type { KubeObject, ObjectName, OwnerReference, Resource } from "../api/object.ts";
+import { lvmLogicalVolumes } from "../api/resources.ts";
+import { hasCode, ignoring } from "./api-error.ts";
+import { namespaces } from "./built-in.ts";
 import type { KubeClient } from "./client.ts";
 import type { Clock } from "./clock.ts";
 import type { Discovery } from "./discovery.ts";
 import { eachAtOnce } from "./each-at-once.ts";
-import { claims } from "./volume-kinds.ts";
+import { claims, persistentVolumes } from "./volume-kinds.ts";
 
 export interface Candidate extends GroupResource {
   /** Empty or absent for a cluster-scoped kind. */
@@ -64,7 +66,7 @@ export class ClaimOwners {
   /** The UIDs of the objects, Pods among them, whose deletion would reach one claim. */
   async ownersOf(name: ObjectName): Promise<Owners["uids"]> {
     const direct = this.#client.get(claims, name).then((claim) => (claim ? dependenciesOf(claim) : []));
-    return (await this.#walk(direct)).uids;
+    return (await this.#walk([direct])).uids;
   }
 
   #ownersIn(namespace: string): Promise<Owners> {
@@ -72,7 +74,7 @@ export class ClaimOwners {
     for (const [key, { goodUntilMs }] of this.#answers) if (goodUntilMs < startMs) this.#answers.delete(key);
     const known = this.#answers.get(namespace);
     if (known) return known.owners;
-    const owners = this.#walk(this.#claimsIn(namespace)).finally(() => {
+    const owners = this.#walk(this.#dataIn(namespace)).finally(() => {
       const endMs = this.#clock.elapsed();
       answer.goodUntilMs = endMs + Math.min(reuseFactor * (endMs - startMs), 10_000);
     });
@@ -81,14 +83,15 @@ export class ClaimOwners {
     return owners;
   }
 
-  async #walk(direct: Promise<Dependency[]>): Promise<Owners> {
+  async #walk(direct: Promise<Dependency[]>[]): Promise<Owners> {
     const owners: Owners = { uids: new Set(), isComplete: true };
     const unlessForbidden = (error: unknown): Dependency[] => {
       if (!hasCode(error, 403)) throw error;
       owners.isComplete = false;
       return [];
     };
-    for (let level = await direct.catch(unlessForbidden); level.length > 0; ) {
+    let level = (await Promise.all(direct.map((each) => each.catch(unlessForbidden)))).flat();
+    while (level.length > 0) {
       const unseen = new Map(level.map((each) => [each.owner.uid, each]));
       level = [];
       await eachAtOnce([...unseen.values()], async (each) => {
@@ -101,11 +104,16 @@ export class ClaimOwners {
     return owners;
   }
 
-  async #claimsIn(namespace: string): Promise<Dependency[]> {
-    const { items } = await this.#client.list(claims, { namespace }, (claim) =>
-      isDisposable(claim) ? [] : dependenciesOf(claim),
-    );
-    return items.flat();
+  /** Only a cluster-scoped object can own a Namespace or a volume, which takes claims along just the same. */
+  #dataIn(namespace: string): Promise<Dependency[]>[] {
+    const resources: Resource<KubeObject>[] = namespace
+      ? [claims]
+      : [claims, namespaces, persistentVolumes, lvmLogicalVolumes];
+    const owners = (object: KubeObject): Dependency[] => (isDisposable(object) ? [] : dependenciesOf(object));
+    return resources.map(async (resource) => {
+      const list = await ignoring([404], this.#client.list(resource, { namespace }, owners));
+      return list?.items.flat() ?? [];
+    });
   }
 
   async #above({ namespace, owner }: Dependency): Promise<Dependency[]> {

@@ -4768,8 +4768,9 @@ spec:
           - appliedmanifestworks
   validations:
     - expression: dyn(request).?options.?propagationPolicy.orValue('') != 'Foreground'
-      message: "deleting a record in the foreground would delete its objects: delete
-        the ManifestWork instead"
+      message: "deleting a record in the foreground would delete its objects: leave
+        out --cascade or, to destroy them and their data, delete the
+        ManifestWork instead"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -2,15 +2,10 @@ import { provisioningAnnotations } from "../../api/claim-names.ts";
 import type { AnyObject } from "../../api/object.ts";
 import { messageOf } from "../../kube/log.ts";
 import { storageClasses } from "../../kube/volume-kinds.ts";
-import type { Address } from "./objects/address.ts";
+import { addressIn } from "./objects/address.ts";
 import type { Subscription, Watches } from "./objects/watches.ts";
 import { type Health, healthOf, healthOfUnusedClaim } from "./rules/health.ts";
 import { groupKindOf, textAt } from "./rules/object-status.ts";
-
-function addressOfClass(name: string): Address {
-  const { group, version, plural, kind } = storageClasses;
-  return { group, version, resource: plural, kind, namespace: "", name };
-}
 
 /** The class of a claim that nothing has begun to bind or provision. Empty for any other object. */
 function classOfWaitingClaim(object: AnyObject): string {
@@ -53,7 +48,11 @@ export class ClaimConsumers {
   }
 
   async #judgeByUse({ metadata }: AnyObject): Promise<Health | undefined> {
-    this.#class ??= await this.#watches.follow(addressOfClass(this.#className), true, this.#onChange);
+    this.#class ??= await this.#watches.follow(
+      addressIn(storageClasses, { name: this.#className }),
+      true,
+      this.#onChange,
+    );
     if (textAt(this.#class.read(), "volumeBindingMode") !== "WaitForFirstConsumer") return undefined;
     this.#pods ??= await this.#watches.followPendingPods(metadata, this.#onChange);
     if (this.#pods.outage) throw new Error(this.#pods.outage.message);

@@ -3,7 +3,7 @@ import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { WorksContext } from "./context.ts";
 import { type Address, addressKey, isContainer } from "./objects/address.ts";
 import { holderFor } from "./objects/marks.ts";
-import { orphaningProblem } from "./objects/orphaning-rules.ts";
+import { checkOrphaningRules } from "./objects/orphaning-rules.ts";
 import type { Pending } from "./objects/removal.ts";
 import { type KnownObject, knowledgeOf } from "./records/ledger.ts";
 import { withDataTerms } from "./records/ledger-plan.ts";
@@ -43,9 +43,10 @@ export async function letGo(
   if (given.length === 0) return [];
   const { records, remover, nodeName } = context;
   const leaving = withDataTerms(given, work);
+  const { others, problem } = await checkOrphaningRules(context, spec, [...leaving, ...staying]);
   const terms = {
-    staying: [...staying, ...neighbours(records, record, leaving, () => false)],
-    doubt: () => orphaningProblem(context, spec, [...leaving, ...staying]),
+    staying: [...staying, ...others, ...neighbours(records, record, leaving, () => false)],
+    ruleProblem: problem,
   };
   for (const predecessor of predecessorsOf(records, record)) {
     const known = knowledgeOf(predecessor).objects;

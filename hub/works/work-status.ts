@@ -60,37 +60,37 @@ function staleConditionTypes(work: ManifestWork): string[] {
   return ["Applied", conditionTypes.pruned, ...fromRules.map(({ type }) => type)];
 }
 
-const unwatched = [
-  aside(
-    finding("Available", "Unknown", "ResourcesStatusUnknown", "the work is paused, so its objects are not watched"),
-  ),
-  aside(finding(conditionTypes.healthy, "Unknown", "Paused", "the work is paused, so its objects are not watched")),
+const whilePaused = "the work is paused, so its objects are not watched";
+const pausedConditions = [
+  aside(finding("Available", "Unknown", "ResourcesStatusUnknown", whilePaused)),
+  aside(finding(conditionTypes.healthy, "Unknown", "Paused", whilePaused)),
 ];
 
-/** What has ended stays so. Every other rule's answer is only as good as the sight of its object. */
-function isRuleVerdict({ type, status, reason }: Finding): boolean {
-  return reason.startsWith("ConditionRule") && !(type === "Complete" && status === "True");
+/** What has ended stays so. Every other rule's answer, and feedback, is only as good as the sight of its object. */
+function needsSight({ type, status, reason }: Finding): boolean {
+  if (type === "Complete" && status === "True") return false;
+  return reason.startsWith("ConditionRule") || reason === "StatusFeedbackSynced";
 }
 
-/** An agent that sees nothing names no manifest, so what the status says of them is taken back here. */
-function unobservedOutcome(work: ManifestWork, report: Observed, message: string, stamp: Stamp): Outcome<ManifestWork> {
+/** No report names the manifests of a work that is not watched, so what the status says of them is taken back here. */
+function unobservedOutcome(work: ManifestWork, said: Finding[], message: string, stamp: Stamp): Outcome<ManifestWork> {
   const unknown = (found: Finding): Finding => aside({ ...found, status: "Unknown", message });
   const unread = finding("Available", "Unknown", "FetchingResourceFailed", "the object could not be read");
   const manifests = work.status?.resourceStatus?.manifests?.map((manifest) => {
     const before = manifest.conditions ?? [];
-    const verdicts = before.filter(isRuleVerdict).map((found) => ({ ...unknown(found), message: unread.message }));
+    const verdicts = before.filter(needsSight).map((found) => ({ ...unknown(found), message: unread.message }));
     return { ...manifest, conditions: mergeConditions(before, { findings: [aside(unread), ...verdicts] }, stamp) };
   });
   return {
     status: manifests && { resourceStatus: { manifests } },
-    conditions: [...report.conditions, ...(work.status?.conditions ?? []).filter(isRuleVerdict).map(unknown)],
+    conditions: [...said, ...(work.status?.conditions ?? []).filter(needsSight).map(unknown)],
   };
 }
 
 function answeredOutcome(work: ManifestWork, report: Observed, stamp: Stamp): Outcome<ManifestWork> {
   const health = findCondition(report.conditions, conditionTypes.healthy);
   if (!report.work && health?.reason === notObservedReason)
-    return unobservedOutcome(work, report, health.message, stamp);
+    return unobservedOutcome(work, report.conditions, health.message, stamp);
   return {
     status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
     conditions: report.conditions,
@@ -106,7 +106,7 @@ export function workOutcome(work: ManifestWork, report: Observed | undefined, st
     return { conditions: [findCondition(report?.conditions, "Deleting") ?? waiting] };
   }
   const withheld = reasonToWithhold(work);
-  if (withheld?.reason === "Paused") return { conditions: unwatched };
+  if (withheld?.reason === "Paused") return unobservedOutcome(work, pausedConditions, whilePaused, stamp);
   if (withheld || !report) return { events: eventsOf(work, withheld) };
   return answeredOutcome(work, report, stamp);
 }

@@ -1,4 +1,4 @@
-import { objectKey, type Resource } from "../../../api/object.ts";
+import { type KubeObject, type ObjectName, objectKey, type Resource } from "../../../api/object.ts";
 
 /** Where one of a work's objects lives. */
 export interface Address {
@@ -20,12 +20,23 @@ export function resourceAt({ group, version, resource, kind, namespace }: Addres
   return { group, version, plural: resource, kind, namespaced: namespace !== "" };
 }
 
+export function addressIn(
+  { group, version, plural, kind }: Resource<KubeObject>,
+  { namespace = "", name }: ObjectName,
+): Address {
+  return { group, version, resource: plural, kind, namespace, name };
+}
+
 export function describe(address: Pick<Address, "kind" | "resource" | "namespace" | "name">): string {
   return `${address.kind || address.resource} ${objectKey(address)}`;
 }
 
 function isNamespace({ group, resource }: Address): boolean {
   return group === "" && resource === "namespaces";
+}
+
+export function isClaim({ group, resource }: Address): boolean {
+  return group === "" && resource === "persistentvolumeclaims";
 }
 
 function isCrd({ group, resource }: Address): boolean {

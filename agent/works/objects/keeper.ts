@@ -1,5 +1,5 @@
 import { truncate } from "../../../api/conditions.ts";
-import { isDataKind } from "../../../api/holds-data.ts";
+import { isDataKind, takesClaimsAlong } from "../../../api/holds-data.ts";
 import type { Executor } from "../../../api/kinds/manifest-work.ts";
 import { annotations } from "../../../api/names.ts";
 import { type AnyObject, isDeleting } from "../../../api/object.ts";
@@ -158,7 +158,7 @@ export class Keeper {
   /** The garbage collector must never be able to delete data, so that gets no owner reference. */
   #ownedAs(): Ownership {
     const { target } = this.#input;
-    return target.keep || isDataKind(target) ? "label" : "reference";
+    return target.keep || isDataKind(target) || takesClaimsAlong(target.manifest) ? "label" : "reference";
   }
 
   #marksFor(live: AnyObject): Marks {

@@ -7,7 +7,7 @@ import { eachAtOnce } from "../../../kube/each-at-once.ts";
 import type { Logger } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 import type { KnownObject } from "../records/ledger.ts";
-import { type Address, describe, isShelteredBy, resourceAt } from "./address.ts";
+import { type Address, describe, isClaim, isShelteredBy, resourceAt } from "./address.ts";
 import { inStages } from "./kind-order.ts";
 import { explain, isStale } from "./manifest-error.ts";
 import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
@@ -21,19 +21,26 @@ export interface Pending {
 }
 
 export interface Terms {
-  /** A namespace or CRD is kept if it holds one of these, or an object that is kept. */
+  /** Nothing is deleted that would take one of these with it, or an object that is kept. */
   staying: readonly Address[];
-  /** Why no data may be deleted for now, if that is so. */
-  doubt?(): Promise<string | undefined>;
+  /** Why an orphaning rule may be mistyped. No data is deleted while there is one. */
+  ruleProblem?: string;
 }
 
 /** An object is Released if it is not ours alone or is orphaned, and Kept if it stays for its data. */
 export type Fate = "Deleted" | "Released" | "Kept";
 
+/** What a removal must not take with it. */
+interface Survivors {
+  objects: Address[];
+  /** The UIDs of the objects whose deletion would reach one of the claims that stay. */
+  claimOwners: ReadonlySet<string | undefined>;
+}
+
 interface Tally {
   pending: Pending[];
   doomed: (KnownObject & { live: AnyObject })[];
-  survivors: Address[];
+  survivors: Survivors;
 }
 
 /** Whether letting go of an object means deleting it, judged on the object as it is now. */
@@ -90,7 +97,7 @@ export class Remover {
     all: readonly Holder[],
   ): Promise<[KnownObject, Fate][]> {
     const fates: [KnownObject, Fate][] = [];
-    const survivors: Address[] = [];
+    const survivors = await this.#survivors([], leaving);
     await contentsFirst(leaving, async (given) => {
       const { entry, live } = await this.#assess(given, survivors);
       if (!live) return;
@@ -98,7 +105,7 @@ export class Remover {
       const { labels, ownerReferences } = others.reduce((left, other) => withoutHold(other, left), marksOf(live));
       const fate = fateOf(holder, entry, { ...live, metadata: { ...live.metadata, labels, ownerReferences } });
       fates.push([{ ...entry, kind: live.kind ?? entry.kind, uid: live.metadata.uid }, fate]);
-      if (fate !== "Deleted") survivors.push(entry);
+      if (fate !== "Deleted") survivors.objects.push(entry);
     });
     return fates;
   }
@@ -106,11 +113,11 @@ export class Remover {
   /** Returns what is not gone yet. */
   async remove(holder: Holder, leaving: readonly KnownObject[], terms: Terms): Promise<Pending[]> {
     if (leaving.length === 0) return [];
-    const tally: Tally = { pending: [], doomed: [], survivors: [...terms.staying] };
+    const tally: Tally = { pending: [], doomed: [], survivors: await this.#survivors(terms.staying, leaving) };
     await contentsFirst(leaving, (entry) => this.#judge(holder, entry, tally));
     const { pending, doomed } = tally;
-    const doubted = await this.#doubted(doomed, terms);
-    if (doubted.length > 0) return [...pending, ...doubted];
+    const held = await this.#heldByRule(doomed, terms);
+    if (held.length > 0) return [...pending, ...held];
     for (const stage of inStages(doomed).reverse()) {
       if (pending.length > 0) pending.push(...stage.map((entry) => ({ entry })));
       else
@@ -119,12 +126,20 @@ export class Remover {
     return pending;
   }
 
+  async #survivors(staying: readonly Address[], leaving: readonly KnownObject[]): Promise<Survivors> {
+    const kept = leaving.filter((entry) => entry.keep || entry.found || (entry.keepData && !entry.disposable));
+    const claimOwners = new Set<string | undefined>();
+    await eachAtOnce([...staying, ...kept].filter(isClaim), async (claim) => {
+      for (const uid of await this.#claimOwners.ownersOf(claim)) claimOwners.add(uid);
+    });
+    return { objects: [...staying], claimOwners };
+  }
+
   /** All of the doomed, if one of them holds data that must wait. */
-  async #doubted(doomed: Tally["doomed"], terms: Terms): Promise<Pending[]> {
-    const doubt = doomed.length > 0 ? await terms.doubt?.() : undefined;
-    for (const data of doubt === undefined ? [] : doomed) {
+  async #heldByRule(doomed: Tally["doomed"], { ruleProblem }: Terms): Promise<Pending[]> {
+    for (const data of ruleProblem === undefined ? [] : doomed) {
       if (!(await this.#holdsData(data, data.live))) continue;
-      const message = `${describe(data)} holds data, and nothing is deleted until this is mended: ${doubt}`;
+      const message = `${describe(data)} holds data, and nothing is deleted until this is mended: ${ruleProblem}`;
       return doomed.map((entry) => (entry === data ? { entry, obstacle: { message, failed: true } } : { entry }));
     }
     return [];
@@ -135,14 +150,19 @@ export class Remover {
   }
 
   /** The entry that it gives has `keep` and `keepData` as they count for this object. */
-  async #assess(given: KnownObject, survivors: readonly Address[]): Promise<{ entry: KnownObject; live?: AnyObject }> {
+  async #assess(given: KnownObject, survivors: Survivors): Promise<{ entry: KnownObject; live?: AnyObject }> {
     const { entry, live } = await this.#find(given);
-    if (!live || entry.keep) return { entry, live };
-    const shelters = entry.shelters === true || survivors.some((object) => isShelteredBy(entry, object));
-    if (entry.keepData !== undefined && (shelters || (await this.#holdsData(entry, live)))) return { entry, live };
+    return { entry: live && !entry.keep ? await this.#spared(entry, live, survivors) : entry, live };
+  }
+
+  async #spared(entry: KnownObject, live: AnyObject, { objects, claimOwners }: Survivors): Promise<KnownObject> {
+    if (claimOwners.has(live.metadata.uid))
+      return { ...entry, keepData: entry.keepData ?? "it owns a claim that stays" };
+    const shelters = entry.shelters === true || objects.some((object) => isShelteredBy(entry, object));
+    if (entry.keepData !== undefined && (shelters || (await this.#holdsData(entry, live)))) return entry;
     if (shelters)
       this.#log.warn({ kind: entry.kind, name: entry.name }, "not deleted, because it holds an object that stays");
-    return { entry: { ...entry, keep: shelters || entry.keep, keepData: undefined }, live };
+    return { ...entry, keep: shelters || entry.keep, keepData: undefined };
   }
 
   /** Releases the object if it stays. A failure leaves it pending, which holds up every deletion. */
@@ -151,7 +171,7 @@ export class Remover {
       const { entry, live } = await this.#assess(given, survivors);
       const left = await this.#releaseIfKept(holder, entry, live);
       if (left) doomed.push({ ...entry, live: left });
-      else if (live) survivors.push(entry);
+      else if (live) survivors.objects.push(entry);
     } catch (error) {
       pending.push(failed(given, error));
     }

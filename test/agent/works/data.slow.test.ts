@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { annotations, labels } from "../../../api/names.ts";
-import { manifestWorks } from "../../../api/resources.ts";
+import { appliedManifestWorks, manifestWorks } from "../../../api/resources.ts";
 import { namespaces } from "../../../kube/built-in.ts";
 import { uniqueName } from "../../support/control-plane.ts";
 import { runAgent } from "../../support/rig.ts";
@@ -15,11 +15,12 @@ describe("a work's data", () => {
   const clock = skippingClock();
   const lab = worksLab({ agent: async () => ({ clock }), hub: { evictionBrakeWorks: 1000 } });
 
-  const evicted = (work) =>
-    eventually(async () => {
-      clock.skip(20 * 60_000);
-      assert.deepEqual(await work.records(), []);
-    });
+  /** The clock is skipped only once, as a skip also runs out the deadline of every request in flight. */
+  async function evicted(...works) {
+    for (const work of works) await eventually(async () => assert.ok((await work.record()).status.evictionStartTime));
+    clock.skip(2 * 3_600_000);
+    for (const work of works) await eventually(async () => assert.equal((await work.records()).length, 0));
+  }
   const clusterScoped = (apiVersion, kind, content = {}, metadata = {}) =>
     lab.objects.manifest(apiVersion, kind, content, { namespace: undefined, ...metadata });
   const volume = () =>
@@ -35,6 +36,13 @@ describe("a work's data", () => {
       assert.deepEqual(await lab.objects.uids(manifests), uids);
     };
   }
+  async function ownedBy(owner) {
+    const { apiVersion, kind, metadata } = await lab.objects.read(owner);
+    return { ownerReferences: [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }] };
+  }
+  const keeping = (...orphaningRules) => ({
+    deleteOption: { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans: { orphaningRules } },
+  });
   async function kept(...args) {
     const { stdout, stderr, code } = await nodeward(["kept", "--kubeconfig", lab.plane.kubeconfig, ...args]);
     assert.equal(code, 0, stderr);
@@ -52,7 +60,7 @@ describe("a work's data", () => {
     await works[1].annotate({ [annotations.paused]: "true" });
     const areIntact = await noted([claim, llv, paused]);
     await lab.plane.client.delete(namespaces, { name: agent.workNamespace });
-    for (const work of works) await evicted(work);
+    await evicted(...works);
     await areIntact();
     assert.equal(await lab.objects.read(config), undefined);
 
@@ -133,10 +141,6 @@ describe("a work's data", () => {
     const set = lab.objects.claimOwner();
     const pod = lab.objects.manifest("v1", "Pod", { spec: { containers: [{ name: "main", image: "demo:1" }] } });
     const work = await lab.apply([namespace, crd, database, idle, set, pod]);
-    const ownedBy = async (owner) => {
-      const { apiVersion, kind, metadata } = await lab.objects.read(owner);
-      return { ownerReferences: [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }] };
-    };
     const theirs = await lab.objects.create(objectsIn(lab.plane, namespace.metadata.name).claim());
     const between = await lab.objects.create(lab.objects.configMap({}, await ownedBy(database)));
     const below = await lab.objects.create(lab.objects.claim(await ownedBy(between)));
@@ -146,6 +150,64 @@ describe("a work's data", () => {
     await evicted(work);
     await areIntact();
     assert.deepEqual(await lab.objects.uids([idle, pod]), [undefined, undefined]);
+  });
+
+  it("includes the owner of a Namespace or of a volume", async () => {
+    const [tenant, provider, idle] = [1, 2, 3].map(() => clusterScoped("rbac.authorization.k8s.io/v1", "ClusterRole"));
+    const work = await lab.apply([tenant, provider, idle]);
+    const [namespace, llv] = [clusterScoped("v1", "Namespace", {}, await ownedBy(tenant)), volume()];
+    Object.assign(llv.metadata, await ownedBy(provider));
+    for (const owned of [namespace, llv]) await lab.objects.create(owned);
+    const areIntact = await noted([tenant, provider, namespace, llv]);
+    await work.vanish();
+    await evicted(work);
+    await areIntact();
+    assert.equal(await lab.objects.read(idle), undefined);
+  });
+
+  it("is out of the garbage collector's reach when a record's finalizer is removed by hand", async () => {
+    const agent = await runAgent(lab.plane, lab.hub, { clock });
+    const [set, config] = [lab.objects.claimOwner(), lab.objects.configMap()];
+    const work = await lab.work(undefined, agent).create([set, config]);
+    await work.applied();
+    const areIntact = await noted([set, await lab.objects.ownedClaim(set)]);
+    await agent.stop();
+    const { name } = (await work.record()).metadata;
+    await lab.plane.client.patch(appliedManifestWorks, { name }, { metadata: { finalizers: null } });
+    await lab.plane.client.delete(appliedManifestWorks, { name });
+    await lab.objects.gone(config);
+    await areIntact();
+  });
+
+  it("stays if an orphaning rule names it, though the work has only its Namespace or its owner", async () => {
+    const [namespace, set, config] = [
+      clusterScoped("v1", "Namespace"),
+      lab.objects.claimOwner(),
+      lab.objects.configMap(),
+    ];
+    const work = await lab.apply([namespace, set, config]);
+    const inside = await lab.objects.create(objectsIn(lab.plane, namespace.metadata.name).claim());
+    const claims = [inside, await lab.objects.ownedClaim(set)];
+    const areIntact = await noted([namespace, set, ...claims]);
+    await work.patch({ spec: keeping(...claims.map(identifierOf)) });
+    await work.remove();
+    await areIntact();
+    assert.equal(await lab.objects.read(config), undefined);
+    assert.equal(
+      (await lab.objects.read(set)).metadata.annotations[annotations.keptBecause],
+      "it owns a claim that stays",
+    );
+  });
+
+  it("stays while the spec names it, though its owner has left the spec", async () => {
+    const [owner, claim] = [lab.objects.configMap(), lab.objects.claim()];
+    const work = await lab.apply([owner, claim]);
+    const { ownerReferences } = await ownedBy(owner);
+    await lab.objects.edit(claim, { metadata: { ownerReferences } });
+    const isIntact = await noted([claim]);
+    await work.setManifests([claim]);
+    await work.applied();
+    await isIntact();
   });
 
   it("does not include what is disposable, and stays when an admin deletes the record", async () => {
@@ -172,13 +234,13 @@ describe("a work's data", () => {
     await work.remove();
     assert.equal(await lab.objects.read(deleted), undefined);
 
-    const keeping = await lab.apply([claim, config], {}, { annotations: { [annotations.keepData]: "moving house" } });
+    const moving = await lab.apply([claim, config], {}, { annotations: { [annotations.keepData]: "moving house" } });
     const isIntact = await noted([claim]);
-    await keeping.remove();
+    await moving.remove();
     await isIntact();
     assert.equal(await lab.objects.read(config), undefined);
     const { metadata } = await lab.objects.read(claim);
-    assert.equal(metadata.annotations[annotations.keptBecause], `work ${keeping.name}: moving house`);
+    assert.equal(metadata.annotations[annotations.keptBecause], `work ${moving.name}: moving house`);
   });
 
   it("stays when another work takes a missing one's name without naming it", async () => {
@@ -216,9 +278,6 @@ describe("a work's data", () => {
   })) {
     it(`waits, with all else, until an orphaning rule with ${mistake} is mended`, async () => {
       const [claim, other, config] = [lab.objects.claim(), lab.objects.claim(), lab.objects.configMap()];
-      const keeping = (rule) => ({
-        deleteOption: { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans: { orphaningRules: [rule] } },
-      });
       const work = await lab.apply([claim, other, config], keeping({ ...identifierOf(claim), ...change }));
       const [areIntact, isIntact] = [await noted([claim, other, config]), await noted([claim])];
       await work.setManifests([other, config]);
@@ -235,10 +294,7 @@ describe("a work's data", () => {
 
   it("goes despite a rule whose object the work has handed over", async () => {
     const [claim, config] = [lab.objects.claim(), lab.objects.configMap()];
-    const selectivelyOrphans = { orphaningRules: [identifierOf(config)] };
-    const work = await lab.apply([claim, config], {
-      deleteOption: { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans },
-    });
+    const work = await lab.apply([claim, config], keeping(identifierOf(config)));
     await work.setManifests([claim]);
     await work.applied();
     await work.remove();

@@ -17,6 +17,22 @@ describe("a work's status", () => {
     ]);
   });
 
+  it("vouches for no manifest, feedback or rule of a paused work, but for what has ended", () => {
+    const ruled = (type) => ({ ...held(type), reason: "ConditionRuleEvaluated" });
+    const synced = { ...held("StatusFeedbackSynced"), reason: "StatusFeedbackSynced" };
+    const conditions = [held("Applied"), held("Available"), synced, ruled("Filled"), ruled("Complete")];
+    const status = { conditions: [ruled("Filled")], resourceStatus: { manifests: [{ conditions }] } };
+    const metadata = { name: "w", generation: 1, annotations: { "nodeward.dev/paused": "true" } };
+    const outcome = workOutcome({ metadata, spec: {}, status }, undefined, { now, generation: 1 });
+    const unknownOf = (all) => all.filter((each) => each.status === "Unknown").map(({ type }) => type);
+    assert.deepEqual(unknownOf(outcome.conditions), ["Available", "nodeward.dev/Healthy", "Filled"]);
+    assert.deepEqual(unknownOf(outcome.status.resourceStatus.manifests[0].conditions), [
+      "Available",
+      "StatusFeedbackSynced",
+      "Filled",
+    ]);
+  });
+
   it("has no TTL for the work of a ManifestWorkReplicaSet", () => {
     const leftMs = (labels) =>
       expiresInMs(
