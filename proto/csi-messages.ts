@@ -1,4 +1,4 @@
-/** The messages of csi.proto and csi-registration.proto. Sizes are in decimal, since they have 64 bits. */
+// TRANSITIONAL: use generated/csi.ts and generated/csi-registration.ts.
 
 export interface Capability {
   block: object | null;

@@ -1,4 +1,4 @@
-import type { ItemName } from "./messages.ts";
+import type { ItemName } from "./stream.ts";
 
 /** The newest state that a peer has sent of each item of one kind. It outlives the streams that fill it. */
 export class Inbox<Item extends ItemName> {
@@ -23,9 +23,14 @@ export class Inbox<Item extends ItemName> {
 
   receive(item: Item): void {
     this.#unconfirmed.delete(item.name);
-    if (item.gone) this.#items.delete(item.name);
-    else this.#items.set(item.name, item);
+    this.#items.set(item.name, item);
     this.#onChange(item.name);
+  }
+
+  remove(name: string): void {
+    this.#unconfirmed.delete(name);
+    this.#items.delete(name);
+    this.#onChange(name);
   }
 
   /** The end marker has come. */

@@ -1,5 +1,7 @@
+// TRANSITIONAL: use stream.ts and generated/agent.ts.
 import type { Finding } from "../api/conditions.ts";
 import type { FilesystemStatus } from "./filesystem-messages.ts";
+import type { Intent, RetirementSpec, Hello as WireHello } from "./generated/agent.ts";
 import type {
   DeviceStatus,
   GroupSpec,
@@ -10,69 +12,22 @@ import type {
 } from "./storage-messages.ts";
 import type { EvictionStatus, WorkSpec, WorkStatus } from "./work-messages.ts";
 
-/** The messages of agent.proto, as `load.ts` decodes them: scalars and lists always present, `optional` fields not. */
-
+export type { Intent, RetirementSpec, Welcome } from "./generated/agent.ts";
 export const protocolVersion = 1;
-export const oldestProtocolVersion = 1;
+export const retirementKind = "Retirement" as const;
+export const rescanKind = "Rescan" as const;
+export type Hello = WireHello & { acknowledgesRetirement?: boolean };
 
-export interface Hello {
-  protocolVersion: number;
-  node: string;
-  agentId: string;
-  version: string;
-  machineId: string;
-  gracePeriod: string;
-  acknowledgesRetirement: boolean;
-}
-
-export const retirementKind = "Retirement";
-
-export interface RetirementSpec {
-  emptyKinds: string[];
-}
-
-/**
- * The hub's question whether an agent still runs, and how its groups are now. Each question is an item with a new name
- * and no spec. The agent reports an item of that name once it has reported its groups from a read that began later.
- */
-export const rescanKind = "Rescan";
-
-export interface Welcome {
-  protocolVersion: number;
-  hubHash: string;
-  workNamespace: string;
-}
-
-export interface ItemName {
-  kind: string;
-  name: string;
-  gone?: boolean;
-}
-
-export interface Batch<Item> {
-  items: Item[];
-  completeKinds: string[];
-}
-
-export interface AgentMessage extends Batch<Observed> {
-  hello?: Hello;
-  token?: string;
-}
-
-export interface HubMessage extends Batch<Desired> {
-  welcome?: Welcome;
-}
-
-export type Intent = "Hold" | "Create" | "Delete";
-
-export interface DesiredSpec {
+export interface LegacySpec {
   work?: WorkSpec;
   group?: GroupSpec;
   volume?: VolumeSpec;
   retirement?: RetirementSpec;
 }
 
-export interface Desired extends ItemName, DesiredSpec {
+export interface Desired extends LegacySpec {
+  kind: string;
+  name: string;
   uid: string;
   revision: string;
   intent: Intent;
@@ -80,11 +35,7 @@ export interface Desired extends ItemName, DesiredSpec {
   annotations: Record<string, string>;
 }
 
-export interface Observed extends ItemName {
-  uid: string;
-  revision: string;
-  state: "Pending" | "Created" | "Deleted";
-  conditions: Finding[];
+export interface LegacyStatus {
   work?: WorkStatus;
   eviction?: EvictionStatus;
   filesystems?: FilesystemStatus;
@@ -92,4 +43,13 @@ export interface Observed extends ItemName {
   volume?: VolumeStatus;
   device?: DeviceStatus;
   orphan?: OrphanStatus;
+}
+
+export interface Observed extends LegacyStatus {
+  kind: string;
+  name: string;
+  uid: string;
+  revision: string;
+  state: "Pending" | "Created" | "Deleted";
+  conditions: Finding[];
 }

@@ -1,4 +1,4 @@
-import type { Batch, ItemName } from "./messages.ts";
+import type { Batch, ItemName } from "./stream.ts";
 
 export interface OutboxEnds<Item> {
   /** The item's present state, or undefined if it is gone. */

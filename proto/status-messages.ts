@@ -3,7 +3,7 @@ import type { PendingEviction } from "../api/kinds/node-agent.ts";
 import type { DrainSpec } from "../api/kinds/node-maintenance.ts";
 import type { Filesystem } from "./filesystem-messages.ts";
 
-/** The messages of status.proto. */
+// TRANSITIONAL: use status-service.ts and generated/status.ts.
 
 export const statusServiceName = "nodeward.v1.StatusService";
 

@@ -1,16 +1,16 @@
 import { isTrue } from "../../api/conditions.ts";
 import { storageConditions } from "../../api/storage-names.ts";
 import { countBy, type Sample } from "../../kube/meter.ts";
-import type { Observed } from "../../proto/messages.ts";
+import type { GroupStatus, GroupStatusThinPool } from "../../proto/generated/agent.ts";
 import {
-  type GroupStatus,
+  evictionKind,
   groupKind,
+  type Kind,
+  type Observed,
   orphanKind,
   storageHealthKind,
-  type ThinPoolStatus,
   volumeKind,
-} from "../../proto/storage-messages.ts";
-import { evictionKind } from "../../proto/work-messages.ts";
+} from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 
 const groupFigures: [name: string, help: string, read: (group: GroupStatus) => string][] = [
@@ -18,7 +18,7 @@ const groupFigures: [name: string, help: string, read: (group: GroupStatus) => s
   ["free_bytes", "Its space that no volume or thin pool has.", ({ freeBytes }) => freeBytes],
 ];
 
-const poolFigures: [name: string, help: string, read: (pool: ThinPoolStatus) => string | boolean][] = [
+const poolFigures: [name: string, help: string, read: (pool: GroupStatusThinPool) => string | boolean][] = [
   ["size_bytes", "A thin pool's size.", ({ sizeBytes }) => sizeBytes],
   ["used_bytes", "What has been written to a thin pool, in steps of one percent.", ({ usedBytes }) => usedBytes],
   ["allocated_bytes", "The sizes of a thin pool's volumes, added up.", ({ allocatedBytes }) => allocatedBytes],
@@ -27,13 +27,10 @@ const poolFigures: [name: string, help: string, read: (pool: ThinPoolStatus) => 
 
 /** Exports what the agent reports to the hub, so a scrape runs no command and shows nothing that was not seen. */
 export function startMetrics({ scope, link }: AgentContext): void {
-  const reportsOf = (kind: string): Observed[] => {
-    const reporter = link.reporter(kind);
-    return reporter.names().flatMap((name) => reporter.get(name) ?? []);
-  };
+  const reportsOf = <K extends Kind>(kind: K): Observed<K>[] => link.reporter(kind).all();
   const groups = (): GroupStatus[] => {
     // Two objects can name one group, and must not count it twice.
-    const byName = new Map(reportsOf(groupKind).flatMap(({ group }) => (group ? [[group.vgName, group]] : [])));
+    const byName = new Map(reportsOf(groupKind).flatMap(({ status }) => (status ? [[status.vgName, status]] : [])));
     return [...byName.values()];
   };
   const gauge = (name: string, help: string, labelNames: string[], read: () => Sample[]): void =>
@@ -61,6 +58,6 @@ export function startMetrics({ scope, link }: AgentContext): void {
   gauge("evictions", "Records whose eviction clock runs.", [], () => [[reportsOf(evictionKind).length]]);
 }
 
-function phaseOf({ volume }: Observed): string | undefined {
-  return volume?.phase;
+function phaseOf({ status }: Observed<typeof volumeKind>): string | undefined {
+  return status?.phase;
 }

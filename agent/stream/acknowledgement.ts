@@ -1,17 +1,18 @@
 import { finding } from "../../api/conditions.ts";
-import { retirementKind } from "../../proto/messages.ts";
-import { groupKind, snapshotKind, volumeKind } from "../../proto/storage-messages.ts";
-import { evictionKind, workKind } from "../../proto/work-messages.ts";
+import { evictionKind, groupKind, retirementKind, snapshotKind, volumeKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
+import type { Mirror } from "./mirror.ts";
 
 /** Answers a retirement with Deleted once the agent holds nothing of the kinds that the hub names. */
 export function acknowledgeRetirement(
   { link, nodeName }: AgentContext,
   { keepsRecords }: { keepsRecords: boolean },
 ): void {
-  const wishes = link.mirror(retirementKind);
+  const retirements = link.mirror(retirementKind);
   const reporter = link.reporter(retirementKind);
-  const mirrors = new Map([workKind, groupKind, volumeKind, snapshotKind].map((kind) => [kind, link.mirror(kind)]));
+  const mirrors = new Map<string, Mirror>(
+    [workKind, groupKind, volumeKind, snapshotKind].map((kind) => [kind, link.mirror(kind)]),
+  );
   const evictions = keepsRecords ? link.reporter(evictionKind) : undefined;
 
   function isEmpty(kind: string): boolean {
@@ -21,15 +22,15 @@ export function acknowledgeRetirement(
   }
 
   function answer(): void {
-    const wish = wishes.synced ? wishes.items.get(nodeName) : undefined;
-    if (wish?.intent !== "Delete" || !wish.retirement) return reporter.delete(nodeName);
-    const left = wish.retirement.emptyKinds.filter((kind) => !isEmpty(kind));
+    const asked = retirements.synced ? retirements.items.get(nodeName) : undefined;
+    if (asked?.intent !== "Delete" || !asked.spec) return reporter.delete(nodeName);
+    const left = asked.spec.emptyKinds.filter((kind) => !isEmpty(kind));
     const waiting = finding("Deleting", true, "NotEmpty", `it may still hold items of the kinds ${left.join(", ")}`);
-    const { uid, revision } = wish;
+    const { uid, revision } = asked;
     reporter.set(nodeName, { uid, revision, ...(left.length > 0 ? { conditions: [waiting] } : { state: "Deleted" }) });
   }
 
-  for (const mirror of [wishes, ...mirrors.values()]) {
+  for (const mirror of [retirements, ...mirrors.values()]) {
     mirror.onChange(answer);
     mirror.onSync(answer);
   }

@@ -12,16 +12,10 @@ import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Wakeup } from "../../kube/wakeup.ts";
 import { checkedToken, openChannel } from "../../proto/channel.ts";
+import type { Hello, HubMessage, Welcome } from "../../proto/generated/agent.ts";
 import { loadAgentService } from "../../proto/load.ts";
-import {
-  type Hello,
-  type HubMessage,
-  type Observed,
-  oldestProtocolVersion,
-  protocolVersion,
-  type Welcome,
-} from "../../proto/messages.ts";
 import { Outbox } from "../../proto/outbox.ts";
+import { type ItemName, protocolVersion } from "../../proto/stream.ts";
 import { type HelloOptions, helloOf } from "./hello.ts";
 import type { HubLink } from "./hub-link.ts";
 import { watchLeader } from "./leader-watch.ts";
@@ -157,8 +151,8 @@ async function converse(
   link: HubLink,
   options: { hello: Hello; onWelcome(): void },
 ): Promise<void> {
-  const outbox = new Outbox<Observed>({
-    read: (kind, name) => link.reporter(kind).get(name),
+  const outbox = new Outbox<ItemName>({
+    read: (kind, name) => link.read(kind, name),
     write: (batch, done) => call.write(batch, done),
   });
   const cancelDeadline = scope.clock.after(handshakeTimeoutMs, () => call.cancel());
@@ -180,7 +174,7 @@ async function converse(
 
 function checkWelcome(welcome: Welcome | undefined): Welcome {
   if (!welcome?.hubHash) throw new Error("the hub's first message is not a welcome");
-  if (welcome.protocolVersion < oldestProtocolVersion || welcome.protocolVersion > protocolVersion) {
+  if (welcome.protocolVersion !== protocolVersion) {
     throw new Error(`the hub speaks protocol ${welcome.protocolVersion}, and this agent ${protocolVersion}`);
   }
   return welcome;

@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { formatDuration } from "../../api/duration.ts";
 import { sha256 } from "../../api/names.ts";
 import { version } from "../../api/version.ts";
-import { type Hello, protocolVersion } from "../../proto/messages.ts";
+import type { Hello } from "../../proto/generated/agent.ts";
+import { protocolVersion } from "../../proto/stream.ts";
 
 export interface HelloOptions {
   nodeName: string;
@@ -26,6 +27,5 @@ export async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRo
     version,
     machineId: await machineIdUnder(hostRoot ?? "/"),
     gracePeriod: Number.isFinite(evictionGracePeriodMs) ? formatDuration(evictionGracePeriodMs) : "off",
-    acknowledgesRetirement: true,
   };
 }

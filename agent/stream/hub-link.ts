@@ -1,6 +1,7 @@
 import type { Scope } from "../../kube/scope.ts";
-import type { Batch, Desired, Observed, Welcome } from "../../proto/messages.ts";
+import type { HubMessage, Welcome } from "../../proto/generated/agent.ts";
 import type { Outbox } from "../../proto/outbox.ts";
+import { desiredFrom, type ItemName, type Kind, toWire } from "../../proto/stream.ts";
 import { Mirror } from "./mirror.ts";
 import { Reporter } from "./reporter.ts";
 
@@ -29,19 +30,25 @@ export class HubLink {
     return this.#hub;
   }
 
-  mirror(kind: string): Mirror {
+  mirror<K extends Kind>(kind: K): Mirror<K> {
     const mirror = this.#mirrors.get(kind) ?? new Mirror(this.#scope.log, this.#scope.clock);
     this.#mirrors.set(kind, mirror);
-    return mirror;
+    return mirror as Mirror<K>;
   }
 
-  reporter(kind: string): Reporter {
-    const reporter = this.#reporters.get(kind) ?? new Reporter(kind);
+  reporter<K extends Kind>(kind: K): Reporter<K> {
+    const reporter = this.#reporters.get(kind) ?? new Reporter<Kind>(kind);
     this.#reporters.set(kind, reporter);
-    return reporter;
+    return reporter as Reporter<K>;
   }
 
-  connected(welcome: Welcome, outbox: Outbox<Observed>): void {
+  /** A report as it goes on the wire. */
+  read(kind: string, name: string): ItemName | undefined {
+    const report = this.#reporters.get(kind)?.get(name);
+    return report && toWire(report, "status");
+  }
+
+  connected(welcome: Welcome, outbox: Outbox<ItemName>): void {
     const hubChanged = this.#hub !== undefined && this.#hub.hubHash !== welcome.hubHash;
     this.#hub = welcome;
     this.#isConnected = true;
@@ -50,8 +57,12 @@ export class HubLink {
     for (const reporter of this.#reporters.values()) reporter.attach(outbox);
   }
 
-  receive({ items, completeKinds }: Batch<Desired>): void {
-    for (const item of items) this.#mirrors.get(item.kind)?.receive(item);
+  receive({ items, completeKinds }: HubMessage): void {
+    for (const item of items) {
+      const mirror = this.#mirrors.get(item.kind);
+      if (item.gone) mirror?.remove(item.name);
+      else mirror?.receive(desiredFrom(item));
+    }
     for (const kind of completeKinds) this.#mirrors.get(kind)?.finish();
   }
 

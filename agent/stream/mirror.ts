@@ -2,12 +2,12 @@ import type { Clock } from "../../kube/clock.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import { Inbox } from "../../proto/inbox.ts";
-import type { Desired } from "../../proto/messages.ts";
+import type { Desired, Kind } from "../../proto/stream.ts";
 
 /** What the hub last said about each item of one kind. It is kept while the hub is away. */
-export class Mirror {
+export class Mirror<K extends Kind = Kind> {
   readonly #clock: Clock;
-  readonly #inbox = new Inbox<Desired>((name) => this.#changeListeners.emit(name));
+  readonly #inbox = new Inbox<Desired<K>>((name) => this.#changeListeners.emit(name));
   readonly #changeListeners: Listeners<[name: string]>;
   readonly #syncListeners: Listeners;
   #syncedAt = 0;
@@ -18,7 +18,7 @@ export class Mirror {
     this.#syncListeners = new Listeners(log);
   }
 
-  get items(): ReadonlyMap<string, Desired> {
+  get items(): ReadonlyMap<string, Desired<K>> {
     return this.#inbox.items;
   }
 
@@ -40,9 +40,12 @@ export class Mirror {
     return this.#syncListeners.add(listener);
   }
 
-  receive(item: Desired): void {
-    // An intent that a newer hub has added is decoded as its number.
-    this.#inbox.receive(typeof item.intent === "string" ? item : { ...item, intent: "Hold" });
+  receive(item: Desired<K>): void {
+    this.#inbox.receive(item);
+  }
+
+  remove(name: string): void {
+    this.#inbox.remove(name);
   }
 
   finish(): void {

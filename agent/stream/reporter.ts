@@ -1,18 +1,18 @@
 import { jsonEqual } from "../../api/json.ts";
-import type { Observed } from "../../proto/messages.ts";
 import type { Outbox } from "../../proto/outbox.ts";
+import { type ItemName, type Kind, type Observed, type Report, underBothNames } from "../../proto/stream.ts";
 
-export type Report = Partial<Omit<Observed, "kind" | "name" | "gone">>;
+export type { Report }; // TRANSITIONAL
 
 /** What the agent has seen of one kind. It goes to the hub in full on each stream, and then as it changes. */
-export class Reporter {
-  readonly #kind: string;
-  readonly #reports = new Map<string, Observed>();
-  #outbox: Outbox<Observed> | undefined;
+export class Reporter<K extends Kind = Kind> {
+  readonly #kind: K;
+  readonly #reports = new Map<string, Observed<K>>();
+  #outbox: Outbox<ItemName> | undefined;
   #complete = false;
   readonly #listeners: (() => void)[] = [];
 
-  constructor(kind: string) {
+  constructor(kind: K) {
     this.#kind = kind;
   }
 
@@ -26,8 +26,12 @@ export class Reporter {
     this.#listeners.push(listener);
   }
 
-  get(name: string): Observed | undefined {
+  get(name: string): Observed<K> | undefined {
     return this.#reports.get(name);
+  }
+
+  all(): Observed<K>[] {
+    return [...this.#reports.values()];
   }
 
   names(): string[] {
@@ -35,8 +39,8 @@ export class Reporter {
   }
 
   /** An unchanged report is not sent again. */
-  set(name: string, report: Report): void {
-    const item: Observed = {
+  set(name: string, report: Report<K>): void {
+    const item = {
       kind: this.#kind,
       name,
       uid: "",
@@ -44,9 +48,9 @@ export class Reporter {
       state: "Pending",
       conditions: [],
       ...report,
-    };
+    } as unknown as Observed<K>;
     if (jsonEqual(this.#reports.get(name), item)) return;
-    this.#reports.set(name, item);
+    this.#reports.set(name, underBothNames(this.#kind, item));
     this.#outbox?.changed(this.#kind, name);
   }
 
@@ -64,7 +68,7 @@ export class Reporter {
     for (const listener of this.#listeners) listener();
   }
 
-  attach(outbox: Outbox<Observed>): void {
+  attach(outbox: Outbox<ItemName>): void {
     this.#outbox = outbox;
     for (const name of this.#reports.keys()) outbox.changed(this.#kind, name);
     if (this.#complete) outbox.snapshot(this.#kind, []);

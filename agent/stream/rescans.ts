@@ -1,12 +1,12 @@
-import { rescanKind } from "../../proto/messages.ts";
+import { rescanKind } from "../../proto/stream.ts";
 import type { HubLink } from "./hub-link.ts";
 import type { Mirror } from "./mirror.ts";
 import type { Reporter } from "./reporter.ts";
 
 /** The hub's requests to read the node's groups again. Reports leave in order, so an answer follows what was read. */
 export class Rescans {
-  readonly #asked: Mirror;
-  readonly #answers: Reporter;
+  readonly #asked: Mirror<typeof rescanKind>;
+  readonly #answers: Reporter<typeof rescanKind>;
 
   constructor(link: HubLink, onAsked: () => void) {
     this.#asked = link.mirror(rescanKind);

@@ -1,4 +1,3 @@
-import { isStale } from "../../agent/works/objects/manifest-error.ts";
 import { holderFor } from "../../agent/works/objects/marks.ts";
 import { Remover } from "../../agent/works/objects/removal.ts";
 import { knowledgeOf } from "../../agent/works/records/ledger.ts";
@@ -9,7 +8,7 @@ import { annotations, finalizers, isWorkNamespace, labels, labelValueFor } from 
 import { objectKey } from "../../api/object.ts";
 import { appliedManifestWorks, nodeAgents } from "../../api/resources.ts";
 import { storageFinalizer } from "../../api/storage-names.ts";
-import { ignoring } from "../../kube/api-error.ts";
+import { ignoring, retryOnConflict } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { systemClock } from "../../kube/clock.ts";
@@ -53,17 +52,6 @@ export async function findHeld(client: KubeClient, apis: readonly BorrowedApi[])
     .filter((held) => held.ours.length > 0 || isOurRecord(held));
 }
 
-/** Other controllers go on writing these objects. */
-async function retrying(action: () => Promise<void>): Promise<void> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await action();
-    } catch (error) {
-      if (!isStale(error) || attempt === 10) throw error;
-    }
-  }
-}
-
 async function removeFinalizers(client: KubeClient, { resource, metadata, ours }: Held): Promise<void> {
   if (ours.length === 0) return;
   const live = await client.get(resource, metadata);
@@ -90,8 +78,8 @@ export async function release(client: KubeClient, held: readonly Held[]): Promis
   const failures: string[] = [];
   await eachAtOnce(held, async (each) => {
     try {
-      if (isOurRecord(each)) await retrying(() => detachObjects(each));
-      await retrying(() => removeFinalizers(client, each));
+      if (isOurRecord(each)) await retryOnConflict(() => detachObjects(each));
+      await retryOnConflict(() => removeFinalizers(client, each));
     } catch (error) {
       failures.push(`${describe(each)}: ${messageOf(error)}`);
     }

@@ -4,14 +4,9 @@ import { workNamespaceFor } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Scope } from "../../kube/scope.ts";
-import {
-  type AgentMessage,
-  type Desired,
-  type Hello,
-  oldestProtocolVersion,
-  protocolVersion,
-} from "../../proto/messages.ts";
+import type { AgentMessage, Hello } from "../../proto/generated/agent.ts";
 import { Outbox } from "../../proto/outbox.ts";
+import { type ItemName, protocolVersion } from "../../proto/stream.ts";
 import { bearerToken, Refusal } from "../refusal.ts";
 import { type AgentIdentity, identifyAgent } from "./agent-identity.ts";
 import { Allowance } from "./allowance.ts";
@@ -111,15 +106,14 @@ export class AgentStream {
       throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${limits.nodesPerHub} nodes per hub`);
     }
     this.#setDeadline(expiresAtMs - this.#scope.clock.now(), expired());
-    const spoken = Math.min(protocolVersion, hello.protocolVersion);
-    this.#call.write({ welcome: { protocolVersion: spoken, hubHash, workNamespace: workNamespaceFor(node) } });
+    this.#call.write({ welcome: { protocolVersion, hubHash, workNamespace: workNamespaceFor(node) } });
     const session: Session = {
       node,
-      hello,
+      hello: Object.assign(hello, { acknowledgesRetirement: true }), // TRANSITIONAL: `hello` alone
       connectedAt: timestamp(this.#scope.clock.now()),
       log: this.#scope.log.child({ node }),
-      outbox: new Outbox<Desired>({
-        read: (kind, name) => fleet.item(kind, node, name),
+      outbox: new Outbox<ItemName>({
+        read: (kind, name) => fleet.read(kind, node, name),
         write: (batch, done) => this.#call.write(batch, done),
       }),
       end: (reason, code = status.ABORTED) => this.#end(new Refusal(code, reason)),
@@ -166,9 +160,9 @@ function checkHello(node: string, hello: Hello | undefined): Hello {
   if (hello.node !== node) {
     throw new Refusal(status.PERMISSION_DENIED, `the token is for node ${node}, but the agent was given another name`);
   }
-  if (hello.protocolVersion < oldestProtocolVersion) {
-    const versions = `the agent speaks protocol ${hello.protocolVersion}, the hub ${oldestProtocolVersion} or later`;
-    throw new Refusal(status.FAILED_PRECONDITION, `${versions}: upgrade the agent`);
+  if (hello.protocolVersion !== protocolVersion) {
+    const versions = `the agent speaks protocol ${hello.protocolVersion}, and the hub ${protocolVersion}`;
+    throw new Refusal(status.FAILED_PRECONDITION, `${versions}: run the same release of both`);
   }
   if (hello.agentId.length > 253 || hello.version.length > 253) {
     throw new Refusal(status.INVALID_ARGUMENT, "the agent's id and version may have 253 characters each");

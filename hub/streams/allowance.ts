@@ -1,5 +1,5 @@
 import { limits } from "../../api/limits.ts";
-import type { AgentMessage } from "../../proto/messages.ts";
+import type { AgentMessage } from "../../proto/generated/agent.ts";
 
 /** Several times what a node reports while it applies works as fast as it can. */
 const reportsPerSecond = 500;

@@ -11,9 +11,11 @@ import type { Informer } from "../../kube/informer.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { passIsAbout } from "../../kube/pass-context.ts";
-import type { Desired, DesiredSpec, Intent, Observed } from "../../proto/messages.ts";
+import type { Intent } from "../../proto/generated/agent.ts";
+import type { LegacySpec } from "../../proto/messages.ts";
+import type { Kind, Observed, SpecOf } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
-import { isRevoked } from "./fleet.ts";
+import { type FeedItem, isRevoked } from "./fleet.ts";
 import { OvertakingDeletes } from "./overtaking-deletes.ts";
 import { Placement } from "./placement.ts";
 
@@ -43,7 +45,8 @@ const unguarded = aside(
   ),
 );
 
-export interface DeliveryOptions<T extends StatusObject> {
+export interface DeliveryOptions<T extends StatusObject, K extends Kind> {
+  kind?: K; // TRANSITIONAL: required
   informer: Informer<T>;
   finalizer: string;
   /** What must be synced, beside the informer, before `nodeOf` can be trusted. */
@@ -60,21 +63,21 @@ export interface DeliveryOptions<T extends StatusObject> {
   describesHeld?: boolean;
   /** See `OvertakingDeletes`. Never for a kind that holds data, which is better left an orphan. Default false. */
   passesOnOvertakingDeletes?: boolean;
-  specOf(object: T, intent: Intent): DesiredSpec;
+  specOf(object: T, intent: Intent): SpecOf<K> | LegacySpec; // TRANSITIONAL: no LegacySpec
   /** `report` is the agent's answer to this very UID and spec, if it has given one. */
-  outcomeOf(object: T, report: Observed | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
+  outcomeOf(object: T, report: Observed<K> | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
 }
 
 /**
  * Carries the objects of one kind to their nodes and the answers back. The finalizer goes on before an object is sent
  * as Create, and comes off when the agent answers Deleted.
  */
-export class Delivery<T extends StatusObject> {
+export class Delivery<T extends StatusObject, K extends Kind = Kind> {
   readonly #context: HubContext;
-  readonly #options: DeliveryOptions<T>;
-  readonly #kind: string;
+  readonly #options: DeliveryOptions<T, K>;
+  readonly #kind: K;
   readonly #controller: Controller<T>;
-  readonly #overtaking: OvertakingDeletes;
+  readonly #overtaking: OvertakingDeletes<K>;
   readonly #placement = new Placement();
   /** By node, the keys that count against its limit. */
   readonly #admitted = new MultiMap();
@@ -82,16 +85,16 @@ export class Delivery<T extends StatusObject> {
   readonly #meantDeletions = new Set<string | undefined>();
   readonly #revisions = new WeakMap<T, string>();
 
-  constructor(context: HubContext, options: DeliveryOptions<T>) {
+  constructor(context: HubContext, options: DeliveryOptions<T, K>) {
     const { scope, client, fleet } = context;
     const { informer, finalizer } = options;
     const after = Promise.all([options.after, fleet.whenStandingsKnown]);
     this.#context = context;
     this.#options = options;
-    this.#kind = informer.resource.kind;
+    this.#kind = options.kind ?? (informer.resource.kind as K);
     const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
     this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
-    this.#overtaking = new OvertakingDeletes(context, informer.resource);
+    this.#overtaking = new OvertakingDeletes(context, this.#kind, informer.resource);
     const withUid = informer.index((object) => [object.metadata.uid ?? ""]);
     fleet.serve({
       kind: this.#kind,
@@ -195,14 +198,20 @@ export class Delivery<T extends StatusObject> {
     return revision;
   }
 
-  #desired(object: T | undefined, given?: Intent): Desired | undefined {
+  #desired(object: T | undefined, given?: Intent): FeedItem<K> | undefined {
     if (!object || (isDeleting(object) && !hasFinalizer(object, this.#options.finalizer))) return undefined;
-    const { name, uid = "", labels = {}, annotations: all = {} } = object.metadata;
+    const { uid, labels, annotations: all = {} } = object.metadata;
     const { "kubectl.kubernetes.io/last-applied-configuration": _, ...annotations } = all;
     const intent = given ?? this.#intent(object);
-    const item = { kind: this.#kind, name, uid, revision: this.#revision(object), intent };
-    if (intent === "Hold" && !this.#describes(object)) return { ...item, labels: {}, annotations: {} };
-    return { ...item, labels, annotations, ...this.#options.specOf(object, intent) };
+    const item = { uid, revision: this.#revision(object), intent };
+    if (intent === "Hold" && !this.#describes(object)) return item;
+    const spec = this.#options.specOf(object, intent);
+    return {
+      ...item,
+      labels,
+      annotations,
+      ...(this.#options.kind ? { spec: spec as SpecOf<K> } : (spec as LegacySpec)),
+    };
   }
 
   #describes(held: T): boolean {
@@ -256,7 +265,7 @@ export class Delivery<T extends StatusObject> {
     return (await client.get(nodes, { name })) === undefined;
   }
 
-  #answer(node: string, object: T): Observed | undefined {
+  #answer(node: string, object: T): Observed<K> | undefined {
     const report = this.#context.fleet.reports(this.#kind).of(node).get(object.metadata.name);
     return report?.uid === object.metadata.uid && report?.revision === this.#revision(object) ? report : undefined;
   }
@@ -277,7 +286,7 @@ export class Delivery<T extends StatusObject> {
     return hasFinalizer(object, this.#options.finalizer) ? [] : [unguarded];
   }
 
-  #obstacle(node: string, object: T, report: Observed | undefined): Finding | undefined {
+  #obstacle(node: string, object: T, report: Observed<K> | undefined): Finding | undefined {
     if (isRevoked(this.#context.fleet.standingOf(node))) return retired(node);
     return this.#options.withhold(object) ?? (report ? undefined : this.#absence(node, object));
   }

@@ -3,20 +3,35 @@ import { limits } from "../../api/limits.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { type Batch, type Desired, type Hello, type Observed, retirementKind } from "../../proto/messages.ts";
+import type { Hello, Observed as WireObserved } from "../../proto/generated/agent.ts";
 import type { Outbox } from "../../proto/outbox.ts";
-import { orphanKind } from "../../proto/storage-messages.ts";
+import {
+  type Batch,
+  type Desired,
+  type ItemName,
+  type Kind,
+  lacksStatus,
+  type Observed,
+  observedFrom,
+  orphanKind,
+  retirementKind,
+  type SpecOf,
+  toWire,
+} from "../../proto/stream.ts";
 import { Reports } from "./reports.ts";
 
+/** An item of a feed. By default its UID, revision, labels and annotations are empty. */
+export type FeedItem<K extends Kind> = Pick<Desired, "intent"> & Partial<Omit<Desired, "spec">> & { spec?: SpecOf<K> };
+
 /** How a feature sends one kind down the streams. */
-export interface Feed {
-  kind: string;
+export interface Feed<K extends Kind = Kind> {
+  kind: K;
   /** Nothing of the kind is sent before this resolves. */
   whenSynced: Promise<unknown>;
   names(node: string): Iterable<string>;
-  item(node: string, name: string): Desired | undefined;
+  item(node: string, name: string): FeedItem<K> | undefined;
   /** The node that the reported item belongs to, if the hub knows the item. */
-  ownerOf?(report: Observed): string | undefined;
+  ownerOf?(report: Observed<K>): string | undefined;
 }
 
 /** One agent's live stream. */
@@ -24,7 +39,7 @@ export interface Session {
   node: string;
   hello: Hello;
   connectedAt: string;
-  outbox: Outbox<Desired>;
+  outbox: Outbox<ItemName>;
   log: Logger;
   end(reason: string, code?: status): void;
 }
@@ -37,7 +52,7 @@ export function isRevoked(standing: Standing): boolean {
 }
 
 /** All that the hub still hears from an agent that was forced out. */
-const leftoverKinds = [orphanKind, retirementKind];
+const leftoverKinds: string[] = [orphanKind, retirementKind];
 
 /** Names of items that came and went pile up for an agent that reads nothing. A new stream starts without them. */
 const maxUnsent = 10 * limits.itemsPerNode;
@@ -119,7 +134,7 @@ export class Fleet {
     return this.#sessionListeners.add(listener);
   }
 
-  serve(feed: Feed): void {
+  serve<K extends Kind>(feed: Feed<K>): void {
     this.#feeds.set(feed.kind, feed);
     this.#scope.spawn("feed", async () => {
       await this.#scope.until(feed.whenSynced);
@@ -129,7 +144,7 @@ export class Fleet {
   }
 
   /** Has the item read from its feed again, and sent. */
-  changed(kind: string, node: string, name: string): void {
+  changed(kind: Kind, node: string, name: string): void {
     const session = this.#sessions.get(node);
     if (!session || !this.#syncedKinds.has(kind)) return;
     session.outbox.changed(kind, name);
@@ -138,15 +153,17 @@ export class Fleet {
     session.end(`more than ${maxUnsent} changes were unread`);
   }
 
-  item(kind: string, node: string, name: string): Desired | undefined {
-    return this.#feeds.get(kind)?.item(node, name);
+  /** An item as it goes on the wire. */
+  read(kind: string, node: string, name: string): ItemName | undefined {
+    const item = this.#feeds.get(kind)?.item(node, name);
+    return item && toWire({ ...item, kind, name }, "spec");
   }
 
   /** What agents have reported of a kind. Reports of a kind that no feature asked for are dropped. */
-  reports(kind: string): Reports {
+  reports<K extends Kind>(kind: K): Reports<K> {
     const reports = this.#reports.get(kind) ?? new Reports(this.#scope.log);
     this.#reports.set(kind, reports);
-    return reports;
+    return reports as Reports<K>;
   }
 
   attach(session: Session): void {
@@ -182,7 +199,7 @@ export class Fleet {
     (isParked ? this.#standingListeners : this.#sessionListeners).emit(node);
   }
 
-  receive(session: Session, batch: Batch<Observed>): void {
+  receive(session: Session, batch: Batch<WireObserved>): void {
     const standing = this.standingOf(session.node);
     if (!isRevoked(standing)) return this.#takeIn(session, batch);
     if (standing !== "ForcedOut") return;
@@ -192,18 +209,23 @@ export class Fleet {
     });
   }
 
-  #takeIn(session: Session, { items, completeKinds }: Batch<Observed>): void {
-    for (const report of items) {
-      const reports = this.#reports.get(report.kind);
-      const refusal = reports && this.#refusalOf(session.node, report, reports);
-      if (refusal) session.log.warn({ kind: report.kind, name: report.name, refusal }, "report refused");
-      else reports?.receive(session.node, report);
+  #takeIn(session: Session, { items, completeKinds }: Batch<WireObserved>): void {
+    for (const item of items) {
+      const reports = this.#reports.get(item.kind);
+      if (item.gone) reports?.remove(session.node, item.name);
+      else if (reports) this.#takeReport(session, observedFrom(item), reports);
     }
     for (const kind of completeKinds) this.#reports.get(kind)?.finish(session.node);
   }
 
+  #takeReport({ node, log }: Session, report: Observed, reports: Reports): void {
+    const refusal = this.#refusalOf(node, report, reports);
+    if (refusal) log.warn({ kind: report.kind, name: report.name, refusal }, "report refused");
+    else reports.receive(node, report);
+  }
+
   #refusalOf(node: string, report: Observed, reports: Reports): string | undefined {
-    if (report.gone) return undefined;
+    if (lacksStatus(report)) return "it has no status";
     const owner = this.#feeds.get(report.kind)?.ownerOf?.(report);
     if (owner !== undefined && owner !== node) return "the item belongs to another node";
     const known = reports.of(node);

@@ -1,13 +1,13 @@
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import { Inbox } from "../../proto/inbox.ts";
-import type { Observed } from "../../proto/messages.ts";
+import type { Kind, Observed } from "../../proto/stream.ts";
 
-const none: ReadonlyMap<string, Observed> = new Map();
+const none = new Map<string, never>();
 
 /** The last thing each node said about each item of one kind. It is kept while the node is away. */
-export class Reports {
-  readonly #inboxes = new Map<string, Inbox<Observed>>();
+export class Reports<K extends Kind = Kind> {
+  readonly #inboxes = new Map<string, Inbox<Observed<K>>>();
   readonly #changeListeners: Listeners<[node: string, name: string]>;
   readonly #completeListeners: Listeners<[node: string]>;
 
@@ -16,7 +16,7 @@ export class Reports {
     this.#completeListeners = new Listeners(log);
   }
 
-  of(node: string): ReadonlyMap<string, Observed> {
+  of(node: string): ReadonlyMap<string, Observed<K>> {
     return this.#inboxes.get(node)?.items ?? none;
   }
 
@@ -33,8 +33,12 @@ export class Reports {
     return this.#completeListeners.add(listener);
   }
 
-  receive(node: string, report: Observed): void {
+  receive(node: string, report: Observed<K>): void {
     this.#inbox(node).receive(report);
+  }
+
+  remove(node: string, name: string): void {
+    this.#inbox(node).remove(name);
   }
 
   finish(node: string): void {
@@ -53,7 +57,7 @@ export class Reports {
     inbox?.clear();
   }
 
-  #inbox(node: string): Inbox<Observed> {
+  #inbox(node: string): Inbox<Observed<K>> {
     const inbox = this.#inboxes.get(node) ?? new Inbox((name) => this.#changeListeners.emit(node, name));
     this.#inboxes.set(node, inbox);
     return inbox;

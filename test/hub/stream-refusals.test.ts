@@ -4,7 +4,7 @@ import { Client, credentials, status } from "@grpc/grpc-js";
 import { findCondition } from "../../api/conditions.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { openChannel } from "../../proto/channel.ts";
-import { protocolVersion } from "../../proto/messages.ts";
+import { protocolVersion } from "../../proto/stream.ts";
 import { hubAccount, sharedControlPlane, uniqueName } from "../support/control-plane.ts";
 import { withLimits } from "../support/limits.ts";
 import { runAgent, runHub } from "../support/rig.ts";
@@ -68,7 +68,7 @@ describe("who may have a stream", () => {
       ["an unbound token", () => tokenFor({ node: undefined }), {}, PERMISSION_DENIED, /proves no node/],
       ["another service account", () => tokenFor({ account: hubAccount }), {}, PERMISSION_DENIED, /nodeward-hub/],
       ["a hello that names another node", tokenFor, { node: "other" }, PERMISSION_DENIED, /another name/],
-      ["a protocol that is too old", tokenFor, { protocolVersion: 0 }, FAILED_PRECONDITION, /upgrade the agent/],
+      ["another protocol", tokenFor, { protocolVersion: protocolVersion + 1 }, FAILED_PRECONDITION, /same release/],
     ];
     for (const [what, token, hello, code, reason] of refusals) {
       it(`refuses and logs ${what as string}`, async () => {
@@ -77,11 +77,6 @@ describe("who may have a stream", () => {
         assert.deepEqual([stream.messages, await plane.client.get(nodeAgents, { name: node })], [[], undefined]);
       });
     }
-
-    it("speaks its own protocol with a newer agent", async () => {
-      const stream = await welcomed(await tokenFor(), { protocolVersion: protocolVersion + 1 });
-      assert.equal(stream.messages[0].welcome.protocolVersion, protocolVersion);
-    });
 
     it("lets a newer stream replace the older", async () => {
       const older = await welcomed(await tokenFor());

@@ -4,6 +4,7 @@ import { HubLink } from "../../agent/stream/hub-link.ts";
 import { Fleet } from "../../hub/streams/fleet.ts";
 import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
+import { orphanKind, retirementKind } from "../../proto/stream.ts";
 import { loggedScope } from "../support/rig.ts";
 
 const kind = "Thing";
@@ -41,6 +42,31 @@ describe("the two ends of a stream", () => {
     link.disconnected();
     connect("another");
     assert.deepEqual(state(), [[], false]);
+  });
+
+  it("carries a spec down and a status up in the fields that their kinds have on the wire", () => {
+    const { Connect } = loadAgentService();
+    const fleet = new Fleet(scope);
+    const spec = { emptyKinds: ["ManifestWork"] };
+    const feed = { whenSynced: Promise.resolve(), names: () => [], item: () => ({ intent: "Delete", spec }) };
+    fleet.serve({ kind: retirementKind, ...feed });
+    const retirements = link.mirror(retirementKind);
+    const down = Connect.responseDeserialize(
+      Connect.responseSerialize({ items: [fleet.read(retirementKind, "n", "a")] }),
+    );
+    link.receive(down);
+    assert.deepEqual([down.items[0].retirement, retirements.items.get("a").spec], [spec, spec]);
+
+    const orphans = fleet.reports(orphanKind);
+    link.reporter(orphanKind).set("described", { status: { lvName: "data" } });
+    const items = [link.read(orphanKind, "described"), { kind: orphanKind, name: "without its status" }];
+    const up = Connect.requestDeserialize(Connect.requestSerialize({ items }));
+    fleet.receive({ node: "n", log: scope.log }, up);
+    assert.equal(up.items[0].orphan.lvName, "data");
+    assert.deepEqual(
+      [...orphans.of("n").values()].map(({ status }) => status.lvName),
+      ["data"],
+    );
   });
 
   it("holds an item whose intent it does not know", () => {

@@ -5,7 +5,7 @@ import { tokenAudience } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { openChannel } from "../../proto/channel.ts";
 import { loadAgentService } from "../../proto/load.ts";
-import { protocolVersion, rescanKind } from "../../proto/messages.ts";
+import { protocolVersion, rescanKind } from "../../proto/stream.ts";
 import { atEnd } from "./clean-up.ts";
 import { type TestControlPlane, uniqueName } from "./control-plane.ts";
 import { eventually } from "./wait.ts";

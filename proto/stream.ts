@@ -1,0 +1,143 @@
+// The stream between the hub and an agent carries items of several kinds: a Desired goes down, and an Observed comes
+// back. This file says which kinds there are, and what each carries. To add one, declare it here, serve it in the hub
+// (`Delivery`, or `Fleet.serve` and `Fleet.reports`) and handle it in the agent (`HubLink.mirror` and `reporter`).
+// A spec or status of a new shape is a message in a .proto file, and a field of `Desired` or `Observed` in agent.proto.
+
+import type * as wire from "./generated/agent.ts";
+import type { LegacySpec, LegacyStatus } from "./messages.ts";
+
+export const protocolVersion = 1;
+
+export const workKind = "ManifestWork" as const;
+/** Named as a record whose eviction clock runs. The hub permits the eviction with an item whose intent is Delete. */
+export const evictionKind = "Eviction" as const;
+/** One report, named as the kind, while the agent cannot follow the API server. */
+export const apiAccessKind = "ApiAccess" as const;
+export const groupKind = "LVMVolumeGroup" as const;
+export const volumeKind = "LVMLogicalVolume" as const;
+export const snapshotKind = "LVMLogicalVolumeSnapshot" as const;
+export const deviceKind = "BlockDevice" as const;
+/** Named as a BlockDevice. Its revision is the value of that object's wipe annotation. */
+export const diskWipeKind = "DiskWipe" as const;
+/** Every group that is tagged as managed, by UUID, whether or not it has an object. */
+export const taggedGroupKind = "TaggedVolumeGroup" as const;
+export const orphanKind = "OrphanVolume" as const;
+/** One report, named as the node, whose conditions go on the NodeAgent. */
+export const storageHealthKind = "StorageHealth" as const;
+/** One report, named `filesystemsName`, of at most `maxFilesystems`. */
+export const filesystemsKind = "Filesystems" as const;
+/** One item, named as the node. The answer Deleted acknowledges the retirement. */
+export const retirementKind = "Retirement" as const;
+/**
+ * The hub's question whether an agent still runs, and how its groups are now. Each question is an item with a new name.
+ * The agent reports an item of that name once it has reported its groups from a read that began later.
+ */
+export const rescanKind = "Rescan" as const;
+
+export const filesystemsName = "mounted";
+export const maxFilesystems = 64;
+
+interface Declaration {
+  /** The field of the message `Desired` that holds the kind's spec. */
+  spec?: Exclude<keyof wire.Desired, keyof DesiredHead | "gone">;
+  /** The field of the message `Observed` that holds its status. */
+  status?: Exclude<keyof wire.Observed, keyof ObservedHead | "gone">;
+  /** Every report has a status, and the hub refuses one that has not. */
+  statusRequired?: true;
+}
+
+const kinds = {
+  [workKind]: { spec: "work", status: "work" },
+  [evictionKind]: { status: "eviction", statusRequired: true },
+  [apiAccessKind]: {},
+  [groupKind]: { spec: "group", status: "group" },
+  [volumeKind]: { spec: "volume", status: "volume" },
+  [snapshotKind]: { spec: "volume", status: "volume" },
+  [deviceKind]: { status: "device", statusRequired: true },
+  [diskWipeKind]: {},
+  [taggedGroupKind]: { status: "group", statusRequired: true },
+  [orphanKind]: { status: "orphan", statusRequired: true },
+  [storageHealthKind]: {},
+  [filesystemsKind]: { status: "filesystems", statusRequired: true },
+  [retirementKind]: { spec: "retirement" },
+  [rescanKind]: {},
+} as const satisfies Record<string, Declaration>;
+
+type Kinds = typeof kinds;
+export type Kind = keyof Kinds | (string & {}); // TRANSITIONAL: `keyof Kinds` alone
+
+type Carried<Declared, Part extends string, Message> =
+  Declared extends Record<Part, infer Field extends keyof Message> ? NonNullable<Message[Field]> : never;
+type Specs = { [K in keyof Kinds]: Carried<Kinds[K], "spec", wire.Desired> };
+type Statuses = { [K in keyof Kinds]: Carried<Kinds[K], "status", wire.Observed> };
+type WithStatus = {
+  [K in keyof Kinds]: Kinds[K] extends { statusRequired: true } ? { status: Statuses[K] } : { status?: Statuses[K] };
+};
+type DesiredHead = Pick<wire.Desired, "kind" | "name" | "uid" | "revision" | "intent" | "labels" | "annotations">;
+type ObservedHead = Pick<wire.Observed, "kind" | "name" | "uid" | "revision" | "state" | "conditions">;
+
+type Loosely<T> = T & Record<string & {}, T[keyof T]>; // TRANSITIONAL
+
+export type SpecOf<K extends Kind> = Loosely<Specs>[K];
+
+/** What the hub wants of one item. One that is held may come without its spec. */
+export type Desired<K extends Kind = Kind> = DesiredHead & { kind: K; spec?: SpecOf<K> } & LegacySpec;
+
+/** What the agent saw of one item. */
+export type Observed<K extends Kind = Kind> = ObservedHead & { kind: K } & Loosely<WithStatus>[K] & LegacyStatus;
+
+/** What an agent's feature says of an item. By default its state is Pending, and it has no conditions. */
+export type Report<K extends Kind = Kind> = Partial<Omit<ObservedHead, "kind" | "name">> & {
+  status?: Loosely<Statuses>[K]; // TRANSITIONAL: WithStatus[K]
+} & LegacyStatus;
+
+export interface ItemName {
+  kind: string;
+  name: string;
+  gone?: boolean;
+}
+
+export interface Batch<Item> {
+  items: Item[];
+  completeKinds: string[];
+}
+
+const declarations: ReadonlyMap<string, Declaration> = new Map(Object.entries(kinds));
+
+export function lacksStatus({ kind, status }: Observed): boolean {
+  return status === undefined && declarations.get(kind)?.statusRequired === true;
+}
+
+/** Puts an item's spec or status in the field that its kind has on the wire. */
+export function toWire<Item extends ItemName>(item: Item, part: "spec" | "status"): ItemName {
+  const field = declarations.get(item.kind)?.[part];
+  const { [part]: carried, ...head } = item as Record<string, unknown> & ItemName;
+  return (field && carried ? { ...head, [field]: carried } : head) as unknown as ItemName;
+}
+
+export function desiredFrom(message: wire.Desired): Desired {
+  const { kind, name, uid, revision, labels, annotations } = message;
+  const field = declarations.get(kind)?.spec;
+  // An intent that a newer hub has added is decoded as its number.
+  const intent = typeof message.intent === "string" ? message.intent : "Hold";
+  const spec = field && message[field];
+  const legacy = field && spec && { [field]: spec }; // TRANSITIONAL
+  return { kind, name, uid, revision, intent, labels, annotations, ...(spec && { spec }), ...legacy } as Desired;
+}
+
+export function observedFrom(message: wire.Observed): Observed {
+  const { kind, name, uid, revision, state, conditions } = message;
+  const field = declarations.get(kind)?.status;
+  const status = field && message[field];
+  const legacy = field && status && { [field]: status }; // TRANSITIONAL
+  return { kind, name, uid, revision, state, conditions, ...(status && { status }), ...legacy } as Observed;
+}
+
+/** TRANSITIONAL: a report can be read under either name, whichever it was given under. */
+export function underBothNames<T extends object>(kind: string, report: T): T {
+  const field = declarations.get(kind)?.status;
+  const given = report as Record<string, unknown>;
+  if (!field || !(given.status ?? given[field])) return report;
+  const [other, value] = given.status ? [field, given.status] : ["status", given[field]];
+  return Object.defineProperty(report, other, { value, enumerable: other in report, configurable: true });
+}
