@@ -98,7 +98,8 @@ function record(
 ): Promise<unknown> {
   const spec = action.suspendJobs ? withJobsSuspended(work.spec) : undefined;
   const state = { ...(workStateOf(work) as WorkState), ...action.change };
-  if (spec) state.generation = generationWith(work, spec);
+  // An edit by hand must still show as one afterwards.
+  if (spec && !jsonEqual(work.spec, spec)) state.generation++;
   const seal = wantsSeal(state) ? { [annotations.paused]: "true" } : {};
   return rewriteWork(context, work, { spec, annotations: { ...noted(state), ...seal } });
 }

@@ -118,7 +118,7 @@ function planWithdrawal(situation: Situation, work: ManifestWork): Step {
   const withdrawal = now < dueAt ? "UnderWay" : undefined;
   if (isDeleting(work)) return { phase: "Leaving", withdrawal, dueAt: withdrawal && dueAt, ...goingStep(work) };
   const node = situation.node?.metadata ?? { name: situation.name };
-  const change = preparationOf(work, { cause, deleteOption: settings.template.source.deleteOption, node });
+  const change = preparationOf(work, { cause, template: settings.template.source, node });
   return {
     phase: "Leaving",
     message: `${cause}; it gives up the work in its turn, and what holds data stays`,
@@ -189,9 +189,9 @@ function planByStanding(situation: Situation): Step {
   return work ? planCovered(situation, work, state) : planWithoutWork(situation);
 }
 
+/** Applied can be False though the agent has never seen the spec, as when the hub withholds the work. */
 function hasPruned(work: ManifestWork): boolean {
-  const applied = present(work, "Applied");
-  return applied !== undefined && applied.status !== "Unknown" && !present(work, conditionTypes.pruned);
+  return present(work, "Applied")?.status === "True" && !present(work, conditionTypes.pruned);
 }
 
 /** A work that stays must not keep its data from a person's delete, or from the next change of the template. */

@@ -76,6 +76,18 @@ export function misfitOf(spec: Placement & { nodeName?: string }, node: Node): s
   return `it does not tolerate the node's taint ${taint.key}${taint.value ? `=${taint.value}` : ""}:${taint.effect}`;
 }
 
+/** What can be told where no dry run is possible. */
+export function evidentFaultOf({ objects, needsNode }: Trial, node: Node): string | undefined {
+  const job = objects.find(isJob);
+  // The name becomes the value of a label on its pods.
+  if (job && job.metadata.name.length > 63 && field(job.spec, "manualSelector") !== true) {
+    return "its name must be no more than 63 characters";
+  }
+  const spec = objects.at(-1)?.spec;
+  // A RuntimeClass may bring tolerations.
+  return needsNode && !field(spec, "runtimeClassName") ? misfitOf(spec as Placement, node) : undefined;
+}
+
 /** The API server's words can quote what was sent, and they end up in Events. */
 export function withoutEnvValues(text: string, { objects }: Trial): string {
   const { spec } = objects.at(-1) as AnyObject;

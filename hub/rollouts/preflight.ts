@@ -6,7 +6,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Node } from "../../kube/nodes.ts";
 import type { Placement } from "../../kube/scheduling.ts";
 import type { HubContext } from "../context.ts";
-import { misfitOf, type Trial, trialsOf, withoutEnvValues } from "./preflight-plan.ts";
+import { evidentFaultOf, misfitOf, type Trial, trialsOf, withoutEnvValues } from "./preflight-plan.ts";
 import type { Situation } from "./step.ts";
 import { renderWork } from "./template.ts";
 
@@ -58,7 +58,7 @@ export class Preflight {
     if (!namespace) return "it has no metadata.namespace";
     if (makesNamespace && !informers.of(namespaces).get(namespace)) {
       this.#warn("pods are not tried first in a namespace that the work has yet to make");
-      return undefined;
+      return evidentFaultOf(trial, node);
     }
     let admitted: AnyObject | undefined;
     for (const object of trial.objects) {
@@ -67,7 +67,7 @@ export class Preflight {
       } catch (error) {
         if (!hasCode(error, 400, 403, 404, 422)) throw error;
         if (await mayCreate(client, resourceOf(object), namespace)) return withoutEnvValues(error.message, trial);
-        return this.#unopened(namespace, drains);
+        return evidentFaultOf(trial, node) ?? this.#unopened(namespace, drains);
       }
     }
     // Admission may have added tolerations, or a node selector.

@@ -13,6 +13,7 @@ export interface Settings {
   once: boolean;
   /** The spec is as it was created, so nobody has taken anything out of this template. */
   isUnedited: boolean;
+  createdAt: number;
   triesPods: boolean;
   soakMs: number;
   deadlineMs: number;
@@ -45,6 +46,7 @@ export function settingsOf(rollout: NodeRollout): Settings {
     template: checkTemplate(template),
     once,
     isUnedited: rollout.metadata.generation === 1,
+    createdAt: Date.parse(String(rollout.metadata.creationTimestamp)),
     triesPods: rollout.metadata.annotations?.[rolloutAnnotations.skipPreflight] !== "true",
     soakMs: parseDuration(minSuccessTime),
     deadlineMs: deadlineOf(rollout),

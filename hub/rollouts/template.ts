@@ -110,14 +110,14 @@ export function labelledNamesOn({ labelledIdentities }: Template, node: NodeValu
 
 /**
  * The API server changes a Pod's image in place. One that has finished would not run again, and one that runs would
- * still read Ready. A variable cannot be changed, so with this the Pod is replaced: one that runs to an end by each
- * revision, as a Job is, and any other when its spec changes.
+ * still read Ready. A variable cannot be changed, so with this the Pod is replaced whenever its spec changes. One that
+ * runs to an end is also replaced by each revision, as a Job is.
  */
 function stampPod(pod: JsonMap, { digest }: Template): void {
   const { containers, restartPolicy = "Always" } = mapAt(pod, "spec");
   const [first]: unknown[] = Array.isArray(containers) ? containers : [];
   if (!isJsonMap(first) || fieldAt(pod, "metadata", "annotations", annotations.recreate) !== "true") return;
-  const value = restartPolicy === "Always" ? sha256(stringifyJson(pod.spec)).slice(0, 16) : digest;
+  const value = sha256(stringifyJson([pod.spec, restartPolicy === "Always" ? null : digest])).slice(0, 16);
   first.env ??= [];
   if (Array.isArray(first.env)) first.env.push({ name: "NODEWARD_ROLLOUT_REVISION", value });
 }

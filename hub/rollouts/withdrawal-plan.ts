@@ -1,5 +1,6 @@
 import { fieldAt, isJsonMap, type JsonMap, jsonEqual } from "../../api/json.ts";
 import type { DeleteOption, ManifestWork, ResourceIdentifier } from "../../api/kinds/manifest-work.ts";
+import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { annotations } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
@@ -50,7 +51,8 @@ function manifestsOf(spec: Spec): JsonMap[] {
 }
 
 /** Why the new spec may lack an object of the work that nobody has taken out of the template. */
-export function unaskedDrop({ template, isUnedited }: Settings, work: ManifestWork, spec: Spec): string | undefined {
+export function unaskedDrop(settings: Settings, work: ManifestWork, spec: Spec): string | undefined {
+  const { template, isUnedited, createdAt } = settings;
   const staying = new Set(manifestsOf(spec).map(identityOf));
   const dropped = manifestsOf(work.spec)
     .map(identityOf)
@@ -59,9 +61,10 @@ export function unaskedDrop({ template, isUnedited }: Settings, work: ManifestWo
   const patterns = template.source.workload.manifests.map(identityOf).filter(dependsOnLabels);
   const isRenamed = dropped.some((identity) => patterns.some((pattern) => couldGive(pattern, identity)));
   if (isRenamed) return "a label or an annotation of the node changed its name";
-  if (isUnedited) return "the rollout was made again, or restored, without it";
-  const isEdited = (work.metadata.generation ?? 0) > (workStateOf(work)?.generation ?? 0);
-  return isEdited ? "the rollout undid an edit of the work" : undefined;
+  const state = workStateOf(work);
+  if (!state || (work.metadata.generation ?? 0) > state.generation) return "the rollout undid an edit of the work";
+  // A pause or a new pace is an edit too, so the work's age has to tell that an earlier rollout of this name gave it.
+  return isUnedited || state.startedAt < createdAt ? "the rollout was made again, or restored, without it" : undefined;
 }
 
 function rulesOf(option: DeleteOption | undefined): ResourceIdentifier[] {
@@ -75,14 +78,14 @@ function hasManifestFor(spec: Spec, { name }: ResourceIdentifier): boolean {
 export interface WithdrawalTerms {
   /** Why the work goes. Undefined if a person has deleted its rollout. */
   cause: string | undefined;
-  /** The template's, which may have been told to keep objects after the work was made from it. */
-  deleteOption: DeleteOption | undefined;
+  /** It may have been told to keep objects after the work was made from it. */
+  template: RolloutTemplate;
   node: NodeValues;
 }
 
 /** The work's own, with what the template keeps besides. */
-function deleteOptionFor(spec: Spec, { deleteOption: wanted, node }: WithdrawalTerms): DeleteOption | undefined {
-  const own = spec.deleteOption;
+function deleteOptionFor(spec: Spec, { template, node }: WithdrawalTerms): DeleteOption | undefined {
+  const [own, wanted] = [spec.deleteOption, template.deleteOption];
   if (own?.propagationPolicy === "Orphan") return own;
   if (wanted?.propagationPolicy === "Orphan") return { propagationPolicy: "Orphan" };
   const present = rulesOf(own);
@@ -93,12 +96,14 @@ function deleteOptionFor(spec: Spec, { deleteOption: wanted, node }: WithdrawalT
   return { propagationPolicy: "SelectivelyOrphan", selectivelyOrphans: { orphaningRules: [...present, ...added] } };
 }
 
-/** A rule misses its object if that was named by labels which the node no longer has. */
-function strayRuleCause(spec: Spec, { deleteOption, node }: WithdrawalTerms): string | undefined {
-  const isStray = rulesOf(deleteOption).some(
-    (rule) => dependsOnLabels(rule.name) && !hasManifestFor(spec, fill(rule, node)),
+/** A rule misses its object if it has a typo, or if that was named by labels which the node no longer has. */
+function strayRuleCause(spec: Spec, { template, node }: WithdrawalTerms): string | undefined {
+  const isForNewerObject = (rule: ResourceIdentifier): boolean =>
+    !dependsOnLabels(rule.name) && hasManifestFor(template, rule);
+  const isStray = rulesOf(template.deleteOption).some(
+    (rule) => !hasManifestFor(spec, fill(rule, node)) && !isForNewerObject(rule),
   );
-  return isStray ? "an orphaning rule of the rollout no longer gives its name" : undefined;
+  return isStray ? "an orphaning rule of the rollout matches none of the work's objects" : undefined;
 }
 
 /** What must be written to the work before it is deleted, if anything. */

@@ -95,12 +95,12 @@ export async function withdraw(
     const work = workOn.get(request.spec.nodeName);
     return !isFrozen(request.spec.nodeName) && (!work || !isUsed({ work }, request));
   };
-  const deleteOption = holdings.isOrphaning(rollout) ? orphanAll : rollout.spec.template.deleteOption;
+  const template = { ...rollout.spec.template, ...(holdings.isOrphaning(rollout) && { deleteOption: orphanAll }) };
   const going = cause === undefined ? works : inTurn(holder, rollout, works);
   const writes = [
     ...going
       .filter((work) => (!isDeleting(work) || isSealed(work)) && !isFrozen(holdings.nodeOf(work.metadata.namespace)))
-      .map((work) => () => withdrawWork(context, work, { cause, deleteOption, node: valuesOf(holder, work) })),
+      .map((work) => () => withdrawWork(context, work, { cause, template, node: valuesOf(holder, work) })),
     ...requests.filter(mayEnd).map(
       ({ metadata: { name, namespace, uid } }) =>
         () =>

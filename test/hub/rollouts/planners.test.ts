@@ -4,6 +4,7 @@ import { rolloutAnnotations } from "../../../api/rollout.ts";
 import { Board, planMoves } from "../../../hub/rollouts/board.ts";
 import { planNode } from "../../../hub/rollouts/node-plan.ts";
 import { fill } from "../../../hub/rollouts/placeholders.ts";
+import { evidentFaultOf, trialsOf } from "../../../hub/rollouts/preflight-plan.ts";
 import { Roll } from "../../../hub/rollouts/roll.ts";
 import { boundsOf, settingsOf } from "../../../hub/rollouts/settings.ts";
 import { checkTemplate, inputsDigest, renderWork } from "../../../hub/rollouts/template.ts";
@@ -52,6 +53,27 @@ describe("a rollout's template", () => {
     const tolerated = spec.tolerations.map(({ key }) => key);
     assert.ok(tolerated.includes("gpu") && tolerated.includes("node.kubernetes.io/unschedulable"));
     assert.equal(zone.matchFields, undefined);
+  });
+
+  it("replaces a Pod whose image a label of the node has changed", () => {
+    for (const restartPolicy of ["Never", "Always"]) {
+      const spec = { restartPolicy, containers: [{ image: "app:${{ node.labels.version }}" }] };
+      const template = checkTemplate(templateOf({ apiVersion: "v1", kind: "Pod", metadata, spec }));
+      const envAt = (version) =>
+        renderWork(template, { name: "n", labels: { version } }).workload.manifests[0].spec.containers[0].env;
+      assert.deepEqual(envAt("1"), envAt("1"));
+      assert.notDeepEqual(envAt("1"), envAt("2"));
+    }
+  });
+
+  it("is held against a node's name and taints also where no dry run is possible", () => {
+    const faultOn = (name, taints) => {
+      const [trial] = trialsOf(renderWork(checkTemplate(templateOf(job)), { name }), undefined);
+      return evidentFaultOf(trial, { metadata: { name }, spec: { taints } });
+    };
+    assert.equal(faultOn("n".repeat(60), []), undefined);
+    assert.match(faultOn("n".repeat(61), []), /63 characters/);
+    assert.match(faultOn("n", [{ key: "gpu", effect: "NoSchedule" }]), /taint gpu:NoSchedule/);
   });
 });
 
@@ -215,6 +237,19 @@ describe("the plan for one node of a rollout", () => {
     assert.deepEqual(slots, ["UnderWay", undefined]);
   });
 
+  it("keeps the data of a renamed object until the agent itself has let go of it", () => {
+    const stopsKeeping = (...conditions) => {
+      const work = workOf({}, conditions);
+      work.metadata.annotations[rolloutAnnotations.keeps] = '{"pruning":"renamed"}';
+      return plan({}, { work }).action?.type === "StopKeeping";
+    };
+    const applied = { type: "Applied", status: "True", observedGeneration: 2 };
+    assert.equal(stopsKeeping(applied), true);
+    assert.equal(stopsKeeping({ ...applied, observedGeneration: 1 }), false);
+    assert.equal(stopsKeeping({ ...applied, status: "False", message: "withheld by the hub" }), false);
+    assert.equal(stopsKeeping(applied, { ...applied, type: "nodeward.dev/Pruned", status: "False" }), false);
+  });
+
   it("under once, tells by its inputs that a work of the last release has an undone revision", () => {
     const revisions = [{ revision: 2, digest: "bad", undone: true }];
     const phaseWith = (state) => plan({ once: true }, { revisions, work: workOf({ finishedAt: 1, ...state }) }).phase;
@@ -261,9 +296,9 @@ describe("what a rollout's work lets go", () => {
 
   it("loses its data only if a person took it out of the template", () => {
     const template = templateOf(claim("data-${{ node.labels.rack }}"), claim("logs-${{ node.name }}"));
-    const causeOf = (work, generation = 2) =>
+    const causeOf = (work, generation = 2, createdAt = 0) =>
       unaskedDrop(
-        settingsOf({ metadata: { generation }, spec: { template } }),
+        settingsOf({ metadata: { generation, creationTimestamp: new Date(createdAt).toISOString() }, spec: { template } }),
         work,
         workOf(1, "data-r2", "logs-n").spec,
       );
@@ -271,6 +306,7 @@ describe("what a rollout's work lets go", () => {
     assert.match(causeOf(workOf(1, "data-r1")), /label/);
     assert.match(causeOf(workOf(2, "added-by-hand")), /undid an edit/);
     assert.match(causeOf(workOf(1, "newer-than-the-backup"), 1), /restored/);
+    assert.match(causeOf(workOf(1, "newer-than-a-backup-that-was-resumed"), 3, 1000), /restored/);
   });
 
   it("is kept by the orphaning rules that the template has gained since", () => {
@@ -279,9 +315,13 @@ describe("what a rollout's work lets go", () => {
       propagationPolicy: "SelectivelyOrphan",
       selectivelyOrphans: { orphaningRules: names.map(ruleFor) },
     });
-    const prepare = (...names) =>
-      preparationOf(workOf(1, "data-n", "data-r1"), { deleteOption: optionFor(...names), node: { name: "n" } });
-    assert.deepEqual(prepare("data-${{ node.name }}", "new-${{ node.name }}").spec.deleteOption, optionFor("data-n"));
-    assert.match(prepare("data-${{ node.labels.rack }}").annotations["nodeward.dev/keep-data"], /orphaning rule/);
+    const prepare = (...names) => {
+      const template = { ...templateOf(claim("new-${{ node.name }}")), deleteOption: optionFor(...names) };
+      return preparationOf(workOf(1, "data-n", "data-r1"), { template, node: { name: "n" } });
+    };
+    const { spec, annotations } = prepare("data-${{ node.name }}", "new-${{ node.name }}");
+    assert.deepEqual([spec.deleteOption, annotations["nodeward.dev/keep-data"]], [optionFor("data-n"), undefined]);
+    for (const stray of ["data-${{ node.labels.rack }}", "dtaa-${{ node.name }}"])
+      assert.match(prepare(stray).annotations["nodeward.dev/keep-data"], /orphaning rule/);
   });
 });
