@@ -1,15 +1,55 @@
 import { findCondition } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
-import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
-import type { LayoutEntry } from "../../api/kinds/node-pool.ts";
-import type { LabelSelector } from "../../api/label-selector.ts";
+import { type LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { type LayoutEntry } from "../../api/kinds/node-pool.ts";
+import {
+  type LabelRequirement,
+  type LabelSelector,
+  matchesSelector,
+  requirementsOf,
+} from "../../api/label-selector.ts";
 import { annotations, labelValueFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { groupNameFor, poolLabels } from "../../api/pool-names.ts";
-import { storageConditions } from "../../api/storage-names.ts";
-import { without } from "./selector-algebra.ts";
+import { deviceNameLabel, storageConditions } from "../../api/storage-names.ts";
 
-export interface LayoutSituation {
+const opposites = { In: "NotIn", NotIn: "In", Exists: "DoesNotExist", DoesNotExist: "Exists" } as const;
+/** No label has this value, so it stands for all the values that a selector does not name. */
+const anyOtherValue = "\0";
+
+function negated(requirement: LabelRequirement): LabelRequirement {
+  return { ...requirement, operator: opposites[requirement.operator] };
+}
+
+/** Whether some set of labels meets all the requirements. Keys are independent, so each is tried by itself. */
+function isSatisfiable(requirements: readonly LabelRequirement[]): boolean {
+  return [...new Set(requirements.map(({ key }) => key))].every((key) => {
+    const matchExpressions = requirements.filter((requirement) => requirement.key === key);
+    const candidates = [anyOtherValue, ...matchExpressions.flatMap(({ values = [] }) => values)];
+    return (
+      matchesSelector({ matchExpressions }, {}) ||
+      candidates.some((value) => matchesSelector({ matchExpressions }, { [key]: value }))
+    );
+  });
+}
+
+/**
+ * The selector that matches what `selector` does and `other` does not. "nothing" if no disk could be left, and
+ * "inexpressible" if it would take an "or", which selectors lack.
+ */
+function subtractSelector(selector: LabelSelector, other: LabelSelector): LabelSelector | "nothing" | "inexpressible" {
+  const own = requirementsOf(selector);
+  const theirs = requirementsOf(other);
+  if (!isSatisfiable([...own, ...theirs])) return selector;
+  const exits = theirs.map(negated).filter((exit) => isSatisfiable([...own, exit]));
+  // A disk that the other lists by name is meant for it, whatever else it asks of the disk.
+  const byName = exits.find(({ key, operator }) => key === deviceNameLabel && operator === "NotIn");
+  const exit = exits.length === 1 ? exits[0] : byName;
+  if (exit) return { ...selector, matchExpressions: [...(selector.matchExpressions ?? []), exit] };
+  return exits.length === 0 ? "nothing" : "inexpressible";
+}
+
+interface MemberView {
   pool: string;
   node: string;
   entries: readonly LayoutEntry[];
@@ -35,7 +75,7 @@ export interface EntryPlan {
   write?: GroupWrite;
 }
 
-interface Claimant {
+interface DiskOwner {
   name: string;
   selector: LabelSelector;
 }
@@ -48,14 +88,14 @@ function short(reason: Shortfall["reason"], message: string): EntryPlan {
  * The label of any pool counts: a group goes with its node to a new pool that has an entry of its name. One that is
  * imported again, as after a retirement, has lost its labels but still has the name that a pool gave it.
  */
-function groupOf({ name }: LayoutEntry, { node, groups }: LayoutSituation): LvmVolumeGroup | undefined {
+function groupOf({ name }: LayoutEntry, { node, groups }: MemberView): LvmVolumeGroup | undefined {
   return groups.find(({ metadata: { labels = {}, ...metadata }, spec }) => {
     const isImported = metadata.name === groupNameFor(node, name) && !labels[poolLabels.volumeGroup];
     return spec.actualVGNameOnTheNode === name && (labels[poolLabels.pool] || isImported);
   });
 }
 
-function nameProblem({ name }: LayoutEntry, { pool, node, groups, isTaken }: LayoutSituation): string | undefined {
+function nameProblem({ name }: LayoutEntry, { pool, node, groups, isTaken }: MemberView): string | undefined {
   const other = groups.find(({ spec }) => spec.actualVGNameOnTheNode === name)?.metadata.name;
   if (other) {
     const fix = `kubectl label lvg ${other} ${poolLabels.pool}=${labelValueFor(pool)}`;
@@ -66,9 +106,9 @@ function nameProblem({ name }: LayoutEntry, { pool, node, groups, isTaken }: Lay
 }
 
 /** Those who come before the entry in the choice of disks: earlier entries, and the groups outside the layout. */
-function claimantsBefore(entry: LayoutEntry, situation: LayoutSituation): Claimant[] {
-  const { entries, groups } = situation;
-  const inLayout = new Set(entries.map((each) => groupOf(each, situation)));
+function ownersBefore(entry: LayoutEntry, view: MemberView): DiskOwner[] {
+  const { entries, groups } = view;
+  const inLayout = new Set(entries.map((each) => groupOf(each, view)));
   const earlier = entries.slice(0, entries.indexOf(entry));
   const outside = groups
     .filter((group) => !inLayout.has(group))
@@ -82,14 +122,14 @@ function claimantsBefore(entry: LayoutEntry, situation: LayoutSituation): Claima
 }
 
 /** Selectors are kept apart whatever disks there are now, so that one plugged in later has one taker too. */
-function selectorOrProblem(entry: LayoutEntry, situation: LayoutSituation): LabelSelector | string {
+function selectorOrProblem(entry: LayoutEntry, view: MemberView): LabelSelector | string {
   const field = `spec.volumeGroups[${entry.name}].blockDeviceSelector`;
   let selector = entry.blockDeviceSelector;
-  for (const claimant of claimantsBefore(entry, situation)) {
-    const rest = without(selector, claimant.selector);
-    if (rest === "nothing") return `${field} selects only disks that go to ${claimant.name}; change either selector`;
+  for (const owner of ownersBefore(entry, view)) {
+    const rest = subtractSelector(selector, owner.selector);
+    if (rest === "nothing") return `${field} selects only disks that go to ${owner.name}; change either selector`;
     if (rest === "inexpressible") {
-      return `${field} and ${claimant.name} could select the same disk; make them differ in the value of one label`;
+      return `${field} and ${owner.name} could select the same disk; make them differ in the value of one label`;
     }
     selector = rest;
   }
@@ -126,12 +166,12 @@ function planExisting(existing: LvmVolumeGroup, wanted: LvmVolumeGroup): EntryPl
   return { ...short("Pending", `${about} is to be changed`), write: { wanted, existing } };
 }
 
-function planEntry(entry: LayoutEntry, situation: LayoutSituation): EntryPlan {
-  const { pool, node } = situation;
-  const existing = groupOf(entry, situation);
-  const taken = existing ? undefined : nameProblem(entry, situation);
+function planEntry(entry: LayoutEntry, view: MemberView): EntryPlan {
+  const { pool, node } = view;
+  const existing = groupOf(entry, view);
+  const taken = existing ? undefined : nameProblem(entry, view);
   if (taken) return short("NameTaken", taken);
-  const selector = selectorOrProblem(entry, situation);
+  const selector = selectorOrProblem(entry, view);
   if (typeof selector === "string") return short("SelectorsOverlap", selector);
   const name = groupNameFor(node, entry.name);
   const wanted: LvmVolumeGroup = {
@@ -149,12 +189,12 @@ function planEntry(entry: LayoutEntry, situation: LayoutSituation): EntryPlan {
 }
 
 /** One plan per entry, for one member. It makes and changes groups, and never deletes one. */
-export function planLayout(situation: LayoutSituation): EntryPlan[] {
-  const planned = situation.entries.map((entry) => ({ entry, plan: planEntry(entry, situation) }));
+export function planLayout(view: MemberView): EntryPlan[] {
+  const planned = view.entries.map((entry) => ({ entry, plan: planEntry(entry, view) }));
   // A group that cannot be given its new selector keeps the old one, which the others' new ones might overlap.
   const isStuck = planned.some(
     ({ entry, plan: { shortfall } }) =>
-      groupOf(entry, situation) && (shortfall?.reason === "SelectorsOverlap" || shortfall?.reason === "Paused"),
+      groupOf(entry, view) && (shortfall?.reason === "SelectorsOverlap" || shortfall?.reason === "Paused"),
   );
   return planned.map(({ plan }) => (isStuck ? { shortfall: plan.shortfall } : plan));
 }

@@ -19,7 +19,7 @@ import { type EntryPlan, type GroupWrite, planLayout, type Shortfall } from "./l
 /** For each member that has been looked at, what each of its groups lacks. Null for one that is Ready. */
 export type LayoutFindings = ReadonlyMap<string, readonly (Shortfall | null)[]>;
 
-interface Run {
+interface PoolLayout {
   context: PoolContext;
   pool: NodePool;
   findings: Map<string, (Shortfall | null)[]>;
@@ -36,7 +36,7 @@ export class Layout implements PoolFeature {
   readonly #hub: HubContext;
   readonly #notify: (pool: string) => void;
   readonly #groupsOn: (node: string) => LvmVolumeGroup[];
-  readonly #runs = new Map<string, Run>();
+  readonly #layouts = new Map<string, PoolLayout>();
 
   constructor(hub: HubContext, notify: (pool: string) => void) {
     this.#hub = hub;
@@ -46,18 +46,19 @@ export class Layout implements PoolFeature {
 
   start(context: PoolContext): void {
     const { informers } = this.#hub;
-    const { scope, members, name = "" } = context;
+    const { scope, members, name } = context;
+    if (name === undefined) return;
     const pool = informers.of(nodePools).get(name);
     const entries = pool?.spec.volumeGroups ?? [];
     if (!pool || entries.length === 0) return;
     const groups = informers.of(lvmVolumeGroups);
-    const handle = (node: string): Promise<void> => this.#lay(run, node);
+    const handle = (node: string): Promise<void> => this.#reconcile(layout, node);
     const queue = new WorkQueue(scope, { name: this.name, workers: 4, after: groups.whenSynced, handle });
-    const run: Run = { context, pool, findings: new Map() };
-    this.#runs.set(name, run);
-    scope.defer(() => this.#runs.delete(name));
+    const layout: PoolLayout = { context, pool, findings: new Map() };
+    this.#layouts.set(name, layout);
+    scope.defer(() => this.#layouts.delete(name));
 
-    const look = (node: string): void => (members.has(node) ? queue.add(node) : undefined);
+    const look = (node?: string): void => (node && members.has(node) ? queue.add(node) : undefined);
     context.onMember((node) => queue.add(node));
     for (const node of members) queue.add(node);
     scope.defer(
@@ -67,10 +68,10 @@ export class Layout implements PoolFeature {
     );
     scope.defer(
       groups.onChange((key, after, before) => {
-        look((after ?? before)?.spec.local.nodeName ?? "");
+        look((after ?? before)?.spec.local.nodeName);
         // The group of another node may have held the name that a member's needs.
-        const namesake = key.slice(0, key.lastIndexOf("."));
-        if (!after && entries.some((entry) => groupNameFor(namesake, entry.name) === key)) look(namesake);
+        const node = key.slice(0, key.lastIndexOf("."));
+        if (!after && entries.some((entry) => groupNameFor(node, entry.name) === key)) look(node);
       }),
     );
   }
@@ -86,40 +87,40 @@ export class Layout implements PoolFeature {
 
   /** Undefined unless the layout runs with the pool's present spec. */
   findingsOf(pool: string): LayoutFindings | undefined {
-    const run = this.#runs.get(pool);
-    return run?.context.scope.signal.aborted ? undefined : run?.findings;
+    const layout = this.#layouts.get(pool);
+    return layout?.context.scope.signal.aborted ? undefined : layout?.findings;
   }
 
-  async #lay(run: Run, node: string): Promise<void> {
+  async #reconcile(layout: PoolLayout, node: string): Promise<void> {
     passIsAbout(node);
-    if (!run.context.members.has(node)) return this.#note(run, node, undefined);
-    const plans = this.#plan(run.pool, node);
+    if (!layout.context.members.has(node)) return this.#note(layout, node, undefined);
+    const plans = this.#plan(layout.pool, node);
     const shortfalls = plans.map(({ shortfall }) => shortfall ?? null);
     // One write at a time: it changes the cache, and so brings the node back for a fresh plan.
     const at = plans.findIndex(({ write }) => write);
     const write = plans[at]?.write;
     try {
-      if (write) await this.#write(run, write);
+      if (write) await this.#write(layout, write);
     } catch (error) {
       const message = `LVMVolumeGroup ${write?.wanted.metadata.name}: ${messageOf(error)}`;
       if (!hasCode(error, 409)) shortfalls[at] = { reason: "WriteFailed", message };
       throw error;
     } finally {
-      this.#note(run, node, shortfalls);
+      this.#note(layout, node, shortfalls);
     }
   }
 
-  #note(run: Run, node: string, shortfalls: (Shortfall | null)[] | undefined): void {
-    const { context, pool, findings } = run;
+  #note(layout: PoolLayout, node: string, shortfalls: (Shortfall | null)[] | undefined): void {
+    const { context, pool, findings } = layout;
     if (jsonEqual(findings.get(node), shortfalls)) return;
     if (shortfalls) findings.set(node, shortfalls);
     else findings.delete(node);
-    if (run.hasNews) return;
-    run.hasNews = true;
+    if (layout.hasNews) return;
+    layout.hasNews = true;
     // The status is made from all members' findings, so a larger pool gathers news for longer.
     context.scope.spawn("layout status", async () => {
       await context.scope.sleep(gatheringMs(context.members.size));
-      run.hasNews = false;
+      layout.hasNews = false;
       this.#notify(pool.metadata.name);
     });
   }
@@ -150,7 +151,7 @@ export class Layout implements PoolFeature {
     return { reason: "Pending", message: `waiting for NodeAgent ${node} to record its pool` };
   }
 
-  async #write({ context: { scope }, pool }: Run, { wanted, existing }: GroupWrite): Promise<void> {
+  async #write({ context: { scope }, pool }: PoolLayout, { wanted, existing }: GroupWrite): Promise<void> {
     const client = this.#hub.client.within(scope);
     const groups = this.#hub.informers.of(lvmVolumeGroups);
     if (!existing) {

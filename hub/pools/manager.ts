@@ -8,20 +8,20 @@ import { isSweptAway } from "../../kube/built-in.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { HubContext } from "../context.ts";
 import type { PoolFeature } from "../pool-context.ts";
+import { PoolControllers } from "./controllers.ts";
 import type { Membership } from "./membership.ts";
 import { isInForce } from "./membership-plan.ts";
-import { Supervisor } from "./supervisor.ts";
 
-export interface LifeStep {
+interface PoolOutcome {
   running: Finding;
   finalizer?: "add" | "remove";
   requeueAfterMs?: number;
 }
 
-export interface ManagerOptions {
+interface ManagerOptions {
   membership: Membership;
   features: readonly PoolFeature[];
-  /** Asks for another `step` of the pool. */
+  /** Asks for another `reconcile` of the pool. */
   notify(pool: string): void;
 }
 
@@ -33,7 +33,7 @@ function saidOf({ status }: NodePool): Finding | undefined {
   return findCondition(status?.conditions, poolConditions.running);
 }
 
-function runningOf({ spec }: NodePool, { state, failure }: Supervisor): Finding {
+function runningOf({ spec }: NodePool, { state, failure }: PoolControllers): Finding {
   if (failure) return notRunning(failure.reason, `${failure.message}; the hub tries again, less and less often`);
   if (state === "Stopping") return notRunning("Restarting", "waiting for the earlier controllers to finish");
   if (state !== "Running") return notRunning("Starting", "waiting for the pool's controllers to start");
@@ -46,7 +46,7 @@ function runningOf({ spec }: NodePool, { state, failure }: Supervisor): Finding 
 export class PoolManager {
   readonly #context: HubContext;
   readonly #options: ManagerOptions;
-  readonly #supervisors = new Map<string, Supervisor>();
+  readonly #controllers = new Map<string, PoolControllers>();
   /** The finalizers that were put on for the present attempt to start. One that is to come off allows no other. */
   readonly #newFinalizers = new Map<string, "add" | "remove">();
   /** The deleted pools that have nothing left to withdraw. */
@@ -61,41 +61,42 @@ export class PoolManager {
     scope.defer(
       informers.of(nodePools).onChange((name, after, before) => {
         // At once, and not on the pool's next step: nothing more may be done by a spec that is out of date.
-        if (!isInForce(after) || !jsonEqual(after.spec, before?.spec)) this.#supervisors.get(name)?.reset();
+        if (!isInForce(after) || !jsonEqual(after.spec, before?.spec)) this.#controllers.get(name)?.reset();
         if (!after) this.#forget(name);
       }),
     );
     scope.defer(() => {
-      for (const supervisor of this.#supervisors.values()) supervisor.reset();
+      for (const controllers of this.#controllers.values()) controllers.reset();
     });
     this.#runDefaultPool();
   }
 
   /** Moves the pool's controllers one step on. */
-  async step(pool: NodePool): Promise<LifeStep> {
+  async reconcile(pool: NodePool): Promise<PoolOutcome> {
     return isDeleting(pool) ? this.#takeDown(pool) : this.#keepRunning(pool);
   }
 
   graceLeftMs(pool: string): number {
-    return this.#supervisors.get(pool)?.graceLeftMs ?? 0;
+    return this.#controllers.get(pool)?.graceLeftMs ?? 0;
   }
 
   #runDefaultPool(): void {
     const { scope } = this.#context;
     const notify = (): void => {
-      if (supervisor.state === "Idle" && !scope.signal.aborted) supervisor.start(false);
+      if (controllers.state === "Idle" && !scope.signal.aborted) controllers.start(false);
     };
-    const supervisor = new Supervisor({ ...this.#options, parent: scope, name: undefined, notify });
-    scope.defer(() => supervisor.reset());
+    const controllers = new PoolControllers({ ...this.#options, parent: scope, name: undefined, notify });
+    scope.defer(() => controllers.reset());
     void this.#options.membership.whenSynced.then(notify);
   }
 
-  #supervisorOf(name: string): Supervisor {
+  #controllersOf(name: string): PoolControllers {
     const { scope, informers } = this.#context;
     const notify = (): void => (informers.of(nodePools).get(name) ? this.#options.notify(name) : this.#forget(name));
-    const supervisor = this.#supervisors.get(name) ?? new Supervisor({ ...this.#options, parent: scope, name, notify });
-    this.#supervisors.set(name, supervisor);
-    return supervisor;
+    const controllers =
+      this.#controllers.get(name) ?? new PoolControllers({ ...this.#options, parent: scope, name, notify });
+    this.#controllers.set(name, controllers);
+    return controllers;
   }
 
   /** A set that is still stopping is remembered, so that a new pool of the same name waits for it. */
@@ -103,23 +104,23 @@ export class PoolManager {
     this.#newFinalizers.delete(name);
     this.#withdrawn.delete(name);
     this.#awaitingSince.delete(name);
-    const supervisor = this.#supervisors.get(name);
-    supervisor?.reset();
-    if (supervisor?.state === "Idle") this.#supervisors.delete(name);
+    const controllers = this.#controllers.get(name);
+    controllers?.reset();
+    if (controllers?.state === "Idle") this.#controllers.delete(name);
   }
 
-  #keepRunning(pool: NodePool): LifeStep {
+  #keepRunning(pool: NodePool): PoolOutcome {
     const { name } = pool.metadata;
-    const supervisor = this.#supervisorOf(name);
-    if (supervisor.state === "Idle") {
+    const controllers = this.#controllersOf(name);
+    if (controllers.state === "Idle") {
       if (!hasFinalizer(pool, poolFinalizer)) this.#newFinalizers.set(name, "add");
-      else if (this.#newFinalizers.get(name) !== "remove") supervisor.start(pool.spec.paused ?? false);
+      else if (this.#newFinalizers.get(name) !== "remove") controllers.start(pool.spec.paused ?? false);
     }
-    return { running: runningOf(pool, supervisor), finalizer: this.#finalizerFor(name, supervisor) };
+    return { running: runningOf(pool, controllers), finalizer: this.#finalizerFor(name, controllers) };
   }
 
   /** A finalizer that an earlier attempt or hub put on stays, as does one that guards anything. */
-  #finalizerFor(name: string, { state, failure }: Supervisor): "add" | "remove" {
+  #finalizerFor(name: string, { state, failure }: PoolControllers): "add" | "remove" {
     if (state === "Running" || failure?.reason === "Crashed") this.#newFinalizers.delete(name);
     if (state === "BackingOff" && this.#newFinalizers.get(name) === "add") {
       if (this.#options.features.some((feature) => feature.owns(name))) this.#newFinalizers.delete(name);
@@ -128,7 +129,7 @@ export class PoolManager {
     return this.#newFinalizers.get(name) ?? "add";
   }
 
-  async #takeDown(pool: NodePool): Promise<LifeStep> {
+  async #takeDown(pool: NodePool): Promise<PoolOutcome> {
     const { name, resourceVersion } = pool.metadata;
     const stopped = notRunning("Stopped", "the pool's controllers have stopped; its groups and their data are kept");
     if (!isInForce(pool)) return { running: stopped };
@@ -139,9 +140,9 @@ export class PoolManager {
     if (this.#context.informers.of(nodePools).get(name)?.metadata.resourceVersion !== resourceVersion) return finishing;
     if (awaited) return this.#await(pool, awaited);
     this.#withdrawn.add(name);
-    const supervisor = this.#supervisorOf(name);
-    supervisor.reset();
-    return supervisor.state === "Idle" ? { running: stopped, finalizer: "remove" } : finishing;
+    const controllers = this.#controllersOf(name);
+    controllers.reset();
+    return controllers.state === "Idle" ? { running: stopped, finalizer: "remove" } : finishing;
   }
 
   /** Gives what is still awaited. The deletion of the CRD is no Delete of a pool, so then nothing is withdrawn. */
@@ -161,11 +162,11 @@ export class PoolManager {
   }
 
   /** Looks again soon while there is progress, and ever more rarely while it waits for one thing, like a dead node. */
-  #await(pool: NodePool, awaited: string): LifeStep {
+  #await(pool: NodePool, awaited: string): PoolOutcome {
     const { metadata, spec } = pool;
-    const supervisor = this.#supervisorOf(metadata.name);
+    const controllers = this.#controllersOf(metadata.name);
     // After a restart of the hub. What is being withdrawn is still to be reported on.
-    if (supervisor.state === "Idle") supervisor.start(spec.paused ?? false);
+    if (controllers.state === "Idle") controllers.start(spec.paused ?? false);
     const now = this.#context.scope.clock.now();
     if (saidOf(pool)?.message !== truncate(awaited)) this.#awaitingSince.set(metadata.name, now);
     const waitedMs = now - (this.#awaitingSince.get(metadata.name) ?? Date.parse(metadata.deletionTimestamp ?? ""));

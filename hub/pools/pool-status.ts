@@ -1,11 +1,12 @@
 import { type Finding, findCondition, finding } from "../../api/conditions.ts";
-import type { NodePool, NodePoolStatus } from "../../api/kinds/node-pool.ts";
+import { type NodePool, type NodePoolStatus } from "../../api/kinds/node-pool.ts";
 import { poolConditions } from "../../api/pool-names.ts";
 import { someOf } from "../../api/wording.ts";
-import type { EventNote } from "../../kube/events.ts";
-import type { LayoutFindings } from "./layout.ts";
-import type { Shortfall } from "./layout-plan.ts";
-import type { Membership } from "./membership.ts";
+import { type EventNote } from "../../kube/events.ts";
+import { type Bounds, countOf } from "../maintenance-limits.ts";
+import { type LayoutFindings } from "./layout.ts";
+import { type Shortfall } from "./layout-plan.ts";
+import { type Membership } from "./membership.ts";
 
 /** A part of a pool's status. A condition that no part gives is removed. */
 export interface StatusPart {
@@ -91,4 +92,35 @@ export function eventsOf({ status }: NodePool, findings: readonly Finding[]): Ev
     if (!isWell) return [{ type: "Warning", reason, message }];
     return before ? [{ type: "Normal", reason, message }] : [];
   });
+}
+
+/** `key` is the MaintenanceOperatorConfig's namespace/name. */
+export type ClusterBudget = { key: string; bounds: Bounds; nodes: number } | "MaintenanceOff" | "Unread";
+
+/** How many healthy nodes the bounds let into maintenance together. */
+function atOnce({ maxParallelOperations, maxUnavailable }: Bounds, nodes: number): number {
+  return Math.min(countOf(maxParallelOperations, nodes, Math.ceil), countOf(maxUnavailable, nodes, Math.floor));
+}
+
+/** Says when fewer nodes can be maintained at once than the pool's spec suggests. */
+export function limitPart({ spec }: NodePool, members: number, cluster: ClusterBudget): StatusPart {
+  const part = (holds: boolean | "Unknown", reason: string, message: string): StatusPart => ({
+    condition: finding(poolConditions.maintenance, holds, reason, message),
+  });
+  if (!spec.maintenance) return {};
+  if (cluster === "MaintenanceOff") {
+    return part(false, cluster, "spec.maintenance has no effect, because the hub runs with --maintenance off");
+  }
+  if (cluster === "Unread") return part("Unknown", "Pending", "the hub has yet to list MaintenanceOperatorConfigs");
+  if (spec.paused) return part(false, "Paused", "no member is admitted to maintenance while spec.paused is set");
+  const own = Math.min(members, atOnce(spec.maintenance, members));
+  if (own === 0 && members > 0) {
+    const rounding = "a percentage in maxUnavailable is rounded down";
+    return part(false, "AdmitsNothing", `spec.maintenance admits none of the ${members} members; ${rounding}`);
+  }
+  const allowed = `the pool allows ${own} of its ${members} members at a time`;
+  const cap = atOnce(cluster.bounds, cluster.nodes);
+  if (cap >= own) return part(true, "Reachable", allowed);
+  const fix = `raise it in MaintenanceOperatorConfig ${cluster.key}`;
+  return part(false, "CappedByCluster", `${allowed}, but the cluster's budget allows only ${cap || 0}; ${fix}`);
 }

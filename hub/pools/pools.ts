@@ -5,13 +5,40 @@ import { maintenanceOperatorConfigs, nodePools } from "../../api/resources.ts";
 import { Controller, type Outcome } from "../../kube/controller.ts";
 import { isReady, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { clusterBoundsOf, configKeyIn } from "../maintenance-limits.ts";
+import { clusterBoundsOf, configKeyIn, type MaintenanceLimit } from "../maintenance-limits.ts";
 import type { PoolDirectory, PoolFeature } from "../pool-context.ts";
 import { Layout } from "./layout.ts";
 import { PoolManager } from "./manager.ts";
 import { Membership } from "./membership.ts";
-import { addPoolLimits, type ClusterBudget, limitPart } from "./pool-limits.ts";
-import { conflictPart, eventsOf, isUnsettled, layoutPart, type StatusPart } from "./pool-status.ts";
+import { isInForce } from "./membership-plan.ts";
+import {
+  type ClusterBudget,
+  conflictPart,
+  eventsOf,
+  isUnsettled,
+  layoutPart,
+  limitPart,
+  type StatusPart,
+} from "./pool-status.ts";
+
+// NodePools. Begin at `startPools`. membership.ts decides each node's pool. manager.ts keeps a set of controllers
+// running for each pool (controllers.ts), of which layout.ts is one: it makes the members' LVMVolumeGroups. The files
+// named *-plan.ts and pool-status.ts decide, and write nothing.
+
+/** A limit holds from the moment that its pool is seen, whether or not the pool's controllers run. */
+function addPoolLimits({ scope, informers, maintenanceLimits }: HubContext, membership: Membership): void {
+  const limits = (): MaintenanceLimit[] =>
+    [...informers.of(nodePools).values()]
+      .filter((pool) => isInForce(pool) && (pool.spec.maintenance || pool.spec.paused))
+      .map(({ metadata: { name }, spec }) => ({
+        ...spec.maintenance,
+        name: `NodePool ${name}`,
+        nodes: membership.membersOf(name),
+        paused: spec.paused,
+      }));
+  maintenanceLimits.add({ whenSynced: membership.whenSynced, limits });
+  scope.defer(membership.onChange(() => maintenanceLimits.changed()));
+}
 
 /** Runs the disk layout and `features` once for each NodePool, and once for the nodes that are in none. */
 export function startPools(context: HubContext, features: readonly PoolFeature[]): PoolDirectory {
@@ -46,14 +73,14 @@ export function startPools(context: HubContext, features: readonly PoolFeature[]
   }
 
   async function reconcile(pool: NodePool): Promise<Outcome<NodePool>> {
-    const { running, ...life } = await manager.step(pool);
+    const { running, ...outcome } = await manager.reconcile(pool);
     const parts = partsOf(pool);
     const conditions = [running, ...parts.flatMap(({ condition }) => condition ?? [])];
     // A start takes a moment as a rule. Saying so would flip every pool's conditions at each restart of the hub.
     const graceMs = isUnsettled(running, conditions) ? manager.graceLeftMs(pool.metadata.name) : 0;
-    if (graceMs > 0) return { requeueAfterMs: graceMs, ...life };
+    if (graceMs > 0) return { requeueAfterMs: graceMs, ...outcome };
     return {
-      ...life,
+      ...outcome,
       status: Object.assign({}, ...parts.map(({ status }) => status)),
       conditions,
       removeConditions: [poolConditions.volumeGroups, poolConditions.maintenance],

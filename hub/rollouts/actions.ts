@@ -9,12 +9,18 @@ import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { isSealed, type RequestState, requestStateOf, type WorkState, wantsSeal, workStateOf } from "./node-state.ts";
+import type { Action, NodeView, WorkChange } from "./node-state.ts";
+import {
+  isPausedAfterRun,
+  mustStayPaused,
+  type RequestState,
+  requestStateOf,
+  type WorkState,
+  workStateOf,
+} from "./node-state.ts";
 import { pinnedClaimsOn } from "./pinned-claims.ts";
-import { mapAt } from "./pod-pinning.ts";
-import type { Action, Situation } from "./step.ts";
-import { inputsDigest, isJob, renderWork } from "./template.ts";
-import { keepCausesOf, keeping, unaskedDrop, type WorkChange } from "./withdrawal-plan.ts";
+import { inputsDigest, isJob, mapAt, renderWork } from "./template.ts";
+import { keepCausesOf, keeping, unaskedDrop } from "./withdrawal-plan.ts";
 
 // Each action is one write, and fails unless its object is still as the planner saw it.
 
@@ -50,7 +56,7 @@ function bootIDOf(node: Node | undefined): string {
   return node?.status?.nodeInfo?.bootID ?? "";
 }
 
-function maintenanceState({ settings, node, request }: Situation): WorkState["maintenance"] {
+function maintenanceState({ settings, node, request }: NodeView): WorkState["maintenance"] {
   if (!request) return undefined;
   const { template, maintenance } = settings;
   const expectReboot = maintenance?.expectReboot === true;
@@ -61,22 +67,22 @@ function maintenanceState({ settings, node, request }: Situation): WorkState["ma
   };
 }
 
-async function give(context: HubContext, situation: Situation, dryRun = false): Promise<ManifestWork> {
-  const { name, settings, work, request, node: { metadata: values } = { metadata: { name } } } = situation;
+async function give(context: HubContext, view: NodeView, dryRun = false): Promise<ManifestWork> {
+  const { name, settings, work, request, node: { metadata: values } = { metadata: { name } } } = view;
   const { template } = settings;
   const spec = renderWork(template, values);
   const state = noted({
     inputs: inputsDigest(template, values),
     template: template.digest,
     generation: generationWith(work, spec),
-    startedAt: situation.now,
-    maintenance: maintenanceState(situation),
+    startedAt: view.now,
+    maintenance: maintenanceState(view),
     runsOnce: template.runsToEnd && (settings.once || request !== undefined),
   });
   if (work) {
-    const unsealed = isSealed(work) ? { [annotations.paused]: undefined } : {};
+    const unpaused = isPausedAfterRun(work) ? { [annotations.paused]: undefined } : {};
     const kept = keeping(work, { pruning: unaskedDrop(settings, work, spec) ?? keepCausesOf(work).pruning });
-    return rewriteWork(context, work, { spec, annotations: { ...state, ...unsealed, ...kept } }, dryRun);
+    return rewriteWork(context, work, { spec, annotations: { ...state, ...unpaused, ...kept } }, dryRun);
   }
   const labels = { [rolloutLabel]: labelValueFor(settings.name) };
   const metadata = { name: settings.name, namespace: workNamespaceFor(name), labels, annotations: state };
@@ -94,19 +100,19 @@ function withJobsSuspended(spec: Spec): Spec {
 function record(
   context: HubContext,
   work: ManifestWork,
-  action: Extract<Action, { type: "Record" }>,
+  action: Extract<Action, { type: "RecordProgress" }>,
 ): Promise<unknown> {
   const spec = action.suspendJobs ? withJobsSuspended(work.spec) : undefined;
   const state = { ...(workStateOf(work) as WorkState), ...action.change };
   // An edit by hand must still show as one afterwards.
   if (spec && !jsonEqual(work.spec, spec)) state.generation++;
-  const seal = wantsSeal(state) ? { [annotations.paused]: "true" } : {};
-  return rewriteWork(context, work, { spec, annotations: { ...noted(state), ...seal } });
+  const pause = mustStayPaused(state) ? { [annotations.paused]: "true" } : {};
+  return rewriteWork(context, work, { spec, annotations: { ...noted(state), ...pause } });
 }
 
-async function ask(context: HubContext, situation: Situation): Promise<void> {
+async function ask(context: HubContext, view: NodeView): Promise<void> {
   const { client, informers, namespace } = context;
-  const { name: nodeName, settings, now } = situation;
+  const { name: nodeName, settings, now } = view;
   const { rules = { drainSpec: {} }, digest = "" } = settings.maintenance ?? {};
   const pinned = await pinnedClaimsOn(context, nodeName);
   const request = {
@@ -131,7 +137,7 @@ async function patchRequest(context: HubContext, request: NodeMaintenance, patch
     .wrote(await context.client.patchSeen(nodeMaintenances, request, patch, options));
 }
 
-function flag(context: HubContext, request: NodeMaintenance, failure: string | undefined): Promise<void> {
+function reportFailure(context: HubContext, request: NodeMaintenance, failure: string | undefined): Promise<void> {
   const { requestorFailed } = maintenanceConditions;
   const found = failure
     ? finding(requestorFailed, true, "RolloutFailed", failure)
@@ -141,7 +147,7 @@ function flag(context: HubContext, request: NodeMaintenance, failure: string | u
   return patchRequest(context, request, { status: { conditions } });
 }
 
-function amend(context: HubContext, { settings }: Situation, request: NodeMaintenance): Promise<void> {
+function amend(context: HubContext, { settings }: NodeView, request: NodeMaintenance): Promise<void> {
   const { rules, digest = "" } = settings.maintenance ?? {};
   const { waitForPodCompletion, drainSpec } = request.spec;
   const state = noted({ ...requestStateOf(request), rules: digest, drainingAt: undefined });
@@ -149,46 +155,46 @@ function amend(context: HubContext, { settings }: Situation, request: NodeMainte
   return patchRequest(context, request, { metadata: { annotations: state }, spec });
 }
 
-export async function unseal(context: HubContext, work: ManifestWork): Promise<void> {
+export async function unpause(context: HubContext, work: ManifestWork): Promise<void> {
   await rewriteWork(context, work, { annotations: { [annotations.paused]: undefined } });
 }
 
 // The planners choose an action only where its object exists.
 
-export function perform(context: HubContext, situation: Situation, action: Action): Promise<unknown> {
-  const { work } = situation as Required<Situation>;
+export function perform(context: HubContext, view: NodeView, action: Action): Promise<unknown> {
+  const { work } = view as Required<NodeView>;
   switch (action.type) {
-    case "Give":
-      return give(context, situation);
-    case "Record":
+    case "ApplyWork":
+      return give(context, view);
+    case "RecordProgress":
       return record(context, work, action);
     case "Preflight":
-      return give(context, situation, true);
+      return give(context, view, true);
     case "PrepareDeletion":
     case "StopKeeping":
       return rewriteWork(context, work, action.change);
     case "DeleteWork":
       return context.client.delete(manifestWorks, work.metadata);
-    case "Unseal":
-      return unseal(context, work);
+    case "UnpauseWork":
+      return unpause(context, work);
     default:
-      return performOnRequest(context, situation, action);
+      return performOnRequest(context, view, action);
   }
 }
 
-function performOnRequest(context: HubContext, situation: Situation, action: Action): Promise<void> {
-  const { request } = situation as Required<Situation>;
+function performOnRequest(context: HubContext, view: NodeView, action: Action): Promise<void> {
+  const { request } = view as Required<NodeView>;
   switch (action.type) {
-    case "Request":
-      return ask(context, situation);
+    case "RequestMaintenance":
+      return ask(context, view);
     case "AmendRequest":
-      return amend(context, situation, request);
+      return amend(context, view, request);
     case "NoteDraining": {
-      const state = noted({ ...requestStateOf(request), drainingAt: situation.now });
+      const state = noted({ ...requestStateOf(request), drainingAt: view.now });
       return patchRequest(context, request, { metadata: { annotations: state } });
     }
-    case "Flag":
-      return flag(context, request, action.failure);
+    case "ReportFailure":
+      return reportFailure(context, request, action.failure);
     case "KeepCordon": {
       // An operator takes off no cordon that it believes to have found.
       const { wasUnschedulable, forceFinish } = maintenanceAnnotations;

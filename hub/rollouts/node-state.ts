@@ -1,11 +1,15 @@
 import { isTrue } from "../../api/conditions.ts";
+import { formatDuration } from "../../api/duration.ts";
 import { isJsonMap } from "../../api/json.ts";
-import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { type RolloutNode, type RolloutRevision } from "../../api/kinds/node-rollout.ts";
 import { maintenanceConditions } from "../../api/maintenance.ts";
 import { annotations } from "../../api/names.ts";
-import type { KubeObject } from "../../api/object.ts";
+import { type KubeObject } from "../../api/object.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
+import { type Node } from "../../kube/nodes.ts";
+import { type Settings } from "./settings.ts";
 
 // How far a node has come is an annotation, written together with the step that it describes. Unlike status and UIDs
 // it survives a restore. Times are milliseconds since the epoch, since whole seconds would cut a soak short.
@@ -29,7 +33,7 @@ export interface WorkState {
   };
   /** Whether the work has a Job or a Pod that must not run again by itself. */
   runsOnce: boolean;
-  /** When a work that runs once was seen Complete. From then on it is sealed, and this stands in for its health. */
+  /** When a work that runs once was seen Complete. From then on it is paused, and this stands in for its health. */
   completeAt?: number;
   /** When the node was found fit to be given back. */
   passedAt?: number;
@@ -79,14 +83,99 @@ export function hasRun(state: WorkState | undefined): boolean {
 }
 
 /** A work that has run is paused. Then it makes no Job again, even in a cluster restored without that Job. */
-export function wantsSeal(state: WorkState | undefined): boolean {
+export function mustStayPaused(state: WorkState | undefined): boolean {
   return state?.runsOnce === true && (state.completeAt ?? state.finishedAt) !== undefined;
 }
 
-export function isSealed(work: ManifestWork): boolean {
-  return work.metadata.annotations?.[annotations.paused] === "true" && wantsSeal(workStateOf(work));
+export function isPausedAfterRun(work: ManifestWork): boolean {
+  return work.metadata.annotations?.[annotations.paused] === "true" && mustStayPaused(workStateOf(work));
 }
 
-export function isFlagged(request: NodeMaintenance): boolean {
+export function reportsFailure(request: NodeMaintenance): boolean {
   return isTrue(request.status?.conditions, maintenanceConditions.requestorFailed);
+}
+
+// What the planners of one node are given, and what they answer.
+
+export interface NodeView {
+  name: string;
+  /**
+   * Left: its Node says that it is not covered. Unknown: it has no Node or no NodeAgent, which says nothing, or it
+   * joined a `once` rollout late. Skipped: an admin left it out by name.
+   */
+  coverage: "Covered" | "Left" | "Unknown" | "Retiring" | "Skipped";
+  /** For Left. */
+  whyLeft?: string;
+  node?: Node;
+  isConnected: boolean;
+  /** By its NodeAgent. A hub that has just started has no session with anyone. */
+  offlineSince?: number;
+  /** The rollout's own. */
+  work?: ManifestWork;
+  request?: NodeMaintenance;
+  /** Why no work can be made for it. */
+  obstacle?: string;
+  /** Whether the stored checkpoint has it as finished. */
+  isCheckpointed: boolean;
+  /** The digest of the template with which it finished, if the checkpoint has that. */
+  finishedWith?: string;
+  /** Of the pinned claims, those that no Ready pod on the node is known to use. */
+  claimsAway(pinned: readonly string[]): string[];
+  settings: Settings;
+  revisions?: readonly RolloutRevision[];
+  now: number;
+}
+
+/** One write to a work. An annotation that is undefined comes off. */
+export interface WorkChange {
+  spec?: ManifestWork["spec"];
+  annotations: Record<string, string | undefined>;
+}
+
+export type Action =
+  | { type: "ApplyWork" }
+  | { type: "RecordProgress"; change: Partial<WorkState>; suspendJobs?: boolean }
+  | { type: "Preflight" }
+  | { type: "PrepareDeletion"; change: WorkChange }
+  | { type: "DeleteWork" }
+  | { type: "StopKeeping"; change: WorkChange }
+  | { type: "UnpauseWork" }
+  | { type: "RequestMaintenance" }
+  | { type: "AmendRequest" }
+  | { type: "NoteDraining" }
+  | { type: "ReportFailure"; failure: string | undefined }
+  | { type: "KeepCordon" }
+  | { type: "EndMaintenance" };
+
+export type Phase = RolloutNode["phase"] | "Waiting" | "Succeeded" | "Skipped" | "Out";
+
+export interface NodePlan {
+  phase: Phase;
+  message?: string;
+  since?: number;
+  action?: Action;
+  /** The action puts a new work on the node, so it needs a rollout that is neither paused nor halted. */
+  isAdvance?: boolean;
+  /** It goes first. For Waiting, the node is unwell or out of service already. For Leaving, its agent can answer. */
+  isUrgent?: boolean;
+  /** For Leaving: whether it awaits its turn, or counts against maxConcurrency. */
+  withdrawal?: "Queued" | "UnderWay";
+  /** Under `once`, it has finished with another template. */
+  isOutdated?: boolean;
+  /** Its request has not been used, and can be taken back. */
+  unused?: "Queued" | "Admitted";
+  /** Pods that are pinned to it are still down. */
+  awaitsPods?: boolean;
+  /** The checkpoint is to have it as finished. */
+  hasFinished?: boolean;
+  /** When time alone changes the answer. */
+  dueAt?: number;
+}
+
+/** A wait that turns into a failure at the deadline. Whatever ends the wait later ends the failure too. */
+export function untilDeadline({ settings, now }: NodeView, waiting: NodePlan & { since: number }): NodePlan {
+  const dueAt = waiting.since + settings.deadlineMs;
+  if (now < dueAt) return { ...waiting, dueAt };
+  const message = `past the deadline of ${formatDuration(settings.deadlineMs)}: ${waiting.message}`;
+  return { ...waiting, phase: "Failed", message };
 }

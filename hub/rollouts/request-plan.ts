@@ -3,8 +3,16 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceConditions, phaseOf } from "../../api/maintenance.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
-import { isFlagged, isUnderWay, requestStateOf, workStateOf } from "./node-state.ts";
-import { type Action, type Situation, type Step, untilDeadline } from "./step.ts";
+import {
+  type Action,
+  isUnderWay,
+  type NodePlan,
+  type NodeView,
+  reportsFailure,
+  requestStateOf,
+  untilDeadline,
+  workStateOf,
+} from "./node-state.ts";
 
 // A node's NodeMaintenance, read by upstream's fields alone: another operator may be serving it.
 
@@ -19,35 +27,35 @@ function isDrained(request: NodeMaintenance): boolean {
 }
 
 /** Whether a work may have run under it, so that its node is not known to be fit for service. */
-export function isUsed({ work }: Pick<Situation, "work">, request: NodeMaintenance): boolean {
-  const wasFlagged = findCondition(request.status?.conditions, maintenanceConditions.requestorFailed) !== undefined;
-  return wasFlagged || isUnderWay(workStateOf(work));
+export function isUsed({ work }: Pick<NodeView, "work">, request: NodeMaintenance): boolean {
+  const hadFailed = findCondition(request.status?.conditions, maintenanceConditions.requestorFailed) !== undefined;
+  return hadFailed || isUnderWay(workStateOf(work));
 }
 
 /** The next action that gives the node back. A reported failure would keep it, so that is cleared first. */
 export function givingBack(request: NodeMaintenance | undefined): Action | undefined {
-  if (request && isFlagged(request)) return { type: "Flag", failure: undefined };
-  return request && !isDeleting(request) ? { type: "Release" } : undefined;
+  if (request && reportsFailure(request)) return { type: "ReportFailure", failure: undefined };
+  return request && !isDeleting(request) ? { type: "EndMaintenance" } : undefined;
 }
 
 /**
  * For a retiring node, whose own request needs the turn. One that is down or half upgraded would never be given back,
  * and must not be: its request ends whatever its health, and leaves the cordon.
  */
-export function handingOver({ work, request, node }: Situation): Action | undefined {
+export function handingOver({ work, request, node }: NodeView): Action | undefined {
   if (!request) return undefined;
-  const isUnfit = isFlagged(request) || isUnderWay(workStateOf(work)) || (node !== undefined && isNotReady(node));
+  const isUnfit = reportsFailure(request) || isUnderWay(workStateOf(work)) || (node !== undefined && isNotReady(node));
   const isHandedOver = request.metadata.annotations?.[maintenanceAnnotations.forceFinish] === "true";
   return isUnfit && !isHandedOver ? { type: "KeepCordon" } : givingBack(request);
 }
 
 /** The bootID is noted as the work is given. A node that is down then would pass its next start off as the reboot. */
-function upWait(situation: Situation, since: number): Step | undefined {
-  const { settings, isConnected, offlineSince, node } = situation;
+function upWait(view: NodeView, since: number): NodePlan | undefined {
+  const { settings, isConnected, offlineSince, node } = view;
   if (!settings.maintenance?.expectReboot) return undefined;
-  const waitFor = (what: string, downSince: number | undefined): Step => {
-    const step: Step = { phase: "Draining", since, message: `it is drained, and gets the work once ${what}` };
-    return downSince === undefined ? step : untilDeadline(situation, { ...step, since: Math.max(since, downSince) });
+  const waitFor = (what: string, downSince: number | undefined): NodePlan => {
+    const plan: NodePlan = { phase: "Draining", since, message: `it is drained, and gets the work once ${what}` };
+    return downSince === undefined ? plan : untilDeadline(view, { ...plan, since: Math.max(since, downSince) });
   };
   if (!isConnected) return waitFor("its agent is no longer offline", offlineSince);
   if (!node || !isNotReady(node)) return undefined;
@@ -58,53 +66,53 @@ function readinessChangedAt({ status }: Node): number {
   return Date.parse(status?.conditions?.find(({ type }) => type === "Ready")?.lastTransitionTime ?? "");
 }
 
-/** `step` is where the node stands if it may have the work now. */
-function giving(situation: Situation, since: number, step: Step): Step {
-  return { ...step, ...(upWait(situation, since) ?? { action: { type: "Give" }, isAdvance: true }) };
+/** `plan` is where the node stands if it may have the work now. */
+function giving(view: NodeView, since: number, plan: NodePlan): NodePlan {
+  return { ...plan, ...(upWait(view, since) ?? { action: { type: "ApplyWork" }, isAdvance: true }) };
 }
 
 /** Waiting for the budget or for pods to finish is no failure. A drain that is stuck is, and so is an offline node. */
-function drainWait(situation: Situation, request: NodeMaintenance, step: Step): Step {
+function drainWait(view: NodeView, request: NodeMaintenance, plan: NodePlan): NodePlan {
   const { requestedAt, drainingAt } = requestStateOf(request);
   const phase = phaseOf(request);
   if (phase === "Draining") {
-    if (drainingAt !== undefined) return untilDeadline(situation, { ...step, since: drainingAt });
-    return { ...step, action: { type: "NoteDraining" } };
+    if (drainingAt !== undefined) return untilDeadline(view, { ...plan, since: drainingAt });
+    return { ...plan, action: { type: "NoteDraining" } };
   }
-  const { isConnected, offlineSince } = situation;
-  if (isConnected || offlineSince === undefined) return step;
+  const { isConnected, offlineSince } = view;
+  if (isConnected || offlineSince === undefined) return plan;
   const since = Math.max(requestedAt, offlineSince);
-  return untilDeadline(situation, { ...step, since, message: `its agent is offline; ${step.message}` });
+  return untilDeadline(view, { ...plan, since, message: `its agent is offline; ${plan.message}` });
 }
 
 /** For a node that has a request, and is yet to be given the present work. */
-export function planDrain(situation: Situation, request: NodeMaintenance): Step {
-  const { maintenance } = situation.settings;
+export function planDrain(view: NodeView, request: NodeMaintenance): NodePlan {
+  const { maintenance } = view.settings;
   const { requestedAt: since, rules } = requestStateOf(request);
   const message = describeRequest(request);
-  if (isDeleting(request)) return untilDeadline(situation, { phase: "Releasing", since, message });
-  const wasUsed = isUsed(situation, request);
-  if (wasUsed && isDrained(request)) return giving(situation, since, { phase: "Waiting", isUrgent: true });
+  if (isDeleting(request)) return untilDeadline(view, { phase: "Releasing", since, message });
+  const wasUsed = isUsed(view, request);
+  if (wasUsed && isDrained(request)) return giving(view, since, { phase: "Waiting", isUrgent: true });
   if (!wasUsed && !maintenance) return { phase: "Releasing", since, message, action: givingBack(request) };
-  const step: Step = { phase: "Draining", since, message, unused: wasUsed ? undefined : stageOf(request) };
-  if (isDrained(request)) return giving(situation, since, step);
-  if (maintenance && rules !== maintenance.digest) return { ...step, action: { type: "AmendRequest" } };
-  return drainWait(situation, request, step);
+  const plan: NodePlan = { phase: "Draining", since, message, unused: wasUsed ? undefined : stageOf(request) };
+  if (isDrained(request)) return giving(view, since, plan);
+  if (maintenance && rules !== maintenance.digest) return { ...plan, action: { type: "AmendRequest" } };
+  return drainWait(view, request, plan);
 }
 
 /** A restored request is Pending again, but has kept its operator's note of how the node was found. */
-function stageOf(request: NodeMaintenance): Step["unused"] {
+function stageOf(request: NodeMaintenance): NodePlan["unused"] {
   const hasCordoned = request.metadata.annotations?.[maintenanceAnnotations.wasUnschedulable] !== undefined;
   return phaseOf(request) === "Pending" && !hasCordoned ? "Queued" : "Admitted";
 }
 
 /** Keeps the node out of service while its work runs, and has the request say whether that has failed. */
-export function holdingNode({ request }: Situation, step: Step): Step {
-  const hasFailed = step.phase === "Failed";
+export function holdingNode({ request }: NodeView, plan: NodePlan): NodePlan {
+  const hasFailed = plan.phase === "Failed";
   // The work may reboot the node at any moment. After a failure, whoever ended the request has taken over.
-  if (!request) return hasFailed ? step : { ...step, action: { type: "Request" } };
-  const failure = hasFailed ? step.message : undefined;
-  const mustFlag = hasFailed !== isFlagged(request) && (!hasFailed || isDrained(request));
-  const message = hasFailed && !isDeleting(request) ? `${step.message}; the node stays cordoned` : step.message;
-  return { ...step, message, action: mustFlag ? { type: "Flag", failure } : undefined };
+  if (!request) return hasFailed ? plan : { ...plan, action: { type: "RequestMaintenance" } };
+  const failure = hasFailed ? plan.message : undefined;
+  const mustReport = hasFailed !== reportsFailure(request) && (!hasFailed || isDrained(request));
+  const message = hasFailed && !isDeleting(request) ? `${plan.message}; the node stays cordoned` : plan.message;
+  return { ...plan, message, action: mustReport ? { type: "ReportFailure", failure } : undefined };
 }

@@ -4,17 +4,17 @@ import { timestamp } from "../../api/object.ts";
 import { isRestored, rolledOut, rolloutAnnotations, troubleReasons } from "../../api/rollout.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
-import { type Board, isHalted, isPaused } from "./board.ts";
 import { maxWarnings } from "./preflight.ts";
+import { isHalted, isPaused, type NodePlans } from "./schedule.ts";
 import { boundsOf } from "./settings.ts";
 
 const maxListedNodes = 50;
 const maxNodeMessageLength = 512;
 
-function listedNodes(board: Board): RolloutNode[] {
-  const shelves = ["Failed", "InFlight", "Blocked", "Leaving"] as const;
-  return shelves
-    .flatMap((shelf) => board.first(shelf, maxListedNodes))
+function listedNodes(plans: NodePlans): RolloutNode[] {
+  const buckets = ["Failed", "InFlight", "Blocked", "Leaving"] as const;
+  return buckets
+    .flatMap((bucket) => plans.first(bucket, maxListedNodes))
     .slice(0, maxListedNodes)
     .map(([name, { phase, since, message = "" }]) => ({
       name,
@@ -39,8 +39,8 @@ function afterRestore({ metadata: { name } }: NodeRollout): string {
   );
 }
 
-function obstacleOf(rollout: NodeRollout, board: Board, about: (phase?: string) => string): [string, string] {
-  const { counts } = board;
+function obstacleOf(rollout: NodeRollout, plans: NodePlans, about: (phase?: string) => string): [string, string] {
+  const { counts } = plans;
   const { failed, inFlight, waiting, total } = counts;
   if (isRestored(rollout)) return ["Restored", afterRestore(rollout)];
   if (rollout.spec.paused) return ["Paused", `to go on, run: nodeward rollout resume ${rollout.metadata.name}`];
@@ -48,7 +48,8 @@ function obstacleOf(rollout: NodeRollout, board: Board, about: (phase?: string) 
     const allowed = boundsOf(rollout, total).failures;
     return ["Halted", `${failed} failed, and maxFailures allows ${allowed}. ${about("Failed")}. ${waysOn(rollout)}`];
   }
-  if (inFlight + waiting > board.count("Frozen")) return ["Progressing", `${inFlight} in flight, ${waiting} waiting`];
+  if (inFlight + waiting > plans.count("PoolPaused"))
+    return ["Progressing", `${inFlight} in flight, ${waiting} waiting`];
   if (inFlight + waiting > 0)
     return ["PoolPaused", `${inFlight + waiting} wait until their NodePool is no longer paused`];
   if (failed > 0) return ["NodesFailed", `${failed} failed. ${about("Failed")}. ${waysOn(rollout)}`];
@@ -74,9 +75,9 @@ function lossOf({ spec: { poolName } }: NodeRollout, leaving: number): string {
   );
 }
 
-function tallyOf(board: Board): string {
-  const { total, succeeded, skipped, leaving, outdated = 0 } = board.counts;
-  const names = board.first("Outdated", 3).map(([name]) => name);
+function tallyOf(plans: NodePlans): string {
+  const { total, succeeded, skipped, leaving, outdated = 0 } = plans.counts;
+  const names = plans.first("Outdated", 3).map(([name]) => name);
   const notes = [
     outdated > 0 && `${outdated} with another revision than this: ${names.join(", ")}${outdated > 3 ? ", ..." : ""}`,
     skipped > 0 && `and ${skipped} skipped`,
@@ -85,11 +86,11 @@ function tallyOf(board: Board): string {
   return `${succeeded} of ${total} nodes are done${notes.length > 0 ? ` (${notes.join("; ")})` : ""}`;
 }
 
-function verdictOf(rollout: NodeRollout, board: Board, listed: readonly RolloutNode[]): Finding {
-  const { total, succeeded, skipped, leaving } = board.counts;
+function verdictOf(rollout: NodeRollout, plans: NodePlans, listed: readonly RolloutNode[]): Finding {
+  const { total, succeeded, skipped, leaving } = plans.counts;
   const { once } = rollout.spec;
-  const tally = tallyOf(board);
-  if (total + skipped === 0 && hadNodes(rollout, board.counts)) {
+  const tally = tallyOf(plans);
+  if (total + skipped === 0 && hadNodes(rollout, plans.counts)) {
     return finding(rolledOut, false, "NoNodes", lossOf(rollout, leaving));
   }
   if (total + skipped === 0 && !isPaused(rollout)) {
@@ -99,7 +100,7 @@ function verdictOf(rollout: NodeRollout, board: Board, listed: readonly RolloutN
   if (succeeded === total) {
     return finding(rolledOut, true, "Complete", once ? `${tally}; under once, none runs it again` : tally);
   }
-  const [reason, detail] = obstacleOf(rollout, board, (phase) => {
+  const [reason, detail] = obstacleOf(rollout, plans, (phase) => {
     const first = listed.find((node) => node.phase === phase);
     return first ? `${first.name}: ${truncate(first.message, 300)}` : "See status.nodes";
   });
@@ -107,7 +108,7 @@ function verdictOf(rollout: NodeRollout, board: Board, listed: readonly RolloutN
 }
 
 /** Sets RolledOut, with an event if its reason changes. */
-export function saying(rollout: NodeRollout, verdict: Finding): Outcome<NodeRollout> {
+function saying(rollout: NodeRollout, verdict: Finding): Outcome<NodeRollout> {
   const { reason, message } = verdict;
   const isNews = findCondition(rollout.status?.conditions, rolledOut)?.reason !== reason;
   const type = verdict.status !== "True" && troubleReasons.includes(reason) ? "Warning" : "Normal";
@@ -120,9 +121,9 @@ export function stalled(rollout: NodeRollout, reason: string, message: string): 
 }
 
 /** `error` is that of a write which the hub is trying again. */
-export function statusOf(rollout: NodeRollout, board: Board, error?: string): Outcome<NodeRollout> {
-  const listed = listedNodes(board);
-  const verdict = verdictOf(rollout, board, listed);
+export function statusOf(rollout: NodeRollout, plans: NodePlans, error?: string): Outcome<NodeRollout> {
+  const listed = listedNodes(plans);
+  const verdict = verdictOf(rollout, plans, listed);
   const message = error
     ? `the hub keeps trying after an error: ${truncate(error, 300)}; ${verdict.message}`
     : verdict.message;
@@ -133,9 +134,9 @@ export function statusOf(rollout: NodeRollout, board: Board, error?: string): Ou
     .map(({ name, message }): EventNote => ({ type: "Warning", reason: "NodeFailed", message: `${name}: ${message}` }));
   return {
     status: {
-      counts: board.counts,
+      counts: plans.counts,
       nodes: listed.length > 0 ? listed : undefined,
-      hadNodes: hadNodes(rollout, board.counts),
+      hadNodes: hadNodes(rollout, plans.counts),
     },
     conditions,
     events: [...failures.slice(0, 5), ...events],

@@ -1,8 +1,8 @@
-import { fieldAt, isJsonMap, type JsonMap, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
-import type { ManifestConfig, ManifestWork } from "../../api/kinds/manifest-work.ts";
-import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
+import { field, fieldAt, isJsonMap, type JsonMap, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
+import { type ManifestConfig, type ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { type RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { limits } from "../../api/limits.ts";
-import { annotations, sha256 } from "../../api/names.ts";
+import { annotations, nodeLabelFor, sha256 } from "../../api/names.ts";
 import { rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
 import {
   fill,
@@ -13,7 +13,86 @@ import {
   placeholdersUnder,
   valueFor,
 } from "./placeholders.ts";
-import { groupKindOf, makesPods, mapAt, pinPods } from "./pod-pinning.ts";
+
+/** Where each built-in kind keeps the metadata and spec of its pods. */
+const podPaths = new Map([
+  ["Pod", []],
+  ["ReplicationController", ["spec", "template"]],
+  ["Deployment.apps", ["spec", "template"]],
+  ["StatefulSet.apps", ["spec", "template"]],
+  ["DaemonSet.apps", ["spec", "template"]],
+  ["ReplicaSet.apps", ["spec", "template"]],
+  ["Job.batch", ["spec", "template"]],
+  ["CronJob.batch", ["spec", "jobTemplate", "spec", "template"]],
+]);
+
+/** As a DaemonSet's pods have them. `unschedulable` lets the pod start on a node that is cordoned for it. */
+const tolerated = [
+  ["not-ready", "NoExecute"],
+  ["unreachable", "NoExecute"],
+  ["disk-pressure", "NoSchedule"],
+  ["memory-pressure", "NoSchedule"],
+  ["pid-pressure", "NoSchedule"],
+  ["unschedulable", "NoSchedule"],
+];
+
+export function groupKindOf(manifest: JsonMap): string {
+  const [, group] = String(manifest.apiVersion).split("/").reverse();
+  return group ? `${String(manifest.kind)}.${group}` : String(manifest.kind);
+}
+
+function makesPods(manifest: JsonMap): boolean {
+  return podPaths.has(groupKindOf(manifest));
+}
+
+/** What has the metadata and the spec of the manifest's pods. For a Pod, that is the manifest itself. */
+export function podTemplateOf(manifest: JsonMap): unknown {
+  const path = podPaths.get(groupKindOf(manifest));
+  return path && fieldAt(manifest, ...path);
+}
+
+/** The map at a path, made where it is absent. A value of another type is left for the API server to refuse. */
+export function mapAt(root: JsonMap, ...path: string[]): JsonMap {
+  return path.reduce((parent, key) => {
+    parent[key] ??= {};
+    return isJsonMap(parent[key]) ? parent[key] : {};
+  }, root);
+}
+
+export function listAt(parent: unknown, key: string): unknown[] {
+  const found = field(parent, key);
+  return Array.isArray(found) ? found : [];
+}
+
+/** Terms are alternatives, so each must name the node. */
+function requireNode(spec: JsonMap, node: string): void {
+  const required = mapAt(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution");
+  const terms = listAt(required, "nodeSelectorTerms").filter(isJsonMap);
+  required.nodeSelectorTerms = (terms.length > 0 ? terms : [{}]).map((term) => ({
+    ...term,
+    matchFields: [...listAt(term, "matchFields"), { key: "metadata.name", operator: "In", values: [node] }],
+  }));
+}
+
+function tolerateNodeTrouble(spec: JsonMap): void {
+  const added = [...tolerated, ...(spec.hostNetwork === true ? [["network-unavailable", "NoSchedule"]] : [])].map(
+    ([name, effect]) => ({ key: `node.kubernetes.io/${name}`, operator: "Exists", effect }),
+  );
+  const isReplaced = (own: unknown): boolean =>
+    added.some(({ key, effect }) => field(own, "key") === key && field(own, "effect") === effect);
+  spec.tolerations = [...listAt(spec, "tolerations").filter((own) => !isReplaced(own)), ...added];
+}
+
+/** Changes the manifest so that the pods it makes run on this node alone. */
+function pinPods(manifest: JsonMap, node: string): void {
+  const path = podPaths.get(groupKindOf(manifest));
+  const spec = path && fieldAt(manifest, ...path, "spec");
+  if (!path || !isJsonMap(spec)) return;
+  requireNode(spec, node);
+  tolerateNodeTrouble(spec);
+  // A drain leaves pods with this label. Evicted, they would only come back, and the drain would never end.
+  if (path.length > 0) mapAt(manifest, ...path, "metadata", "labels")[nodeLabelFor(node)] = "true";
+}
 
 /** A template that has been checked, and what follows from it for every node. */
 export interface Template {

@@ -4,7 +4,7 @@ import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { annotations } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
-import { jsonOn, workStateOf } from "./node-state.ts";
+import { jsonOn, type WorkChange, workStateOf } from "./node-state.ts";
 import { couldGive, fill, type NodeValues } from "./placeholders.ts";
 import type { Settings } from "./settings.ts";
 import { dependsOnLabels, identityOf } from "./template.ts";
@@ -15,17 +15,11 @@ import { dependsOnLabels, identityOf } from "./template.ts";
 type Spec = ManifestWork["spec"];
 
 /** Why the rollout has a work keep its data. They are noted apart from the annotation, which an admin may set too. */
-export interface KeepCauses {
+interface KeepCauses {
   /** The work is about to be deleted. */
   leaving?: string;
   /** Objects have left its spec, and the agent has yet to let go of them. */
   pruning?: string;
-}
-
-/** One write to a work. An annotation that is undefined comes off. */
-export interface WorkChange {
-  spec?: Spec;
-  annotations: Record<string, string | undefined>;
 }
 
 export function keepCausesOf(work: ManifestWork | undefined): KeepCauses {

@@ -7,73 +7,79 @@ import { rolloutAnnotations } from "../../api/rollout.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { rewriteWork, unseal } from "./actions.ts";
-import type { Holdings } from "./holdings.ts";
-import { hasRun, isSealed, workStateOf } from "./node-state.ts";
+import { rewriteWork, unpause } from "./actions.ts";
+import type { PoolDependencies } from "./cache.ts";
+import { Checkpoint, type FinishedNode } from "./checkpoint.ts";
+import { hasRun, isPausedAfterRun, workStateOf } from "./node-state.ts";
 import type { NodeValues } from "./placeholders.ts";
 import { isUsed } from "./request-plan.ts";
-import { type Finisher, Roll } from "./roll.ts";
 import { boundsOf, deadlineOf } from "./settings.ts";
 import { preparationOf, type WithdrawalTerms, withdrawingUntil } from "./withdrawal-plan.ts";
 
 const writesAtOnce = 32;
 const orphanAll = { propagationPolicy: "Orphan" } as const;
 
-interface Holder {
-  context: HubContext;
-  holdings: Holdings;
-}
+type Dependencies = Pick<PoolDependencies, "context" | "owned">;
 
 export function mayHaveRequests({ metadata, spec }: NodeRollout): boolean {
   const text = metadata.annotations?.[rolloutAnnotations.roll];
-  return spec.maintenance !== undefined || Roll.parse(metadata.name, text)?.usesMaintenance === true;
+  return spec.maintenance !== undefined || Checkpoint.parse(metadata.name, text)?.usesMaintenance === true;
 }
 
-/** The rollout of a deleted pool stays, and the pool may come back. By then only the roll can say who has finished. */
-export async function noteFinished({ context, holdings }: Holder, rollout: NodeRollout): Promise<void> {
+/** A deleted pool may come back. By then only the checkpoint can say who has finished. */
+export async function noteFinished({ context, owned }: Dependencies, rollout: NodeRollout): Promise<void> {
   const { name, annotations } = rollout.metadata;
-  const roll = rollout.spec.once ? Roll.parse(name, annotations?.[rolloutAnnotations.roll]) : undefined;
-  if (!roll) return;
-  const finished = holdings
-    .worksOf(name)
-    .filter((work) => hasRun(workStateOf(work)))
-    .map((work): Finisher => [holdings.nodeOf(work.metadata.namespace) ?? "", workStateOf(work)?.template])
-    .filter(([node]) => node !== "" && !roll.hasFinished(node));
+  const checkpoint = rollout.spec.once ? Checkpoint.parse(name, annotations?.[rolloutAnnotations.roll]) : undefined;
+  if (!checkpoint) return;
+  const finished = owned.worksOf(name).flatMap((work): FinishedNode[] => {
+    const [node, state] = [owned.nodeOf(work.metadata.namespace), workStateOf(work)];
+    return node && hasRun(state) && !checkpoint.hasFinished(node) ? [[node, state?.template]] : [];
+  });
   if (finished.length === 0) return;
-  const text = roll.textWith({ revision: roll.revision, usesMaintenance: roll.usesMaintenance, finished });
+  const text = checkpoint.textWith({
+    revision: checkpoint.revision,
+    usesMaintenance: checkpoint.usesMaintenance,
+    finished,
+  });
   const metadata = { annotations: { [rolloutAnnotations.roll]: text } };
   context.informers.of(nodeRollouts).wrote(await context.client.patchSeen(nodeRollouts, rollout, { metadata }));
 }
 
-/** It is deleted before it is unsealed, so that it never applies anything again. */
+/** It is deleted before it is unpaused, so that it never applies anything again. */
 async function withdrawWork(context: HubContext, work: ManifestWork, terms: WithdrawalTerms): Promise<void> {
-  if (isDeleting(work)) return unseal(context, work);
+  if (isDeleting(work)) return unpause(context, work);
   const change = preparationOf(work, terms);
   const prepared = change ? await rewriteWork(context, work, change) : work;
   await context.client.delete(manifestWorks, prepared.metadata);
 }
 
-function valuesOf({ context, holdings }: Holder, { metadata: { namespace = "" } }: ManifestWork): NodeValues {
-  const name = holdings.nodeOf(namespace) ?? namespace;
+function valuesOf({ context, owned }: Dependencies, { metadata: { namespace = "" } }: ManifestWork): NodeValues {
+  const name = owned.nodeOf(namespace) ?? namespace;
   return context.informers.of(nodes).get(name)?.metadata ?? { name };
 }
 
 /** Those under way, and as many more as `maxConcurrency` has room for. Nodes that can answer go first. */
-function inTurn({ context, holdings }: Holder, rollout: NodeRollout, works: readonly ManifestWork[]): ManifestWork[] {
+function inTurn(
+  { context, owned }: Dependencies,
+  rollout: NodeRollout,
+  works: readonly ManifestWork[],
+): ManifestWork[] {
   const [now, deadlineMs] = [context.scope.clock.now(), deadlineOf(rollout)];
   const underWay = new Set(works.filter((work) => now < withdrawingUntil(work, deadlineMs)));
   const room = Math.max(0, boundsOf(rollout, works.length).concurrency - underWay.size);
-  const isConnected = ({ metadata }: ManifestWork): boolean =>
-    context.fleet.sessions.has(holdings.nodeOf(metadata.namespace) ?? "");
+  const isConnected = ({ metadata }: ManifestWork): boolean => {
+    const node = owned.nodeOf(metadata.namespace);
+    return node !== undefined && context.fleet.sessions.has(node);
+  };
   const queued = works.filter((work) => !underWay.has(work) && !isDeleting(work));
   const next = [...queued.filter(isConnected), ...queued.filter((work) => !isConnected(work))].slice(0, room);
   return [...works.filter((work) => underWay.has(work) || isDeleting(work)), ...next];
 }
 
-export interface WithdrawalOptions {
+interface WithdrawalOptions {
   /** Why the works go, in turn and leaving their data. Undefined if a person has deleted the rollout. */
-  cause: string | undefined;
-  isFrozen(this: void, node: string | undefined): boolean;
+  cause?: string;
+  isPoolPaused(this: void, node: string | undefined): boolean;
 }
 
 /**
@@ -82,25 +88,27 @@ export interface WithdrawalOptions {
  * but keeps it cordoned until an admin acts.
  */
 export async function withdraw(
-  holder: Holder,
+  deps: Dependencies,
   rollout: NodeRollout,
-  { cause, isFrozen }: WithdrawalOptions,
+  { cause, isPoolPaused }: WithdrawalOptions,
 ): Promise<string | undefined> {
-  const { context, holdings } = holder;
+  const { context, owned } = deps;
   const { name: rolloutName } = rollout.metadata;
-  const works = holdings.worksOf(rolloutName);
-  const requests = holdings.requestsOf(rolloutName).filter((request) => !isDeleting(request));
-  const workOn = new Map(works.map((work) => [holdings.nodeOf(work.metadata.namespace), work]));
+  const works = owned.worksOf(rolloutName);
+  const requests = owned.requestsOf(rolloutName).filter((request) => !isDeleting(request));
+  const workOn = new Map(works.map((work) => [owned.nodeOf(work.metadata.namespace), work]));
   const mayEnd = (request: NodeMaintenance): boolean => {
     const work = workOn.get(request.spec.nodeName);
-    return !isFrozen(request.spec.nodeName) && (!work || !isUsed({ work }, request));
+    return !isPoolPaused(request.spec.nodeName) && (!work || !isUsed({ work }, request));
   };
-  const template = { ...rollout.spec.template, ...(holdings.isOrphaning(rollout) && { deleteOption: orphanAll }) };
-  const going = cause === undefined ? works : inTurn(holder, rollout, works);
+  const template = { ...rollout.spec.template, ...(owned.isOrphaning(rollout) && { deleteOption: orphanAll }) };
+  const going = cause === undefined ? works : inTurn(deps, rollout, works);
   const writes = [
     ...going
-      .filter((work) => (!isDeleting(work) || isSealed(work)) && !isFrozen(holdings.nodeOf(work.metadata.namespace)))
-      .map((work) => () => withdrawWork(context, work, { cause, template, node: valuesOf(holder, work) })),
+      .filter(
+        (work) => (!isDeleting(work) || isPausedAfterRun(work)) && !isPoolPaused(owned.nodeOf(work.metadata.namespace)),
+      )
+      .map((work) => () => withdrawWork(context, work, { cause, template, node: valuesOf(deps, work) })),
     ...requests.filter(mayEnd).map(
       ({ metadata: { name, namespace, uid } }) =>
         () =>
@@ -112,7 +120,7 @@ export async function withdraw(
   }
   const [first] = [...going, ...requests];
   if (!first) return undefined;
-  const isHeld = [...workOn.keys(), ...requests.map(({ spec }) => spec.nodeName)].some(isFrozen);
+  const isHeld = [...workOn.keys(), ...requests.map(({ spec }) => spec.nodeName)].some(isPoolPaused);
   const pace = cause === undefined ? "" : "they keep to maxConcurrency, and ";
   const why = isHeld ? "some are on nodes of a paused NodePool" : `${pace}each goes when its node's agent has answered`;
   return `waiting for ${works.length} works and ${requests.length} maintenance requests of rollout ${rolloutName} to go, such as ${objectKey(first.metadata)}; ${why}`;

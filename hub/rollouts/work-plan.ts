@@ -4,8 +4,8 @@ import { conditionTypes } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import type { WorkState } from "./node-state.ts";
+import { type NodePlan, type NodeView, untilDeadline } from "./node-state.ts";
 import { describeRequest, givingBack, holdingNode } from "./request-plan.ts";
-import { type Situation, type Step, untilDeadline } from "./step.ts";
 
 // From the moment a node is given the work until it has finished.
 
@@ -24,7 +24,7 @@ export function failureOf(work: ManifestWork): string | undefined {
 }
 
 /** Why the work is not seen to be healthy now. The last word of an agent that has gone is not that. */
-function awaitedOf({ isConnected }: Situation, work: ManifestWork, state: WorkState): string | undefined {
+function awaitedOf({ isConnected }: NodeView, work: ManifestWork, state: WorkState): string | undefined {
   if (!isConnected) return "waiting for the node's agent, which is offline";
   if (state.completeAt !== undefined || holds(work, conditionTypes.healthy)) return undefined;
   const causes = [present(work, "Applied"), findCondition(work.status?.conditions, conditionTypes.delivered)];
@@ -32,94 +32,92 @@ function awaitedOf({ isConnected }: Situation, work: ManifestWork, state: WorkSt
   return cause?.message || "waiting for the agent's answer to this revision";
 }
 
-function nodeAwaited({ node }: Situation, bootIDBefore: string | undefined): string | undefined {
+function nodeAwaited({ node }: NodeView, bootIDBefore: string | undefined): string | undefined {
   const bootID = node?.status?.nodeInfo?.bootID;
   if (bootIDBefore !== undefined && (!bootID || bootID === bootIDBefore)) return "waiting for the node to reboot";
   return !node || isNotReady(node) ? "waiting for the node to be Ready" : undefined;
 }
 
-function planMaintained(situation: Situation, work: ManifestWork, state: WorkState): Step {
-  const { now, isConnected } = situation;
+function planMaintained(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
+  const { now, isConnected } = view;
   const { bootID, rebootEndsJobs } = state.maintenance ?? {};
   const [since, failure] = [state.startedAt, failureOf(work)];
-  if (failure) return holdingNode(situation, { phase: "Failed", since, message: failure });
-  const [ofWork, ofNode] = [awaitedOf(situation, work, state), nodeAwaited(situation, bootID)];
+  if (failure) return holdingNode(view, { phase: "Failed", since, message: failure });
+  const [ofWork, ofNode] = [awaitedOf(view, work, state), nodeAwaited(view, bootID)];
   const isCutShort = ofWork !== undefined && rebootEndsJobs && isConnected && holds(work, "Applied");
   if (!ofNode && (!ofWork || isCutShort)) {
     // A Job that the reboot cut short would try again, and reboot a node that is back in service.
-    const action = { type: "Record", change: { passedAt: now }, suspendJobs: isCutShort } as const;
+    const action = { type: "RecordProgress", change: { passedAt: now }, suspendJobs: isCutShort } as const;
     return { phase: "Progressing", since, message: "the work is done", action };
   }
   const message = [ofWork, ofNode].filter(Boolean).join("; ");
-  return holdingNode(situation, untilDeadline(situation, { phase: "Progressing", since, message }));
+  return holdingNode(view, untilDeadline(view, { phase: "Progressing", since, message }));
 }
 
 /** Pinned pods cannot start on a cordoned node. So the request ends first, and the rollout's own slot waits for them. */
-function planRelease(situation: Situation, work: ManifestWork, state: WorkState, since: number): Step {
-  const { request, now } = situation;
+function planRelease(view: NodeView, work: ManifestWork, state: WorkState, since: number): NodePlan {
+  const { request, now } = view;
   const pinned = state.maintenance?.pinned ?? [];
-  const wait = (message: string, rest?: Partial<Step>): Step =>
-    untilDeadline(situation, { phase: "Releasing", message, awaitsPods: pinned.length > 0, ...rest, since });
+  const wait = (message: string, rest?: Partial<NodePlan>): NodePlan =>
+    untilDeadline(view, { phase: "Releasing", message, awaitsPods: pinned.length > 0, ...rest, since });
   const isAtRest = state.completeAt !== undefined || holds(work, "Applied");
   if (request && !isAtRest) return wait("waiting for the agent to suspend the work's Jobs");
   if (request) return wait(describeRequest(request), { action: givingBack(request) });
-  const away = situation.claimsAway(pinned);
+  const away = view.claimsAway(pinned);
   if (away.length > 0) return wait(`waiting for a Ready pod to use each pinned claim again: ${away.join(", ")}`);
   return {
     phase: "Releasing",
     since,
     message: "the node is back",
-    action: { type: "Record", change: { releasedAt: now } },
+    action: { type: "RecordProgress", change: { releasedAt: now } },
   };
 }
 
-function finishing({ now }: Situation, work: ManifestWork, state: WorkState, step: Step): Step {
+function finishing({ now }: NodeView, work: ManifestWork, state: WorkState, plan: NodePlan): NodePlan {
   const isComplete = state.completeAt !== undefined || holds(work, "Complete");
-  return { ...step, action: { type: "Record", change: { finishedAt: now, isComplete } } };
+  return { ...plan, action: { type: "RecordProgress", change: { finishedAt: now, isComplete } } };
 }
 
-function planSoak(situation: Situation, work: ManifestWork, state: WorkState): Step {
-  const { settings, now } = situation;
-  const done: Step = { phase: "Progressing", since: state.startedAt, message: "the work is healthy" };
-  if (settings.soakMs === 0) return finishing(situation, work, state, done);
-  if (state.healthyAt === undefined) return { ...done, action: { type: "Record", change: { healthyAt: now } } };
+function planSoak(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
+  const { settings, now } = view;
+  const done: NodePlan = { phase: "Progressing", since: state.startedAt, message: "the work is healthy" };
+  if (settings.soakMs === 0) return finishing(view, work, state, done);
+  if (state.healthyAt === undefined) return { ...done, action: { type: "RecordProgress", change: { healthyAt: now } } };
   // The condition's own time tells of a lapse that the hub was not there to see.
   const turnedAt = Date.parse(present(work, conditionTypes.healthy)?.lastTransitionTime ?? "") || 0;
   const since = Math.max(state.healthyAt, turnedAt);
   const dueAt = since + settings.soakMs;
-  const step: Step = { phase: "Soaking", since, message: `it must stay healthy until ${timestamp(dueAt)}` };
-  return now < dueAt ? { ...step, dueAt } : finishing(situation, work, state, step);
+  const plan: NodePlan = { phase: "Soaking", since, message: `it must stay healthy until ${timestamp(dueAt)}` };
+  return now < dueAt ? { ...plan, dueAt } : finishing(view, work, state, plan);
 }
 
 /** Suspended Jobs never turn healthy. The node's own health stands in for theirs. */
-function soakAwaited(situation: Situation, work: ManifestWork, state: WorkState): string | undefined {
+function soakAwaited(view: NodeView, work: ManifestWork, state: WorkState): string | undefined {
   const { maintenance } = state;
-  const ofWork = maintenance?.rebootEndsJobs && situation.isConnected ? undefined : awaitedOf(situation, work, state);
-  return ofWork ?? (maintenance && nodeAwaited(situation, undefined));
+  const ofWork = maintenance?.rebootEndsJobs && view.isConnected ? undefined : awaitedOf(view, work, state);
+  return ofWork ?? (maintenance && nodeAwaited(view, undefined));
 }
 
-function planHealth(situation: Situation, work: ManifestWork, state: WorkState): Step {
+function planHealth(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
   const { healthyAt, releasedAt = state.startedAt } = state;
   const failure = failureOf(work);
   if (failure) return { phase: "Failed", since: releasedAt, message: failure };
-  const message = soakAwaited(situation, work, state);
-  if (!message) return planSoak(situation, work, state);
-  const step = untilDeadline(situation, { phase: "Progressing", since: releasedAt, message });
-  if (healthyAt === undefined) return step;
+  const message = soakAwaited(view, work, state);
+  if (!message) return planSoak(view, work, state);
+  const plan = untilDeadline(view, { phase: "Progressing", since: releasedAt, message });
+  if (healthyAt === undefined) return plan;
   // The soak begins anew, and so does the wait for health.
-  const change = { healthyAt: undefined, releasedAt: situation.now };
-  return { phase: "Progressing", since: healthyAt, message, action: { type: "Record", change } };
+  const change = { healthyAt: undefined, releasedAt: view.now };
+  return { phase: "Progressing", since: healthyAt, message, action: { type: "RecordProgress", change } };
 }
 
-export function planWork(situation: Situation, work: ManifestWork, state: WorkState): Step {
+export function planWork(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
   const hasRun = ["Complete", "Applied", conditionTypes.healthy].every((type) => holds(work, type));
   if (hasRun && state.runsOnce && state.completeAt === undefined) {
-    const action = { type: "Record", change: { completeAt: situation.now } } as const;
+    const action = { type: "RecordProgress", change: { completeAt: view.now } } as const;
     return { phase: "Progressing", since: state.startedAt, message: "the work is complete", action };
   }
-  if (!state.maintenance || state.releasedAt !== undefined) return planHealth(situation, work, state);
+  if (!state.maintenance || state.releasedAt !== undefined) return planHealth(view, work, state);
   const { passedAt } = state;
-  return passedAt === undefined
-    ? planMaintained(situation, work, state)
-    : planRelease(situation, work, state, passedAt);
+  return passedAt === undefined ? planMaintained(view, work, state) : planRelease(view, work, state, passedAt);
 }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { poolFinalizer } from "../../../api/pool-names.ts";
 import { nodePools } from "../../../api/resources.ts";
 import { startNodes } from "../../../hub/nodes/nodes.ts";
-import { startTimeoutMs } from "../../../hub/pools/controller-set.ts";
+import { startTimeoutMs } from "../../../hub/pools/controllers.ts";
 import { sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
 import { loggedScope } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";

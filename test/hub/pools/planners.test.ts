@@ -4,7 +4,7 @@ import { matchesSelector } from "../../../api/label-selector.ts";
 import { groupNameFor, poolFinalizer } from "../../../api/pool-names.ts";
 import { planLayout } from "../../../hub/pools/layout-plan.ts";
 import { placeNode } from "../../../hub/pools/membership-plan.ts";
-import { limitPart } from "../../../hub/pools/pool-limits.ts";
+import { limitPart } from "../../../hub/pools/pool-status.ts";
 
 describe("a node's pool", () => {
   const pool = (name, metadata = {}) => ({

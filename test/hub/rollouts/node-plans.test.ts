@@ -27,7 +27,7 @@ const surroundings = {
   isHandedOver: mostly(false, true),
 };
 
-function situationOf(facts) {
+function viewOf(facts) {
   const { nodeReady, bootID, health, away, requestPhase, state } = facts;
   const request = {
     metadata: {
@@ -64,15 +64,13 @@ const passed = { ...running, passedAt: 1 };
 const soaking = { ...passed, releasedAt: 2, healthyAt: 1000 };
 
 describe("any plan for a rollout's request", () => {
-  const situations = fc
-    .record({ ...surroundings, state: fc.constantFrom(undefined, running, passed) })
-    .map(situationOf);
-  const drains = situations.map((each) => ({ ...each, step: planDrain(each, each.request) }));
+  const views = fc.record({ ...surroundings, state: fc.constantFrom(undefined, running, passed) }).map(viewOf);
+  const drains = views.map((each) => ({ ...each, step: planDrain(each, each.request) }));
 
   it("gives a work that reboots only to a node that is drained and up, and only as an advance", () => {
     holdsWhere(
       drains,
-      ({ step }) => step.action?.type === "Give",
+      ({ step }) => step.action?.type === "ApplyWork",
       ({ step, requestPhase, isDeleted, isConnected, nodeReady }) =>
         step.isAdvance === true &&
         !["Pending", "Draining"].includes(requestPhase) &&
@@ -94,7 +92,7 @@ describe("any plan for a rollout's request", () => {
     const isUnfit = ({ state, nodeReady, requestPhase }) =>
       state === running || nodeReady !== "True" || requestPhase === "RequestorFailed";
     holdsWhere(
-      situations,
+      views,
       (each) => isUnfit(each) && !each.isHandedOver,
       (each) => handingOver(each).type === "KeepCordon",
     );
@@ -105,7 +103,7 @@ describe("any plan for a rollout's work", () => {
   const plansIn = (state) =>
     fc
       .record({ ...surroundings, hasRequest: fc.boolean() })
-      .map((facts) => situationOf({ ...facts, state }))
+      .map((facts) => viewOf({ ...facts, state }))
       .map((each) => ({ ...each, action: planWork(each, each.work, state).action }));
   const records =
     (field) =>
@@ -121,7 +119,7 @@ describe("any plan for a rollout's work", () => {
     holdsWhere(
       plansIn(running),
       ({ hasRequest }) => hasRequest,
-      ({ action }) => action?.type !== "Release",
+      ({ action }) => action?.type !== "EndMaintenance",
     );
   });
 

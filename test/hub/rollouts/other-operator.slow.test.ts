@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { nodeMaintenances } from "../../../api/resources.ts";
 import { rights } from "../../../api/rights.ts";
 import { grant } from "../../../cli/sandbox/cluster.ts";
-import { isFlagged } from "../../../hub/rollouts/node-state.ts";
+import { reportsFailure } from "../../../hub/rollouts/node-state.ts";
 import { systemNamespace } from "../../support/control-plane.ts";
 import { eventually } from "../../support/wait.ts";
 import { a, useRollouts } from "./rig.ts";
@@ -39,11 +39,11 @@ describe("a NodeRollout on a hub with --maintenance off", () => {
       });
       await rig.cluster.declareReady(metadata);
       await rig.setPod(a, "Failed");
-      await eventually(async () => assert.ok(isFlagged((await rig.requests())[0])));
+      await eventually(async () => assert.ok(reportsFailure((await rig.requests())[0])));
 
       await rig.setManifests(rig.configMap());
       await rig.nodeIs(a, "Releasing", /giving the node back/);
-      assert.ok(!isFlagged((await rig.requests())[0]));
+      assert.ok(!reportsFailure((await rig.requests())[0]));
       await client.patch(nodeMaintenances, metadata, { metadata: { finalizers: null } });
       await rig.reaches("Complete");
     } finally {

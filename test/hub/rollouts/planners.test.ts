@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { rolloutAnnotations } from "../../../api/rollout.ts";
-import { Board, planMoves } from "../../../hub/rollouts/board.ts";
+import { Checkpoint } from "../../../hub/rollouts/checkpoint.ts";
 import { planNode } from "../../../hub/rollouts/node-plan.ts";
 import { fill } from "../../../hub/rollouts/placeholders.ts";
-import { evidentFaultOf, trialsOf } from "../../../hub/rollouts/preflight-plan.ts";
-import { Roll } from "../../../hub/rollouts/roll.ts";
+import { dryRunsOf, evidentFaultOf } from "../../../hub/rollouts/preflight.ts";
+import { NodePlans, nextActions } from "../../../hub/rollouts/schedule.ts";
 import { boundsOf, settingsOf } from "../../../hub/rollouts/settings.ts";
 import { checkTemplate, inputsDigest, renderWork } from "../../../hub/rollouts/template.ts";
 import { preparationOf, unaskedDrop } from "../../../hub/rollouts/withdrawal-plan.ts";
@@ -68,7 +68,7 @@ describe("a rollout's template", () => {
 
   it("is held against a node's name and taints also where no dry run is possible", () => {
     const faultOn = (name, taints) => {
-      const [trial] = trialsOf(renderWork(checkTemplate(templateOf(job)), { name }), undefined);
+      const [trial] = dryRunsOf(renderWork(checkTemplate(templateOf(job)), { name }), undefined);
       return evidentFaultOf(trial, { metadata: { name }, spec: { taints } });
     };
     assert.equal(faultOn("n".repeat(60), []), undefined);
@@ -78,11 +78,11 @@ describe("a rollout's template", () => {
 });
 
 describe("a rollout's pace", () => {
-  const waiting = { phase: "Waiting", isAdvance: true, action: { type: "Give" } };
+  const waiting = { phase: "Waiting", isAdvance: true, action: { type: "ApplyWork" } };
   function moves(entries, spec = {}) {
-    const board = new Board();
-    for (const [node, entry] of Object.entries(entries)) board.set(node, { isFrozen: false, ...entry });
-    return planMoves(board, rolloutOf(spec), 32).map(({ node, action }) => `${action.type} ${node}`);
+    const plans = new NodePlans();
+    for (const [node, entry] of Object.entries(entries)) plans.set(node, { isPoolPaused: false, ...entry });
+    return nextActions(plans, rolloutOf(spec), 32).map(({ node, action }) => `${action.type} ${node}`);
   }
 
   it("rounds concurrency up and failures down", () => {
@@ -92,7 +92,7 @@ describe("a rollout's pace", () => {
 
   it("fills only free slots, with unwell nodes first", () => {
     const entries = { a: { phase: "Soaking" }, b: waiting, c: waiting, d: { ...waiting, isUrgent: true } };
-    assert.deepEqual(moves(entries, { strategy: { maxConcurrency: 3 } }), ["Give d", "Give b"]);
+    assert.deepEqual(moves(entries, { strategy: { maxConcurrency: 3 } }), ["ApplyWork d", "ApplyWork b"]);
     assert.deepEqual(moves(entries), []);
   });
 
@@ -116,8 +116,8 @@ describe("a rollout's pace", () => {
       d: waiting,
     };
     const spec = { strategy: { maxConcurrency: 9 } };
-    assert.deepEqual(moves({ a: { phase: "Failed" }, ...requests }, spec), ["Release b", "Release c"]);
-    assert.deepEqual(moves({ a: { phase: "Releasing", awaitsPods: true }, ...requests }, spec), ["Release b"]);
+    assert.deepEqual(moves({ a: { phase: "Failed" }, ...requests }, spec), ["EndMaintenance b", "EndMaintenance c"]);
+    assert.deepEqual(moves({ a: { phase: "Releasing", awaitsPods: true }, ...requests }, spec), ["EndMaintenance b"]);
     assert.deepEqual(moves({ a: { phase: "Releasing", awaitsPods: true }, d: waiting }, spec), []);
   });
 });
@@ -151,7 +151,7 @@ describe("the plan for one node of a rollout", () => {
   const plan = (spec, facts) =>
     planNode({
       name: "n",
-      standing: "Covered",
+      coverage: "Covered",
       node,
       isConnected: true,
       now: 1000,
@@ -204,7 +204,7 @@ describe("the plan for one node of a rollout", () => {
       const { phase, action } = plan({ maintenance: { expectReboot: true } }, { request, ...facts });
       return [phase, action?.type];
     };
-    assert.deepEqual(stepWith({}), ["Draining", "Give"]);
+    assert.deepEqual(stepWith({}), ["Draining", "ApplyWork"]);
     assert.deepEqual(stepWith({ node: down }), ["Draining", undefined]);
     assert.deepEqual(stepWith({ node: down, now: hour }), ["Failed", undefined]);
     assert.deepEqual(stepWith({ isConnected: false, offlineSince: 1, now: 2 * hour }), ["Failed", undefined]);
@@ -213,27 +213,27 @@ describe("the plan for one node of a rollout", () => {
   it("under once, has a retiring node as finished from the moment that its upgrade has passed", () => {
     const hasFinished = (state) => {
       const work = workOf({ maintenance: { pinned: [] }, ...state });
-      return plan({ once: true, maintenance: {} }, { standing: "Retiring", work }).hasFinished;
+      return plan({ once: true, maintenance: {} }, { coverage: "Retiring", work }).hasFinished;
     };
     assert.deepEqual([{ completeAt: 1 }, { passedAt: 1 }].map(hasFinished), [false, true]);
   });
 
   it("deletes nothing for a node of which nothing is known, or that is retiring", () => {
-    for (const standing of ["Unknown", "Retiring"])
-      assert.equal(plan({}, { standing, work: workOf({}) }).action, undefined);
+    for (const coverage of ["Unknown", "Retiring"])
+      assert.equal(plan({}, { coverage, work: workOf({}) }).action, undefined);
   });
 
   it("deletes the work of a node that has left only once it keeps its data, and has a slot until the deadline", () => {
     const work = workOf({});
-    const first = plan({}, { standing: "Left", work });
+    const first = plan({}, { coverage: "Left", work });
     assert.deepEqual([first.withdrawal, first.action.type], ["Queued", "PrepareDeletion"]);
     Object.assign(work.metadata.annotations, first.action.change.annotations);
-    const second = plan({}, { standing: "Left", work });
+    const second = plan({}, { coverage: "Left", work });
     assert.deepEqual([second.withdrawal, second.action.type], ["UnderWay", "DeleteWork"]);
-    for (const standing of ["Covered", "Skipped"])
-      assert.equal(plan({}, { standing, work }).action.type, "StopKeeping");
+    for (const coverage of ["Covered", "Skipped"])
+      assert.equal(plan({}, { coverage, work }).action.type, "StopKeeping");
     work.metadata.deletionTimestamp = new Date(0).toISOString();
-    const slots = [1000, hour].map((now) => plan({}, { standing: "Left", work, now }).withdrawal);
+    const slots = [1000, hour].map((now) => plan({}, { coverage: "Left", work, now }).withdrawal);
     assert.deepEqual(slots, ["UnderWay", undefined]);
   });
 
@@ -257,33 +257,44 @@ describe("the plan for one node of a rollout", () => {
   });
 });
 
-describe("a rollout's roll", () => {
+describe("a rollout's checkpoint", () => {
   it("holds a whole fleet in one annotation, and is no good for a copy under another name", () => {
     const fleet = Array.from({ length: 5000 }, (_, at) => `${"n".repeat(200)}${at}`);
-    const text = Roll.take("r", fleet).textWith({ revision: "", usesMaintenance: false, finished: [[fleet[0]]] });
-    const roll = Roll.parse("r", text);
-    assert.ok(text.length < 64 * 1024 && fleet.every((name) => roll.wasPresent(name)) && !roll.wasPresent("late"));
+    const text = Checkpoint.create("r", fleet).textWith({
+      revision: "",
+      usesMaintenance: false,
+      finished: [[fleet[0]]],
+    });
+    const checkpoint = Checkpoint.parse("r", text);
+    assert.ok(
+      text.length < 64 * 1024 && fleet.every((name) => checkpoint.wasPresent(name)) && !checkpoint.wasPresent("late"),
+    );
     assert.deepEqual(
-      fleet.filter((name) => roll.hasFinished(name)),
+      fleet.filter((name) => checkpoint.hasFinished(name)),
       [fleet[0]],
     );
-    assert.equal(Roll.parse("copy", text), undefined);
+    assert.equal(Checkpoint.parse("copy", text), undefined);
   });
 
-  it("knows each node's template, also after a roll of the last release, which has none", () => {
+  it("knows each node's template, also after a checkpoint of the last release, which has none", () => {
     const change = { revision: "", usesMaintenance: false };
-    const { templates: _, ...released } = JSON.parse(Roll.take("r", []).textWith({ ...change, finished: [["a"]] }));
+    const { templates: _, ...released } = JSON.parse(
+      Checkpoint.create("r", []).textWith({ ...change, finished: [["a"]] }),
+    );
     const finished = [
       ["b", "one"],
       ["c", "two"],
       ["d", "two"],
     ];
-    const roll = Roll.parse("r", Roll.parse("r", JSON.stringify(released)).textWith({ ...change, finished }));
+    const checkpoint = Checkpoint.parse(
+      "r",
+      Checkpoint.parse("r", JSON.stringify(released)).textWith({ ...change, finished }),
+    );
     assert.deepEqual(
-      ["a", "b", "c", "d"].map((node) => roll.finishedWith(node)),
+      ["a", "b", "c", "d"].map((node) => checkpoint.finishedWith(node)),
       [undefined, "one", "two", "two"],
     );
-    assert.ok(roll.hasFinished("a"));
+    assert.ok(checkpoint.hasFinished("a"));
   });
 });
 
@@ -298,7 +309,10 @@ describe("what a rollout's work lets go", () => {
     const template = templateOf(claim("data-${{ node.labels.rack }}"), claim("logs-${{ node.name }}"));
     const causeOf = (work, generation = 2, createdAt = 0) =>
       unaskedDrop(
-        settingsOf({ metadata: { generation, creationTimestamp: new Date(createdAt).toISOString() }, spec: { template } }),
+        settingsOf({
+          metadata: { generation, creationTimestamp: new Date(createdAt).toISOString() },
+          spec: { template },
+        }),
         work,
         workOf(1, "data-r2", "logs-n").spec,
       );

@@ -1,0 +1,254 @@
+import { findCondition } from "../../api/conditions.ts";
+import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { type NodeRollout } from "../../api/kinds/node-rollout.ts";
+import { matchesSelector } from "../../api/label-selector.ts";
+import { isWorkNamespace, labelValueFor, workNamespaceFor } from "../../api/names.ts";
+import { hasFinalizer, isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { manifestWorks, nodeAgents, nodeMaintenances, nodePools, nodeRollouts } from "../../api/resources.ts";
+import { isRetiring } from "../../api/retirement.ts";
+import { nameWithin, rolloutLabel } from "../../api/rollout.ts";
+import { namespaces } from "../../kube/built-in.ts";
+import { Listeners } from "../../kube/listeners.ts";
+import { MultiMap } from "../../kube/multi-map.ts";
+import { type Node, nodes } from "../../kube/nodes.ts";
+import { type HubContext } from "../context.ts";
+import { type PoolContext, type PoolDirectory } from "../pool-context.ts";
+import { type Checkpoint } from "./checkpoint.ts";
+import { type NodeView } from "./node-state.ts";
+import { type Settings, skippedNodes } from "./settings.ts";
+import { labelledNamesOn, missingValue } from "./template.ts";
+
+function isMadeBy(rollout: string, object: KubeObject): boolean {
+  return object.metadata.labels?.[rolloutLabel] === labelValueFor(rollout);
+}
+
+function labelOf({ metadata }: KubeObject): string[] {
+  const label = metadata.labels?.[rolloutLabel];
+  return label === undefined ? [] : [label];
+}
+
+/**
+ * Finds each rollout's works and requests, by name and label. A restore keeps those, and no garbage collector follows
+ * them. Indexes cannot be taken off an informer, so there is one of these for all pools.
+ */
+export class OwnedObjects {
+  readonly #context: HubContext;
+  readonly #worksLabelled: (label: string) => ManifestWork[];
+  readonly #nodesOfNamespace: ((namespace: string) => KubeObject[])[];
+  readonly #requestChanges: Listeners<[request: NodeMaintenance]>;
+  /** The UIDs of rollouts that were seen deleted with `--cascade=orphan`. */
+  readonly #orphaning = new Set<string | undefined>();
+  #requestsLabelled: ((label: string) => NodeMaintenance[]) | undefined;
+
+  constructor(context: HubContext) {
+    const { informers, scope } = context;
+    const byNamespace = ({ metadata }: KubeObject): string[] => [workNamespaceFor(metadata.name)];
+    this.#context = context;
+    this.#worksLabelled = informers.of(manifestWorks).index(labelOf);
+    this.#nodesOfNamespace = [informers.of(nodes).index(byNamespace), informers.of(nodeAgents).index(byNamespace)];
+    this.#requestChanges = new Listeners(scope.log);
+    scope.defer(
+      informers.of(nodeRollouts).onChange((_, after, before) => {
+        if (!after) this.#orphaning.delete(before?.metadata.uid);
+        else if (isDeleting(after) && hasFinalizer(after, "orphan")) this.#orphaning.add(after.metadata.uid);
+      }),
+    );
+  }
+
+  /** For a cluster without the policy that refuses such a delete. The garbage collector soon takes its finalizer off. */
+  isOrphaning({ metadata }: KubeObject): boolean {
+    return this.#orphaning.has(metadata.uid);
+  }
+
+  /** The node whose work namespace this is. */
+  nodeOf(namespace: string | undefined): string | undefined {
+    if (namespace === undefined) return undefined;
+    return this.#nodesOfNamespace.flatMap((lookUp) => lookUp(namespace))[0]?.metadata.name;
+  }
+
+  worksOf(rollout: string): ManifestWork[] {
+    return this.#worksLabelled(labelValueFor(rollout)).filter(({ metadata }) => metadata.name === rollout);
+  }
+
+  /** The work that has the rollout's name on this node. It may be someone else's. */
+  workNamedLike(rollout: string, node: string): ManifestWork | undefined {
+    return this.#context.informers
+      .of(manifestWorks)
+      .get(objectKey({ namespace: workNamespaceFor(node), name: rollout }));
+  }
+
+  /** Resolves once the requests are known. They are not read before, as a cluster may lack their CRD. */
+  followRequests(): Promise<void> {
+    const { informers, scope } = this.#context;
+    const requests = informers.of(nodeMaintenances);
+    if (!this.#requestsLabelled) {
+      this.#requestsLabelled = requests.index(labelOf);
+      scope.defer(
+        requests.onChange((_, after, before) => this.#requestChanges.emit((after ?? before) as NodeMaintenance)),
+      );
+    }
+    return requests.whenSynced;
+  }
+
+  get knowsRequests(): boolean {
+    return this.#requestsLabelled !== undefined && this.#context.informers.of(nodeMaintenances).synced;
+  }
+
+  onRequest(listener: (request: NodeMaintenance) => void): () => void {
+    return this.#requestChanges.add(listener);
+  }
+
+  requestsOf(rollout: string): NodeMaintenance[] {
+    const labelled = this.#requestsLabelled?.(labelValueFor(rollout)) ?? [];
+    return labelled.filter((request) => this.requestOn(rollout, request.spec.nodeName) === request);
+  }
+
+  requestOn(rollout: string, node: string): NodeMaintenance | undefined {
+    const { informers, namespace } = this.#context;
+    if (!this.#requestsLabelled) return undefined;
+    const request = informers.of(nodeMaintenances).get(objectKey({ namespace, name: nameWithin(rollout, node) }));
+    return request?.spec.nodeName === node ? request : undefined;
+  }
+}
+
+export interface PoolDependencies {
+  context: HubContext;
+  owned: OwnedObjects;
+  pool: PoolContext;
+  directory: PoolDirectory;
+}
+
+/** Whether the rollout's pool is paused, or the node's. */
+export function isPoolPausedFor({ pool, directory }: PoolDependencies, node: string | undefined): boolean {
+  const own = node && directory.poolOf(node);
+  return pool.paused || (own !== undefined && directory.isPaused(own));
+}
+
+/** Reads the caches for one version of a rollout's spec. */
+export class NodeReader {
+  readonly #deps: PoolDependencies;
+  readonly #spec: NodeRollout["spec"];
+  readonly #settings: Settings;
+  readonly #skipped: Set<string>;
+  readonly #namesByNode = new Map<string, string[]>();
+  readonly #nodesByName = new MultiMap();
+
+  constructor(deps: PoolDependencies, rollout: NodeRollout, settings: Settings) {
+    this.#deps = deps;
+    this.#spec = rollout.spec;
+    this.#settings = settings;
+    this.#skipped = skippedNodes(rollout);
+  }
+
+  /** Every node that the rollout may cover, or has a work or a request on. */
+  candidates(): string[] {
+    const { context, owned, pool } = this.#deps;
+    const { name } = this.#settings;
+    return [
+      ...(this.#spec.poolName === undefined ? context.informers.of(nodes).keys() : pool.members),
+      ...owned.worksOf(name).flatMap((work) => owned.nodeOf(work.metadata.namespace) ?? []),
+      ...owned.requestsOf(name).map(({ spec }) => spec.nodeName),
+    ];
+  }
+
+  /** Whether the node is enrolled and selected now. */
+  isPresent(name: string): boolean {
+    const { informers } = this.#deps.context;
+    const [node, agent] = [informers.of(nodes).get(name), informers.of(nodeAgents).get(name)];
+    return node !== undefined && agent !== undefined && !isRetiring(agent) && this.#selects(node);
+  }
+
+  #coverageOf(name: string, checkpoint: Checkpoint): NodeView["coverage"] {
+    const { informers } = this.#deps.context;
+    const [node, agent] = [informers.of(nodes).get(name), informers.of(nodeAgents).get(name)];
+    if (isRetiring(agent)) return "Retiring";
+    if (!node || !agent) return "Unknown";
+    if (this.#skipped.has(name)) return "Skipped";
+    if (!this.#selects(node)) return this.#mayBeMember(node) ? "Unknown" : "Left";
+    return this.#settings.once && !checkpoint.wasPresent(name) ? "Unknown" : "Covered";
+  }
+
+  #selects({ metadata }: Node): boolean {
+    const { poolName, nodeSelector = {} } = this.#spec;
+    const isMember = poolName === undefined || this.#deps.pool.members.has(metadata.name);
+    return isMember && matchesSelector(nodeSelector, metadata.labels);
+  }
+
+  #whyLeft(node: string): string {
+    const { poolName } = this.#spec;
+    const isMember = poolName === undefined || this.#deps.pool.members.has(node);
+    return isMember ? "the rollout no longer selects the node" : `the node is not in pool ${poolName}`;
+  }
+
+  /** A node that two pools select is in neither if the record of where it was is lost, as in a restore. */
+  #mayBeMember({ metadata: { name, labels } }: Node): boolean {
+    const { context, directory } = this.#deps;
+    const { poolName, nodeSelector = {} } = this.#spec;
+    const pool = poolName && context.informers.of(nodePools).get(poolName);
+    if (!pool || directory.poolOf(name) !== undefined) return false;
+    return [pool.spec.nodeSelector, nodeSelector].every((selector) => matchesSelector(selector, labels));
+  }
+
+  /** Notes the names that the node's labels give its objects. Gives the nodes with which it shared or shares one. */
+  claimNames(name: string, checkpoint: Checkpoint): string[] {
+    const { template } = this.#settings;
+    if (template.labelledIdentities.length === 0) return [];
+    const node = this.#deps.context.informers.of(nodes).get(name);
+    const claims = node && this.#coverageOf(name, checkpoint) === "Covered" && !missingValue(template, node.metadata);
+    const [before, after] = [this.#namesByNode.get(name) ?? [], claims ? labelledNamesOn(template, node.metadata) : []];
+    if (before.join("\n") === after.join("\n")) return [];
+    for (const identity of before) this.#nodesByName.delete(identity, name);
+    for (const identity of after) this.#nodesByName.add(identity, name);
+    if (after.length > 0) this.#namesByNode.set(name, after);
+    else this.#namesByNode.delete(name);
+    // Among three or more, one that comes or goes changes nothing for the others.
+    const sharers = [...before, ...after].map((identity) => this.#nodesByName.get(identity));
+    return sharers.flatMap((set) => (set.size <= 2 ? [...set] : []));
+  }
+
+  factsOf(name: string, checkpoint: Checkpoint): Omit<NodeView, "claimsAway" | "settings" | "now"> {
+    const { context, owned } = this.#deps;
+    const rollout = this.#settings.name;
+    const node = context.informers.of(nodes).get(name);
+    const sameName = owned.workNamedLike(rollout, name);
+    const work = sameName && isMadeBy(rollout, sameName) ? sameName : undefined;
+    const coverage = this.#coverageOf(name, checkpoint);
+    const taken = sameName && !work ? `its work namespace has another ManifestWork named ${rollout}` : undefined;
+    return {
+      name,
+      coverage,
+      whyLeft: coverage === "Left" ? this.#whyLeft(name) : undefined,
+      node,
+      work,
+      request: owned.requestOn(rollout, name),
+      isConnected: context.fleet.sessions.has(name),
+      offlineSince: this.#offlineSince(name),
+      isCheckpointed: checkpoint.hasFinished(name),
+      finishedWith: checkpoint.finishedWith(name),
+      obstacle: taken ?? (coverage === "Covered" && node ? this.#obstacleOn(node) : undefined),
+    };
+  }
+
+  #offlineSince(node: string): number | undefined {
+    const agent = this.#deps.context.informers.of(nodeAgents).get(node);
+    const said = findCondition(agent?.status?.conditions, "Connected");
+    return said && said.status !== "True" ? Date.parse(said.lastTransitionTime) : undefined;
+  }
+
+  #obstacleOn(node: Node): string | undefined {
+    const { template } = this.#settings;
+    const { name } = node.metadata;
+    const shared = this.#namesByNode.get(name)?.find((identity) => this.#nodesByName.get(identity).size > 1);
+    if (shared) return `${shared} would collide between nodes; put \${{ node.name }} in its name or its namespace`;
+    return missingValue(template, node.metadata) ?? this.#namespaceProblem(name);
+  }
+
+  #namespaceProblem(node: string): string | undefined {
+    const { informers } = this.#deps.context;
+    const namespace = informers.of(namespaces).get(workNamespaceFor(node));
+    if (namespace && isWorkNamespace(namespace) && !isDeleting(namespace)) return undefined;
+    const said = findCondition(informers.of(nodeAgents).get(node)?.status?.conditions, "WorkNamespaceReady");
+    return said?.status === "False" ? said.message : "its work namespace is not ready";
+  }
+}

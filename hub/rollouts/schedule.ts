@@ -1,0 +1,147 @@
+import type { NodeRollout, RolloutCounts } from "../../api/kinds/node-rollout.ts";
+import { isRestored } from "../../api/rollout.ts";
+import { MultiMap } from "../../kube/multi-map.ts";
+import type { Action, NodePlan, Phase } from "./node-state.ts";
+import { boundsOf } from "./settings.ts";
+
+/** A plan, and whether the node's pool is paused. */
+interface IndexedPlan extends NodePlan {
+  isPoolPaused: boolean;
+}
+
+export interface NodeAction {
+  node: string;
+  action: Action;
+}
+
+type Queue = "Urgent" | "Next" | "UrgentToLeave" | "NextToLeave" | "Acting" | "Unused" | "PoolPaused";
+type Bucket = Phase | Queue | "InFlight" | "Withdrawing" | "AwaitsPods" | "Outdated";
+
+const inFlight: Phase[] = ["Draining", "Progressing", "Releasing", "Soaking"];
+
+/** Where `nextActions` looks for the node. */
+function queuesOf({ phase, isPoolPaused, isUrgent, action, unused, withdrawal }: IndexedPlan): Queue[] {
+  if (isPoolPaused) return inFlight.includes(phase) || phase === "Waiting" ? ["PoolPaused"] : [];
+  if (phase === "Waiting") return [isUrgent ? "Urgent" : "Next"];
+  if (withdrawal === "Queued") return [isUrgent ? "UrgentToLeave" : "NextToLeave"];
+  return [...(action ? ["Acting" as const] : []), ...(unused ? ["Unused" as const] : [])];
+}
+
+function bucketsOf(plan: IndexedPlan): Bucket[] {
+  const { phase, awaitsPods, withdrawal, isOutdated } = plan;
+  const buckets: Bucket[] = [inFlight.includes(phase) ? "InFlight" : phase, ...queuesOf(plan)];
+  if (awaitsPods && phase !== "Failed") buckets.push("AwaitsPods");
+  if (withdrawal === "UnderWay") buckets.push("Withdrawing");
+  if (isOutdated) buckets.push("Outdated");
+  return buckets;
+}
+
+/** The plan of every node of a rollout, kept so that a change to one node costs no look at the others. */
+export class NodePlans {
+  readonly #plans = new Map<string, IndexedPlan>();
+  readonly #buckets = new MultiMap();
+  /** Buckets in reverse order of name. Nodes that have left one are dropped when they are met. */
+  readonly #sorted = new Map<Bucket, string[]>();
+
+  get(node: string): IndexedPlan | undefined {
+    return this.#plans.get(node);
+  }
+
+  set(node: string, plan: IndexedPlan): void {
+    const former = this.#plans.get(node);
+    const [before, after] = [former ? bucketsOf(former) : [], bucketsOf(plan)];
+    for (const bucket of before) if (!after.includes(bucket)) this.#buckets.delete(bucket, node);
+    for (const bucket of after.filter((each) => !before.includes(each))) {
+      this.#buckets.add(bucket, node);
+      this.#sorted.delete(bucket);
+    }
+    this.#plans.set(node, plan);
+    if (plan.phase !== "Out" || plan.action) return;
+    this.#plans.delete(node);
+    for (const bucket of after) this.#buckets.delete(bucket, node);
+  }
+
+  count(bucket: Bucket): number {
+    return this.#buckets.get(bucket).size;
+  }
+
+  /** In order of name. */
+  first(bucket: Bucket, count: number): [string, IndexedPlan][] {
+    const members = this.#buckets.get(bucket);
+    const sorted = this.#sorted.get(bucket) ?? [...members].sort().reverse();
+    this.#sorted.set(bucket, sorted);
+    const found: string[] = [];
+    while (found.length < count && sorted.length > 0) {
+      const node = sorted.pop();
+      if (node && members.has(node)) found.push(node);
+    }
+    sorted.push(...[...found].reverse());
+    return found.map((node) => [node, this.#plans.get(node) as IndexedPlan]);
+  }
+
+  get counts(): RolloutCounts {
+    const covered = {
+      succeeded: this.count("Succeeded"),
+      inFlight: this.count("InFlight"),
+      waiting: this.count("Waiting"),
+      failed: this.count("Failed"),
+      blocked: this.count("Blocked"),
+    };
+    const total = Object.values(covered).reduce((sum, count) => sum + count);
+    const outdated = this.count("Outdated") || undefined;
+    return { total, ...covered, outdated, skipped: this.count("Skipped"), leaving: this.count("Leaving") };
+  }
+}
+
+export function isHalted(rollout: NodeRollout, { total, failed }: RolloutCounts): boolean {
+  return failed > boundsOf(rollout, total).failures;
+}
+
+export function isPaused(rollout: NodeRollout): boolean {
+  return rollout.spec.paused === true || isRestored(rollout);
+}
+
+/**
+ * Requests that would drain a node for nothing. Queued ones also step back while pinned pods are down, since the
+ * budget that the returning node frees would admit them at once.
+ */
+function cancellations(plans: NodePlans, rollout: NodeRollout): NodeAction[] {
+  // An admitted request only looks unused while its work is yet to be restored.
+  const halted = isHalted(rollout, plans.counts) && !isRestored(rollout);
+  if (!halted && !isPaused(rollout) && plans.count("AwaitsPods") === 0) return [];
+  return plans
+    .first("Unused", Number.POSITIVE_INFINITY)
+    .filter(([, { phase, unused }]) => phase !== "Failed" && (halted || unused === "Queued"))
+    .map(([node]) => ({ node, action: { type: "EndMaintenance" } }));
+}
+
+function nextToStart(plans: NodePlans, rollout: NodeRollout, atMost: number): [string, IndexedPlan][] {
+  const { total, inFlight: taken } = plans.counts;
+  const room = plans.count("AwaitsPods") > 0 ? 0 : Math.min(atMost, boundsOf(rollout, total).concurrency - taken);
+  const urgent = plans.first("Urgent", room);
+  return [...urgent, ...plans.first("Next", room - urgent.length)];
+}
+
+/** They have slots of their own, so that a node which cannot answer keeps the work from no other. */
+function nextToLeave(plans: NodePlans, rollout: NodeRollout, atMost: number): [string, IndexedPlan][] {
+  const { total, leaving } = plans.counts;
+  const room = Math.min(atMost, boundsOf(rollout, total + leaving).concurrency - plans.count("Withdrawing"));
+  const urgent = plans.first("UrgentToLeave", room);
+  return [...urgent, ...plans.first("NextToLeave", room - urgent.length)];
+}
+
+/** What to do now, across the nodes. The actions may be taken in any order, and all at once. */
+export function nextActions(plans: NodePlans, rollout: NodeRollout, atMost: number): NodeAction[] {
+  const withdrawals = cancellations(plans, rollout);
+  if (withdrawals.length > 0) return withdrawals.slice(0, atMost);
+  const paused = isPaused(rollout);
+  const mayAdvance = !paused && !isHalted(rollout, plans.counts);
+  const isAllowed = ({ phase, action, isAdvance }: IndexedPlan): boolean => {
+    if (phase === "Blocked" && isRestored(rollout)) return false;
+    return isAdvance ? mayAdvance : !paused || (action?.type !== "DeleteWork" && action?.type !== "PrepareDeletion");
+  };
+  const acting = plans.first("Acting", mayAdvance ? atMost : Number.POSITIVE_INFINITY);
+  return [...acting, ...nextToStart(plans, rollout, atMost), ...nextToLeave(plans, rollout, atMost)]
+    .flatMap(([node, plan]) => (plan.action && isAllowed(plan) ? [{ node, action: plan.action }] : []))
+    .slice(0, 2 * atMost);
+}
