@@ -1,14 +1,14 @@
-import { finding, mergeConditions } from "../../api/conditions.ts";
-import { jsonEqual, mergePatch } from "../../api/json.ts";
+import { finding } from "../../api/conditions.ts";
+import { jsonEqual } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions } from "../../api/maintenance.ts";
+import { maintenanceConditions } from "../../api/maintenance.ts";
 import { annotations, labelValueFor, workNamespaceFor } from "../../api/names.ts";
-import { timestamp } from "../../api/object.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
+import { amendRequest, keepCordon, reportOnRequest, requestMaintenance } from "../maintenance-requests.ts";
 import type { Action, NodeView, WorkChange } from "./node-state.ts";
 import {
   isPausedAfterRun,
@@ -110,31 +110,14 @@ function record(
   return rewriteWork(context, work, { spec, annotations: { ...noted(state), ...pause } });
 }
 
-async function ask(context: HubContext, view: NodeView): Promise<void> {
-  const { client, informers, namespace } = context;
-  const { name: nodeName, settings, now } = view;
-  const { rules = { drainSpec: {} }, digest = "" } = settings.maintenance ?? {};
-  const pinned = await pinnedClaimsOn(context, nodeName);
-  const request = {
-    metadata: {
-      name: nameWithin(settings.name, nodeName),
-      namespace,
-      labels: { [rolloutLabel]: labelValueFor(settings.name) },
-      annotations: {
-        [maintenanceAnnotations.neverExpire]: "true",
-        ...noted({ requestedAt: now, pinned, rules: digest }),
-      },
-    },
-    spec: { nodeName, requestorID: rolloutRequestor, cordon: true, ...rules },
+async function ask(context: HubContext, { name: nodeName, settings, now }: NodeView): Promise<void> {
+  const { rules = { drainSpec: {} }, digest } = settings.maintenance ?? {};
+  const metadata = {
+    name: nameWithin(settings.name, nodeName),
+    labels: { [rolloutLabel]: labelValueFor(settings.name) },
+    annotations: noted({ requestedAt: now, pinned: await pinnedClaimsOn(context, nodeName), rules: digest }),
   };
-  informers.of(nodeMaintenances).wrote(await client.create(nodeMaintenances, request));
-}
-
-async function patchRequest(context: HubContext, request: NodeMaintenance, patch: object): Promise<void> {
-  const options = "status" in patch ? { subresource: "status" } : {};
-  context.informers
-    .of(nodeMaintenances)
-    .wrote(await context.client.patchSeen(nodeMaintenances, request, patch, options));
+  await requestMaintenance(context, metadata, { nodeName, requestorID: rolloutRequestor, ...rules });
 }
 
 function reportFailure(context: HubContext, request: NodeMaintenance, failure: string | undefined): Promise<void> {
@@ -142,17 +125,7 @@ function reportFailure(context: HubContext, request: NodeMaintenance, failure: s
   const found = failure
     ? finding(requestorFailed, true, "RolloutFailed", failure)
     : finding(requestorFailed, false, "RolloutGoesOn", "the rollout no longer holds the node to have failed");
-  const stamp = { now: timestamp(context.scope.clock.now()), generation: request.metadata.generation };
-  const conditions = mergeConditions(request.status?.conditions ?? [], { findings: [found] }, stamp);
-  return patchRequest(context, request, { status: { conditions } });
-}
-
-function amend(context: HubContext, { settings }: NodeView, request: NodeMaintenance): Promise<void> {
-  const { rules, digest = "" } = settings.maintenance ?? {};
-  const { waitForPodCompletion, drainSpec } = request.spec;
-  const state = noted({ ...requestStateOf(request), rules: digest, drainingAt: undefined });
-  const spec = mergePatch({ waitForPodCompletion, drainSpec }, rules);
-  return patchRequest(context, request, { metadata: { annotations: state }, spec });
+  return reportOnRequest(context, request, found);
 }
 
 export async function unpause(context: HubContext, work: ManifestWork): Promise<void> {
@@ -187,20 +160,19 @@ function performOnRequest(context: HubContext, view: NodeView, action: Action): 
   switch (action.type) {
     case "RequestMaintenance":
       return ask(context, view);
-    case "AmendRequest":
-      return amend(context, view, request);
-    case "NoteDraining": {
-      const state = noted({ ...requestStateOf(request), drainingAt: view.now });
-      return patchRequest(context, request, { metadata: { annotations: state } });
+    case "AmendRequest": {
+      const { rules: drain, digest } = view.settings.maintenance ?? {};
+      const state = noted({ ...requestStateOf(request), rules: digest, drainingAt: undefined });
+      return amendRequest(context, request, { annotations: state, drain });
     }
+    case "NoteDraining":
+      return amendRequest(context, request, {
+        annotations: noted({ ...requestStateOf(request), drainingAt: view.now }),
+      });
     case "ReportFailure":
       return reportFailure(context, request, action.failure);
-    case "KeepCordon": {
-      // An operator takes off no cordon that it believes to have found.
-      const { wasUnschedulable, forceFinish } = maintenanceAnnotations;
-      const metadata = { annotations: { [wasUnschedulable]: "true", [forceFinish]: "true" } };
-      return patchRequest(context, request, { metadata });
-    }
+    case "KeepCordon":
+      return keepCordon(context, request);
     default:
       return context.client.delete(nodeMaintenances, request.metadata);
   }

@@ -49,7 +49,7 @@ export interface RequestState {
   requestedAt: number;
   pinned: string[];
   /** A digest of the rules for the wait and the drain. */
-  rules: string;
+  rules?: string;
   /** When the drain was first seen under way. */
   drainingAt?: number;
 }
@@ -69,7 +69,7 @@ export function workStateOf(work: ManifestWork | undefined): WorkState | undefin
 
 export function requestStateOf(request: NodeMaintenance): RequestState {
   const requestedAt = Date.parse(request.metadata.creationTimestamp ?? "");
-  return { requestedAt, pinned: [], rules: "", ...(jsonOn(request, rolloutAnnotations.state) as object | undefined) };
+  return { requestedAt, pinned: [], ...(jsonOn(request, rolloutAnnotations.state) as object | undefined) };
 }
 
 /** Whether the node was drained for the work, and has not been found fit to be given back. */

@@ -3,6 +3,7 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceConditions, phaseOf } from "../../api/maintenance.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
+import { keepsCordon } from "../maintenance-requests.ts";
 import {
   type Action,
   isUnderWay,
@@ -45,8 +46,7 @@ export function givingBack(request: NodeMaintenance | undefined): Action | undef
 export function handingOver({ work, request, node }: NodeView): Action | undefined {
   if (!request) return undefined;
   const isUnfit = reportsFailure(request) || isUnderWay(workStateOf(work)) || (node !== undefined && isNotReady(node));
-  const isHandedOver = request.metadata.annotations?.[maintenanceAnnotations.forceFinish] === "true";
-  return isUnfit && !isHandedOver ? { type: "KeepCordon" } : givingBack(request);
+  return isUnfit && !keepsCordon(request) ? { type: "KeepCordon" } : givingBack(request);
 }
 
 /** The bootID is noted as the work is given. A node that is down then would pass its next start off as the reboot. */

@@ -24,7 +24,8 @@ const surroundings = {
   now: fc.constantFrom(60_999, 61_000, 7_200_000),
   requestPhase: fc.constantFrom("Pending", "Draining", "Ready", "Ready", "RequestorFailed"),
   isDeleted: mostly(false, true),
-  isHandedOver: mostly(false, true),
+  isForced: fc.boolean(),
+  wasCordoned: mostly(false, true),
 };
 
 function viewOf(facts) {
@@ -35,7 +36,8 @@ function viewOf(facts) {
       deletionTimestamp: facts.isDeleted ? timestamp(0) : undefined,
       annotations: {
         ...noted({ requestedAt: 0, rules: "d" }),
-        [maintenanceAnnotations.forceFinish]: `${facts.isHandedOver}`,
+        [maintenanceAnnotations.forceFinish]: `${facts.isForced}`,
+        [maintenanceAnnotations.wasUnschedulable]: `${facts.wasCordoned}`,
       },
     },
     status: {
@@ -93,7 +95,7 @@ describe("any plan for a rollout's request", () => {
       state === running || nodeReady !== "True" || requestPhase === "RequestorFailed";
     holdsWhere(
       views,
-      (each) => isUnfit(each) && !each.isHandedOver,
+      (each) => isUnfit(each) && !(each.isForced && each.wasCordoned),
       (each) => handingOver(each).type === "KeepCordon",
     );
   });
