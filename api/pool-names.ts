@@ -1,6 +1,6 @@
 import { fitName } from "./names.ts";
 
-/** The labels, finalizer and condition types of NodePools, and how their groups are named. */
+/** The labels and finalizer of NodePools, and how their groups are named. */
 
 export const poolFinalizer = "nodeward.dev/pool";
 
@@ -11,6 +11,7 @@ export const poolLabels = {
   volumeGroup: "nodeward.dev/volume-group",
 } as const;
 
+// TRANSITIONAL
 export const poolConditions = {
   running: "Running",
   conflict: "NodeConflict",

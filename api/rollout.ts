@@ -3,14 +3,18 @@ import type { RolloutTemplate } from "./kinds/node-rollout.ts";
 import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
 import { labelValueFor, sha256 } from "./names.ts";
 import type { KubeObject, Resource } from "./object.ts";
+import { rolloutConditions } from "./reasons/nodes.ts";
+import { type ReasonOf } from "./reasons/reasons.ts";
 import { nodeRollouts } from "./resources.ts";
 
 /** What the hub, the CLI and admission agree on about rollouts. All of it is stored in users' clusters. */
 
 export const rolloutFinalizer = "nodeward.dev/rollout";
-export const rolledOut = "RolledOut";
+// TRANSITIONAL
+export const rolledOut = rolloutConditions.rolledOut.type;
+export type RolloutReason = ReasonOf<typeof rolloutConditions.rolledOut>;
 /** The reasons of RolledOut that someone has to act on, unless it is True. */
-export const troubleReasons = [
+export const troubleReasons: RolloutReason[] = [
   "Halted",
   "NodesFailed",
   "NodesBlocked",

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, int32, type KindDefinition, keyedBy, withRules } from "../kind.ts";
 import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
-import { poolConditions } from "../pool-names.ts";
+import { poolConditions } from "../reasons/nodes.ts";
 import { nodePools } from "../resources.ts";
 import { observedGeneration } from "./lvm-fields.ts";
 import { thinPools } from "./lvm-volume-group.ts";
@@ -96,13 +96,13 @@ export const nodePoolKind: KindDefinition = {
   spec: spec.describe("Which nodes belong to the pool, and what they get."),
   status: status.describe("What the hub sees of the pool."),
   columns: [
-    conditionColumn(poolConditions.running),
-    conditionColumn("Reason", poolConditions.running, "reason"),
+    conditionColumn(poolConditions.running.type),
+    conditionColumn("Reason", poolConditions.running.type, "reason"),
     { name: "Nodes", type: "integer", jsonPath: ".status.nodes" },
     { name: "Ready", type: "integer", jsonPath: ".status.readyNodes" },
     { name: "Conflicts", type: "integer", jsonPath: ".status.conflictingNodes" },
-    conditionColumn("Groups", poolConditions.volumeGroups, "reason"),
-    conditionColumn("Maintenance", poolConditions.maintenance, "reason"),
+    conditionColumn("Groups", poolConditions.volumeGroups.type, "reason"),
+    conditionColumn("Maintenance", poolConditions.maintenance.type, "reason"),
     ageColumn,
   ],
 };

@@ -3,6 +3,7 @@ import { ageColumn, conditionColumn, conditions, int32, int64, type KindDefiniti
 import { labelSelector } from "../label-selector-schema.ts";
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
+import { rolloutConditions } from "../reasons/nodes.ts";
 import { nodeRollouts } from "../resources.ts";
 import { workSpec } from "./manifest-work.ts";
 import { drainSpec, waitForPodCompletion } from "./node-maintenance.ts";
@@ -128,8 +129,8 @@ export const nodeRolloutKind: KindDefinition = {
     { name: "Succeeded", type: "integer", jsonPath: ".status.counts.succeeded" },
     { name: "Failed", type: "integer", jsonPath: ".status.counts.failed" },
     { name: "Revision", type: "integer", jsonPath: ".status.revision" },
-    conditionColumn("State", "RolledOut", "reason"),
+    conditionColumn("State", rolloutConditions.rolledOut.type, "reason"),
     ageColumn,
-    { ...conditionColumn("Message", "RolledOut", "message"), priority: 1 },
+    { ...conditionColumn("Message", rolloutConditions.rolledOut.type, "message"), priority: 1 },
   ],
 };

@@ -1,16 +1,17 @@
-import { type Condition, findCondition } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { NodeRollout, RolloutNode, RolloutRevision } from "../../api/kinds/node-rollout.ts";
 import { printable } from "../../api/printable.ts";
+import { rolloutConditions } from "../../api/reasons/nodes.ts";
 import { nodeRollouts } from "../../api/resources.ts";
-import { rolledOut, troubleReasons } from "../../api/rollout.ts";
+import { type RolloutReason, troubleReasons } from "../../api/rollout.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { follow } from "../follow.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { readRollout } from "./steer.ts";
 
 /** What the hub said of an earlier spec does not count. */
-function verdictOf({ metadata, status }: NodeRollout): Pick<Condition, "status" | "reason" | "message"> {
-  const said = findCondition(status?.conditions, rolledOut);
+function verdictOf({ metadata, status }: NodeRollout): Omit<Finding<RolloutReason | "Pending">, "type"> {
+  const said = rolloutConditions.rolledOut.find(status?.conditions);
   if (said && said.observedGeneration === metadata.generation) return said;
   return { status: "Unknown", reason: "Pending", message: "waiting for the hub to see this spec" };
 }
@@ -78,7 +79,8 @@ export async function awaitRollout(client: KubeClient, name: string, timeoutMs?:
     resultOf(rollout) {
       if (!rollout || rollout.metadata.uid !== metadata.uid) throw new Error(`${name} has been deleted`);
       const { status, reason } = verdictOf(rollout);
-      if (status !== "True" && troubleReasons.includes(reason)) throw new Error(`${name} is not rolled out: ${reason}`);
+      if (status !== "True" && troubleReasons.some((each) => each === reason))
+        throw new Error(`${name} is not rolled out: ${reason}`);
       return status === "True";
     },
   });

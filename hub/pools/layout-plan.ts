@@ -1,4 +1,3 @@
-import { findCondition } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import { type LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { type LayoutEntry } from "../../api/kinds/node-pool.ts";
@@ -11,7 +10,8 @@ import {
 import { annotations, labelValueFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { groupNameFor, poolLabels } from "../../api/pool-names.ts";
-import { deviceNameLabel, storageConditions } from "../../api/storage-names.ts";
+import { groupConditions } from "../../api/reasons/storage.ts";
+import { deviceNameLabel } from "../../api/storage-names.ts";
 
 const opposites = { In: "NotIn", NotIn: "In", Exists: "DoesNotExist", DoesNotExist: "Exists" } as const;
 /** No label has this value, so it stands for all the values that a selector does not name. */
@@ -146,10 +146,13 @@ function isAsWanted({ metadata, spec }: LvmVolumeGroup, wanted: LvmVolumeGroup):
 
 function readinessOf({ metadata, status = {} }: LvmVolumeGroup): EntryPlan {
   const about = `LVMVolumeGroup ${metadata.name}`;
-  const [ready, applied] = ["Ready", storageConditions.applied].map((type) => findCondition(status.conditions, type));
+  const [ready, applied] = [
+    groupConditions.ready.find(status.conditions),
+    groupConditions.applied.find(status.conditions),
+  ];
   const unmet = [ready, applied].find((condition) => condition && condition.status !== "True");
   if (unmet) {
-    const isUnderWay = ["Creating", "Updating"].includes(applied?.reason ?? "Creating");
+    const isUnderWay = !applied || applied.reason === "Creating" || applied.reason === "Updating";
     return short(isUnderWay ? "Pending" : "NotReady", `${about}: ${unmet.message}`);
   }
   const isAnswered = ready && status.observedGeneration === metadata.generation;

@@ -1,8 +1,10 @@
-import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
+import { type Finding, truncate } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
-import { poolConditions, poolFinalizer } from "../../api/pool-names.ts";
+import { poolFinalizer } from "../../api/pool-names.ts";
+import { poolConditions } from "../../api/reasons/nodes.ts";
+import { type ReasonOf } from "../../api/reasons/reasons.ts";
 import { nodePools } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -12,8 +14,10 @@ import { PoolControllers } from "./controllers.ts";
 import type { Membership } from "./membership.ts";
 import { isInForce } from "./membership-plan.ts";
 
+type RunningReason = ReasonOf<typeof poolConditions.running>;
+
 interface PoolOutcome {
-  running: Finding;
+  running: Finding<RunningReason>;
   finalizer?: "add" | "remove";
   requeueAfterMs?: number;
 }
@@ -25,21 +29,21 @@ interface ManagerOptions {
   notify(pool: string): void;
 }
 
-function notRunning(reason: string, message: string): Finding {
-  return finding(poolConditions.running, false, reason, message);
+function notRunning(reason: RunningReason, message: string): Finding<RunningReason> {
+  return poolConditions.running.make(false, reason, message);
 }
 
-function saidOf({ status }: NodePool): Finding | undefined {
-  return findCondition(status?.conditions, poolConditions.running);
+function saidOf({ status }: NodePool): Finding<RunningReason> | undefined {
+  return poolConditions.running.find(status?.conditions);
 }
 
-function runningOf({ spec }: NodePool, { state, failure }: PoolControllers): Finding {
+function runningOf({ spec }: NodePool, { state, failure }: PoolControllers): Finding<RunningReason> {
   if (failure) return notRunning(failure.reason, `${failure.message}; the hub tries again, less and less often`);
   if (state === "Stopping") return notRunning("Restarting", "waiting for the earlier controllers to finish");
   if (state !== "Running") return notRunning("Starting", "waiting for the pool's controllers to start");
   return spec.paused
-    ? finding(poolConditions.running, true, "Paused", "the pool reports, and changes nothing until spec.paused is off")
-    : finding(poolConditions.running, true, "Running", "the pool's controllers run");
+    ? poolConditions.running.make(true, "Paused", "the pool reports, and changes nothing until spec.paused is off")
+    : poolConditions.running.make(true, "Running", "the pool's controllers run");
 }
 
 /** Starts, tracks and stops the controllers of each pool, and says what that means for the pool's finalizer. */

@@ -1,6 +1,7 @@
-import { type Finding, findCondition, finding } from "../../api/conditions.ts";
+import { type Finding, findCondition } from "../../api/conditions.ts";
 import { type NodePool, type NodePoolStatus } from "../../api/kinds/node-pool.ts";
-import { poolConditions } from "../../api/pool-names.ts";
+import { poolConditions } from "../../api/reasons/nodes.ts";
+import { type ReasonOf } from "../../api/reasons/reasons.ts";
 import { someOf } from "../../api/wording.ts";
 import { type EventNote } from "../../kube/events.ts";
 import { type Bounds, countOf } from "../maintenance-limits.ts";
@@ -8,10 +9,12 @@ import { type LayoutFindings } from "./layout.ts";
 import { type Shortfall } from "./layout-plan.ts";
 import { type Membership } from "./membership.ts";
 
+type PoolReason = ReasonOf<(typeof poolConditions)[keyof typeof poolConditions]>;
+
 /** A part of a pool's status. A condition that no part gives is removed. */
 export interface StatusPart {
   status?: Omit<NodePoolStatus, "conditions">;
-  condition?: Finding;
+  condition?: Finding<PoolReason>;
 }
 
 const conflictsShown = 20;
@@ -30,7 +33,7 @@ const byUrgency: Shortfall["reason"][] = [
 export function conflictPart(pool: string, membership: Membership): StatusPart {
   const contested = membership.contestedOf(pool);
   if (contested.size === 0) {
-    const condition = finding(poolConditions.conflict, false, "NoConflict", "no other pool selects the pool's nodes");
+    const condition = poolConditions.conflict.make(false, "NoConflict", "no other pool selects the pool's nodes");
     return { status: { conflictingNodes: 0, conflicts: undefined }, condition };
   }
   const conflicts = [...contested].sort().map((node) => {
@@ -44,7 +47,7 @@ export function conflictPart(pool: string, membership: Membership): StatusPart {
   const message = `${someOf(described, 3, "; ")}; change the node's labels or a nodeSelector`;
   return {
     status: { conflictingNodes: contested.size, conflicts: conflicts.slice(0, conflictsShown) },
-    condition: finding(poolConditions.conflict, true, "SeveralPoolsMatch", message),
+    condition: poolConditions.conflict.make(true, "SeveralPoolsMatch", message),
   };
 }
 
@@ -53,42 +56,42 @@ export function layoutPart(
   members: ReadonlySet<string>,
   findings: LayoutFindings | "StorageOff" | undefined,
 ): StatusPart {
-  const type = poolConditions.volumeGroups;
+  const { volumeGroups } = poolConditions;
   const status = { volumeGroups: undefined, readyVolumeGroups: undefined };
   if (!spec.volumeGroups?.length) return { status };
   if (findings === "StorageOff") {
     const message = "spec.volumeGroups has no effect, because the hub runs with --storage off";
-    return { status, condition: finding(type, false, "StorageOff", message) };
+    return { status, condition: volumeGroups.make(false, "StorageOff", message) };
   }
   if (!findings || [...members].some((node) => !findings.has(node))) {
     const message = "waiting for the pool's controllers to list the LVMVolumeGroups and go through the members";
-    return { condition: finding(type, "Unknown", "Pending", message) };
+    return { condition: volumeGroups.make("Unknown", "Pending", message) };
   }
   const groups = [...members].flatMap((node) => findings.get(node) ?? []);
   const shortfalls = groups.filter((shortfall) => shortfall !== null);
   const counts = { volumeGroups: groups.length, readyVolumeGroups: groups.length - shortfalls.length };
   const summary = `${counts.readyVolumeGroups} of ${groups.length} groups are ready`;
   const reason = byUrgency.find((each) => shortfalls.some((shortfall) => shortfall.reason === each));
-  if (!reason) return { status: counts, condition: finding(type, true, "Ready", summary) };
+  if (!reason) return { status: counts, condition: volumeGroups.make(true, "Ready", summary) };
   const causes = new Set(shortfalls.filter((each) => each.reason === reason).map(({ message }) => message));
   const message = `${summary}: ${someOf([...causes].sort(), 3, "; ")}`;
-  return { status: counts, condition: finding(type, false, reason, message) };
+  return { status: counts, condition: volumeGroups.make(false, reason, message) };
 }
 
 /** Whether the controllers are about to run, or run and are about to report. */
-export function isUnsettled(running: Finding, all: readonly Finding[]): boolean {
+export function isUnsettled(running: Finding<PoolReason>, all: readonly Finding<PoolReason>[]): boolean {
   if (running.status === "True") return all.some(({ status }) => status === "Unknown");
   return running.reason === "Starting" || running.reason === "Restarting";
 }
 
 /** An Event for each condition whose reason is new, unless it is a passing state or was never in doubt. */
-export function eventsOf({ status }: NodePool, findings: readonly Finding[]): EventNote[] {
-  const passing = ["Starting", "Pending", "NotEnrolled"];
-  const intended = ["Restarting", "Paused", "Deleting", "Stopped"];
+export function eventsOf({ status }: NodePool, findings: readonly Finding<PoolReason>[]): EventNote[] {
+  const passing: PoolReason[] = ["Starting", "Pending", "NotEnrolled"];
+  const intended: PoolReason[] = ["Restarting", "Paused", "Deleting", "Stopped"];
   return findings.flatMap(({ type, status: holds, reason, message }): EventNote[] => {
     const before = findCondition(status?.conditions, type);
     if (before?.reason === reason || passing.includes(reason)) return [];
-    const isWell = holds === (type === poolConditions.conflict ? "False" : "True") || intended.includes(reason);
+    const isWell = holds === (type === poolConditions.conflict.type ? "False" : "True") || intended.includes(reason);
     if (!isWell) return [{ type: "Warning", reason, message }];
     return before ? [{ type: "Normal", reason, message }] : [];
   });
@@ -104,8 +107,12 @@ function atOnce({ maxParallelOperations, maxUnavailable }: Bounds, nodes: number
 
 /** Says when fewer nodes can be maintained at once than the pool's spec suggests. */
 export function limitPart({ spec }: NodePool, members: number, cluster: ClusterBudget): StatusPart {
-  const part = (holds: boolean | "Unknown", reason: string, message: string): StatusPart => ({
-    condition: finding(poolConditions.maintenance, holds, reason, message),
+  const part = (
+    holds: boolean | "Unknown",
+    reason: ReasonOf<typeof poolConditions.maintenance>,
+    message: string,
+  ): StatusPart => ({
+    condition: poolConditions.maintenance.make(holds, reason, message),
   });
   if (!spec.maintenance) return {};
   if (cluster === "MaintenanceOff") {

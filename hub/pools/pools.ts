@@ -1,6 +1,7 @@
 import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { isDeleting } from "../../api/object.ts";
-import { poolConditions, poolFinalizer } from "../../api/pool-names.ts";
+import { poolFinalizer } from "../../api/pool-names.ts";
+import { poolConditions } from "../../api/reasons/nodes.ts";
 import { maintenanceOperatorConfigs, nodePools } from "../../api/resources.ts";
 import { Controller, type Outcome } from "../../kube/controller.ts";
 import { isReady, nodes } from "../../kube/nodes.ts";
@@ -83,7 +84,7 @@ export function startPools(context: HubContext, features: readonly PoolFeature[]
       ...outcome,
       status: Object.assign({}, ...parts.map(({ status }) => status)),
       conditions,
-      removeConditions: [poolConditions.volumeGroups, poolConditions.maintenance],
+      removeConditions: [poolConditions.volumeGroups.type, poolConditions.maintenance.type],
       events: eventsOf(pool, conditions),
     };
   }

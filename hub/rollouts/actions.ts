@@ -1,9 +1,8 @@
-import { finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceConditions } from "../../api/maintenance.ts";
 import { annotations, labelValueFor, workNamespaceFor } from "../../api/names.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
@@ -123,8 +122,8 @@ async function ask(context: HubContext, { name: nodeName, settings, now }: NodeV
 function reportFailure(context: HubContext, request: NodeMaintenance, failure: string | undefined): Promise<void> {
   const { requestorFailed } = maintenanceConditions;
   const found = failure
-    ? finding(requestorFailed, true, "RolloutFailed", failure)
-    : finding(requestorFailed, false, "RolloutGoesOn", "the rollout no longer holds the node to have failed");
+    ? requestorFailed.make(true, "RolloutFailed", failure)
+    : requestorFailed.make(false, "RolloutGoesOn", "the rollout no longer holds the node to have failed");
   return reportOnRequest(context, request, found);
 }
 

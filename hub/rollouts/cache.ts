@@ -1,10 +1,10 @@
-import { findCondition } from "../../api/conditions.ts";
 import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { type NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isWorkNamespace, labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { manifestWorks, nodeAgents, nodeMaintenances, nodePools, nodeRollouts } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { nameWithin, rolloutLabel } from "../../api/rollout.ts";
@@ -232,7 +232,7 @@ export class NodeReader {
 
   #offlineSince(node: string): number | undefined {
     const agent = this.#deps.context.informers.of(nodeAgents).get(node);
-    const said = findCondition(agent?.status?.conditions, "Connected");
+    const said = nodeConditions.connected.find(agent?.status?.conditions);
     return said && said.status !== "True" ? Date.parse(said.lastTransitionTime) : undefined;
   }
 
@@ -248,7 +248,7 @@ export class NodeReader {
     const { informers } = this.#deps.context;
     const namespace = informers.of(namespaces).get(workNamespaceFor(node));
     if (namespace && isWorkNamespace(namespace) && !isDeleting(namespace)) return undefined;
-    const said = findCondition(informers.of(nodeAgents).get(node)?.status?.conditions, "WorkNamespaceReady");
+    const said = nodeConditions.workNamespaceReady.find(informers.of(nodeAgents).get(node)?.status?.conditions);
     return said?.status === "False" ? said.message : "its work namespace is not ready";
   }
 }

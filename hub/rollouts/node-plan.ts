@@ -1,6 +1,6 @@
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import {
   type Action,
@@ -41,7 +41,7 @@ function unpausing(work: ManifestWork | undefined): Action | undefined {
 
 /** Trouble after a node has finished still halts the nodes behind it. */
 function relapse(view: NodeView, work: ManifestWork): NodePlan | undefined {
-  const health = present(work, conditionTypes.healthy);
+  const health = present(work, workConditions.healthy);
   if (health?.status !== "False" || view.settings.once || isPausedAfterRun(work)) return undefined;
   const since = Date.parse(health.lastTransitionTime);
   const failure = failureOf(work);
@@ -74,7 +74,7 @@ function planStart(view: NodeView): NodePlan {
 }
 
 function hasBeenHealthy(work: ManifestWork): boolean {
-  return workStateOf(work)?.finishedAt !== undefined && present(work, conditionTypes.healthy)?.status !== "False";
+  return workStateOf(work)?.finishedAt !== undefined && present(work, workConditions.healthy)?.status !== "False";
 }
 
 function mayBeReplaced({ settings }: NodeView, { passedAt, runsOnce }: WorkState, { phase }: NodePlan): boolean {
@@ -200,7 +200,7 @@ function planByCoverage(view: NodeView): NodePlan {
 
 /** Applied can be False though the agent has never seen the spec, as when the hub withholds the work. */
 function hasPruned(work: ManifestWork): boolean {
-  return present(work, "Applied")?.status === "True" && !present(work, conditionTypes.pruned);
+  return present(work, workConditions.applied)?.status === "True" && !present(work, workConditions.pruned);
 }
 
 /** A work that stays must not keep its data from a person's delete, or from the next change of the template. */

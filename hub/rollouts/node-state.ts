@@ -1,12 +1,11 @@
-import { isTrue } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
 import { isJsonMap } from "../../api/json.ts";
 import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { type RolloutNode, type RolloutRevision } from "../../api/kinds/node-rollout.ts";
-import { maintenanceConditions } from "../../api/maintenance.ts";
 import { annotations } from "../../api/names.ts";
 import { type KubeObject } from "../../api/object.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { type Node } from "../../kube/nodes.ts";
 import { type Settings } from "./settings.ts";
@@ -92,7 +91,7 @@ export function isPausedAfterRun(work: ManifestWork): boolean {
 }
 
 export function reportsFailure(request: NodeMaintenance): boolean {
-  return isTrue(request.status?.conditions, maintenanceConditions.requestorFailed);
+  return maintenanceConditions.requestorFailed.isTrue(request.status?.conditions);
 }
 
 // What the planners of one node are given, and what they answer.

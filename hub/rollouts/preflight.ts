@@ -159,7 +159,7 @@ export class Preflight {
       } catch (error) {
         if (!hasCode(error, 400, 403, 404, 422)) throw error;
         if (await mayCreate(client, resourceOf(object), namespace)) return withoutEnvValues(error.message, dryRun);
-        return evidentFaultOf(dryRun, node) ?? this.#unopened(namespace, drains);
+        return this.#unopened(dryRun, node, drains);
       }
     }
     // Admission may have added tolerations, or a node selector.
@@ -174,11 +174,11 @@ export class Preflight {
   }
 
   /** Without a drain, nothing is lost by leaving it to the agent to find out. */
-  #unopened(namespace: string, drains: boolean): string | undefined {
+  #unopened(dryRun: DryRun, node: Node, drains: boolean): string | undefined {
     const cause =
-      `the hub may not try pods in namespace ${namespace}; ` +
+      `the hub may not try pods in namespace ${dryRun.namespace}; ` +
       "list that in the chart's agent.workNamespaces, or give it the Role nodeward-hub-dry-runs";
     if (!drains) this.#warn(cause);
-    return drains ? cause : undefined;
+    return evidentFaultOf(dryRun, node) ?? (drains ? cause : undefined);
   }
 }

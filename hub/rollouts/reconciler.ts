@@ -1,4 +1,5 @@
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
+import { rolloutConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { hasCode } from "../../kube/api-error.ts";
@@ -132,7 +133,7 @@ export class RolloutReconciler {
 
   /** A replace drops the hold after a restore along with the checkpoint, and is not a resume. */
   #lostHold({ status }: NodeRollout): Record<string, string> {
-    const wasHeld = status?.conditions?.some(({ reason }) => reason === "Restored");
+    const wasHeld = rolloutConditions.rolledOut.find(status?.conditions)?.reason === "Restored";
     return wasHeld ? { [rolloutAnnotations.restored]: "true" } : {};
   }
 

@@ -1,7 +1,7 @@
-import { findCondition } from "../../api/conditions.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions, phaseOf } from "../../api/maintenance.ts";
+import { maintenanceAnnotations, phaseOf } from "../../api/maintenance.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
 import { keepsCordon } from "../maintenance-requests.ts";
 import {
@@ -18,18 +18,19 @@ import {
 // A node's NodeMaintenance, read by upstream's fields alone: another operator may be serving it.
 
 export function describeRequest(request: NodeMaintenance): string {
-  const said = findCondition(request.status?.conditions, maintenanceConditions.ready)?.message;
+  const said = maintenanceConditions.ready.find(request.status?.conditions)?.message;
   const state = isDeleting(request) ? "giving the node back" : phaseOf(request);
   return `NodeMaintenance ${objectKey(request.metadata)} is ${state}${said ? `: ${said}` : ""}`;
 }
 
 function isDrained(request: NodeMaintenance): boolean {
-  return !isDeleting(request) && ["Ready", "RequestorFailed"].includes(phaseOf(request));
+  const phase = phaseOf(request);
+  return !isDeleting(request) && (phase === "Ready" || phase === "RequestorFailed");
 }
 
 /** Whether a work may have run under it, so that its node is not known to be fit for service. */
 export function isUsed({ work }: Pick<NodeView, "work">, request: NodeMaintenance): boolean {
-  const hadFailed = findCondition(request.status?.conditions, maintenanceConditions.requestorFailed) !== undefined;
+  const hadFailed = maintenanceConditions.requestorFailed.find(request.status?.conditions) !== undefined;
   return hadFailed || isUnderWay(workStateOf(work));
 }
 

@@ -1,13 +1,15 @@
-import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
+import { type Finding, truncate } from "../../api/conditions.ts";
 import type { NodeRollout, RolloutNode } from "../../api/kinds/node-rollout.ts";
 import { timestamp } from "../../api/object.ts";
-import { isRestored, rolledOut, rolloutAnnotations, troubleReasons } from "../../api/rollout.ts";
+import { rolloutConditions } from "../../api/reasons/nodes.ts";
+import { isRestored, type RolloutReason, rolloutAnnotations, troubleReasons } from "../../api/rollout.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { maxWarnings } from "./preflight.ts";
 import { isHalted, isPaused, type NodePlans } from "./schedule.ts";
 import { boundsOf } from "./settings.ts";
 
+const { rolledOut } = rolloutConditions;
 const maxListedNodes = 50;
 const maxNodeMessageLength = 512;
 
@@ -39,7 +41,11 @@ function afterRestore({ metadata: { name } }: NodeRollout): string {
   );
 }
 
-function obstacleOf(rollout: NodeRollout, plans: NodePlans, about: (phase?: string) => string): [string, string] {
+function obstacleOf(
+  rollout: NodeRollout,
+  plans: NodePlans,
+  about: (phase: RolloutNode["phase"]) => string,
+): [RolloutReason, string] {
   const { counts } = plans;
   const { failed, inFlight, waiting, total } = counts;
   if (isRestored(rollout)) return ["Restored", afterRestore(rollout)];
@@ -86,38 +92,38 @@ function tallyOf(plans: NodePlans): string {
   return `${succeeded} of ${total} nodes are done${notes.length > 0 ? ` (${notes.join("; ")})` : ""}`;
 }
 
-function verdictOf(rollout: NodeRollout, plans: NodePlans, listed: readonly RolloutNode[]): Finding {
+function verdictOf(rollout: NodeRollout, plans: NodePlans, listed: readonly RolloutNode[]): Finding<RolloutReason> {
   const { total, succeeded, skipped, leaving } = plans.counts;
   const { once } = rollout.spec;
   const tally = tallyOf(plans);
   if (total + skipped === 0 && hadNodes(rollout, plans.counts)) {
-    return finding(rolledOut, false, "NoNodes", lossOf(rollout, leaving));
+    return rolledOut.make(false, "NoNodes", lossOf(rollout, leaving));
   }
   if (total + skipped === 0 && !isPaused(rollout)) {
     const message = once ? "no selected node was present at the start" : "no enrolled node is selected";
-    return finding(rolledOut, true, "NoNodes", message);
+    return rolledOut.make(true, "NoNodes", message);
   }
   if (succeeded === total) {
-    return finding(rolledOut, true, "Complete", once ? `${tally}; under once, none runs it again` : tally);
+    return rolledOut.make(true, "Complete", once ? `${tally}; under once, none runs it again` : tally);
   }
   const [reason, detail] = obstacleOf(rollout, plans, (phase) => {
     const first = listed.find((node) => node.phase === phase);
     return first ? `${first.name}: ${truncate(first.message, 300)}` : "See status.nodes";
   });
-  return finding(rolledOut, false, reason, `${tally}; ${detail}`);
+  return rolledOut.make(false, reason, `${tally}; ${detail}`);
 }
 
 /** Sets RolledOut, with an event if its reason changes. */
-function saying(rollout: NodeRollout, verdict: Finding): Outcome<NodeRollout> {
+function saying(rollout: NodeRollout, verdict: Finding<RolloutReason>): Outcome<NodeRollout> {
   const { reason, message } = verdict;
-  const isNews = findCondition(rollout.status?.conditions, rolledOut)?.reason !== reason;
+  const isNews = rolledOut.find(rollout.status?.conditions)?.reason !== reason;
   const type = verdict.status !== "True" && troubleReasons.includes(reason) ? "Warning" : "Normal";
   return { conditions: [verdict], events: isNews ? [{ type, reason, message }] : [] };
 }
 
 /** For a rollout that can do nothing. The rest of its status stays what it was. */
-export function stalled(rollout: NodeRollout, reason: string, message: string): Outcome<NodeRollout> {
-  return saying(rollout, finding(rolledOut, false, reason, message));
+export function stalled(rollout: NodeRollout, reason: RolloutReason, message: string): Outcome<NodeRollout> {
+  return saying(rollout, rolledOut.make(false, reason, message));
 }
 
 /** `error` is that of a write which the hub is trying again. */

@@ -1,7 +1,8 @@
-import { type Condition, findCondition } from "../../api/conditions.ts";
+import { type Condition } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
+import { type ConditionType } from "../../api/reasons/reasons.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import type { WorkState } from "./node-state.ts";
 import { type NodePlan, type NodeView, untilDeadline } from "./node-state.ts";
@@ -10,15 +11,18 @@ import { describeRequest, givingBack, holdingNode } from "./request-plan.ts";
 // From the moment a node is given the work until it has finished.
 
 /** What the agent said of an earlier spec does not count. */
-export function present(work: ManifestWork, type: string): Condition | undefined {
-  const condition = findCondition(work.status?.conditions, type);
+export function present<Reason extends string>(
+  work: ManifestWork,
+  type: ConditionType<Reason>,
+): (Condition & { reason: Reason }) | undefined {
+  const condition = type.find(work.status?.conditions);
   return condition?.observedGeneration === work.metadata.generation ? condition : undefined;
 }
 
-const holds = (work: ManifestWork, type: string): boolean => present(work, type)?.status === "True";
+const holds = (work: ManifestWork, type: ConditionType): boolean => present(work, type)?.status === "True";
 
 export function failureOf(work: ManifestWork): string | undefined {
-  const [health, applied] = [present(work, conditionTypes.healthy), present(work, "Applied")];
+  const [health, applied] = [present(work, workConditions.healthy), present(work, workConditions.applied)];
   if (health?.reason !== "Failed") return undefined;
   return applied?.status === "False" ? applied.message : health.message;
 }
@@ -26,9 +30,9 @@ export function failureOf(work: ManifestWork): string | undefined {
 /** Why the work is not seen to be healthy now. The last word of an agent that has gone is not that. */
 function awaitedOf({ isConnected }: NodeView, work: ManifestWork, state: WorkState): string | undefined {
   if (!isConnected) return "waiting for the node's agent, which is offline";
-  if (state.completeAt !== undefined || holds(work, conditionTypes.healthy)) return undefined;
-  const causes = [present(work, "Applied"), findCondition(work.status?.conditions, conditionTypes.delivered)];
-  const cause = causes.find((each) => each?.status === "False") ?? present(work, conditionTypes.healthy);
+  if (state.completeAt !== undefined || holds(work, workConditions.healthy)) return undefined;
+  const causes = [present(work, workConditions.applied), workConditions.delivered.find(work.status?.conditions)];
+  const cause = causes.find((each) => each?.status === "False") ?? present(work, workConditions.healthy);
   return cause?.message || "waiting for the agent's answer to this revision";
 }
 
@@ -44,7 +48,7 @@ function planMaintained(view: NodeView, work: ManifestWork, state: WorkState): N
   const [since, failure] = [state.startedAt, failureOf(work)];
   if (failure) return holdingNode(view, { phase: "Failed", since, message: failure });
   const [ofWork, ofNode] = [awaitedOf(view, work, state), nodeAwaited(view, bootID)];
-  const isCutShort = ofWork !== undefined && rebootEndsJobs && isConnected && holds(work, "Applied");
+  const isCutShort = ofWork !== undefined && rebootEndsJobs && isConnected && holds(work, workConditions.applied);
   if (!ofNode && (!ofWork || isCutShort)) {
     // A Job that the reboot cut short would try again, and reboot a node that is back in service.
     const action = { type: "RecordProgress", change: { passedAt: now }, suspendJobs: isCutShort } as const;
@@ -60,7 +64,7 @@ function planRelease(view: NodeView, work: ManifestWork, state: WorkState, since
   const pinned = state.maintenance?.pinned ?? [];
   const wait = (message: string, rest?: Partial<NodePlan>): NodePlan =>
     untilDeadline(view, { phase: "Releasing", message, awaitsPods: pinned.length > 0, ...rest, since });
-  const isAtRest = state.completeAt !== undefined || holds(work, "Applied");
+  const isAtRest = state.completeAt !== undefined || holds(work, workConditions.applied);
   if (request && !isAtRest) return wait("waiting for the agent to suspend the work's Jobs");
   if (request) return wait(describeRequest(request), { action: givingBack(request) });
   const away = view.claimsAway(pinned);
@@ -74,7 +78,7 @@ function planRelease(view: NodeView, work: ManifestWork, state: WorkState, since
 }
 
 function finishing({ now }: NodeView, work: ManifestWork, state: WorkState, plan: NodePlan): NodePlan {
-  const isComplete = state.completeAt !== undefined || holds(work, "Complete");
+  const isComplete = state.completeAt !== undefined || holds(work, workConditions.complete);
   return { ...plan, action: { type: "RecordProgress", change: { finishedAt: now, isComplete } } };
 }
 
@@ -84,7 +88,7 @@ function planSoak(view: NodeView, work: ManifestWork, state: WorkState): NodePla
   if (settings.soakMs === 0) return finishing(view, work, state, done);
   if (state.healthyAt === undefined) return { ...done, action: { type: "RecordProgress", change: { healthyAt: now } } };
   // The condition's own time tells of a lapse that the hub was not there to see.
-  const turnedAt = Date.parse(present(work, conditionTypes.healthy)?.lastTransitionTime ?? "") || 0;
+  const turnedAt = Date.parse(present(work, workConditions.healthy)?.lastTransitionTime ?? "") || 0;
   const since = Math.max(state.healthyAt, turnedAt);
   const dueAt = since + settings.soakMs;
   const plan: NodePlan = { phase: "Soaking", since, message: `it must stay healthy until ${timestamp(dueAt)}` };
@@ -112,7 +116,8 @@ function planHealth(view: NodeView, work: ManifestWork, state: WorkState): NodeP
 }
 
 export function planWork(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
-  const hasRun = ["Complete", "Applied", conditionTypes.healthy].every((type) => holds(work, type));
+  const { complete, applied, healthy } = workConditions;
+  const hasRun = [complete, applied, healthy].every((type) => holds(work, type));
   if (hasRun && state.runsOnce && state.completeAt === undefined) {
     const action = { type: "RecordProgress", change: { completeAt: view.now } } as const;
     return { phase: "Progressing", since: state.startedAt, message: "the work is complete", action };

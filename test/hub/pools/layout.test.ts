@@ -2,9 +2,10 @@ import assert from "node:assert/strict";
 import { chmod, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parse } from "yaml";
+import { eraseEnds } from "../../../agent/storage/devices/ends.ts";
 import { blockDevices, nodeAgents, nodePools } from "../../../api/resources.ts";
 import { hasDeviceMapper } from "../../../cli/sandbox/loop-group.ts";
-import { findExecutable, pathDirectories, run } from "../../../cli/sandbox/run.ts";
+import { findExecutable, pathDirectories } from "../../../cli/sandbox/run.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount, sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
@@ -141,7 +142,7 @@ describe("a NodePool's disk layout", () => {
       });
       const disks = await startLoopGroup(uniqueName("group"), { disks: 2, sizeBytes: 2 ** 30 });
       const [solid, spinning] = disks.devices;
-      await run("wipefs", ["--all", ...disks.devices]);
+      for (const path of disks.devices) await eraseEnds(path);
       // Whether a loop device counts as spinning depends on the machine.
       await writeFile(
         join(disks.dir, "lsblk"),
