@@ -35,13 +35,11 @@ export class Layout implements PoolFeature {
   readonly name = "disk layout";
   readonly #hub: HubContext;
   readonly #notify: (pool: string) => void;
-  readonly #groupsOn: (node: string) => LvmVolumeGroup[];
   readonly #layouts = new Map<string, PoolLayout>();
 
   constructor(hub: HubContext, notify: (pool: string) => void) {
     this.#hub = hub;
     this.#notify = notify;
-    this.#groupsOn = hub.informers.of(lvmVolumeGroups).index(({ spec }) => [spec.local.nodeName]);
   }
 
   start(context: PoolContext): void {
@@ -133,7 +131,7 @@ export class Layout implements PoolFeature {
       pool: pool.metadata.name,
       node,
       entries: pool.spec.volumeGroups ?? [],
-      groups: this.#groupsOn(node),
+      groups: this.#hub.inventory.groupsOn(node),
       isTaken: (name) => informers.of(lvmVolumeGroups).get(name) !== undefined,
     });
     const shortfall = this.#whyNoWrites(pool, node, agent);

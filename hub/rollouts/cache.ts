@@ -35,7 +35,7 @@ function labelOf({ metadata }: KubeObject): string[] {
 export class OwnedObjects {
   readonly #context: HubContext;
   readonly #worksLabelled: (label: string) => ManifestWork[];
-  readonly #nodesOfNamespace: ((namespace: string) => KubeObject[])[];
+  readonly #nodesOfNamespace: (namespace: string) => Node[];
   readonly #requestChanges: Listeners<[request: NodeMaintenance]>;
   /** The UIDs of rollouts that were seen deleted with `--cascade=orphan`. */
   readonly #orphaning = new Set<string | undefined>();
@@ -43,10 +43,9 @@ export class OwnedObjects {
 
   constructor(context: HubContext) {
     const { informers, scope } = context;
-    const byNamespace = ({ metadata }: KubeObject): string[] => [workNamespaceFor(metadata.name)];
     this.#context = context;
     this.#worksLabelled = informers.of(manifestWorks).index(labelOf);
-    this.#nodesOfNamespace = [informers.of(nodes).index(byNamespace), informers.of(nodeAgents).index(byNamespace)];
+    this.#nodesOfNamespace = informers.of(nodes).index(({ metadata }) => [workNamespaceFor(metadata.name)]);
     this.#requestChanges = new Listeners(scope.log);
     scope.defer(
       informers.of(nodeRollouts).onChange((_, after, before) => {
@@ -64,7 +63,8 @@ export class OwnedObjects {
   /** The node whose work namespace this is. */
   nodeOf(namespace: string | undefined): string | undefined {
     if (namespace === undefined) return undefined;
-    return this.#nodesOfNamespace.flatMap((lookUp) => lookUp(namespace))[0]?.metadata.name;
+    return (this.#nodesOfNamespace(namespace)[0] ?? this.#context.inventory.agentsOfNamespace(namespace)[0])?.metadata
+      .name;
   }
 
   worksOf(rollout: string): ManifestWork[] {
