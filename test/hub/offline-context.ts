@@ -1,3 +1,4 @@
+import { Inventory } from "../../hub/inventory/inventory.ts";
 import { NodeStatusParts } from "../../hub/node-status-parts.ts";
 import { Fleet } from "../../hub/streams/fleet.ts";
 import { Store } from "../../kube/store.ts";
@@ -20,5 +21,6 @@ class FilledCache extends Store {
 export function offlineContext(scope) {
   const caches = new Map();
   const of = (resource) => caches.get(resource) ?? caches.set(resource, new FilledCache(scope.log)).get(resource);
-  return { scope, informers: { of }, fleet: new Fleet(scope), nodeStatus: new NodeStatusParts(scope.log) };
+  const inventory = new Inventory({ of }, { works: true, storage: true, maintenance: true });
+  return { scope, informers: { of }, inventory, fleet: new Fleet(scope), nodeStatus: new NodeStatusParts(scope.log) };
 }
