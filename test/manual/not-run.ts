@@ -32,7 +32,7 @@ export const notRun: Excuse[] = [
     why: "a benchmark takes minutes of an idle machine, and fails by its timings on any other",
   },
   {
-    page: /testing/,
+    page: /CONTRIBUTING/,
     has: /bootGuest/,
     why: "it is part of a test, and boots QEMU. The test makes these calls with other arguments",
     test: "test/node/guest.test.ts",
