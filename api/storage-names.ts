@@ -1,4 +1,6 @@
 import type { KubeObject } from "./object.ts";
+import type { ReasonOf } from "./reasons/reasons.ts";
+import type { deviceConditions } from "./reasons/storage.ts";
 
 /** The labels, annotations, finalizer and condition types of the storage kinds. */
 
@@ -13,7 +15,7 @@ export const storageAnnotations = {
   claim: "nodeward.dev/claim",
   /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
   dropDisks: "nodeward.dev/drop-disks",
-  /** On a volume, as "true": if it is made blank and thick, it is zeroed first. So is what it grows by. */
+  /** On a thick volume. "true": if it is made blank, it is zeroed first. "false": nor is what a raw one grows by. */
   zero: "nodeward.dev/zero",
   /** On a group, as "false": its thin pools keep the size of the spec however full they get. */
   growThinPools: "nodeward.dev/grow-thin-pools",
@@ -26,6 +28,7 @@ export const storageAnnotations = {
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;
 
+// TRANSITIONAL
 export const storageConditions = {
   applied: "VGConfigurationApplied",
   groupReady: "VGReady",
@@ -42,6 +45,15 @@ export const storageConditions = {
   poolsHealthy: "nodeward.dev/ThinPoolsHealthy",
   metadataSpace: "nodeward.dev/MetadataSpace",
 } as const;
+
+export type ConsumableReason = ReasonOf<typeof deviceConditions.consumable>;
+
+/** Those of a device that only its contents keep from being taken. */
+export const wipeableReasons: readonly (ConsumableReason | undefined)[] = [
+  "HasFilesystem",
+  "HasPartitions",
+  "NotBlank",
+];
 
 export const deviceNameLabel = "kubernetes.io/metadata.name";
 export const deviceLabelPrefix = "status.blockdevice.storage.deckhouse.io/";

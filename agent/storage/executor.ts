@@ -1,4 +1,3 @@
-import { finding } from "../../api/conditions.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -39,7 +38,9 @@ function withFailure(report: Report, operation: Operation, { message, count }: A
   const { volume, conditions = [] } = report;
   return {
     ...report,
-    conditions: conditions.map((each, at) => (at === 0 ? finding(each.type, false, operation.failure, message) : each)),
+    conditions: conditions.map((each, at) =>
+      at === 0 ? { ...each, status: "False", reason: operation.failure, message } : each,
+    ),
     ...(volume && isFatal && count >= attemptsBeforeFailed && { volume: { ...volume, phase: "Failed" } }),
   };
 }

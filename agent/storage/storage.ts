@@ -4,8 +4,7 @@
  * CSI driver comes in through volume-access.ts.
  */
 
-import { finding } from "../../api/conditions.ts";
-import { storageConditions } from "../../api/storage-names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -50,9 +49,9 @@ function reportFailure(stream: StorageStream, error: unknown, failingForMs: numb
   const noLvm = error instanceof ProgramError && error.reason === "NotFound";
   if (!noLvm && failingForMs < unknownAfterMs) return;
   const [reason, message] = noLvm
-    ? ["LVMNotFound", `${error.message}; install LVM on the node, or run its agent with --storage off`]
-    : ["ScanFailed", `the state of the node's storage is unknown: ${messageOf(error)}`];
-  stream.reportHealth(finding(storageConditions.storageReady, false, reason, message));
+    ? (["LVMNotFound", `${error.message}; install LVM on the node, or run its agent with --storage off`] as const)
+    : (["ScanFailed", `the state of the node's storage is unknown: ${messageOf(error)}`] as const);
+  stream.reportHealth(nodeConditions.storageReady.make(false, reason, message));
   stream.reportUnknown(reason, message);
 }
 

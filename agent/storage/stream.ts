@@ -1,6 +1,7 @@
-import { type Finding, finding } from "../../api/conditions.ts";
+import { type Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
-import { storageConditions } from "../../api/storage-names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import type { Desired } from "../../proto/messages.ts";
 import {
   deviceKind,
@@ -24,12 +25,13 @@ import type { Scan } from "./scanner.ts";
 const itemKinds = [groupKind, volumeKind, snapshotKind];
 
 function healthOf({ canActivate, devicesProblem, unread }: Scan): Finding {
-  const type = storageConditions.storageReady;
-  if (devicesProblem) return finding(type, false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
-  if (unread) return finding(type, true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
-  if (canActivate) return finding(type, true, "Ready", "LVM and device-mapper work");
+  if (devicesProblem)
+    return nodeConditions.storageReady.make(false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
+  if (unread)
+    return nodeConditions.storageReady.make(true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
+  if (canActivate) return nodeConditions.storageReady.make(true, "Ready", "LVM and device-mapper work");
   const message = "the node has no device-mapper: volumes are allocated but not active, and there are no thin pools";
-  return finding(type, true, "NoDeviceMapper", message);
+  return nodeConditions.storageReady.make(true, "NoDeviceMapper", message);
 }
 
 /** Storage's end of the stream: the desired state that come down it, and the reports that go up. */
@@ -114,11 +116,14 @@ export class StorageStream {
   }
 
   /** Says of every item that its state is unknown. The hub keeps the phases and sizes it has. */
-  reportUnknown(reason: string, message: string): void {
+  reportUnknown(reason: "ScanFailed" | "LVMNotFound" | "StorageOff", message: string): void {
     const desired = this.desired();
     for (const item of [...desired.groups, ...desired.volumes]) {
-      const type = item.kind === groupKind ? storageConditions.groupReady : "Ready";
-      this.answer(item, { conditions: [finding(type, "Unknown", reason, message)] });
+      const unknown =
+        item.kind === groupKind
+          ? groupConditions.vgReady.make("Unknown", reason, message)
+          : volumeConditions.ready.make("Unknown", reason, message);
+      this.answer(item, { conditions: [unknown] });
     }
     this.prune(desired);
     this.rescans.answer(this.rescans.unanswered());

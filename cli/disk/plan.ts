@@ -1,10 +1,9 @@
-import { findCondition } from "../../api/conditions.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { printable } from "../../api/printable.ts";
 import { formatQuantity, parseQuantity } from "../../api/quantity.ts";
+import { deviceConditions } from "../../api/reasons/storage.ts";
 import { blockDevices } from "../../api/resources.ts";
-import { storageConditions } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { readManifests } from "../manifest-files.ts";
@@ -25,7 +24,7 @@ const columns: Columns<BlockDevice> = {
   SERIAL: ({ status }) => status?.serial ?? "",
   NAME: ({ metadata }) => metadata.name,
   PLAN: ({ status }) =>
-    status?.consumable ? "take" : `leave: ${findCondition(status?.conditions, storageConditions.consumable)?.message}`,
+    status?.consumable ? "take" : `leave: ${deviceConditions.consumable.find(status?.conditions)?.message}`,
 };
 
 export function answer({ selector, node, obstacle }: Question, devices: readonly BlockDevice[]): string {

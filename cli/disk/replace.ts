@@ -1,12 +1,12 @@
-import { findCondition, isTrue } from "../../api/conditions.ts";
 import { mergePatch } from "../../api/json.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { isDeleting } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
+import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { deviceNameLabel, storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import { deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
 import { formatTable } from "../table.ts";
@@ -54,12 +54,10 @@ function disksOf({ status }: LvmVolumeGroup): { name: string; uuid: string; pres
 /** Only a connected agent that has read LVM can say that a disk is missing. */
 function lossOf(group: LvmVolumeGroup): Loss {
   const { conditions, vgUUID } = group.status ?? {};
-  const { reason = "", message = "it has no status yet" } =
-    findCondition(conditions, storageConditions.groupReady) ?? {};
+  const { reason, message = "it has no status yet" } = groupConditions.vgReady.find(conditions) ?? {};
   const { name, annotations = {} } = group.metadata;
-  if (!isTrue(conditions, storageConditions.agentReady))
-    throw new Error(`the agent of ${name}'s node is not connected`);
-  if (!["DiskMissing", "VGNotFound"].includes(reason))
+  if (!groupConditions.agentReady.isTrue(conditions)) throw new Error(`the agent of ${name}'s node is not connected`);
+  if (reason !== "DiskMissing" && reason !== "VGNotFound")
     throw new Error(`no disk of ${name} is known to be missing: ${printable(message)}`);
   const whole = reason === "VGNotFound";
   const missing = disksOf(group).filter(({ present }) => whole || !present);
@@ -79,7 +77,10 @@ async function describeLostVolumes(client: KubeClient, group: string): Promise<s
     ...snapshots.items
       .filter(({ metadata }) => metadata.annotations?.[storageAnnotations.volumeGroup] === group)
       .map((snapshot) => ({ ...snapshot, size: snapshot.status?.size })),
-  ].filter(({ status }) => ["Lost", "WipeBlocked"].includes(findCondition(status?.conditions, "Ready")?.reason ?? ""));
+  ].filter(({ status }) => {
+    const reason = volumeConditions.ready.find(status?.conditions)?.reason;
+    return reason === "Lost" || reason === "WipeBlocked";
+  });
   if (rows.length === 0) return "No LVMLogicalVolume or snapshot is lost with it.";
   const table = formatTable<(typeof rows)[number]>(
     {
@@ -148,7 +149,7 @@ function isDone(group: LvmVolumeGroup | undefined): boolean {
   if (!group) return true;
   const { metadata, status = {} } = group;
   if (metadata.annotations?.[storageAnnotations.dropDisks] !== undefined) return false;
-  const busy = findCondition(status.conditions, storageConditions.applied)?.reason === "Updating";
+  const busy = groupConditions.applied.find(status.conditions)?.reason === "Updating";
   return isDeleting(group) || (status.phase === "Ready" && status.observedGeneration === metadata.generation && !busy);
 }
 

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { findCondition } from "../../api/conditions.ts";
 import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-device.ts";
 import { printable } from "../../api/printable.ts";
+import { deviceConditions } from "../../api/reasons/storage.ts";
 import { blockDevices } from "../../api/resources.ts";
-import { storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import { type ConsumableReason, storageAnnotations, wipeableReasons } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
 import { formatTable } from "../table.ts";
@@ -16,8 +16,10 @@ export interface WipeOptions {
   timeout: number;
 }
 
-function conditionOf(status: BlockDeviceStatus | undefined): { reason: string; message: string } {
-  return findCondition(status?.conditions, storageConditions.consumable) ?? { reason: "", message: "it has no status" };
+const usedReasons: (ConsumableReason | undefined)[] = ["InVolumeGroup", "Mounted", "InUse"];
+
+function conditionOf(status: BlockDeviceStatus | undefined): { reason?: ConsumableReason; message: string } {
+  return deviceConditions.consumable.find(status?.conditions) ?? { message: "it has no status" };
 }
 
 /** The device's partitions, and what other nodes see of the same disk. */
@@ -73,7 +75,7 @@ async function request(
     );
     throw error;
   });
-  const outcome = findCondition(status?.conditions, storageConditions.wiped);
+  const outcome = deviceConditions.wiped.find(status?.conditions);
   if (outcome?.status !== "True")
     throw new Error(`the wipe failed: ${printable(outcome?.message ?? "it was called off")}`);
 }
@@ -87,7 +89,7 @@ export async function wipeDisk(client: KubeClient, name: string, options: WipeOp
   const all = (await client.list(blockDevices)).items.flatMap((each) => each.status ?? []);
   const family = [status, ...relativesOf(status, all)];
   console.log(describe(family));
-  const used = family.find((each) => ["InVolumeGroup", "Mounted", "InUse"].includes(conditionOf(each).reason));
+  const used = family.find((each) => usedReasons.includes(conditionOf(each).reason));
   const contents = metadata.annotations?.[storageAnnotations.contents];
   if (used || !contents) throw new Error(`${where} is not wiped: ${printable(refusalOf(status, used))}`);
   if (options.dryRun) return console.log(`${where} would be wiped.`);
@@ -100,7 +102,7 @@ export async function wipeDisk(client: KubeClient, name: string, options: WipeOp
 function refusalOf(status: BlockDeviceStatus, used: BlockDeviceStatus | undefined): string {
   if (used) return `${used.path} on ${used.nodeName}: ${conditionOf(used).message}`;
   const { reason, message } = conditionOf(status);
-  return ["HasFilesystem", "HasPartitions", "NotBlank"].includes(reason)
+  return wipeableReasons.includes(reason)
     ? `${message}, and it or a part of it is in use, excluded, read-only, unreadable or reached by another path`
     : message;
 }

@@ -1,14 +1,14 @@
-import { type Finding, finding, mergeConditions } from "../../api/conditions.ts";
+import { type Finding, mergeConditions } from "../../api/conditions.ts";
 import { jsonEqual, mergePatch } from "../../api/json.ts";
 import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-device.ts";
 import { labelValueFor } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
-import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
-import { deviceLabelPrefix, deviceNameLabel, storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import { deviceConditions } from "../../api/reasons/storage.ts";
+import { blockDevices } from "../../api/resources.ts";
+import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { type DeviceStatus, deviceKind, diskWipeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import { serveDiskWipes, wipeAskedOf } from "./disk-wipes.ts";
 import { sizeOf } from "./group-status.ts";
 
 const labelled = [
@@ -83,25 +83,54 @@ function metadataOf(
   return { labels: { ...before?.metadata.labels, ...labels }, annotations };
 }
 
+function wipeAskedOf(device: BlockDevice | undefined): string | undefined {
+  return device?.metadata.annotations?.[storageAnnotations.wipe];
+}
+
+/** Sends each node the wipes that its BlockDevices ask for. The agent checks that the disk is still as it was shown. */
+function serveDiskWipes({ scope, inventory, fleet }: HubContext): void {
+  const { devices } = inventory;
+  fleet.serve({
+    kind: diskWipeKind,
+    whenSynced: devices.whenSynced,
+    names: (node) =>
+      inventory
+        .devicesOn(node)
+        .filter(wipeAskedOf)
+        .map(({ metadata }) => metadata.name),
+    item(node, name) {
+      const device = devices.get(name);
+      const revision = wipeAskedOf(device);
+      if (!revision || device?.status?.nodeName !== node) return undefined;
+      const uid = device.metadata.uid ?? "";
+      return { kind: diskWipeKind, name, uid, revision, intent: "Create", labels: {}, annotations: {} };
+    },
+  });
+  scope.defer(
+    devices.onChange((name, after, before) => {
+      const node = (after ?? before)?.status?.nodeName;
+      if (node && wipeAskedOf(after) !== wipeAskedOf(before)) fleet.changed(diskWipeKind, node, name);
+    }),
+  );
+}
+
 /** Keeps a BlockDevice for each device that an agent reports. Labels that users add are kept. */
 export function startBlockDevices(context: HubContext): void {
-  const { scope, client, informers, fleet } = context;
-  const devices = informers.of(blockDevices);
-  const groups = informers.of(lvmVolumeGroups);
-  const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
+  const { scope, client, inventory, fleet } = context;
+  const { devices, groups } = inventory;
   const groupsWith = groups.index(
     ({ status }) => status?.nodes?.[0]?.devices?.map(({ blockDevice = "" }) => blockDevice) ?? [],
   );
   const reports = fleet.reports(deviceKind);
 
   const wipes = fleet.reports(diskWipeKind);
-  serveDiskWipes(context, devicesOn);
+  serveDiskWipes(context);
 
   /** The agent's answer to the wipe that the object asks for. */
   function wipeOutcome(device: BlockDevice | undefined): Finding[] {
-    const answer = device && wipes.of(device.status?.nodeName ?? "").get(device.metadata.name);
+    const answer = device?.status && wipes.of(device.status.nodeName).get(device.metadata.name);
     if (!answer || answer.revision !== wipeAskedOf(device)) return [];
-    return answer.conditions.filter(({ type }) => type === storageConditions.wiped);
+    return answer.conditions.filter(({ type }) => type === deviceConditions.wiped.type);
   }
 
   async function write(name: string, seen: Seen, consumable: Finding, contents: string = ""): Promise<void> {
@@ -124,7 +153,7 @@ export function startBlockDevices(context: HubContext): void {
     // Not by the device's own status: a scan in the middle of which the disk went shows it in no group.
     const [group] = groupsWith(metadata.name);
     if (!status || !group) return client.delete(blockDevices, metadata);
-    const missing = finding(storageConditions.consumable, false, "Missing", "the node no longer has it");
+    const missing = deviceConditions.consumable.make(false, "Missing", "the node no longer has it");
     return write(metadata.name, { ...status, lvmVolumeGroupName: group.metadata.name }, missing);
   }
 
@@ -137,7 +166,7 @@ export function startBlockDevices(context: HubContext): void {
         scope.log.warn({ node, kind: deviceKind, name, refusal: "the item belongs to another node" }, "report refused");
       else if (device && consumable) await write(name, statusOf(node, device), consumable, device.contents);
     });
-    const gone = devicesOn(node).filter(({ metadata }) => !present.has(metadata.name));
+    const gone = inventory.devicesOn(node).filter(({ metadata }) => !present.has(metadata.name));
     for (const result of await Promise.allSettled([...writes, ...gone.map(vanished)])) {
       if (result.status === "rejected") throw result.reason;
     }
@@ -148,6 +177,7 @@ export function startBlockDevices(context: HubContext): void {
   scope.defer(reports.onChange((node) => queue.add(node)));
   scope.defer(wipes.onChange((node) => queue.add(node)));
   scope.defer(reports.onComplete((node) => queue.add(node)));
-  scope.defer(devices.onChange((_, now, before) => queue.add((now ?? before)?.status?.nodeName ?? "")));
-  scope.defer(groups.onChange((_, now, before) => queue.add((now ?? before)?.spec.local.nodeName ?? "")));
+  const enqueue = (node: string | undefined): void => void (node && queue.add(node));
+  scope.defer(devices.onChange((_, now, before) => enqueue((now ?? before)?.status?.nodeName)));
+  scope.defer(groups.onChange((_, now, before) => enqueue((now ?? before)?.spec.local.nodeName)));
 }

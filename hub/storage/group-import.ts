@@ -3,7 +3,6 @@ import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
-import { nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { type GroupStatus, taggedGroupKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
@@ -40,9 +39,8 @@ function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPo
 
 /** Gives an LVMVolumeGroup to each tagged group that has none. */
 export function startGroupImport(context: HubContext): void {
-  const { scope, client, informers, fleet } = context;
-  const groups = informers.of(lvmVolumeGroups);
-  const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
+  const { scope, client, inventory, fleet } = context;
+  const { groups } = inventory;
   const withUuid = groups.index((group) => [uuidOf(group)]);
   const reports = fleet.reports(taggedGroupKind);
 
@@ -50,7 +48,7 @@ export function startGroupImport(context: HubContext): void {
     // A group that two nodes see, as on a shared disk, must not get two writers.
     if (withUuid(found.uuid).length > 0) return;
     if (found.node !== "" && found.node !== node && !hasDeparted(context, found.node)) return;
-    if (groupsOn(node).some(({ spec }) => spec.actualVGNameOnTheNode === found.vgName)) return;
+    if (inventory.groupsOn(node).some(({ spec }) => spec.actualVGNameOnTheNode === found.vgName)) return;
     const usable = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(found.owner) && !groups.get(found.owner);
     const name = usable ? found.owner : `vg-${found.uuid.toLowerCase()}`;
     groups.wrote(await client.create(lvmVolumeGroups, objectFor(name, node, found)));
@@ -61,7 +59,7 @@ export function startGroupImport(context: HubContext): void {
     name: "group import",
     workers: 4,
     backoff: { baseMs: 100, maxMs: 10_000 },
-    after: Promise.all([groups.whenSynced, informers.of(nodes).whenSynced]),
+    after: Promise.all([groups.whenSynced, inventory.nodes.whenSynced]),
     async handle(node) {
       if (!reports.isComplete(node)) return;
       const found = [...reports.of(node).values()].flatMap(({ group }) => group ?? []);

@@ -1,8 +1,10 @@
-import { type Finding, findCondition, finding } from "../../api/conditions.ts";
+import { type Finding, findCondition } from "../../api/conditions.ts";
 import type { LvmVolumeGroup, LvmVolumeGroupStatus } from "../../api/kinds/lvm-volume-group.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
-import { storageAnnotations, storageConditions } from "../../api/storage-names.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { groupConditions } from "../../api/reasons/storage.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Observed } from "../../proto/messages.ts";
@@ -10,7 +12,7 @@ import type { DiskStatus, GroupStatus } from "../../proto/storage-messages.ts";
 
 type GroupNode = NonNullable<LvmVolumeGroupStatus["nodes"]>[number];
 
-const { applied, groupReady, agentReady, poolsHealthy, metadataSpace } = storageConditions;
+const { applied, vgReady, agentReady, poolsHealthy, metadataSpace, ready } = groupConditions;
 
 export function sizeOf(bytes: string | bigint): string {
   return formatQuantity(BigInt(bytes));
@@ -70,21 +72,23 @@ function figuresOf(group: LvmVolumeGroup, seen: GroupStatus): LvmVolumeGroupStat
 
 /** A spec that cannot be applied in full leaves the group Ready: what it has, it still serves. */
 function summaryOf(group: LvmVolumeGroup, known: readonly Finding[]): [LvmVolumeGroupStatus["phase"], Finding] {
-  const notReady = (reason: string, message: string): Finding => finding("Ready", false, reason, message);
+  const notReady = (reason: ReasonOf<typeof ready>, message: string): Finding => ready.make(false, reason, message);
   if (isDeleting(group)) return ["Terminating", notReady("Terminating", "the object is being deleted")];
-  const health = findCondition(known, groupReady);
+  const health = vgReady.find(known);
   if (!health) return ["Pending", notReady("Pending", "waiting for the node's agent to read the group")];
-  const configuration = findCondition(known, applied) ?? health;
+  const configuration = applied.find(known) ?? health;
   // Whoever waits for a new group to be Ready expects its pools.
   const building = configuration.reason === "Updating" && (group.status?.phase ?? "Pending") === "Pending";
   if (building || health.reason === "NotCreated") return ["Pending", notReady("Pending", configuration.message)];
-  const bad = [findCondition(known, agentReady), health].find((each) => each?.status !== "True");
+  const bad = [agentReady.find(known), health].find((each) => each?.status !== "True");
   if (bad) return ["NotReady", notReady("InvalidConditionStates", `${bad.reason}: ${bad.message}`)];
-  return ["Ready", finding("Ready", true, "ValidConditionStates", "the group takes volumes")];
+  return ["Ready", ready.make(true, "ValidConditionStates", "the group takes volumes")];
 }
 
 function eventsOf({ status }: LvmVolumeGroup, findings: readonly Finding[]): EventNote[] {
-  const quiet = ["Creating", "Updating", "NotCreated", "Terminating"];
+  const quiet: string[] = ["Creating", "Updating", "NotCreated", "Terminating"] satisfies ReasonOf<
+    typeof applied | typeof vgReady
+  >[];
   return findings.flatMap(({ type, status: holds, reason, message }): EventNote[] => {
     const before = findCondition(status?.conditions, type);
     if (before?.reason === reason || quiet.includes(reason)) return [];
@@ -113,7 +117,7 @@ function growthEvents({ metadata, status }: LvmVolumeGroup, seen: GroupStatus): 
   const recorded = metadata.annotations?.[storageAnnotations.poolMetadata]?.split(",") ?? [];
   const metadataSizes = new Map(recorded.map((entry) => entry.split("=") as [string, string]));
   const growth = (what: string, from: string | number | undefined, toBytes: string): EventNote[] =>
-    // An agent of an earlier release reports no metadata.
+    // An agent that has yet to be upgraded reports no metadata.
     [undefined, "0", sizeOf(toBytes)].includes(from?.toString()) || toBytes === "0"
       ? []
       : [{ type: "Normal", reason: "ThinPoolGrown", message: `${what} has grown from ${from} to ${sizeOf(toBytes)}` }];
@@ -125,18 +129,13 @@ function growthEvents({ metadata, status }: LvmVolumeGroup, seen: GroupStatus): 
 
 function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected: boolean): Outcome<LvmVolumeGroup> {
   const agent = connected
-    ? finding(agentReady, true, "Connected", "the node's agent is connected")
-    : finding(
-        agentReady,
-        false,
-        "AgentDisconnected",
-        `the agent of node ${group.spec.local.nodeName} is not connected`,
-      );
+    ? agentReady.make(true, "Connected", "the node's agent is connected")
+    : agentReady.make(false, "AgentDisconnected", `the agent of node ${group.spec.local.nodeName} is not connected`);
   const known = [agent, ...reported, ...(group.status?.conditions ?? [])];
-  const [phase, ready] = summaryOf(group, known);
+  const [phase, readiness] = summaryOf(group, known);
   return {
-    status: { phase, configurationApplied: findCondition(known, applied)?.status },
-    conditions: [...reported, agent, ready],
+    status: { phase, configurationApplied: applied.find(known)?.status },
+    conditions: [...reported, agent, readiness],
     events: eventsOf(group, reported),
   };
 }
@@ -157,6 +156,6 @@ export function groupOutcome(
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
     annotations: seen && annotationsOf(group, seen),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
-    removeConditions: seen && [poolsHealthy, metadataSpace],
+    removeConditions: seen && [poolsHealthy.type, metadataSpace.type],
   };
 }

@@ -1,29 +1,26 @@
-import { type Finding, finding } from "../../api/conditions.ts";
+import { type Finding } from "../../api/conditions.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector, requirementsOf } from "../../api/label-selector.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { isDeleting, type KubeObject } from "../../api/object.ts";
-import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
+import { groupConditions } from "../../api/reasons/storage.ts";
 import {
   defaultAllocationLimit,
   deviceNameLabel,
   storageAnnotations,
   storageFinalizer,
 } from "../../api/storage-names.ts";
-import { nodes } from "../../kube/nodes.ts";
 import { type GroupSpec, taggedGroupKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { countsAsConnected, Delivery } from "../streams/delivery.ts";
 import { groupOutcome, uuidOf } from "./group-status.ts";
-import { BlankDisks, hasDeparted, onDeparture } from "./shared-disks.ts";
+import { DiskArbiter, hasDeparted, onDeparture } from "./shared-disks.ts";
 
 /** Another's finalizer, such as that of a volume's claim, says that the data is still needed. */
 export function heldByOthers(object: KubeObject): Finding | undefined {
   const others = object.metadata.finalizers?.filter((name) => name !== storageFinalizer) ?? [];
   if (!isDeleting(object) || others.length === 0) return undefined;
-  return finding(
-    conditionTypes.delivered,
+  return groupConditions.delivered.make(
     false,
     "OtherFinalizers",
     `nothing is removed until these finalizers are: ${others.join(", ")}`,
@@ -33,8 +30,7 @@ export function heldByOthers(object: KubeObject): Finding | undefined {
 function reasonToWithhold(group: LvmVolumeGroup): Finding | undefined {
   const { deletionProtection } = storageAnnotations;
   if (!isDeleting(group) || group.metadata.annotations?.[deletionProtection] === undefined) return heldByOthers(group);
-  return finding(
-    conditionTypes.delivered,
+  return groupConditions.delivered.make(
     false,
     "DeletionProtected",
     `the group is kept until the annotation ${deletionProtection} is removed`,
@@ -60,14 +56,14 @@ function pvUuidsOf({ status }: LvmVolumeGroup): string[] {
 function specOf(
   group: LvmVolumeGroup,
   devices: readonly BlockDevice[],
-  blank: BlankDisks,
+  arbiter: DiskArbiter,
 ): Omit<GroupSpec, "departedNode"> {
   const { actualVGNameOnTheNode, blockDeviceSelector: selector, thinPools = [], fileDevices = [] } = group.spec;
   const byName = requirementsOf(selector ?? {}).filter(
     ({ key, operator }) => key === deviceNameLabel && operator === "In",
   );
   const selected = devices.filter(({ metadata }) => matchesSelector(selector, metadata.labels));
-  const contested = isDeleting(group) ? [] : selected.filter((device) => blank.isContested(device));
+  const contested = isDeleting(group) ? [] : selected.filter((device) => arbiter.isContested(device));
   return {
     vgName: actualVGNameOnTheNode,
     uuid: uuidOf(group),
@@ -86,24 +82,20 @@ function specOf(
 
 /** Sends each LVMVolumeGroup to its node, with the devices that its selector matches there. */
 export function startGroups(context: HubContext): void {
-  const { scope, informers } = context;
-  const groups = informers.of(lvmVolumeGroups);
-  const devices = informers.of(blockDevices);
-  const groupsOn = groups.index((group) => [group.spec.local.nodeName]);
-  const devicesOn = devices.index((device) => [device.status?.nodeName ?? ""]);
-
-  const blank = new BlankDisks(context, refresh);
+  const { scope, inventory } = context;
+  const { groups, devices } = inventory;
+  const arbiter = new DiskArbiter(context, refresh);
 
   const delivery = new Delivery(context, {
     informer: groups,
     finalizer: storageFinalizer,
-    after: Promise.all([devices.whenSynced, informers.of(nodes).whenSynced]),
+    after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced]),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
     withhold: reasonToWithhold,
     specOf: (group) => ({
       group: {
-        ...specOf(group, devicesOn(group.spec.local.nodeName), blank),
+        ...specOf(group, inventory.devicesOn(group.spec.local.nodeName), arbiter),
         departedNode: departedNodeOf(context, group),
       },
     }),
@@ -111,7 +103,7 @@ export function startGroups(context: HubContext): void {
   });
 
   function refresh(node: string | undefined): void {
-    for (const group of groupsOn(node ?? "")) delivery.refresh(group.metadata.name);
+    for (const group of inventory.groupsOn(node)) delivery.refresh(group.metadata.name);
   }
 
   scope.defer(devices.onChange((_, after, before) => refresh((after ?? before)?.status?.nodeName)));

@@ -3,37 +3,35 @@ import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isDeleting } from "../../api/object.ts";
-import { blockDevices, lvmVolumeGroups } from "../../api/resources.ts";
-import { nodes } from "../../kube/nodes.ts";
 import { taggedGroupKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 
 /** A node may be alive for as long as it has a Node or its agent has a stream. */
-export function hasDeparted({ fleet, informers }: HubContext, node: string): boolean {
-  return !informers.of(nodes).get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
+export function hasDeparted({ fleet, inventory }: HubContext, node: string): boolean {
+  return !inventory.nodes.get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
 }
 
 /** Calls back with each node that sees a group of a node that may just have departed. Gives all that see another's. */
 export function onDeparture(
-  { scope, fleet, informers }: HubContext,
+  { scope, fleet, inventory }: HubContext,
   listener: (node: string) => void,
 ): ReadonlySet<string> {
   const reports = fleet.reports(taggedGroupKind);
-  const onlookers = new Set<string>();
+  const seeingOthers = new Set<string>();
   const note = (node: string): void => {
     const seesOthers = [...reports.of(node).values()].some(({ group }) => group?.node && group.node !== node);
-    if (!seesOthers) return void onlookers.delete(node);
-    onlookers.add(node);
+    if (!seesOthers) return void seeingOthers.delete(node);
+    seeingOthers.add(node);
     listener(node);
   };
   const tell = (node: string): void => {
-    if (!informers.of(nodes).get(node)) onlookers.forEach((onlooker) => listener(onlooker));
+    if (!inventory.nodes.get(node)) seeingOthers.forEach((other) => listener(other));
   };
   scope.defer(reports.onChange(note));
-  scope.defer(informers.of(nodes).onChange(tell));
+  scope.defer(inventory.nodes.onChange(tell));
   scope.defer(fleet.onSession(tell));
   scope.defer(fleet.onStanding(tell));
-  return onlookers;
+  return seeingOthers;
 }
 
 function diskOf({ status }: BlockDevice): string[] {
@@ -44,30 +42,30 @@ function diskOf({ status }: BlockDevice): string[] {
  * Gives a blank disk to one node at a time: the first that asks has it until it is blank there no more. After that each
  * agent's own look decides, so disks that only claim to have the same WWN are all taken in the end.
  */
-export class BlankDisks {
-  readonly #context: HubContext;
+export class DiskArbiter {
+  readonly #inventory: HubContext["inventory"];
   /** The BlockDevice through which a disk is being taken. */
   readonly #takers = new Map<string, string>();
-  readonly #groupsOn: (node: string) => readonly LvmVolumeGroup[];
 
   /** `onChange` is told of each node for which `isContested` may now answer otherwise. */
-  constructor(context: HubContext, onChange: (node: string) => void) {
-    const { scope, informers } = context;
-    const [devices, groups] = [informers.of(blockDevices), informers.of(lvmVolumeGroups)];
-    const [viewsOf, devicesOn] = [devices.index(diskOf), devices.index(({ status }) => [status?.nodeName ?? ""])];
-    this.#context = context;
-    this.#groupsOn = groups.index((group) => [group.spec.local.nodeName]);
+  constructor(context: HubContext, onChange: (node: string | undefined) => void) {
+    const { scope, inventory } = context;
+    const { devices, groups } = inventory;
+    const viewsOf = devices.index(diskOf);
+    this.#inventory = inventory;
     const release = (device: BlockDevice | undefined): void => {
       for (const disk of device ? diskOf(device) : []) {
         const taker = this.#takers.get(disk);
         if (taker === undefined || this.#isBeingTaken(taker)) continue;
         this.#takers.delete(disk);
-        for (const { status } of viewsOf(disk)) onChange(status?.nodeName ?? "");
+        for (const { status } of viewsOf(disk)) onChange(status?.nodeName);
       }
     };
     scope.defer(devices.onChange((_, after, before) => release(after ?? before)));
     scope.defer(
-      groups.onChange((_, after, before) => devicesOn((after ?? before)?.spec.local.nodeName ?? "").forEach(release)),
+      groups.onChange((_, after, before) =>
+        inventory.devicesOn((after ?? before)?.spec.local.nodeName).forEach(release),
+      ),
     );
   }
 
@@ -77,14 +75,14 @@ export class BlankDisks {
     if (disk === undefined || !device.status?.consumable) return false;
     const taker = this.#takers.get(disk) ?? device.metadata.name;
     this.#takers.set(disk, taker);
-    const node = this.#context.informers.of(blockDevices).get(taker)?.status?.nodeName;
+    const node = this.#inventory.devices.get(taker)?.status?.nodeName;
     return node !== device.status.nodeName;
   }
 
   #isBeingTaken(name: string): boolean {
-    const { metadata, status } = this.#context.informers.of(blockDevices).get(name) ?? {};
+    const { metadata, status } = this.#inventory.devices.get(name) ?? {};
     const selects = (group: LvmVolumeGroup): boolean =>
       !isDeleting(group) && matchesSelector(group.spec.blockDeviceSelector, metadata?.labels);
-    return status?.consumable === true && this.#groupsOn(status.nodeName).some(selects);
+    return status?.consumable === true && this.#inventory.groupsOn(status.nodeName).some(selects);
   }
 }

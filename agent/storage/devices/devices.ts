@@ -2,9 +2,11 @@
  * The node's block devices. Begin with describeDevices, which judges what lsblk.ts lists and probe.ts finds on each. The
  * other files each deal with the kernel about one thing: mapped volumes, loop files, tenants' volumes, and a disk's bytes.
  */
+
 import { createHash } from "node:crypto";
-import { type Finding, finding } from "../../../api/conditions.ts";
-import { storageConditions } from "../../../api/storage-names.ts";
+import { type Finding } from "../../../api/conditions.ts";
+import { deviceConditions } from "../../../api/reasons/storage.ts";
+import { type ConsumableReason, wipeableReasons } from "../../../api/storage-names.ts";
 import type { DeviceStatus } from "../../../proto/storage-messages.ts";
 import type { DeviceAccess } from "../lvm/device-filter.ts";
 import type { Disk, Group, LvmState } from "../lvm/state.ts";
@@ -80,7 +82,7 @@ export function membershipOf({ path, kernelPath }: KernelDevice, { groups, loose
 }
 
 /** A reason and its message. */
-type Obstacle = [string, string];
+type Obstacle = [ConsumableReason, string];
 
 /** The kernel keeps a partition that someone added by hand or by mistake, whatever its disk holds. */
 export function diskOfPartition(device: KernelDevice, all: NodeDevices["all"]): KernelDevice | undefined {
@@ -134,9 +136,8 @@ function isIdle(device: KernelDevice, node: NodeDevices): boolean {
 }
 
 /** Stands for what is on a device that may be wiped, so that a wipe hits only what the user was shown. */
-function contentsOf(device: KernelDevice, reason: string | undefined, node: NodeDevices): string {
-  const holdsOnlyData = ["HasFilesystem", "HasPartitions", "NotBlank"].includes(reason ?? "");
-  if (!holdsOnlyData || device.readOnly || !isIdle(device, node)) return "";
+function contentsOf(device: KernelDevice, reason: ConsumableReason | undefined, node: NodeDevices): string {
+  if (!wipeableReasons.includes(reason) || device.readOnly || !isIdle(device, node)) return "";
   const found = [device, ...partitionsOf(device, node.all)].map((each) => [each.fsType, each.fsUuid, each.ends]);
   return createHash("sha256").update(JSON.stringify(found)).digest("hex").slice(0, 32);
 }
@@ -207,14 +208,15 @@ export function describeDevices(node: NodeDevices): Device[] {
     const twin = listed.find((other) => other.device !== device && other.identity.key === identity.key)?.device;
     const key = twin ? `${identity.key}${device.location ?? device.path}` : identity.key;
     const member = membershipOf(device, node.state);
-    const samePath = twin && identity.wwn ? ["SeveralPaths", `${twin.path} is the same disk; set up multipath`] : [];
+    const samePath: Obstacle | [] =
+      twin && identity.wwn ? ["SeveralPaths", `${twin.path} is the same disk; set up multipath`] : [];
     const [reason, message = "it is blank and unused"] = obstacleTo(device, member, node) ?? samePath;
     const contents = contentsOf(device, reason, node);
     const advice = contents && "; if that is not needed, erase it with nodeward disk wipe";
     return {
       name: `dev-${createHash("sha1").update(`${node.nodeName}${key}`).digest("hex")}`,
       status: { ...statusOf(device, identity, member, node.machineId), contents },
-      consumable: finding(storageConditions.consumable, !reason, reason ?? "Available", `${message}${advice}`),
+      consumable: deviceConditions.consumable.make(!reason, reason ?? "Available", `${message}${advice}`),
       sectorBytes: device.sectorBytes,
     };
   });

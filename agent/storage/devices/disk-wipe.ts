@@ -1,5 +1,4 @@
-import { finding } from "../../../api/conditions.ts";
-import { storageConditions } from "../../../api/storage-names.ts";
+import { deviceConditions } from "../../../api/reasons/storage.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { Wakeup } from "../../../kube/wakeup.ts";
 import type { Desired } from "../../../proto/messages.ts";
@@ -45,8 +44,8 @@ export function startDiskWipes({ scope, link }: AgentContext, programs: Programs
     const { name, uid, revision } = request;
     scope.log.info({ name }, "wiping disk");
     const outcome = await wipe(programs, request, withLock).then(
-      () => finding(storageConditions.wiped, true, "Wiped", "its signatures and both of its ends were erased"),
-      (error: unknown) => finding(storageConditions.wiped, false, "WipeFailed", messageOf(error)),
+      () => deviceConditions.wiped.make(true, "Wiped", "its signatures and both of its ends were erased"),
+      (error: unknown) => deviceConditions.wiped.make(false, "WipeFailed", messageOf(error)),
     );
     scope.signal.throwIfAborted();
     answers.set(name, { uid, revision, conditions: [outcome] });

@@ -2,6 +2,7 @@
  * All use of LVM. Begin with the class Lvm, which starts it: report.ts turns what it prints into the LvmState of state.ts,
  * commands.ts holds each command that writes, and tags.ts what is recorded on groups and volumes.
  */
+import { realpath } from "node:fs/promises";
 import { ProgramError, type Programs } from "../../programs.ts";
 import { assertSharedLocks, imageSettings, systemIdBesideHost } from "./beside-host.ts";
 import type { LvmCommand } from "./commands.ts";
@@ -114,6 +115,17 @@ export class Lvm {
   }
 
   async read(): Promise<LvmState> {
+    const state = await this.#report();
+    // LVM prefers a link such as /dev/xvdb to the disk's own name. A disk that goes by another name than lsblk's would
+    // seem to be in no group, and could be wiped.
+    for (const disk of [...state.groups.flatMap(({ disks }) => disks), ...state.looseDisks]) {
+      if (disk.path !== "" && !disk.path.startsWith("/dev/mapper/"))
+        disk.path = await realpath(disk.path).catch(() => disk.path);
+    }
+    return state;
+  }
+
+  async #report(): Promise<LvmState> {
     // Hints could hide a disk that has come back.
     const config = this.#config('devices/hints="none"', ...systemIdSettings(this.systemId));
     try {

@@ -177,7 +177,7 @@ function isMistakenFor(other: Group, group: Group): boolean {
 
 /**
  * Gives only groups that it can vouch for. A garbled one costs no other, and is noted as `unread`, as is the `complaint`
- * of a command that failed. With no sound group left it throws: such a report means unknown, never empty.
+ * of a command that failed. A report that is garbled throughout throws: it means unknown, never empty.
  */
 export function parseReport(output: string, complaint?: string): LvmState {
   const state: LvmState = { groups: [], looseDisks: [], unread: complaint };
@@ -189,7 +189,8 @@ export function parseReport(output: string, complaint?: string): LvmState {
       state.unread ??= error.message;
     }
   }
-  if (state.unread !== undefined && state.groups.length === 0) throw new Error(state.unread);
+  const isGarbled = state.unread !== undefined && complaint === undefined;
+  if (isGarbled && state.groups.length === 0) throw new Error(state.unread);
   for (const group of state.groups) group.ambiguous = state.groups.some((other) => isMistakenFor(other, group));
   return state;
 }

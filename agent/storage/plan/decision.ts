@@ -1,4 +1,6 @@
 import { annotations } from "../../../api/names.ts";
+import type { ReasonOf } from "../../../api/reasons/reasons.ts";
+import type { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { Report } from "../../stream/reporter.ts";
@@ -8,6 +10,9 @@ import type { WipeJob } from "../jobs/wipe.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
+
+export type AppliedReason = ReasonOf<typeof groupConditions.applied>;
+export type VolumeReason = ReasonOf<typeof volumeConditions.ready>;
 
 /** What the hub wants of the node. */
 export interface DesiredState {
@@ -49,23 +54,23 @@ export interface Reservation {
 }
 
 /** The writes for one decision. What they did is known only from the next scan. */
-export interface Operation {
+export interface Operation<Reason = AppliedReason | VolumeReason> {
   /** In order, up to the first that fails. */
   actions: Action[];
   /** Follows them however they went, unless one was cut off. */
   afterwards?: Action;
   /** The reason in status if it fails. */
-  failure: string;
+  failure: Reason;
   reservations?: Reservation[];
   /** It makes a new volume, which LVM itself refuses if the scan it was planned from is out of date. */
   creates?: boolean;
 }
 
 /** What to report of one thing, and what to do about it. */
-export interface Decision {
+export interface Decision<Reason = AppliedReason | VolumeReason> {
   /** What was seen. With an operation, it is what to say while the operation waits; its first condition then shows a failure. */
   report?: Report;
-  operation?: Operation;
+  operation?: Operation<Reason>;
   /** Runs beside the loop for as long as each pass names it. */
   job?: WipeJob;
   /** Of a repair: the volumes that cannot be used until its operation has worked. */
@@ -79,6 +84,9 @@ export interface Decision {
   /** Until its operation has been tried, the scan lacks things that are there, and nothing may be concluded from it. */
   scanIsPartial?: boolean;
 }
+
+export type GroupDecision = Decision<AppliedReason>;
+export type VolumeDecision = Decision<VolumeReason>;
 
 export interface KeyedDecision extends Decision {
   /** Undefined for a repair, which no object asks for. */
@@ -99,7 +107,7 @@ export function hasExisted(item: Desired, input: PlanInput): boolean {
   return item.volume?.existed === true || knownUuid(item, input) !== undefined;
 }
 
-export function lvmOperation(failure: string, ...commands: LvmCommand[]): Operation {
+export function lvmOperation<const Reason>(failure: Reason, ...commands: LvmCommand[]): Operation<Reason> {
   return { failure, actions: commands.map((command) => ({ type: "lvm", command })) };
 }
 
@@ -108,6 +116,6 @@ export function exclusive(on: string): Reservation {
 }
 
 /** Of the operations that change a group's layout, only one runs before the next scan. */
-export function exclusiveIn(group: Group, operation: Operation): Operation {
+export function exclusiveIn<Reason>(group: Group, operation: Operation<Reason>): Operation<Reason> {
   return { ...operation, reservations: [...(operation.reservations ?? []), exclusive(`layout ${group.uuid}`)] };
 }

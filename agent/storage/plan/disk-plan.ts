@@ -9,13 +9,14 @@ import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
+import type { AppliedReason } from "./decision.ts";
 import { exclusive, type Operation, type PlanInput } from "./decision.ts";
 
 /** One part of a group's spec that is not so yet: an operation towards it, or the reason why there is none. */
 export interface Drift {
-  reason: string;
+  reason: AppliedReason;
   message: string;
-  operation?: Operation;
+  operation?: Operation<AppliedReason>;
 }
 
 export interface DiskChoice {
@@ -44,7 +45,7 @@ function refusalOf({ name, consumable }: Device, { contestedDevices }: GroupSpec
 function chooseDevices(spec: GroupSpec, group: Group | undefined, { scan }: PlanInput): DiskChoice {
   const { selectedDevices, namedDevices } = spec;
   if (!scan.devices) {
-    const unknown = { reason: "ScanFailed", message: `the node's devices are unknown: ${scan.devicesProblem}` };
+    const unknown: Drift = { reason: "ScanFailed", message: `the node's devices are unknown: ${scan.devicesProblem}` };
     return { paths: [], skipped: [], drifts: selectedDevices.length > 0 ? [unknown] : [] };
   }
   const selected = scan.devices.filter(
@@ -89,13 +90,18 @@ function fileDrift(item: Desired, wanted: FileDeviceSpec, input: PlanInput): Dri
 function fileSizeDrift(field: string, sizeBytes: bigint, file: DeviceFile | string): Drift | undefined {
   if (typeof file === "string" || file.sizeBytes < sizeBytes) {
     const [path, failure] =
-      typeof file === "string" ? [file, "FileDeviceNotApplied"] : [file.path, "FileDeviceGrowFailed"];
-    const operation: Operation = { failure, actions: [{ type: "allocateFile", path, sizeBytes }] };
+      typeof file === "string"
+        ? ([file, "FileDeviceNotApplied"] as const)
+        : ([file.path, "FileDeviceGrowFailed"] as const);
+    const operation: Operation<AppliedReason> = { failure, actions: [{ type: "allocateFile", path, sizeBytes }] };
     return { reason: "Updating", message: `allocating ${path}`, operation };
   }
   if (file.sizeBytes > sizeBytes) return { reason: "FileDeviceDrift", message: `${field}.size: a file never shrinks` };
   if (file.loopDevice) return undefined;
-  const operation: Operation = { failure: "FileDeviceNotApplied", actions: [{ type: "attachFile", file }] };
+  const operation: Operation<AppliedReason> = {
+    failure: "FileDeviceNotApplied",
+    actions: [{ type: "attachFile", file }],
+  };
   return { reason: "Updating", message: `attaching ${file.path}`, operation };
 }
 
@@ -131,7 +137,11 @@ export function chooseDisks(item: Desired, spec: GroupSpec, group: Group | undef
 }
 
 /** `command` labels the disks, each of which is looked at once more just before. */
-export function takeDisks(failure: string, paths: readonly string[], command: LvmCommand): Operation {
+export function takeDisks(
+  failure: AppliedReason,
+  paths: readonly string[],
+  command: LvmCommand,
+): Operation<AppliedReason> {
   return {
     failure,
     actions: [...paths.map((path) => ({ type: "assertBlank" as const, path })), { type: "lvm", command }],

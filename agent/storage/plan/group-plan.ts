@@ -1,6 +1,8 @@
-import { type Finding, finding } from "../../../api/conditions.ts";
+import { type Finding } from "../../../api/conditions.ts";
 import { annotations } from "../../../api/names.ts";
-import { storageAnnotations, storageConditions } from "../../../api/storage-names.ts";
+import type { ReasonOf } from "../../../api/reasons/reasons.ts";
+import { groupConditions } from "../../../api/reasons/storage.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { GroupSpec } from "../../../proto/storage-messages.ts";
@@ -8,11 +10,12 @@ import type { Report } from "../../stream/reporter.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/state.ts";
 import { type Tags, tagOf } from "../lvm/tags.ts";
+import type { AppliedReason } from "./decision.ts";
 import {
   type Action,
-  type Decision,
   exclusive,
   exclusiveIn,
+  type GroupDecision,
   lvmOperation,
   type Operation,
   type PlanInput,
@@ -33,15 +36,18 @@ function tagsFor({ item, input }: GroupContext): Tags {
   return { managed: "true", group: item.name, node: input.scan.nodeName };
 }
 
-function notApplied(reason: string, message: string): Finding {
-  return finding(storageConditions.applied, false, reason, message);
+function notApplied(reason: AppliedReason, message: string): Finding {
+  return groupConditions.applied.make(false, reason, message);
 }
 
-function absent({ reason, message, operation }: Drift, readiness: string = "VGNotFound"): Decision {
+function absent(
+  { reason, message, operation }: Drift,
+  readiness: ReasonOf<typeof groupConditions.vgReady> = "VGNotFound",
+): GroupDecision {
   return {
     operation,
     report: {
-      conditions: [notApplied(reason, message), finding(storageConditions.groupReady, false, readiness, message)],
+      conditions: [notApplied(reason, message), groupConditions.vgReady.make(false, readiness, message)],
     },
   };
 }
@@ -57,7 +63,7 @@ function observed({ item, spec, input }: GroupContext, group: Group, applied: Fi
   };
 }
 
-function planNew(context: GroupContext): Decision {
+function planNew(context: GroupContext): GroupDecision {
   const { item, spec, input } = context;
   const problem = lvm.nameProblem(spec.vgName);
   if (problem)
@@ -118,7 +124,7 @@ function driftsOf(context: GroupContext, group: Group): { drifts: Drift[]; skipp
 }
 
 /** The first decision is the group's own. The others are further operations, so that one that keeps failing holds up none. */
-function planExisting(context: GroupContext, group: Group): Decision[] {
+function planExisting(context: GroupContext, group: Group): GroupDecision[] {
   const { drifts, skipped } = driftsOf(context, group);
   const [first, ...rest] = drifts.filter(({ operation }) => operation);
   const shown =
@@ -126,7 +132,7 @@ function planExisting(context: GroupContext, group: Group): Decision[] {
   const note = skipped.length > 0 ? `; left alone ${someOf(skipped)}` : "";
   const applied = shown
     ? notApplied(shown.reason, shown.message)
-    : finding(storageConditions.applied, true, "Applied", `the group is as its spec says${note}`);
+    : groupConditions.applied.make(true, "Applied", `the group is as its spec says${note}`);
   // Each is planned from the same free space, so only one may run before the next scan.
   return [
     { report: observed(context, group, applied), operation: first?.operation && exclusiveIn(group, first.operation) },
@@ -134,7 +140,7 @@ function planExisting(context: GroupContext, group: Group): Decision[] {
   ];
 }
 
-function removalOf(group: Group): Operation {
+function removalOf(group: Group): Operation<AppliedReason> {
   const [pool] = poolsOf(group);
   if (pool)
     return lvmOperation("VGUpdateFailed", lvm.setActive(group, [pool], false), lvm.removeEmptyPool(group, pool));
@@ -143,7 +149,7 @@ function removalOf(group: Group): Operation {
   return operation;
 }
 
-function planRemoval(context: GroupContext, group: Group): Decision {
+function planRemoval(context: GroupContext, group: Group): GroupDecision {
   const inSpec = (name: string): boolean => context.spec.thinPools.some((pool) => pool.name === name);
   const left = group.volumes.filter(({ type, name }) => type !== "part" && !(type === "pool" && inSpec(name)));
   const held =
@@ -159,10 +165,10 @@ function planRemoval(context: GroupContext, group: Group): Decision {
 }
 
 /** For an agent that was stopped between removing the group and erasing its disks. */
-function planRelease({ spec, input }: GroupContext): Decision | undefined {
+function planRelease({ spec, input }: GroupContext): GroupDecision | undefined {
   const left = input.scan.looseDisks.filter(({ uuid, inUse }) => !inUse && spec.pvUuids.includes(uuid));
   if (left.length === 0) return undefined;
-  const operation: Operation = {
+  const operation: Operation<AppliedReason> = {
     failure: "VGUpdateFailed",
     actions: [{ type: "releaseDisks", pvUuids: spec.pvUuids }],
   };
@@ -170,7 +176,7 @@ function planRelease({ spec, input }: GroupContext): Decision | undefined {
 }
 
 /** A file goes only if LVM has it in no group, and nothing else is found on it. */
-function planFileRemoval({ item, input }: GroupContext): Decision {
+function planFileRemoval({ item, input }: GroupContext): GroupDecision {
   const { groups, looseDisks } = input.scan;
   const inGroup = (path: string): boolean => groups.some(({ disks }) => disks.some((disk) => disk.path === path));
   const file = filesOf(item, input).find(({ loopDevice }) => !loopDevice || !inGroup(loopDevice));
@@ -191,13 +197,13 @@ function planFileRemoval({ item, input }: GroupContext): Decision {
 }
 
 /** An object with a UUID was adopted once, and its group has since been given up. */
-function nothingToAdopt({ item, spec }: GroupContext): Decision | undefined {
+function nothingToAdopt({ item, spec }: GroupContext): GroupDecision | undefined {
   if (!wantsAdoption(item) || spec.uuid) return undefined;
   const message = `the node has no volume group ${spec.vgName} to adopt; check spec.actualVGNameOnTheNode, or remove the annotation ${annotations.adopt} to have a new one made`;
   return absent({ reason: "NothingToAdopt", message }, "NotCreated");
 }
 
-function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "unknown" }>): Decision {
+function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "unknown" }>): GroupDecision {
   if (match.is === "new") return nothingToAdopt(context) ?? planNew(context);
   if (match.is === "foreign") return absent({ reason: "VGCheckFailed", message: match.why }, "NotOurs");
   if (match.is === "lost") {
@@ -215,10 +221,10 @@ function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "un
   );
 }
 
-export function planGroup(item: Desired, spec: GroupSpec, match: GroupMatch, input: PlanInput): Decision[] {
+export function planGroup(item: Desired, spec: GroupSpec, match: GroupMatch, input: PlanInput): GroupDecision[] {
   const context = { item, spec, input };
   if (match.is === "unknown")
-    return [{ report: { conditions: [finding(storageConditions.groupReady, "Unknown", "ScanFailed", match.why)] } }];
+    return [{ report: { conditions: [groupConditions.vgReady.make("Unknown", "ScanFailed", match.why)] } }];
   if (match.is === "ours") {
     if (item.intent === "Delete") return [planRemoval(context, match.group)];
     const decisions = planExisting(context, match.group);

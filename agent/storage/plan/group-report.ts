@@ -1,6 +1,7 @@
-import { type Finding, finding } from "../../../api/conditions.ts";
+import { type Finding } from "../../../api/conditions.ts";
 import { percentOf, roundDown } from "../../../api/quantity.ts";
-import { defaultAllocationLimit, storageConditions } from "../../../api/storage-names.ts";
+import { groupConditions } from "../../../api/reasons/storage.ts";
+import { defaultAllocationLimit } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { DiskStatus, GroupStatus, ThinPoolSpec, ThinPoolStatus } from "../../../proto/storage-messages.ts";
 import { type Disk, type Group, poolsOf, type Volume } from "../lvm/state.ts";
@@ -99,7 +100,7 @@ export function groupStatus(group: Group, pools: readonly PoolSpace[], scan: Sca
 }
 
 /** Why nothing new can be made in the group. */
-export function groupTrouble(group: Group): { reason: string; message: string } | undefined {
+export function groupTrouble(group: Group): { reason: "AmbiguousName" | "DiskMissing"; message: string } | undefined {
   if (group.ambiguous) {
     const message = `several volume groups on the node are named ${group.name}; nothing is written until the other is renamed or hidden`;
     return { reason: "AmbiguousName", message };
@@ -116,11 +117,9 @@ export function groupTrouble(group: Group): { reason: string; message: string } 
 
 function poolsFinding(pools: readonly PoolSpace[]): Finding {
   const troubled = pools.map(poolStatus).filter(({ message }) => message !== "");
-  if (troubled.length === 0)
-    return finding(storageConditions.poolsHealthy, true, "Healthy", "all thin pools have room");
+  if (troubled.length === 0) return groupConditions.poolsHealthy.make(true, "Healthy", "all thin pools have room");
   const message = troubled.map((pool) => `thin pool ${pool.name}: ${pool.message}`).join("; ");
-  return finding(
-    storageConditions.poolsHealthy,
+  return groupConditions.poolsHealthy.make(
     false,
     troubled.every(({ ready }) => ready) ? "NearlyFull" : "Refusing",
     message,
@@ -129,19 +128,14 @@ function poolsFinding(pools: readonly PoolSpace[]): Finding {
 
 export function healthFindings(group: Group, pools: readonly PoolSpace[]): Finding[] {
   const trouble = groupTrouble(group);
-  const { reason, message } = trouble ?? { reason: "Updated", message: "the group was read from LVM" };
+  const { reason, message } = trouble ?? { reason: "Updated" as const, message: "the group was read from LVM" };
   const roomy = group.metadataPercent < metadataWarnsAt;
   const use = `LVM's metadata area is ${Math.floor(group.metadataPercent / 10) * 10}% full or more`;
   return [
-    finding(storageConditions.groupReady, !trouble, reason, message),
+    groupConditions.vgReady.make(!trouble, reason, message),
     roomy
-      ? finding(
-          storageConditions.metadataSpace,
-          true,
-          "Enough",
-          `LVM's metadata area is under ${metadataWarnsAt}% full`,
-        )
-      : finding(storageConditions.metadataSpace, false, "NearlyFull", `${use}; when it is full, no volume can be made`),
+      ? groupConditions.metadataSpace.make(true, "Enough", `LVM's metadata area is under ${metadataWarnsAt}% full`)
+      : groupConditions.metadataSpace.make(false, "NearlyFull", `${use}; when it is full, no volume can be made`),
     ...(pools.length > 0 ? [poolsFinding(pools)] : []),
   ];
 }

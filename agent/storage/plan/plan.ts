@@ -4,8 +4,8 @@
  * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts. The two report files word what was seen,
  * and repair-plan.ts plans what no object asks for.
  */
-import { finding } from "../../../api/conditions.ts";
-import { storageConditions } from "../../../api/storage-names.ts";
+import type { ConditionType } from "../../../api/reasons/reasons.ts";
+import { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import type { OrphanStatus } from "../../../proto/storage-messages.ts";
 import type { Group } from "../lvm/state.ts";
@@ -34,12 +34,12 @@ interface MatchedGroup {
 }
 
 /** A size that another's CRD let through is a mistake in one object, and must not stop the planning of the rest. */
-function orInvalid(conditionType: string, plan: () => Decision[]): Decision[] {
+function orInvalid(condition: Pick<ConditionType<"ValidationFailed">, "make">, plan: () => Decision[]): Decision[] {
   try {
     return plan();
   } catch (error) {
     if (!(error instanceof RangeError)) throw error;
-    return [{ report: { conditions: [finding(conditionType, false, "ValidationFailed", `spec: ${error.message}`)] } }];
+    return [{ report: { conditions: [condition.make(false, "ValidationFailed", `spec: ${error.message}`)] } }];
   }
 }
 
@@ -84,7 +84,7 @@ function planGroups(input: PlanInput): { decisions: KeyedDecision[]; groups: Map
     const spec = groupItem.group;
     if (!spec) continue;
     const match = matchGroup(groupItem, spec, input);
-    const planned = orInvalid(storageConditions.applied, () => planGroup(groupItem, spec, match, input));
+    const planned = orInvalid(groupConditions.applied, () => planGroup(groupItem, spec, match, input));
     decisions.push(...decisionsOf(groupItem, planned));
     const parent: MatchedGroup = { match };
     groups.set(groupItem.name, parent);
@@ -131,7 +131,7 @@ export function planNode(input: PlanInput): NodePlan {
       const { match } = found;
       const awaitedRepair =
         match.is === "ours" && item.intent !== "Delete" ? awaited.get(match.volume.uuid) : undefined;
-      const planned = orInvalid("Ready", () => [
+      const planned = orInvalid(volumeConditions.ready, () => [
         { ...planVolume(found, originOf(found.context, matched)), awaitedRepair },
       ]);
       return decisionsOf(item, planned);

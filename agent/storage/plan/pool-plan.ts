@@ -14,6 +14,7 @@ import {
 } from "../lvm/commands.ts";
 import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
+import type { AppliedReason } from "./decision.ts";
 import { hasExisted, lvmOperation, type Operation, type PlanInput } from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
 import { poolWarnsAt } from "./group-report.ts";
@@ -78,7 +79,7 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
  * On its way to a pool, lvcreate records plain volumes of the metadata's size: one with the pool's name and, for the spare,
  * one that it names itself. Neither can be tagged, so the group says which they are for as long as the command runs.
  */
-function poolCreation(group: Group, pool: NewPool): Operation {
+function poolCreation(group: Group, pool: NewPool): Operation<AppliedReason> {
   const numbers = group.volumes.map(({ name }) => Number(/^\[?lvol(\d+)/.exec(name)?.[1] ?? -1));
   const spare = `lvol${numbers.reduce((highest, number) => Math.max(highest, number), -1) + 1}`;
   const note = { newPool: `${pool.metadataBytes}:${pool.name}:${spare}` };

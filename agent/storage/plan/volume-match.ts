@@ -3,6 +3,7 @@ import type { Desired } from "../../../proto/messages.ts";
 import { snapshotKind, type VolumeSpec, volumeKind } from "../../../proto/storage-messages.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import { type Owner, ownerOf, tagOf } from "../lvm/tags.ts";
+import type { VolumeReason } from "./decision.ts";
 import { hasExisted, knownUuid, type PlanInput, wantsAdoption } from "./decision.ts";
 import type { PoolSpace } from "./group-report.ts";
 import type { FailedPool } from "./repair-plan.ts";
@@ -14,7 +15,7 @@ export type VolumeMatch =
   /** It is another's, and the hub has not yet said whether that other still exists. */
   | { is: "undecided" }
   | { is: "lost"; why: string; uuid?: string }
-  | { is: "foreign"; reason: string; why: string };
+  | { is: "foreign"; reason: VolumeReason; why: string };
 
 /** An item whose group is on the node. */
 export interface VolumeContext {

@@ -1,20 +1,21 @@
-import { finding } from "../../../api/conditions.ts";
 import { annotations } from "../../../api/names.ts";
 import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
-import { storageAnnotations, storageConditions } from "../../../api/storage-names.ts";
+import { volumeConditions } from "../../../api/reasons/storage.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { Desired } from "../../../proto/messages.ts";
 import { snapshotKind, type VolumeSpec } from "../../../proto/storage-messages.ts";
 import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
+import type { VolumeReason } from "./decision.ts";
 import {
-  type Decision,
   exclusive,
   hasExisted,
   lvmOperation,
   type PlanInput,
   type Reservation,
+  type VolumeDecision,
   wantsAdoption,
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";
@@ -32,7 +33,7 @@ import {
 } from "./wipe-plan.ts";
 
 /** For a volume or snapshot whose group is on the node. */
-export function planVolume({ context, match }: MatchedVolume, origin: Origin): Decision {
+export function planVolume({ context, match }: MatchedVolume, origin: Origin): VolumeDecision {
   const { intent } = context.item;
   if (intent === "Delete") return planDeletion(context, match);
   if (isBeingWiped(match)) return {};
@@ -55,7 +56,7 @@ function reserveSpace(
   { group }: VolumeContext,
   pool: PoolSpace | undefined,
   amount: bigint,
-): Reservation | [string, string] {
+): Reservation | [VolumeReason, string] {
   const trouble = groupTrouble(group);
   if (trouble) return ["GroupNotReady", trouble.message];
   if (pool?.refusal) return ["ThinPoolNotReady", `thin pool ${pool.pool.name} takes no more: ${pool.refusal}`];
@@ -69,7 +70,7 @@ function reserveSpace(
   ];
 }
 
-function invalid(message: string): Decision {
+function invalid(message: string): VolumeDecision {
   return { report: reportOf("Failed", "ValidationFailed", message) };
 }
 
@@ -78,7 +79,7 @@ function create(
   pool: PoolSpace | undefined,
   sizeBytes: bigint,
   commands: lvm.LvmCommand[],
-): Decision {
+): VolumeDecision {
   const space = reserveSpace(context, pool, sizeBytes);
   if (Array.isArray(space)) {
     const waits = context.groupIsBusy || space[0] === "GroupNotReady" || context.item.kind === snapshotKind;
@@ -92,7 +93,7 @@ function create(
   };
 }
 
-function planCopy(context: VolumeContext, source: Volume): Decision {
+function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
   const { item, spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === source.pool);
   if (!pool) return invalid("only a Thin volume can be copied, and the source is Thick");
@@ -115,7 +116,7 @@ function thickCreation({ item, spec, group, input }: VolumeContext, volume: lvm.
 }
 
 /** One whose lvcreate was cut off may still show an earlier volume's filesystem. Unless it was ever in use, it is made again. */
-function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): Decision | undefined {
+function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): VolumeDecision | undefined {
   if (tagOf(volume, "unfinished") === undefined) return undefined;
   const wasUsed = hasExisted(item, input) || tagOf(volume, "content") !== undefined;
   const command = wasUsed ? lvm.retag(group, volume, { unfinished: undefined }) : lvm.remove(group, volume);
@@ -126,7 +127,7 @@ function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): 
   };
 }
 
-function planBlank(context: VolumeContext): Decision {
+function planBlank(context: VolumeContext): VolumeDecision {
   const { spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === spec.thinPool);
   if (spec.thinPool && !pool) {
@@ -139,7 +140,7 @@ function planBlank(context: VolumeContext): Decision {
   return create(context, pool, volume.sizeBytes, commands);
 }
 
-function planFromOrigin(context: VolumeContext, origin: Origin): Decision {
+function planFromOrigin(context: VolumeContext, origin: Origin): VolumeDecision {
   switch (origin.type) {
     case "blank":
       return planBlank(context);
@@ -152,7 +153,7 @@ function planFromOrigin(context: VolumeContext, origin: Origin): Decision {
   }
 }
 
-function planNew(context: VolumeContext, origin: Origin): Decision {
+function planNew(context: VolumeContext, origin: Origin): VolumeDecision {
   const { item, spec, group, groupItem } = context;
   const problem = lvm.nameProblem(group.name, spec.lvName);
   const field = item.kind === snapshotKind ? "actualSnapshotNameOnTheNode" : "actualLVNameOnTheNode";
@@ -167,7 +168,7 @@ function planNew(context: VolumeContext, origin: Origin): Decision {
   return planFromOrigin(context, origin);
 }
 
-function planSize(context: VolumeContext, volume: Volume): Decision {
+function planSize(context: VolumeContext, volume: Volume): VolumeDecision {
   const { item, spec, pools } = context;
   const pool = pools.find((each) => each.pool.name === volume.pool);
   const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(context, pool);
@@ -177,14 +178,19 @@ function planSize(context: VolumeContext, volume: Volume): Decision {
     const report = observedReport(context, volume, ["Created", "Created", "the volume was read back from LVM"]);
     if (target < volume.sizeBytes && percentOf(spec.size) === undefined) {
       const message = `spec.size is ${spec.size}, but a volume never shrinks: it stays at ${formatQuantity(volume.sizeBytes)}`;
-      report.conditions?.push(finding(storageConditions.sizeApplied, false, "ShrinkRefused", message));
+      report.conditions?.push(volumeConditions.sizeApplied.make(false, "ShrinkRefused", message));
     }
     return { report };
   }
   return planGrowth(context, volume, pool, target);
 }
 
-function planGrowth(context: VolumeContext, volume: Volume, pool: PoolSpace | undefined, target: bigint): Decision {
+function planGrowth(
+  context: VolumeContext,
+  volume: Volume,
+  pool: PoolSpace | undefined,
+  target: bigint,
+): VolumeDecision {
   const space = reserveSpace(context, pool, target - volume.sizeBytes);
   if (Array.isArray(space)) return { report: observedReport(context, volume, ["Resizing", ...space]) };
   return {
@@ -195,14 +201,14 @@ function planGrowth(context: VolumeContext, volume: Volume, pool: PoolSpace | un
   };
 }
 
-function planOwned(context: VolumeContext, volume: Volume): Decision {
+function planOwned(context: VolumeContext, volume: Volume): VolumeDecision {
   const unfinished = planUnfinished(context, volume);
   if (unfinished) return unfinished;
   const outage = outageReport(context, volume);
   return outage ? { report: outage } : (planZeroing(context, volume) ?? planSize(context, volume));
 }
 
-function planExisting(context: VolumeContext, volume: Volume, proven: boolean): Decision {
+function planExisting(context: VolumeContext, volume: Volume, proven: boolean): VolumeDecision {
   const { group } = context;
   const missing = missingDisksOf(group, volume);
   if (missing) return { report: lostReport(missing, "The volume comes back when the disk does") };
@@ -222,7 +228,7 @@ function planExisting(context: VolumeContext, volume: Volume, proven: boolean): 
   };
 }
 
-function planPresence(context: VolumeContext, match: VolumeMatch, origin: Origin): Decision {
+function planPresence(context: VolumeContext, match: VolumeMatch, origin: Origin): VolumeDecision {
   if (match.is === "new") return planNew(context, origin);
   if (match.is === "undecided") return {};
   if (match.is === "foreign") return { report: reportOf("Failed", match.reason, match.why) };
@@ -233,12 +239,12 @@ function planPresence(context: VolumeContext, match: VolumeMatch, origin: Origin
   return planExisting(context, match.volume, match.is === "ours");
 }
 
-function waiting(reason: string, message: string): Decision {
+function waiting(reason: VolumeReason, message: string): VolumeDecision {
   return { report: reportOf("", reason, message), polls: reason === "InUse" };
 }
 
 /** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
-function inUse({ input }: VolumeContext, volume: Volume): Decision {
+function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
   const names = tagOf(volume, "content") === "block" ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
   return {
     ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
@@ -247,7 +253,7 @@ function inUse({ input }: VolumeContext, volume: Volume): Decision {
 }
 
 /** Undefined once the volume may be removed. */
-function planCleanup(context: VolumeContext, volume: Volume): Decision | undefined {
+function planCleanup(context: VolumeContext, volume: Volume): VolumeDecision | undefined {
   const { group, spec } = context;
   if (spec.cleanup === "") return undefined;
   if (!isCleanupMethod(spec.cleanup))
@@ -260,7 +266,7 @@ function planCleanup(context: VolumeContext, volume: Volume): Decision | undefin
 }
 
 /** For an item that is to be deleted. Deleted is said only from a read in which it has no volume. */
-function planDeletion(context: VolumeContext, match: VolumeMatch): Decision {
+function planDeletion(context: VolumeContext, match: VolumeMatch): VolumeDecision {
   if (match.is !== "ours") return { report: { state: "Deleted" } };
   const { volume } = match;
   const { group } = context;
@@ -276,7 +282,7 @@ function planDeletion(context: VolumeContext, match: VolumeMatch): Decision {
 }
 
 /** With its group out of sight, nobody can say that a volume is gone. */
-function planDeletionWithoutGroup({ group }: VolumeSpec, mayExist: boolean): Decision {
+function planDeletionWithoutGroup({ group }: VolumeSpec, mayExist: boolean): VolumeDecision {
   if (!mayExist) return { report: { state: "Deleted" } };
   const message = `the volume group of LVMVolumeGroup ${group} is not ready; bring it back, run nodeward disk replace, or delete that object`;
   return { report: reportOf("", "GroupNotReady", message) };
@@ -287,9 +293,9 @@ export function planWithoutGroup(
   spec: VolumeSpec,
   match: GroupMatch | undefined,
   input: PlanInput,
-): Decision {
+): VolumeDecision {
   if (match?.is === "unknown")
-    return { report: { conditions: [finding("Ready", "Unknown", "ScanFailed", match.why)] } };
+    return { report: { conditions: [volumeConditions.ready.make("Unknown", "ScanFailed", match.why)] } };
   const existed = hasExisted(item, input);
   if (item.intent === "Delete") return planDeletionWithoutGroup(spec, existed || match?.is === "claimable");
   const group = `the volume group of LVMVolumeGroup ${spec.group}`;

@@ -1,11 +1,12 @@
-import { type Finding, finding } from "../../../api/conditions.ts";
-import { storageConditions } from "../../../api/storage-names.ts";
+import { type Finding } from "../../../api/conditions.ts";
+import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { someOf } from "../../../api/wording.ts";
 import { snapshotKind, type VolumePhase, type VolumeStatus } from "../../../proto/storage-messages.ts";
 import { damageAdvice } from "../../node-volumes.ts";
 import type { Report } from "../../stream/reporter.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
+import type { VolumeReason } from "./decision.ts";
 import { usedBytesOf } from "./group-report.ts";
 import { describeFailure } from "./repair-plan.ts";
 import type { VolumeContext } from "./volume-match.ts";
@@ -13,8 +14,8 @@ import type { VolumeContext } from "./volume-match.ts";
 const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "" };
 
 /** For an item that has no volume to show. */
-export function reportOf(phase: VolumePhase, reason: string, message: string, uuid: string = ""): Report {
-  return { conditions: [finding("Ready", false, reason, message)], volume: { ...unseen, phase, uuid } };
+export function reportOf(phase: VolumePhase, reason: VolumeReason, message: string, uuid: string = ""): Report {
+  return { conditions: [volumeConditions.ready.make(false, reason, message)], volume: { ...unseen, phase, uuid } };
 }
 
 /** With the UUID, the hub records a volume that was lost before it could be reported as made. */
@@ -49,12 +50,15 @@ export function missingDisksOf(group: Group, volume: Volume): string | undefined
 }
 
 function activity({ input, group }: VolumeContext, volume: Volume): Finding {
-  const type = storageConditions.active;
-  if (volume.active) return finding(type, true, "Active", `the device is /dev/${group.name}/${volume.name}`);
+  if (volume.active)
+    return volumeConditions.active.make(true, "Active", `the device is /dev/${group.name}/${volume.name}`);
   if (input.scan.canActivate)
-    return finding(type, false, "Inactive", "the agent is activating the volume; its log says why if that fails");
-  return finding(
-    type,
+    return volumeConditions.active.make(
+      false,
+      "Inactive",
+      "the agent is activating the volume; its log says why if that fails",
+    );
+  return volumeConditions.active.make(
     false,
     "NoDeviceMapper",
     "the volume is allocated but not active: the node has no device-mapper",
@@ -64,11 +68,15 @@ function activity({ input, group }: VolumeContext, volume: Volume): Finding {
 function damage({ group }: VolumeContext, volume: Volume): Finding[] {
   if (tagOf(volume, "check") !== "failed") return [];
   const message = damageAdvice(tagOf(volume, "content"), `/dev/${group.name}/${volume.name}`);
-  return [finding(storageConditions.filesystemHealthy, false, "FilesystemDamaged", message)];
+  return [volumeConditions.filesystemHealthy.make(false, "FilesystemDamaged", message)];
 }
 
 /** For a volume that was read from LVM. `state` is the phase, and the reason and message of the Ready condition. */
-export function observedReport(context: VolumeContext, volume: Volume, state: [VolumePhase, string, string]): Report {
+export function observedReport(
+  context: VolumeContext,
+  volume: Volume,
+  state: [VolumePhase, VolumeReason, string],
+): Report {
   const [phase, reason, message] = state;
   const status: VolumeStatus = {
     ...unseen,
@@ -82,7 +90,7 @@ export function observedReport(context: VolumeContext, volume: Volume, state: [V
   return {
     state: phase === "Created" ? "Created" : "Pending",
     conditions: [
-      finding("Ready", phase === "Created", reason, message),
+      volumeConditions.ready.make(phase === "Created", reason, message),
       activity(context, volume),
       ...damage(context, volume),
     ],

@@ -1,11 +1,13 @@
 /** Overwriting thick and deleted volumes, so that no tenant reads another's bytes. A thin pool zeroes new blocks by itself. */
+
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob, WipeMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Extents, Group, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import { type Decision, lvmOperation, type Operation, type Reservation } from "./decision.ts";
+import type { VolumeReason } from "./decision.ts";
+import { lvmOperation, type Operation, type Reservation, type VolumeDecision } from "./decision.ts";
 import { liesOnFiles } from "./disk-plan.ts";
 import type { VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
@@ -31,8 +33,8 @@ export function wipedPercent(volume: Volume, method: WipeMethod): number | undef
 }
 
 /** The tag goes on before the first byte is overwritten, and then follows what is safely on the disk. */
-export function planWipe(context: VolumeContext, volume: Volume, method: WipeMethod): Decision {
-  const record = (percent: number): Operation =>
+export function planWipe(context: VolumeContext, volume: Volume, method: WipeMethod): VolumeDecision {
+  const record = (percent: number): Operation<VolumeReason> =>
     lvmOperation("WipeFailed", lvm.retag(context.group, volume, { wipe: `${method}:${percent}` }));
   const percent = wipedPercent(volume, method);
   const report = observedReport(context, volume, ["Cleaning", "Cleaning", `${method}: ${percent ?? 0}% done`]);
@@ -47,12 +49,16 @@ export function planWipe(context: VolumeContext, volume: Volume, method: WipeMet
 }
 
 /** Goes by the tag alone. `shown` is the item's own volume, which is another than `volume` when it grows. */
-export function planZeroing(context: VolumeContext, volume: Volume, shown: Volume = volume): Decision | undefined {
+export function planZeroing(
+  context: VolumeContext,
+  volume: Volume,
+  shown: Volume = volume,
+): VolumeDecision | undefined {
   const tag = tagOf(volume, "zero");
   if (tag === undefined) return undefined;
   const percent = /^\d{1,2}$/.test(tag) ? Number(tag) : 0;
   const { percent: reached, error } = progressOf(context, volume, "Zero") ?? { percent };
-  const record = (done: number): Operation =>
+  const record = (done: number): Operation<VolumeReason> =>
     lvmOperation("ZeroingFailed", lvm.retag(context.group, volume, { zero: done < 100 ? String(done) : undefined }));
   const [phase, what] = shown === volume ? (["Pending", "volume"] as const) : (["Resizing", "space"] as const);
   const report = error
@@ -87,7 +93,11 @@ function inNotation({ disks }: Group, { diskUuid, first, count }: Extents): stri
  * A pod sees new extents, and may write to them, from the moment of the lvextend. So they are first given to a volume of
  * their own and zeroed there.
  */
-export function startZeroedGrowth({ group }: VolumeContext, volume: Volume, space: Reservation): Operation {
+export function startZeroedGrowth(
+  { group }: VolumeContext,
+  volume: Volume,
+  space: Reservation,
+): Operation<VolumeReason> {
   const name = `growth_${volume.uuid.replaceAll("-", "")}`;
   const growth = { name, sizeBytes: space.amount, tags: { growthOf: volume.uuid, zero: "0" } };
   const command = lvm.createThick(group, growth, volume.contiguous);
@@ -99,7 +109,12 @@ export function startZeroedGrowth({ group }: VolumeContext, volume: Volume, spac
   return { ...lvmOperation("ResizeFailed", command), reservations: [space] };
 }
 
-export function planZeroedGrowth(context: VolumeContext, volume: Volume, growth: Volume, target: bigint): Decision {
+export function planZeroedGrowth(
+  context: VolumeContext,
+  volume: Volume,
+  growth: Volume,
+  target: bigint,
+): VolumeDecision {
   const { group } = context;
   const sizeBytes = volume.sizeBytes + growth.sizeBytes;
   const report = observedReport(context, volume, [

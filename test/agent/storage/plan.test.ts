@@ -174,6 +174,12 @@ describe("planning copies", () => {
     assert.deepEqual([copy.report.volume.phase, commandsOf(copy)], ["Resizing", [`lvextend --size=${mi(2048)}b`]]);
   });
 
+  it("makes no blank volume for a kind of source that it does not know", () => {
+    const wanted = llv("v", "4Mi", { source: { kind: "Tape", name: "monday" } });
+    const [decision] = plan([vg("a", pool(1024))], [lvg("a")], [wanted]).volumes;
+    assert.deepEqual([decision.operation, reasonOf(decision)], [undefined, "ValidationFailed"]);
+  });
+
   it("does not copy a source that is being deleted", () => {
     const copy = copyOf([], "2Gi", llv("origin", "1Gi", {}, { intent: "Delete" }));
     assert.deepEqual([copy.operation, reasonOf(copy)], [undefined, "SourceNotReady"]);

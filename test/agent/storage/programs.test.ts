@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { readdir, rm, writeFile } from "node:fs/promises";
+import { glob, open, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Programs } from "../../../agent/programs.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
@@ -29,6 +29,35 @@ describe("storage's programs", () => {
   it("run with no shell, in the C locale", async () => {
     assert.equal(await programs.run("echo", ["$(id); *"]), "$(id); *\n");
     assert.equal(await programs.run("printenv", ["LC_ALL"]), "C\n");
+  });
+
+  it("take a secret that is in neither their command line, their environment nor their error", async () => {
+    const stdin = "open sesame\n";
+    assert.equal(await programs.run("cat", [], { stdin }), stdin);
+    assert.doesNotMatch(await programs.run("cat", ["/proc/self/cmdline", "/proc/self/environ"], { stdin }), /sesame/);
+    await assert.rejects(programs.run("sh", ["-c", 'echo "bad key $(cat)" >&2; exit 1'], { stdin }), {
+      message: "sh: bad key [secret]",
+    });
+    assert.equal(await programs.run("true", [], { stdin: "unread".repeat(100_000) }), "");
+  });
+
+  it("keep a file that they are given after the agent has closed it, and are done only when they exit", async () => {
+    await writeFile(join(dir, "file"), "held");
+    const stdin = await open(join(dir, "file"));
+    const output = programs.run("sh", ["-c", `echo '"v" created.'; ${waitAtGate("started")}; cat`], { stdin });
+    await eventually(() => assert.ok(existsSync(join(dir, "started"))));
+    await stdin.close();
+    await rm(gate);
+    assert.equal(await output, '"v" created.\nheld');
+  });
+
+  it("are all in the agent's image", async () => {
+    const listed = /gather-programs\.sh \/image \\\n([^&]*)/.exec(await readFile("Dockerfile.agent", "utf8"))[1];
+    const used = new Set<string>();
+    for await (const file of glob("agent/**/*.ts"))
+      for (const [, name] of (await readFile(file, "utf8")).matchAll(/\.run\(\s*"([^"]+)"/g)) used.add(name);
+    assert.ok(used.has("lvm"));
+    assert.deepEqual([...used.difference(new Set(listed.split(/\s+/)))], []);
   });
 
   it("run at most eight at a time", async () => {

@@ -8,7 +8,7 @@ const repairs = ({ layout }) => layout.filter(({ item }) => !item).flatMap(comma
 const thickItem = (size = "4Mi", more = {}) => llv("v", size, { thinPool: "" }, more);
 
 function thick(...tags) {
-  const volume = ours("v", 4, { type: "thick", pool: "" });
+  const volume = ours("v", 4, { type: "thick", pool: "", linear: true });
   return { ...volume, tags: [...volume.tags, ...tags.map((tag) => `nodeward.dev/${tag}`)] };
 }
 
@@ -85,6 +85,28 @@ describe("planning zeros", () => {
       [],
     );
     assert.doesNotMatch(decisions.flatMap(commandsOf).join(), /addtag=nodeward.dev\/zero/);
+  });
+
+  it("takes the marks of an unfinished creation off an orphan that is adopted", () => {
+    const tags = ["volume=gone", "uid=earlier", "zero=40", "unfinished=true"].map((tag) => `nodeward.dev/${tag}`);
+    const adopting = thickItem("4Mi", { annotations: { ...zero.annotations, "nodeward.dev/adopt": "true" } });
+    const [decision] = plan([vg("a", [{ ...thick(), tags }])], [lvg("a")], [adopting]).volumes;
+    assert.equal(decision.job, undefined);
+    assert.match(commandsOf(decision)[0], /deltag=nodeward.dev\/zero=40 --deltag=nodeward.dev\/unfinished=true/);
+  });
+
+  it("zeroes what any plain raw volume grows by, unless its object opts out", () => {
+    const first = (volume, setting?) => {
+      const annotations = setting ? { "nodeward.dev/zero": setting } : {};
+      const [decision] = plan([vg("a", [volume])], [lvg("a")], [thickItem("8Mi", { annotations })]).volumes;
+      return commandsOf(decision)[0].split(" ")[0];
+    };
+    const raw = thick("content=block");
+    assert.deepEqual([first(raw), first(thick(), "true")], ["lvcreate", "lvcreate"]);
+    assert.deepEqual(
+      [first(raw, "false"), first(thick("content=ext4")), first({ ...raw, linear: false })],
+      ["lvextend", "lvextend", "lvextend"],
+    );
   });
 
   it("removes the space that was set aside for a volume which is gone, or is to grow no more", () => {

@@ -151,7 +151,10 @@ describe("volumes when LVM is late, hangs or lies", () => {
     clock.skip(20_000);
     await volumes.phase(name, "Created");
     await creation.lift();
-    assert.match(node.agent.logged("storage step failed").at(-1).err.message, /lvcreate did not end within 20000 ms/);
+    assert.match(
+      node.agent.logged("storage operation failed").at(-1).err.message,
+      /lvcreate did not end within 20000 ms/,
+    );
     assert.equal((await wrapper.calls("lvcreate", name)).length, 1);
     assert.ok(!phasesOf(made).includes("Failed"));
   });

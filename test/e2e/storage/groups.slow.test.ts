@@ -148,7 +148,7 @@ PATH=\${PATH#*:} exec wipefs "$@"
     await groups.patch(name, { spec: named(1, 2) });
     await node.agent.restart();
     await eventually(() =>
-      assert.match(node.agent.logged("storage step failed")[0].err.message, /carries a swap signature/),
+      assert.match(node.agent.logged("storage operation failed")[0].err.message, /carries a swap signature/),
     );
     await rm(liar);
     assert.deepEqual(await node.wrapper.calls("vgextend"), []);

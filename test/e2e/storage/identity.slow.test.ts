@@ -125,6 +125,12 @@ describe("whose a volume is", () => {
     assert.equal(await uuidInLvm(), undefined);
   });
 
+  it("makes no volume for an adoption with a mistyped name", async () => {
+    await create(name, { lv: `${name}-typo`, ...adopt });
+    await volumes.reason(name, "NothingToAdopt");
+    assert.equal((await node.lvs())[`${name}-typo`], undefined);
+  });
+
   it("never lets two objects share a volume, whatever their annotations say", async () => {
     const { metadata } = await made();
     const rivals = {

@@ -224,6 +224,7 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
       { devices: undefined, excludeDevices: [paths[1]] },
     );
     assert.equal((await groups.phase(`${name}-0`, "Ready")).status.nodes[0].devices[0].path, paths[0]);
+    await deviceAt(paths[0], "InVolumeGroup");
     assert.equal(await groups.get(`${name}-1`), undefined);
   });
 
@@ -271,6 +272,25 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     assert.deepEqual([spec.local.nodeName, status.vgUUID], [other.node, vgUUID]);
     await volume("later");
     assert.deepEqual(Object.keys(await node.lvs()), ["data", "later"]);
+  });
+
+  it("recovers a moved group that lost a disk on the way, and tags one that has no node yet", async () => {
+    await create();
+    await volume("kept");
+    const before = await node.lvs();
+    const tagsOfGroup = () => node.group.lvm("vgs", "--noheadings", "-o", "vg_tags");
+    await whileStopped(() => node.group.lvm("vgchange", `--deltag=nodeward.dev/node=${node.agent.node}`, vgName));
+    await eventually(async () => assert.match(await tagsOfGroup(), new RegExp(`node=${node.agent.node}`)));
+
+    await node.agent.stop();
+    await node.disks[1].pull();
+    await groups.vanish(name);
+    await plane.client.delete(nodes, { name: node.agent.node });
+    const other = await secondAgent();
+    await groups.reason(name, "DiskMissing", "VGReady");
+    await volumes.reason(`${name}-kept`, "Created");
+    assert.match(await tagsOfGroup(), new RegExp(`node=${other.node}`));
+    assert.deepEqual(await node.lvs(), before);
   });
 
   it("gives a blank disk that two nodes see to one of them", async () => {
