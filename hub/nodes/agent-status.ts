@@ -19,7 +19,7 @@ function enrolled(
   hubHash: string,
 ): NodeStatusPart["status"] {
   const state = !isRetiring(agent) && { observedState: "Created" as const };
-  return { ...state, agentID: agentId, version, hubHash, gracePeriod: gracePeriod || undefined };
+  return { ...state, agentID: agentId, version, hubHash, gracePeriod };
 }
 
 export function connectionPart(agent: NodeAgent, fleet: Fleet, hubHash: string): NodeStatusPart {

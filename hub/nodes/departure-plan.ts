@@ -35,16 +35,14 @@ export const keptAsNote = departure(
 );
 
 /** Why only an admin can let the records go. Force is that decision. */
-function reasonToAsk({ works, volumes, snapshots }: Holdings, status: NodeAgentStatus): [string, string] | undefined {
+function reasonToAsk({ volumes, snapshots }: Holdings, status: NodeAgentStatus): [string, string] | undefined {
   if (status.retirement?.ending === "Forced") return undefined;
-  const { orphanCount = 0, agentID, gracePeriod } = status;
+  const { orphanCount = 0, agentID } = status;
   const held = [...volumes, ...snapshots].map(({ metadata }) => metadata.name);
   if (orphanCount > 0) held.unshift(`${orphanCount} orphans`);
   if (held.length > 0) return ["HoldsVolumes", `it held volumes (${someOf(held, 3, "; ")})`];
   // As after a restore into a cluster whose nodes have yet to join.
-  if (agentID === undefined) return ["NeverSeen", "this NodeAgent has never heard what it held"];
-  if (gracePeriod !== undefined || works.length === 0) return undefined;
-  return ["GracePeriodUnknown", "its agent was too old to say its grace period, which may have been off"];
+  return agentID === undefined ? ["NeverSeen", "this NodeAgent has never heard what it held"] : undefined;
 }
 
 /** A rollout makes its works again. A hold outlasts the count, or the return of some Nodes would let the rest go. */

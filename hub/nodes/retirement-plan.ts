@@ -125,10 +125,6 @@ function volumesWait({ agent, holdings, groupsWithOrphans }: RetirementFacts): W
 
 function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {
   const step = "Acknowledging";
-  if (hello && !hello.acknowledgesRetirement) {
-    const message = `the agent (release ${hello.version}) is too old to acknowledge a retirement; upgrade it, or stop it and set force: true`;
-    return { step, reason: "AgentTooOld", message };
-  }
   if (hello && answer?.state === "Deleted") return undefined;
   const cause = answer?.conditions[0]?.message;
   return { step, message: `waiting for the agent's acknowledgement${cause ? `: ${cause}` : ""}` };

@@ -24,7 +24,7 @@ const retirements = fc
     volumePolicy: mostly("Delete", "Retain", undefined),
     skipDrain: fc.boolean(),
     force: fc.boolean(),
-    hello: mostly({ acknowledgesRetirement: true }, undefined),
+    hello: mostly({}, undefined),
     request: mostly(drained, undefined, requestOf("False"), requestOf("True", { deletionTimestamp: timestamp(0) })),
     works: mostly([], [named("work")]),
     snapshots: mostly([], [named("snapshot")]),

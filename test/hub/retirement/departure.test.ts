@@ -6,7 +6,7 @@ import { resourceOf } from "../../../cli/resource-of.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { pods } from "../../../kube/workload-kinds.ts";
 import { systemNamespace, uniqueName } from "../../support/control-plane.ts";
-import { configMapWork, openStream, scriptedAgent } from "../../support/scripted-agent.ts";
+import { openStream } from "../../support/scripted-agent.ts";
 import { eventually } from "../../support/wait.ts";
 import { useRetirementRig } from "./rig.ts";
 
@@ -68,13 +68,6 @@ describe("a deleted Node", () => {
       conditions.some((each) => each.reason === "ManyNodesMissing" && each.observedGeneration === metadata.generation),
     );
     assert.ok((await rig.work(back, "stays")) && (await rig.work(waiting, "stays")));
-  });
-
-  it("keeps its works if its agent was of the last release, which did not say its grace period", async () => {
-    const { node } = await scriptedAgent(rig.plane, rig.hub);
-    await rig.client.create(manifestWorks, configMapWork(node, "stays"));
-    await rig.client.delete(nodes, { name: node });
-    await rig.departs(node, "GracePeriodUnknown", /--force/);
   });
 
   it("is not what a restored NodeAgent without a Node means", async () => {

@@ -99,17 +99,17 @@ describe("a retirement", () => {
     assert.equal(await rig.cluster.isCordoned(node), true);
   });
 
-  it("says that an agent of the last release cannot acknowledge, and ignores force while it is connected", async () => {
-    const old = await scriptedAgent(rig.plane, rig.hub);
-    await rig.retire(old.node, { skipDrain: true, force: true });
+  it("waits for an agent that does not acknowledge, and ignores force while it is connected", async () => {
+    const silent = await scriptedAgent(rig.plane, rig.hub);
+    await rig.retire(silent.node, { skipDrain: true, force: true });
     rig.clock.skip(10_000);
-    const status = await rig.reaches(old.node, "AgentTooOld", /force is ignored.*release scripted.*upgrade it/);
+    const status = await rig.reaches(silent.node, "Acknowledging", /force is ignored.*acknowledgement/);
     assert.equal(status.observedState, "Deleting");
-    await rig.cancel(old.node);
-    await rig.agent({ nodeName: old.node });
-    await rig.retire(old.node);
-    await rig.reaches(old.node, "Acknowledged");
-    assert.equal((await old.ended).code, grpc.ABORTED);
+    await rig.cancel(silent.node);
+    await rig.agent({ nodeName: silent.node });
+    await rig.retire(silent.node);
+    await rig.reaches(silent.node, "Acknowledged");
+    assert.equal((await silent.ended).code, grpc.ABORTED);
   });
 
   it("frees the slot of a maintenance from which a forced-out node never came back", async () => {

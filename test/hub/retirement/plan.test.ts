@@ -12,7 +12,7 @@ describe("the plan for the groups of a node with volumePolicy Delete", () => {
         spec: { desiredState: "Delete", volumePolicy: "Delete", skipDrain: true },
       },
       hasNode: true,
-      hello: { acknowledgesRetirement: true },
+      hello: {},
       holdings: { works: [], snapshots: [], volumes: [], groups, devices: [], persistentVolumes: [] },
       strayRecords: [],
       groupsWithOrphans,
