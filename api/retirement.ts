@@ -6,7 +6,10 @@ import { labelValueFor } from "./names.ts";
 export const retirementRequestor = "retirement.nodeward.dev";
 
 export const retirementAnnotations = {
-  /** On a NodeAgent: the Node's UID and the machine's id, with a slash between. It stands still during a retirement. */
+  /**
+   * On a NodeAgent: the Node's UID and the machine's id, with a slash between. It stands still during a retirement.
+   * A restore keeps only this and `kubectl replace` only the status, so `status.machine` says the same.
+   */
   machine: "nodeward.dev/machine",
   /** On a NodeAgent: "true" if `nodeward retire` set the spec, so that no manifest will set it again. */
   byCommand: "nodeward.dev/retired-by-command",

@@ -100,6 +100,10 @@ const status = z.object({
     .string()
     .optional()
     .describe("The agent's eviction grace period, which also holds for a deleted Node."),
+  machine: z
+    .string()
+    .optional()
+    .describe("The annotation nodeward.dev/machine, which the hub puts back from here if it is lost."),
   agentID: z.string().optional().describe("The id that the agent writes on its records."),
   hubHash: z.string().optional().describe("The hex SHA-256 of the hub's id."),
   version: z.string().optional().describe("The agent's release."),

@@ -33,7 +33,7 @@ export function startEnrolment(context: HubContext, agentsOfNamespace: (namespac
       if (created) allNamespaces.wrote(created);
     }
     if (!agents.get(node)) {
-      const machine = formatMachine(presentMachine(allNodes.get(node), fleet.sessions.get(node)?.hello));
+      const machine = formatMachine(presentMachine(context, node));
       const metadata = { name: node, annotations: { [retirementAnnotations.machine]: machine } };
       await ignoring([409], client.create(nodeAgents, { metadata, spec: { desiredState: "Create" } }));
     }

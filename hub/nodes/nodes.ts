@@ -1,8 +1,9 @@
+import { machineToRecord, presentMachine } from "./machine.ts";
 import { isTrue, type Stamp } from "../../api/conditions.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { workNamespaceFor } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
-import { isRetiring, retirementConditions } from "../../api/retirement.ts";
+import { isRetiring, retirementAnnotations, retirementConditions } from "../../api/retirement.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { Controller } from "../../kube/controller.ts";
@@ -93,7 +94,9 @@ export function startNodes(context: HubContext, brake: Brake): void {
     if (agents.get(name) !== agent) return {};
     const waitMs = presence.unknownForMs(name);
     const features = { ...nodeStatus.of(agent), requeueAfterMs: waitMs > 0 ? waitMs : undefined };
-    return combined([features, retirement, departure]);
+    const machine = machineToRecord(agent, allNodes.get(name), presentMachine(context, name));
+    const identity = { annotations: { [retirementAnnotations.machine]: machine }, status: { machine } };
+    return combined([identity, features, retirement, departure]);
   }
 
   const after = Promise.all([allNodes.whenSynced, parts.holdings.whenSynced]);

@@ -13,7 +13,7 @@ import type { HubContext } from "../context.ts";
 import type { DrainRequests } from "./drain-requests.ts";
 import type { HoldingsIndex } from "./holdings.ts";
 import { leftoversOf, withReported } from "./leftovers.ts";
-import { differsIn, formatMachine, lastKnown, type Machine, presentMachine, recordedMachine } from "./machine.ts";
+import { differsIn, type Machine, presentMachine, recordedMachine } from "./machine.ts";
 import type { Presence } from "./presence.ts";
 import { dataOf, dropDevices, dropHoldings, recordsOf, releaseRecords } from "./release.ts";
 import { copyOf, copyOn, type RetirementCopy } from "./retirement-copy.ts";
@@ -52,6 +52,8 @@ export class Retirer {
 
   async advance(agent: NodeAgent, { now }: Stamp): Promise<Progress> {
     if (!isRetiring(agent)) return this.#keepEnrolled(agent);
+    // This pass writes it down.
+    if (!recordedMachine(agent)) return {};
     const retirement = agent.status?.retirement;
     const copy = copyOn(this.#nodeOf(agent));
     if (!retirement && copy?.ended) return { status: copy.ended };
@@ -61,12 +63,9 @@ export class Retirer {
 
   async #begin(agent: NodeAgent, copy: RetirementCopy | undefined, now: string): Promise<Progress> {
     const { name } = agent.metadata;
-    const lost = lostMachine(agent, copy);
-    if (lost) return { annotations: { [retirementAnnotations.machine]: lost } };
     const doubt = doubtAbout(agent, this.#machineOf(agent), copy !== undefined && this.#destroying.has(name));
     if (doubt) return this.#standBack(agent, doubt);
     if (isDestroying(agent)) this.#destroying.add(name);
-    if (!recordedMachine(agent)) return this.#noteMachine(agent);
     await this.#writeCopy(agent, copyOf(agent));
     return this.#proceed(agent, now);
   }
@@ -76,23 +75,15 @@ export class Retirer {
   }
 
   #machineOf(agent: NodeAgent): Machine {
-    const { sessions, parked } = this.#context.fleet;
-    const { name } = agent.metadata;
-    return presentMachine(this.#nodeOf(agent), (sessions.get(name) ?? parked.get(name))?.hello);
-  }
-
-  #noteMachine(agent: NodeAgent): Progress {
-    const machine = lastKnown(recordedMachine(agent), this.#machineOf(agent));
-    return { annotations: { [retirementAnnotations.machine]: formatMachine(machine) } };
+    return presentMachine(this.#context, agent.metadata.name);
   }
 
   async #keepEnrolled(agent: NodeAgent): Promise<Progress> {
     const { retirement, conditions } = agent.status ?? {};
     const wasRetiring = retirement ?? findCondition(conditions, retirementConditions.retired);
-    if (!wasRetiring && !copyOn(this.#nodeOf(agent))) return this.#noteMachine(agent);
+    if (!wasRetiring && !copyOn(this.#nodeOf(agent))) return {};
     await this.#undo(agent);
-    const progress = cancelled(agent);
-    return { ...progress, annotations: { ...progress.annotations, ...this.#noteMachine(agent).annotations } };
+    return cancelled(agent);
   }
 
   async #standBack(agent: NodeAgent, doubt: [string, string]): Promise<Progress> {
@@ -271,11 +262,6 @@ export class Retirer {
     scope.log.info("another machine has the retired node's name, and is enrolled");
     return {};
   }
-}
-
-/** `kubectl replace` drops the annotation, and the machine that is there now may be another. */
-function lostMachine(agent: NodeAgent, copy: RetirementCopy | undefined): string | undefined {
-  return recordedMachine(agent) ? undefined : copy?.annotations[retirementAnnotations.machine];
 }
 
 function endingOf({ status }: NodeAgent): Retirement["ending"] {

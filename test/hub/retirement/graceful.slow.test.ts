@@ -128,10 +128,11 @@ describe("a retirement", () => {
     assert.equal(await cluster.isCordoned(node), true);
   });
 
-  it("enrols a reimaged machine under the same name", async () => {
+  it("enrols a reimaged machine under the same name, also after kubectl replace", async () => {
     const agent = await rig.agent({ hostRoot: await rig.image() });
     await rig.retire(agent.node, { skipDrain: true });
     await rig.reaches(agent.node, "Acknowledged");
+    await replace(agent.node);
     await agent.restart({ hostRoot: await rig.image() });
     assert.equal((await rig.isEnrolled(agent.node)).spec.desiredState, "Create");
     await rig.addWork(agent.node, "fresh");
@@ -146,16 +147,24 @@ describe("a retirement", () => {
     assert.equal((await rig.client.get(nodeAgents, { name: agent.node })).spec.desiredState, "Delete");
   });
 
-  it("still knows its machine when the NodeAgent has lost its annotations, as to kubectl replace", async () => {
+  async function replace(name: string) {
+    const { apiVersion, kind, spec } = await rig.agents.get(name);
+    const manifest = JSON.stringify({ apiVersion, kind, metadata: { name }, spec });
+    await rig.plane.kubectl("replace", "-f", await rig.plane.writeFile(manifest));
+    await rig.agents.until(name, (_, { metadata }) => metadata.annotations);
+  }
+
+  it("still knows its machine after kubectl replace, also when the Node and its copy are gone", async () => {
     const agent = await rig.agent({ hostRoot: await rig.image() });
     const { node } = agent;
     await agent.stop();
     await rig.agents.reason(node, "Disconnected", "Connected");
     await rig.retire(node, { skipDrain: true, volumePolicy: "Delete" });
     await rig.reaches(node, "AgentDisconnected");
-    await rig.agents.patch(node, { metadata: { annotations: null } });
-    await rig.agents.until(node, (_, { metadata }) => metadata.annotations);
-    await agent.restart({ hostRoot: await rig.image() });
+    await rig.client.delete(nodes, { name: node });
+    await rig.departs(node, "GracePeriod");
+    await replace(node);
+    await rig.agent({ nodeName: node, hostRoot: await rig.image() });
     await rig.reaches(node, "MachineChanged");
   });
 
