@@ -1,3 +1,5 @@
+import { isDataKind } from "../../api/holds-data.ts";
+import { field, fieldAt } from "../../api/json.ts";
 import { findCondition } from "../../api/conditions.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
@@ -21,7 +23,7 @@ import {
 } from "../../api/resources.ts";
 import { storageFinalizer } from "../../api/storage-names.ts";
 import { ignoring } from "../../kube/api-error.ts";
-import { ClaimOwners } from "../../kube/claim-owners.ts";
+import { type Candidate, ClaimOwners } from "../../kube/claim-owners.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import type { HubContext } from "../context.ts";
@@ -90,9 +92,28 @@ export async function dataOf(context: HubContext, records: readonly AppliedManif
   return data;
 }
 
-/** Data of its own kind has no reference to the record. A claim's owner has, and the claim would follow it. */
-async function ownsClaims(owners: ClaimOwners, { status }: AppliedManifestWork): Promise<boolean> {
-  for (const object of status?.appliedResources ?? []) if (await owners.ownsClaim(object)) return true;
+/** No release has given the data of these API groups an owner reference to its record. */
+const neverReferenced = ["", "apiextensions.k8s.io", lvmLogicalVolumes.group];
+
+/**
+ * What may have a reference to the record. An agent that died in an apply has not listed all that it made. Such an
+ * object's UID is not known, so the record's, which is next in the line of owners, stands in.
+ */
+function dependentsOf({ metadata, status }: AppliedManifestWork, work: ManifestWork | undefined): Candidate[] {
+  const manifests = work && !isApplied(work) ? (work.spec.workload?.manifests ?? []) : [];
+  const unlisted = manifests.map((manifest): Candidate => {
+    const [, group] = String(field(manifest, "apiVersion")).split("/").reverse();
+    const namespace = fieldAt(manifest, "metadata", "namespace");
+    const resource = `${String(field(manifest, "kind")).toLowerCase()}s`;
+    return { group, resource, namespace: typeof namespace === "string" ? namespace : undefined, uid: metadata.uid };
+  });
+  return [...(status?.appliedResources ?? []), ...unlisted];
+}
+
+async function reachesData(owners: ClaimOwners, dependents: readonly Candidate[]): Promise<boolean> {
+  for (const object of dependents) {
+    if (isDataKind(object) ? !neverReferenced.includes(object.group ?? "") : await owners.ownsClaim(object)) return true;
+  }
   return false;
 }
 
@@ -104,10 +125,13 @@ function mustOrphan(record: AppliedManifestWork, work: ManifestWork | undefined,
 }
 
 /** The agent takes the references off the objects that a work keeps when it applies that spec. */
-function awaitsOrphaning({ metadata, spec, status }: ManifestWork): boolean {
-  if ((spec.deleteOption?.propagationPolicy ?? "Foreground") === "Foreground") return false;
+function awaitsOrphaning(work: ManifestWork): boolean {
+  return (work.spec.deleteOption?.propagationPolicy ?? "Foreground") !== "Foreground" && !isApplied(work);
+}
+
+function isApplied({ metadata, status }: ManifestWork): boolean {
   const applied = findCondition(status?.conditions, "Applied");
-  return applied?.status !== "True" || applied.observedGeneration !== metadata.generation;
+  return applied?.status === "True" && applied.observedGeneration === metadata.generation;
 }
 
 /**
@@ -124,8 +148,8 @@ export async function releaseRecords(
   const owners = claimOwnersFor(context);
   await tryEach(await recordsOf(context, agent.metadata.name), async (record) => {
     const { name, uid } = record.metadata;
-    const orphans =
-      mustOrphan(record, byName.get(record.spec.manifestWorkName), agent) || (await ownsClaims(owners, record));
+    const work = byName.get(record.spec.manifestWorkName);
+    const orphans = mustOrphan(record, work, agent) || (await reachesData(owners, dependentsOf(record, work)));
     if (orphans || (remove && !isDeleting(record))) {
       await client.delete(
         appliedManifestWorks,

@@ -1,3 +1,4 @@
+import { appliedManifestWorks } from "../../../api/resources.ts";
 import assert from "node:assert/strict";
 import { provisioningAnnotations } from "../../../api/claim-names.ts";
 import { annotations } from "../../../api/names.ts";
@@ -7,7 +8,7 @@ import { needsRoot } from "../../support/needs-root.ts";
 import { nodeward } from "../../support/sandbox.ts";
 import { thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { objectsIn, workHandle } from "../../support/works.ts";
+import { identifierOf, objectsIn, workHandle } from "../../support/works.ts";
 import { claimsRig, removeNodes } from "../claims/rig.ts";
 import { useRetirementRig } from "./rig.ts";
 
@@ -129,4 +130,30 @@ describe("the data of a leaving node's works", () => {
       assert.deepEqual(await keptOn(node), [set.metadata.name]);
     });
   }
+
+  it("stays if the dead agent had not yet listed its owner, or had given it a reference as 0.1 did", async () => {
+    const agent = await rig.agent({ evictionGracePeriodMs: 20_000 });
+    const { node } = agent;
+    const objects = objectsIn(rig.plane, node);
+    const [set, config] = [objects.claimOwner(), objects.configMap()];
+    const [cutShort, older] = await Promise.all([apply(node, [set]), apply(node, [objects.configMap()])]);
+    await agent.stop();
+    const list = async (work, appliedResources) => {
+      const { metadata } = await work.record();
+      return rig.client.patch(appliedManifestWorks, metadata, { status: { appliedResources } }, { subresource: "status" });
+    };
+    await list(cutShort, null);
+    await cutShort.setManifests([set, config]);
+    const inner = objects.manifest("work.open-cluster-management.io/v1", "ManifestWork", { spec: {} });
+    inner.metadata.namespace = rig.cluster.namespace;
+    const { apiVersion, kind, metadata } = await list(older, [{ ...identifierOf(inner), version: "v1" }]);
+    inner.metadata.ownerReferences = [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }];
+    await objects.create(inner);
+    const staying = [set, await objects.ownedClaim(set), inner];
+    const uids = await objects.uids(staying);
+    await rig.client.delete(nodes, { name: node });
+    await rig.skipUntil(async () => assert.deepEqual(await rig.records(node), []));
+    for (const each of [set, inner]) await objects.becomes(each, (live) => assert.equal(live.metadata.ownerReferences, undefined));
+    assert.deepEqual(await objects.uids(staying), uids);
+  });
 });
