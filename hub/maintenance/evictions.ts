@@ -29,8 +29,8 @@ export class Evictions {
   readonly #tries = new Map<string | undefined, Try>();
   /** The UIDs of the pods that were there first. */
   #original: Set<string | undefined> | undefined;
-  /** By the UID of a controller: how many of its pods were there first, and how many have arrived since. */
-  readonly #counts = new Map<string | undefined, { first: number; arrived: number }>();
+  /** By the UID of a controller, or the name of a pod that has none: how many of its pods were there first, and how many have arrived since. */
+  readonly #counts = new Map<string, { first: number; arrived: number }>();
 
   constructor(context: HubContext, surveyor: Surveyor) {
     this.#context = context;
@@ -50,9 +50,9 @@ export class Evictions {
   }
 
   #countsOf(pod: Pod): { first: number; arrived: number } {
-    const uid = controllerOf(pod)?.uid;
-    const counts = this.#counts.get(uid) ?? { first: 0, arrived: 0 };
-    this.#counts.set(uid, counts);
+    const maker = controllerOf(pod)?.uid ?? objectKey(pod.metadata);
+    const counts = this.#counts.get(maker) ?? { first: 0, arrived: 0 };
+    this.#counts.set(maker, counts);
     return counts;
   }
 
@@ -60,7 +60,7 @@ export class Evictions {
     const { clock } = this.#context.scope;
     const counts = this.#countsOf(pod);
     counts.arrived++;
-    const isFutile = controllerOf(pod) !== undefined && counts.arrived > maxReturns * Math.max(1, counts.first);
+    const isFutile = counts.arrived > maxReturns * Math.max(1, counts.first);
     const cause = isFutile ? `${arrivalOf(pod)}, ${futile}` : arrivalOf(pod);
     const dueAt = isFutile ? Number.POSITIVE_INFINITY : clock.elapsed() + retryMs;
     return { dueAt, holdup: { cause, since: timestamp(clock.now()) } };
@@ -113,7 +113,7 @@ export class Evictions {
 
 function arrivalOf(pod: Pod): string {
   const owner = controllerOf(pod);
-  return `it arrived during the drain${owner ? `, made by ${owner.kind} ${owner.name}` : ""}`;
+  return `it arrived during the drain, made by ${owner ? `${owner.kind} ${owner.name}` : "something that is not its controller"}`;
 }
 
 function refusalOf(error: unknown, budgets: readonly string[]): string {

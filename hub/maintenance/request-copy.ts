@@ -65,10 +65,12 @@ export function withCopy(request: NodeMaintenance, node: Node | undefined): Node
   const { metadata } = request;
   if (!copy || copy.uid !== metadata.uid) return request;
   const wasReplaced = metadata.annotations?.[nodeUid] === undefined;
+  // The copy learns of a finished drain first. The time of an earlier one would have the request expire too soon.
+  const isBehind = metadata.annotations?.[drainedWith] !== copy.annotations[drainedWith];
   const annotations = {
     ...pick(copy.annotations, wasReplaced ? [readyTime, ...removable] : [readyTime]),
     ...metadata.annotations,
-    ...pick(copy.annotations, found),
+    ...pick(copy.annotations, isBehind ? [...found, readyTime] : found),
   };
   const labels = wasReplaced ? { ...copy.labels, ...metadata.labels } : metadata.labels;
   return { ...request, metadata: { ...metadata, annotations, labels } };

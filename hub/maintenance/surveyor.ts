@@ -1,21 +1,9 @@
 import { objectKey } from "../../api/object.ts";
-import { type Node, nodes } from "../../kube/nodes.ts";
+import { isReady, type Node, nodes } from "../../kube/nodes.ts";
 import { pinningVolumes, volumesOf } from "../../kube/pinning.ts";
 import { fitsNode } from "../../kube/scheduling.ts";
-import {
-  covers,
-  type DisruptionBudget,
-  daemonSetOf,
-  daemonSets,
-  disruptionBudgets,
-  isFinished,
-  type Pod,
-  pods,
-  podsOn,
-  trimPod,
-} from "../../kube/workload-kinds.ts";
+import { covers, type DisruptionBudget, daemonSetOf, daemonSets, disruptionBudgets, isFinished, type Pod, pods, podsOn, trimPod } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import { whyUnavailable } from "./budget.ts";
 import type { PinnedPod } from "./pinned-pods.ts";
 import { type Surroundings, whyResident } from "./pod-verdicts.ts";
 
@@ -80,7 +68,7 @@ export class Surveyor {
   /** Asked at each change of a pod in a drain, so it stops at the first. */
   #fitsElsewhere(pod: Pod, node: string): boolean {
     for (const other of this.#context.informers.of(nodes).values()) {
-      if (other.metadata.name !== node && !whyUnavailable(other) && fitsNode(pod.spec, other)) return true;
+      if (other.metadata.name !== node && isReady(other) && !other.spec?.unschedulable && fitsNode(pod.spec, other)) return true;
     }
     return false;
   }

@@ -268,25 +268,35 @@ describe("a maintenance's drain", () => {
     await rig.reaches(node, "Ready", /^the node is ready for maintenance; the request expires/);
   });
 
-  it("stops evicting the pods of a controller that keeps binding them to the node, and says what to do", async () => {
-    const node = await rig.node();
-    let pod = await rig.pod(node);
-    await rig.request(node, { drainSpec: {} });
-    for (let returns = 0; returns <= 3; returns++) {
-      const leaving = pod;
-      await rig.skipUntil(1000, async () => assert.equal(await rig.isUntouched(leaving), false));
-      pod = await rig.pod(node);
-      await rig.reap(leaving);
-    }
-    await rig.reaches(node, "Draining", new RegExp(`${pod}: .*keeps putting pods on this node.*podSelector`));
-    rig.skip(10_000);
-    await rig.caughtUp();
-    assert.equal(await rig.isUntouched(pod), true);
-  });
+  for (const [maker, metadata] of [
+    ["a controller", {}],
+    ["anything else", { name: "bare", ownerReferences: [] }],
+  ]) {
+    it(`stops evicting the pods that ${maker} keeps binding to the node, and says what to do`, async () => {
+      const node = await rig.node();
+      // It keeps the drain going while the other pod is away.
+      await rig.pod(node, { metadata: { name: "slow", ownerReferences: [] } });
+      let pod = await rig.pod(node, { metadata });
+      await rig.request(node, { drainSpec: { force: true } });
+      for (let returns = 0; returns <= 3; returns++) {
+        const leaving = pod;
+        await rig.skipUntil(1000, async () => assert.equal(await rig.isUntouched(leaving), false));
+        await rig.reap(leaving);
+        pod = await rig.pod(node, { metadata });
+      }
+      await rig.reaches(node, "Draining", new RegExp(`${pod}: .*keeps putting pods on this node.*podSelector`));
+      rig.skip(10_000);
+      await rig.caughtUp();
+      assert.equal(await rig.isUntouched(pod), true);
+    });
+  }
 
-  it("leaves the hub's own pod while its selector or the taints keep it off every other node", async () => {
+  it("leaves the hub's own pod while every other node is yet to be Ready, or suits neither its selector nor its tolerations", async () => {
     const [node, unlabelled, tainted] = await rig.nodes(3);
     const metadata = { labels: { role: "control" } };
+    const joining = await rig.node();
+    await rig.client.patch(nodes, { name: joining }, { metadata });
+    await rig.client.patch(nodes, { name: joining }, { status: { conditions: null } }, { subresource: "status" });
     await rig.client.patch(
       nodes,
       { name: tainted },

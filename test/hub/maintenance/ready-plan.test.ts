@@ -1,3 +1,4 @@
+import { copyOf, withCopy } from "../../../hub/maintenance/request-copy.ts";
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { commandRequestor, maintenanceAnnotations, maintenanceFinalizer } from "../../../api/maintenance.ts";
@@ -63,6 +64,18 @@ describe("any request that has been Ready", () => {
       );
     for (const own of [commandRequestor, rolloutRequestor, retirementRequestor]) assert.equal(expiry(own), Infinity);
     assert.deepEqual([expiry(commandRequestor, "1m"), expiry("ops"), expiry("ops", "soon")], [60_000, 1000, Infinity]);
+  });
+
+  it("counts from its latest drain if the hub noted that on the Node and then stopped", () => {
+    const { nodeUid, drainedWith, readyTime, copy } = maintenanceAnnotations;
+    const annotations = { [nodeUid]: "node", [drainedWith]: "first", [readyTime]: timestamp(0) };
+    const request = { metadata: { name: "r", uid: "r", annotations } };
+    const readyTimeWith = (coming) => {
+      const node = { metadata: { uid: "node", annotations: { [copy]: JSON.stringify(copyOf(request, coming)) } } };
+      return withCopy(request, node).metadata.annotations[readyTime];
+    };
+    assert.equal(readyTimeWith({ [drainedWith]: "second", [readyTime]: timestamp(9000) }), timestamp(9000));
+    assert.equal(readyTimeWith({ [readyTime]: timestamp(9000) }), timestamp(0));
   });
 
   it("keeps a failed or unhealthy node until an admin forces it, and says how", () => {
