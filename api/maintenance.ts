@@ -33,6 +33,8 @@ export const maintenanceAnnotations = {
   toleratingPods: "nodeward.dev/tolerating-pods",
   /** The message of a RequestorFailed condition that is True. A restore drops the status, and keeps this. */
   requestorFailure: "nodeward.dev/requestor-failure",
+  /** On a Pending request: the namespace/name of the first few requests that use up what it waits for. */
+  queuedBehind: "nodeward.dev/queued-behind",
   /** On a Node: the namespace/name of the request that cordoned it. */
   cordonedBy: "nodeward.dev/cordoned-by",
   /** On a Node: what `kubectl replace` would drop from the request that holds it, as JSON. */
@@ -59,4 +61,20 @@ export type MaintenancePhase =
 export function phaseOf(request: NodeMaintenance): MaintenancePhase {
   return (findCondition(request.status?.conditions, maintenanceConditions.ready)?.reason ??
     "Pending") as MaintenancePhase;
+}
+
+export function annotationOf(
+  { metadata }: NodeMaintenance,
+  name: keyof typeof maintenanceAnnotations,
+): string | undefined {
+  return metadata.annotations?.[maintenanceAnnotations[name]];
+}
+
+/** The entries of an annotation that has commas between them. */
+export function listOf(text: string | undefined): string[] {
+  return text?.split(",").filter(Boolean) ?? [];
+}
+
+export function queuedBehind(request: NodeMaintenance): string[] {
+  return phaseOf(request) === "Pending" ? listOf(annotationOf(request, "queuedBehind")) : [];
 }

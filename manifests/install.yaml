@@ -2102,6 +2102,10 @@ spec:
                       - madeFor
                     type: object
                   type: array
+                machine:
+                  description: The annotation nodeward.dev/machine, which the hub puts back from
+                    here if it is lost.
+                  type: string
                 observedState:
                   description: Created once the agent has enrolled, and Deleted once it has
                     acknowledged its retirement.

@@ -1,4 +1,6 @@
+import { jsonEqual } from "../../api/json.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { annotationOf } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
@@ -8,11 +10,11 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import { type DisruptionBudget, disruptionBudgets } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { type AdmissionPlan, planAdmissions, type Situation } from "./admission-plan.ts";
-import { whyUnavailable } from "./budget.ts";
+import { type Obstacle, whyUnavailable } from "./budget.ts";
 import { budgetsOfPinned, type PinnedPod } from "./pinned-pods.ts";
 import { podRulesOf } from "./pod-rules.ts";
 import { handoverOf, withCopy } from "./request-copy.ts";
-import { annotationOf, holdsSlot, isQueued, recorded } from "./request-state.ts";
+import { holdsSlot, isQueued, recorded } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 import type { Surveyor } from "./surveyor.ts";
 
@@ -64,7 +66,7 @@ export class Admitter {
   readonly #messages: WorkQueue;
   readonly #surveys = new Map<string, Survey>();
   readonly #grants = new Map<string, PinnedPod[]>();
-  #announced: ReadonlyMap<string, string> = new Map();
+  #announced: ReadonlyMap<string, Obstacle> = new Map();
   #messagesResumeAt = 0;
   /** Undefined once something that it was made from has changed. */
   #plan: AdmissionPlan | undefined;
@@ -99,13 +101,13 @@ export class Admitter {
     return this.#grants.get(key);
   }
 
-  waitOf(key: string): string | undefined {
+  waitOf(key: string): Obstacle | undefined {
     return this.#currentPlan().waits.get(key);
   }
 
   /** Why a request that does not exist would wait, if it were made now. */
   wouldWait(request: NodeMaintenance, pinned: PinnedPod[]): string | undefined {
-    return this.#planFor({ request, pinned }).waits.get(objectKey(request.metadata));
+    return this.#planFor({ request, pinned }).waits.get(objectKey(request.metadata))?.message;
   }
 
   #follow(): void {
@@ -189,7 +191,7 @@ export class Admitter {
       this.#changed();
     }
     const { waits } = this.#currentPlan();
-    for (const [key, why] of waits) if (this.#announced.get(key) !== why) this.#messages.add(key);
+    for (const [key, why] of waits) if (!jsonEqual(this.#announced.get(key), why)) this.#messages.add(key);
     this.#announced = waits;
   }
 

@@ -1,12 +1,12 @@
 import { fieldAt, jsonEqual } from "../../api/json.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { annotationOf, maintenanceAnnotations } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { copyOf, copyOn, handoverOf, type RequestCopy } from "./request-copy.ts";
-import { annotationOf, isWanted, wasAdmitted } from "./request-state.ts";
+import { isWanted, wasAdmitted } from "./request-state.ts";
 
 // What maintenance writes on a Node: its cordon, the mark of who made that, and the copy of its request.
 // A cordon is changed only on a Node that was read live, and as it was read: the cache may not yet show an admin's cordon.

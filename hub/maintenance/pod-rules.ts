@@ -1,9 +1,8 @@
 import { parseDuration } from "../../api/duration.ts";
 import type { DrainSpec, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { type LabelSelector, parseSelector } from "../../api/label-selector.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { annotationOf, maintenanceAnnotations } from "../../api/maintenance.ts";
 import { messageOf } from "../../kube/log.ts";
-import { annotationOf } from "./request-state.ts";
 
 export interface WaitRules {
   selector: LabelSelector;

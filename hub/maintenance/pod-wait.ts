@@ -1,11 +1,11 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions } from "../../api/maintenance.ts";
+import { annotationOf, maintenanceAnnotations, maintenanceConditions } from "../../api/maintenance.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
 import { someOf } from "../../api/wording.ts";
 import type { NodePods, PodView } from "./node-pods.ts";
 import type { WaitRules } from "./pod-rules.ts";
 import { isAwaited } from "./pod-verdicts.ts";
-import { annotationOf, inPhase, type Step } from "./request-state.ts";
+import { inPhase, type Step } from "./request-state.ts";
 
 export function beginWait(request: NodeMaintenance): Step {
   const annotations = { [maintenanceAnnotations.waitStartTime]: null, [maintenanceAnnotations.toleratingPods]: null };

@@ -2,6 +2,7 @@ import { type Finding, findCondition, finding, truncate } from "../../api/condit
 import { parseDuration } from "../../api/duration.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import {
+  annotationOf,
   awaitingAgent,
   commandRequestor,
   maintenanceAnnotations,
@@ -14,7 +15,7 @@ import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
 import { retirementRequestor } from "../../api/retirement.ts";
 import { rolloutRequestor } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
-import { annotationOf, inPhase, type Step, sharersOf } from "./request-state.ts";
+import { inPhase, type Step, sharersOf } from "./request-state.ts";
 import type { Unanswered } from "./rescans.ts";
 
 // From Ready to the request's end.
@@ -166,6 +167,7 @@ export function nodeGoneStep(request: NodeMaintenance, fate: string): Step {
     "pinnedBudgets",
     "nodeUid",
     "drainedWith",
+    "queuedBehind",
   ] as const;
   return inPhase(request, "Pending", `node ${request.spec.nodeName} ${fate}`, {
     finalizer: "remove",

@@ -1,7 +1,13 @@
 import { type Finding, findCondition } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations, maintenanceConditions, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
+import {
+  annotationOf,
+  maintenanceAnnotations,
+  maintenanceConditions,
+  maintenanceFinalizer,
+  phaseOf,
+} from "../../api/maintenance.ts";
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { hasCode } from "../../kube/api-error.ts";
@@ -27,7 +33,7 @@ import {
 } from "./ready-plan.ts";
 import { type Checks, release } from "./release.ts";
 import { copyOf, handoverOf, listIn, withCopy } from "./request-copy.ts";
-import { annotationOf, inPhase, isWanted, recorded, type Step, sharersOf, wasAdmitted } from "./request-state.ts";
+import { inPhase, isWanted, recorded, type Step, sharersOf, wasAdmitted } from "./request-state.ts";
 import type { Settings } from "./settings.ts";
 
 export interface Parts extends Checks {
@@ -110,12 +116,13 @@ export class Reconciler {
     const pinned = admitter.grantOf(key);
     const wasSeen = findCondition(request.status?.conditions, maintenanceConditions.ready);
     if (pinned && wasSeen) return this.#schedule(request, node, pinned);
-    const cause = (await podRulesOf(request)).problem ?? admitter.waitOf(key);
+    const { problem } = await podRulesOf(request);
+    const obstacle = problem ? { message: problem } : admitter.waitOf(key);
     const finalizer = sharersOf(request).length > 0 ? "add" : undefined;
-    if (cause) {
-      return inPhase(request, "Pending", `waiting since ${request.metadata.creationTimestamp}: ${cause}`, {
-        finalizer,
-      });
+    if (obstacle) {
+      const annotations = { [maintenanceAnnotations.queuedBehind]: obstacle.behind?.join() || null };
+      const message = `waiting since ${request.metadata.creationTimestamp}: ${obstacle.message}`;
+      return inPhase(request, "Pending", message, { finalizer, annotations });
     }
     return wasSeen
       ? { finalizer }
@@ -140,6 +147,7 @@ export class Reconciler {
           [maintenanceAnnotations.drainedWith]: null,
         }),
         ...(!hasFinalizer(request, maintenanceFinalizer) && { [maintenanceAnnotations.wasUnschedulable]: null }),
+        [maintenanceAnnotations.queuedBehind]: null,
         [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
         ...remember("readyGroups", this.#parts.health.readyGroups(request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),

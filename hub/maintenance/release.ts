@@ -1,5 +1,5 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceFinalizer } from "../../api/maintenance.ts";
+import { annotationOf, maintenanceFinalizer } from "../../api/maintenance.ts";
 import { hasFinalizer, objectKey } from "../../api/object.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
@@ -8,7 +8,7 @@ import { isMarkedBy, keepCopy, restoreCordon } from "./cordon.ts";
 import type { NodeHealth } from "./node-health.ts";
 import { answerHold, isChecked, releasedStep, releaseHold } from "./ready-plan.ts";
 import { copyOf } from "./request-copy.ts";
-import { annotationOf, recorded, type Step } from "./request-state.ts";
+import { recorded, type Step } from "./request-state.ts";
 import type { Rescans } from "./rescans.ts";
 
 export interface Checks {

@@ -1,6 +1,6 @@
 import { field } from "../../api/json.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { listOf, maintenanceAnnotations } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { rolloutAnnotations, rolloutLabel } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
@@ -86,5 +86,5 @@ export function handoverOf(node: Node | undefined): RequestCopy | undefined {
 }
 
 export function listIn(copy: RequestCopy | undefined, name: "readyGroups" | "pinnedBudgets"): string[] {
-  return copy?.annotations[maintenanceAnnotations[name]]?.split(",").filter(Boolean) ?? [];
+  return listOf(copy?.annotations[maintenanceAnnotations[name]]);
 }

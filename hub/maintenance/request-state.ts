@@ -1,8 +1,9 @@
 import { finding } from "../../api/conditions.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import {
+  annotationOf,
+  listOf,
   type MaintenancePhase,
-  maintenanceAnnotations,
   maintenanceConditions,
   maintenanceFinalizer,
   phaseOf,
@@ -12,13 +13,9 @@ import type { Outcome } from "../../kube/controller.ts";
 
 export type Step = Outcome<NodeMaintenance>;
 
-export function annotationOf(request: NodeMaintenance, name: keyof typeof maintenanceAnnotations): string | undefined {
-  return request.metadata.annotations?.[maintenanceAnnotations[name]];
-}
-
 /** A list that the hub recorded at admission. */
 export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets"): string[] {
-  return annotationOf(request, name)?.split(",").filter(Boolean) ?? [];
+  return listOf(annotationOf(request, name));
 }
 
 /** Also true of a request whose status was lost, as in a restore. */

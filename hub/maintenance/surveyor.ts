@@ -2,7 +2,18 @@ import { objectKey } from "../../api/object.ts";
 import { isReady, type Node, nodes } from "../../kube/nodes.ts";
 import { pinningVolumes, volumesOf } from "../../kube/pinning.ts";
 import { fitsNode } from "../../kube/scheduling.ts";
-import { covers, type DisruptionBudget, daemonSetOf, daemonSets, disruptionBudgets, isFinished, type Pod, pods, podsOn, trimPod } from "../../kube/workload-kinds.ts";
+import {
+  covers,
+  type DisruptionBudget,
+  daemonSetOf,
+  daemonSets,
+  disruptionBudgets,
+  isFinished,
+  type Pod,
+  pods,
+  podsOn,
+  trimPod,
+} from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { PinnedPod } from "./pinned-pods.ts";
 import { type Surroundings, whyResident } from "./pod-verdicts.ts";
@@ -68,7 +79,8 @@ export class Surveyor {
   /** Asked at each change of a pod in a drain, so it stops at the first. */
   #fitsElsewhere(pod: Pod, node: string): boolean {
     for (const other of this.#context.informers.of(nodes).values()) {
-      if (other.metadata.name !== node && isReady(other) && !other.spec?.unschedulable && fitsNode(pod.spec, other)) return true;
+      if (other.metadata.name !== node && isReady(other) && !other.spec?.unschedulable && fitsNode(pod.spec, other))
+        return true;
     }
     return false;
   }

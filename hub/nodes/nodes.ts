@@ -1,4 +1,3 @@
-import { machineToRecord, presentMachine } from "./machine.ts";
 import { isTrue, type Stamp } from "../../api/conditions.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { workNamespaceFor } from "../../api/names.ts";
@@ -21,6 +20,7 @@ import { followDeparture } from "./departure.ts";
 import { DrainRequests } from "./drain-requests.ts";
 import { startEnrolment } from "./enrolment.ts";
 import { indexHoldings } from "./holdings.ts";
+import { machineToRecord, presentMachine } from "./machine.ts";
 import { type Brake, massDepartureCheck } from "./mass-departure.ts";
 import { Presence } from "./presence.ts";
 import { type Progress, saying } from "./retirement-status.ts";

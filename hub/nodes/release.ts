@@ -1,6 +1,6 @@
+import { findCondition } from "../../api/conditions.ts";
 import { isDataKind } from "../../api/holds-data.ts";
 import { field, fieldAt } from "../../api/json.ts";
-import { findCondition } from "../../api/conditions.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { Leftover, NodeAgent } from "../../api/kinds/node-agent.ts";
@@ -112,7 +112,8 @@ function dependentsOf({ metadata, status }: AppliedManifestWork, work: ManifestW
 
 async function reachesData(owners: ClaimOwners, dependents: readonly Candidate[]): Promise<boolean> {
   for (const object of dependents) {
-    if (isDataKind(object) ? !neverReferenced.includes(object.group ?? "") : await owners.ownsClaim(object)) return true;
+    if (isDataKind(object) ? !neverReferenced.includes(object.group ?? "") : await owners.ownsClaim(object))
+      return true;
   }
   return false;
 }

@@ -222,6 +222,10 @@
                     description: The agent's eviction grace period, which also holds for a deleted
                       Node.
                     type: string
+                  machine:
+                    description: The annotation nodeward.dev/machine, which the hub puts back from
+                      here if it is lost.
+                    type: string
                   agentID:
                     description: The id that the agent writes on its records.
                     type: string

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { type Condition, findCondition } from "../../../api/conditions.ts";
-import { phaseOf } from "../../../api/maintenance.ts";
+import { maintenanceAnnotations, phaseOf, queuedBehind } from "../../../api/maintenance.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../../api/resources.ts";
 import { startMaintenance } from "../../../hub/maintenance/maintenance.ts";
 import { MaintenanceLimits } from "../../../hub/maintenance-limits.ts";
@@ -51,8 +51,11 @@ describe("the admission of maintenance", () => {
     await rig.reaches(second, "Pending", new RegExp(heldBy(first)));
     await rig.reaches("again", "Pending", new RegExp(`node ${first} is held by ${rig.key(first)}`));
     await rig.remove(first);
-    await rig.reaches(second, "Ready");
-    await rig.reaches(third, "Pending", new RegExp(heldBy(second)));
+    assert.equal(
+      (await rig.reaches(second, "Ready")).metadata.annotations[maintenanceAnnotations.queuedBehind],
+      undefined,
+    );
+    assert.deepEqual(queuedBehind(await rig.reaches(third, "Pending", new RegExp(heldBy(second)))), [rig.key(second)]);
     assert.equal(await rig.isCordoned(third), false);
   });
 

@@ -268,10 +268,8 @@ describe("a maintenance's drain", () => {
     await rig.reaches(node, "Ready", /^the node is ready for maintenance; the request expires/);
   });
 
-  for (const [maker, metadata] of [
-    ["a controller", {}],
-    ["anything else", { name: "bare", ownerReferences: [] }],
-  ]) {
+  const makers = { "a controller": {}, "anything else": { name: "bare", ownerReferences: [] } };
+  for (const [maker, metadata] of Object.entries(makers)) {
     it(`stops evicting the pods that ${maker} keeps binding to the node, and says what to do`, async () => {
       const node = await rig.node();
       // It keeps the drain going while the other pod is away.

@@ -52,7 +52,25 @@ describe("the maintenance budget", () => {
   it("admits nothing under a bound that it cannot read", () => {
     const { admit, waits } = plan(eleven, { maxUnavailable: "half" });
     assert.deepEqual(admit, []);
-    assert.match(waits.get("ns/a-n0"), /^cluster admits nothing: maxUnavailable is "half"/);
+    assert.match(waits.get("ns/a-n0").message, /^cluster admits nothing: maxUnavailable is "half"/);
+  });
+
+  it("says which requests use up what each waits for", () => {
+    const nodes = "abcde".split("").map((name) => node(name));
+    const { waits } = plan(
+      nodes,
+      { maxParallelOperations: 9 },
+      {
+        holders: [request("a", "first"), request("b", "second")],
+        queued: "acdx".split("").map((name) => request(name)),
+        limits: [{ name: "pool", nodes: new Set("bc"), maxParallelOperations: 1 }],
+        pinnedBudgetsOf: ({ spec }) => ("ad".includes(spec.nodeName) ? ["ns/db"] : []),
+      },
+    );
+    assert.deepEqual(
+      "acdx".split("").map((name) => waits.get(`ns/a-${name}`).behind),
+      [["ns/first-a"], ["ns/second-b"], ["ns/first-a"], undefined],
+    );
   });
 
   it("overshoots no limit, and leaves out no request that would fit", () => {

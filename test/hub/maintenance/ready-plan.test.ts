@@ -1,4 +1,3 @@
-import { copyOf, withCopy } from "../../../hub/maintenance/request-copy.ts";
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { commandRequestor, maintenanceAnnotations, maintenanceFinalizer } from "../../../api/maintenance.ts";
@@ -13,6 +12,7 @@ import {
   releasedStep,
   releaseHold,
 } from "../../../hub/maintenance/ready-plan.ts";
+import { copyOf, withCopy } from "../../../hub/maintenance/request-copy.ts";
 import { holds, holdsWhere, mostly } from "../../support/properties.ts";
 
 const requests = fc

@@ -1,7 +1,7 @@
-import { appliedManifestWorks } from "../../../api/resources.ts";
 import assert from "node:assert/strict";
 import { provisioningAnnotations } from "../../../api/claim-names.ts";
 import { annotations } from "../../../api/names.ts";
+import { appliedManifestWorks } from "../../../api/resources.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { uniqueName } from "../../support/control-plane.ts";
 import { needsRoot } from "../../support/needs-root.ts";
@@ -131,7 +131,7 @@ describe("the data of a leaving node's works", () => {
     });
   }
 
-  it("stays if the dead agent had not yet listed its owner, or had given it a reference as 0.1 did", async () => {
+  it("stays if the dead agent had not yet listed its owner, or had given it a reference as the first release did", async () => {
     const agent = await rig.agent({ evictionGracePeriodMs: 20_000 });
     const { node } = agent;
     const objects = objectsIn(rig.plane, node);
@@ -140,7 +140,12 @@ describe("the data of a leaving node's works", () => {
     await agent.stop();
     const list = async (work, appliedResources) => {
       const { metadata } = await work.record();
-      return rig.client.patch(appliedManifestWorks, metadata, { status: { appliedResources } }, { subresource: "status" });
+      return rig.client.patch(
+        appliedManifestWorks,
+        metadata,
+        { status: { appliedResources } },
+        { subresource: "status" },
+      );
     };
     await list(cutShort, null);
     await cutShort.setManifests([set, config]);
@@ -153,7 +158,8 @@ describe("the data of a leaving node's works", () => {
     const uids = await objects.uids(staying);
     await rig.client.delete(nodes, { name: node });
     await rig.skipUntil(async () => assert.deepEqual(await rig.records(node), []));
-    for (const each of [set, inner]) await objects.becomes(each, (live) => assert.equal(live.metadata.ownerReferences, undefined));
+    for (const each of [set, inner])
+      await objects.becomes(each, (live) => assert.equal(live.metadata.ownerReferences, undefined));
     assert.deepEqual(await objects.uids(staying), uids);
   });
 });
