@@ -52,8 +52,11 @@ export class Retirer {
 
   async advance(agent: NodeAgent, { now }: Stamp): Promise<Progress> {
     if (!isRetiring(agent)) return this.#keepEnrolled(agent);
-    // This pass writes it down.
-    if (!recordedMachine(agent)) return {};
+    // No step is taken until the machine is written down, which this pass does.
+    return recordedMachine(agent) ? this.#retire(agent, now) : {};
+  }
+
+  async #retire(agent: NodeAgent, now: string): Promise<Progress> {
     const retirement = agent.status?.retirement;
     const copy = copyOn(this.#nodeOf(agent));
     if (!retirement && copy?.ended) return { status: copy.ended };
