@@ -98,7 +98,7 @@ async function clusterOfItsOwn(): Promise<string> {
 
 const settings: Setting[] = [
   { page: "start", has: "sandbox up", prints: /node-3 +True/ },
-  { page: "start", has: "nodeward why", prints: /AgentDisconnected.*database.*node-1/s },
+  { page: "start", has: "nodeward why", prints: /Problems: 1 error.*Cause: node\/node-1: Disconnected/s },
   { page: "start", has: "maintenance start", prints: /node-2 +Ready,SchedulingDisabled/ },
   { page: "adopt-volumes", has: "annotate llv", after: "kubectl annotate llv --all nodeward.dev/adopt-" },
   {
