@@ -73,6 +73,7 @@ export const volumeConditions = {
     "ValidationFailed",
     "UsedByPersistentVolume",
     "BeingCloned",
+    "OtherFinalizers",
   ]),
   guarded: deliveryConditions.guarded,
   ready: condition("Ready", [

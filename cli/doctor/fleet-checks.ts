@@ -1,17 +1,17 @@
-import { apiAccessCondition, notObservedReason } from "../../api/api-access.ts";
 import { persistentVolumeFinalizer } from "../../api/claim-names.ts";
-import { findCondition, isTrue } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { type KubeObject, type ObjectMeta, objectKey, type Resource } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks } from "../../api/resources.ts";
-import { storageConditions } from "../../api/storage-names.ts";
 import { version } from "../../api/version.ts";
 import { counted, someOf } from "../../api/wording.ts";
+import { gravityOf } from "../../diagnosis/diagnosis.ts";
+import { isRetired } from "../../diagnosis/nodes.ts";
 import { persistentVolumes } from "../../kube/volume-kinds.ts";
-import { isRetired } from "../trouble.ts";
 import { kindNamed } from "../why/target.ts";
 import { podVerdict } from "./hub-checks.ts";
 import { failed, isInUse, ok, reinstall, type Site, skipped, unless, type Verdict, warning } from "./site.ts";
@@ -46,21 +46,25 @@ export async function checkAgents(site: Site): Promise<Verdict[]> {
   const [agents, hub] = await Promise.all([activeAgents(site), site.hub()]);
   if (agents.length === 0)
     return [failed("none has enrolled", "start one, or read its log: it says why it has no stream to the hub")];
-  const lacking = (type: string, what: string): Verdict | false => {
-    const unwell = agents.filter(({ status }) => findCondition(status?.conditions, type)?.status === "False");
-    return unwell.length > 0 && failed(`${what}: ${namesOf(unwell)}`, `nodeward why node/${unwell[0]?.metadata.name}`);
+  const lacking = (type: ConditionType, what: string, say: typeof failed = failed): Verdict | false => {
+    const unwell = agents.filter(({ status }) => {
+      const gravity = gravityOf("node", type.find(status?.conditions) ?? {});
+      return gravity !== undefined && (gravity === "warning") === (say === warning);
+    });
+    return unwell.length > 0 && say(`${what}: ${namesOf(unwell)}`, `nodeward why node/${unwell[0]?.metadata.name}`);
   };
-  const connected = agents.filter(({ status }) => isTrue(status?.conditions, "Connected")).length;
+  const connected = agents.filter(({ status }) => nodeConditions.connected.isTrue(status?.conditions)).length;
   const unsure: Verdict = {
     result: "unknown",
     message: `${connected} of ${agents.length} were connected when a hub last wrote of them`,
   };
   const findings = [
     hub.state !== "up" && unsure,
-    lacking("Connected", "not connected"),
-    lacking(apiAccessCondition, "cannot follow the API server"),
-    lacking(storageConditions.storageReady, "cannot read LVM"),
-    lacking("WorkNamespaceReady", "without a work namespace"),
+    lacking(nodeConditions.connected, "not connected"),
+    lacking(nodeConditions.apiAccessible, "cannot follow the API server"),
+    lacking(nodeConditions.storageReady, "cannot read LVM"),
+    lacking(nodeConditions.storageReady, "cannot read some volume group", warning),
+    lacking(nodeConditions.workNamespaceReady, "without a work namespace"),
   ];
   return unless(findings, `${connected} of ${agents.length} are connected`);
 }
@@ -69,8 +73,8 @@ export async function checkAgents(site: Site): Promise<Verdict[]> {
 export async function checkWorks(site: Site): Promise<Verdict[]> {
   if (!(await site.apis()).includes("works")) return [skipped("works are off")];
   const all = await site.all(manifestWorks, ({ metadata, status }) => {
-    const health = findCondition(status?.conditions, conditionTypes.healthy);
-    return health?.reason === notObservedReason ? [{ key: objectKey(metadata), cause: health.message }] : [];
+    const health = workConditions.healthy.find(status?.conditions);
+    return health?.reason === "NotObserved" ? [{ key: objectKey(metadata), cause: health.message }] : [];
   });
   const [first, ...more] = all.flat();
   const others = more.length > 0 ? ` (and ${more.length} more)` : "";

@@ -1,10 +1,9 @@
-import { isTrue } from "../../api/conditions.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import type { KubeObject } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
-import { storageConditions } from "../../api/storage-names.ts";
 import { optionsOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { type StorageClass, storageClasses } from "../../kube/volume-kinds.ts";
 import { resourceOf } from "../resource-of.ts";
@@ -33,10 +32,9 @@ export async function checkCsiDriver(site: Site): Promise<Verdict[]> {
     return [failed(`${csiDriverName} is not installed, so pods wait for an attachment that never comes`, reinstall)];
   const serving = nodes.filter(({ spec }) => spec.drivers?.some(({ name }) => name === csiDriverName));
   const registered = new Set(serving.map(({ metadata }) => metadata.name));
-  const needed = ["Connected", storageConditions.storageReady];
+  const needed = [nodeConditions.connected, nodeConditions.storageReady];
   const unknown = agents.filter(
-    ({ metadata, status }) =>
-      needed.every((type) => isTrue(status?.conditions, type)) && !registered.has(metadata.name),
+    ({ metadata, status }) => needed.every((type) => type.isTrue(status?.conditions)) && !registered.has(metadata.name),
   );
   const replace = `kubectl delete csidriver ${csiDriverName}, then ${reinstall}`;
   const findings = [

@@ -1,10 +1,14 @@
-import { findCondition, truncate } from "../../api/conditions.ts";
+import { truncate } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
-import { maintenanceConditions } from "../../api/maintenance.ts";
-import { conditionTypes } from "../../api/names.ts";
-import { poolConditions } from "../../api/pool-names.ts";
-import { rolledOut } from "../../api/rollout.ts";
+import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../../api/reasons/nodes.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { counted } from "../../api/wording.ts";
+import { type Capacity, type Fill, fillOf, percentOf } from "../../diagnosis/capacity.ts";
+import { troublesOf } from "../../diagnosis/diagnosis.ts";
+import { isRetired } from "../../diagnosis/nodes.ts";
+import type { Problem } from "../../diagnosis/problems.ts";
+import type { JudgedKind } from "../../diagnosis/rules.ts";
 import type {
   Agent,
   Eviction,
@@ -19,9 +23,6 @@ import type {
   Work,
 } from "../../proto/status-messages.ts";
 import type { Columns } from "../table.ts";
-import { isRetired, type JudgedKind, troublesOf } from "../trouble.ts";
-import { bar, type Capacity, fillOf, percentOf, roughSize } from "./capacity.ts";
-import type { Problem } from "./problems.ts";
 
 const messageLength = 160;
 const secondsPer = { d: 86_400, h: 3600, m: 60 };
@@ -33,8 +34,25 @@ export function age(since: string, nowMs: number): string {
   return `${Math.floor(seconds / length)}${unit}`;
 }
 
-function statusOf(conditions: readonly ServedCondition[], type: string): string {
-  const condition = findCondition(conditions, type);
+export function bar(fill: Fill, width = 20): string {
+  const percent = percentOf(fill);
+  const filled = "#".repeat(Math.min(width, Math.round((percent * width) / 100)));
+  return `[${filled.padEnd(width, "-")}] ${String(percent).padStart(3)}%`;
+}
+
+/** To about three digits. */
+export function roughSize(bytes: bigint): string {
+  const units = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+  const power = Math.max(
+    0,
+    units.findLastIndex((_, at) => bytes >= 1024n ** BigInt(at)),
+  );
+  const amount = Number(bytes) / 1024 ** power;
+  return `${Number(amount.toFixed(amount < 100 ? 1 : 0))}${units[power]}`;
+}
+
+function statusOf(conditions: readonly ServedCondition[], type: ConditionType): string {
+  const condition = type.find(conditions);
   return condition ? `${condition.status}${condition.outdated ? " (old spec)" : ""}` : "";
 }
 
@@ -66,7 +84,7 @@ function fullestFilesystem({ filesystems, filesystemsUnknown }: Agent): string {
 
 function agentNote({ conditions, orphanCount, desiredState }: Agent): string {
   const retirement = desiredState === "Delete" && (isRetired({ conditions }) ? "retired" : "retiring");
-  const beside = conditions.filter(({ type }) => type !== "Connected");
+  const beside = conditions.filter(({ type }) => type !== nodeConditions.connected.type);
   return [retirement, orphanCount > 0 && counted(orphanCount, "orphan volume"), noteOf("node", beside)]
     .filter(Boolean)
     .join("; ");
@@ -117,10 +135,10 @@ export function workColumns(nowMs: number, isWide: boolean): Columns<Work> {
     NODE: ({ node, namespace }) => node || `(namespace ${namespace})`,
     WORK: ({ name }) => name,
     MANIFESTS: ({ manifestCount }) => manifestCount,
-    APPLIED: ({ conditions }) => statusOf(conditions, "Applied"),
-    AVAILABLE: ({ conditions }) => statusOf(conditions, "Available"),
+    APPLIED: ({ conditions }) => statusOf(conditions, workConditions.applied),
+    AVAILABLE: ({ conditions }) => statusOf(conditions, workConditions.available),
     ...(isWide && {
-      HEALTHY: ({ conditions }) => statusOf(conditions, conditionTypes.healthy),
+      HEALTHY: ({ conditions }) => statusOf(conditions, workConditions.healthy),
       ROLLOUT: ({ rollout }) => rollout,
     }),
     AGE: ({ createdAt }) => age(createdAt, nowMs),
@@ -155,14 +173,14 @@ export function snapshotColumns(nowMs: number): Columns<Snapshot> {
 
 export const poolColumns: Columns<Pool> = {
   POOL: ({ name }) => name,
-  STATE: ({ conditions }) => findCondition(conditions, poolConditions.running)?.reason ?? "",
+  STATE: ({ conditions }) => poolConditions.running.find(conditions)?.reason ?? "",
   "READY NODES": ({ nodes, readyNodes }) => `${readyNodes}/${nodes}`,
   "READY GROUPS": ({ volumeGroups, readyVolumeGroups }) => `${readyVolumeGroups}/${volumeGroups}`,
   NOTE: ({ conditions }) => noteOf("pool", conditions),
 };
 
 export function rolloutState({ conditions, deleting }: Rollout): string {
-  return deleting ? "Deleting" : (findCondition(conditions, rolledOut)?.reason ?? "Pending");
+  return deleting ? "Deleting" : (rolloutConditions.rolledOut.find(conditions)?.reason ?? "Pending");
 }
 
 export function rolloutColumns(nowMs: number): Columns<Rollout> {
@@ -184,7 +202,7 @@ export function maintenanceColumns(nowMs: number): Columns<Maintenance> {
     REQUESTORS: ({ requestorId, additionalRequestors }) => [requestorId, ...additionalRequestors].join(","),
     PHASE: ({ phase, deleting }) => (deleting ? `${phase} (finishing)` : phase),
     AGE: ({ createdAt }) => age(createdAt, nowMs),
-    NOTE: ({ conditions }) => findCondition(conditions, maintenanceConditions.ready)?.message ?? "",
+    NOTE: ({ conditions }) => maintenanceConditions.ready.find(conditions)?.message ?? "",
   };
 }
 

@@ -1,8 +1,9 @@
 import { status } from "@grpc/grpc-js";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { labelValueFor } from "../../api/names.ts";
+import type { Fleet, Gap } from "../../diagnosis/problems.ts";
 import { messageOf } from "../../kube/log.ts";
-import type { StatusItems, StatusKind } from "../../proto/status-messages.ts";
+import type { StatusKind } from "../../proto/status-messages.ts";
 import { HubError, type StatusClient, SwitchedOff } from "./status-client.ts";
 
 /** Each kind's name in `-o json`. */
@@ -24,18 +25,6 @@ export const allKinds = Object.keys(listNames) as StatusKind[];
 
 /** Without one of these the command fails. The others need rights, and a hub, that its callers may not have. */
 export const essentialKinds: readonly StatusKind[] = ["Agent", "Work", "Volume", "Eviction"];
-
-/** Why a kind is unknown. */
-export interface Gap {
-  message: string;
-  isSwitchedOff: boolean;
-}
-
-/** A kind that is in `gaps` has no items here, which says nothing of the cluster. */
-export interface Fleet {
-  items: { [Kind in StatusKind]: StatusItems[Kind][] };
-  gaps: Partial<Record<StatusKind, Gap>>;
-}
 
 export interface Filter {
   node?: string;

@@ -1,10 +1,11 @@
 import { status } from "@grpc/grpc-js";
+import type { Fleet } from "../../diagnosis/problems.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Change, StatusKind } from "../../proto/status-messages.ts";
 import type { Connection } from "../connection.ts";
-import { allKinds, type Fleet, fleetOf, gapsIn } from "./fleet.ts";
+import { allKinds, fleetOf, gapsIn } from "./fleet.ts";
 import { HubError, type StatusClient, withHub } from "./status-client.ts";
 
 type Held = Map<StatusKind, Map<string, object>>;

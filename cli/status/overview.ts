@@ -1,19 +1,10 @@
+import { type Fleet, problemsOf } from "../../diagnosis/problems.ts";
 import type { Connection } from "../connection.ts";
 import { documentOf, screenOf, troubleExitCode } from "../output.ts";
 import { formatTable } from "../table.ts";
 import { evictionColumns, soonestFirst } from "./columns.ts";
-import {
-  allKinds,
-  checkFilter,
-  essentialKinds,
-  type Filter,
-  type Fleet,
-  failuresOf,
-  filtered,
-  readFleet,
-} from "./fleet.ts";
+import { allKinds, checkFilter, essentialKinds, type Filter, failuresOf, filtered, readFleet } from "./fleet.ts";
 import { render } from "./layout.ts";
-import { problemsOf } from "./problems.ts";
 import { reportOf } from "./report.ts";
 import type { View } from "./sections.ts";
 import { withHub } from "./status-client.ts";

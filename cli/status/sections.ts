@@ -1,12 +1,11 @@
 import { counted } from "../../api/wording.ts";
+import { capacitiesOf, fillOf, totalOf } from "../../diagnosis/capacity.ts";
+import { isRetired } from "../../diagnosis/nodes.ts";
+import { type Fleet, folded, type Problem } from "../../diagnosis/problems.ts";
 import type { StatusItems, StatusKind } from "../../proto/status-messages.ts";
 import { type Colour } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { isRetired } from "../trouble.ts";
-import { bar, capacitiesOf, fillOf, roughSize, totalOf } from "./capacity.ts";
 import * as columns from "./columns.ts";
-import type { Fleet } from "./fleet.ts";
-import { folded, type Problem } from "./problems.ts";
 
 export interface Line {
   text: string;
@@ -118,8 +117,9 @@ function agentSection(view: View): Section {
 function capacitySection({ fleet }: View): Section {
   const groups = fleet.items.Group;
   const total = totalOf(groups.map(fillOf));
-  const amounts = `${roughSize(total.usedBytes)} of ${roughSize(total.sizeBytes)} allocated`;
-  const summary = groups.length > 0 ? `${bar(total)}, ${amounts} in ${counted(groups.length, "group")}` : "no groups";
+  const amounts = `${columns.roughSize(total.usedBytes)} of ${columns.roughSize(total.sizeBytes)} allocated`;
+  const summary =
+    groups.length > 0 ? `${columns.bar(total)}, ${amounts} in ${counted(groups.length, "group")}` : "no groups";
   return section(titleOf(fleet, "Group", "Capacity", summary), capacitiesOf(groups), columns.capacityColumns);
 }
 

@@ -2,14 +2,14 @@ import { provisioningAnnotations, volumeNameFor } from "../../api/claim-names.ts
 import { csiDriverName } from "../../api/csi-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
+import { aspects, deletionOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
+import type { WholePod } from "../../diagnosis/pods.ts";
 import { classNameOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
 import { type Claim, claims, handleOf, persistentVolumes, storageClasses } from "../../kube/volume-kinds.ts";
 import { isFinished } from "../../kube/workload-kinds.ts";
-import { type WholePod, wholePods } from "../pod-troubles.ts";
-import { troublesOf } from "../trouble.ts";
-import { type Account, deletionOf, type Fixable, fanOut, nodeRef, type Ref, refTo, troubledGroupsOn } from "./link.ts";
-import type { Reader } from "./reader.ts";
+import { type Account, fanOut, nodeRef, type Ref, refTo, troubledGroupsOn } from "./link.ts";
+import { type Reader, wholePods } from "./reader.ts";
 
 type Part = Pick<Account, "troubles" | "next">;
 
@@ -18,7 +18,7 @@ async function usersOf(reader: Reader, { metadata }: Claim): Promise<WholePod[]>
   return pods.filter((pod) => !isFinished(pod) && claimsUsedBy(pod).includes(objectKey(metadata))).slice(0, fanOut);
 }
 
-function pendingFor({ metadata }: Claim, gravity: Fixable["gravity"], reason: string, message: string): Fixable[] {
+function pendingFor({ metadata }: Claim, gravity: Trouble["gravity"], reason: string, message: string): Trouble[] {
   return [{ gravity, reason, message, since: metadata.creationTimestamp }];
 }
 
@@ -56,7 +56,7 @@ async function unbound(reader: Reader, claim: Claim, ref: Ref): Promise<Part> {
   if (waitsForConsumer(storageClass) && !node && said.length === 0) return firstConsumer(reader, claim, ref);
   const waiting = pendingFor(claim, "wait", "Pending", `it waits for a volume from ${storageClass.provisioner}`);
   if (storageClass.provisioner !== csiDriverName) return { troubles: waiting };
-  const troubles = said.length > 0 ? said : waiting.map((each) => ({ ...each, type: "Hub" }));
+  const troubles = said.length > 0 ? said : waiting.map((each) => ({ ...each, type: aspects.hub }));
   return { troubles, next: await provisioning(reader, claim, node) };
 }
 
@@ -94,7 +94,7 @@ export async function explainPersistentVolume(reader: Reader, ref: Ref): Promise
   if (phase === "Failed") troubles.push({ gravity: "error", reason: phase, message: "it could not be reclaimed" });
   if (phase === "Released") {
     const message = `its claim is gone, and its reclaim policy is ${policy}`;
-    troubles.push({ type: "Hub", gravity: policy === "Delete" ? "wait" : "intended", reason: phase, message });
+    troubles.push({ type: aspects.hub, gravity: policy === "Delete" ? "wait" : "intended", reason: phase, message });
   }
   const details = troubles.length > 0 ? await reader.lastWarning(volume) : [];
   if (name) return { state: phase, troubles, details, next: [{ kind: "volume", name }] };

@@ -1,10 +1,10 @@
-import { findCondition } from "../../api/conditions.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import type { NodeRollout, RolloutNode } from "../../api/kinds/node-rollout.ts";
-import { maintenanceConditions, phaseOf } from "../../api/maintenance.ts";
+import { phaseOf } from "../../api/maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { poolLabels } from "../../api/pool-names.ts";
+import { maintenanceConditions, nodeConditions, rolloutConditions } from "../../api/reasons/nodes.ts";
 import {
   lvmVolumeGroups,
   manifestWorks,
@@ -14,32 +14,22 @@ import {
   nodeRollouts,
 } from "../../api/resources.ts";
 import { rolloutLabel } from "../../api/rollout.ts";
+import { aspects, objectTroubles } from "../../diagnosis/diagnosis.ts";
+import { nodeNotFound } from "../../diagnosis/nodes.ts";
 import { nodes as clusterNodes } from "../../kube/nodes.ts";
-import { nodeNotFound } from "../trouble.ts";
-import {
-  type Account,
-  type Fixable,
-  fanOut,
-  nodeRef,
-  ownTroubles,
-  type Ref,
-  refAt,
-  refTo,
-  troubledAmong,
-  troubledGroupsOn,
-} from "./link.ts";
+import { type Account, fanOut, nodeRef, type Ref, refAt, refTo, troubledAmong, troubledGroupsOn } from "./link.ts";
 import { admittedRequests } from "./nodes.ts";
 import type { Reader } from "./reader.ts";
 
-const pause = ["Paused"];
+const pause = [aspects.paused];
 
 export async function explainPool(reader: Reader, ref: Ref): Promise<Account | undefined> {
   const pool = await reader.get(nodePools, ref);
   if (!pool) return undefined;
-  const troubles = ownTroubles("pool", pool).filter(({ reason }) => reason !== "Paused");
+  const troubles = objectTroubles("pool", pool).filter(({ reason }) => reason !== "Paused");
   if (pool.spec.paused) {
     const fix = `kubectl patch nodepool ${ref.name} --type merge -p '{"spec":{"paused":false}}'`;
-    troubles.push({ type: "Paused", gravity: "intended", reason: "Paused", message: "spec.paused is set", fix });
+    troubles.push({ type: aspects.paused, gravity: "intended", reason: "Paused", message: "spec.paused is set", fix });
   }
   const { nodes = 0, readyNodes = 0 } = pool.status ?? {};
   const state = `${readyNodes} of ${nodes} nodes Ready`;
@@ -72,10 +62,10 @@ async function stepOf(reader: Reader, rollout: string, { name: node, phase }: Ro
   return works.length > 0 ? works.map((work) => refTo("work", work)) : nodeRef(node);
 }
 
-async function poolsOf(reader: Reader, { spec }: NodeRollout, troubles: readonly Fixable[]): Promise<Ref[]> {
-  if (spec.poolName && troubles.some(({ reason }) => reason === "NoNodes"))
-    return [{ kind: "pool", name: spec.poolName }];
-  if (!troubles.some(({ reason }) => reason === "PoolPaused" || reason === "PoolNotFound")) return [];
+async function poolsOf(reader: Reader, { spec, status }: NodeRollout): Promise<Ref[]> {
+  const { reason, status: holds } = rolloutConditions.rolledOut.find(status?.conditions) ?? {};
+  if (spec.poolName && reason === "NoNodes" && holds === "False") return [{ kind: "pool", name: spec.poolName }];
+  if (reason !== "PoolPaused" && reason !== "PoolNotFound") return [];
   if (spec.poolName) return [{ kind: "pool", name: spec.poolName, only: pause }];
   const paused = (await reader.lookFor(nodePools)).filter((pool) => pool.spec.paused);
   return paused.slice(0, fanOut).map((pool) => ({ ...refTo("pool", pool), only: pause }));
@@ -84,7 +74,7 @@ async function poolsOf(reader: Reader, { spec }: NodeRollout, troubles: readonly
 export async function explainRollout(reader: Reader, ref: Ref): Promise<Account | undefined> {
   const rollout = await reader.get(nodeRollouts, ref);
   if (!rollout) return undefined;
-  const troubles = ownTroubles("rollout", rollout);
+  const troubles = objectTroubles("rollout", rollout);
   const { counts, nodes = [], warnings = [] } = rollout.status ?? {};
   const first = nodes.slice(0, fanOut);
   const steps = await Promise.all(first.map((node) => stepOf(reader, ref.name, node)));
@@ -95,13 +85,13 @@ export async function explainRollout(reader: Reader, ref: Ref): Promise<Account 
       ...first.map(({ name, phase, message }) => `${name} is ${phase}: ${message}`),
       ...warnings.map((warning) => `warning: ${warning}`),
     ],
-    next: [...(await poolsOf(reader, rollout, troubles)), ...steps.flat()],
+    next: [...(await poolsOf(reader, rollout)), ...steps.flat()],
   };
 }
 
 /** Only the hub knows which limit keeps a request out. It names those who use that one up. */
 async function aheadOf(reader: Reader, { status }: NodeMaintenance): Promise<Ref[]> {
-  const words = findCondition(status?.conditions, maintenanceConditions.ready)?.message.split(/[\s(),;]+/) ?? [];
+  const words = maintenanceConditions.ready.find(status?.conditions)?.message.split(/[\s(),;]+/) ?? [];
   const named = (await admittedRequests(reader)).filter(({ metadata }) => words.includes(objectKey(metadata)));
   return named.slice(0, fanOut).map((each) => refTo("maintenance", each));
 }
@@ -111,7 +101,7 @@ async function awaitedBy(reader: Reader, request: NodeMaintenance): Promise<Ref[
   const phase = phaseOf(request);
   if (isDeleting(request))
     return [
-      { kind: "node", name: spec.nodeName, only: ["Node", "Connected"] },
+      { kind: "node", name: spec.nodeName, only: [aspects.kubelet, nodeConditions.connected.type] },
       ...(await troubledGroupsOn(reader, spec.nodeName)),
     ];
   if (phase === "Pending") return [...(await pausedPoolOf(reader, spec.nodeName)), ...(await aheadOf(reader, request))];
@@ -127,6 +117,11 @@ async function isAbsent(reader: Reader, name: string): Promise<boolean> {
   return (await reader.ifAllowed(reader.get(clusterNodes, { name }).then((node) => !node))) ?? false;
 }
 
+function returnedPodsOf({ status }: NodeMaintenance): string[] {
+  const returned = maintenanceConditions.returnedPods.find(status?.conditions);
+  return returned?.status === "True" ? [returned.message] : [];
+}
+
 export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Account | undefined> {
   const request = await reader.get(nodeMaintenances, ref);
   if (!request) return undefined;
@@ -135,13 +130,11 @@ export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Acco
   const state = `${phase} on ${nodeName}`;
   if (phase === "Pending" && !isDeleting(request) && (await isAbsent(reader, nodeName)))
     return { state, troubles: [nodeNotFound(nodeName, request.metadata.creationTimestamp)] };
-  const troubles = ownTroubles("maintenance", request);
+  const troubles = objectTroubles("maintenance", request);
   if (phase === "Ready" && !isDeleting(request)) {
-    const since = request.status?.conditions?.find(
-      ({ type }) => type === maintenanceConditions.ready,
-    )?.lastTransitionTime;
+    const since = maintenanceConditions.ready.find(request.status?.conditions)?.lastTransitionTime;
     const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName}`;
     troubles.push({ gravity: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
   }
-  return { state, troubles, next: await awaitedBy(reader, request) };
+  return { state, troubles, details: returnedPodsOf(request), next: await awaitedBy(reader, request) };
 }

@@ -1,8 +1,9 @@
-import type { Condition } from "../../api/conditions.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { KubeObject } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
-import { type JudgedKind, type Trouble, troublesOf } from "../trouble.ts";
+import { aspects, objectTroubles, type Reported, type Trouble } from "../../diagnosis/diagnosis.ts";
+import type { JudgedKind } from "../../diagnosis/rules.ts";
 import type { Reader } from "./reader.ts";
 import type { WhyKind } from "./target.ts";
 
@@ -17,16 +18,11 @@ export interface Ref {
   from?: WhyKind;
 }
 
-export interface Fixable extends Trouble {
-  /** Given where the message does not say what to do. */
-  fix?: string;
-}
-
 /** What one object says of itself, and where its trouble could come from. */
 export interface Account {
   /** In a few words, such as its phase. */
   state: string;
-  troubles: Fixable[];
+  troubles: Trouble[];
   details?: string[];
   next?: Ref[];
 }
@@ -35,7 +31,7 @@ export interface Account {
 export type Explainer = (reader: Reader, ref: Ref) => Promise<Account | undefined>;
 
 /** What keeps an agent from doing anything at all. */
-const reachability = ["Node", "Enrolled", "Connected"];
+const reachability = [aspects.kubelet, aspects.enrolled, nodeConditions.connected.type];
 
 /** No link is followed to more objects of one kind than this. */
 export const fanOut = 3;
@@ -54,39 +50,9 @@ export function nodeRef(name: string | undefined, ...more: string[]): Ref[] {
   return name ? [{ kind: "node", name, only: [...reachability, ...more] }] : [];
 }
 
-export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = [] } }: KubeObject): Fixable[] {
-  if (!since) return [];
-  const awaited = finalizers.length > 0 ? `the finalizer ${finalizers.join(" and ")}` : "its node to stop it";
-  return [
-    { type: "Hub", gravity: "wait", reason: "Deleting", message: `it is deleted, and waits for ${awaited}`, since },
-  ];
-}
-
-type Reported = KubeObject & { status?: { conditions?: Condition[] } };
-
-function silenceOf({ metadata: { generation, creationTimestamp: since }, status }: Reported): Fixable[] {
-  const { conditions = [] } = status ?? {};
-  if (conditions.length === 0)
-    return [{ type: "Hub", gravity: "wait", reason: "NoStatus", message: "it has no status", since }];
-  const answered = conditions.flatMap(({ observedGeneration }) => observedGeneration ?? []);
-  if (answered.length === 0 || answered.includes(generation ?? 0)) return [];
-  return [{ type: "Hub", gravity: "wait", reason: "Outdated", message: "its status is about an earlier spec" }];
-}
-
-/** For a kind whose status the hub writes. A trouble of the type Hub would end if a hub were at work. */
-export function ownTroubles(kind: JudgedKind, object: Reported): Fixable[] {
-  const said = troublesOf(kind, object.status?.conditions);
-  const [silence] = [...deletionOf(object), ...silenceOf(object)];
-  return silence ? [...said, silence] : said;
-}
-
-export function withFixes(troubles: readonly Fixable[], fixes: Record<string, string>): Fixable[] {
-  return troubles.map((each) => (Object.hasOwn(fixes, each.reason) ? { ...each, fix: fixes[each.reason] } : each));
-}
-
 /** The first few of the objects that are in trouble, those with an error first. */
 export function troubledAmong(kind: JudgedKind & WhyKind, objects: readonly Reported[]): Ref[] {
-  const judged = objects.map((object) => ({ object, troubles: ownTroubles(kind, object) }));
+  const judged = objects.map((object) => ({ object, troubles: objectTroubles(kind, object) }));
   const hasError = ({ troubles }: (typeof judged)[number]): number =>
     Number(troubles.some(({ gravity }) => gravity === "error"));
   return judged

@@ -1,11 +1,12 @@
 import { csiDriverName } from "../../api/csi-names.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
+import { aspects, deletionOf, type Trouble } from "../../diagnosis/diagnosis.ts";
+import { podTroubles, type WholePod } from "../../diagnosis/pods.ts";
 import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
 import { claims, handleOf, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { covers, disruptionBudgets } from "../../kube/workload-kinds.ts";
-import { podTroubles, type WholePod, wholePods } from "../pod-troubles.ts";
-import { type Account, deletionOf, type Fixable, type Ref, refAt } from "./link.ts";
-import type { Reader } from "./reader.ts";
+import { type Account, type Ref, refAt } from "./link.ts";
+import { type Reader, wholePods } from "./reader.ts";
 
 /** The node that has the claim's volume, if that is one of ours. */
 async function homeOf(reader: Reader, claim: Ref): Promise<string | undefined> {
@@ -16,12 +17,14 @@ async function homeOf(reader: Reader, claim: Ref): Promise<string | undefined> {
 
 /** The node that it is on or, until it has one, those that its volumes pin it to. */
 async function nodesOf(reader: Reader, { spec }: WholePod, used: readonly Ref[]): Promise<Ref[]> {
-  if (spec.nodeName) return [{ kind: "node", name: spec.nodeName, only: ["Node"] }];
+  if (spec.nodeName) return [{ kind: "node", name: spec.nodeName, only: [aspects.kubelet] }];
   const homes = await Promise.all(used.map((claim) => reader.ifAllowed(homeOf(reader, claim))));
-  return [...new Set(homes)].flatMap((name) => (name ? [{ kind: "node", name, only: ["Node", "Schedulable"] }] : []));
+  return [...new Set(homes)].flatMap((name) =>
+    name ? [{ kind: "node", name, only: [aspects.kubelet, aspects.schedulable] }] : [],
+  );
 }
 
-async function budgetsAgainst(reader: Reader, pod: WholePod): Promise<Fixable[]> {
+async function budgetsAgainst(reader: Reader, pod: WholePod): Promise<Trouble[]> {
   const budgets = await reader.lookFor(disruptionBudgets, { namespace: pod.metadata.namespace });
   return budgets
     .filter((budget) => covers(budget, pod) && budget.status?.disruptionsAllowed === 0)
@@ -45,13 +48,5 @@ export async function explainPod(reader: Reader, ref: Ref): Promise<Account | un
   const troubles = podTroubles(pod);
   const used = claimsUsedBy(pod).map((key) => refAt("claim", key));
   const details = troubles.length > 0 ? await reader.lastWarning(pod) : [];
-  const fix = `kubectl logs --previous --all-containers -n ${ref.namespace} ${ref.name}`;
-  return {
-    state,
-    troubles: troubles.map((each) =>
-      each.reason === "CrashLoopBackOff" ? { ...each, fix: `read its log: ${fix}` } : each,
-    ),
-    details,
-    next: [...used, ...(await nodesOf(reader, pod, used))],
-  };
+  return { state, troubles, details, next: [...used, ...(await nodesOf(reader, pod, used))] };
 }

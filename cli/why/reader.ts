@@ -1,9 +1,13 @@
 import type { KubeObject, ObjectName, Resource } from "../../api/object.ts";
+import type { WholePod } from "../../diagnosis/pods.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { events } from "../../kube/built-in.ts";
 import type { KubeClient, Selection } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
+import { pods } from "../../kube/workload-kinds.ts";
 import { isName } from "./target.ts";
+
+export const wholePods: Resource<WholePod> = { ...pods, trim: undefined, objectType: undefined };
 
 interface Event extends KubeObject {
   reason?: string;

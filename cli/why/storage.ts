@@ -1,29 +1,31 @@
-import { findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import { conditionTypes, labelValueFor } from "../../api/names.ts";
+import { labelValueFor } from "../../api/names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { deviceConditions, groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { storageAnnotations, storageConditions } from "../../api/storage-names.ts";
-import { type Account, type Fixable, fanOut, nodeRef, ownTroubles, type Ref, refTo, withFixes } from "./link.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
+import { aspects, objectTroubles, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
+import { type Account, fanOut, nodeRef, type Ref, refTo } from "./link.ts";
 import type { Reader } from "./reader.ts";
 
-const { agentReady, groupReady, poolsHealthy, applied, consumable, storageReady, active } = storageConditions;
-
-function replacing(group: string): string {
-  return `plug the disk back in, or give it up with: nodeward disk replace ${group}`;
-}
+const { agentReady, vgReady, poolsHealthy, applied, ready, delivered } = groupConditions;
+const storageReady = nodeConditions.storageReady.type;
 
 /** A volume that works does so whatever befalls the group's other disks. */
-function groupRef(name: string | undefined, troubles: readonly Fixable[], isThin: boolean): Ref[] {
-  const always = [agentReady, ...(isThin ? [poolsHealthy] : [])];
-  const only =
-    troubles.length > 0 ? [...always, groupReady, applied, "Ready", "Hub", conditionTypes.delivered] : always;
+function groupRef(name: string | undefined, troubles: readonly Trouble[], isThin: boolean): Ref[] {
+  const bearing = [
+    agentReady,
+    ...(isThin ? [poolsHealthy] : []),
+    ...(troubles.length > 0 ? [vgReady, applied, ready, delivered] : []),
+  ];
+  const only = [...bearing.map(({ type }) => type), ...(troubles.length > 0 ? [aspects.hub] : [])];
   return name ? [{ kind: "group", name, only }] : [];
 }
 
 function inactivity({ status }: LvmLogicalVolume): string[] {
-  const found = findCondition(status?.conditions, active);
+  const found = volumeConditions.active.find(status?.conditions);
   return found?.status === "False" ? [`not active: ${found.message}`] : [];
 }
 
@@ -31,24 +33,19 @@ export async function explainVolume(reader: Reader, ref: Ref): Promise<Account |
   const volume = await reader.get(lvmLogicalVolumes, ref);
   if (!volume) return undefined;
   const { lvmVolumeGroupName: group, source, type } = volume.spec;
-  const troubles = ownTroubles("volume", volume);
+  const troubles = objectTroubles("volume", volume, group);
   const next = groupRef(group, troubles, type === "Thin");
-  if (source && troubles.some(({ reason }) => reason === "SourceNotReady")) {
+  if (source && volumeConditions.ready.find(volume.status?.conditions)?.reason === "SourceNotReady") {
     next.push({ kind: source.kind === "LVMLogicalVolume" ? "volume" : "snapshot", name: source.name });
   }
-  const fixes = {
-    Lost: "bring back the disk that held it; if its data is gone for good, delete it and restore from a backup",
-    ThinPoolFailed: "scale the workloads that use the pool's volumes to zero, or drain the node",
-    NotEnoughSpace: `give ${group} another disk, or delete a volume of it`,
-  };
-  return { state: volume.status?.phase ?? "", troubles: withFixes(troubles, fixes), details: inactivity(volume), next };
+  return { state: volume.status?.phase ?? "", troubles, details: inactivity(volume), next };
 }
 
 export async function explainSnapshot(reader: Reader, ref: Ref): Promise<Account | undefined> {
   const snapshot = await reader.get(lvmLogicalVolumeSnapshots, ref);
   if (!snapshot) return undefined;
   const { annotations = {} } = snapshot.metadata;
-  const troubles = ownTroubles("snapshot", snapshot);
+  const troubles = objectTroubles("snapshot", snapshot);
   // Once it has been taken, it outlives its origin.
   const next: Ref[] = annotations[storageAnnotations.uuid]
     ? groupRef(annotations[storageAnnotations.volumeGroup], troubles, true)
@@ -60,7 +57,7 @@ export async function explainSnapshot(reader: Reader, ref: Ref): Promise<Account
 async function disksOf(reader: Reader, { spec, status }: LvmVolumeGroup): Promise<Ref[]> {
   const devices = status?.nodes?.[0]?.devices ?? [];
   if (devices.length > 0) {
-    const isAllGone = findCondition(status?.conditions, groupReady)?.reason === "VGNotFound";
+    const isAllGone = vgReady.find(status?.conditions)?.reason === "VGNotFound";
     const lost = devices.filter(({ path }) => isAllGone || !path);
     return lost.flatMap(({ blockDevice: name }) => (name ? [{ kind: "device" as const, name }] : []));
   }
@@ -73,16 +70,11 @@ async function disksOf(reader: Reader, { spec, status }: LvmVolumeGroup): Promis
 export async function explainGroup(reader: Reader, ref: Ref): Promise<Account | undefined> {
   const group = await reader.get(lvmVolumeGroups, ref);
   if (!group) return undefined;
-  const troubles = ownTroubles("group", group);
-  const needsDisks = troubles.some(({ type }) => type === groupReady) && (ref.only?.includes(groupReady) ?? true);
+  const troubles = objectTroubles("group", group);
+  const needsDisks = troubles.some(({ type }) => type === vgReady.type) && (ref.only?.includes(vgReady.type) ?? true);
   const disks = needsDisks ? (await disksOf(reader, group)).slice(0, fanOut) : [];
-  const fixes = {
-    DiskMissing: replacing(ref.name),
-    VGNotFound: replacing(ref.name),
-    NearlyFull: `add a disk to the group or delete volumes; with the annotation ${storageAnnotations.growThinPools}=false, raise the pool's size in spec.thinPools`,
-  };
   const next = [...disks, ...nodeRef(group.spec.local.nodeName, storageReady)];
-  return { state: group.status?.phase ?? "", troubles: withFixes(troubles, fixes), next };
+  return { state: group.status?.phase ?? "", troubles, next };
 }
 
 export async function explainDevice(reader: Reader, ref: Ref): Promise<Account | undefined> {
@@ -91,17 +83,12 @@ export async function explainDevice(reader: Reader, ref: Ref): Promise<Account |
   const { nodeName, path, model, serial, lvmVolumeGroupName: group } = status;
   const state = [`${path} on ${nodeName}`, model, serial && `serial ${serial}`].filter(Boolean).join(", ");
   const next = ref.from ? [] : nodeRef(nodeName, storageReady);
-  const found = findCondition(status.conditions, consumable);
-  if (!found || found.status === "True") return { state: `${state}, consumable`, troubles: [], next };
-  const { reason, message, lastTransitionTime } = found;
-  if (reason === "InVolumeGroup" && group && !ref.from) {
+  const found = deviceConditions.consumable.find(status.conditions);
+  if (found?.reason === "InVolumeGroup" && group && !ref.from) {
     return { state: `${state}, in ${group}`, troubles: [], next: [{ kind: "group", name: group }] };
   }
-  return { state, troubles: [deviceTrouble(reason, message, lastTransitionTime, group)], next };
-}
-
-function deviceTrouble(reason: string, message: string, since: string, group = "GROUP"): Fixable {
-  // It was not consumable before it went either, so the condition's time is not that of the loss.
-  if (reason === "Missing") return { gravity: "error", reason, message, fix: replacing(group) };
-  return { gravity: reason === "Unreadable" ? "error" : "intended", reason, message, since };
+  const troubles = troublesOf("device", status.conditions, { name: ref.name, group })
+    // It was not consumable before it went either, so the condition's time is not that of the loss.
+    .map((each) => (found?.reason === "Missing" ? { ...each, since: undefined } : each));
+  return { state: found?.status === "True" ? `${state}, consumable` : state, troubles, next };
 }

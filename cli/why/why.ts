@@ -3,6 +3,8 @@ import type { KubeObject, Resource } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
+import { type Cause, causesOf, hasError, type Link } from "../../diagnosis/causes.ts";
+import type { Gravity } from "../../diagnosis/rules.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { claims } from "../../kube/volume-kinds.ts";
 import { pods } from "../../kube/workload-kinds.ts";
@@ -11,8 +13,7 @@ import type { Connection } from "../connection.ts";
 import { type HubHealth, hubHealth } from "../hub-health.ts";
 import { type Colour, documentOf, type Screen, screenOf, troubleExitCode } from "../output.ts";
 import { age } from "../status/columns.ts";
-import type { Gravity } from "../trouble.ts";
-import { type Cause, causesOf, follow, hasError, type Link, nameOf } from "./chain.ts";
+import { follow, nameOf } from "./chain.ts";
 import { Reader } from "./reader.ts";
 import type { Target, WhyKind } from "./target.ts";
 

@@ -1,16 +1,20 @@
-import { apiAccessCondition } from "../../api/api-access.ts";
 import type { ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
-import { conditionTypes, workNamespaceFor } from "../../api/names.ts";
+import { workNamespaceFor } from "../../api/names.ts";
 import { objectKey } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
+import { objectTroubles } from "../../diagnosis/diagnosis.ts";
+import { podTroubles } from "../../diagnosis/pods.ts";
 import { dependenciesOf } from "../../hub/works/dependency-plan.ts";
-import { podTroubles, wholePods } from "../pod-troubles.ts";
-import { type Account, fanOut, nodeRef, ownTroubles, type Ref, refTo } from "./link.ts";
-import type { Reader } from "./reader.ts";
+import { type Account, fanOut, nodeRef, type Ref, refTo } from "./link.ts";
+import { type Reader, wholePods } from "./reader.ts";
 import { kindNamed } from "./target.ts";
 
-const judged: string[] = ["Applied", "Available", conditionTypes.healthy];
+const judged = [manifestConditions.applied, manifestConditions.available, workConditions.healthy].map(
+  ({ type }) => type,
+);
 const podOwners = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"];
 
 function complaintOf({ resourceMeta: { kind, name = "", namespace }, conditions = [] }: ManifestStatus): string[] {
@@ -36,10 +40,6 @@ async function behind(reader: Reader, meta: ResourceMeta): Promise<Ref[]> {
   return failing.slice(0, 1).map((pod) => refTo("pod", pod));
 }
 
-function isApplied({ conditions = [] }: ManifestStatus): boolean {
-  return conditions.some(({ type, status }) => type === "Applied" && status === "True");
-}
-
 /** Most work namespaces are named as their node. */
 async function nodeOf(reader: Reader, namespace = ""): Promise<string | undefined> {
   if (await reader.ifAllowed(reader.get(nodeAgents, { name: namespace }))) return namespace;
@@ -58,7 +58,7 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Account | u
   const work = await reader.get(manifestWorks, ref);
   if (!work) return undefined;
   const node = await nodeOf(reader, ref.namespace);
-  const troubles = ownTroubles("work", work);
+  const troubles = objectTroubles("work", work);
   if (!node && troubles.some(({ reason }) => reason === "NoStatus")) {
     const message = `namespace ${ref.namespace} is the work namespace of no node that is known to have enrolled`;
     const fix = "make the work in a namespace that kubectl get nodeagents lists";
@@ -66,16 +66,16 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Account | u
   }
   const unwell = (work.status?.resourceStatus?.manifests ?? []).filter((each) => complaintOf(each).length > 0);
   const objects = unwell
-    .filter(isApplied)
+    .filter(({ conditions }) => manifestConditions.applied.isTrue(conditions))
     .slice(0, fanOut)
     .map(({ resourceMeta }) => behind(reader, resourceMeta));
-  const isWaiting = troubles.some(({ reason }) => reason === "WaitingForDependency");
+  const isWaiting = workConditions.delivered.find(work.status?.conditions)?.reason === "WaitingForDependency";
   return {
     state: node ? `for ${node}` : "",
     troubles,
     details: unwell.slice(0, 10).flatMap(complaintOf),
     next: [
-      ...nodeRef(node, "WorkNamespaceReady", apiAccessCondition),
+      ...nodeRef(node, nodeConditions.workNamespaceReady.type, nodeConditions.apiAccessible.type),
       ...(isWaiting ? awaitedBy(work) : []),
       ...(await Promise.all(objects)).flat(),
     ],

@@ -1,17 +1,13 @@
 import type { NodePool } from "../../api/kinds/node-pool.ts";
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { nodePools, nodeRollouts } from "../../api/resources.ts";
+import { summaryOf } from "../../diagnosis/nodes.ts";
 import { type Node as NodeObject, nodes } from "../../kube/nodes.ts";
-import type { Node, Pool, Rollout } from "../../proto/status-messages.ts";
+import type { Pool, Rollout } from "../../proto/status-messages.ts";
 import type { HubContext } from "../context.ts";
 import type { Catalog } from "./catalog.ts";
 import { objectCatalog } from "./object-catalog.ts";
 import { servedParts } from "./served-object.ts";
-
-function servedNode({ metadata: { name, labels = {} }, spec, status }: NodeObject): Node {
-  const { status: ready = "", lastTransitionTime } = status?.conditions?.find(({ type }) => type === "Ready") ?? {};
-  return { name, labels, ready, readyChangedAt: lastTransitionTime ?? "", unschedulable: spec?.unschedulable === true };
-}
 
 function servedPool(pool: NodePool): Pool {
   const { nodes = 0, readyNodes = 0, volumeGroups = 0, readyVolumeGroups = 0 } = pool.status ?? {};
@@ -29,7 +25,7 @@ function servedRollout(rollout: NodeRollout): Rollout {
 
 export function nodeCatalog(context: HubContext): Catalog {
   const nodeOf = ({ metadata }: NodeObject): string => metadata.name;
-  return objectCatalog(context, { kind: "Node", resource: nodes, nodeOf, served: servedNode });
+  return objectCatalog(context, { kind: "Node", resource: nodes, nodeOf, served: summaryOf });
 }
 
 export function poolCatalog(context: HubContext): Catalog {

@@ -1,7 +1,7 @@
-import { provisioningAnnotations, waitingCondition } from "../../api/claim-names.ts";
-import { isTrue } from "../../api/conditions.ts";
+import { provisioningAnnotations } from "../../api/claim-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumeSnapshots, lvmVolumeGroups } from "../../api/resources.ts";
 import { claims } from "../../kube/volume-kinds.ts";
 import type { Group } from "../../proto/status-messages.ts";
@@ -50,7 +50,7 @@ export function claimCatalog(context: HubContext): Catalog {
     kind: "Claim",
     resource: claims,
     nodeOf: ({ metadata, status }) =>
-      isTrue(status?.conditions, waitingCondition)
+      claimConditions.waiting.isTrue(status?.conditions)
         ? (metadata.annotations?.[provisioningAnnotations.selectedNode] ?? "")
         : undefined,
     served: (claim, node) => ({ ...servedObject(claim, node), namespace: claim.metadata.namespace ?? "" }),

@@ -10,11 +10,11 @@ import {
 } from "../../api/resources.ts";
 import { resolveConnection } from "../../cli/connection.ts";
 import { readFleet } from "../../cli/status/fleet.ts";
-import { problemsOf } from "../../cli/status/problems.ts";
 import { withHub } from "../../cli/status/status-client.ts";
-import { causesOf } from "../../cli/why/chain.ts";
 import { parseTarget } from "../../cli/why/target.ts";
 import { explain } from "../../cli/why/why.ts";
+import { causesOf } from "../../diagnosis/causes.ts";
+import { problemsOf } from "../../diagnosis/problems.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { disruptionBudgets, pods } from "../../kube/workload-kinds.ts";
 import { claimsRig, removeNodes } from "../hub/claims/rig.ts";
@@ -114,7 +114,7 @@ describe("nodeward why", () => {
       apiVersion: "v1",
       kind: "Pod",
       metadata: { name: "${{ node.name }}", namespace: rig.namespace },
-      spec: {},
+      spec: { containers: [{ name: "app", image: "app" }] },
     };
     await create(
       nodeRollouts,

@@ -1,7 +1,6 @@
 import { type Condition, findCondition } from "../api/conditions.ts";
-import type { Resource } from "../api/object.ts";
-import { type Pod, pods } from "../kube/workload-kinds.ts";
-import type { Trouble } from "./trouble.ts";
+import type { Pod } from "../kube/workload-kinds.ts";
+import type { Trouble } from "./diagnosis.ts";
 
 interface ContainerStatus {
   name: string;
@@ -25,17 +24,22 @@ export interface WholePod extends Pod {
   };
 }
 
-export const wholePods: Resource<WholePod> = { ...pods, trim: undefined, objectType: undefined };
-
 const starting = ["ContainerCreating", "PodInitializing"];
 
-function containerTrouble({ name, state, lastState }: ContainerStatus): Trouble[] {
+function containerTrouble({ metadata }: WholePod, { name, state, lastState }: ContainerStatus): Trouble[] {
   if (!state?.waiting) return [];
   const { reason = "Waiting", message = "it has not started" } = state.waiting;
   const last = lastState?.terminated;
   const ended = last ? `; it last ended with ${last.exitCode} (${last.reason})` : "";
+  const fix = `read its log: kubectl logs --previous --all-containers -n ${metadata.namespace} ${metadata.name}`;
+  const gravity = starting.includes(reason) ? "wait" : "error";
   return [
-    { gravity: starting.includes(reason) ? "wait" : "error", reason, message: `container ${name}: ${message}${ended}` },
+    {
+      gravity,
+      reason,
+      message: `container ${name}: ${message}${ended}`,
+      ...(reason === "CrashLoopBackOff" && { fix }),
+    },
   ];
 }
 
@@ -62,7 +66,9 @@ export function podTroubles(pod: WholePod): Trouble[] {
   if (phase === "Failed") return [{ gravity: "error", reason, message }];
   const explanations = [
     unmet(pod, "PodScheduled", "error"),
-    [status.initContainerStatuses ?? [], status.containerStatuses ?? []].flat().flatMap(containerTrouble),
+    [status.initContainerStatuses ?? [], status.containerStatuses ?? []]
+      .flat()
+      .flatMap((each) => containerTrouble(pod, each)),
     phase === "Running" ? unmet(pod, "Ready", "warning") : [pending(pod)],
   ];
   return explanations.find((troubles) => troubles.length > 0) ?? [];

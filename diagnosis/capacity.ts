@@ -1,4 +1,4 @@
-import type { Group } from "../../proto/status-messages.ts";
+import type { Group } from "../proto/status-messages.ts";
 
 /** Of a group, what its volumes and thin pools have. Of a thin pool, what has been written to it. */
 export interface Fill {
@@ -17,23 +17,6 @@ export interface Capacity extends Fill {
 /** Rounded down, so that only what is full reads 100. */
 export function percentOf({ usedBytes, sizeBytes }: Fill): number {
   return sizeBytes === 0n ? 0 : Number((100n * usedBytes) / sizeBytes);
-}
-
-export function bar(fill: Fill, width = 20): string {
-  const percent = percentOf(fill);
-  const filled = "#".repeat(Math.min(width, Math.round((percent * width) / 100)));
-  return `[${filled.padEnd(width, "-")}] ${String(percent).padStart(3)}%`;
-}
-
-/** To about three digits. */
-export function roughSize(bytes: bigint): string {
-  const units = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-  const power = Math.max(
-    0,
-    units.findLastIndex((_, at) => bytes >= 1024n ** BigInt(at)),
-  );
-  const amount = Number(bytes) / 1024 ** power;
-  return `${Number(amount.toFixed(amount < 100 ? 1 : 0))}${units[power]}`;
 }
 
 export function fillOf({ allocatedBytes, sizeBytes }: Group): Fill {

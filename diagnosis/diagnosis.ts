@@ -1,0 +1,118 @@
+/**
+ * The one place where health is judged: pure functions from objects to troubles, problems, causes and fixes. The hub,
+ * `status`, `why` and `doctor` share them, and they use nothing that a browser lacks.
+ *
+ * Begin here, with the troubles of one object. `rules.ts` grades every reason; `nodes.ts` and `pods.ts` add what no
+ * condition of ours says. `problems.ts` sums up a fleet, `causes.ts` a chain of objects, and `capacity.ts` their space.
+ */
+
+import type { Condition } from "../api/conditions.ts";
+import type { KubeObject } from "../api/object.ts";
+import { deliveryConditions } from "../api/reasons/reasons.ts";
+import { type Gravity, gravestFirst, type JudgedKind, type Rule, rulesOf, type Subject } from "./rules.ts";
+
+export interface Trouble {
+  /** The condition that says so, or else one of the `aspects`. It decides on which other objects the trouble bears. */
+  type?: string;
+  gravity: Gravity;
+  reason: string;
+  message: string;
+  /** RFC 3339. Absent or empty if it is not known. */
+  since?: string;
+  /** Given where the message does not say what to do. */
+  fix?: string;
+}
+
+/** The types of troubles that no condition of ours tells of. */
+export const aspects = {
+  /** It would end if a hub were at work. */
+  hub: "Hub",
+  /** The Node is gone, or not Ready. */
+  kubelet: "Node",
+  schedulable: "Schedulable",
+  enrolled: "Enrolled",
+  paused: "Paused",
+} as const;
+
+/** Kubernetes leaves out the reason and the message of some. */
+type Said = Partial<Condition>;
+
+/** A reason that is not declared, such as another program's, is taken to be as grave as the condition gets. */
+function gravityBy(rule: Rule, { status, reason = "" }: Said): Gravity | undefined {
+  const isWell = status === rule.wellStatus && !rule.despiteStatus?.includes(reason);
+  if (isWell || rule.summary?.includes(reason)) return undefined;
+  return gravestFirst.find((each) => rule[each]?.includes(reason)) ?? gravestFirst.find((each) => rule[each]);
+}
+
+/** Undefined if the condition tells of no trouble. */
+export function gravityOf(kind: JudgedKind, said: Said): Gravity | undefined {
+  const rule = rulesOf(kind).find(({ type }) => type === said.type);
+  return rule && gravityBy(rule, said);
+}
+
+/** Whether a person is needed, so that an Event about the condition is a Warning. */
+export function needsAttention(kind: JudgedKind, said: Said): boolean {
+  const gravity = gravityOf(kind, said);
+  return gravity === "error" || gravity === "warning";
+}
+
+/** What the conditions say is amiss, causes first. Fixes are given only for a `subject`. */
+export function troublesOf(kind: JudgedKind, conditions: readonly Said[] = [], subject?: Subject): Trouble[] {
+  // What is unknown of an item that is kept from its agent is unknown for that reason.
+  const isWithheld = conditions.some(
+    ({ type, status }) => type === deliveryConditions.delivered.type && status === "False",
+  );
+  const telling = conditions.filter(({ status }) => !isWithheld || status !== "Unknown");
+  return rulesOf(kind).flatMap((rule) => {
+    const { type, fixes = {} } = rule;
+    const said = telling.find((each) => each.type === type);
+    const gravity = said && gravityBy(rule, said);
+    if (!gravity) return [];
+    const { reason = type, message = "", lastTransitionTime: since } = said;
+    const fix = subject && Object.hasOwn(fixes, reason) && fixes[reason]?.(subject);
+    return [{ type, gravity, reason, message, since, ...(fix && { fix }) }];
+  });
+}
+
+export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = [] } }: KubeObject): Trouble[] {
+  if (!since) return [];
+  const awaited = finalizers.length > 0 ? `the finalizer ${finalizers.join(" and ")}` : "its node to stop it";
+  return [
+    {
+      type: aspects.hub,
+      gravity: "wait",
+      reason: "Deleting",
+      message: `it is deleted, and waits for ${awaited}`,
+      since,
+    },
+  ];
+}
+
+export function noStatus(createdAt: string | undefined): Trouble {
+  return { type: aspects.hub, gravity: "wait", reason: "NoStatus", message: "it has no status", since: createdAt };
+}
+
+export type Reported = KubeObject & { status?: { conditions?: Condition[] } };
+
+function silenceOf({ metadata: { generation, creationTimestamp }, status }: Reported): Trouble[] {
+  const { conditions = [] } = status ?? {};
+  if (conditions.length === 0) return [noStatus(creationTimestamp)];
+  const answered = conditions.flatMap(({ observedGeneration }) => observedGeneration ?? []);
+  if (answered.length === 0 || answered.includes(generation ?? 0)) return [];
+  return [{ type: aspects.hub, gravity: "wait", reason: "Outdated", message: "its status is about an earlier spec" }];
+}
+
+/** For an object whose status the hub writes: what that says, and what the hub has yet to do about it. */
+export function objectTroubles(kind: JudgedKind, object: Reported, group?: string): Trouble[] {
+  const said = troublesOf(kind, object.status?.conditions, { name: object.metadata.name, group });
+  return [...said, ...[...deletionOf(object), ...silenceOf(object)].slice(0, 1)];
+}
+
+/** A wait that has lasted this long is worth a warning. */
+const patienceMs = 5 * 60_000;
+
+/** Undefined for what needs nobody's attention, or not yet. */
+export function severityOf({ gravity, since }: Trouble, nowMs: number): "error" | "warning" | undefined {
+  if (gravity === "wait") return since && nowMs - Date.parse(since) >= patienceMs ? "warning" : undefined;
+  return gravity === "intended" ? undefined : gravity;
+}

@@ -1,0 +1,76 @@
+import type { Condition, Finding } from "../api/conditions.ts";
+import type { PendingEviction } from "../api/kinds/node-agent.ts";
+import { nodeConditions } from "../api/reasons/nodes.ts";
+import { counted } from "../api/wording.ts";
+import type { Node } from "../kube/nodes.ts";
+import type { Node as NodeSummary } from "../proto/status-messages.ts";
+import { aspects, type Trouble, troublesOf } from "./diagnosis.ts";
+
+/** All of a Node that is judged, as StatusService serves it. */
+export function summaryOf({ metadata: { name, labels = {} }, spec, status }: Node): NodeSummary {
+  const { status: ready = "", lastTransitionTime } = status?.conditions?.find(({ type }) => type === "Ready") ?? {};
+  return { name, labels, ready, readyChangedAt: lastTransitionTime ?? "", unschedulable: spec?.unschedulable === true };
+}
+
+export function kubeletTroubles(node: NodeSummary | undefined): Trouble[] {
+  const type = aspects.kubelet;
+  if (!node) return [{ type, gravity: "error", reason: "NodeDeleted", message: "the cluster has no such Node" }];
+  const { name, ready, readyChangedAt: since } = node;
+  const troubles: Trouble[] = [];
+  if (ready && ready !== "True") {
+    const fix = `look at the machine and its kubelet: kubectl describe node ${name}`;
+    const message = `the Node's condition Ready is ${ready}`;
+    troubles.push({ type, gravity: "error", reason: "NodeNotReady", message, since, fix });
+  }
+  if (node.unschedulable) {
+    const message = "no pod is scheduled to it";
+    troubles.push({ type: aspects.schedulable, gravity: "intended", reason: "Cordoned", message });
+  }
+  return troubles;
+}
+
+/** A NodeAgent's status has this shape, and so has an Agent of StatusService once it is given its evictions. */
+export interface AgentFacts {
+  conditions?: readonly (Finding & Partial<Condition>)[];
+  evictions?: readonly PendingEviction[];
+  orphanCount?: number;
+}
+
+/** A forced retirement ends without the agent's word, and so without the observed state Deleted. */
+export function isRetired({ conditions }: AgentFacts = {}): boolean {
+  return nodeConditions.retired.isTrue(conditions);
+}
+
+/** Those that the brake holds are told of by a condition. */
+function evictionTroubles({ evictions = [] }: AgentFacts): Trouble[] {
+  const [first, ...more] = evictions
+    .filter(({ deletesObjects, held }) => deletesObjects && !held)
+    .sort((left, right) => left.deadline.localeCompare(right.deadline));
+  if (!first) return [];
+  const works = `work ${first.work}${more.length > 0 ? ` and ${more.length} more` : ""}`;
+  const message = `the objects of ${works} are to be deleted from ${first.deadline}: ${first.message}`;
+  const fix = "bring the works back to keep their objects; nodeward evictions list shows them all";
+  return [{ gravity: "error", reason: "EvictionPending", message, since: first.startTime, fix }];
+}
+
+function orphanTroubles({ orphanCount = 0 }: AgentFacts): Trouble[] {
+  const message = `${counted(orphanCount, "orphan volume")}, with no object, kept on its disks`;
+  return orphanCount > 0 ? [{ gravity: "warning", reason: "Orphans", message, fix: "see nodeward orphans list" }] : [];
+}
+
+/** `agent` is undefined for a node that has no NodeAgent. */
+export function agentTroubles(name: string, agent: AgentFacts | undefined): Trouble[] {
+  const type = aspects.enrolled;
+  if (!agent) {
+    const fix = "see that the agents' DaemonSet has a pod on the node, and read its log";
+    return [{ type, gravity: "error", reason: "NotEnrolled", message: "no agent of it has enrolled", fix }];
+  }
+  if (isRetired(agent)) return [{ type, gravity: "intended", reason: "Retired", message: "the node has been retired" }];
+  return [...troublesOf("node", agent.conditions, { name }), ...evictionTroubles(agent), ...orphanTroubles(agent)];
+}
+
+/** For a Pending maintenance, whose conditions have the reason of one that only awaits its turn. */
+export function nodeNotFound(node: string, since: string | undefined): Trouble {
+  const message = `node ${node} does not exist; delete the request, unless that node is yet to join`;
+  return { gravity: "error", reason: "NodeNotFound", message, since };
+}

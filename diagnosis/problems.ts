@@ -1,0 +1,158 @@
+import { objectKey } from "../api/object.ts";
+import { nodeConditions } from "../api/reasons/nodes.ts";
+import type {
+  Agent,
+  Eviction,
+  Maintenance,
+  Node,
+  ServedObject,
+  StatusItems,
+  StatusKind,
+} from "../proto/status-messages.ts";
+import { aspects, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
+import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
+import { type JudgedKind, judgedKinds } from "./rules.ts";
+
+/** Why a kind is unknown. */
+export interface Gap {
+  message: string;
+  isSwitchedOff: boolean;
+}
+
+/** A kind that is in `gaps` has no items here, which says nothing of the cluster. */
+export interface Fleet {
+  items: { [Kind in StatusKind]: StatusItems[Kind][] };
+  gaps: Partial<Record<StatusKind, Gap>>;
+}
+
+export interface Problem {
+  severity: "error" | "warning";
+  kind: JudgedKind;
+  /** As `nodeward why` takes it. */
+  object: string;
+  /** Empty for what is on no one node. */
+  node: string;
+  reason: string;
+  message: string;
+  /** Empty if it is not known. */
+  since: string;
+  /** Given where the message does not say what to do. */
+  fix?: string;
+}
+
+interface Candidate {
+  kind: JudgedKind;
+  key: string;
+  node: string;
+  troubles: Trouble[];
+}
+
+type Judged = Omit<ServedObject, "node"> & { node?: string; namespace?: string; volumeGroup?: string };
+
+const { connected, nodeDeleted } = nodeConditions;
+
+/** One trouble at most. Whether the agent is there is taken from its stream, which the condition can lag behind. */
+function absenceOf(agent: Agent, node: Node | undefined): Trouble[] {
+  if (nodeDeleted.isTrue(agent.conditions)) return [];
+  const notReady = node && kubeletTroubles(node).find(({ type }) => type === aspects.kubelet);
+  if (notReady)
+    return [
+      agent.connected ? notReady : { ...notReady, message: `${notReady.message}, and its agent is not connected` },
+    ];
+  if (agent.connected) return [];
+  const said = connected.find(agent.conditions);
+  const lastTransitionTime = said?.status === "False" ? said.lastTransitionTime : undefined;
+  const seen = connected.make(false, "Disconnected", "the agent has no stream to the hub");
+  return troublesOf("node", [{ ...seen, lastTransitionTime }], agent);
+}
+
+function excused(trouble: Trouble): Trouble {
+  return { ...trouble, gravity: "warning", message: `under maintenance: ${trouble.message}`, fix: undefined };
+}
+
+/** A node's troubles have little to do with one another, so each may be a problem of its own. */
+function nodeCandidates({ items }: Fleet): Candidate[] {
+  const nodes = new Map(items.Node.map((node) => [node.name, node]));
+  const inMaintenance = new Set(items.Maintenance.filter(({ phase }) => phase === "Ready").map(({ node }) => node));
+  const evictions = new Map<string, Eviction[]>();
+  for (const each of items.Eviction) {
+    if (!evictions.has(each.node)) evictions.set(each.node, []);
+    evictions.get(each.node)?.push(each);
+  }
+  return items.Agent.filter((agent) => !isRetired(agent)).flatMap((agent) => {
+    const { name } = agent;
+    const away = absenceOf(agent, nodes.get(name));
+    return [
+      ...(inMaintenance.has(name) ? away.map(excused) : away),
+      ...agentTroubles(name, { ...agent, evictions: evictions.get(name) }).filter(
+        ({ type }) => type !== connected.type,
+      ),
+    ].map((trouble): Candidate => ({ kind: "node", key: name, node: name, troubles: [trouble] }));
+  });
+}
+
+function isForNoNode({ items, gaps }: Fleet): (request: Maintenance) => boolean {
+  const nodes = new Set(items.Node.map(({ name }) => name));
+  return ({ phase, node }) => phase === "Pending" && !gaps.Node && !nodes.has(node);
+}
+
+function objectCandidates(fleet: Fleet): Candidate[] {
+  const { items } = fleet;
+  const isStray = isForNoNode(fleet);
+  const away = new Set(items.Agent.filter(({ connected }) => !connected).map(({ name }) => name));
+  const judge = (kind: JudgedKind, all: readonly Judged[]): Candidate[] =>
+    all.map((item) => {
+      const { name, node = "", volumeGroup: group, conditions } = item;
+      const isSilent = conditions.length === 0 && !away.has(node);
+      // The node's own problem stands for all that waits for its agent.
+      const own = troublesOf(kind, conditions, { name, group }).filter(
+        ({ reason }) => reason !== "AgentDisconnected" || !away.has(node),
+      );
+      return { kind, key: objectKey(item), node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
+    });
+  return [
+    judge("group", items.Group),
+    judge("volume", items.Volume),
+    judge("snapshot", items.Snapshot),
+    judge("claim", items.Claim),
+    judge("work", items.Work),
+    items.Maintenance.flatMap((request) =>
+      judge("maintenance", [request]).map((candidate) =>
+        isStray(request) ? { ...candidate, troubles: [nodeNotFound(request.node, request.createdAt)] } : candidate,
+      ),
+    ),
+    judge("pool", items.Pool),
+    judge("rollout", items.Rollout),
+  ].flat();
+}
+
+function problemOf({ kind, key, node, troubles }: Candidate, nowMs: number): Problem[] {
+  for (const severity of ["error", "warning"] as const) {
+    const found = troubles.find((trouble) => severityOf(trouble, nowMs) === severity);
+    if (!found) continue;
+    const { reason, message, since = "", fix } = found;
+    return [{ severity, kind, object: `${kind}/${key}`, node, reason, message, since, ...(fix && { fix }) }];
+  }
+  return [];
+}
+
+/** Errors before warnings, and within each, causes before their effects. */
+export function problemsOf(fleet: Fleet, nowMs: number): Problem[] {
+  const rank = ({ severity, kind }: Problem): number =>
+    (severity === "error" ? 0 : judgedKinds.length) + judgedKinds.indexOf(kind);
+  return [...nodeCandidates(fleet), ...objectCandidates(fleet)]
+    .flatMap((candidate) => problemOf(candidate, nowMs))
+    .sort((left, right) => rank(left) - rank(right));
+}
+
+/** Problems of one kind and reason share a row, so that a thousand alike cannot hide the one that differs. */
+export function folded(problems: readonly Problem[]): (Problem & { alike: number })[] {
+  const rows = new Map<string, Problem & { alike: number }>();
+  for (const problem of problems) {
+    const key = `${problem.severity} ${problem.kind} ${problem.reason}`;
+    const row = rows.get(key);
+    if (row) row.alike++;
+    else rows.set(key, { ...problem, alike: 0 });
+  }
+  return [...rows.values()];
+}

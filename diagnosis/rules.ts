@@ -1,0 +1,375 @@
+import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../api/reasons/nodes.ts";
+import type { ConditionType } from "../api/reasons/reasons.ts";
+import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
+import { workConditions } from "../api/reasons/works.ts";
+import { storageAnnotations } from "../api/storage-names.ts";
+
+/** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
+
+/** A `wait` should pass by itself, and soon. What is `intended` was asked for, or may rightly take any time. */
+export type Gravity = "error" | "warning" | "wait" | "intended";
+
+export const gravestFirst: readonly Gravity[] = ["error", "warning", "wait", "intended"];
+
+/** The names that a fix may use. */
+export interface Subject {
+  name: string;
+  /** The LVMVolumeGroup of a volume or a device. */
+  group?: string | undefined;
+}
+
+/** `well` comes only with the status that is well. A `summary` repeats another condition of the same object. */
+type Grades<Reason> = { [Grade in Gravity | "well" | "summary"]?: readonly Reason[] };
+
+interface Remarks<Reason extends string> {
+  /** For a reason whose message does not say what to do. */
+  fixes?: { [Each in Reason]?: (subject: Subject) => string };
+  /** These are troubles although the status is well. */
+  despiteStatus?: readonly Reason[];
+}
+
+export interface Rule extends Grades<string>, Remarks<string> {
+  type: string;
+  wellStatus: "True" | "False";
+}
+
+type Unjudged<Reason, Given> = Exclude<Reason, Extract<Given[keyof Given], readonly unknown[]>[number]>;
+
+function rule<Reason extends string, const Given extends Grades<Reason>>(
+  { type }: ConditionType<Reason, string>,
+  wellStatus: Rule["wellStatus"],
+  grades: Given & ([Unjudged<Reason, Given>] extends [never] ? unknown : { unjudged: Unjudged<Reason, Given> }),
+  remarks: Remarks<NoInfer<Reason>> = {},
+): Rule {
+  return { type, wellStatus, ...grades, ...remarks };
+}
+
+/** A cause comes before what follows from it. A condition that is only `informative` never is a trouble. */
+type RulesFor<Conditions> = Record<keyof Conditions, Rule | "informative">;
+
+const undeliverable = ["AgentDisconnected", "NodeRetired", "LimitReached"] as const;
+const guarded = rule(workConditions.guarded, "True", { warning: ["FinalizerRemoved"] });
+
+const node: RulesFor<typeof nodeConditions> = {
+  nodeDeleted: rule(nodeConditions.nodeDeleted, "False", {
+    warning: ["GracePeriod", "GracePeriodOff", "RemovingRecords", "ListsLeftovers"],
+    error: ["HoldsVolumes", "NeverSeen", "ManyNodesMissing"],
+  }),
+  connected: rule(
+    nodeConditions.connected,
+    "True",
+    { well: ["Connected"], error: ["Disconnected", "Revoked"] },
+    {
+      fixes: {
+        Disconnected: ({ name }) => `start the agent; if the machine is gone for good, run: nodeward retire ${name}`,
+      },
+    },
+  ),
+  apiAccessible: rule(nodeConditions.apiAccessible, "True", { error: ["Unauthorized", "Forbidden", "Unreachable"] }),
+  evictionsHeld: rule(nodeConditions.evictionsHeld, "False", { well: ["NoneHeld"], error: ["BrakeEngaged"] }),
+  storageReady: rule(
+    nodeConditions.storageReady,
+    "True",
+    { well: ["Ready", "NoDeviceMapper"], warning: ["PartlyRead"], error: ["LVMNotFound", "ScanFailed"] },
+    { despiteStatus: ["PartlyRead"] },
+  ),
+  workNamespaceReady: rule(nodeConditions.workNamespaceReady, "True", {
+    well: ["Ready"],
+    wait: ["Terminating"],
+    error: ["Absent", "NotLabelled"],
+  }),
+  retired: rule(nodeConditions.retired, "True", {
+    well: ["Acknowledged", "Forced"],
+    wait: [
+      "Draining",
+      "WithdrawingWorks",
+      "RemovingVolumes",
+      "Acknowledging",
+      "Revoking",
+      "Forcing",
+      "OrphansUnknown",
+      "AgentDisconnected",
+    ],
+    error: ["VolumesInUse", "MachineChanged", "MachineUnknown", "StepFailed"],
+  }),
+  filesystemsKnown: rule(nodeConditions.filesystemsKnown, "True", { well: ["Probed"], warning: ["NotProbed"] }),
+  dataKept: rule(nodeConditions.dataKept, "False", { warning: ["OutlivedWork"] }),
+};
+
+const work: RulesFor<typeof workConditions> = {
+  delivered: rule(workConditions.delivered, "True", {
+    intended: ["Paused"],
+    wait: ["WaitingForDependency"],
+    error: [...undeliverable, "DependencyCycle", "NotLabelled", "NodeNotEnrolled"],
+  }),
+  deleting: rule(workConditions.deleting, "False", { wait: ["WorkDeleting", "WorksOff"] }),
+  applied: rule(workConditions.applied, "True", {
+    well: ["AppliedManifestWorkComplete"],
+    error: ["AppliedManifestWorkFailed", "NotObserved", "WorksOff"],
+  }),
+  available: rule(workConditions.available, "True", {
+    well: ["ResourcesAvailable"],
+    error: ["ResourcesNotAvailable", "ResourcesStatusUnknown"],
+  }),
+  healthy: rule(workConditions.healthy, "True", {
+    well: ["Healthy"],
+    intended: ["Paused"],
+    wait: ["Progressing"],
+    error: ["Failed", "NotObserved"],
+  }),
+  pruned: rule(workConditions.pruned, "True", { wait: ["Pruning"] }),
+  rulesValid: rule(workConditions.rulesValid, "True", { warning: ["ConditionRulesAggregated"] }),
+  complete: "informative",
+  guarded,
+};
+
+function replaceDisk(group: string = "GROUP"): string {
+  return `plug the disk back in, or give it up with: nodeward disk replace ${group}`;
+}
+
+const device: RulesFor<typeof deviceConditions> = {
+  consumable: rule(
+    deviceConditions.consumable,
+    "True",
+    {
+      well: ["Available"],
+      intended: [
+        "InVolumeGroup",
+        "Mounted",
+        "InUse",
+        "HasFilesystem",
+        "HasPartitions",
+        "NotBlank",
+        "StrayPartition",
+        "HotPlugged",
+        "SeveralPaths",
+        "ReadOnly",
+      ],
+      error: ["Unreadable", "Missing"],
+    },
+    { fixes: { Missing: ({ group }) => replaceDisk(group) } },
+  ),
+  wiped: rule(deviceConditions.wiped, "True", { well: ["Wiped"], warning: ["WipeFailed"] }),
+};
+
+const group: RulesFor<typeof groupConditions> = {
+  agentReady: rule(groupConditions.agentReady, "True", { well: ["Connected"], error: ["AgentDisconnected"] }),
+  delivered: rule(groupConditions.delivered, "True", {
+    wait: ["OtherFinalizers"],
+    error: [...undeliverable, "DeletionProtected"],
+  }),
+  vgReady: rule(
+    groupConditions.vgReady,
+    "True",
+    {
+      well: ["Updated"],
+      wait: ["NotCreated"],
+      error: ["VGNotFound", "NotOurs", "DiskMissing", "AmbiguousName", "ScanFailed", "LVMNotFound", "StorageOff"],
+    },
+    { fixes: { DiskMissing: ({ name }) => replaceDisk(name), VGNotFound: ({ name }) => replaceDisk(name) } },
+  ),
+  applied: rule(groupConditions.applied, "True", {
+    well: ["Applied"],
+    wait: ["Creating", "Updating", "Terminating"],
+    error: [
+      "ValidationFailed",
+      "BlockDeviceNotFound",
+      "NothingToAdopt",
+      "ScanFailed",
+      "VGNotFound",
+      "VGCheckFailed",
+      "VGCreationFailed",
+      "VGExtendFailed",
+      "VGUpdateFailed",
+      "PVResizeFailed",
+      "ThinPoolCreationFailed",
+      "ThinPoolReconcileFailed",
+      "ThinPoolLost",
+      "FileDeviceNotApplied",
+      "FileDeviceGrowFailed",
+      "FileDeviceDrift",
+    ],
+  }),
+  poolsHealthy: rule(
+    groupConditions.poolsHealthy,
+    "True",
+    { well: ["Healthy"], warning: ["NearlyFull"], error: ["Refusing"] },
+    {
+      fixes: {
+        NearlyFull: () =>
+          `add a disk to the group or delete volumes; with the annotation ${storageAnnotations.growThinPools}=false, raise the pool's size in spec.thinPools`,
+      },
+    },
+  ),
+  metadataSpace: rule(
+    groupConditions.metadataSpace,
+    "True",
+    { well: ["Enough"], warning: ["NearlyFull"] },
+    {
+      fixes: {
+        NearlyFull: () =>
+          "delete volumes or snapshots of the group, or put new ones in another; more disk space does not help",
+      },
+    },
+  ),
+  ready: rule(groupConditions.ready, "True", {
+    well: ["ValidConditionStates"],
+    summary: ["InvalidConditionStates"],
+    wait: ["Pending", "Terminating"],
+  }),
+  guarded,
+};
+
+/** A claim relays these two from its volume. */
+const volumeDelivered = {
+  wait: ["SourceNotReady", "OtherFinalizers"],
+  error: [...undeliverable, "GroupNotFound", "ValidationFailed", "UsedByPersistentVolume", "BeingCloned"],
+} as const;
+const volumeReady = {
+  well: ["Created"],
+  intended: ["Zeroing"],
+  wait: ["Creating", "Tagging", "Resizing", "Cleaning", "Deleting", "SourceNotReady"],
+  error: [
+    "GroupNotFound",
+    "GroupNotReady",
+    "ThinPoolNotFound",
+    "ThinPoolNotReady",
+    "NotEnoughSpace",
+    "ValidationFailed",
+    "NothingToAdopt",
+    "NotOurs",
+    "NameTaken",
+    "Mismatch",
+    "CreationFailed",
+    "TaggingFailed",
+    "ZeroingFailed",
+    "ResizeFailed",
+    "Lost",
+    "Remapping",
+    "Suspended",
+    "ThinPoolFailed",
+    "ActivationFailed",
+    "InUse",
+    "HasSnapshots",
+    "WipeBlocked",
+    "WipeFailed",
+    "RemovalFailed",
+    "ScanFailed",
+    "LVMNotFound",
+    "StorageOff",
+  ],
+} as const;
+
+const volume: RulesFor<typeof volumeConditions> = {
+  delivered: rule(volumeConditions.delivered, "True", volumeDelivered),
+  ready: rule(volumeConditions.ready, "True", volumeReady, {
+    fixes: {
+      Lost: () => "bring back the disk that held it; if its data is gone for good, delete it and restore from a backup",
+      ThinPoolFailed: () => "scale the workloads that use the pool's volumes to zero, or drain the node",
+      NotEnoughSpace: ({ group = "its group" }) => `give ${group} another disk, or delete a volume of it`,
+    },
+  }),
+  filesystemHealthy: rule(volumeConditions.filesystemHealthy, "True", { error: ["FilesystemDamaged"] }),
+  sizeApplied: rule(volumeConditions.sizeApplied, "True", { warning: ["ShrinkRefused"] }),
+  active: "informative",
+  guarded,
+};
+
+const claim: RulesFor<typeof claimConditions> = {
+  waiting: rule(claimConditions.waiting, "False", {
+    well: volumeReady.well,
+    intended: [...volumeReady.intended, "WaitingForPopulator"],
+    wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
+    error: [
+      ...volumeReady.error,
+      ...volumeDelivered.error,
+      "ClassNotFound",
+      "InvalidParameter",
+      "Unsupported",
+      "NoRoom",
+      "CannotClone",
+      "OldDataFound",
+      "WriteRefused",
+    ],
+  }),
+  volumeHealthy: rule(claimConditions.volumeHealthy, "True", { error: ["VolumeBeingDeleted", "FilesystemDamaged"] }),
+  controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }),
+  nodeResizeError: rule(claimConditions.nodeResizeError, "False", { error: [] }),
+  resizing: rule(claimConditions.resizing, "False", { wait: ["Resizing"] }),
+  fileSystemResizePending: rule(claimConditions.fileSystemResizePending, "False", {
+    intended: ["FileSystemResizeRequired"],
+  }),
+};
+
+const pool: RulesFor<typeof poolConditions> = {
+  running: rule(poolConditions.running, "True", {
+    well: ["Running", "Paused"],
+    wait: ["Starting", "Restarting", "Deleting", "Stopped"],
+    error: ["StartFailed", "Crashed"],
+  }),
+  volumeGroups: rule(poolConditions.volumeGroups, "True", {
+    well: ["Ready"],
+    intended: ["Paused"],
+    wait: ["Pending", "NotEnrolled"],
+    error: ["NotReady", "WriteFailed", "NameTaken", "SelectorsOverlap", "StorageOff"],
+  }),
+  conflict: rule(poolConditions.conflict, "False", { well: ["NoConflict"], warning: ["SeveralPoolsMatch"] }),
+  maintenance: rule(poolConditions.maintenance, "True", {
+    well: ["Reachable"],
+    intended: ["Paused"],
+    wait: ["Pending"],
+    warning: ["AdmitsNothing", "CappedByCluster", "MaintenanceOff"],
+  }),
+};
+
+const rollout: RulesFor<typeof rolloutConditions> = {
+  rolledOut: rule(rolloutConditions.rolledOut, "True", {
+    well: ["Complete"],
+    intended: ["Progressing", "Paused", "PoolPaused"],
+    wait: ["Deleting"],
+    error: [
+      "NoNodes",
+      "Restored",
+      "Halted",
+      "NodesFailed",
+      "NodesBlocked",
+      "InvalidTemplate",
+      "PoolNotFound",
+      "PoolDeleting",
+      "RollLost",
+      "WorksOff",
+      "MaintenanceUnavailable",
+      "Retrying",
+    ],
+  }),
+};
+
+const maintenance: RulesFor<typeof maintenanceConditions> = {
+  requestorFailed: rule(maintenanceConditions.requestorFailed, "False", {
+    well: ["RolloutGoesOn"],
+    error: ["RolloutFailed", "Restored"],
+  }),
+  released: rule(maintenanceConditions.released, "True", {
+    well: ["Released"],
+    intended: ["Shared"],
+    wait: ["RequestorFailed", "NodeUnhealthy", "AwaitingAgent"],
+  }),
+  ready: rule(maintenanceConditions.ready, "True", {
+    well: ["Ready"],
+    intended: ["Pending", "WaitForPodCompletion"],
+    wait: ["Scheduled", "Cordon", "Draining", "RequestorFailed"],
+  }),
+  pinnedPods: "informative",
+  returnedPods: "informative",
+};
+
+/** A kind comes before those whose troubles it can cause. */
+const byKind = { node, device, group, volume, snapshot: volume, claim, work, maintenance, pool, rollout };
+
+export type JudgedKind = keyof typeof byKind;
+
+export const judgedKinds = Object.keys(byKind) as JudgedKind[];
+
+export function rulesOf(kind: JudgedKind): Rule[] {
+  return Object.values<Rule | "informative">(byKind[kind]).filter((each) => each !== "informative");
+}
