@@ -1,4 +1,4 @@
-import type { Group } from "../proto/status-messages.ts";
+import type { Group } from "../proto/generated/status.ts";
 
 /** Of a group, what its volumes and thin pools have. Of a thin pool, what has been written to it. */
 export interface Fill {

@@ -3,7 +3,7 @@ import type { PendingEviction } from "../api/kinds/node-agent.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
 import { counted } from "../api/wording.ts";
 import type { Node } from "../kube/nodes.ts";
-import type { Node as NodeSummary } from "../proto/status-messages.ts";
+import type { Node as NodeSummary } from "../proto/generated/status.ts";
 import { aspects, type Trouble, troublesOf } from "./diagnosis.ts";
 
 /** All of a Node that is judged, as StatusService serves it. */

@@ -1,14 +1,7 @@
 import { objectKey } from "../api/object.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
-import type {
-  Agent,
-  Eviction,
-  Maintenance,
-  Node,
-  ServedObject,
-  StatusItems,
-  StatusKind,
-} from "../proto/status-messages.ts";
+import type { Agent, Eviction, Maintenance, Node } from "../proto/generated/status.ts";
+import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
 import { aspects, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
 import { type JudgedKind, judgedKinds } from "./rules.ts";

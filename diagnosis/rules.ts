@@ -47,6 +47,7 @@ function rule<Reason extends string, const Given extends Grades<Reason>>(
 /** A cause comes before what follows from it. A condition that is only `informative` never is a trouble. */
 type RulesFor<Conditions> = Record<keyof Conditions, Rule | "informative">;
 
+const outdated = ["AgentOutdated"] as const;
 const undeliverable = ["AgentDisconnected", "NodeRetired", "LimitReached"] as const;
 const guarded = rule(workConditions.guarded, "True", { warning: ["FinalizerRemoved"] });
 
@@ -100,6 +101,7 @@ const work: RulesFor<typeof workConditions> = {
   delivered: rule(workConditions.delivered, "True", {
     intended: ["Paused"],
     wait: ["WaitingForDependency"],
+    warning: outdated,
     error: [...undeliverable, "DependencyCycle", "NotLabelled", "NodeNotEnrolled"],
   }),
   deleting: rule(workConditions.deleting, "False", { wait: ["WorkDeleting", "WorksOff"] }),
@@ -156,6 +158,7 @@ const group: RulesFor<typeof groupConditions> = {
   agentReady: rule(groupConditions.agentReady, "True", { well: ["Connected"], error: ["AgentDisconnected"] }),
   delivered: rule(groupConditions.delivered, "True", {
     wait: ["OtherFinalizers"],
+    warning: outdated,
     error: [...undeliverable, "DeletionProtected"],
   }),
   vgReady: rule(
@@ -223,6 +226,7 @@ const group: RulesFor<typeof groupConditions> = {
 /** A claim relays these two from its volume. */
 const volumeDelivered = {
   wait: ["SourceNotReady", "OtherFinalizers"],
+  warning: outdated,
   error: [...undeliverable, "GroupNotFound", "ValidationFailed", "UsedByPersistentVolume", "BeingCloned"],
 } as const;
 const volumeReady = {
@@ -278,6 +282,7 @@ const volume: RulesFor<typeof volumeConditions> = {
 const claim: RulesFor<typeof claimConditions> = {
   waiting: rule(claimConditions.waiting, "False", {
     well: volumeReady.well,
+    warning: volumeDelivered.warning,
     intended: [...volumeReady.intended, "WaitingForPopulator"],
     wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
     error: [

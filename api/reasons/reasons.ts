@@ -57,7 +57,7 @@ export function openCondition<const Reason extends string = never>(
 /** Of every kind that the hub sends to agents. Each kind adds reasons of its own to `delivered`. */
 export const deliveryConditions = {
   /** Present, and False, only while the hub keeps an item from its agent. */
-  delivered: condition("nodeward.dev/Delivered", ["AgentDisconnected", "NodeRetired", "LimitReached"]),
+  delivered: condition("nodeward.dev/Delivered", ["AgentDisconnected", "AgentOutdated", "NodeRetired", "LimitReached"]),
   /** Present, and False, only while the finalizer is missing. */
   guarded: condition("nodeward.dev/Guarded", ["FinalizerRemoved"]),
 };

@@ -17,11 +17,11 @@ import type {
   Node,
   Pool,
   Rollout,
-  ServedCondition,
+  Condition as ServedCondition,
   Snapshot,
   Volume,
   Work,
-} from "../../proto/status-messages.ts";
+} from "../../proto/generated/status.ts";
 import type { Columns } from "../table.ts";
 
 const messageLength = 160;

@@ -4,7 +4,7 @@ import { printable } from "../../api/printable.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
-import type { Eviction } from "../../proto/status-messages.ts";
+import type { Eviction } from "../../proto/generated/status.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { formatTable } from "../table.ts";

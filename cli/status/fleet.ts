@@ -3,7 +3,7 @@ import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts
 import { labelValueFor } from "../../api/names.ts";
 import type { Fleet, Gap } from "../../diagnosis/problems.ts";
 import { messageOf } from "../../kube/log.ts";
-import type { StatusKind } from "../../proto/status-messages.ts";
+import type { StatusKind } from "../../proto/status-service.ts";
 import { HubError, type StatusClient, SwitchedOff } from "./status-client.ts";
 
 /** Each kind's name in `-o json`. */

@@ -3,7 +3,7 @@ import type { Fleet } from "../../diagnosis/problems.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { Change, StatusKind } from "../../proto/status-messages.ts";
+import type { Change, StatusKind } from "../../proto/status-service.ts";
 import type { Connection } from "../connection.ts";
 import { allKinds, fleetOf, gapsIn } from "./fleet.ts";
 import { HubError, type StatusClient, withHub } from "./status-client.ts";

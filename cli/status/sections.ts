@@ -2,7 +2,7 @@ import { counted } from "../../api/wording.ts";
 import { capacitiesOf, fillOf, totalOf } from "../../diagnosis/capacity.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
 import { type Fleet, folded, type Problem } from "../../diagnosis/problems.ts";
-import type { StatusItems, StatusKind } from "../../proto/status-messages.ts";
+import type { StatusItems, StatusKind } from "../../proto/status-service.ts";
 import { type Colour } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import * as columns from "./columns.ts";

@@ -1,16 +1,9 @@
 import { type Client, Metadata, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
 import { printable } from "../../api/printable.ts";
 import { openChannel } from "../../proto/channel.ts";
+import type { MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import type {
-  MaintenancePlan,
-  Page,
-  PlanRequest,
-  StatusItems,
-  StatusKind,
-  WatchRequest,
-  WatchResponse,
-} from "../../proto/status-messages.ts";
+import type { Page, StatusItems, StatusKind, WatchResponse } from "../../proto/status-service.ts";
 import type { HubAccess } from "../connection.ts";
 
 const callTimeoutMs = 15_000;

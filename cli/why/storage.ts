@@ -90,5 +90,9 @@ export async function explainDevice(reader: Reader, ref: Ref): Promise<Account |
   const troubles = troublesOf("device", status.conditions, { name: ref.name, group })
     // It was not consumable before it went either, so the condition's time is not that of the loss.
     .map((each) => (found?.reason === "Missing" ? { ...each, since: undefined } : each));
-  return { state: found?.status === "True" ? `${state}, consumable` : state, troubles, next };
+  return {
+    state: deviceConditions.consumable.isTrue(status.conditions) ? `${state}, consumable` : state,
+    troubles,
+    next,
+  };
 }

@@ -48,6 +48,7 @@ async function nodeOf(reader: Reader, namespace = ""): Promise<string | undefine
 }
 
 function awaitedBy(work: ManifestWork): Ref[] {
+  if (workConditions.delivered.find(work.status?.conditions)?.reason !== "WaitingForDependency") return [];
   return dependenciesOf(work).flatMap(({ kind: said, name }) => {
     const kind = kindNamed(said);
     return kind ? [{ kind, name, namespace: kind === "work" ? work.metadata.namespace : undefined }] : [];
@@ -69,14 +70,13 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Account | u
     .filter(({ conditions }) => manifestConditions.applied.isTrue(conditions))
     .slice(0, fanOut)
     .map(({ resourceMeta }) => behind(reader, resourceMeta));
-  const isWaiting = workConditions.delivered.find(work.status?.conditions)?.reason === "WaitingForDependency";
   return {
     state: node ? `for ${node}` : "",
     troubles,
     details: unwell.slice(0, 10).flatMap(complaintOf),
     next: [
       ...nodeRef(node, nodeConditions.workNamespaceReady.type, nodeConditions.apiAccessible.type),
-      ...(isWaiting ? awaitedBy(work) : []),
+      ...awaitedBy(work),
       ...(await Promise.all(objects)).flat(),
     ],
   };

@@ -1,8 +1,9 @@
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { workNamespaceFor } from "../../api/names.ts";
 import { nodeAgents } from "../../api/resources.ts";
-import { type FilesystemStatus, filesystemsKind, filesystemsName } from "../../proto/filesystem-messages.ts";
-import type { Agent } from "../../proto/status-messages.ts";
+import type { FilesystemStatus } from "../../proto/generated/agent.ts";
+import type { Agent } from "../../proto/generated/status.ts";
+import { filesystemsKind, filesystemsName } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Fleet } from "../streams/fleet.ts";
 import { Catalog } from "./catalog.ts";

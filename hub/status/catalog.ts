@@ -2,7 +2,8 @@ import type { KubeObject, Resource } from "../../api/object.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
-import type { GetRequest, StatusKind } from "../../proto/status-messages.ts";
+import type { GetRequest } from "../../proto/generated/status.ts";
+import type { StatusKind } from "../../proto/status-service.ts";
 
 export interface CatalogOptions<Item> {
   kind: StatusKind;

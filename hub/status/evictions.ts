@@ -1,7 +1,7 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { PendingEviction } from "../../api/kinds/node-agent.ts";
 import { nodeAgents } from "../../api/resources.ts";
-import type { Eviction } from "../../proto/status-messages.ts";
+import type { Eviction } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Catalog } from "./catalog.ts";
 

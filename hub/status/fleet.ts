@@ -3,7 +3,7 @@ import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { nodePools, nodeRollouts } from "../../api/resources.ts";
 import { summaryOf } from "../../diagnosis/nodes.ts";
 import { type Node as NodeObject, nodes } from "../../kube/nodes.ts";
-import type { Pool, Rollout } from "../../proto/status-messages.ts";
+import type { Pool, Rollout } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import type { Catalog } from "./catalog.ts";
 import { objectCatalog } from "./object-catalog.ts";

@@ -3,7 +3,7 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { phaseOf } from "../../api/maintenance.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { pods } from "../../kube/workload-kinds.ts";
-import type { Maintenance, MaintenancePlan, PlanRequest } from "../../proto/status-messages.ts";
+import type { Maintenance, MaintenancePlan, PlanRequest } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
 import type { Guarded } from "./access.ts";

@@ -1,6 +1,6 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
-import type { StatusItems, StatusKind } from "../../proto/status-messages.ts";
+import type { StatusItems, StatusKind } from "../../proto/status-service.ts";
 import type { HubContext } from "../context.ts";
 import { Catalog } from "./catalog.ts";
 

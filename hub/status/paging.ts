@@ -1,7 +1,8 @@
 import { status } from "@grpc/grpc-js";
 import { sha256 } from "../../api/names.ts";
+import type { ListRequest } from "../../proto/generated/status.ts";
 import { approximateBytes } from "../../proto/outbox.ts";
-import type { ListRequest, Page } from "../../proto/status-messages.ts";
+import type { Page } from "../../proto/status-service.ts";
 import { Refusal } from "../refusal.ts";
 import type { Catalog } from "./catalog.ts";
 

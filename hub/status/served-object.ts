@@ -1,7 +1,8 @@
 import { truncate } from "../../api/conditions.ts";
 import { isDeleting } from "../../api/object.ts";
 import type { StatusObject } from "../../kube/controller.ts";
-import type { ServedCondition, ServedObject } from "../../proto/status-messages.ts";
+import type { Condition as ServedCondition } from "../../proto/generated/status.ts";
+import type { ServedObject } from "../../proto/status-service.ts";
 
 export function conditionsOf({ metadata, status }: StatusObject): ServedCondition[] {
   return (status?.conditions ?? []).map((condition) => ({

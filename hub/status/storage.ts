@@ -4,7 +4,7 @@ import { bytesOrZero } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumeSnapshots, lvmVolumeGroups } from "../../api/resources.ts";
 import { claims } from "../../kube/volume-kinds.ts";
-import type { Group } from "../../proto/status-messages.ts";
+import type { Group } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import type { Catalog } from "./catalog.ts";
 import { objectCatalog } from "./object-catalog.ts";

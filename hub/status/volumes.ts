@@ -1,6 +1,6 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import type { Volume } from "../../proto/status-messages.ts";
+import type { Volume } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Catalog } from "./catalog.ts";
 import { servedObject } from "./served-object.ts";

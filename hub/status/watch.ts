@@ -1,7 +1,8 @@
 import { type ServerWritableStream, status } from "@grpc/grpc-js";
 import type { Scope } from "../../kube/scope.ts";
+import type { WatchRequest } from "../../proto/generated/status.ts";
 import { Outbox } from "../../proto/outbox.ts";
-import { defaultKinds, type WatchRequest } from "../../proto/status-messages.ts";
+import { defaultKinds } from "../../proto/status-service.ts";
 import { Refusal } from "../refusal.ts";
 import type { Access, Wish } from "./access.ts";
 import { callerOf } from "./caller.ts";

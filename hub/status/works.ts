@@ -4,7 +4,7 @@ import { objectKey } from "../../api/object.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { rolloutLabel } from "../../api/rollout.ts";
 import { namespaces } from "../../kube/built-in.ts";
-import type { Work } from "../../proto/status-messages.ts";
+import type { Work } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Catalog } from "./catalog.ts";
 import { servedObject } from "./served-object.ts";
