@@ -1,4 +1,5 @@
 import { type Client, Metadata, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { printable } from "../../api/printable.ts";
 import { openChannel } from "../../proto/channel.ts";
 import type { MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
@@ -89,7 +90,10 @@ export class StatusClient {
     }
   }
 
-  planMaintenance(request: PlanRequest): Promise<MaintenancePlan> {
+  planMaintenance(
+    request: Pick<PlanRequest, "node" | "requestorId"> &
+      Pick<NodeMaintenance["spec"], "drainSpec" | "waitForPodCompletion">,
+  ): Promise<MaintenancePlan> {
     return this.#call("PlanMaintenance", request);
   }
 

@@ -1,6 +1,6 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import type { NodeRollout, RolloutNode } from "../../api/kinds/node-rollout.ts";
-import { phaseOf } from "../../api/maintenance.ts";
+import { phaseOf, queuedBehind } from "../../api/maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { poolLabels } from "../../api/pool-names.ts";
@@ -18,7 +18,6 @@ import { aspects, objectTroubles } from "../../diagnosis/diagnosis.ts";
 import { nodeNotFound } from "../../diagnosis/nodes.ts";
 import { nodes as clusterNodes } from "../../kube/nodes.ts";
 import { type Account, fanOut, nodeRef, type Ref, refAt, refTo, troubledAmong, troubledGroupsOn } from "./link.ts";
-import { admittedRequests } from "./nodes.ts";
 import type { Reader } from "./reader.ts";
 
 const pause = [aspects.paused];
@@ -89,11 +88,11 @@ export async function explainRollout(reader: Reader, ref: Ref): Promise<Account 
   };
 }
 
-/** Only the hub knows which limit keeps a request out. It names those who use that one up. */
-async function aheadOf(reader: Reader, { status }: NodeMaintenance): Promise<Ref[]> {
-  const words = maintenanceConditions.ready.find(status?.conditions)?.message.split(/[\s(),;]+/) ?? [];
-  const named = (await admittedRequests(reader)).filter(({ metadata }) => words.includes(objectKey(metadata)));
-  return named.slice(0, fanOut).map((each) => refTo("maintenance", each));
+/** The hub's note may be a moment old, so those that have gone since are left out. */
+async function aheadOf(reader: Reader, request: NodeMaintenance): Promise<Ref[]> {
+  const keys = queuedBehind(request);
+  const ahead = (await reader.lookFor(nodeMaintenances)).filter(({ metadata }) => keys.includes(objectKey(metadata)));
+  return ahead.slice(0, fanOut).map((each) => refTo("maintenance", each));
 }
 
 async function awaitedBy(reader: Reader, request: NodeMaintenance): Promise<Ref[]> {

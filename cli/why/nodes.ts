@@ -16,7 +16,7 @@ import { type Reader, wholePods } from "./reader.ts";
 const { connected } = nodeConditions;
 const agentPods = "app.kubernetes.io/name=nodeward,app.kubernetes.io/component=agent";
 
-export async function admittedRequests(reader: Reader): Promise<NodeMaintenance[]> {
+async function admittedRequests(reader: Reader): Promise<NodeMaintenance[]> {
   return (await reader.lookFor(nodeMaintenances)).filter((request) => phaseOf(request) !== "Pending");
 }
 

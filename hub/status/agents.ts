@@ -12,7 +12,7 @@ import { conditionsOf } from "./served-object.ts";
 function filesystemsOf(fleet: Fleet, node: string): FilesystemStatus {
   if (!fleet.sessions.has(node)) return { mounted: [], unknown: "the agent is not connected" };
   const reports = fleet.reports(filesystemsKind);
-  const reported = reports.isComplete(node) ? reports.of(node).get(filesystemsName)?.filesystems : undefined;
+  const reported = reports.isComplete(node) ? reports.of(node).get(filesystemsName)?.status : undefined;
   return reported ?? { mounted: [], unknown: "the agent has not reported them" };
 }
 
