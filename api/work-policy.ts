@@ -2,7 +2,7 @@ import { limits } from "./limits.ts";
 import { annotations, labels } from "./names.ts";
 import type { AnyObject } from "./object.ts";
 import { enforcedPolicy, ruleFor } from "./policy.ts";
-import { manifestWorks } from "./resources.ts";
+import { appliedManifestWorks, manifestWorks } from "./resources.ts";
 
 /**
  * What admission refuses in a ManifestWork. Kubernetes 1.32 accepts only the CEL of 1.31 in a new policy, which has
@@ -28,7 +28,7 @@ function multiplesOf(step: number, below: number): string {
 
 /** What `manifestChecks` need, given the variables `manifests` and `manifestsChanged`. */
 export const manifestVariables = {
-  // Without the version: two versions would be two wishes for one object.
+  // Without the version: two versions would be two manifests for one object.
   identities: `variables.manifests.map(m,
     m.kind + (m.apiVersion.contains('/') ? '.' + m.apiVersion.split('/')[0] : '') + ' ' +
     m.?metadata[?'namespace'].orValue('') + '/' + m.?metadata.?name.orValue(''))`,
@@ -197,4 +197,22 @@ export function workPolicy(): AnyObject[] {
     ...checksOf({}, [cascadeCheck("spec")]),
   };
   return [...enforcedPolicy(name, spec), ...enforcedPolicy(`delete.${name}`, deletion)];
+}
+
+/** In the foreground, the garbage collector deletes what refers to a record without waiting for our finalizer. */
+export function recordPolicy(): AnyObject[] {
+  return enforcedPolicy("appliedmanifestworks.nodeward.dev", {
+    failurePolicy: "Fail",
+    matchConstraints: {
+      resourceRules: [ruleFor(appliedManifestWorks, "DELETE")],
+      objectSelector: { matchExpressions: [{ key: labels.node, operator: "Exists" }] },
+    },
+    validations: [
+      {
+        expression: "dyn(request).?options.?propagationPolicy.orValue('') != 'Foreground'",
+        message:
+          "deleting a record in the foreground would delete its objects: leave out --cascade or, to destroy them and their data, delete the ManifestWork instead",
+      },
+    ],
+  });
 }

@@ -1,20 +1,19 @@
-import { isTrue } from "../../api/conditions.ts";
-import { conditionTypes, sha256 } from "../../api/names.ts";
+import { sha256 } from "../../api/names.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import type { Desired, Welcome } from "../../proto/messages.ts";
 import { type WorkSpec, workKind } from "../../proto/work-messages.ts";
 import { soonest, type WorksContext } from "./context.ts";
-import { letGo, predecessorsOf } from "./letting-go.ts";
-import { inStages } from "./objects/kind-order.ts";
+import { inStages } from "./objects/address.ts";
 import { isStale } from "./objects/manifest-error.ts";
 import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
-import { knowledgeOf } from "./records/ledger.ts";
-import { type LedgerPlan, namerOf, planLedger } from "./records/ledger-plan.ts";
+import { recordedIn } from "./records/ledger.ts";
+import { type LedgerPlan, planLedger, shortUidOf } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
-import { type Sighting, workReport } from "./report.ts";
-import type { Assignment, ObjectResult } from "./tracked-object.ts";
-import type { WorkObjects } from "./work-objects.ts";
+import { predecessorsOf, removeObjects } from "./remove-objects.ts";
+import { type Observation, workReport } from "./report.ts";
+import type { ObjectResult, SyncInput, TrackedObjects } from "./tracked-objects.ts";
 
 export interface WorkPass {
   hub: Welcome;
@@ -23,14 +22,14 @@ export interface WorkPass {
   record: WorkRecord | undefined;
   /** The record that someone deleted, until there is a new one. Only it knows what has left the spec meanwhile. */
   lostRecord?: WorkRecord;
-  objects: WorkObjects;
+  objects: TrackedObjects;
 }
 
 async function syncAll(
   { spec, objects }: WorkPass,
   targets: readonly Target[],
   plan: LedgerPlan,
-  how: Pick<Assignment, "holder" | "predecessors" | "frozen">,
+  how: Pick<SyncInput, "holder" | "predecessors" | "workIsComplete">,
 ): Promise<ObjectResult[]> {
   const results: ObjectResult[] = [];
   for (const stage of inStages(targets)) {
@@ -47,14 +46,14 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
   const { records, discovery, link, nodeName } = context;
   const { hub, work, spec, objects } = pass;
   const { targets, unresolved } = await resolveTargets(discovery, spec);
-  const known = knowledgeOf(pass.record ?? pass.lostRecord);
+  const known = recordedIn(pass.record ?? pass.lostRecord);
   const plan = planLedger(known.objects, spec, { targets, unresolved });
-  for (const entry of plan.wanted.values()) entry.namedBy = namerOf(work);
+  for (const entry of plan.wanted.values()) entry.namedBy = shortUidOf(work);
   const contents = sha256(targets.map(({ contentDigest, completeRule }) => contentDigest + completeRule).join()).slice(
     0,
     16,
   );
-  const frozen = known.completeAt === contents;
+  const workIsComplete = known.completeAt === contents;
 
   const intent = { objects: [...plan.wanted.values(), ...plan.spared, ...plan.leaving], completeAt: known.completeAt };
   let record = pass.record
@@ -63,28 +62,28 @@ export async function applyWork(context: WorksContext, pass: WorkPass): Promise<
 
   const holder = holderFor(nodeName, record);
   const predecessors = predecessorsOf(records, record).map((earlier) => holderFor(nodeName, earlier));
-  const results = await syncAll(pass, targets, plan, { holder, predecessors, frozen });
-  const pruning = await letGo(context, { record, work, spec }, plan.leaving, [
+  const results = await syncAll(pass, targets, plan, { holder, predecessors, workIsComplete });
+  const pruning = await removeObjects(context, { record, work, spec }, plan.leaving, [
     ...targets,
     ...plan.spared,
     ...unresolved,
   ]);
 
-  const unplaced = unresolved.map((meta): Sighting => ({ meta, exists: undefined, error: meta.error, rules: [] }));
-  const sightings = [...results.map(({ sighting }) => sighting), ...unplaced].sort(
+  const unplaced = unresolved.map((meta): Observation => ({ meta, exists: undefined, error: meta.error, rules: [] }));
+  const observations = [...results.map(({ observation }) => observation), ...unplaced].sort(
     (a, b) => a.meta.ordinal - b.meta.ordinal,
   );
-  const report = workReport(sightings, pruning);
+  const report = workReport(observations, pruning);
   const entries = [...results.map(({ entry }) => entry), ...plan.spared, ...pruning.map(({ entry }) => entry)];
-  const hasEnded = report.state === "Created" && isTrue(report.conditions, "Complete");
-  const isComplete = hasEnded || (frozen && sightings.some(({ exists }) => exists === undefined));
+  const hasEnded = report.state === "Created" && workConditions.complete.isTrue(report.conditions);
+  const isComplete = hasEnded || (workIsComplete && observations.some(({ exists }) => exists === undefined));
   const tell = (): void =>
     link.reporter(workKind).set(work.name, { uid: work.uid, revision: work.revision, ...report });
   // Complete goes on record before it is reported, so that a restart cannot run a finished Job again.
   const ledger = { objects: entries, completeAt: isComplete ? contents : undefined };
   record = await records.writeLedger(record, work, ledger).catch((error: unknown) => {
     // A record that cannot be written must not leave an older Healthy standing.
-    if (!isStale(error) && !isTrue(report.conditions, conditionTypes.healthy) && !isComplete) tell();
+    if (!isStale(error) && !workConditions.healthy.isTrue(report.conditions) && !isComplete) tell();
     throw error;
   });
   tell();

@@ -1,20 +1,21 @@
-import { finding, truncate } from "../../api/conditions.ts";
+import { truncate } from "../../api/conditions.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { workKind } from "../../proto/work-messages.ts";
 import type { WorkPass } from "./apply-work.ts";
 import type { WorksContext } from "./context.ts";
-import { letGo } from "./letting-go.ts";
 import { describePending, type Pending } from "./objects/removal.ts";
 import { resolveTargets } from "./objects/targets.ts";
-import { knowledgeOf } from "./records/ledger.ts";
+import { recordedIn } from "./records/ledger.ts";
 import { planDeletion, planLedger } from "./records/ledger-plan.ts";
 import { recordNameOfWork, type WorkRecord } from "./records/records.ts";
+import { removeObjects } from "./remove-objects.ts";
 
 async function removeRecorded(context: WorksContext, pass: WorkPass, live: WorkRecord): Promise<Pending[]> {
   const { records } = context;
-  const leaving = planDeletion(knowledgeOf(live).objects, pass.spec);
+  const leaving = planDeletion(recordedIn(live).objects, pass.spec);
   // The policy goes on record first: if the work is now forced out, its eviction must keep the same objects.
   const record = await records.writeLedger(await records.claim(live), pass.work, { objects: leaving });
-  const pending = await letGo(context, { ...pass, record }, leaving, []);
+  const pending = await removeObjects(context, { ...pass, record }, leaving, []);
   const left = pending.map(({ entry }) => entry);
   await (pending.length === 0 ? records.release(record) : records.writeInventory(record, left));
   return pending;
@@ -27,7 +28,7 @@ async function removeUnrecorded(
   name: string,
 ): Promise<Pending[]> {
   const resolved = await resolveTargets(context.discovery, spec);
-  const { wanted, leaving: pruned } = planLedger(knowledgeOf(lostRecord).objects, spec, resolved);
+  const { wanted, leaving: pruned } = planLedger(recordedIn(lostRecord).objects, spec, resolved);
   const absent = { metadata: { name }, spec: { hubHash: hub.hubHash, manifestWorkName: work.name } };
   // No ledger says that the executor was ever allowed to delete them.
   const named = resolved.targets.map((target) => ({
@@ -35,7 +36,7 @@ async function removeUnrecorded(
     keep: target.keep || spec.executor !== undefined,
     disposable: wanted.get(target.key)?.disposable,
   }));
-  return letGo(context, { record: absent, work, spec }, [...named, ...pruned], []);
+  return removeObjects(context, { record: absent, work, spec }, [...named, ...pruned], []);
 }
 
 /** One pass over a work whose intent is Delete. It is answered Deleted once its objects and its record are gone. */
@@ -49,7 +50,7 @@ export async function deleteWork(context: WorksContext, pass: WorkPass): Promise
   const name = recordNameOfWork(hub, work.name);
   const record = await context.records.readLive(name);
   const pending = await (record ? removeRecorded(context, pass, record) : removeUnrecorded(context, pass, name));
-  const deleting = finding("Deleting", true, "WorkDeleting", truncate(describePending(pending)));
+  const deleting = workConditions.deleting.make(true, "WorkDeleting", truncate(describePending(pending)));
   reporter.set(work.name, pending.length > 0 ? { ...answer, conditions: [deleting] } : { ...answer, state: "Deleted" });
   return objects.awaitRemoval(pending);
 }

@@ -1,19 +1,18 @@
-import { notObservedReason } from "../../api/api-access.ts";
-import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
+import { type Finding, findCondition, truncate } from "../../api/conditions.ts";
 import type { ConditionRule } from "../../api/kinds/manifest-work.ts";
-import { conditionTypes } from "../../api/names.ts";
+import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import type { Feedback, ManifestReport } from "../../proto/work-messages.ts";
 import type { Report } from "../stream/reporter.ts";
 import { type Address, describe } from "./objects/address.ts";
 import type { ManifestError } from "./objects/manifest-error.ts";
 import { describePending, type Pending } from "./objects/removal.ts";
 import type { LedgerEntry } from "./records/ledger.ts";
-import { fitReports } from "./report-size.ts";
 import { aggregateRules, unjudged } from "./rules/condition-rules.ts";
 import type { Health } from "./rules/health.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
 
 /** What one pass saw of one manifest. */
-export interface Sighting {
+export interface Observation {
   meta: Address & { ordinal: number; conditionRules?: readonly ConditionRule[] };
   /** Undefined if the object could not be looked for. */
   exists: boolean | undefined;
@@ -29,151 +28,200 @@ export interface Sighting {
   finished?: LedgerEntry["finished"];
 }
 
-const manifestApplied = finding("Applied", true, "AppliedManifestComplete", "the manifest is applied");
-const objectExists = finding("Available", true, "ResourceAvailable", "the object exists");
-const objectAbsent = finding("Available", false, "ResourceNotAvailable", "the object does not exist");
-const objectUnread = finding("Available", "Unknown", "FetchingResourceFailed", "the object could not be read");
-const objectUnknown = finding(
-  "Available",
+const manifestApplied = manifestConditions.applied.make(true, "AppliedManifestComplete", "the manifest is applied");
+const objectExists = manifestConditions.available.make(true, "ResourceAvailable", "the object exists");
+const objectAbsent = manifestConditions.available.make(false, "ResourceNotAvailable", "the object does not exist");
+const objectUnread = manifestConditions.available.make(
+  "Unknown",
+  "FetchingResourceFailed",
+  "the object could not be read",
+);
+const objectUnknown = manifestConditions.available.make(
   "Unknown",
   "IncompleteResourceMeta",
   "the manifest names no object that is served",
 );
-const wasComplete = finding("Complete", true, "ConditionRuleEvaluated", "Manifest is Complete");
-const workApplied = finding("Applied", true, "AppliedManifestWorkComplete", "all manifests are applied");
-const allExist = finding("Available", true, "ResourcesAvailable", "all objects exist");
-const allHealthy = finding(conditionTypes.healthy, true, "Healthy", "all objects are healthy");
+const wasComplete = manifestConditions.complete.make(true, "ConditionRuleEvaluated", "Manifest is Complete");
+const workApplied = workConditions.applied.make(true, "AppliedManifestWorkComplete", "all manifests are applied");
+const allExist = workConditions.available.make(true, "ResourcesAvailable", "all objects exist");
+const allHealthy = workConditions.healthy.make(true, "Healthy", "all objects are healthy");
 
-function unobserved(type: string, message: string): Finding {
-  return finding(type, "Unknown", notObservedReason, truncate(message));
+function unobserved(condition: Pick<ConditionType<"NotObserved", string>, "make">, message: string): Finding {
+  return condition.make("Unknown", "NotObserved", truncate(message));
 }
 
 /** The conditions of a work of which nothing can be seen. */
 export function unobservedWork(message: string): Finding[] {
   return [
-    unobserved("Applied", message),
-    finding("Available", "Unknown", "ResourcesStatusUnknown", message),
-    unobserved(conditionTypes.healthy, message),
+    unobserved(workConditions.applied, message),
+    workConditions.available.make("Unknown", "ResourcesStatusUnknown", message),
+    unobserved(workConditions.healthy, message),
   ];
 }
 
-function applicationOf({ error, outage, remarks = [] }: Sighting): Finding {
-  if (error) return finding("Applied", false, error.reason, truncate(error.message));
-  if (outage) return unobserved("Applied", outage);
+function applicationOf({ error, outage, remarks = [] }: Observation): Finding {
+  if (error) return manifestConditions.applied.make(false, error.reason, truncate(error.message));
+  if (outage) return unobserved(manifestConditions.applied, outage);
   return { ...manifestApplied, message: [manifestApplied.message, ...remarks].join("; ") };
 }
 
-function availabilityOf({ exists, meta }: Sighting): Finding {
+function availabilityOf({ exists, meta }: Observation): Finding {
   if (exists !== undefined) return exists ? objectExists : objectAbsent;
   return meta.resource === "" ? objectUnknown : objectUnread;
 }
 
 /** Complete stays True once it is on record, also when the object has gone. */
-function rulesOf({ rules, finished }: Sighting): Finding[] {
-  if (!finished || findCondition(rules, "Complete")?.status === "True") return rules;
-  return [...rules.filter(({ type }) => type !== "Complete"), wasComplete];
+function rulesOf({ rules, finished }: Observation): Finding[] {
+  if (!finished || manifestConditions.complete.isTrue(rules)) return rules;
+  return [...rules.filter(({ type }) => type !== wasComplete.type), wasComplete];
 }
 
-function manifestReport(sighting: Sighting): ManifestReport {
-  const { meta, feedback } = sighting;
+function manifestReport(observation: Observation): ManifestReport {
+  const { meta, feedback } = observation;
   const { ordinal, group, version, kind, resource, name, namespace } = meta;
-  const applied = applicationOf(sighting);
+  const applied = applicationOf(observation);
   return {
     resourceMeta: { ordinal, group, version, kind, resource, name, namespace },
-    conditions: [applied, availabilityOf(sighting), ...(feedback ? [feedback.condition] : []), ...rulesOf(sighting)],
+    conditions: [
+      applied,
+      availabilityOf(observation),
+      ...(feedback ? [feedback.condition] : []),
+      ...rulesOf(observation),
+    ],
     feedback: feedback?.feedback ?? [],
   };
 }
 
 /** Names the first of the manifests, and counts the rest. */
-function naming(sightings: readonly Sighting[], say: (sighting: Sighting) => string | undefined): string | undefined {
-  const [first] = sightings;
+function naming(
+  observations: readonly Observation[],
+  say: (observation: Observation) => string | undefined,
+): string | undefined {
+  const [first] = observations;
   if (!first) return undefined;
-  const more = sightings.length > 1 ? `(and ${sightings.length - 1} more) ` : "";
+  const more = observations.length > 1 ? `(and ${observations.length - 1} more) ` : "";
   return truncate(`${describe(first.meta)} ${more}${say(first)}`);
 }
 
 /** Names the manifests whose objects are served, and could not be looked for. */
-function unseenAmong(sightings: readonly Sighting[]): string | undefined {
-  return naming(sightings.filter(isUnseen), ({ outage, error }) => `cannot be seen: ${outage ?? error?.message}`);
+function unseenAmong(observations: readonly Observation[]): string | undefined {
+  return naming(observations.filter(isUnseen), ({ outage, error }) => `cannot be seen: ${outage ?? error?.message}`);
 }
 
-function isUnseen({ exists, meta, error }: Sighting): boolean {
+function isUnseen({ exists, meta, error }: Observation): boolean {
   return exists === undefined && meta.resource !== "" && error?.retry !== "rarely";
 }
 
-function appliedOf(sightings: readonly Sighting[]): Finding[] {
+function appliedOf(observations: readonly Observation[]): Finding[] {
   const message = naming(
-    sightings.filter(({ error }) => error),
+    observations.filter(({ error }) => error),
     ({ error }) => `is not applied: ${error?.message}`,
   );
-  if (message !== undefined) return [finding("Applied", false, "AppliedManifestWorkFailed", message)];
-  const unseen = unseenAmong(sightings);
-  if (unseen !== undefined) return [unobserved("Applied", unseen)];
-  return sightings.length > 0 ? [workApplied] : [];
+  if (message !== undefined) return [workConditions.applied.make(false, "AppliedManifestWorkFailed", message)];
+  const unseen = unseenAmong(observations);
+  if (unseen !== undefined) return [unobserved(workConditions.applied, unseen)];
+  return observations.length > 0 ? [workApplied] : [];
 }
 
-function availableOf(sightings: readonly Sighting[]): Finding {
+function availableOf(observations: readonly Observation[]): Finding {
   const absent = naming(
-    sightings.filter(({ exists }) => exists === false),
+    observations.filter(({ exists }) => exists === false),
     () => "does not exist",
   );
-  if (absent !== undefined) return finding("Available", false, "ResourcesNotAvailable", absent);
+  if (absent !== undefined) return workConditions.available.make(false, "ResourcesNotAvailable", absent);
   const unknown = naming(
-    sightings.filter(({ exists }) => exists === undefined),
+    observations.filter(({ exists }) => exists === undefined),
     () => "could not be read",
   );
-  if (unknown === undefined && sightings.length > 0) return allExist;
-  return finding("Available", "Unknown", "ResourcesStatusUnknown", unknown ?? "the work has no manifests");
+  if (unknown === undefined && observations.length > 0) return allExist;
+  return workConditions.available.make("Unknown", "ResourcesStatusUnknown", unknown ?? "the work has no manifests");
 }
 
-function healthOfManifest({ error, health, finished }: Sighting): Health {
+function healthOfManifest({ error, health, finished }: Observation): Health {
   if (error) return { healthy: false, failed: error.retry === "rarely", message: "its manifest is not applied" };
   if (health && !(finished?.healthy && !health.healthy)) return health;
   if (!finished) return { healthy: false, failed: false, message: "it does not exist" };
   return { healthy: finished.healthy, failed: !finished.healthy, message: "it ended without success, and is gone" };
 }
 
-function healthyOf(sightings: readonly Sighting[]): Finding {
-  const unhealthy = sightings.filter((each) => !isUnseen(each) && !healthOfManifest(each).healthy);
+function healthyOf(observations: readonly Observation[]): Finding {
+  const unhealthy = observations.filter((each) => !isUnseen(each) && !healthOfManifest(each).healthy);
   const failed = unhealthy.filter((each) => healthOfManifest(each).failed);
   const message = naming(
     failed.length > 0 ? failed : unhealthy,
     (each) => `is not healthy: ${healthOfManifest(each).message}`,
   );
   if (message !== undefined)
-    return finding(conditionTypes.healthy, false, failed.length > 0 ? "Failed" : "Progressing", message);
-  const unseen = unseenAmong(sightings);
-  return unseen === undefined ? allHealthy : unobserved(conditionTypes.healthy, unseen);
+    return workConditions.healthy.make(false, failed.length > 0 ? "Failed" : "Progressing", message);
+  const unseen = unseenAmong(observations);
+  return unseen === undefined ? allHealthy : unobserved(workConditions.healthy, unseen);
 }
 
 /** An object that is absent, or is not what its manifest says, must not let the others speak for the whole work. */
-function rulesForWork(sighting: Sighting): Finding[] {
-  const { meta, exists, error } = sighting;
-  if (exists && !error) return rulesOf(sighting);
+function rulesForWork(observation: Observation): Finding[] {
+  const { meta, exists, error } = observation;
+  if (exists && !error) return rulesOf(observation);
   const unknown = unjudged(meta.conditionRules ?? []);
-  const standing = sighting.rules.filter(({ type }) => type !== "Complete");
+  const standing = observation.rules.filter(({ type }) => type !== wasComplete.type);
   return rulesOf({
-    ...sighting,
+    ...observation,
     rules: [...standing, ...unknown.filter(({ type }) => !findCondition(standing, type))],
   });
 }
 
-/** `sightings` are in the spec's order. `pruning` is what has left the spec and is not gone yet. */
+/** `observations` are in the spec's order. `pruning` is what has left the spec and is not gone yet. */
 export function workReport(
-  sightings: readonly Sighting[],
+  observations: readonly Observation[],
   pruning: readonly Pending[],
 ): Required<Pick<Report, "state" | "conditions" | "work">> {
-  const pruned = finding(conditionTypes.pruned, false, "Pruning", truncate(describePending(pruning)));
+  const pruned = workConditions.pruned.make(false, "Pruning", truncate(describePending(pruning)));
   return {
-    state: sightings.some(({ error, outage }) => error ?? outage) ? "Pending" : "Created",
+    state: observations.some(({ error, outage }) => error ?? outage) ? "Pending" : "Created",
     conditions: [
-      ...appliedOf(sightings),
-      availableOf(sightings),
-      healthyOf(sightings),
-      ...aggregateRules(sightings.map(rulesForWork)),
+      ...appliedOf(observations),
+      availableOf(observations),
+      healthyOf(observations),
+      ...aggregateRules(observations.map(rulesForWork)),
       ...(pruning.length > 0 ? [pruned] : []),
     ],
-    work: { manifests: fitReports(sightings.map(manifestReport)) },
+    work: { manifests: fitReports(observations.map(manifestReport)) },
   };
+}
+
+/** A work's spec and status share one etcd value of 1.5 MiB, beside kubectl's copy of the spec and managed fields. */
+const statusBytes = 512 * 1024;
+/** What the hub adds to a condition or a value. */
+const overheadBytes = 80;
+
+const feedbackDropped = manifestConditions.feedbackSynced.make(
+  false,
+  "StatusFeedbackSyncFailed",
+  "past the status limit of 512 KiB",
+);
+
+function bytesOf(report: ManifestReport): number {
+  return (
+    Buffer.byteLength(JSON.stringify(report)) + overheadBytes * (report.conditions.length + report.feedback.length)
+  );
+}
+
+/** What every manifest keeps: its three standard conditions, in few words. */
+function shortened(report: ManifestReport): ManifestReport {
+  const conditions = report.conditions
+    .filter((each) => !isFromRule(each))
+    .map((each) => (each.type === feedbackDropped.type && report.feedback.length > 0 ? feedbackDropped : each))
+    .map((each) => ({ ...each, message: truncate(each.message, 100) }));
+  return { ...report, conditions, feedback: [] };
+}
+
+/** Shortens the largest reports until all fit. */
+function fitReports(reports: readonly ManifestReport[]): ManifestReport[] {
+  const sized = reports.map((report) => ({ report, bytes: bytesOf(report) }));
+  let total = sized.reduce((sum, { bytes }) => sum + bytes, 0);
+  for (const each of total > statusBytes ? sized.toSorted((a, b) => b.bytes - a.bytes) : []) {
+    if (total <= statusBytes) break;
+    each.report = shortened(each.report);
+    total += bytesOf(each.report) - each.bytes;
+  }
+  return sized.map(({ report }) => report);
 }

@@ -1,7 +1,19 @@
+/**
+ * Applies the ManifestWorks that the hub sends to this node, and reports what became of their objects.
+ *
+ * Begin with `WorkLoop` below. For each work's name it runs apply-work.ts, delete-work.ts or, when the hub no longer has
+ * the work, eviction.ts. report.ts turns what a pass observed into conditions.
+ *
+ * - records/ keeps the AppliedManifestWork, whose ledger is written before any object is touched.
+ * - objects/ watches, applies (applier.ts) and removes (removal.ts) the objects. marks.ts says whose each one is.
+ * - rules/ judges health, feedback and users' conditions. CEL and jq run in a child process.
+ */
+
 import { apiAccessKind } from "../../api/api-access.ts";
-import { finding, truncate } from "../../api/conditions.ts";
-import { conditionTypes, finalizers, nodeLabelFor } from "../../api/names.ts";
+import { truncate } from "../../api/conditions.ts";
+import { finalizers, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -11,18 +23,18 @@ import { evictionKind, workKind } from "../../proto/work-messages.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
-import { reportAccess, reportUnobserved } from "./api-access.ts";
 import { applyWork, type WorkPass } from "./apply-work.ts";
 import { soonest, type WorksContext, type WorksOptions } from "./context.ts";
 import { deleteWork } from "./delete-work.ts";
-import { Evictor } from "./evictor.ts";
+import { Evictor } from "./eviction.ts";
 import { Remover } from "./objects/removal.ts";
 import { Watches } from "./objects/watches.ts";
-import { knowledgeOf } from "./records/ledger.ts";
+import { recordedIn } from "./records/ledger.ts";
 import { planHold } from "./records/ledger-plan.ts";
 import { Records, recordNameOfWork, type WorkRecord } from "./records/records.ts";
 import { Evaluator } from "./rules/evaluator.ts";
-import { WorkObjects } from "./work-objects.ts";
+import { TrackedObjects } from "./tracked-objects.ts";
+import { reportAccess, reportUnobserved } from "./unobserved.ts";
 
 /** Keeps this node's works applied. Everything about one work's name, old hubs' records included, runs in turn. */
 class WorkLoop {
@@ -31,7 +43,7 @@ class WorkLoop {
   readonly #reporter: Reporter;
   readonly #evictor: Evictor;
   readonly #queue: WorkQueue;
-  readonly #objects = new Map<string, WorkObjects>();
+  readonly #objects = new Map<string, TrackedObjects>();
   readonly #lostRecords = new Map<string, WorkRecord>();
   /** By running pass, the records that have changed since it began. */
   readonly #changedInPass = new Map<string, Set<string>>();
@@ -121,7 +133,7 @@ class WorkLoop {
     const wasSynced = this.#works.synced;
     const work = this.#works.items.get(name);
     const ownName = recordNameOfWork(hub, name);
-    const objects = this.#objects.get(name) ?? new WorkObjects(this.#context, () => this.#queue.add(name));
+    const objects = this.#objects.get(name) ?? new TrackedObjects(this.#context, () => this.#queue.add(name));
     this.#objects.set(name, objects);
 
     if (!work) this.#reporter.delete(name);
@@ -143,7 +155,7 @@ class WorkLoop {
     return this.#lostRecords.get(work);
   }
 
-  #endPass(name: string, objects: WorkObjects, examined: boolean): void {
+  #endPass(name: string, objects: TrackedObjects, examined: boolean): void {
     objects.endPass();
     if (objects.isIdle) this.#objects.delete(name);
     if (examined && this.#unexamined?.delete(name) && this.#unexamined.size === 0) {
@@ -169,7 +181,7 @@ class WorkLoop {
     // Nothing is watched for a held work, so what was last seen of it is withdrawn.
     this.#reporter.delete(pass.work.name);
     if (!spec || !pass.record) return undefined;
-    const { objects, completeAt } = knowledgeOf(pass.record);
+    const { objects, completeAt } = recordedIn(pass.record);
     await this.#context.records.writeLedger(pass.record, pass.work, { objects: planHold(objects, spec), completeAt });
     return undefined;
   }
@@ -195,11 +207,11 @@ class WorkLoop {
     const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${cause}`);
     const conditions =
       intent === "Delete"
-        ? [finding("Deleting", true, "WorkDeleting", message)]
+        ? [workConditions.deleting.make(true, "WorkDeleting", message)]
         : [
-            finding("Applied", false, "AppliedManifestWorkFailed", message),
-            finding("Available", "Unknown", "ResourcesStatusUnknown", message),
-            finding(conditionTypes.healthy, false, "Progressing", message),
+            workConditions.applied.make(false, "AppliedManifestWorkFailed", message),
+            workConditions.available.make("Unknown", "ResourcesStatusUnknown", message),
+            workConditions.healthy.make(false, "Progressing", message),
           ];
     if (intent !== "Hold") this.#reporter.set(name, { uid, revision, conditions });
   }

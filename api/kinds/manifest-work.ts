@@ -10,8 +10,8 @@ import {
   withRules,
 } from "../kind.ts";
 import { limits } from "../limits.ts";
-import { conditionTypes } from "../names.ts";
 import type { KubeObject } from "../object.ts";
+import { workConditions } from "../reasons/works.ts";
 import { manifestWorks } from "../resources.ts";
 
 const resourceIdentifier = z.object({
@@ -188,7 +188,7 @@ export const manifestWorkKind: KindDefinition = {
   columns: [
     conditionColumn("Applied"),
     conditionColumn("Available"),
-    conditionColumn("Healthy", conditionTypes.healthy),
+    conditionColumn("Healthy", workConditions.healthy.type),
     ageColumn,
   ],
 };

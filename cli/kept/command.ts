@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, nonEmpty } from "../flags.ts";
-import type { KeptOptions } from "./list.ts";
+import type { KeptOptions } from "./kept.ts";
 
 export function addKeptCommand(program: Command): void {
   withClusterFlags(
@@ -10,7 +10,7 @@ export function addKeptCommand(program: Command): void {
     .addOption(flag("--node <name>", "only this node's").argParser(nonEmpty))
     .addOption(flag("-o, --output <format>", "for programs").choices(["json", "yaml"]))
     .action(async (flags: ConnectionFlags & KeptOptions) => {
-      const { printKept } = await import("./list.ts");
+      const { printKept } = await import("./kept.ts");
       await inCluster(flags, (client) => printKept(client, flags));
     });
 }

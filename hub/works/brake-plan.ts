@@ -7,7 +7,7 @@ export interface BrakeThresholds {
   evictionBrakePercent: number;
 }
 
-export interface FleetCounts {
+interface FleetCounts {
   /** Works that the hub has. */
   present: number;
   /** Pending evictions whose work the hub does not have. */
@@ -50,7 +50,7 @@ export function brakeEngages(
   );
 }
 
-export interface NodeBrake {
+interface NodeBrake {
   engaged: boolean;
   /**
    * Evictions that had started by this time stay held when the count falls. Their deadlines pass while they wait, so

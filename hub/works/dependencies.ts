@@ -1,11 +1,13 @@
 import type { Finding } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { annotations, conditionTypes } from "../../api/names.ts";
+import { annotations } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, manifestWorks } from "../../api/resources.ts";
 import type { HubContext } from "../context.ts";
-import { undelivered } from "../streams/delivery.ts";
 import { type Dependency, dependenciesOf, findCycle, hasBeenApplied, whyUnhealthy } from "./dependency-plan.ts";
+import { undelivered } from "./hold.ts";
 
 /** Keeps a work from its node until the works and volumes that its `depends-on` annotation names are healthy. */
 export class Dependencies {
@@ -67,16 +69,18 @@ export class Dependencies {
       return `${annotations.dependsOn} has ${JSON.stringify(name)}: write NAME, work/NAME or llv/NAME`;
     const why =
       kind === "work"
-        ? whyUnhealthy(this.#work(work.metadata.namespace, name), conditionTypes.healthy)
+        ? whyUnhealthy(this.#work(work.metadata.namespace, name), workConditions.healthy)
         : this.#whyVolumeUnready(name, this.#nodeOf(work));
     return why && `waiting for ${kind}/${name}, which ${why}`;
   }
 
   #whyVolumeUnready(name: string, node: string | undefined): string | undefined {
-    const { informers, switches } = this.#context;
+    const { inventory, switches } = this.#context;
     if (!switches.storage) return "the hub cannot see, as it runs with --storage off";
-    const volume = informers.of(lvmLogicalVolumes).get(name);
-    const home = volume && informers.of(lvmVolumeGroups).get(volume.spec.lvmVolumeGroupName)?.spec.local?.nodeName;
-    return whyUnhealthy(volume, "Ready") ?? (home === node ? undefined : `is not on node ${node}`);
+    const volume = inventory.volumes.get(name);
+    return (
+      whyUnhealthy(volume, volumeConditions.ready) ??
+      (inventory.nodeOf(volume) === node ? undefined : `is not on node ${node}`)
+    );
   }
 }

@@ -1,7 +1,9 @@
-import { type Condition, findCondition } from "../../api/conditions.ts";
+import type { Condition } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { annotations } from "../../api/names.ts";
 import { isDeleting, type KubeObject } from "../../api/object.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
+import { manifestConditions } from "../../api/reasons/works.ts";
 
 export interface Dependency {
   kind: "work" | "llv" | "unknown";
@@ -42,14 +44,14 @@ export function findCycle(start: string, worksNeededBy: (name: string) => string
   return cycle;
 }
 
-/** Why an object does not count as healthy by its condition of the given type. */
+/** Why an object does not count as healthy by the given condition. */
 export function whyUnhealthy(
   object: (KubeObject & { status?: { conditions?: Condition[] } }) | undefined,
-  type: string,
+  health: Pick<ConditionType, "find">,
 ): string | undefined {
   if (!object) return "does not exist";
   if (isDeleting(object)) return "is being deleted";
-  const condition = findCondition(object.status?.conditions, type);
+  const condition = health.find(object.status?.conditions);
   if (condition?.status === "Unknown") return `is not known to be healthy: ${condition.message}`;
   if (!condition || condition.observedGeneration !== object.metadata.generation) return "has not been applied yet";
   return condition.status === "True" ? undefined : `is not healthy: ${condition.message}`;
@@ -57,6 +59,6 @@ export function whyUnhealthy(
 
 /** Dependencies gate the first apply of each spec. After that, drift is repaired whatever becomes of them. */
 export function hasBeenApplied({ metadata, status }: ManifestWork): boolean {
-  const applied = findCondition(status?.resourceStatus?.manifests?.[0]?.conditions, "Applied");
+  const applied = manifestConditions.applied.find(status?.resourceStatus?.manifests?.[0]?.conditions);
   return applied !== undefined && applied.observedGeneration === metadata.generation;
 }

@@ -1,6 +1,6 @@
-import { finding, isTrue } from "../../api/conditions.ts";
 import type { NodeAgent, PendingEviction, RecentEvictions } from "../../api/kinds/node-agent.ts";
 import { annotations } from "../../api/names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
@@ -20,12 +20,11 @@ import {
   withRecent,
 } from "./brake-plan.ts";
 
-const heldCondition = "EvictionsHeld";
 const listedEvictions = 50;
 /** Works go missing in bursts. Counting waits this long, so that the start of a burst is judged with its rest. */
 const burstMs = 100;
 
-export interface WorkCount {
+interface WorkCount {
   whenSynced: Promise<unknown>;
   size(): number;
   onChange(listener: () => void): () => void;
@@ -132,8 +131,10 @@ export class EvictionBrake {
   #recount(node: string): void {
     const { evictionCounts, recentEvictions } = this.#agents.get(node)?.status ?? {};
     if (recentEvictions && !this.#recent.has(node)) this.#recent.set(node, recentEvictions);
-    const isUncounted = ({ record }: PendingEviction): boolean =>
-      !this.#counted.get(node)?.has(this.#reports.of(node).get(record)?.revision ?? "");
+    const isUncounted = ({ record }: PendingEviction): boolean => {
+      const report = this.#reports.of(node).get(record);
+      return !(report && this.#counted.get(node)?.has(report.revision));
+    };
     const counts = this.#heardFrom.has(node)
       ? countEvictions(this.evictionsOf(node).filter(isUncounted))
       : evictionCounts;
@@ -187,15 +188,15 @@ export class EvictionBrake {
       recentEvictions: this.#recent.get(agent.metadata.name),
     };
     if (counts.held === 0)
-      return { status, conditions: [finding(heldCondition, false, "NoneHeld", "the brake holds nothing")] };
+      return { status, conditions: [nodeConditions.evictionsHeld.make(false, "NoneHeld", "the brake holds nothing")] };
     const { evictionBrakeWorks: works, evictionBrakePercent: percent } = this.#thresholds;
     const message =
       `${counts.held} evictions are held, because across the fleet more than ${works} works and ${percent}% of all ` +
       "were to lose their objects, or have in the last day. Restore the works or the hub id, or run: nodeward evictions confirm";
-    const isNews = !isTrue(agent.status?.conditions, heldCondition);
+    const isNews = !nodeConditions.evictionsHeld.isTrue(agent.status?.conditions);
     return {
       status,
-      conditions: [finding(heldCondition, true, "BrakeEngaged", message)],
+      conditions: [nodeConditions.evictionsHeld.make(true, "BrakeEngaged", message)],
       events: isNews ? [{ type: "Warning", reason: "EvictionsHeld", message }] : [],
     };
   }

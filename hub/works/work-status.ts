@@ -1,23 +1,13 @@
-import { notObservedReason } from "../../api/api-access.ts";
-import {
-  aside,
-  type Finding,
-  findCondition,
-  finding,
-  isTrue,
-  mergeConditions,
-  type Stamp,
-  stampCondition,
-} from "../../api/conditions.ts";
+import { aside, type Finding, mergeConditions, type Stamp, stampCondition } from "../../api/conditions.ts";
 import { integerValue, jsonEqual } from "../../api/json.ts";
 import type { FeedbackValue, ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
+import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Observed } from "../../proto/messages.ts";
 import type { Feedback, ManifestReport } from "../../proto/work-messages.ts";
-import { reasonToWithhold } from "./withholding.ts";
+import { reasonToHold } from "./hold.ts";
 
 function feedbackValue({ name, integer, string, boolean, jsonRaw }: Feedback): FeedbackValue {
   if (integer !== undefined) return { name, fieldValue: { type: "Integer", integer: integerValue(integer) } };
@@ -37,7 +27,8 @@ function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[]
     const statusFeedback = feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {};
     // As upstream, this one also dates the last change of a value.
     const lasting = earlier?.conditions?.filter(
-      ({ type }) => type !== "StatusFeedbackSynced" || jsonEqual(earlier.statusFeedback ?? {}, statusFeedback),
+      ({ type }) =>
+        type !== manifestConditions.feedbackSynced.type || jsonEqual(earlier.statusFeedback ?? {}, statusFeedback),
     );
     return {
       resourceMeta,
@@ -49,65 +40,70 @@ function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[]
 
 /** Only trouble and its end are events: one per healthy work would double the cost of a burst. */
 function eventsOf(work: ManifestWork, applied: Finding | undefined): EventNote[] {
-  const hadFailed = findCondition(work.status?.conditions, "Applied")?.status === "False";
+  const hadFailed = workConditions.applied.find(work.status?.conditions)?.status === "False";
   if (applied?.status !== (hadFailed ? "True" : "False")) return [];
   return [{ type: applied.status === "True" ? "Normal" : "Warning", reason: applied.reason, message: applied.message }];
 }
 
 /** Of the conditions that a report lacks, these are ours to drop. Others may have been set by another program. */
 function staleConditionTypes(work: ManifestWork): string[] {
-  const fromRules = (work.status?.conditions ?? []).filter(({ reason }) => reason.startsWith("ConditionRule"));
-  return ["Applied", conditionTypes.pruned, ...fromRules.map(({ type }) => type)];
+  const fromRules = (work.status?.conditions ?? []).filter(isFromRule);
+  return [workConditions.applied, workConditions.pruned, ...fromRules].map(({ type }) => type);
 }
 
 const whilePaused = "the work is paused, so its objects are not watched";
 const pausedConditions = [
-  aside(finding("Available", "Unknown", "ResourcesStatusUnknown", whilePaused)),
-  aside(finding(conditionTypes.healthy, "Unknown", "Paused", whilePaused)),
+  aside(workConditions.available.make("Unknown", "ResourcesStatusUnknown", whilePaused)),
+  aside(workConditions.healthy.make("Unknown", "Paused", whilePaused)),
 ];
 
-/** What has ended stays so. Every other rule's answer, and feedback, is only as good as the sight of its object. */
-function needsSight({ type, status, reason }: Finding): boolean {
-  if (type === "Complete" && status === "True") return false;
-  return reason.startsWith("ConditionRule") || reason === "StatusFeedbackSynced";
+/** What has ended stays so. Every other rule's answer, and feedback, is good only while its object is seen. */
+function needsObservation(found: Finding): boolean {
+  if (workConditions.complete.isTrue([found])) return false;
+  return isFromRule(found) || manifestConditions.feedbackSynced.find([found])?.reason === "StatusFeedbackSynced";
 }
 
 /** No report names the manifests of a work that is not watched, so what the status says of them is taken back here. */
 function unobservedOutcome(work: ManifestWork, said: Finding[], message: string, stamp: Stamp): Outcome<ManifestWork> {
   const unknown = (found: Finding): Finding => aside({ ...found, status: "Unknown", message });
-  const unread = finding("Available", "Unknown", "FetchingResourceFailed", "the object could not be read");
+  const unread = manifestConditions.available.make("Unknown", "FetchingResourceFailed", "the object could not be read");
   const manifests = work.status?.resourceStatus?.manifests?.map((manifest) => {
     const before = manifest.conditions ?? [];
-    const verdicts = before.filter(needsSight).map((found) => ({ ...unknown(found), message: unread.message }));
+    const verdicts = before.filter(needsObservation).map((found) => ({ ...unknown(found), message: unread.message }));
     return { ...manifest, conditions: mergeConditions(before, { findings: [aside(unread), ...verdicts] }, stamp) };
   });
   return {
     status: manifests && { resourceStatus: { manifests } },
-    conditions: [...said, ...(work.status?.conditions ?? []).filter(needsSight).map(unknown)],
+    conditions: [...said, ...(work.status?.conditions ?? []).filter(needsObservation).map(unknown)],
   };
 }
 
 function answeredOutcome(work: ManifestWork, report: Observed, stamp: Stamp): Outcome<ManifestWork> {
-  const health = findCondition(report.conditions, conditionTypes.healthy);
-  if (!report.work && health?.reason === notObservedReason)
+  const health = workConditions.healthy.find(report.conditions);
+  if (!report.work && health?.reason === "NotObserved")
     return unobservedOutcome(work, report.conditions, health.message, stamp);
   return {
     status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
     conditions: report.conditions,
     removeConditions: report.work && staleConditionTypes(work),
-    events: eventsOf(work, findCondition(report.conditions, "Applied")),
+    events: eventsOf(work, workConditions.applied.find(report.conditions)),
   };
 }
 
 /** With no answer to the present spec, the status goes on describing the generation it was written for. */
 export function workOutcome(work: ManifestWork, report: Observed | undefined, stamp: Stamp): Outcome<ManifestWork> {
   if (isDeleting(work)) {
-    const waiting = finding("Deleting", true, "WorkDeleting", "waiting for the agent to remove the work's objects");
-    return { conditions: [findCondition(report?.conditions, "Deleting") ?? waiting] };
+    const waiting = workConditions.deleting.make(
+      true,
+      "WorkDeleting",
+      "waiting for the agent to remove the work's objects",
+    );
+    return { conditions: [workConditions.deleting.find(report?.conditions) ?? waiting] };
   }
-  const withheld = reasonToWithhold(work);
-  if (withheld?.reason === "Paused") return unobservedOutcome(work, pausedConditions, whilePaused, stamp);
-  if (withheld || !report) return { events: eventsOf(work, withheld) };
+  const held = reasonToHold(work);
+  if (workConditions.delivered.find(held && [held])?.reason === "Paused")
+    return unobservedOutcome(work, pausedConditions, whilePaused, stamp);
+  if (held || !report) return { events: eventsOf(work, held) };
   return answeredOutcome(work, report, stamp);
 }
 
@@ -123,10 +119,10 @@ function ttlSecondsOf(work: ManifestWork): number | undefined {
 export function expiresInMs(work: ManifestWork, nowMs: number): number | undefined {
   const conditions = work.status?.conditions;
   const ttlSeconds = ttlSecondsOf(work);
-  const complete = findCondition(conditions, "Complete");
+  const complete = workConditions.complete.find(conditions);
   if (typeof ttlSeconds !== "number" || complete?.status !== "True") return undefined;
-  if (complete.observedGeneration !== work.metadata.generation || reasonToWithhold(work)) return undefined;
+  if (complete.observedGeneration !== work.metadata.generation || reasonToHold(work)) return undefined;
   // An object that is not applied yet would be lost with the work.
-  if (!isTrue(conditions, "Applied")) return undefined;
+  if (!workConditions.applied.isTrue(conditions)) return undefined;
   return Date.parse(complete.lastTransitionTime) + ttlSeconds * 1000 - nowMs;
 }

@@ -1,22 +1,49 @@
+/**
+ * The hub's half of ManifestWorks. Begin with `startWorks` below, which sends each work to its node unless hold.ts or
+ * dependencies.ts holds it back. work-status.ts writes the agent's answer as status, eviction-brake.ts permits
+ * evictions, and node-conditions.ts says on a NodeAgent what concerns all of its works.
+ */
+
 import { stringifyJson } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { PendingEviction } from "../../api/kinds/node-agent.ts";
-import { finalizers, isWorkNamespace, workNamespaceFor } from "../../api/names.ts";
-import { objectKey } from "../../api/object.ts";
+import { finalizers, isWorkNamespace, labels, workNamespaceFor } from "../../api/names.ts";
+import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
-import { namespaces } from "../../kube/built-in.ts";
+import { isSweptAway, namespaces } from "../../kube/built-in.ts";
+import type { Outcome } from "../../kube/controller.ts";
 import type { Intent } from "../../proto/messages.ts";
 import type { WorkSpec } from "../../proto/work-messages.ts";
 import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
-import { followApiAccess } from "./api-access.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
-import { showKeptData } from "./kept-data.ts";
-import { unservedOutcome } from "./unserved-works.ts";
-import { reasonToWithhold, sizeProblem } from "./withholding.ts";
+import { reasonToHold, sizeProblem, undelivered } from "./hold.ts";
+import { followApiAccess, showKeptData } from "./node-conditions.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
+
+function wasServed({ status }: ManifestWork): boolean {
+  return workConditions.healthy.find(status?.conditions) !== undefined;
+}
+
+/** For a work that goes to no agent. One that may be another hub's is left untouched. */
+async function unservedOutcome({ client, informers }: HubContext, work: ManifestWork): Promise<Outcome<ManifestWork>> {
+  const { namespace: name = "" } = work.metadata;
+  const namespace = informers.of(namespaces).get(name);
+  const isLabelled = namespace !== undefined && isWorkNamespace(namespace);
+  if (!isLabelled && !wasServed(work)) return {};
+  if (isDeleting(work) && hasFinalizer(work, finalizers.work) && (await isSweptAway(client, manifestWorks, name))) {
+    return { finalizer: "remove" };
+  }
+  if (!isLabelled) {
+    const message = `nothing is applied, watched or deleted until namespace ${name} is labelled ${labels.workNamespace}=true`;
+    return { conditions: [undelivered("NotLabelled", message)] };
+  }
+  if (!informers.of(nodeAgents).synced) return { requeueAfterMs: 1000 };
+  return { conditions: [undelivered("NodeNotEnrolled", `no node has enrolled whose work namespace is ${name}`)] };
+}
 
 export interface Works {
   evictionsOf(node: string): PendingEviction[];
@@ -37,11 +64,10 @@ function specOf({ spec }: ManifestWork, intent: Intent): WorkSpec {
 
 /** Sends each ManifestWork in a work namespace to its node, writes the answers as status, and keeps the brake. */
 export function startWorks(context: HubContext, thresholds: BrakeThresholds): Works {
-  const { scope, client, informers, fleet } = context;
+  const { scope, client, informers, inventory, fleet } = context;
   const works = informers.of(manifestWorks);
   const allNamespaces = informers.of(namespaces);
   const agents = informers.of(nodeAgents);
-  const worksIn = works.index((work) => [work.metadata.namespace ?? ""]);
   // Entries stay when a NodeAgent is deleted: that must not make the node's works look missing.
   const nodeByNamespace = new Map<string | undefined, string>();
 
@@ -54,12 +80,12 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
     passesOnOvertakingDeletes: true,
     after: allNamespaces.whenSynced,
     nodeOf: (work) => nodeByNamespace.get(work.metadata.namespace),
-    isOurs(work) {
-      const namespace = allNamespaces.get(work.metadata.namespace ?? "");
+    isOurs({ metadata }) {
+      const namespace = metadata.namespace === undefined ? undefined : allNamespaces.get(metadata.namespace);
       return namespace !== undefined && isWorkNamespace(namespace);
     },
     unplaced: (work) => unservedOutcome(context, work),
-    withhold: (work) => reasonToWithhold(work) ?? dependencies.obstacle(work),
+    withhold: (work) => reasonToHold(work) ?? dependencies.obstacle(work),
     specOf: (work, intent) => ({ work: specOf(work, intent) }),
     async outcomeOf(work, report, stamp) {
       const leftMs = expiresInMs(work, scope.clock.now());
@@ -70,7 +96,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   });
 
   function refresh(namespace: string): void {
-    for (const work of worksIn(namespace)) delivery.refresh(objectKey(work.metadata));
+    for (const work of inventory.worksIn(namespace)) delivery.refresh(objectKey(work.metadata));
   }
 
   function learnOf(node: string): void {

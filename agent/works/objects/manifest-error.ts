@@ -1,20 +1,29 @@
+import { truncate } from "../../../api/conditions.ts";
+import { isDataKind } from "../../../api/holds-data.ts";
 import { field, isJsonMap } from "../../../api/json.ts";
+import { annotations } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
+import type { ReasonOf } from "../../../api/reasons/reasons.ts";
+import { manifestConditions } from "../../../api/reasons/works.ts";
 import { ApiError, hasCode, type StatusCause } from "../../../kube/api-error.ts";
 import { messageOf } from "../../../kube/log.ts";
+import type { Address } from "./address.ts";
+import { isAgentManager } from "./managed-fields.ts";
 
 /** When to try again, if neither the manifest nor the object changes first. A number is a delay in milliseconds. */
-export type Retry = "soon" | "rarely" | "onChange" | number;
+type Retry = "soon" | "rarely" | "onChange" | number;
+
+type Reason = ReasonOf<typeof manifestConditions.applied>;
 
 /** Why a manifest is not applied, in words that are safe to show. */
 export class ManifestError extends Error {
   override readonly name = "ManifestError";
-  readonly reason: string;
+  readonly reason: Reason;
   readonly retry: Retry;
 
   constructor(
     message: string,
-    { reason = "AppliedManifestFailed", retry = "soon" }: { reason?: string; retry?: Retry } = {},
+    { reason = "AppliedManifestFailed", retry = "soon" }: { reason?: Reason; retry?: Retry } = {},
   ) {
     super(message);
     this.reason = reason;
@@ -80,4 +89,45 @@ export function explain(error: unknown, manifest?: AnyObject): ManifestError {
   const misfits = error.code === 500 && error.reason === "";
   const lasting = misfits || [400, 413, 422].includes(error.code) || isFieldConflict(error);
   return new ManifestError(apiMessage(error, manifest), { retry: lasting ? "rarely" : "soon" });
+}
+
+// The reasons for which the agent itself does not apply a manifest.
+
+export function terminatingError({ metadata }: AnyObject): ManifestError {
+  const finalizers = metadata.finalizers?.length ? `; it waits for finalizer ${metadata.finalizers.join(", ")}` : "";
+  return new ManifestError(`the object is being deleted, and is made again once it is gone${finalizers}`, {
+    retry: "onChange",
+  });
+}
+
+export function rivalWorkError(record: string | undefined): ManifestError {
+  const rival = record ? `the work of AppliedManifestWork ${record}` : "another work";
+  const message = `conflict: ${rival} changed this object later, and its content stands until one of the two works changes`;
+  return new ManifestError(message, { reason: "ApplyConflict", retry: "onChange" });
+}
+
+export function driftLoopError(live: AnyObject | undefined, waitMs: number): ManifestError {
+  const newestFirst = live?.metadata.managedFields?.toSorted((a, b) => (b.time ?? "").localeCompare(a.time ?? ""));
+  const manager = newestFirst?.find(
+    (entry) => !isAgentManager(entry.manager) && entry.subresource !== "status",
+  )?.manager;
+  const deed = live
+    ? `${manager ? `field manager ${manager}` : "something"} keeps changing`
+    : "something keeps deleting";
+  const message = `conflict: ${deed} this object, so repair is backing off; stop it, or leave its fields out of the manifest`;
+  return new ManifestError(message, { reason: "ApplyConflict", retry: waitMs });
+}
+
+export function immutableError(address: Address, refusal: ManifestError, isShared: boolean): ManifestError {
+  const loss = isDataKind(address) ? "which destroys its data" : "which destroys what it owns, a claim's data included";
+  const advice = isShared
+    ? `it is replaced, ${loss}, only when every work that holds it has this same manifest`
+    : `take the change back or, to have the object deleted and made again, ${loss}, annotate its manifest ${annotations.recreate}: "true"`;
+  return new ManifestError(`${truncate(refusal.message, 400)}; ${advice}`, { retry: "rarely" });
+}
+
+export function goneUnseenError(): ManifestError {
+  const message =
+    "the object went while the agent was not watching, and may have finished; change its manifest to run it again";
+  return new ManifestError(message, { retry: "onChange" });
 }

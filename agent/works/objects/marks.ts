@@ -16,7 +16,7 @@ const holderPrefix = "work.nodeward.dev/";
 const ownerPrefix = "owner.nodeward.dev/";
 const writerLabel = `${holderPrefix}writer`;
 const neverApplied = "none";
-const wishPrefix = "wants-";
+const wantedPrefix = "wants-";
 
 /** A record, as its marks name it. */
 export interface Holder {
@@ -92,13 +92,13 @@ export function appliedDigest(holder: Holder, { labels }: Marks): string | undef
 }
 
 /** The holder has yet to apply the manifest with this digest, and can only by replacing the object. */
-export function withWish(holder: Holder, marks: Marks, digest: string): Marks {
-  return { ...marks, labels: { ...marks.labels, [holderPrefix + holder.id]: wishPrefix + digest } };
+export function withWantedDigest(holder: Holder, marks: Marks, digest: string): Marks {
+  return { ...marks, labels: { ...marks.labels, [holderPrefix + holder.id]: wantedPrefix + digest } };
 }
 
-export function allWish({ labels }: Marks, digest: string): boolean {
+export function allWantDigest({ labels }: Marks, digest: string): boolean {
   const holders = Object.keys(labels).filter((key) => key.startsWith(holderPrefix) && key !== writerLabel);
-  return holders.every((key) => labels[key] === wishPrefix + digest);
+  return holders.every((key) => labels[key] === wantedPrefix + digest);
 }
 
 /** The other holders and what they last applied. Empty if there are none. */

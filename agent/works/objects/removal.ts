@@ -6,21 +6,20 @@ import type { Discovery } from "../../../kube/discovery.ts";
 import { eachAtOnce } from "../../../kube/each-at-once.ts";
 import type { Logger } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
-import type { KnownObject } from "../records/ledger.ts";
-import { type Address, describe, isClaim, isShelteredBy, resourceAt } from "./address.ts";
-import { inStages } from "./kind-order.ts";
+import type { RecordedObject } from "../records/ledger.ts";
+import { type Address, contains, describe, inStages, isClaim, resourceAt } from "./address.ts";
 import { explain, isStale } from "./manifest-error.ts";
 import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
 import { writeMarks } from "./writes.ts";
 
 /** An object that has yet to go. */
 export interface Pending {
-  entry: KnownObject;
+  entry: RecordedObject;
   /** What holds it up. Absent if it only waits its turn. */
   obstacle?: { message: string; failed: boolean };
 }
 
-export interface Terms {
+interface RemovalOptions {
   /** Nothing is deleted that would take one of these with it, or an object that is kept. */
   staying: readonly Address[];
   /** Why an orphaning rule may be mistyped. No data is deleted while there is one. */
@@ -37,14 +36,14 @@ interface Survivors {
   claimOwners: ReadonlySet<string | undefined>;
 }
 
-interface Tally {
+interface Removal {
   pending: Pending[];
-  doomed: (KnownObject & { live: AnyObject })[];
+  toDelete: (RecordedObject & { live: AnyObject })[];
   survivors: Survivors;
 }
 
-/** Whether letting go of an object means deleting it, judged on the object as it is now. */
-export function mayDelete(holder: Holder, entry: KnownObject, live: AnyObject): boolean {
+/** Whether removing an object from a work means deleting it, judged on the object as it is now. */
+export function mayDelete(holder: Holder, entry: RecordedObject, live: AnyObject): boolean {
   const marks = marksOf(live);
   if (entry.keep === true || !isOwnedBy(holder, marks) || isOwnedByAnother(holder, marks)) return false;
   if (marks.ownerReferences.some(({ uid }) => uid === holder.reference.uid)) return true;
@@ -52,12 +51,12 @@ export function mayDelete(holder: Holder, entry: KnownObject, live: AnyObject): 
   return entry.keep === false && (entry.uid === undefined || entry.uid === live.metadata.uid);
 }
 
-function fateOf(holder: Holder, entry: KnownObject, live: AnyObject): Fate {
+function fateOf(holder: Holder, entry: RecordedObject, live: AnyObject): Fate {
   if (!mayDelete(holder, entry, live)) return "Released";
   return entry.keepData === undefined ? "Deleted" : "Kept";
 }
 
-function waitingFor(entry: KnownObject, { metadata }: AnyObject): Pending {
+function waitingFor(entry: RecordedObject, { metadata }: AnyObject): Pending {
   const cause = metadata.finalizers?.length
     ? `finalizer ${metadata.finalizers.join(", ")}`
     : "its own shutdown or contents";
@@ -65,18 +64,18 @@ function waitingFor(entry: KnownObject, { metadata }: AnyObject): Pending {
   return { entry, obstacle: { message, failed: false } };
 }
 
-function failed(entry: KnownObject, error: unknown): Pending {
+function failed(entry: RecordedObject, error: unknown): Pending {
   return { entry, obstacle: { message: `${describe(entry)}: ${explain(error).message}`, failed: true } };
 }
 
 async function contentsFirst(
-  objects: readonly KnownObject[],
-  handle: (entry: KnownObject) => Promise<void>,
+  objects: readonly RecordedObject[],
+  handle: (entry: RecordedObject) => Promise<void>,
 ): Promise<void> {
   for (const stage of inStages(objects).reverse()) await eachAtOnce(stage, handle);
 }
 
-/** Lets go of objects: deletes those that are ours alone, and takes our marks off the rest. Every read is live. */
+/** Removes objects from a work: deletes those that are ours alone, and takes our marks off the rest. Every read is live. */
 export class Remover {
   readonly #client: KubeClient;
   readonly #discovery: Discovery;
@@ -93,10 +92,10 @@ export class Remover {
   /** What `remove` would do to each object that exists, were it the last of `all` to let go. */
   async forecast(
     holder: Holder,
-    leaving: readonly KnownObject[],
+    leaving: readonly RecordedObject[],
     all: readonly Holder[],
-  ): Promise<[KnownObject, Fate][]> {
-    const fates: [KnownObject, Fate][] = [];
+  ): Promise<[RecordedObject, Fate][]> {
+    const fates: [RecordedObject, Fate][] = [];
     const survivors = await this.#survivors([], leaving);
     await contentsFirst(leaving, async (given) => {
       const { entry, live } = await this.#assess(given, survivors);
@@ -111,14 +110,14 @@ export class Remover {
   }
 
   /** Returns what is not gone yet. */
-  async remove(holder: Holder, leaving: readonly KnownObject[], terms: Terms): Promise<Pending[]> {
+  async remove(holder: Holder, leaving: readonly RecordedObject[], options: RemovalOptions): Promise<Pending[]> {
     if (leaving.length === 0) return [];
-    const tally: Tally = { pending: [], doomed: [], survivors: await this.#survivors(terms.staying, leaving) };
-    await contentsFirst(leaving, (entry) => this.#judge(holder, entry, tally));
-    const { pending, doomed } = tally;
-    const held = await this.#heldByRule(doomed, terms);
+    const removal: Removal = { pending: [], toDelete: [], survivors: await this.#survivors(options.staying, leaving) };
+    await contentsFirst(leaving, (entry) => this.#judge(holder, entry, removal));
+    const { pending, toDelete } = removal;
+    const held = await this.#heldByRule(toDelete, options);
     if (held.length > 0) return [...pending, ...held];
-    for (const stage of inStages(doomed).reverse()) {
+    for (const stage of inStages(toDelete).reverse()) {
       if (pending.length > 0) pending.push(...stage.map((entry) => ({ entry })));
       else
         await eachAtOnce(stage, async (entry) => void pending.push(...(await this.#delete(holder, entry, entry.live))));
@@ -126,7 +125,7 @@ export class Remover {
     return pending;
   }
 
-  async #survivors(staying: readonly Address[], leaving: readonly KnownObject[]): Promise<Survivors> {
+  async #survivors(staying: readonly Address[], leaving: readonly RecordedObject[]): Promise<Survivors> {
     const kept = leaving.filter((entry) => entry.keep || entry.found || (entry.keepData && !entry.disposable));
     const claimOwners = new Set<string | undefined>();
     await eachAtOnce([...staying, ...kept].filter(isClaim), async (claim) => {
@@ -135,30 +134,30 @@ export class Remover {
     return { objects: [...staying], claimOwners };
   }
 
-  /** All of the doomed, if one of them holds data that must wait. */
-  async #heldByRule(doomed: Tally["doomed"], { ruleProblem }: Terms): Promise<Pending[]> {
-    for (const data of ruleProblem === undefined ? [] : doomed) {
+  /** All that is to be deleted, if one of them holds data that must wait. */
+  async #heldByRule(toDelete: Removal["toDelete"], { ruleProblem }: RemovalOptions): Promise<Pending[]> {
+    for (const data of ruleProblem === undefined ? [] : toDelete) {
       if (!(await this.#holdsData(data, data.live))) continue;
       const message = `${describe(data)} holds data, and nothing is deleted until this is mended: ${ruleProblem}`;
-      return doomed.map((entry) => (entry === data ? { entry, obstacle: { message, failed: true } } : { entry }));
+      return toDelete.map((entry) => (entry === data ? { entry, obstacle: { message, failed: true } } : { entry }));
     }
     return [];
   }
 
-  async #holdsData(entry: KnownObject, { metadata }: AnyObject): Promise<boolean> {
+  async #holdsData(entry: RecordedObject, { metadata }: AnyObject): Promise<boolean> {
     return !entry.disposable && this.#claimOwners.holdsData({ ...entry, uid: metadata.uid });
   }
 
   /** The entry that it gives has `keep` and `keepData` as they count for this object. */
-  async #assess(given: KnownObject, survivors: Survivors): Promise<{ entry: KnownObject; live?: AnyObject }> {
+  async #assess(given: RecordedObject, survivors: Survivors): Promise<{ entry: RecordedObject; live?: AnyObject }> {
     const { entry, live } = await this.#find(given);
     return { entry: live && !entry.keep ? await this.#spared(entry, live, survivors) : entry, live };
   }
 
-  async #spared(entry: KnownObject, live: AnyObject, { objects, claimOwners }: Survivors): Promise<KnownObject> {
+  async #spared(entry: RecordedObject, live: AnyObject, { objects, claimOwners }: Survivors): Promise<RecordedObject> {
     if (claimOwners.has(live.metadata.uid))
       return { ...entry, keepData: entry.keepData ?? "it owns a claim that stays" };
-    const shelters = entry.shelters === true || objects.some((object) => isShelteredBy(entry, object));
+    const shelters = entry.shelters === true || objects.some((object) => contains(entry, object));
     if (entry.keepData !== undefined && (shelters || (await this.#holdsData(entry, live)))) return entry;
     if (shelters)
       this.#log.warn({ kind: entry.kind, name: entry.name }, "not deleted, because it holds an object that stays");
@@ -166,11 +165,11 @@ export class Remover {
   }
 
   /** Releases the object if it stays. A failure leaves it pending, which holds up every deletion. */
-  async #judge(holder: Holder, given: KnownObject, { pending, doomed, survivors }: Tally): Promise<void> {
+  async #judge(holder: Holder, given: RecordedObject, { pending, toDelete, survivors }: Removal): Promise<void> {
     try {
       const { entry, live } = await this.#assess(given, survivors);
       const left = await this.#releaseIfKept(holder, entry, live);
-      if (left) doomed.push({ ...entry, live: left });
+      if (left) toDelete.push({ ...entry, live: left });
       else if (live) survivors.objects.push(entry);
     } catch (error) {
       pending.push(failed(given, error));
@@ -178,7 +177,7 @@ export class Remover {
   }
 
   /** Turns references into labels, so that the record can go while its objects stay and are still known as ours. */
-  async detach(holder: Holder, objects: readonly KnownObject[]): Promise<void> {
+  async detach(holder: Holder, objects: readonly RecordedObject[]): Promise<void> {
     await eachAtOnce(objects, async (given) => {
       const { entry, live } = await this.#find(given);
       if (live && isOwnedBy(holder, marksOf(live))) {
@@ -187,7 +186,7 @@ export class Remover {
     });
   }
 
-  async #find(entry: KnownObject): Promise<{ entry: KnownObject; live?: AnyObject }> {
+  async #find(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {
     try {
       const live = await this.#read(entry);
       // A version that is no longer served answers 404 too.
@@ -208,7 +207,7 @@ export class Remover {
   /** Returns the object if it is to be deleted instead. */
   async #releaseIfKept(
     holder: Holder,
-    entry: KnownObject,
+    entry: RecordedObject,
     seen: AnyObject | undefined,
   ): Promise<AnyObject | undefined> {
     return this.#retrying(entry, seen, async (live) => {
@@ -225,7 +224,7 @@ export class Remover {
     });
   }
 
-  async #delete(holder: Holder, entry: KnownObject, seen: AnyObject): Promise<Pending[]> {
+  async #delete(holder: Holder, entry: RecordedObject, seen: AnyObject): Promise<Pending[]> {
     try {
       const left = await this.#retrying(entry, seen, async (live) => {
         if (!(await this.#releaseIfKept(holder, entry, live))) return undefined;

@@ -3,7 +3,7 @@ import type { AnyObject } from "../../../api/object.ts";
 import { bytesOrZero, percentOf } from "../../../api/quantity.ts";
 import { lvmLogicalVolumes } from "../../../api/resources.ts";
 import { groupKindOf, textAt } from "../rules/object-status.ts";
-import { put } from "./paths.ts";
+import { put } from "./fields.ts";
 
 /** A volume's object moves on from its manifest: it is bound, and it grows. Neither is drift, and neither can be undone. */
 

@@ -5,8 +5,8 @@ import type { KubeClient, Selection } from "../../../kube/client.ts";
 import { Informer } from "../../../kube/informer.ts";
 import type { Outage } from "../../../kube/outage.ts";
 import type { Scope } from "../../../kube/scope.ts";
-import type { Pod } from "../../../kube/workload-kinds.ts";
-import { type Address, resourceAt } from "./address.ts";
+import { type Pod, pods } from "../../../kube/workload-kinds.ts";
+import { type Address, addressIn, resourceAt } from "./address.ts";
 import { isAgentManager, isPlainWrite } from "./managed-fields.ts";
 
 /** An object is kept as text: parsed, it would take several times the memory. */
@@ -218,9 +218,9 @@ export class Watches {
   }
 
   /** Follows a claim through the Pending pods of its namespace, which are its `dependents`. */
-  followPendingPods({ namespace, name }: ObjectName, onChange: () => void): Promise<Subscription> {
-    const address = { group: "", version: "v1", resource: "pods", kind: "Pod", namespace: namespace ?? "", name };
-    return this.#subscribe(address, { namespace, fieldSelector: "status.phase=Pending" }, onChange, packClaimsOf);
+  followPendingPods(claim: ObjectName, onChange: () => void): Promise<Subscription> {
+    const selection = { namespace: claim.namespace, fieldSelector: "status.phase=Pending" };
+    return this.#subscribe(addressIn(pods, claim), selection, onChange, packClaimsOf);
   }
 
   async #subscribe(address: Address, selection: Selection, onChange: () => void, trim = pack): Promise<Subscription> {

@@ -7,7 +7,7 @@ import type { Shape } from "../objects/fields.ts";
 
 /**
  * The ledger lists every object that a work may have touched. It is written before the first apply, and so is an
- * annotation: status is dropped from the write that makes the record. docs/applied-manifest-work.md gives the format.
+ * annotation: status is dropped from the write that makes the record. docs/reference/applied-manifest-work.md gives the format.
  */
 export interface Ledger {
   objects: LedgerEntry[];
@@ -37,7 +37,7 @@ export interface LedgerEntry extends Address {
 }
 
 /** An entry, with the UID that the inventory has for it. */
-export interface KnownObject extends LedgerEntry {
+export interface RecordedObject extends LedgerEntry {
   uid?: string;
   /** While it is being let go: why it stays if it holds data. Absent if a person's delete names it. */
   keepData?: string;
@@ -89,20 +89,23 @@ export function decodeLedger(text: string = ""): Ledger {
   }
 }
 
-export interface Knowledge {
+interface Recorded {
   /** By `addressKey`. */
-  objects: Map<string, KnownObject>;
+  objects: Map<string, RecordedObject>;
   completeAt?: string;
 }
 
 /** What a record knows, from its ledger and its inventory. */
-export function knowledgeOf(record: AppliedManifestWork | undefined): Knowledge {
+export function recordedIn(record: AppliedManifestWork | undefined): Recorded {
   if (!record) return { objects: new Map() };
   const { objects: entries, completeAt } = decodeLedger(record.metadata.annotations?.[annotations.ledger]);
-  const objects = new Map<string, KnownObject>(entries.map((entry) => [addressKey(entry), entry]));
+  const objects = new Map<string, RecordedObject>(entries.map((entry) => [addressKey(entry), entry]));
   for (const { group = "", namespace = "", uid, ...rest } of record.status?.appliedResources ?? []) {
     const listed = { group, namespace, kind: "", ...rest };
     objects.set(addressKey(listed), { ...(objects.get(addressKey(listed)) ?? listed), uid });
   }
   return { objects, completeAt };
 }
+
+// TRANSITIONAL
+export { type RecordedObject as KnownObject, recordedIn as knowledgeOf };

@@ -1,15 +1,23 @@
-import { type ConditionStatus, type Finding, finding, truncate } from "../../../api/conditions.ts";
+import { type ConditionStatus, type Finding, truncate } from "../../../api/conditions.ts";
 import type { ConditionRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
+import {
+  aggregatedCondition,
+  isFromRule,
+  manifestConditions,
+  ruleCondition,
+  workConditions,
+} from "../../../api/reasons/works.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { ExpressionError, naming, quoted } from "./evaluation.ts";
 import type { Evaluator } from "./evaluator.ts";
 import { groupKindOf, holds, textAt } from "./object-status.ts";
 
-/** Stands in for the rules whose own type cannot be written. */
-const refusedRulesCondition = "nodeward.dev/ConditionRulesValid";
-
-const reservedTypes = new Set(["Applied", "Available", "StatusFeedbackSynced", "Deleting"]);
+const reservedTypes = new Set(
+  [workConditions.applied, workConditions.available, workConditions.deleting, manifestConditions.feedbackSynced].map(
+    ({ type }) => type,
+  ),
+);
 const subdomain = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
 const typeName = /^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$/;
 
@@ -35,7 +43,7 @@ export function conditionOf({ type, condition }: ConditionRule): string {
 export function unjudged(rules: readonly ConditionRule[]): Finding[] {
   const types = [...new Set(rules.map(conditionOf))].filter((type) => typeProblem(type) === undefined);
   return types.map((type) =>
-    finding(type, "Unknown", "ConditionRuleEvaluated", "the object is not there to be judged"),
+    ruleCondition(type).make("Unknown", "ConditionRuleEvaluated", "the object is not there to be judged"),
   );
 }
 
@@ -47,7 +55,7 @@ function wellKnownResult(type: string, object: AnyObject): boolean | undefined {
 }
 
 /** One object's rules. After an expression has proved too costly, no further one is run. */
-class Judgement {
+class RuleRun {
   readonly #evaluator: Evaluator;
   readonly #object: AnyObject;
   #spent = false;
@@ -60,16 +68,17 @@ class Judgement {
   async of(rule: ConditionRule): Promise<Finding | undefined> {
     const type = rule.condition;
     if (rule.type !== "CEL" && rule.type !== "WellKnownConditions") {
-      return finding(type, "Unknown", "ConditionRuleInvalid", `${quoted(rule.type)} is not a type of rule`);
+      return ruleCondition(type).make("Unknown", "ConditionRuleInvalid", `${quoted(rule.type)} is not a type of rule`);
     }
     try {
       const result = rule.type === "CEL" ? await this.#allHold(rule) : wellKnownResult(type, this.#object);
       if (result === undefined) return undefined;
-      return finding(type, result, "ConditionRuleEvaluated", truncate(await this.#message(rule, result)));
+      return ruleCondition(type).make(result, "ConditionRuleEvaluated", truncate(await this.#message(rule, result)));
     } catch (error) {
       this.#evaluator.signal.throwIfAborted();
-      if (error instanceof ExpressionError) return finding(type, false, "ConditionRuleExpressionError", error.message);
-      return finding(type, "Unknown", "ConditionRuleInternalError", messageOf(error));
+      if (error instanceof ExpressionError)
+        return ruleCondition(type).make(false, "ConditionRuleExpressionError", error.message);
+      return ruleCondition(type).make("Unknown", "ConditionRuleInternalError", messageOf(error));
     }
   }
 
@@ -112,19 +121,19 @@ export async function evaluateRules(
   rules: readonly ConditionRule[],
   object: AnyObject,
 ): Promise<Finding[]> {
-  const judgement = new Judgement(evaluator, object);
+  const run = new RuleRun(evaluator, object);
   const findings = new Map<string, Finding>();
   const refusals: string[] = [];
   for (const given of rules) {
     const rule = { ...given, condition: conditionOf(given) };
     const problem = typeProblem(rule.condition);
     if (problem) refusals.push(problem);
-    const found = problem || findings.has(rule.condition) ? undefined : await judgement.of(rule);
+    const found = problem || findings.has(rule.condition) ? undefined : await run.of(rule);
     if (found) findings.set(found.type, found);
   }
   if (refusals.length === 0) return [...findings.values()];
   const message = truncate(refusals.join("; "));
-  return [...findings.values(), finding(refusedRulesCondition, false, "ConditionRuleInvalid", message)];
+  return [...findings.values(), manifestConditions.rulesValid.make(false, "ConditionRuleInvalid", message)];
 }
 
 function aggregate(type: string, findings: readonly Finding[]): Finding {
@@ -135,14 +144,14 @@ function aggregate(type: string, findings: readonly Finding[]): Finding {
   const said = deciding[0]?.message ?? "";
   const message =
     findings.length === 1 ? said : `${status} for ${deciding.length} of ${findings.length} manifests: ${said}`;
-  return finding(type, status, "ConditionRulesAggregated", truncate(message));
+  return aggregatedCondition(type).make(status, "ConditionRulesAggregated", truncate(message));
 }
 
 /** The work's conditions, from what `evaluateRules` gave for each manifest. Other conditions in the input are ignored. */
 export function aggregateRules(perManifest: readonly (readonly Finding[])[]): Finding[] {
   const byType = new Map<string, Finding[]>();
   for (const found of perManifest.flat()) {
-    if (found.reason.startsWith("ConditionRule")) byType.set(found.type, [...(byType.get(found.type) ?? []), found]);
+    if (isFromRule(found)) byType.set(found.type, [...(byType.get(found.type) ?? []), found]);
   }
   return [...byType].map(([type, findings]) => aggregate(type, findings));
 }

@@ -1,7 +1,8 @@
-import { type Finding, finding, truncate } from "../../../api/conditions.ts";
+import { type Finding, truncate } from "../../../api/conditions.ts";
 import { integerOf, isJsonMap, nestsDeeperThan, stringifyJson } from "../../../api/json.ts";
 import type { FeedbackRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
+import { manifestConditions } from "../../../api/reasons/works.ts";
 import type { Feedback } from "../../../proto/work-messages.ts";
 import { ExpressionError, quoted } from "./evaluation.ts";
 import { StepBudget, selectJsonPath } from "./json-path.ts";
@@ -14,7 +15,6 @@ export interface FeedbackOptions {
 
 type FeedbackPath = NonNullable<FeedbackRule["jsonPaths"]>[number];
 
-const conditionType = "StatusFeedbackSynced";
 const maxRawLength = 1024;
 /** Spec and status share one etcd value. */
 const maxBytesPerObject = 16 * 1024;
@@ -76,7 +76,7 @@ function scalarOf(value: unknown): Omit<Feedback, "name"> | undefined {
 }
 
 /** Gathers one object's values, and what went wrong with the others. */
-class Reading {
+class FeedbackReader {
   readonly feedback = new Map<string, Feedback>();
   readonly problems = new Set<string>();
   readonly #paths = new Map<string, string>();
@@ -140,14 +140,17 @@ export function readFeedback(
   options: FeedbackOptions,
 ): { feedback: Feedback[]; condition: Finding } {
   if (rules.length === 0)
-    return { feedback: [], condition: finding(conditionType, true, "NoStatusFeedbackSynced", "") };
-  const reading = new Reading(object, options);
+    return { feedback: [], condition: manifestConditions.feedbackSynced.make(true, "NoStatusFeedbackSynced", "") };
+  const reader = new FeedbackReader(object, options);
   for (const rule of rules) {
     const paths = pathsOf(rule, object);
-    if (!paths) reading.problems.add(`WellKnownStatus has no values for ${groupKindOf(object)}; use JSONPaths`);
-    for (const path of paths ?? []) reading.add(path);
+    if (!paths) reader.problems.add(`WellKnownStatus has no values for ${groupKindOf(object)}; use JSONPaths`);
+    for (const path of paths ?? []) reader.add(path);
   }
-  const problems = truncate([...reading.problems].join("; "));
+  const problems = truncate([...reader.problems].join("; "));
   const reason = problems ? "StatusFeedbackSyncFailed" : "StatusFeedbackSynced";
-  return { feedback: [...reading.feedback.values()], condition: finding(conditionType, !problems, reason, problems) };
+  return {
+    feedback: [...reader.feedback.values()],
+    condition: manifestConditions.feedbackSynced.make(!problems, reason, problems),
+  };
 }

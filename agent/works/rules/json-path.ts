@@ -1,6 +1,150 @@
 import { field, integerOf, isJsonMap } from "../../../api/json.ts";
 import { ExpressionError } from "./evaluation.ts";
-import { type Comparison, type Operand, parseJsonPath, type Step } from "./json-path-syntax.ts";
+
+type Comparison = "==" | "!=" | "<" | "<=" | ">" | ">=";
+type Operand = { selectors: Selector[] } | { literal: string | number | bigint | boolean };
+
+type Selector =
+  | { is: "field"; name: string }
+  /** `['a.b']`: the key `a.b` where there is one, and otherwise `.a.b`, as in kubectl. */
+  | { is: "key"; name: string; parts: string[] }
+  | { is: "wildcard" }
+  | { is: "descent" }
+  | { is: "index"; index: number }
+  | { is: "slice"; start?: number; end?: number; stride: number }
+  | { is: "union"; members: Selector[] }
+  | { is: "filter"; left: Operand; test?: { comparison: Comparison; right: Operand } };
+
+const maxLength = 4096;
+const maxFilterDepth = 8;
+
+const tokens = {
+  space: /\s*/y,
+  name: /(?:\\.|[^\s.,[\]$@{}\\])*/y,
+  nameInFilter: /(?:\\.|[^\s.,[\]$@{}\\!<>=()])*/y,
+  quoted: /'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"/y,
+  slice: /(-?\d+)?:(-?\d+)?(?::(-?\d+)?)?/y,
+  integer: /-?\d+/y,
+  number: /[-+]?\d+(\.\d+)?/y,
+  boolean: /true|false/y,
+  comparison: /[=!]=|[<>]=?/y,
+};
+
+function unescaped(text: string): string {
+  return text.replace(/\\(.)/g, "$1");
+}
+
+function stringLiteral(quoted: string): string {
+  const controls: Record<string, string> = { n: "\n", r: "\r", t: "\t" };
+  return quoted.slice(1, -1).replace(/\\(.)/g, (_, character: string) => controls[character] ?? character);
+}
+
+class Parser {
+  readonly #text: string;
+  #at = 0;
+  #filterDepth = 0;
+
+  constructor(text: string) {
+    this.#text = text;
+  }
+
+  whole(): Selector[] {
+    const selectors = this.#path();
+    if (this.#at < this.#text.length) this.#fail(". or [");
+    return selectors;
+  }
+
+  #path(): Selector[] {
+    const selectors: Selector[] = [];
+    if (!this.#take("$")) this.#take("@");
+    for (;;) {
+      if (this.#take("..")) selectors.push({ is: "descent" }, ...this.#name());
+      else if (this.#take(".")) selectors.push(...this.#name());
+      else if (this.#take("[?(")) selectors.push(this.#filter());
+      else if (this.#take("[")) selectors.push(this.#subscript());
+      else return selectors;
+    }
+  }
+
+  #name(): Selector[] {
+    const name = this.#match(this.#filterDepth > 0 ? tokens.nameInFilter : tokens.name)?.[0];
+    if (!name) return [];
+    return [name === "*" ? { is: "wildcard" } : { is: "field", name: unescaped(name) }];
+  }
+
+  #subscript(): Selector {
+    const first = this.#member();
+    const members = [first];
+    while (this.#take(",")) members.push(this.#member());
+    if (!this.#take("]")) this.#fail("]");
+    return members.length === 1 ? first : { is: "union", members };
+  }
+
+  #member(): Selector {
+    if (this.#take("*")) return { is: "wildcard" };
+    const key = this.#match(tokens.quoted)?.[0].slice(1, -1);
+    if (key !== undefined) return { is: "key", name: unescaped(key), parts: key.split(/(?<!\\)\./).map(unescaped) };
+    const slice = this.#match(tokens.slice);
+    if (slice) {
+      const [start, end, stride = 1] = slice.slice(1).map((digits) => (digits ? Number(digits) : undefined));
+      if (stride < 1) throw new ExpressionError("a slice's step must be 1 or more");
+      return { is: "slice", start, end, stride };
+    }
+    const index = this.#match(tokens.integer) ?? this.#fail("an index, a slice, * or a quoted key");
+    return { is: "index", index: Number(index[0]) };
+  }
+
+  #filter(): Selector {
+    if (++this.#filterDepth > maxFilterDepth) {
+      throw new ExpressionError(`filters are nested past the limit of ${maxFilterDepth}`);
+    }
+    const left = this.#operand();
+    this.#match(tokens.space);
+    const comparison = this.#match(tokens.comparison)?.[0] as Comparison | undefined;
+    const test = comparison && { comparison, right: this.#operand() };
+    if (!this.#take(")]")) this.#fail(test ? ")]" : "a comparison or )]");
+    this.#filterDepth--;
+    return { is: "filter", left, test };
+  }
+
+  #operand(): Operand {
+    this.#match(tokens.space);
+    const quoted = this.#match(tokens.quoted);
+    if (quoted) return { literal: stringLiteral(quoted[0]) };
+    const number = this.#match(tokens.number);
+    if (number) return { literal: number[1] ? Number(number[0]) : BigInt(number[0]) };
+    const boolean = this.#match(tokens.boolean);
+    if (boolean) return { literal: boolean[0] === "true" };
+    if (!/[@$.]/.test(this.#text.charAt(this.#at))) this.#fail("@, a quoted string, a number, true or false");
+    return { selectors: this.#path() };
+  }
+
+  #take(literal: string): boolean {
+    this.#match(tokens.space);
+    const found = this.#text.startsWith(literal, this.#at);
+    if (found) this.#at += literal.length;
+    return found;
+  }
+
+  #match(token: RegExp): RegExpExecArray | undefined {
+    token.lastIndex = this.#at;
+    const found = token.exec(this.#text) ?? undefined;
+    this.#at += found?.[0].length ?? 0;
+    return found;
+  }
+
+  #fail(expected: string): never {
+    throw new ExpressionError(`expected ${expected} at character ${this.#at + 1}`);
+  }
+}
+
+/** Reads kubectl's JSONPath, without the braces. */
+function parseJsonPath(expression: string): Selector[] {
+  if (expression.trim() === "") throw new ExpressionError("it is empty");
+  if (expression.length > maxLength) throw new ExpressionError(`it is past the limit of ${maxLength} characters`);
+  if (expression.startsWith("{")) throw new ExpressionError("write it without the braces");
+  return new Parser(expression).whole();
+}
 
 /** A location in an object: keys of maps and indexes of lists, from the root. */
 export type Path = (string | number)[];
@@ -17,9 +161,10 @@ const maxSteps = 200_000;
 export class StepBudget {
   #left = maxSteps;
 
-  spend(steps: number): void {
-    this.#left -= steps;
-    if (this.#left < 0) throw new ExpressionError(`the object's paths take more than ${maxSteps} steps`, "TooCostly");
+  spend(selectors: number): void {
+    this.#left -= selectors;
+    if (this.#left < 0)
+      throw new ExpressionError(`the object's paths take more than ${maxSteps} selectors`, "TooCostly");
   }
 }
 
@@ -83,10 +228,10 @@ function compare(left: unknown, comparison: Comparison, right: unknown): boolean
 
 function valuesOf(operand: Operand, item: Match, budget: StepBudget): unknown[] {
   if ("literal" in operand) return [operand.literal];
-  return follow(operand.steps, [item], budget).map(({ value }) => integerOf(value) ?? value);
+  return follow(operand.selectors, [item], budget).map(({ value }) => integerOf(value) ?? value);
 }
 
-function passes({ left, test }: Step & { is: "filter" }, item: Match, budget: StepBudget): boolean {
+function passes({ left, test }: Selector & { is: "filter" }, item: Match, budget: StepBudget): boolean {
   const lefts = valuesOf(left, item, budget);
   if (!test || lefts.length === 0) return lefts.length > 0;
   const rights = valuesOf(test.right, item, budget);
@@ -95,14 +240,14 @@ function passes({ left, test }: Step & { is: "filter" }, item: Match, budget: St
   return rights.length > 0 && compare(lefts[0], test.comparison, rights[0]);
 }
 
-function keyed({ name, parts }: Step & { is: "key" }, match: Match, budget: StepBudget): Match[] {
+function keyed({ name, parts }: Selector & { is: "key" }, match: Match, budget: StepBudget): Match[] {
   const literal = childAt(match, name);
   if (literal.length > 0) return literal;
   budget.spend(parts.length);
   return parts.reduce((matches, part) => matches.flatMap((parent) => childAt(parent, part)), [match]);
 }
 
-function stepFrom(step: Exclude<Step, { is: "union" }>, match: Match, budget: StepBudget): Match[] {
+function stepFrom(step: Exclude<Selector, { is: "union" }>, match: Match, budget: StepBudget): Match[] {
   switch (step.is) {
     case "field":
       return childAt(match, step.name);
@@ -123,14 +268,14 @@ function stepFrom(step: Exclude<Step, { is: "union" }>, match: Match, budget: St
   }
 }
 
-function advance(step: Step, matches: Match[], budget: StepBudget): Match[] {
+function advance(step: Selector, matches: Match[], budget: StepBudget): Match[] {
   budget.spend(1 + matches.length);
   if (step.is === "union") return step.members.flatMap((member) => advance(member, matches, budget));
   return matches.flatMap((match) => stepFrom(step, match, budget));
 }
 
-function follow(steps: readonly Step[], start: Match[], budget: StepBudget): Match[] {
-  return steps.reduce((matches, step) => advance(step, matches, budget), start);
+function follow(selectors: readonly Selector[], start: Match[], budget: StepBudget): Match[] {
+  return selectors.reduce((matches, step) => advance(step, matches, budget), start);
 }
 
 /** What kubectl's JSONPath selects. What is missing selects nothing; a bad expression throws an ExpressionError. */

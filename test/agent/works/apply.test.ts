@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { findCondition } from "../../../api/conditions.ts";
 import { parseJson, stringifyJson } from "../../../api/json.ts";
-import { nodeAgents } from "../../../api/resources.ts";
+import { manifestWorks, nodeAgents } from "../../../api/resources.ts";
 import { uniqueName } from "../../support/control-plane.ts";
 import { eventually } from "../../support/wait.ts";
 import { changed, worksLab } from "../../support/works.ts";
@@ -113,9 +113,17 @@ describe("applying a work", () => {
       { spec: parseJson(text) },
       { namespace: namespace.metadata.name },
     );
-    const work = await lab.apply([widget, crd, namespace]);
+    const work = lab.work();
+    const selection = { namespace: work.namespace, fieldSelector: `metadata.name=${work.name}` };
+    const { resourceVersion } = await lab.plane.client.list(manifestWorks, selection);
+    await work.create([widget, crd, namespace]);
+    for await (const { object } of lab.plane.client.watch(manifestWorks, { ...selection, resourceVersion })) {
+      const first = findCondition(object.status?.conditions, "Applied");
+      if (!first) continue;
+      assert.equal(first.status, "True", first.message);
+      break;
+    }
     assert.equal(stringifyJson((await lab.objects.read(widget)).spec), text);
-    assert.ok(!lab.agent.logged("manifest not applied").some(({ kind }) => kind === "Widget"));
     for (const holdsData of [crd, namespace])
       assert.equal((await lab.objects.read(holdsData)).metadata.ownerReferences, undefined);
 

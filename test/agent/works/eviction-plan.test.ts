@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { planEviction } from "../../../agent/works/eviction-plan.ts";
+import { planEviction } from "../../../agent/works/eviction.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
 const records = fc.record({

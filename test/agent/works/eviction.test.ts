@@ -273,6 +273,11 @@ describe("eviction", () => {
   });
 
   it("holds a node's works when its namespace loses the label", async () => {
+    const record = await eventually(async () => {
+      const present = await work.record();
+      assert.ok(present.status.appliedResources);
+      return present;
+    });
     await lab.plane.kubectl("label", "namespace", work.namespace, "nodeward.dev/work-namespace-");
     await eventually(async () =>
       assert.match(await lab.plane.kubectl("get", "nodeagent", lab.agent.node, "-o", "json"), /NotLabelled/),
@@ -284,6 +289,6 @@ describe("eviction", () => {
     assert.equal((await unsent.get()).metadata.finalizers, undefined);
     await lab.plane.kubectl("label", "namespace", work.namespace, "nodeward.dev/work-namespace=true");
     await unsent.applied();
-    assert.deepEqual(lab.agent.logged("work missing; eviction clock started"), []);
+    assert.deepEqual(await work.record(), record, "a clock that started and stopped would have changed its version");
   });
 });

@@ -97,15 +97,15 @@ describe("a work's requests", () => {
     const manifests = [lab.objects.configMap(), lab.objects.configMap(), lab.objects.configMap()];
     const work = await lab.apply(manifests);
     await eventually(async () => assert.ok((await work.record()).status));
-    const steps = mine(work, manifests).map(
+    const selectors = mine(work, manifests).map(
       ({ method, url }) => `${method} ${/\w*works|configmaps/.exec(url.pathname)[0]}`,
     );
-    assert.deepEqual(steps.slice(0, 5), [
+    assert.deepEqual(selectors.slice(0, 5), [
       "PATCH manifestworks",
       "POST appliedmanifestworks",
       ...manifests.map(() => "PATCH configmaps"),
     ]);
-    assert.equal(steps.length, 7);
+    assert.equal(selectors.length, 7);
 
     proxy.calls.length = 0;
     await revive();

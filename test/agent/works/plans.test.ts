@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import fc from "fast-check";
-import { planEviction } from "../../../agent/works/eviction-plan.ts";
+import { planEviction } from "../../../agent/works/eviction.ts";
+import { afterRepair, repairWaitMs } from "../../../agent/works/objects/applier.ts";
 import { droppedFields, shapeOf, uniteShapes } from "../../../agent/works/objects/fields.ts";
 import { holderFor, withHold, withoutHold } from "../../../agent/works/objects/marks.ts";
 import { matchesGlob } from "../../../agent/works/objects/options.ts";
 import { mayDelete } from "../../../agent/works/objects/removal.ts";
-import { afterRepair, repairWaitMs } from "../../../agent/works/objects/repair-budget.ts";
 import { decodeLedger, encodeLedger } from "../../../agent/works/records/ledger.ts";
 import { brakeEngages } from "../../../hub/works/brake-plan.ts";
 
-const seeded = { numRuns: 300 };
+const runs = { numRuns: 300 };
 const address = { group: "", version: "v1", resource: "configmaps", kind: "ConfigMap", namespace: "apps", name: "a" };
 
 describe("the planners of works", () => {
@@ -18,7 +18,7 @@ describe("the planners of works", () => {
     const text = (letters: string) => fc.string({ unit: fc.constantFrom(...letters.split("")), maxLength: 7 });
     const agrees = (pattern, name) =>
       matchesGlob(pattern, name) === new RegExp(`^${pattern.replaceAll("*", ".*")}$`).test(name);
-    fc.assert(fc.property(text("ab*"), text("ab"), agrees), { ...seeded, numRuns: 3000 });
+    fc.assert(fc.property(text("ab*"), text("ab"), agrees), { ...runs, numRuns: 3000 });
   });
 
   it("drops exactly the keys that a manifest named and no longer names", () => {
@@ -31,7 +31,7 @@ describe("the planners of works", () => {
         expected.map((key) => ["data", key]),
       );
     };
-    fc.assert(fc.property(map, map, map, holds), seeded);
+    fc.assert(fc.property(map, map, map, holds), runs);
   });
 
   it("deletes an object only if this record alone owns it and does not keep it", () => {
@@ -44,7 +44,7 @@ describe("the planners of works", () => {
       assert.equal(mayDelete(ours, { ...address, keep }, { metadata: { name: "a", ...marks } }), expected);
       assert.deepEqual(withoutHold(ours, marks), theirMarks);
     };
-    fc.assert(fc.property(ownership, ownership, fc.boolean(), holds), seeded);
+    fc.assert(fc.property(ownership, ownership, fc.boolean(), holds), runs);
   });
 
   it("does not delete on a label alone when the ledger is lost, or the object is a copy", () => {

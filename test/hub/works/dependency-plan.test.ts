@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import fc from "fast-check";
 import { annotations } from "../../../api/names.ts";
 import { timestamp } from "../../../api/object.ts";
+import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { dependenciesOf, findCycle, whyUnhealthy } from "../../../hub/works/dependency-plan.ts";
 import { holds, holdsWhere, mostly } from "../../support/properties.ts";
 
@@ -43,7 +44,7 @@ describe("any list of dependencies", () => {
       }));
     holdsWhere(
       objects,
-      (object) => !whyUnhealthy(object, "Ready"),
+      (object) => !whyUnhealthy(object, volumeConditions.ready),
       ({
         metadata,
         status: {

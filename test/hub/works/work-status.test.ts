@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
-import { finding } from "../../../api/conditions.ts";
 import { expiresInMs, workOutcome } from "../../../hub/works/work-status.ts";
 
 const [earlier, now] = ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"];
-const held = (type) => ({ ...finding(type, true, "Done", ""), lastTransitionTime: earlier, observedGeneration: 1 });
+const done = (type) => ({ type, status: "True", reason: "Done", message: "" });
+const held = (type) => ({ ...done(type), lastTransitionTime: earlier, observedGeneration: 1 });
 
 describe("a work's status", () => {
   it("keeps the time of a manifest's Applied across an update", () => {
     const resourceMeta = { ordinal: 0, kind: "ConfigMap", name: "a" };
     const status = { resourceStatus: { manifests: [{ resourceMeta, conditions: [held("Applied")] }] } };
     const work = { metadata: { name: "w", generation: 2 }, spec: {}, status };
-    const manifests = [{ resourceMeta, conditions: [finding("Applied", true, "Done", "")], feedback: [] }];
+    const manifests = [{ resourceMeta, conditions: [done("Applied")], feedback: [] }];
     const outcome = workOutcome(work, { conditions: [], work: { manifests } }, { now, generation: 2 });
     assert.deepEqual(outcome.status.resourceStatus.manifests[0].conditions, [
       { ...held("Applied"), observedGeneration: 2 },

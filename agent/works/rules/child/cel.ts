@@ -2,15 +2,10 @@ import { Environment, EvaluationError, ParseError } from "@marcbachmann/cel-js";
 import { truncate } from "../../../../api/conditions.ts";
 import { integerOf, isJsonMap, parseJson } from "../../../../api/json.ts";
 import { ExpressionError, type Request, withheld } from "../evaluation.ts";
-import { addAddresses } from "./cel-addresses.ts";
-import { addCore } from "./cel-core.ts";
-import { addFormats } from "./cel-formats.ts";
-import { addLists } from "./cel-lists.ts";
-import { addQuantities } from "./cel-quantities.ts";
-import { ownSuffix, rewrite } from "./cel-rewrite.ts";
-import { addSemver } from "./cel-semver.ts";
-import { addStrings } from "./cel-strings.ts";
-import { addUrls } from "./cel-urls.ts";
+import { addCore, ownSuffix, rewrite } from "./cel-core.ts";
+import { addLists, addStrings } from "./cel-extensions.ts";
+import { addFormats, addQuantities, addSemver } from "./cel-formats.ts";
+import { addAddresses, addUrls } from "./cel-network.ts";
 
 const maxMessageLength = 300;
 

@@ -1,10 +1,8 @@
 import assert from "node:assert/strict";
 import { Environment } from "@marcbachmann/cel-js";
 import fc from "fast-check";
-import { addAddresses } from "../../../../agent/works/rules/child/cel-addresses.ts";
-import { addQuantities } from "../../../../agent/works/rules/child/cel-quantities.ts";
-import { addSemver } from "../../../../agent/works/rules/child/cel-semver.ts";
-import { parseUrl } from "../../../../agent/works/rules/child/cel-urls.ts";
+import { addQuantities, addSemver } from "../../../../agent/works/rules/child/cel-formats.ts";
+import { addAddresses, parseUrl } from "../../../../agent/works/rules/child/cel-network.ts";
 import { holds } from "../../../support/properties.ts";
 
 const environment = new Environment({ unlistedVariablesAreDyn: true });

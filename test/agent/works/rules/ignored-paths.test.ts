@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { ignoredPaths } from "../../../../agent/works/rules/ignored-paths.ts";
+import { ignoredPaths } from "../../../../agent/works/objects/ignored-fields.ts";
 import { deployment, objectOf, secret, secretValue, sharedEvaluator } from "./fixtures.ts";
 
 describe("ignored paths", () => {

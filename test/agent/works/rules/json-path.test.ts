@@ -105,8 +105,8 @@ describe("JSONPath", () => {
 
   it("stops an expression whose matches multiply, and walks any depth", () => {
     const nested = (depth: number) => JSON.parse(`${"[".repeat(depth)}1${"]".repeat(depth)}`);
-    assert.throws(() => values("[0,0,0,0]".repeat(40), nested(40)), /more than 200000 steps/);
-    assert.throws(() => values("..*".repeat(20), nested(90)), /more than 200000 steps/);
+    assert.throws(() => values("[0,0,0,0]".repeat(40), nested(40)), /more than 200000 selectors/);
+    assert.throws(() => values("..*".repeat(20), nested(90)), /more than 200000 selectors/);
     assert.equal(paths("..[?(@ == 1)]", nested(9000))[0].length, 9000);
   });
 

@@ -1,12 +1,21 @@
-import { finding } from "../../api/conditions.ts";
-import { dataKeptCondition } from "../../api/holds-data.ts";
+import { apiAccessKind } from "../../api/api-access.ts";
 import { labels, labelValueFor } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
+
+/** Says on a NodeAgent that its agent, though connected, cannot follow the API server. */
+export function followApiAccess({ fleet, nodeStatus }: HubContext): void {
+  const reports = fleet.reports(apiAccessKind);
+  nodeStatus.addReported(reports, ({ metadata }) => {
+    const lost = nodeConditions.apiAccessible.find(reports.of(metadata.name).get(apiAccessKind)?.conditions);
+    return lost ? { conditions: [lost] } : { removeConditions: [nodeConditions.apiAccessible.type] };
+  });
+}
 
 /** The kinds that the hub watches anyway. `nodeward kept` asks for all. */
 const watched: Resource<KubeObject>[] = [
@@ -46,8 +55,8 @@ export function showKeptData({ scope, informers, nodeStatus }: HubContext): void
         .map(({ metadata }) => `${informer.resource.kind} ${objectKey(metadata)}`)
         .sort(),
     );
-    if (kept.length === 0) return { removeConditions: [dataKeptCondition] };
+    if (kept.length === 0) return { removeConditions: [nodeConditions.dataKept.type] };
     const message = `no work holds ${someOf(kept)}, which stayed for the data; see nodeward kept --node ${name}`;
-    return { conditions: [finding(dataKeptCondition, true, "OutlivedWork", message)] };
+    return { conditions: [nodeConditions.dataKept.make(true, "OutlivedWork", message)] };
   });
 }

@@ -1,5 +1,5 @@
 import { truncate } from "../../api/conditions.ts";
-import { parseGracePeriod } from "../../api/duration.ts";
+import { formatDuration, parseGracePeriod } from "../../api/duration.ts";
 import { isDataKind } from "../../api/holds-data.ts";
 import { annotations, finalizers } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
@@ -10,17 +10,56 @@ import { type EvictionStatus, evictionKind, workKind } from "../../proto/work-me
 import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
 import type { WorksContext } from "./context.ts";
-import { planEviction } from "./eviction-plan.ts";
-import { neighbours } from "./letting-go.ts";
 import { holderFor } from "./objects/marks.ts";
 import { describePending } from "./objects/removal.ts";
-import { knowledgeOf } from "./records/ledger.ts";
+import { recordedIn } from "./records/ledger.ts";
 import { planEvicted } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
-import type { WorkObjects } from "./work-objects.ts";
+import { objectsOfOtherWorks } from "./remove-objects.ts";
+import type { TrackedObjects } from "./tracked-objects.ts";
+
+interface EvictionFacts {
+  graceMs: number;
+  /** Until start + grace. */
+  leftMs: number;
+  /** How long the present stream has had a complete snapshot. */
+  syncedForMs: number;
+  /** The present hub has a work of the record's name, which is not applied yet. */
+  awaitsSuccessor: boolean;
+}
+
+interface EvictionWait {
+  /** Only the hub's permission is lacking. */
+  due: boolean;
+  message: string;
+  recheckInMs?: number;
+}
+
+/** A node that has just come back, or a hub that has just started, may not have the whole picture yet. */
+function settleMs(graceMs: number): number {
+  return Math.min(60_000, graceMs / 2);
+}
+
+/** What a record whose clock runs is waiting for. */
+export function planEviction({ graceMs, leftMs, syncedForMs, awaitsSuccessor }: EvictionFacts): EvictionWait {
+  const unsettledMs = settleMs(graceMs) - syncedForMs;
+  if (leftMs > 0) {
+    return {
+      due: false,
+      recheckInMs: leftMs,
+      message: "waiting for the grace period to end; the work's return cancels it",
+    };
+  }
+  if (unsettledMs > 0) {
+    const message = `waiting until the stream has been in sync for ${formatDuration(settleMs(graceMs))}`;
+    return { due: false, recheckInMs: unsettledMs, message };
+  }
+  if (awaitsSuccessor) return { due: false, message: "waiting until the present hub's work of this name is applied" };
+  return { due: true, message: "waiting for the hub's permission" };
+}
 
 /** The present hub's work of an unmanaged record's name, and that work's own record. */
-export interface Successor {
+interface Successor {
   work: Desired | undefined;
   record: WorkRecord | undefined;
 }
@@ -57,13 +96,13 @@ export class Evictor {
   async detach(record: WorkRecord): Promise<undefined> {
     const { remover, records, nodeName, scope } = this.#context;
     if (!hasFinalizer(record, finalizers.record)) return;
-    await remover.detach(holderFor(nodeName, record), [...knowledgeOf(record).objects.values()]);
+    await remover.detach(holderFor(nodeName, record), [...recordedIn(record).objects.values()]);
     await records.release(record);
     scope.log.warn({ record: record.metadata.name }, "record deleted from outside; its objects stay");
   }
 
   /** One pass over an unmanaged record. Returns when to run again, if at all. */
-  async evict(seen: WorkRecord, successor: Successor, objects: WorkObjects): Promise<number | undefined> {
+  async evict(seen: WorkRecord, successor: Successor, objects: TrackedObjects): Promise<number | undefined> {
     const { records, scope } = this.#context;
     if (isDeleting(seen)) return this.#finalize(seen, successor, objects);
     const graceMs = this.#gracePeriodOf(seen);
@@ -134,7 +173,7 @@ export class Evictor {
 
   #describe(record: WorkRecord, successor: Successor): Omit<EvictionStatus, "due" | "message"> {
     const startTime = record.status?.evictionStartTime ?? record.metadata.deletionTimestamp ?? "";
-    const taken = knowledgeOf(successor.record).objects;
+    const taken = recordedIn(successor.record).objects;
     const graceMs = isDeleting(record) && !record.status?.evictionStartTime ? 0 : this.#gracePeriodOf(record);
     return {
       work: record.spec.manifestWorkName,
@@ -148,7 +187,7 @@ export class Evictor {
   }
 
   /** The record was deleted by us, or by an admin who would not wait, or along with its CRD. */
-  async #finalize(record: WorkRecord, successor: Successor, objects: WorkObjects): Promise<number | undefined> {
+  async #finalize(record: WorkRecord, successor: Successor, objects: TrackedObjects): Promise<number | undefined> {
     const { client, remover, records, nodeName } = this.#context;
     if (!hasFinalizer(record, finalizers.record)) {
       this.forget(record.metadata.name);
@@ -156,10 +195,10 @@ export class Evictor {
     }
     if (await isSweptAway(client, appliedManifestWorks, undefined)) return this.detach(record);
     if (!this.#isUnchanged(record, successor) || this.#awaits(successor)) return undefined;
-    const taken = knowledgeOf(successor.record).objects;
+    const taken = recordedIn(successor.record).objects;
     const leaving = planEvicted(record, taken);
     const isLiving = (other: WorkRecord): boolean => this.#works.items.has(other.spec.manifestWorkName);
-    const staying = neighbours(records, record, leaving, isLiving);
+    const staying = objectsOfOtherWorks(records, record, leaving, isLiving);
     const pending = await remover.remove(holderFor(nodeName, record), leaving, { staying });
     if (pending.length === 0) {
       await records.release(record);

@@ -1,37 +1,39 @@
 import type { Executor } from "../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../api/object.ts";
+import type { RuleReason } from "../../api/reasons/works.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import { ClaimConsumers } from "./claim-consumers.ts";
 import { soonest, type WorksContext } from "./context.ts";
-import type { Address } from "./objects/address.ts";
+import { type Address, addressKey } from "./objects/address.ts";
+import { Applier, type ObjectMemory } from "./objects/applier.ts";
 import { checkExecutor } from "./objects/executor.ts";
 import { fingerprint, namedContent } from "./objects/fields.ts";
-import { Keeper, type ObjectMemory } from "./objects/keeper.ts";
 import { explain, ManifestError } from "./objects/manifest-error.ts";
 import { appliedDigest, type Holder, marksOf } from "./objects/marks.ts";
+import type { Pending } from "./objects/removal.ts";
 import type { Target } from "./objects/targets.ts";
 import type { Subscription } from "./objects/watches.ts";
-import { entryAfter, finishing, ownedUidOf } from "./records/entry-update.ts";
-import type { KnownObject, LedgerEntry } from "./records/ledger.ts";
-import type { Sighting } from "./report.ts";
+import type { LedgerEntry, RecordedObject } from "./records/ledger.ts";
+import { entryAfter, finishedAs, ownedUidOf } from "./records/ledger-plan.ts";
+import type { Observation } from "./report.ts";
 import { evaluateRules } from "./rules/condition-rules.ts";
 import { readFeedback } from "./rules/feedback.ts";
 
-export interface Assignment {
+export interface SyncInput {
   target: Target;
-  entry: KnownObject;
+  entry: RecordedObject;
   holder: Holder;
   predecessors: readonly Holder[];
   executor: Executor | undefined;
   /** The whole work is Complete. */
-  frozen: boolean;
+  workIsComplete: boolean;
 }
 
 export interface ObjectResult {
-  sighting: Sighting;
+  observation: Observation;
   /** The ledger's entry, with what this pass has learnt. */
-  entry: KnownObject;
+  entry: RecordedObject;
   retryInMs?: number;
 }
 
@@ -44,13 +46,13 @@ interface Failure {
   count: number;
   retryAtMs: number;
   /** What was wanted and what was there. When either changes, the next try need not wait. */
-  situation: string;
+  key: string;
 }
 
 const watchedMetadata = { uid: 0, labels: 0, annotations: 0, ownerReferences: 0, finalizers: 0, deletionTimestamp: 0 };
 
 /** A rule can fail because the evaluator died, or was starved of time, and no change to the object would rerun it. */
-const ruleRetryMs = new Map([
+const ruleRetryMs: ReadonlyMap<string, number> = new Map<RuleReason, number>([
   ["ConditionRuleInternalError", 5000],
   ["ConditionRuleExpressionError", 310_000],
 ]);
@@ -62,7 +64,7 @@ function retryDelayMs({ retry }: ManifestError, failures: number): number {
 }
 
 /** One object of one work, across passes: its watch, what is remembered of it, and its last failure. */
-export class TrackedObject {
+class TrackedObject {
   readonly #context: WorksContext;
   readonly #onChange: () => void;
   readonly #consumers: ClaimConsumers;
@@ -70,7 +72,7 @@ export class TrackedObject {
   #subscription: Subscription | undefined;
   #subscribedAs = "";
   #digest = "";
-  /** The wish for which the executor has been checked. */
+  /** The `desiredKey` for which the executor has been checked. */
   #permitted = "";
   #failure: Failure | undefined;
 
@@ -101,93 +103,95 @@ export class TrackedObject {
   }
 
   /** Applies the manifest if need be, and says what was seen. A failure is part of the answer. */
-  async sync(assignment: Assignment): Promise<ObjectResult> {
-    const { target, entry } = assignment;
+  async sync(input: SyncInput): Promise<ObjectResult> {
+    const { target, entry } = input;
     if (this.#digest !== target.digest) this.#memory = { ownedUid: this.#memory.ownedUid ?? ownedUidOf(entry) };
     this.#digest = target.digest;
     const seen: Seen = { started: entry.started, finished: entry.finished };
-    if (this.#isResting(assignment)) seen.live = this.#subscription?.read();
-    else await this.#attempt(assignment, seen);
-    const result = this.#isPermitted(assignment) ? await this.#result(assignment, seen) : this.#denied(assignment);
-    const { error, finished } = result.sighting;
+    if (this.#isBackingOff(input)) seen.live = this.#subscription?.read();
+    else await this.#attempt(input, seen);
+    const result = this.#isPermitted(input) ? await this.#result(input, seen) : this.#denied(input);
+    const { error, finished } = result.observation;
     const outage = this.#subscription?.outage?.message;
     const failureRetryMs = this.#failure && this.#failure.retryAtMs - this.#context.scope.clock.elapsed();
     return {
-      sighting: outage ? { meta: target, exists: undefined, rules: [], error, finished, outage } : result.sighting,
+      observation: outage
+        ? { meta: target, exists: undefined, rules: [], error, finished, outage }
+        : result.observation,
       entry: result.entry,
       retryInMs: soonest([failureRetryMs, result.retryInMs]),
     };
   }
 
-  async #result({ target, entry }: Assignment, seen: Seen): Promise<ObjectResult> {
+  async #result({ target, entry }: SyncInput, seen: Seen): Promise<ObjectResult> {
     const { warnings, note, ownedUid } = this.#memory;
     const remarks = [note ?? [], warnings ? `the API server warned: ${warnings}` : []].flat();
-    const { retryInMs, ...sight } = await this.#sight(target, seen.live);
-    const sighting = { ...sight, remarks, error: this.#failure?.error };
-    sighting.finished = seen.finished ?? (sighting.error ? undefined : finishing(target, sighting));
+    const { retryInMs, ...observed } = await this.#observe(target, seen.live);
+    const observation = { ...observed, remarks, error: this.#failure?.error };
+    observation.finished = seen.finished ?? (observation.error ? undefined : finishedAs(target, observation));
     return {
-      sighting,
-      entry: entryAfter({ ...entry, started: seen.started }, target, sighting, ownedUid),
-      retryInMs: soonest([retryInMs, ...sighting.rules.map(({ reason }) => ruleRetryMs.get(reason))]),
+      observation,
+      entry: entryAfter({ ...entry, started: seen.started }, target, observation, ownedUid),
+      retryInMs: soonest([retryInMs, ...observation.rules.map(({ reason }) => ruleRetryMs.get(reason))]),
     };
   }
 
   /** Of an object that the executor may not have, nothing is recorded, and only whether it exists is told. */
-  #denied({ target, entry }: Assignment): ObjectResult {
+  #denied({ target, entry }: SyncInput): ObjectResult {
     this.#consumers.end();
     const exists = this.#subscription && this.isWatched;
-    const sighting = { meta: target, exists, rules: [], error: this.#failure?.error, finished: entry.finished };
-    return { sighting, entry };
+    const observation = { meta: target, exists, rules: [], error: this.#failure?.error, finished: entry.finished };
+    return { observation, entry };
   }
 
-  #isPermitted(assignment: Assignment): boolean {
-    return !assignment.executor || this.#permitted === wishOf(assignment);
+  #isPermitted(input: SyncInput): boolean {
+    return !input.executor || this.#permitted === desiredKey(input);
   }
 
-  #isResting(assignment: Assignment): boolean {
+  #isBackingOff(input: SyncInput): boolean {
     const failure = this.#failure;
     if (!failure || this.#subscription?.hasNews) return false;
     const isDue = this.#context.scope.clock.elapsed() >= failure.retryAtMs;
-    const live = this.#isPermitted(assignment) ? this.#subscription?.read() : undefined;
-    return !isDue && failure.situation === situationOf(assignment, live);
+    const live = this.#isPermitted(input) ? this.#subscription?.read() : undefined;
+    return !isDue && failure.key === retryKey(input, live);
   }
 
-  async #attempt(assignment: Assignment, seen: Seen): Promise<void> {
+  async #attempt(input: SyncInput, seen: Seen): Promise<void> {
     const { client, scope, evaluator } = this.#context;
-    const { target, entry, frozen } = assignment;
+    const { target, entry, workIsComplete } = input;
     try {
-      await this.#permit(assignment);
+      await this.#permit(input);
       if (target.awaitsCrd) await this.#awaitKind(target);
       const subscription = await this.follow(target, target.strategy === "ReadOnly");
       const cached = subscription.read();
-      await this.#followRun(assignment, seen, { cached, deleted: subscription.takeDeleted() });
-      const run = { finished: frozen || seen.finished !== undefined, mayHaveRun: seen.started !== undefined };
+      await this.#followRun(input, seen, { cached, deleted: subscription.takeDeleted() });
+      const run = { finished: workIsComplete || seen.finished !== undefined, mayHaveRun: seen.started !== undefined };
       const tools = { client, clock: scope.clock, evaluator, memory: this.#memory };
-      const keeper = new Keeper({ ...assignment, ...run, ...tools, named: entry.named ?? 0 }, cached);
+      const applier = new Applier({ ...input, ...run, ...tools, named: entry.named ?? 0 }, cached);
       await subscription.during(async () => {
         try {
-          await keeper.keep();
+          await applier.apply();
           this.#failure = undefined;
         } catch (error) {
-          this.#fail(assignment, error, keeper.live);
+          this.#fail(input, error, applier.live);
         }
-        seen.live = keeper.live;
-        return keeper.live;
+        seen.live = applier.live;
+        return applier.live;
       });
     } catch (error) {
-      this.#fail(assignment, error, undefined);
+      this.#fail(input, error, undefined);
     }
   }
 
-  async #permit(assignment: Assignment): Promise<void> {
-    const { executor, target } = assignment;
-    if (this.#isPermitted(assignment)) return;
+  async #permit(input: SyncInput): Promise<void> {
+    const { executor, target } = input;
+    if (this.#isPermitted(input)) return;
     await checkExecutor(this.#context.client, executor, target).catch(async (error: unknown) => {
       // By name, as the object may never have had our label. A deletion is news only to a run that we follow.
       (await this.follow(target, true).catch(() => undefined))?.takeDeleted();
       throw error;
     });
-    this.#permitted = wishOf(assignment);
+    this.#permitted = desiredKey(input);
   }
 
   /** A CRD is served a moment after it is made. */
@@ -201,7 +205,7 @@ export class TrackedObject {
 
   /** For an object that is to run once. A Job can finish and be deleted between two passes. */
   async #followRun(
-    { target, holder }: Assignment,
+    { target, holder }: SyncInput,
     seen: Seen,
     { cached, deleted }: { cached?: AnyObject; deleted?: AnyObject },
   ): Promise<void> {
@@ -211,25 +215,25 @@ export class TrackedObject {
     seen.started = undefined;
     if (target.strategy !== "CreateOnly" && appliedDigest(holder, marksOf(deleted)) !== target.digest) return;
     const last = { ...deleted, metadata: { ...deleted.metadata, deletionTimestamp: undefined } };
-    seen.finished ??= finishing(target, await this.#sight(target, last));
+    seen.finished ??= finishedAs(target, await this.#observe(target, last));
   }
 
-  #fail(assignment: Assignment, cause: unknown, live: AnyObject | undefined): void {
+  #fail(input: SyncInput, cause: unknown, live: AnyObject | undefined): void {
     const { scope, discovery } = this.#context;
-    const { target } = assignment;
+    const { target } = input;
     scope.signal.throwIfAborted();
     if (hasCode(cause, 404)) discovery.forget(target);
     const error = explain(cause, target.manifest);
-    const situation = situationOf(assignment, live);
-    const count = this.#failure?.situation === situation ? this.#failure.count + 1 : 1;
+    const key = retryKey(input, live);
+    const count = this.#failure?.key === key ? this.#failure.count + 1 : 1;
     if (error.message !== this.#failure?.error.message) {
       const { kind, namespace, name } = target;
       scope.log.warn({ kind, namespace, name, cause: error.message }, "manifest not applied");
     }
-    this.#failure = { error, count, situation, retryAtMs: scope.clock.elapsed() + retryDelayMs(error, count) };
+    this.#failure = { error, count, key, retryAtMs: scope.clock.elapsed() + retryDelayMs(error, count) };
   }
 
-  async #sight(target: Target, live: AnyObject | undefined): Promise<Sighting & { retryInMs?: number }> {
+  async #observe(target: Target, live: AnyObject | undefined): Promise<Observation & { retryInMs?: number }> {
     const { evaluator, options } = this.#context;
     if (!live) {
       this.#consumers.end();
@@ -248,10 +252,74 @@ export class TrackedObject {
   }
 }
 
-function wishOf({ target, executor, holder, frozen }: Assignment): string {
-  return JSON.stringify([target.digest, target.keep, target.completeRule, executor, holder.reference.uid, frozen]);
+function desiredKey({ target, executor, holder, workIsComplete }: SyncInput): string {
+  return JSON.stringify([
+    target.digest,
+    target.keep,
+    target.completeRule,
+    executor,
+    holder.reference.uid,
+    workIsComplete,
+  ]);
 }
 
-function situationOf(assignment: Assignment, live: AnyObject | undefined): string {
-  return wishOf(assignment) + fingerprint(live, { ...namedContent(assignment.target), metadata: watchedMetadata });
+function retryKey(input: SyncInput, live: AnyObject | undefined): string {
+  return desiredKey(input) + fingerprint(live, { ...namedContent(input.target), metadata: watchedMetadata });
+}
+
+/** The objects that are followed for one work's name. A pass names those it needs, and the rest are dropped after it. */
+export class TrackedObjects {
+  readonly #context: WorksContext;
+  readonly #onChange: () => void;
+  readonly #objects = new Map<string, TrackedObject>();
+  #needed: Set<string> | undefined;
+  #retries = 0;
+  #retriedThisPass = false;
+
+  constructor(context: WorksContext, onChange: () => void) {
+    this.#context = context;
+    this.#onChange = onChange;
+  }
+
+  get isIdle(): boolean {
+    return this.#objects.size === 0 && this.#retries === 0;
+  }
+
+  get(key: string): TrackedObject {
+    const object = this.#objects.get(key) ?? new TrackedObject(this.#context, this.#onChange);
+    this.#objects.set(key, object);
+    this.#needed ??= new Set();
+    this.#needed.add(key);
+    return object;
+  }
+
+  /** For a wait that no watch will end. It grows while pass after pass asks for it. */
+  retryDelayMs(): number {
+    if (!this.#retriedThisPass) this.#retries++;
+    this.#retriedThisPass = true;
+    return backoffMs({ baseMs: 100, maxMs: 30_000 }, this.#retries);
+  }
+
+  /** Has the work woken when the objects go. Returns a delay if one of them cannot be watched. */
+  async awaitRemoval(pending: readonly Pending[]): Promise<number | undefined> {
+    let watched = true;
+    for (const { entry, obstacle } of pending) {
+      if (!obstacle) continue;
+      const object = this.get(addressKey(entry));
+      await object.follow(entry, false).catch(() => this.#context.scope.signal.throwIfAborted());
+      watched &&= object.isWatched && !obstacle.failed;
+    }
+    return watched ? undefined : this.retryDelayMs();
+  }
+
+  endPass(): void {
+    for (const [key, object] of this.#objects) {
+      if (this.#needed?.has(key)) continue;
+      object.end();
+      this.#objects.delete(key);
+    }
+    if (!this.#retriedThisPass) this.#retries = 0;
+    this.#retriedThisPass = false;
+    this.#needed = undefined;
+  }
 }

@@ -1,13 +1,18 @@
+/** `nodeward kept` lists what outlived its work because it holds data. Begin with `printKept`; command.ts has the flags. */
+
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { annotations, labels, labelValueFor, nodeLabelFor, nodeLabelPrefix } from "../../api/names.ts";
 import { isDeleting, objectKey, qualifiedResource } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
+import { someOf } from "../../api/wording.ts";
 import { ApiError, ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Discovery, type ServedResource } from "../../kube/discovery.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
+import { documentOf } from "../output.ts";
+import { type Columns, formatTable } from "../table.ts";
 
-export interface KeptObject {
+interface KeptObject {
   node: string;
   /** As kubectl takes it, such as statefulsets.apps. */
   resource: string;
@@ -16,7 +21,7 @@ export interface KeptObject {
   because: string;
 }
 
-export interface Kept {
+interface Kept {
   objects: KeptObject[];
   /** The resources and API groups that refused to be listed. */
   unread: string[];
@@ -57,7 +62,7 @@ function nameOf({ group, plural }: ServedResource): string {
 }
 
 /** An object of any kind can own a claim, so every kind is asked for. */
-export async function findKept(client: KubeClient, node: string | undefined): Promise<Kept> {
+async function findKept(client: KubeClient, node: string | undefined): Promise<Kept> {
   const discovery = new Discovery(client);
   const agents = (await ignoring([404], client.list(nodeAgents)))?.items ?? [];
   const left = agents.filter(({ metadata }) => metadata.name === (node ?? metadata.name)).flatMap(leftBehindBy);
@@ -81,4 +86,28 @@ export async function findKept(client: KubeClient, node: string | undefined): Pr
   });
   const order = ({ node: on, resource, name }: KeptObject): string => `${on} ${resource} ${name}`;
   return { objects: kept.objects.sort((a, b) => order(a).localeCompare(order(b))), unread: kept.unread.sort() };
+}
+
+export interface KeptOptions {
+  node?: string;
+  output?: "json" | "yaml";
+}
+
+const columns: Columns<KeptObject> = {
+  NODE: ({ node }) => node,
+  RESOURCE: ({ resource }) => resource,
+  NAME: ({ name }) => name,
+  BECAUSE: ({ because }) => because,
+};
+
+const advice = "A work that names one of these takes it back. Deleting one with kubectl destroys its data.";
+
+/** Prints what the caller may see, and then fails if that may not be all. */
+export async function printKept(client: KubeClient, { node, output }: KeptOptions): Promise<void> {
+  const kept = await findKept(client, node);
+  const { objects, unread } = kept;
+  if (output) console.log(documentOf(kept, output));
+  else if (objects.length > 0) console.log(`${formatTable(columns, objects)}\n\n${advice}`);
+  else if (unread.length === 0) console.log("No object has outlived its work.");
+  if (unread.length > 0) throw new Error(`these could not be listed, and may hold more: ${someOf(unread, 5)}`);
 }

@@ -11,9 +11,19 @@ import { resourceAt } from "./address.ts";
 import { checkExecutor } from "./executor.ts";
 import { fingerprint, matches, namedContent, type Shape } from "./fields.ts";
 import { type Content, contentFor } from "./ignored-fields.ts";
-import { explain, isStale, type ManifestError, withoutSecrets } from "./manifest-error.ts";
 import {
-  allWish,
+  driftLoopError,
+  explain,
+  goneUnseenError,
+  immutableError,
+  isStale,
+  type ManifestError,
+  rivalWorkError,
+  terminatingError,
+  withoutSecrets,
+} from "./manifest-error.ts";
+import {
+  allWantDigest,
   appliedDigest,
   type Holder,
   isKept,
@@ -28,10 +38,8 @@ import {
   withContent,
   withHold,
   withoutHold,
-  withWish,
+  withWantedDigest,
 } from "./marks.ts";
-import { fighting, lostTo, terminating, unchangeable, vanishedUnseen } from "./refusals.ts";
-import { afterRepair, type Repairs, repairWaitMs } from "./repair-budget.ts";
 import type { Target } from "./targets.ts";
 import { withVolumeFields } from "./volume-fields.ts";
 import {
@@ -42,6 +50,30 @@ import {
   writeContent,
   writeMarks,
 } from "./writes.ts";
+
+/** How often one object has had to be repaired lately. */
+interface Repairs {
+  count: number;
+  lastAtMs: number;
+}
+
+/** A person making a few edits in a row sees each repaired at once. Only a controller gets past this. */
+const freeRepairs = 10;
+const longestWaitMs = 300_000;
+const quietMs = 60_000;
+
+function gapMs({ count }: Repairs): number {
+  return count < freeRepairs ? 0 : Math.min(longestWaitMs, 1000 * 2 ** (count - freeRepairs));
+}
+
+export function repairWaitMs(repairs: Repairs | undefined, nowMs: number): number {
+  return repairs ? Math.max(0, repairs.lastAtMs + gapMs(repairs) - nowMs) : 0;
+}
+
+export function afterRepair(repairs: Repairs | undefined, nowMs: number): Repairs {
+  const wasQuiet = !repairs || nowMs - repairs.lastAtMs > gapMs(repairs) + quietMs;
+  return { count: wasQuiet ? 1 : repairs.count + 1, lastAtMs: nowMs };
+}
 
 /** What is remembered of an object between passes. Losing it costs a request, and never data. */
 export interface ObjectMemory {
@@ -59,7 +91,7 @@ export interface ObjectMemory {
   note?: string;
 }
 
-export interface KeeperInput {
+interface ApplierInput {
   client: KubeClient;
   clock: Clock;
   evaluator: Evaluator;
@@ -81,18 +113,18 @@ const maxAttempts = 5;
 const maxWarningsLength = 512;
 
 /** Brings one object in line with its manifest, for one pass. */
-export class Keeper {
+export class Applier {
   /** The object as last read or written, also after a failure. */
   live: AnyObject | undefined;
-  readonly #input: KeeperInput;
+  readonly #input: ApplierInput;
 
-  constructor(input: KeeperInput, cached: AnyObject | undefined) {
+  constructor(input: ApplierInput, cached: AnyObject | undefined) {
     this.#input = input;
     this.live = cached;
   }
 
   /** Throws if the object is not left as its manifest says. */
-  async keep(): Promise<void> {
+  async apply(): Promise<void> {
     const { client, target } = this.#input;
     for (let attempt = 1; ; attempt++) {
       const seen = this.live;
@@ -112,11 +144,11 @@ export class Keeper {
     if (finished || target.strategy === "ReadOnly") return;
     // Only an object that was there before is being repaired.
     const isRepair = memory.baseline !== undefined;
-    if (this.#hesitatesToCreate()) {
+    if (this.#mustReadBeforeCreate()) {
       // It may only have lost the label by which we see it.
       this.live = await client.get(resourceAt(target), target);
       if (this.live) return this.#update(this.live);
-      if (this.#input.mayHaveRun) throw vanishedUnseen();
+      if (this.#input.mayHaveRun) throw goneUnseenError();
     }
     if (isRepair) await this.#permitRepair(undefined);
     const content = await contentFor(evaluator, target, undefined);
@@ -136,7 +168,7 @@ export class Keeper {
     const live = await writeMarks(client, target, seen, this.#marksFor(seen));
     this.live = live;
     if (finished || target.strategy === "ReadOnly") return;
-    if (isDeleting(live)) throw terminating(live);
+    if (isDeleting(live)) throw terminatingError(live);
     if (target.strategy === "CreateOnly") return;
     await this.#updateContent(live);
   }
@@ -213,18 +245,18 @@ export class Keeper {
   async #replace(seen: AnyObject, refusal: ManifestError): Promise<void> {
     const { client, holder, predecessors, target, executor, memory } = this.#input;
     if (target.manifest.metadata.annotations?.[annotations.recreate] !== "true")
-      throw unchangeable(target, refusal, false);
+      throw immutableError(target, refusal, false);
     await checkExecutor(client, executor, { ...target, keep: false });
-    const live = await writeMarks(client, target, seen, withWish(holder, marksOf(seen), target.digest));
+    const live = await writeMarks(client, target, seen, withWantedDigest(holder, marksOf(seen), target.digest));
     this.live = live;
     // The records of earlier hubs go only once this work has applied, so they cannot be waited for.
     const present = predecessors.reduce((marks, earlier) => withoutHold(earlier, marks), marksOf(live));
-    if (!allWish(present, target.digest)) throw unchangeable(target, refusal, true);
+    if (!allWantDigest(present, target.digest)) throw immutableError(target, refusal, true);
     memory.replacesFound = memory.ownedUid === undefined;
     await client.delete(resourceAt(target), live.metadata);
     const after = await client.get(resourceAt(target), target);
     this.live = after;
-    if (after && after.metadata.uid === live.metadata.uid) throw terminating(after);
+    if (after && after.metadata.uid === live.metadata.uid) throw terminatingError(after);
     await (after ? this.#update(after) : this.#create());
   }
 
@@ -240,14 +272,14 @@ export class Keeper {
     if (rival !== undefined && memory.holdersAtBaseline !== otherHolders(holder, marks)) {
       const trial = await writeContent(client, { ...target, force: true }, { body, marks, live, named, dryRun: true });
       if (before === (await this.#fingerprint(content, trial))) return this.#settle(content, live, false);
-      throw lostTo(recordNameOf(rival, marks));
+      throw rivalWorkError(recordNameOf(rival, marks));
     }
     await this.#permitRepair(live);
     const written = await this.#write(body, live);
     await this.#settle(content, written, before !== (await this.#fingerprint(content, written)));
   }
 
-  #hesitatesToCreate(): boolean {
+  #mustReadBeforeCreate(): boolean {
     return this.#input.mayHaveRun || this.#repairWaitMs() > 0;
   }
 
@@ -258,7 +290,7 @@ export class Keeper {
   async #permitRepair(live: AnyObject | undefined): Promise<void> {
     const { client, executor, target } = this.#input;
     const waitMs = this.#repairWaitMs();
-    if (waitMs > 0) throw fighting(live, waitMs);
+    if (waitMs > 0) throw driftLoopError(live, waitMs);
     await checkExecutor(client, executor, target);
   }
 

@@ -1,7 +1,10 @@
-import { apiAccessCondition, apiAccessKind } from "../../api/api-access.ts";
-import { finding, truncate } from "../../api/conditions.ts";
+import { apiAccessKind } from "../../api/api-access.ts";
+import { truncate } from "../../api/conditions.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import type { Outage } from "../../kube/outage.ts";
 import { workKind } from "../../proto/work-messages.ts";
+import type { AgentContext } from "../context.ts";
 import type { HubLink } from "../stream/hub-link.ts";
 import type { Reporter } from "../stream/reporter.ts";
 import { unobservedWork } from "./report.ts";
@@ -16,7 +19,7 @@ const advice = {
 export function reportAccess(reporter: Reporter, outage: Outage | undefined): void {
   if (outage) {
     const message = `the agent sees no work's objects, as ${truncate(outage.message, 512)}; ${advice[outage.reason]}`;
-    reporter.set(apiAccessKind, { conditions: [finding(apiAccessCondition, false, outage.reason, message)] });
+    reporter.set(apiAccessKind, { conditions: [nodeConditions.apiAccessible.make(false, outage.reason, message)] });
   } else {
     reporter.delete(apiAccessKind);
   }
@@ -29,6 +32,22 @@ export function reportUnobserved(link: HubLink, name: string, cause: string): vo
   if (!work || work.intent === "Hold") return reporter.delete(name);
   const message = truncate(`the agent cannot see the work's objects: ${cause}`);
   const conditions =
-    work.intent === "Delete" ? [finding("Deleting", true, "WorkDeleting", message)] : unobservedWork(message);
+    work.intent === "Delete" ? [workConditions.deleting.make(true, "WorkDeleting", message)] : unobservedWork(message);
   reporter.set(name, { uid: work.uid, revision: work.revision, conditions });
+}
+
+/** Tells the hub why no work is applied or deleted here. It never answers Deleted: earlier objects may remain. */
+export function reportWorksOff({ link }: AgentContext): void {
+  const works = link.mirror(workKind);
+  const reporter = link.reporter(workKind);
+  works.onChange((name) => {
+    const work = works.items.get(name);
+    if (!work) return reporter.delete(name);
+    const why = ["WorksOff", "the node's agent runs with --works off"] as const;
+    const { deleting, applied } = workConditions;
+    const conditions = [work.intent === "Delete" ? deleting.make(true, ...why) : applied.make(false, ...why)];
+    reporter.set(name, { uid: work.uid, revision: work.revision, conditions });
+  });
+  reporter.markComplete();
+  link.reporter(apiAccessKind).markComplete();
 }
