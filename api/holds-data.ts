@@ -10,9 +10,6 @@ export interface GroupResource {
   resource: string;
 }
 
-/** On a NodeAgent: present, and True, while objects that its works let go are kept. */
-export const dataKeptCondition = "DataKept";
-
 const dataResources = new Set([
   "/namespaces",
   "/persistentvolumes",

@@ -9,7 +9,7 @@ import type { Discovery } from "./discovery.ts";
 import { eachAtOnce } from "./each-at-once.ts";
 import { claims, persistentVolumes } from "./volume-kinds.ts";
 
-interface Candidate extends GroupResource {
+export interface Candidate extends GroupResource {
   /** Empty or absent for a cluster-scoped kind. */
   namespace?: string;
   uid?: string;

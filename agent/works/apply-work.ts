@@ -1,11 +1,11 @@
 import { sha256 } from "../../api/names.ts";
 import { workConditions } from "../../api/reasons/works.ts";
+import { isStale } from "../../kube/api-error.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
-import type { Desired, Welcome } from "../../proto/messages.ts";
-import { type WorkSpec, workKind } from "../../proto/work-messages.ts";
+import type { Welcome, WorkSpec } from "../../proto/generated/agent.ts";
+import { type Desired, workKind } from "../../proto/stream.ts";
 import { soonest, type WorksContext } from "./context.ts";
 import { inStages } from "./objects/address.ts";
-import { isStale } from "./objects/manifest-error.ts";
 import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
 import { recordedIn } from "./records/ledger.ts";
@@ -17,7 +17,7 @@ import type { ObjectResult, SyncInput, TrackedObjects } from "./tracked-objects.
 
 export interface WorkPass {
   hub: Welcome;
-  work: Desired;
+  work: Desired<typeof workKind>;
   spec: WorkSpec;
   record: WorkRecord | undefined;
   /** The record that someone deleted, until there is a new one. Only it knows what has left the spec meanwhile. */

@@ -1,6 +1,6 @@
 import { truncate } from "../../api/conditions.ts";
 import { workConditions } from "../../api/reasons/works.ts";
-import { workKind } from "../../proto/work-messages.ts";
+import { workKind } from "../../proto/stream.ts";
 import type { WorkPass } from "./apply-work.ts";
 import type { WorksContext } from "./context.ts";
 import { describePending, type Pending } from "./objects/removal.ts";

@@ -5,8 +5,8 @@ import { annotations, finalizers } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
 import { appliedManifestWorks } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
-import type { Desired } from "../../proto/messages.ts";
-import { type EvictionStatus, evictionKind, workKind } from "../../proto/work-messages.ts";
+import type { EvictionStatus } from "../../proto/generated/agent.ts";
+import { type Desired, evictionKind, workKind } from "../../proto/stream.ts";
 import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
 import type { WorksContext } from "./context.ts";
@@ -60,16 +60,16 @@ export function planEviction({ graceMs, leftMs, syncedForMs, awaitsSuccessor }: 
 
 /** The present hub's work of an unmanaged record's name, and that work's own record. */
 interface Successor {
-  work: Desired | undefined;
+  work: Desired<typeof workKind> | undefined;
   record: WorkRecord | undefined;
 }
 
 /** Runs the clock of records that the hub has no work for, and removes them when it permits. */
 export class Evictor {
   readonly #context: WorksContext;
-  readonly #works: Mirror;
-  readonly #permits: Mirror;
-  readonly #reporter: Reporter;
+  readonly #works: Mirror<typeof workKind>;
+  readonly #permits: Mirror<typeof evictionKind>;
+  readonly #reporter: Reporter<typeof evictionKind>;
   /** By record, when its start time was by the steady clock. A jump of the wall clock cannot bring the end nearer. */
   readonly #starts = new Map<string, { startTime: string; elapsedMs: number }>();
 
@@ -120,7 +120,7 @@ export class Evictor {
       awaitsSuccessor: this.#awaits(successor),
     });
     const revision = `${uid} ${startTime}`;
-    this.#reporter.set(name, { uid, revision, eviction: { ...this.#describe(record, successor), due, message } });
+    this.#reporter.set(name, { uid, revision, status: { ...this.#describe(record, successor), due, message } });
     if (due && this.#isPermitted(record, successor, revision)) {
       scope.log.warn({ record: name }, "evicting");
       await records.delete(record);
@@ -130,7 +130,7 @@ export class Evictor {
 
   /** A successor that goes missing is due a grace period of its own, whatever time the record has already served. */
   #runningSince({ metadata, status }: WorkRecord, { work }: Successor): string | undefined {
-    const hadSuccessor = this.#reporter.get(metadata.name)?.eviction?.reason === "HubChanged";
+    const hadSuccessor = this.#reporter.get(metadata.name)?.status.reason === "HubChanged";
     return hadSuccessor && !work ? undefined : status?.evictionStartTime;
   }
 
@@ -207,7 +207,7 @@ export class Evictor {
     // It is past the brake's reach, so it no longer counts towards it.
     const eviction = { ...this.#describe(record, successor), deletesObjects: false, due: false };
     this.#reporter.set(record.metadata.name, {
-      eviction: { ...eviction, message: truncate(describePending(pending)) },
+      status: { ...eviction, message: truncate(describePending(pending)) },
     });
     return objects.awaitRemoval(pending);
   }

@@ -3,8 +3,8 @@ import { objectKey, qualifiedResource } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Discovery } from "../../kube/discovery.ts";
-import type { Desired } from "../../proto/messages.ts";
-import type { WorkSpec } from "../../proto/work-messages.ts";
+import type { WorkSpec } from "../../proto/generated/agent.ts";
+import { type Desired, workKind } from "../../proto/stream.ts";
 import type { WorksContext } from "./context.ts";
 import { type Address, addressIn, addressKey, isContainer } from "./objects/address.ts";
 import { holderFor } from "./objects/marks.ts";
@@ -82,7 +82,7 @@ export function objectsOfOtherWorks(
 /** Removes objects that a work's own edit or deletion names. That also binds its predecessors, or their eviction would overrule it. */
 export async function removeObjects(
   context: WorksContext,
-  { record, work, spec }: { record: WorkRecord; work: Desired; spec: WorkSpec },
+  { record, work, spec }: { record: WorkRecord; work: Desired<typeof workKind>; spec: WorkSpec },
   given: readonly RecordedObject[],
   staying: readonly Address[],
 ): Promise<Pending[]> {

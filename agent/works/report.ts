@@ -1,7 +1,9 @@
 import { type Finding, findCondition, truncate } from "../../api/conditions.ts";
 import type { ConditionRule } from "../../api/kinds/manifest-work.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
 import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
-import type { Feedback, ManifestReport } from "../../proto/work-messages.ts";
+import type { ManifestReportFeedback as Feedback, ManifestReport } from "../../proto/generated/agent.ts";
+import { workKind } from "../../proto/stream.ts";
 import type { Report } from "../stream/reporter.ts";
 import { type Address, describe } from "./objects/address.ts";
 import type { ManifestError } from "./objects/manifest-error.ts";
@@ -9,7 +11,6 @@ import { describePending, type Pending } from "./objects/removal.ts";
 import type { LedgerEntry } from "./records/ledger.ts";
 import { aggregateRules, unjudged } from "./rules/condition-rules.ts";
 import type { Health } from "./rules/health.ts";
-import type { ConditionType } from "../../api/reasons/reasons.ts";
 
 /** What one pass saw of one manifest. */
 export interface Observation {
@@ -173,7 +174,7 @@ function rulesForWork(observation: Observation): Finding[] {
 export function workReport(
   observations: readonly Observation[],
   pruning: readonly Pending[],
-): Required<Pick<Report, "state" | "conditions" | "work">> {
+): Required<Pick<Report<typeof workKind>, "state" | "conditions" | "status">> {
   const pruned = workConditions.pruned.make(false, "Pruning", truncate(describePending(pruning)));
   return {
     state: observations.some(({ error, outage }) => error ?? outage) ? "Pending" : "Created",
@@ -184,7 +185,7 @@ export function workReport(
       ...aggregateRules(observations.map(rulesForWork)),
       ...(pruning.length > 0 ? [pruned] : []),
     ],
-    work: { manifests: fitReports(observations.map(manifestReport)) },
+    status: { manifests: fitReports(observations.map(manifestReport)) },
   };
 }
 

@@ -1,9 +1,8 @@
-import { apiAccessKind } from "../../api/api-access.ts";
 import { truncate } from "../../api/conditions.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { workConditions } from "../../api/reasons/works.ts";
 import type { Outage } from "../../kube/outage.ts";
-import { workKind } from "../../proto/work-messages.ts";
+import { apiAccessKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import type { HubLink } from "../stream/hub-link.ts";
 import type { Reporter } from "../stream/reporter.ts";
@@ -16,7 +15,7 @@ const advice = {
 };
 
 /** Tells the hub whether this agent follows the API server. */
-export function reportAccess(reporter: Reporter, outage: Outage | undefined): void {
+export function reportAccess(reporter: Reporter<typeof apiAccessKind>, outage: Outage | undefined): void {
   if (outage) {
     const message = `the agent sees no work's objects, as ${truncate(outage.message, 512)}; ${advice[outage.reason]}`;
     reporter.set(apiAccessKind, { conditions: [nodeConditions.apiAccessible.make(false, outage.reason, message)] });

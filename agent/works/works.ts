@@ -9,7 +9,6 @@
  * - rules/ judges health, feedback and users' conditions. CEL and jq run in a child process.
  */
 
-import { apiAccessKind } from "../../api/api-access.ts";
 import { truncate } from "../../api/conditions.ts";
 import { finalizers, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
@@ -18,8 +17,7 @@ import { hasCode } from "../../kube/api-error.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { messageOf } from "../../kube/log.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { Desired } from "../../proto/messages.ts";
-import { evictionKind, workKind } from "../../proto/work-messages.ts";
+import { apiAccessKind, type Desired, evictionKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror } from "../stream/mirror.ts";
 import type { Reporter } from "../stream/reporter.ts";
@@ -39,8 +37,8 @@ import { reportAccess, reportUnobserved } from "./unobserved.ts";
 /** Keeps this node's works applied. Everything about one work's name, old hubs' records included, runs in turn. */
 class WorkLoop {
   readonly #context: WorksContext;
-  readonly #works: Mirror;
-  readonly #reporter: Reporter;
+  readonly #works: Mirror<typeof workKind>;
+  readonly #reporter: Reporter<typeof workKind>;
   readonly #evictor: Evictor;
   readonly #queue: WorkQueue;
   readonly #objects = new Map<string, TrackedObjects>();
@@ -174,7 +172,7 @@ class WorkLoop {
   }
 
   async #follow(pass: Omit<WorkPass, "spec">): Promise<number | undefined> {
-    const { intent, work: spec } = pass.work;
+    const { intent, spec } = pass.work;
     if (spec && intent === "Delete") return deleteWork(this.#context, { ...pass, spec });
     if (pass.record && isDeleting(pass.record)) return this.#awaitNewRecord(pass, pass.record);
     if (spec && intent === "Create") return applyWork(this.#context, { ...pass, spec });
@@ -200,10 +198,10 @@ class WorkLoop {
     if (hasCode(error, 409) || (record && hasCode(error, 404))) return;
     // While the record is there, a failed write to it says nothing of the objects.
     const earlier = this.#reporter.get(work.name);
-    if (!(record && earlier?.revision === work.revision && earlier.work)) this.#reportTrouble(work, messageOf(error));
+    if (!(record && earlier?.revision === work.revision && earlier.status)) this.#reportTrouble(work, messageOf(error));
   }
 
-  #reportTrouble({ name, uid, revision, intent }: Desired, cause: string): void {
+  #reportTrouble({ name, uid, revision, intent }: Desired<typeof workKind>, cause: string): void {
     const message = truncate(`the agent cannot keep the work's AppliedManifestWork: ${cause}`);
     const conditions =
       intent === "Delete"

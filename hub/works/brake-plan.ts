@@ -1,6 +1,6 @@
 import type { NodeAgentStatus, PendingEviction, RecentEvictions } from "../../api/kinds/node-agent.ts";
 import { timestamp } from "../../api/object.ts";
-import type { Observed } from "../../proto/messages.ts";
+import { evictionKind, type Observed } from "../../proto/stream.ts";
 
 export interface BrakeThresholds {
   evictionBrakeWorks: number;
@@ -61,9 +61,8 @@ interface NodeBrake {
   confirmedUntil: string | undefined;
 }
 
-export function pendingEviction({ name, eviction }: Observed, brake: NodeBrake): PendingEviction | undefined {
-  if (!eviction) return undefined;
-  const { due: _, ...facts } = eviction;
+export function pendingEviction({ name, status }: Observed<typeof evictionKind>, brake: NodeBrake): PendingEviction {
+  const { due: _, ...facts } = status;
   const startedBy = (time: string = ""): boolean => Date.parse(facts.startTime) <= Date.parse(time);
   const held =
     facts.deletesObjects && (brake.engaged || startedBy(brake.heldUntil)) && !startedBy(brake.confirmedUntil);

@@ -4,8 +4,7 @@ import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { Desired } from "../../proto/messages.ts";
-import { evictionKind } from "../../proto/work-messages.ts";
+import { evictionKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
 import type { Reports } from "../streams/reports.ts";
@@ -36,7 +35,7 @@ export class EvictionBrake {
   readonly #thresholds: BrakeThresholds;
   readonly #works: WorkCount;
   readonly #agents: Informer<NodeAgent>;
-  readonly #reports: Reports;
+  readonly #reports: Reports<typeof evictionKind>;
   /**
    * Nodes that have reported in full to this hub process, with the latest start among their held evictions. For the
    * others, their NodeAgent's counts stand in.
@@ -86,9 +85,7 @@ export class EvictionBrake {
       heldUntil: this.#heardFrom.get(node),
       confirmedUntil: agent?.metadata.annotations?.[annotations.confirmEvictions],
     };
-    return [...this.#reports.of(node).values()]
-      .flatMap((report) => pendingEviction(report, brake) ?? [])
-      .sort(byDeadline);
+    return [...this.#reports.of(node).values()].map((report) => pendingEviction(report, brake)).sort(byDeadline);
   }
 
   /** Returns when the next of the recent evictions stops counting. */
@@ -148,7 +145,7 @@ export class EvictionBrake {
     const permits = new Map<string, string>();
     for (const { record, held } of this.#reports.isComplete(node) ? this.evictionsOf(node) : []) {
       const report = reports.get(record);
-      if (report?.eviction?.due && !held) permits.set(record, report.revision);
+      if (report?.status.due && !held) permits.set(record, report.revision);
     }
     this.#permits.set(node, permits);
     this.#notePermitted(node, permits);
@@ -160,11 +157,11 @@ export class EvictionBrake {
   #notePermitted(node: string, permits: ReadonlyMap<string, string>): void {
     if (!this.#reports.isComplete(node)) return;
     const counted = new Set<string>();
-    for (const { name, revision, eviction } of this.#reports.of(node).values()) {
+    for (const { name, revision, status } of this.#reports.of(node).values()) {
       if (this.#counted.get(node)?.has(revision)) counted.add(revision);
-      else if (permits.has(name) && eviction?.deletesObjects) {
+      else if (permits.has(name) && status.deletesObjects) {
         counted.add(revision);
-        this.#recent.set(node, withRecent(this.#recentOf(node), eviction.startTime, this.#context.scope.clock.now()));
+        this.#recent.set(node, withRecent(this.#recentOf(node), status.startTime, this.#context.scope.clock.now()));
         this.#changedNodes.add(node);
       }
     }
@@ -172,10 +169,9 @@ export class EvictionBrake {
     else this.#counted.delete(node);
   }
 
-  #permit(node: string, name: string): Desired | undefined {
+  #permit(node: string, name: string): { intent: "Delete"; revision: string } | undefined {
     const revision = this.#permits.get(node)?.get(name);
-    if (revision === undefined) return undefined;
-    return { kind: evictionKind, name, uid: "", revision, intent: "Delete", labels: {}, annotations: {} };
+    return revision === undefined ? undefined : { intent: "Delete", revision };
   }
 
   #statusPart(agent: NodeAgent): NodeStatusPart {

@@ -1,4 +1,3 @@
-import { apiAccessKind } from "../../api/api-access.ts";
 import { labels, labelValueFor } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
@@ -6,6 +5,7 @@ import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups, nodeAgen
 import { someOf } from "../../api/wording.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { apiAccessKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 
 /** Says on a NodeAgent that its agent, though connected, cannot follow the API server. */

@@ -5,8 +5,8 @@ import { isDeleting } from "../../api/object.ts";
 import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
-import type { Observed } from "../../proto/messages.ts";
-import type { Feedback, ManifestReport } from "../../proto/work-messages.ts";
+import type { ManifestReportFeedback as Feedback, ManifestReport } from "../../proto/generated/agent.ts";
+import { type Observed, workKind } from "../../proto/stream.ts";
 import { reasonToHold } from "./hold.ts";
 
 function feedbackValue({ name, integer, string, boolean, jsonRaw }: Feedback): FeedbackValue {
@@ -16,13 +16,14 @@ function feedbackValue({ name, integer, string, boolean, jsonRaw }: Feedback): F
 }
 
 /** Leaves out the ordinal, so that a manifest keeps its conditions' times when others move. */
-function identityOf({ group = "", kind, namespace = "", name }: Partial<ResourceMeta> = {}): string {
+function identityOf({ group = "", kind, namespace = "", name }: ResourceMeta): string {
   return `${group}/${kind}/${namespace}/${name}`;
 }
 
 function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[], stamp: Stamp): ManifestStatus[] {
   const before = new Map(work.status?.resourceStatus?.manifests?.map((each) => [identityOf(each.resourceMeta), each]));
-  return reports.map(({ resourceMeta, conditions, feedback }) => {
+  return reports.flatMap(({ resourceMeta, conditions, feedback }) => {
+    if (!resourceMeta) return [];
     const earlier = before.get(identityOf(resourceMeta));
     const statusFeedback = feedback.length > 0 ? { values: feedback.map(feedbackValue) } : {};
     // As upstream, this one also dates the last change of a value.
@@ -78,20 +79,24 @@ function unobservedOutcome(work: ManifestWork, said: Finding[], message: string,
   };
 }
 
-function answeredOutcome(work: ManifestWork, report: Observed, stamp: Stamp): Outcome<ManifestWork> {
+function answeredOutcome(work: ManifestWork, report: Observed<typeof workKind>, stamp: Stamp): Outcome<ManifestWork> {
   const health = workConditions.healthy.find(report.conditions);
-  if (!report.work && health?.reason === "NotObserved")
+  if (!report.status && health?.reason === "NotObserved")
     return unobservedOutcome(work, report.conditions, health.message, stamp);
   return {
-    status: report.work && { resourceStatus: { manifests: manifestStatuses(work, report.work.manifests, stamp) } },
+    status: report.status && { resourceStatus: { manifests: manifestStatuses(work, report.status.manifests, stamp) } },
     conditions: report.conditions,
-    removeConditions: report.work && staleConditionTypes(work),
+    removeConditions: report.status && staleConditionTypes(work),
     events: eventsOf(work, workConditions.applied.find(report.conditions)),
   };
 }
 
 /** With no answer to the present spec, the status goes on describing the generation it was written for. */
-export function workOutcome(work: ManifestWork, report: Observed | undefined, stamp: Stamp): Outcome<ManifestWork> {
+export function workOutcome(
+  work: ManifestWork,
+  report: Observed<typeof workKind> | undefined,
+  stamp: Stamp,
+): Outcome<ManifestWork> {
   if (isDeleting(work)) {
     const waiting = workConditions.deleting.make(
       true,

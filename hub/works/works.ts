@@ -13,8 +13,8 @@ import { workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { isSweptAway, namespaces } from "../../kube/built-in.ts";
 import type { Outcome } from "../../kube/controller.ts";
-import type { Intent } from "../../proto/messages.ts";
-import type { WorkSpec } from "../../proto/work-messages.ts";
+import type { Intent, WorkSpec } from "../../proto/generated/agent.ts";
+import { workKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
 import type { BrakeThresholds } from "./brake-plan.ts";
@@ -74,6 +74,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
   const dependencies = new Dependencies(context, (work) => nodeByNamespace.get(work.metadata.namespace));
 
   const delivery = new Delivery(context, {
+    kind: workKind,
     informer: works,
     finalizer: finalizers.work,
     describesHeld: true,
@@ -86,7 +87,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
     },
     unplaced: (work) => unservedOutcome(context, work),
     withhold: (work) => reasonToHold(work) ?? dependencies.obstacle(work),
-    specOf: (work, intent) => ({ work: specOf(work, intent) }),
+    specOf,
     async outcomeOf(work, report, stamp) {
       const leftMs = expiresInMs(work, scope.clock.now());
       if (leftMs === undefined || leftMs > 0) return { ...workOutcome(work, report, stamp), requeueAfterMs: leftMs };

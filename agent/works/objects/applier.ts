@@ -3,7 +3,7 @@ import { isDataKind, takesClaimsAlong } from "../../../api/holds-data.ts";
 import type { Executor } from "../../../api/kinds/manifest-work.ts";
 import { annotations } from "../../../api/names.ts";
 import { type AnyObject, isDeleting } from "../../../api/object.ts";
-import { ApiError, hasCode } from "../../../kube/api-error.ts";
+import { ApiError, hasCode, isStale, retryOnConflict } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Clock } from "../../../kube/clock.ts";
 import type { Evaluator } from "../rules/evaluator.ts";
@@ -16,7 +16,6 @@ import {
   explain,
   goneUnseenError,
   immutableError,
-  isStale,
   type ManifestError,
   rivalWorkError,
   terminatingError,
@@ -109,7 +108,6 @@ interface ApplierInput {
   memory: ObjectMemory;
 }
 
-const maxAttempts = 5;
 const maxWarningsLength = 512;
 
 /** Brings one object in line with its manifest, for one pass. */
@@ -125,18 +123,26 @@ export class Applier {
 
   /** Throws if the object is not left as its manifest says. */
   async apply(): Promise<void> {
-    const { client, target } = this.#input;
-    for (let attempt = 1; ; attempt++) {
+    let hasChanged = false;
+    const attempt = async (): Promise<void> => {
       const seen = this.live;
+      hasChanged = false;
       try {
-        return await (seen ? this.#update(seen) : this.#create());
+        await (seen ? this.#update(seen) : this.#create());
       } catch (error) {
-        if (!deservesFreshRead(error, seen) || attempt === maxAttempts) throw error;
-        const used = this.live?.metadata.resourceVersion;
-        this.live = await client.get(resourceAt(target), target);
-        if (this.live?.metadata.resourceVersion === used) throw error;
+        hasChanged = deservesFreshRead(error, seen) && (await this.#readAgain());
+        throw error;
       }
-    }
+    };
+    await retryOnConflict(attempt, { attempts: 5, when: () => hasChanged });
+  }
+
+  /** Returns whether the object has changed. */
+  async #readAgain(): Promise<boolean> {
+    const { client, target } = this.#input;
+    const used = this.live?.metadata.resourceVersion;
+    this.live = await client.get(resourceAt(target), target);
+    return this.live?.metadata.resourceVersion !== used;
   }
 
   async #create(): Promise<void> {

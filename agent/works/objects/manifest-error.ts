@@ -5,7 +5,7 @@ import { annotations } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import { manifestConditions } from "../../../api/reasons/works.ts";
-import { ApiError, hasCode, type StatusCause } from "../../../kube/api-error.ts";
+import { ApiError, hasCode, isFieldConflict, type StatusCause } from "../../../kube/api-error.ts";
 import { messageOf } from "../../../kube/log.ts";
 import type { Address } from "./address.ts";
 import { isAgentManager } from "./managed-fields.ts";
@@ -29,15 +29,6 @@ export class ManifestError extends Error {
     this.reason = reason;
     this.retry = retry;
   }
-}
-
-export function isFieldConflict(error: unknown): error is ApiError {
-  return hasCode(error, 409) && error.causes.some(({ reason }) => reason === "FieldManagerConflict");
-}
-
-/** The object changed since it was read. */
-export function isStale(error: unknown): boolean {
-  return hasCode(error, 409) && !isFieldConflict(error);
 }
 
 function envValues(value: unknown): string[] {

@@ -5,7 +5,7 @@ import type {
   ManifestConfig,
   ResourceIdentifier,
 } from "../../../api/kinds/manifest-work.ts";
-import type { WorkSpec } from "../../../proto/work-messages.ts";
+import type { WorkSpec } from "../../../proto/generated/agent.ts";
 import type { Address } from "./address.ts";
 
 /** What a work's spec says about one object, beside its manifest. */

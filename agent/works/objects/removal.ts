@@ -1,5 +1,5 @@
 import { type AnyObject, isDeleting } from "../../../api/object.ts";
-import { hasCode, ignoring } from "../../../kube/api-error.ts";
+import { hasCode, ignoring, retryOnConflict } from "../../../kube/api-error.ts";
 import { ClaimOwners } from "../../../kube/claim-owners.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Discovery } from "../../../kube/discovery.ts";
@@ -8,7 +8,7 @@ import type { Logger } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 import type { RecordedObject } from "../records/ledger.ts";
 import { type Address, contains, describe, inStages, isClaim, resourceAt } from "./address.ts";
-import { explain, isStale } from "./manifest-error.ts";
+import { explain } from "./manifest-error.ts";
 import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
 import { writeMarks } from "./writes.ts";
 
@@ -245,16 +245,10 @@ export class Remover {
     seen: AnyObject | undefined,
     act: (live: AnyObject) => Promise<T>,
   ): Promise<T | undefined> {
-    let live = seen;
-    for (let attempt = 1; live; attempt++) {
-      try {
-        return await act(live);
-      } catch (error) {
-        if (!isStale(error) || attempt === 5) throw error;
-        live = await this.#read(address);
-      }
-    }
-    return undefined;
+    return retryOnConflict(async (isRetry) => {
+      const live = isRetry ? await this.#read(address) : seen;
+      return live && act(live);
+    });
   }
 }
 

@@ -3,7 +3,7 @@ import { annotations, sha256 } from "../../../api/names.ts";
 import { type AnyObject, apiVersionOf } from "../../../api/object.ts";
 import { manifestConditions } from "../../../api/reasons/works.ts";
 import type { Discovery, ServedResource } from "../../../kube/discovery.ts";
-import type { WorkSpec } from "../../../proto/work-messages.ts";
+import type { WorkSpec } from "../../../proto/generated/agent.ts";
 import { conditionOf } from "../rules/condition-rules.ts";
 import { type Address, addressKey } from "./address.ts";
 import { explain, ManifestError } from "./manifest-error.ts";

@@ -1,6 +1,6 @@
 import { field, isJsonMap, jsonEqual, mergePatch } from "../../../api/json.ts";
 import type { AnyObject } from "../../../api/object.ts";
-import { type ApiError, hasCode, ignoring, type StatusCause } from "../../../kube/api-error.ts";
+import { type ApiError, hasCode, ignoring, isFieldConflict, type StatusCause } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Path } from "../rules/json-path.ts";
 import { type Address, resourceAt } from "./address.ts";
@@ -16,7 +16,6 @@ import {
   without,
 } from "./fields.ts";
 import { isAgentManager, isPlainWrite, rivalManager, withPlainWritesApplied } from "./managed-fields.ts";
-import { isFieldConflict } from "./manifest-error.ts";
 import { isMarkLabel, isRecordReference, type Marks, marksOf } from "./marks.ts";
 import type { Target } from "./targets.ts";
 import { sizeFieldOf } from "./volume-fields.ts";

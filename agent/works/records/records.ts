@@ -6,7 +6,8 @@ import { appliedManifestWorks } from "../../../api/resources.ts";
 import { hasCode, ignoring } from "../../../kube/api-error.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { Informer } from "../../../kube/informer.ts";
-import type { Desired, Welcome } from "../../../proto/messages.ts";
+import type { Welcome } from "../../../proto/generated/agent.ts";
+import { type Desired, workKind } from "../../../proto/stream.ts";
 import type { AgentContext } from "../../context.ts";
 import { encodeLedger, type Ledger } from "./ledger.ts";
 
@@ -60,7 +61,7 @@ export class Records {
     return this.#client.get(appliedManifestWorks, { name });
   }
 
-  async create(hub: Welcome, work: Desired, ledger: Ledger): Promise<WorkRecord> {
+  async create(hub: Welcome, work: Desired<typeof workKind>, ledger: Ledger): Promise<WorkRecord> {
     const name = recordNameOfWork(hub, work.name);
     const metadata = {
       name,
@@ -91,7 +92,7 @@ export class Records {
     return this.#patch(record, { metadata, spec: { agentID: this.#agentId } });
   }
 
-  async writeLedger(record: WorkRecord, work: Desired, ledger: Ledger): Promise<WorkRecord> {
+  async writeLedger(record: WorkRecord, work: Desired<typeof workKind>, ledger: Ledger): Promise<WorkRecord> {
     const wanted = { [annotations.evictionGracePeriod]: null, ...notes(work, ledger) };
     const same = Object.entries(wanted).every(([key, value]) => (record.metadata.annotations?.[key] ?? null) === value);
     return same ? record : this.#patch(record, { metadata: { annotations: wanted } });
@@ -144,7 +145,7 @@ export class Records {
 }
 
 /** The grace period is copied, since it is needed when the work is gone. */
-function notes(work: Desired, ledger: Ledger): Record<string, string> {
+function notes(work: Desired<typeof workKind>, ledger: Ledger): Record<string, string> {
   const gracePeriod = work.annotations[annotations.evictionGracePeriod];
   return {
     [annotations.ledger]: encodeLedger(ledger),

@@ -3,7 +3,7 @@ import { integerOf, isJsonMap, nestsDeeperThan, stringifyJson } from "../../../a
 import type { FeedbackRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import { manifestConditions } from "../../../api/reasons/works.ts";
-import type { Feedback } from "../../../proto/work-messages.ts";
+import type { ManifestReportFeedback as Feedback } from "../../../proto/generated/agent.ts";
 import { ExpressionError, quoted } from "./evaluation.ts";
 import { StepBudget, selectJsonPath } from "./json-path.ts";
 import { groupKindOf } from "./object-status.ts";

@@ -27,7 +27,7 @@ describe("the brake", () => {
       evictions,
       ({ startTime, engaged, heldUntil }) => engaged || startTime <= heldUntil,
       ({ startTime, ...brake }) => {
-        const { held } = pendingEviction({ name: "r", eviction: { startTime, deletesObjects: true } }, brake);
+        const { held } = pendingEviction({ name: "r", status: { startTime, deletesObjects: true } }, brake);
         return held !== startTime <= brake.confirmedUntil;
       },
     );

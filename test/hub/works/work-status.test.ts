@@ -11,7 +11,7 @@ describe("a work's status", () => {
     const status = { resourceStatus: { manifests: [{ resourceMeta, conditions: [held("Applied")] }] } };
     const work = { metadata: { name: "w", generation: 2 }, spec: {}, status };
     const manifests = [{ resourceMeta, conditions: [done("Applied")], feedback: [] }];
-    const outcome = workOutcome(work, { conditions: [], work: { manifests } }, { now, generation: 2 });
+    const outcome = workOutcome(work, { conditions: [], status: { manifests } }, { now, generation: 2 });
     assert.deepEqual(outcome.status.resourceStatus.manifests[0].conditions, [
       { ...held("Applied"), observedGeneration: 2 },
     ]);
