@@ -1,14 +1,14 @@
 import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import type { Report } from "../../proto/stream.ts";
 import { ProgramError, type Programs } from "../programs.ts";
-import type { Report } from "../stream/reporter.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
 import { unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import { eraseEnds } from "./devices/raw.ts";
 import type { Lvm } from "./lvm/lvm.ts";
-import type { Action, KeyedDecision, Operation, Reservation } from "./plan/decision.ts";
+import type { Action, ItemKind, KeyedDecision, Operation, Reservation } from "./plan/decision.ts";
 
 /** An operation that was run. It counts as failed only if a later read shows that it is still needed. */
 interface Attempt {
@@ -34,14 +34,20 @@ function signatureOf({ actions }: Operation): string {
 }
 
 /** `isFatal` says that the volume is of no use without the operation. */
-function withFailure(report: Report, operation: Operation, { message, count }: Attempt, isFatal: boolean): Report {
-  const { volume, conditions = [] } = report;
+function withFailure(
+  report: Report<ItemKind>,
+  operation: Operation,
+  { message, count }: Attempt,
+  isFatal: boolean,
+): Report<ItemKind> {
+  const { status, conditions = [] } = report;
+  const volume = status && "phase" in status && status;
   return {
     ...report,
     conditions: conditions.map((each, at) =>
       at === 0 ? { ...each, status: "False", reason: operation.failure, message } : each,
     ),
-    ...(volume && isFatal && count >= attemptsBeforeFailed && { volume: { ...volume, phase: "Failed" } }),
+    ...(volume && isFatal && count >= attemptsBeforeFailed && { status: { ...volume, phase: "Failed" } }),
   };
 }
 
@@ -91,17 +97,13 @@ export class Executor {
   }
 
   /** The decision's report, showing the failure of the repair that it awaits, or else of its own operation. */
-  reportOf(decision: KeyedDecision): Report | undefined {
+  reportOf(decision: KeyedDecision): Report<ItemKind> | undefined {
     const { report, awaitedRepair } = decision;
     const culprit = awaitedRepair && this.hasFailed(awaitedRepair) ? awaitedRepair : decision;
     const attempt = this.#attemptOf(culprit);
     if (!report || !attempt || !culprit.operation) return report;
-    return withFailure(
-      report,
-      culprit.operation,
-      attempt,
-      culprit === awaitedRepair || report.volume?.phase === "Pending",
-    );
+    const isPending = report.status !== undefined && "phase" in report.status && report.status.phase === "Pending";
+    return withFailure(report, culprit.operation, attempt, culprit === awaitedRepair || isPending);
   }
 
   /** Returns false if a command was cut off, after which nothing should be written before the next read. */

@@ -209,7 +209,7 @@ export class Reconciler {
   /** A report with a UUID is never held back: the hub must record that the thing exists. */
   #isSettled(decision: KeyedDecision): boolean {
     const { operation, report } = decision;
-    return !operation || this.#executor.hasFailed(decision) || Boolean((report?.volume ?? report?.group)?.uuid);
+    return !operation || this.#executor.hasFailed(decision) || Boolean(report?.status?.uuid);
   }
 
   #report(decision: KeyedDecision): void {

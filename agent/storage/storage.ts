@@ -9,7 +9,7 @@ import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Wakeup } from "../../kube/wakeup.ts";
-import { volumeKind } from "../../proto/storage-messages.ts";
+import { volumeKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import { type NodeVolumes, VolumeError } from "../node-volumes.ts";
 import { ProgramError, Programs } from "../programs.ts";
@@ -63,7 +63,7 @@ export function startStorage(context: AgentContext, options: StorageOptions): No
   const env = environmentBesideHost(options.storageEnv, options.hostRoot);
   const programs = new Programs(scope, env, options.lvmTimeoutMs ?? 60_000);
   const parts = { programs, stream, wake: () => wakeup.wake() };
-  const access = new VolumeAccess((id) => context.link.mirror(volumeKind).items.get(id)?.volume?.cleanup === "");
+  const access = new VolumeAccess((id) => context.link.mirror(volumeKind).items.get(id)?.spec?.cleanup === "");
   // Or a call that waits for the first pass would keep the agent from ending.
   scope.defer(() => access.note(undefined, "the agent is stopping"));
   startDiskWipes({ ...context, scope }, programs, (task) => access.withLock(task));

@@ -2,23 +2,23 @@ import { type Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
-import type { Desired } from "../../proto/messages.ts";
+import type { OrphanStatus } from "../../proto/generated/agent.ts";
+import type { Kind, Report } from "../../proto/stream.ts";
 import {
+  type Desired,
   deviceKind,
   groupKind,
-  type OrphanStatus,
   orphanKind,
   snapshotKind,
   storageHealthKind,
   taggedGroupKind,
   volumeKind,
-} from "../../proto/storage-messages.ts";
+} from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import type { HubLink } from "../stream/hub-link.ts";
-import type { Report } from "../stream/reporter.ts";
 import { Rescans } from "../stream/rescans.ts";
 import { hasOtherSystemId, isManaged } from "./lvm/tags.ts";
-import type { DesiredState } from "./plan/decision.ts";
+import type { DesiredState, ItemKind } from "./plan/decision.ts";
 import { groupStatus, poolSpaces } from "./plan/group-report.ts";
 import type { Scan } from "./scanner.ts";
 
@@ -58,22 +58,23 @@ export class StorageStream {
   }
 
   desired(): DesiredState {
-    const [groups = [], ...volumes] = itemKinds.map((kind) => [...this.#link.mirror(kind).items.values()]);
-    return { groups, volumes: volumes.flat(), complete: itemKinds.every((kind) => this.#link.mirror(kind).synced) };
+    const itemsOf = <K extends Kind>(kind: K): Desired<K>[] => [...this.#link.mirror(kind).items.values()];
+    const complete = itemKinds.every((kind) => this.#link.mirror(kind).synced);
+    return { groups: itemsOf(groupKind), volumes: [...itemsOf(volumeKind), ...itemsOf(snapshotKind)], complete };
   }
 
   /** Whether the hub has said nothing new about the item. */
-  stillWants(item: Desired): boolean {
+  stillWants(item: Desired<ItemKind>): boolean {
     return this.#link.mirror(item.kind).items.get(item.name) === item;
   }
 
-  isNews({ kind, name, uid, revision }: Desired, report: Report): boolean {
+  isNews({ kind, name, uid, revision }: Desired<ItemKind>, report: Report<ItemKind>): boolean {
     const whole = { kind, name, uid, revision, state: "Pending", conditions: [], ...report };
     return !jsonEqual(this.#link.reporter(kind).get(name), whole);
   }
 
-  answer({ kind, name, uid, revision }: Desired, report: Report): void {
-    const uuid = (report.volume ?? report.group)?.uuid;
+  answer({ kind, name, uid, revision }: Desired<ItemKind>, report: Report<ItemKind>): void {
+    const uuid = report.status?.uuid;
     if (uuid) this.#seen.set(uid, uuid);
     this.#link.reporter(kind).set(name, { ...report, uid, revision });
   }
@@ -84,7 +85,7 @@ export class StorageStream {
     const uids = new Set([...groups, ...volumes].map(({ uid }) => uid));
     for (const uid of this.#seen.keys()) if (!uids.has(uid)) this.#seen.delete(uid);
     for (const reporter of itemKinds.map((kind) => this.#link.reporter(kind))) {
-      for (const name of reporter.names()) if (!uids.has(reporter.get(name)?.uid ?? "")) reporter.delete(name);
+      for (const { name, uid } of reporter.all()) if (!uids.has(uid)) reporter.delete(name);
       reporter.markComplete();
     }
   }
@@ -95,18 +96,18 @@ export class StorageStream {
     if (orphans)
       this.#replace(
         orphanKind,
-        [...orphans].map(([uuid, orphan]) => [uuid, { orphan }]),
+        [...orphans].map(([uuid, status]) => [uuid, { status }]),
       );
     // An import needs the devices' names, and the last report may hold a group that has since been removed.
     if (!devices) return this.#replace(taggedGroupKind, []);
     this.#replace(
       deviceKind,
-      devices.map(({ name, status, consumable }) => [name, { device: status, conditions: [consumable] }]),
+      devices.map(({ name, status, consumable }) => [name, { status, conditions: [consumable] }]),
     );
     const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, scan));
     this.#replace(
       taggedGroupKind,
-      tagged.map((group) => [group.uuid, { group: groupStatus(group, poolSpaces(group, []), scan) }]),
+      tagged.map((group) => [group.uuid, { status: groupStatus(group, poolSpaces(group, []), scan) }]),
     );
   }
 
@@ -129,7 +130,7 @@ export class StorageStream {
     this.rescans.answer(this.rescans.unanswered());
   }
 
-  #replace(kind: string, entries: [string, Report][]): void {
+  #replace<K extends Kind>(kind: K, entries: [string, Report<K>][]): void {
     const reporter = this.#link.reporter(kind);
     const reports = new Map(entries);
     for (const name of reporter.names()) if (!reports.has(name)) reporter.delete(name);

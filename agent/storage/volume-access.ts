@@ -1,6 +1,6 @@
 import { stat } from "node:fs/promises";
 import { messageOf } from "../../kube/log.ts";
-import { volumeKind } from "../../proto/storage-messages.ts";
+import { volumeKind } from "../../proto/stream.ts";
 import { deviceNumberOf } from "../mount-info.ts";
 import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
 import { isDeviceOf, mapperUuidOf } from "./devices/mapper.ts";

@@ -7,7 +7,8 @@ import { deviceConditions } from "../../api/reasons/storage.ts";
 import { blockDevices } from "../../api/resources.ts";
 import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import { type DeviceStatus, deviceKind, diskWipeKind } from "../../proto/storage-messages.ts";
+import type { DeviceStatus } from "../../proto/generated/agent.ts";
+import { deviceKind, diskWipeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { sizeOf } from "./group-status.ts";
 
@@ -102,8 +103,7 @@ function serveDiskWipes({ scope, inventory, fleet }: HubContext): void {
       const device = devices.get(name);
       const revision = wipeAskedOf(device);
       if (!revision || device?.status?.nodeName !== node) return undefined;
-      const uid = device.metadata.uid ?? "";
-      return { kind: diskWipeKind, name, uid, revision, intent: "Create", labels: {}, annotations: {} };
+      return { uid: device.metadata.uid, revision, intent: "Create" };
     },
   });
   scope.defer(
@@ -160,11 +160,11 @@ export function startBlockDevices(context: HubContext): void {
   async function reconcile(node: string): Promise<void> {
     if (!reports.isComplete(node)) return;
     const present = reports.of(node);
-    const writes = [...present.values()].map(async ({ name, device, conditions: [consumable] }) => {
+    const writes = [...present.values()].map(async ({ name, status: device, conditions: [consumable] }) => {
       const owner = devices.get(name)?.status?.nodeName ?? node;
       if (owner !== node)
         scope.log.warn({ node, kind: deviceKind, name, refusal: "the item belongs to another node" }, "report refused");
-      else if (device && consumable) await write(name, statusOf(node, device), consumable, device.contents);
+      else if (consumable) await write(name, statusOf(node, device), consumable, device.contents);
     });
     const gone = inventory.devicesOn(node).filter(({ metadata }) => !present.has(metadata.name));
     for (const result of await Promise.allSettled([...writes, ...gone.map(vanished)])) {

@@ -4,7 +4,8 @@ import { lvmVolumeGroups } from "../../api/resources.ts";
 import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import { type GroupStatus, taggedGroupKind } from "../../proto/storage-messages.ts";
+import type { GroupStatus } from "../../proto/generated/agent.ts";
+import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { sizeOf, uuidOf } from "./group-status.ts";
 import { hasDeparted, onDeparture } from "./shared-disks.ts";
@@ -62,7 +63,7 @@ export function startGroupImport(context: HubContext): void {
     after: Promise.all([groups.whenSynced, inventory.nodes.whenSynced]),
     async handle(node) {
       if (!reports.isComplete(node)) return;
-      const found = [...reports.of(node).values()].flatMap(({ group }) => group ?? []);
+      const found = [...reports.of(node).values()].map(({ status }) => status);
       await tryEach(found, (group) => importGroup(node, group));
     },
   });

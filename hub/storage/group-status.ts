@@ -7,8 +7,8 @@ import { groupConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
-import type { Observed } from "../../proto/messages.ts";
-import type { DiskStatus, GroupStatus } from "../../proto/storage-messages.ts";
+import type { GroupStatus, GroupStatusDisk } from "../../proto/generated/agent.ts";
+import type { groupKind, Observed } from "../../proto/stream.ts";
 
 type GroupNode = NonNullable<LvmVolumeGroupStatus["nodes"]>[number];
 
@@ -25,10 +25,10 @@ export function uuidOf({ metadata, status }: LvmVolumeGroup): string {
 /** LVM knows only the UUID of a missing disk, so its name is carried over from the earlier status. */
 function nodeOf(
   name: string,
-  disks: readonly DiskStatus[],
+  disks: readonly GroupStatusDisk[],
   { devices = [], fileDevices = [] }: Partial<GroupNode> = {},
 ): GroupNode {
-  const fileOf = ({ fileName, filePath, pvUuid }: DiskStatus): { name: string } | undefined =>
+  const fileOf = ({ fileName, filePath, pvUuid }: GroupStatusDisk): { name: string } | undefined =>
     fileName ? { name: fileName, ...(filePath && { filePath }) } : fileDevices.find(({ pvUUID }) => pvUUID === pvUuid);
   return {
     name,
@@ -98,7 +98,7 @@ function eventsOf({ status }: LvmVolumeGroup, findings: readonly Finding[]): Eve
 }
 
 /** A report about another group than the recorded one is out of date, unless the user gave that one up. */
-function isCurrent(group: LvmVolumeGroup, { group: seen }: Observed): boolean {
+function isCurrent(group: LvmVolumeGroup, { status: seen }: Observed<typeof groupKind>): boolean {
   const recorded = uuidOf(group);
   return !seen || recorded === "" || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
 }
@@ -142,7 +142,7 @@ function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected:
 
 export function groupOutcome(
   group: LvmVolumeGroup,
-  report: Observed | undefined,
+  report: Observed<typeof groupKind> | undefined,
   connected: boolean,
 ): Outcome<LvmVolumeGroup> {
   if (!report || !isCurrent(group, report)) {
@@ -150,7 +150,7 @@ export function groupOutcome(
     return connected && !isDeleting(group) ? {} : summary(group, [], connected);
   }
   const { status, ...outcome } = summary(group, report.conditions, connected);
-  const { group: seen } = report;
+  const { status: seen } = report;
   return {
     ...outcome,
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],

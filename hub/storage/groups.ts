@@ -1,5 +1,4 @@
 import { type Finding } from "../../api/conditions.ts";
-import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector, requirementsOf } from "../../api/label-selector.ts";
 import { isDeleting, type KubeObject } from "../../api/object.ts";
@@ -10,7 +9,8 @@ import {
   storageAnnotations,
   storageFinalizer,
 } from "../../api/storage-names.ts";
-import { type GroupSpec, taggedGroupKind } from "../../proto/storage-messages.ts";
+import type { GroupSpec } from "../../proto/generated/agent.ts";
+import { groupKind, taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { countsAsConnected, Delivery } from "../streams/delivery.ts";
 import { groupOutcome, uuidOf } from "./group-status.ts";
@@ -43,7 +43,7 @@ function departedNodeOf(context: HubContext, group: LvmVolumeGroup): string {
   const reported = [...context.fleet.reports(taggedGroupKind).of(local.nodeName).values()];
   const { node = "" } =
     reported
-      .flatMap((report) => report.group ?? [])
+      .map(({ status }) => status)
       .find(({ uuid, vgName }) => (uuidOf(group) ? uuid === uuidOf(group) : vgName === actualVGNameOnTheNode)) ?? {};
   return node !== "" && node !== local.nodeName && hasDeparted(context, node) ? node : "";
 }
@@ -53,11 +53,8 @@ function pvUuidsOf({ status }: LvmVolumeGroup): string[] {
   return [...devices, ...fileDevices].flatMap(({ pvUUID }) => pvUUID ?? []);
 }
 
-function specOf(
-  group: LvmVolumeGroup,
-  devices: readonly BlockDevice[],
-  arbiter: DiskArbiter,
-): Omit<GroupSpec, "departedNode"> {
+function specOf(group: LvmVolumeGroup, context: HubContext, arbiter: DiskArbiter): GroupSpec {
+  const devices = context.inventory.devicesOn(group.spec.local.nodeName);
   const { actualVGNameOnTheNode, blockDeviceSelector: selector, thinPools = [], fileDevices = [] } = group.spec;
   const byName = requirementsOf(selector ?? {}).filter(
     ({ key, operator }) => key === deviceNameLabel && operator === "In",
@@ -69,6 +66,7 @@ function specOf(
     uuid: uuidOf(group),
     selectedDevices: selected.map(({ metadata }) => metadata.name),
     contestedDevices: contested.map(({ metadata }) => metadata.name),
+    departedNode: departedNodeOf(context, group),
     pvUuids: isDeleting(group) ? pvUuidsOf(group) : [],
     namedDevices: byName.flatMap(({ values = [] }) => values),
     thinPools: thinPools.map(({ name, size, allocationLimit = defaultAllocationLimit }) => ({
@@ -87,18 +85,14 @@ export function startGroups(context: HubContext): void {
   const arbiter = new DiskArbiter(context, refresh);
 
   const delivery = new Delivery(context, {
+    kind: groupKind,
     informer: groups,
     finalizer: storageFinalizer,
     after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced]),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
     withhold: reasonToWithhold,
-    specOf: (group) => ({
-      group: {
-        ...specOf(group, inventory.devicesOn(group.spec.local.nodeName), arbiter),
-        departedNode: departedNodeOf(context, group),
-      },
-    }),
+    specOf: (group) => specOf(group, context, arbiter),
     outcomeOf: (group, report) => groupOutcome(group, report, countsAsConnected(context, group.spec.local.nodeName)),
   });
 

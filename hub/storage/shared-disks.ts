@@ -3,7 +3,7 @@ import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isDeleting } from "../../api/object.ts";
-import { taggedGroupKind } from "../../proto/storage-messages.ts";
+import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 
 /** A node may be alive for as long as it has a Node or its agent has a stream. */
@@ -19,7 +19,7 @@ export function onDeparture(
   const reports = fleet.reports(taggedGroupKind);
   const seeingOthers = new Set<string>();
   const note = (node: string): void => {
-    const seesOthers = [...reports.of(node).values()].some(({ group }) => group?.node && group.node !== node);
+    const seesOthers = [...reports.of(node).values()].some(({ status }) => !["", node].includes(status.node));
     if (!seesOthers) return void seeingOthers.delete(node);
     seeingOthers.add(node);
     listener(node);

@@ -7,7 +7,7 @@ import { createHash } from "node:crypto";
 import { type Finding } from "../../../api/conditions.ts";
 import { deviceConditions } from "../../../api/reasons/storage.ts";
 import { type ConsumableReason, wipeableReasons } from "../../../api/storage-names.ts";
-import type { DeviceStatus } from "../../../proto/storage-messages.ts";
+import type { DeviceStatus } from "../../../proto/generated/agent.ts";
 import type { DeviceAccess } from "../lvm/device-filter.ts";
 import type { Disk, Group, LvmState } from "../lvm/state.ts";
 import { isManaged, tagOf } from "../lvm/tags.ts";

@@ -1,8 +1,7 @@
 import { deviceConditions } from "../../../api/reasons/storage.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { Wakeup } from "../../../kube/wakeup.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import { diskWipeKind } from "../../../proto/storage-messages.ts";
+import { type Desired, diskWipeKind } from "../../../proto/stream.ts";
 import type { AgentContext } from "../../context.ts";
 import type { Programs } from "../../programs.ts";
 import type { LockedLvm } from "../reconciler.ts";
@@ -19,7 +18,11 @@ async function erase(programs: Programs, path: string): Promise<void> {
   if (await hasPartitions(path)) await programs.run("partx", ["--delete", "--", path], { writes: true });
 }
 
-async function wipe(programs: Programs, { name, revision }: Desired, withLock: WithLock): Promise<void> {
+async function wipe(
+  programs: Programs,
+  { name, revision }: Desired<typeof diskWipeKind>,
+  withLock: WithLock,
+): Promise<void> {
   const look = async (lvm: LockedLvm) => (await lvm.reread()).devices?.find((device) => device.name === name);
   await withLock(async (lvm) => {
     const device = await look(lvm);
@@ -40,7 +43,7 @@ export function startDiskWipes({ scope, link }: AgentContext, programs: Programs
   scope.defer(requests.onChange(() => wakeup.wake()));
   answers.markComplete();
 
-  async function answer(request: Desired): Promise<void> {
+  async function answer(request: Desired<typeof diskWipeKind>): Promise<void> {
     const { name, uid, revision } = request;
     scope.log.info({ name }, "wiping disk");
     const outcome = await wipe(programs, request, withLock).then(

@@ -1,4 +1,4 @@
-import { snapshotKind, volumeKind } from "../../../proto/storage-messages.ts";
+import { snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { Group, Volume } from "./state.ts";
 
 /** Ownership is written on the thing itself, as LVM tags of the form key=value. */

@@ -2,8 +2,7 @@ import { annotations } from "../../../api/names.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import type { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { Report } from "../../stream/reporter.ts";
+import type { Desired, groupKind, Report, snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { DeviceFile } from "../devices/files.ts";
 import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob } from "../jobs/wipe.ts";
@@ -11,14 +10,18 @@ import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
 
+export type VolumeKind = typeof volumeKind | typeof snapshotKind;
+export type ItemKind = typeof groupKind | VolumeKind;
+export type GroupItem = Desired<typeof groupKind>;
+export type VolumeItem = Desired<VolumeKind>;
 export type AppliedReason = ReasonOf<typeof groupConditions.applied>;
 export type VolumeReason = ReasonOf<typeof volumeConditions.ready>;
 
 /** What the hub wants of the node. */
 export interface DesiredState {
-  groups: Desired[];
+  groups: GroupItem[];
   /** Snapshots too. */
-  volumes: Desired[];
+  volumes: VolumeItem[];
   /** Whether an item that is not here has no object. */
   complete: boolean;
 }
@@ -67,9 +70,9 @@ export interface Operation<Reason = AppliedReason | VolumeReason> {
 }
 
 /** What to report of one thing, and what to do about it. */
-export interface Decision<Reason = AppliedReason | VolumeReason> {
+export interface Decision<Kind extends ItemKind = ItemKind, Reason = AppliedReason | VolumeReason> {
   /** What was seen. With an operation, it is what to say while the operation waits; its first condition then shows a failure. */
-  report?: Report;
+  report?: Report<Kind>;
   operation?: Operation<Reason>;
   /** Runs beside the loop for as long as each pass names it. */
   job?: WipeJob;
@@ -85,12 +88,12 @@ export interface Decision<Reason = AppliedReason | VolumeReason> {
   scanIsPartial?: boolean;
 }
 
-export type GroupDecision = Decision<AppliedReason>;
-export type VolumeDecision = Decision<VolumeReason>;
+export type GroupDecision = Decision<typeof groupKind, AppliedReason>;
+export type VolumeDecision = Decision<VolumeKind, VolumeReason>;
 
 export interface KeyedDecision extends Decision {
   /** Undefined for a repair, which no object asks for. */
-  item?: Desired;
+  item?: Desired<ItemKind>;
   /** Tells this decision's failures from others'. */
   key: string;
 }
@@ -103,8 +106,8 @@ export function knownUuid(item: Desired, { seen }: PlanInput): string | undefine
   return item.annotations[storageAnnotations.uuid] || seen.get(item.uid);
 }
 
-export function hasExisted(item: Desired, input: PlanInput): boolean {
-  return item.volume?.existed === true || knownUuid(item, input) !== undefined;
+export function hasExisted(item: VolumeItem, input: PlanInput): boolean {
+  return item.spec?.existed === true || knownUuid(item, input) !== undefined;
 }
 
 export function lvmOperation<const Reason>(failure: Reason, ...commands: LvmCommand[]): Operation<Reason> {

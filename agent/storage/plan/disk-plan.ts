@@ -2,14 +2,13 @@ import { join, resolve } from "node:path";
 import { labelValueFor } from "../../../api/names.ts";
 import { parseQuantity } from "../../../api/quantity.ts";
 import { someOf } from "../../../api/wording.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { FileDeviceSpec, GroupSpec } from "../../../proto/storage-messages.ts";
+import type { GroupSpec, GroupSpecFileDevice } from "../../../proto/generated/agent.ts";
 import type { Device } from "../devices/devices.ts";
 import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
-import type { AppliedReason } from "./decision.ts";
+import type { AppliedReason, GroupItem } from "./decision.ts";
 import { exclusive, type Operation, type PlanInput } from "./decision.ts";
 
 /** One part of a group's spec that is not so yet: an operation towards it, or the reason why there is none. */
@@ -27,7 +26,7 @@ export interface DiskChoice {
   skipped: string[];
 }
 
-export function filesOf(item: Desired, { scan }: PlanInput): DeviceFile[] {
+export function filesOf(item: GroupItem, { scan }: PlanInput): DeviceFile[] {
   return scan.files.filter((file) => file.group === labelValueFor(item.name));
 }
 
@@ -71,7 +70,7 @@ function chooseDevices(spec: GroupSpec, group: Group | undefined, { scan }: Plan
   };
 }
 
-function fileDrift(item: Desired, wanted: FileDeviceSpec, input: PlanInput): Drift | undefined {
+function fileDrift(item: GroupItem, wanted: GroupSpecFileDevice, input: PlanInput): Drift | undefined {
   const { fileDeviceDirectory: base } = input;
   const field = `spec.fileDevices[${wanted.name}]`;
   const directory = resolve(wanted.directory || (base ?? "/"));
@@ -119,7 +118,7 @@ function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devic
 }
 
 /** The devices and files that the spec asks for and the group does not have. A member is never dropped. */
-export function chooseDisks(item: Desired, spec: GroupSpec, group: Group | undefined, input: PlanInput): DiskChoice {
+export function chooseDisks(item: GroupItem, spec: GroupSpec, group: Group | undefined, input: PlanInput): DiskChoice {
   const choice = chooseDevices(spec, group, input);
   choice.drifts.push(...spec.fileDevices.flatMap((wanted) => fileDrift(item, wanted, input) ?? []));
   for (const { name, loopDevice } of filesOf(item, input)) {

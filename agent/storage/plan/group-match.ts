@@ -1,9 +1,9 @@
 import { annotations } from "../../../api/names.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { GroupSpec } from "../../../proto/storage-messages.ts";
+import type { GroupSpec } from "../../../proto/generated/agent.ts";
 import type { Group } from "../lvm/state.ts";
 import { hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
+import type { GroupItem } from "./decision.ts";
 import { type PlanInput, wantsAdoption } from "./decision.ts";
 
 export type GroupMatch =
@@ -15,13 +15,13 @@ export type GroupMatch =
   | { is: "unknown"; why: string }
   | { is: "foreign"; why: string };
 
-export function droppedUuids(item: Desired): string[] {
+export function droppedUuids(item: GroupItem): string[] {
   return item.annotations[storageAnnotations.dropDisks]?.split(",") ?? [];
 }
 
 /** Why the group is another machine's, which may see the same disks and be writing to them. */
-function otherHostOf(group: Group, item: Desired, { scan }: PlanInput): string | undefined {
-  const { departedNode, uuid } = item.group ?? {};
+function otherHostOf(group: Group, item: GroupItem, { scan }: PlanInput): string | undefined {
+  const { departedNode, uuid } = item.spec ?? {};
   const node = otherNodeOf(group, scan);
   if (node && node !== departedNode)
     return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node`;
@@ -30,14 +30,14 @@ function otherHostOf(group: Group, item: Desired, { scan }: PlanInput): string |
   return `volume group ${group.name} has the system ID ${group.systemId}; if no such host uses it, annotate this object ${annotations.adopt}=true`;
 }
 
-function ownershipOf(group: Group, item: Desired, input: PlanInput): GroupMatch {
+function ownershipOf(group: Group, item: GroupItem, input: PlanInput): GroupMatch {
   const why = otherHostOf(group, item, input);
   if (why) return { is: "foreign", why };
   const match = ownershipOnNode(group, item, input);
   return match.is === "ours" && otherNodeOf(group, input.scan) ? { is: "claimable", group } : match;
 }
 
-function ownershipOnNode(group: Group, item: Desired, { desired }: PlanInput): GroupMatch {
+function ownershipOnNode(group: Group, item: GroupItem, { desired }: PlanInput): GroupMatch {
   if (!isManaged(group)) {
     if (wantsAdoption(item)) return { is: "claimable", group };
     const why = `volume group ${group.name} exists and lacks our tag; to take it over, annotate this object ${annotations.adopt}=true`;
@@ -46,12 +46,12 @@ function ownershipOnNode(group: Group, item: Desired, { desired }: PlanInput): G
   const owner = tagOf(group, "group");
   if (owner === item.name) return { is: "ours", group };
   const rival = desired.groups.find(({ name }) => name === owner);
-  const taken = rival ? rival.group?.vgName === group.name || rival.group?.uuid === group.uuid : !desired.complete;
+  const taken = rival ? rival.spec?.vgName === group.name || rival.spec?.uuid === group.uuid : !desired.complete;
   if (taken) return { is: "foreign", why: `volume group ${group.name} belongs to LVMVolumeGroup ${owner}` };
   return { is: "claimable", group };
 }
 
-export function matchGroup(item: Desired, spec: GroupSpec, input: PlanInput): GroupMatch {
+export function matchGroup(item: GroupItem, spec: GroupSpec, input: PlanInput): GroupMatch {
   const match = matchAmongRead(item, spec, input);
   const { unread } = input.scan;
   // A group that never existed is made on blank disks only, and LVM itself refuses a name that is taken.
@@ -62,7 +62,7 @@ export function matchGroup(item: Desired, spec: GroupSpec, input: PlanInput): Gr
 }
 
 /** Once a group has existed, only its UUID finds it. */
-function matchAmongRead(item: Desired, spec: GroupSpec, input: PlanInput): GroupMatch {
+function matchAmongRead(item: GroupItem, spec: GroupSpec, input: PlanInput): GroupMatch {
   const { groups } = input.scan;
   const known = [spec.uuid, input.seen.get(item.uid)].filter((uuid) => uuid !== undefined && uuid !== "");
   const uuid = known.find(

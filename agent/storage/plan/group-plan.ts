@@ -4,13 +4,12 @@ import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { GroupSpec } from "../../../proto/storage-messages.ts";
-import type { Report } from "../../stream/reporter.ts";
+import type { GroupSpec } from "../../../proto/generated/agent.ts";
+import type { groupKind, Report } from "../../../proto/stream.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/state.ts";
 import { type Tags, tagOf } from "../lvm/tags.ts";
-import type { AppliedReason } from "./decision.ts";
+import type { AppliedReason, GroupItem } from "./decision.ts";
 import {
   type Action,
   exclusive,
@@ -27,7 +26,7 @@ import { groupStatus, groupTrouble, healthFindings, poolSpaces } from "./group-r
 import { poolDrifts } from "./pool-plan.ts";
 
 interface GroupContext {
-  item: Desired;
+  item: GroupItem;
   spec: GroupSpec;
   input: PlanInput;
 }
@@ -52,14 +51,14 @@ function absent(
   };
 }
 
-function observed({ item, spec, input }: GroupContext, group: Group, applied: Finding): Report {
+function observed({ item, spec, input }: GroupContext, group: Group, applied: Finding): Report<typeof groupKind> {
   const pools = poolSpaces(group, spec.thinPools);
   const toDrop = group.disks.some((disk) => disk.path === "" && droppedUuids(item).includes(disk.uuid));
   const dropped = toDrop ? "" : (item.annotations[storageAnnotations.dropDisks] ?? "");
   return {
     state: "Created",
     conditions: [applied, ...healthFindings(group, pools)],
-    group: { ...groupStatus(group, pools, input.scan), dropped },
+    status: { ...groupStatus(group, pools, input.scan), dropped },
   };
 }
 
@@ -221,7 +220,7 @@ function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "un
   );
 }
 
-export function planGroup(item: Desired, spec: GroupSpec, match: GroupMatch, input: PlanInput): GroupDecision[] {
+export function planGroup(item: GroupItem, spec: GroupSpec, match: GroupMatch, input: PlanInput): GroupDecision[] {
   const context = { item, spec, input };
   if (match.is === "unknown")
     return [{ report: { conditions: [groupConditions.vgReady.make("Unknown", "ScanFailed", match.why)] } }];

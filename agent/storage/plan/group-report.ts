@@ -3,7 +3,12 @@ import { percentOf, roundDown } from "../../../api/quantity.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";
 import { defaultAllocationLimit } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
-import type { DiskStatus, GroupStatus, ThinPoolSpec, ThinPoolStatus } from "../../../proto/storage-messages.ts";
+import type {
+  GroupSpecThinPool,
+  GroupStatus,
+  GroupStatusDisk,
+  GroupStatusThinPool,
+} from "../../../proto/generated/agent.ts";
 import { type Disk, type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
@@ -35,7 +40,7 @@ function refusalOf(pool: Volume): string | undefined {
   return fullness(pool, poolRefusesAt) ?? (pool.health ? `LVM reports it as ${pool.health}` : undefined);
 }
 
-export function poolSpaces(group: Group, specs: readonly ThinPoolSpec[]): PoolSpace[] {
+export function poolSpaces(group: Group, specs: readonly GroupSpecThinPool[]): PoolSpace[] {
   return poolsOf(group).map((pool) => {
     const wanted = specs.find(({ name }) => name === pool.name)?.allocationLimit ?? "";
     const allocationLimit = percentOf(wanted) === undefined ? defaultAllocationLimit : wanted;
@@ -55,7 +60,7 @@ export function usedBytesOf({ sizeBytes, dataPercent }: Volume): bigint {
   return roundDown((sizeBytes * BigInt(Math.floor(dataPercent))) / 100n, 1024n);
 }
 
-export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): ThinPoolStatus {
+export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): GroupStatusThinPool {
   return {
     name: pool.name,
     sizeBytes: String(pool.sizeBytes),
@@ -71,7 +76,7 @@ export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): Thi
 
 const metadataWarnsAt = 80;
 
-function diskStatus({ uuid, path, sizeBytes, deviceBytes }: Disk, { devices = [], files }: Scan): DiskStatus {
+function diskStatus({ uuid, path, sizeBytes, deviceBytes }: Disk, { devices = [], files }: Scan): GroupStatusDisk {
   const file = files.find(({ loopDevice }) => path !== "" && loopDevice === path);
   return {
     pvUuid: uuid,

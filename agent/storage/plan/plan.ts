@@ -4,13 +4,14 @@
  * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts. The two report files word what was seen,
  * and repair-plan.ts plans what no object asks for.
  */
+
 import type { ConditionType } from "../../../api/reasons/reasons.ts";
 import { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { OrphanStatus } from "../../../proto/storage-messages.ts";
+import type { OrphanStatus } from "../../../proto/generated/agent.ts";
+import type { Desired } from "../../../proto/stream.ts";
 import type { Group } from "../lvm/state.ts";
 import { isManaged, otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
-import type { Decision, KeyedDecision, PlanInput } from "./decision.ts";
+import type { Decision, ItemKind, KeyedDecision, PlanInput } from "./decision.ts";
 import { type GroupMatch, matchGroup } from "./group-match.ts";
 import { planGroup } from "./group-plan.ts";
 import { poolSpaces } from "./group-report.ts";
@@ -43,7 +44,7 @@ function orInvalid(condition: Pick<ConditionType<"ValidationFailed">, "make">, p
   }
 }
 
-function decisionsOf(item: Desired, planned: Decision[]): KeyedDecision[] {
+function decisionsOf(item: Desired<ItemKind>, planned: Decision[]): KeyedDecision[] {
   return planned.map((decision, at) => ({ ...decision, item, key: `${item.uid} ${at}` }));
 }
 
@@ -81,7 +82,7 @@ function planGroups(input: PlanInput): { decisions: KeyedDecision[]; groups: Map
   const decisions: KeyedDecision[] = [];
   const groups = new Map<string, MatchedGroup>();
   for (const groupItem of input.desired.groups) {
-    const spec = groupItem.group;
+    const spec = groupItem.spec;
     if (!spec) continue;
     const match = matchGroup(groupItem, spec, input);
     const planned = orInvalid(groupConditions.applied, () => planGroup(groupItem, spec, match, input));
@@ -117,7 +118,7 @@ export function planNode(input: PlanInput): NodePlan {
   const { decisions, groups } = planGroups(input);
   const matched = new Map<string, MatchedVolume>();
   for (const item of desired.volumes) {
-    const { volume: spec } = item;
+    const { spec } = item;
     const parent = spec && groups.get(spec.group)?.present;
     if (parent)
       matched.set(itemKey(item), { context: { ...parent, item, spec }, match: parent.matcher.match(item, spec) });
@@ -125,7 +126,7 @@ export function planNode(input: PlanInput): NodePlan {
   const repairs = planRepairs(scan, groupsOfThisNode(input, groups));
   const awaited = repairsByVolume(repairs);
   const volumes = desired.volumes.flatMap((item) => {
-    const { volume: spec } = item;
+    const { spec } = item;
     const found = matched.get(itemKey(item));
     if (found) {
       const { match } = found;

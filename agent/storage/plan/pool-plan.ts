@@ -1,8 +1,7 @@
 import { formatQuantity, percentOf, resolveSize, roundDown, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import type { GroupSpec, ThinPoolSpec } from "../../../proto/storage-messages.ts";
+import type { GroupSpec, GroupSpecThinPool } from "../../../proto/generated/agent.ts";
 import {
   createPool,
   extend,
@@ -14,7 +13,7 @@ import {
 } from "../lvm/commands.ts";
 import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
-import type { AppliedReason } from "./decision.ts";
+import type { AppliedReason, GroupItem } from "./decision.ts";
 import { hasExisted, lvmOperation, type Operation, type PlanInput } from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
 import { poolWarnsAt } from "./group-report.ts";
@@ -37,13 +36,13 @@ function costOfMetadata(group: Group, fromBytes: bigint, toBytes: bigint): bigin
   return most(toBytes - fromBytes, 0n) + most(toBytes - spareBytes, 0n);
 }
 
-function targetOf({ size }: ThinPoolSpec, group: Group): bigint {
+function targetOf({ size }: GroupSpecThinPool, group: Group): bigint {
   const round = percentOf(size) === undefined ? roundUp : roundDown;
   return round(resolveSize(size, group.sizeBytes), group.extentBytes);
 }
 
 /** The size that the pool can be given now. Percentages may add up to 100, so they give way to the pools' metadata. */
-function reachable(wanted: ThinPoolSpec, group: Group, pool: Volume | undefined): bigint | undefined {
+function reachable(wanted: GroupSpecThinPool, group: Group, pool: Volume | undefined): bigint | undefined {
   const target = targetOf(wanted, group);
   const metadataCost = costOfMetadata(group, pool?.metadataBytes ?? 0n, metadataFor(target, group));
   const room = (pool?.sizeBytes ?? 0n) + group.freeBytes - metadataCost;
@@ -53,11 +52,11 @@ function reachable(wanted: ThinPoolSpec, group: Group, pool: Volume | undefined)
   return percentOf(wanted.size) !== undefined && room > 0n && target - room <= overhead ? room : undefined;
 }
 
-function invalid({ name }: ThinPoolSpec, problem: string): Drift {
+function invalid({ name }: GroupSpecThinPool, problem: string): Drift {
   return { reason: "ValidationFailed", message: `spec.thinPools[${name}]${problem}` };
 }
 
-function noRoom(wanted: ThinPoolSpec, group: Group): Drift {
+function noRoom(wanted: GroupSpecThinPool, group: Group): Drift {
   const sizes = `${formatQuantity(targetOf(wanted, group))} and its metadata do not fit; ${formatQuantity(group.freeBytes)} is free`;
   return invalid(wanted, `.size: ${sizes}`);
 }
@@ -98,7 +97,7 @@ export function leftoversOfNewPool(group: Group): Volume[] {
   );
 }
 
-function obstacleToPool(wanted: ThinPoolSpec, group: Group, input: PlanInput): Drift | undefined {
+function obstacleToPool(wanted: GroupSpecThinPool, group: Group, input: PlanInput): Drift | undefined {
   const problem = nameProblem(group.name, wanted.name);
   if (problem) return invalid(wanted, `.name ${problem}`);
   if (tagOf(group, "newPool") !== undefined)
@@ -109,12 +108,12 @@ function obstacleToPool(wanted: ThinPoolSpec, group: Group, input: PlanInput): D
   return undefined;
 }
 
-function creation(item: Desired, wanted: ThinPoolSpec, group: Group, input: PlanInput): Drift {
+function creation(item: GroupItem, wanted: GroupSpecThinPool, group: Group, input: PlanInput): Drift {
   const obstacle = obstacleToPool(wanted, group, input);
   if (obstacle) return obstacle;
   // A new pool would overwrite the extents from which the old one might still be recovered.
   const lost = input.desired.volumes.filter(
-    (each) => each.volume?.group === item.name && each.volume.thinPool === wanted.name && hasExisted(each, input),
+    (each) => each.spec?.group === item.name && each.spec.thinPool === wanted.name && hasExisted(each, input),
   );
   if (lost.length > 0) {
     const names = someOf(
@@ -139,7 +138,7 @@ function creation(item: Desired, wanted: ThinPoolSpec, group: Group, input: Plan
   return { reason: "Updating", message: `creating thin pool ${wanted.name}`, operation: poolCreation(group, pool) };
 }
 
-function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: boolean): Drift | undefined {
+function resizing(wanted: GroupSpecThinPool, group: Group, pool: Volume, growsOnUse: boolean): Drift | undefined {
   const target = targetOf(wanted, group);
   if (target <= pool.sizeBytes) {
     const shrinks = target + group.extentBytes < pool.sizeBytes && !growsOnUse && percentOf(wanted.size) === undefined;
@@ -153,10 +152,10 @@ function resizing(wanted: ThinPoolSpec, group: Group, pool: Volume, growsOnUse: 
 }
 
 /** What the specs of the group's thick volumes and pools still ask for. A size that is no quantity asks for nothing. */
-function requestsIn(item: Desired, spec: GroupSpec, group: Group, input: PlanInput): bigint[] {
+function requestsIn(item: GroupItem, spec: GroupSpec, group: Group, input: PlanInput): bigint[] {
   const sizes = new Map(group.volumes.map(({ name, sizeBytes }) => [name, sizeBytes]));
   const volumes = input.desired.volumes.flatMap((each) => {
-    const { volume, intent } = each;
+    const { spec: volume, intent } = each;
     if (volume?.group !== item.name || volume.thinPool || volume.source || intent === "Delete") return [];
     const isLost = !sizes.has(volume.lvName) && hasExisted(each, input);
     return isLost ? [] : [{ name: volume.lvName, size: volume.size }];
@@ -190,7 +189,7 @@ function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Drift | und
 }
 
 /** A pool is never shrunk, and one that leaves the spec stays. */
-export function poolDrifts(item: Desired, spec: GroupSpec, group: Group, input: PlanInput): Drift[] {
+export function poolDrifts(item: GroupItem, spec: GroupSpec, group: Group, input: PlanInput): Drift[] {
   const setting = item.annotations[storageAnnotations.growThinPools];
   const growsOnUse = setting?.toLowerCase() !== "false";
   const pools = poolsOf(group);

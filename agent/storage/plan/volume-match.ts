@@ -1,9 +1,9 @@
 import { annotations } from "../../../api/names.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import { snapshotKind, type VolumeSpec, volumeKind } from "../../../proto/storage-messages.ts";
+import type { VolumeSpec } from "../../../proto/generated/agent.ts";
+import { snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import { type Owner, ownerOf, tagOf } from "../lvm/tags.ts";
-import type { VolumeReason } from "./decision.ts";
+import type { GroupItem, VolumeItem, VolumeReason } from "./decision.ts";
 import { hasExisted, knownUuid, type PlanInput, wantsAdoption } from "./decision.ts";
 import type { PoolSpace } from "./group-report.ts";
 import type { FailedPool } from "./repair-plan.ts";
@@ -19,11 +19,11 @@ export type VolumeMatch =
 
 /** An item whose group is on the node. */
 export interface VolumeContext {
-  item: Desired;
+  item: VolumeItem;
   spec: VolumeSpec;
   group: Group;
   pools: PoolSpace[];
-  groupItem: Desired;
+  groupItem: GroupItem;
   wronglyMapped: ReadonlySet<Volume>;
   suspended: ReadonlySet<Volume>;
   /** By the UUID of a volume, the one that holds the extents which it is about to grow onto. */
@@ -73,7 +73,7 @@ export function originOf({ spec, group }: VolumeContext, matched: ReadonlyMap<st
     : notReady(`waiting for ${kind} ${name} to have a volume`);
 }
 
-function fits(volume: Volume, item: Desired, spec: VolumeSpec): boolean {
+function fits(volume: Volume, item: VolumeItem, spec: VolumeSpec): boolean {
   if (item.kind === snapshotKind) return volume.type === "thin";
   return spec.thinPool ? volume.type === "thin" && volume.pool === spec.thinPool : volume.type === "thick";
 }
@@ -108,7 +108,7 @@ export class VolumeMatcher {
     }
   }
 
-  match(item: Desired, spec: VolumeSpec): VolumeMatch {
+  match(item: VolumeItem, spec: VolumeSpec): VolumeMatch {
     const uuid = knownUuid(item, this.#input);
     const volume = uuid ? this.#byUuid.get(uuid) : (this.#byOwnerUid.get(item.uid) ?? this.#byName.get(spec.lvName));
     if (volume) return this.#ownership(volume, item, spec);
@@ -116,7 +116,7 @@ export class VolumeMatcher {
     return { is: "lost", why: `volume ${uuid ?? spec.lvName} is no longer in LVM`, uuid };
   }
 
-  #ownership(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
+  #ownership(volume: Volume, item: VolumeItem, spec: VolumeSpec): VolumeMatch {
     const owner = ownerOf(volume);
     if (!owner || itemKey(owner) !== itemKey(item))
       return this.#refusal(volume, owner, item) ?? this.#claim(volume, item, spec);
@@ -125,7 +125,7 @@ export class VolumeMatcher {
     return (item.intent === "Create" && wiped(volume)) || { is: "ours", volume };
   }
 
-  #claim(volume: Volume, item: Desired, spec: VolumeSpec): VolumeMatch {
+  #claim(volume: Volume, item: VolumeItem, spec: VolumeSpec): VolumeMatch {
     if (!fits(volume, item, spec)) return mismatch(volume, "with another type or thin pool");
     if (item.kind === snapshotKind && this.#hasOtherOrigin(volume, spec))
       return mismatch(volume, `as a snapshot of ${volume.origin}`);
@@ -139,7 +139,7 @@ export class VolumeMatcher {
     return owner !== undefined && source !== undefined && itemKey(owner) !== itemKey(source);
   }
 
-  #refusal(volume: Volume, owner: Owner | undefined, item: Desired): VolumeMatch | undefined {
+  #refusal(volume: Volume, owner: Owner | undefined, item: VolumeItem): VolumeMatch | undefined {
     if (owner && this.#itemKeys.has(itemKey(owner))) {
       return {
         is: "foreign",

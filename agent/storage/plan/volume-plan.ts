@@ -2,13 +2,13 @@ import { annotations } from "../../../api/names.ts";
 import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
-import type { Desired } from "../../../proto/messages.ts";
-import { snapshotKind, type VolumeSpec } from "../../../proto/storage-messages.ts";
+import type { VolumeSpec } from "../../../proto/generated/agent.ts";
+import { snapshotKind } from "../../../proto/stream.ts";
 import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
-import type { VolumeReason } from "./decision.ts";
+import type { VolumeItem, VolumeReason } from "./decision.ts";
 import {
   exclusive,
   hasExisted,
@@ -289,7 +289,7 @@ function planDeletionWithoutGroup({ group }: VolumeSpec, mayExist: boolean): Vol
 }
 
 export function planWithoutGroup(
-  item: Desired,
+  item: VolumeItem,
   spec: VolumeSpec,
   match: GroupMatch | undefined,
   input: PlanInput,

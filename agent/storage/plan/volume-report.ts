@@ -1,32 +1,40 @@
 import { type Finding } from "../../../api/conditions.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { someOf } from "../../../api/wording.ts";
-import { snapshotKind, type VolumePhase, type VolumeStatus } from "../../../proto/storage-messages.ts";
+import type { VolumeStatus } from "../../../proto/generated/agent.ts";
+import type { Report } from "../../../proto/stream.ts";
+import { snapshotKind } from "../../../proto/stream.ts";
 import { damageAdvice } from "../../node-volumes.ts";
-import type { Report } from "../../stream/reporter.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import type { VolumeReason } from "./decision.ts";
+import type { VolumeKind, VolumeReason } from "./decision.ts";
 import { usedBytesOf } from "./group-report.ts";
 import { describeFailure } from "./repair-plan.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
+type VolumePhase = VolumeStatus["phase"];
+
 const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "" };
 
 /** For an item that has no volume to show. */
-export function reportOf(phase: VolumePhase, reason: VolumeReason, message: string, uuid: string = ""): Report {
-  return { conditions: [volumeConditions.ready.make(false, reason, message)], volume: { ...unseen, phase, uuid } };
+export function reportOf(
+  phase: VolumePhase,
+  reason: VolumeReason,
+  message: string,
+  uuid: string = "",
+): Report<VolumeKind> {
+  return { conditions: [volumeConditions.ready.make(false, reason, message)], status: { ...unseen, phase, uuid } };
 }
 
 /** With the UUID, the hub records a volume that was lost before it could be reported as made. */
-export function lostReport(why: string, hope: string, uuid: string = ""): Report {
+export function lostReport(why: string, hope: string, uuid: string = ""): Report<VolumeKind> {
   return reportOf("Failed", "Lost", `${why}. ${hope}`, uuid);
 }
 
 export function outageReport(
   { wronglyMapped, suspended, failedPools }: VolumeContext,
   volume: Volume,
-): Report | undefined {
+): Report<VolumeKind> | undefined {
   // The phase stays: this is read from LVM and then from the kernel, and a volume stopped in between looks the same.
   if (wronglyMapped.has(volume)) {
     const message = `volume ${volume.name} is being mapped onto its disk, which has come back as another device`;
@@ -76,7 +84,7 @@ export function observedReport(
   context: VolumeContext,
   volume: Volume,
   state: [VolumePhase, VolumeReason, string],
-): Report {
+): Report<VolumeKind> {
   const [phase, reason, message] = state;
   const status: VolumeStatus = {
     ...unseen,
@@ -94,6 +102,6 @@ export function observedReport(
       activity(context, volume),
       ...damage(context, volume),
     ],
-    volume: status,
+    status,
   };
 }

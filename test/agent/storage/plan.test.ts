@@ -145,7 +145,7 @@ describe("planning after a disk's return", () => {
     const planned = inFailedPool(ours("v", 4), ours("stopped", 4, { active: false }));
     assert.deepEqual(repairs(planned), ["--activate=n a/v a/pool"]);
     assert.deepEqual(
-      [planned.volumes[0].report.volume.phase, reasonOf(planned.volumes[0])],
+      [planned.volumes[0].report.status.phase, reasonOf(planned.volumes[0])],
       ["Failed", "ThinPoolFailed"],
     );
   });
@@ -171,7 +171,7 @@ describe("planning copies", () => {
 
   it("does not say Created of a larger copy that a crash left at its source's size", () => {
     const copy = copyOf([ours("copy", 1084)], "2Gi");
-    assert.deepEqual([copy.report.volume.phase, commandsOf(copy)], ["Resizing", [`lvextend --size=${mi(2048)}b`]]);
+    assert.deepEqual([copy.report.status.phase, commandsOf(copy)], ["Resizing", [`lvextend --size=${mi(2048)}b`]]);
   });
 
   it("makes no blank volume for a kind of source that it does not know", () => {
@@ -220,7 +220,7 @@ describe("planning adoption", () => {
     const { volumes } = plan(inLvm, [lvg("a")], [...wanted, llv("origin", "4Mi")]);
     for (const each of volumes.slice(0, -1))
       assert.deepEqual(
-        [each.operation, each.report.volume.phase, reasonOf(each)],
+        [each.operation, each.report.status.phase, reasonOf(each)],
         [undefined, "Failed", "NothingToAdopt"],
       );
   });
@@ -228,7 +228,7 @@ describe("planning adoption", () => {
   it("makes no group where there is none to adopt, unless the adopted one was given up", () => {
     assert.equal(reasonOf(plan([], [lvg("a", [], adopt)]).group), "NothingToAdopt");
     const replaced = lvg("a", [], { annotations: { ...adopt.annotations, "nodeward.dev/drop-disks": "old" } });
-    replaced.group.uuid = "old";
+    replaced.spec.uuid = "old";
     assert.match(plan([], [replaced]).group.report.conditions[0].message, /matches no consumable device/);
   });
 });
@@ -237,7 +237,7 @@ describe("planning what another's CRD let through", () => {
   it("makes no command of a name that looks like an option or a tag, and goes on with other objects", () => {
     const bad = [llv("a", "4Mi", { lvName: "--force" }), llv("b", "4Mi", { lvName: "x/../y" }), llv("c", "lots")];
     const group = lvg("new");
-    group.group.vgName = "@all";
+    group.spec.vgName = "@all";
     const { layout, volumes } = plan(
       [vg("a", pool(1024))],
       [lvg("a", [{ name: "-y", size: "4Mi" }]), group],

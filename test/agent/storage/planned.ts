@@ -49,7 +49,7 @@ function item(kind, name, more) {
 export function lvg(name, pools = [], more = {}) {
   const thinPools = pools.map((each) => ({ name: "pool", allocationLimit: "100%", ...each }));
   return item("LVMVolumeGroup", name, {
-    group: {
+    spec: {
       vgName: name,
       uuid: "",
       selectedDevices: [],
@@ -65,7 +65,7 @@ export function lvg(name, pools = [], more = {}) {
 
 export function llv(name, size, spec = {}, more = {}) {
   return item("LVMLogicalVolume", name, {
-    volume: { group: "a", lvName: name, size, thinPool: "pool", cleanup: "", ...spec },
+    spec: { group: "a", lvName: name, size, thinPool: "pool", cleanup: "", ...spec },
     ...more,
   });
 }

@@ -147,7 +147,7 @@ describe("planning for a group that other nodes may see", () => {
 
   it("says unknown, not lost or deleted, of a group that LVM could not read, and serves the others", () => {
     const [unread, gone] = [lvg("b"), llv("w", "4Mi", { group: "b", existed: true }, { intent: "Delete" })];
-    unread.group.uuid = "uuid-b";
+    unread.spec.uuid = "uuid-b";
     const planned = plan([vg("a", [thick()])], [unread, lvg("a")], [gone, thickItem()], { unread: "bad metadata" });
     assert.deepEqual([planned.group, ...planned.volumes].map(reasonOf), ["ScanFailed", "ScanFailed", "Created"]);
     assert.equal(planned.orphans, undefined);
