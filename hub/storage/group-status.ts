@@ -5,6 +5,7 @@ import { formatQuantity } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { groupConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
+import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { GroupStatus, GroupStatusDisk } from "../../proto/generated/agent.ts";
@@ -85,15 +86,15 @@ function summaryOf(group: LvmVolumeGroup, known: readonly Finding[]): [LvmVolume
   return ["Ready", ready.make(true, "ValidConditionStates", "the group takes volumes")];
 }
 
+/** Trouble, and its end. */
 function eventsOf({ status }: LvmVolumeGroup, findings: readonly Finding[]): EventNote[] {
-  const quiet: string[] = ["Creating", "Updating", "NotCreated", "Terminating"] satisfies ReasonOf<
-    typeof applied | typeof vgReady
-  >[];
-  return findings.flatMap(({ type, status: holds, reason, message }): EventNote[] => {
+  return findings.flatMap((found): EventNote[] => {
+    const { type, reason, message } = found;
     const before = findCondition(status?.conditions, type);
-    if (before?.reason === reason || quiet.includes(reason)) return [];
-    if (holds !== "True") return [{ type: "Warning", reason, message }];
-    return before && !quiet.includes(before.reason) ? [{ type: "Normal", reason, message }] : [];
+    if (before?.reason === reason) return [];
+    if (needsAttention("group", found)) return [{ type: "Warning", reason, message }];
+    const hasEnded = found.status === "True" && before && needsAttention("group", before);
+    return hasEnded ? [{ type: "Normal", reason, message }] : [];
   });
 }
 

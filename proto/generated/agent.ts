@@ -123,8 +123,8 @@ export interface GroupStatus {
 }
 
 export interface VolumeStatus {
-  /** Empty leaves the phase as it is. */
-  phase: string;
+  /** One of empty, Pending, Created, Resizing, Cleaning or Failed. Empty leaves the phase as it is. */
+  phase: "" | "Pending" | "Created" | "Resizing" | "Cleaning" | "Failed";
   /** Also of a volume that is lost. */
   uuid: string;
   /** The rest is set when the volume was read from LVM. */

@@ -108,7 +108,8 @@ function fileSizeDrift(field: string, sizeBytes: bigint, file: DeviceFile | stri
 function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devices = [] }: Scan): DiskChoice {
   // A file's loop device is no BlockDevice.
   const sizeOf = (path: string): number => devices.find(({ status }) => status.path === path)?.sectorBytes ?? 512;
-  const first = group?.disks[0]?.path ?? choice.paths[0] ?? "";
+  const first = group?.disks[0]?.path ?? choice.paths[0];
+  if (first === undefined) return choice;
   const odd = choice.paths.filter((path) => sizeOf(path) !== sizeOf(first));
   if (odd.length === 0) return choice;
   const sizes = `${first} has sectors of ${sizeOf(first)} bytes, and ${someOf(odd.map((path) => `${path} of ${sizeOf(path)}`))}`;

@@ -64,10 +64,8 @@ export function matchGroup(item: GroupItem, spec: GroupSpec, input: PlanInput): 
 /** Once a group has existed, only its UUID finds it. */
 function matchAmongRead(item: GroupItem, spec: GroupSpec, input: PlanInput): GroupMatch {
   const { groups } = input.scan;
-  const known = [spec.uuid, input.seen.get(item.uid)].filter((uuid) => uuid !== undefined && uuid !== "");
-  const uuid = known.find(
-    (each) => groups.some((group) => group.uuid === each) || !droppedUuids(item).includes(each ?? ""),
-  );
+  const known = [spec.uuid, input.seen.get(item.uid)].flatMap((uuid) => uuid || []);
+  const uuid = known.find((each) => groups.some((group) => group.uuid === each) || !droppedUuids(item).includes(each));
   if (uuid) {
     const group = groups.find((each) => each.uuid === uuid);
     return group ? ownershipOf(group, item, input) : { is: "lost", uuid };

@@ -42,8 +42,8 @@ function refusalOf(pool: Volume): string | undefined {
 
 export function poolSpaces(group: Group, specs: readonly GroupSpecThinPool[]): PoolSpace[] {
   return poolsOf(group).map((pool) => {
-    const wanted = specs.find(({ name }) => name === pool.name)?.allocationLimit ?? "";
-    const allocationLimit = percentOf(wanted) === undefined ? defaultAllocationLimit : wanted;
+    const wanted = specs.find(({ name }) => name === pool.name)?.allocationLimit;
+    const allocationLimit = wanted && percentOf(wanted) !== undefined ? wanted : defaultAllocationLimit;
     const limitBytes = roundDown((pool.sizeBytes * (percentOf(allocationLimit) ?? 0n)) / 100n, group.extentBytes);
     const allocatedBytes = group.volumes.reduce(
       (sum, each) => sum + (each.pool === pool.name ? each.sizeBytes : 0n),
