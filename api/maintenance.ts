@@ -1,5 +1,6 @@
-import { findCondition } from "./conditions.ts";
 import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
+import { maintenanceConditions as declared } from "./reasons/nodes.ts";
+import type { ReasonOf } from "./reasons/reasons.ts";
 
 /** What requestors of maintenance and the hub agree on, beside the schema. */
 
@@ -41,26 +42,20 @@ export const maintenanceAnnotations = {
   copy: "nodeward.dev/maintenance",
 } as const;
 
+// TRANSITIONAL
 export const maintenanceConditions = {
   ready: "Ready",
   requestorFailed: "RequestorFailed",
   pinnedPods: "nodeward.dev/PinnedPods",
   returnedPods: "nodeward.dev/ReturnedPods",
   released: "nodeward.dev/Released",
-  /** On a MaintenanceOperatorConfig. */
-  inEffect: "nodeward.dev/InEffect",
 } as const;
 
-/** The reason of Released while nothing is known to be wrong, and only the agent's answer is awaited. */
-export const awaitingAgent = "AwaitingAgent";
-
-export type MaintenancePhase =
-  "Pending" | "Scheduled" | "Cordon" | "WaitForPodCompletion" | "Draining" | "Ready" | "RequestorFailed";
+export type MaintenancePhase = ReasonOf<typeof declared.ready>;
 
 /** The reason of the Ready condition. A request that the hub has not yet seen is Pending. */
 export function phaseOf(request: NodeMaintenance): MaintenancePhase {
-  return (findCondition(request.status?.conditions, maintenanceConditions.ready)?.reason ??
-    "Pending") as MaintenancePhase;
+  return declared.ready.find(request.status?.conditions)?.reason ?? "Pending";
 }
 
 export function annotationOf(

@@ -1,5 +1,7 @@
 import type { NodeAgent } from "./kinds/node-agent.ts";
+import type { DrainSpec } from "./kinds/node-maintenance.ts";
 import { labelValueFor } from "./names.ts";
+import { nodeConditions } from "./reasons/nodes.ts";
 
 /** What the hub and the command line agree on about retirement. All of it is stored in clusters. */
 
@@ -17,15 +19,26 @@ export const retirementAnnotations = {
   copy: "nodeward.dev/retirement",
 } as const;
 
-export const retirementConditions = {
-  /** Present while `desiredState` is Delete. */
-  retired: "Retired",
-  /** Present, and True, while there is no Node. */
-  nodeDeleted: "NodeDeleted",
-} as const;
+// TRANSITIONAL
+export const retirementConditions = { retired: "Retired", nodeDeleted: "NodeDeleted" } as const;
 
-/** Reasons of `Retired` for a Delete that may have been meant for another machine, and is not acted on. */
-export const doubtReasons = { changed: "MachineChanged", unknown: "MachineUnknown" } as const;
+/** The node is leaving, so a bare pod or an emptyDir is lost either way. */
+export const defaultRetirementDrain: DrainSpec = { force: true, deleteEmptyDir: true, timeoutSeconds: 300 };
+
+/** As a merge patch, it cancels a retirement and leaves nothing of it for the next one to inherit. */
+export const enrolledSpec = {
+  desiredState: "Create",
+  volumePolicy: "Retain",
+  force: null,
+  skipDrain: null,
+  drainSpec: null,
+};
+
+/** Whether the hub does not act on the Delete, as it may have been meant for another machine. */
+export function isDoubted({ status }: NodeAgent): boolean {
+  const reason = nodeConditions.retired.find(status?.conditions)?.reason;
+  return reason === "MachineChanged" || reason === "MachineUnknown";
+}
 
 /** Whether nothing new may be placed on the node: it is being retired, or has been. */
 export function isRetiring(agent: NodeAgent | undefined): boolean {

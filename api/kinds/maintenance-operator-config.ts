@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, int32, type KindDefinition, withRules } from "../kind.ts";
-import { maintenanceConditions } from "../maintenance.ts";
 import type { KubeObject } from "../object.ts";
+import { maintenanceConfigConditions } from "../reasons/nodes.ts";
 import { maintenanceOperatorConfigs } from "../resources.ts";
 
 /** A number of nodes, or a percentage of them. */
@@ -46,7 +46,7 @@ export const maintenanceOperatorConfigKind: KindDefinition = {
   columns: [
     { name: "Parallel", type: "string", jsonPath: ".spec.maxParallelOperations" },
     { name: "Unavailable", type: "string", jsonPath: ".spec.maxUnavailable" },
-    conditionColumn("In-Effect", maintenanceConditions.inEffect),
+    conditionColumn("In-Effect", maintenanceConfigConditions.inEffect.type),
     ageColumn,
   ],
 };

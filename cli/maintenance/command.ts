@@ -3,7 +3,7 @@ import { parseDuration } from "../../api/duration.ts";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
 import { flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
-import type { FinishFlags, SpecFlags, StartFlags } from "./spec-flags.ts";
+import type { FinishFlags, SpecFlags, StartFlags } from "./maintenance.ts";
 
 function withSpecFlags(command: Command): Command {
   const collect = (value: string, earlier: string[] = []): string[] => [...earlier, nonEmpty(value)];
@@ -51,14 +51,14 @@ export function addMaintenanceCommands(program: Command): void {
     )
     .addOption(flag("--no-expiry", "keep the request until it is finished, however long that takes (the default)"))
     .action(async (node: string, flags: ConnectionFlags & StartFlags) => {
-      const { startMaintenance } = await import("./start.ts");
+      const { startMaintenance } = await import("./maintenance.ts");
       await startMaintenance(await connect(flags), node, flags);
     });
   withWaitFlags(subcommand("finish <node>", "give a node back"), "the node is back, also while it is unhealthy")
     .addOption(flag("--requestor <id>", "whose request to finish, if the node has several"))
     .addOption(flag("--force", "although the node is unhealthy or its maintenance failed"))
     .action(async (node: string, flags: ConnectionFlags & FinishFlags) => {
-      const { finishMaintenance } = await import("./finish.ts");
+      const { finishMaintenance } = await import("./maintenance.ts");
       await finishMaintenance(await connect(flags), node, flags);
     });
   subcommand("list", "show the requests, and what each waits for")

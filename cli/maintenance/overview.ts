@@ -1,10 +1,14 @@
 import { printable } from "../../api/printable.ts";
-import type { MaintenancePlan, PlannedClaim, PlannedPod } from "../../proto/status-messages.ts";
+import type {
+  MaintenancePlan,
+  MaintenancePlanClaim as PlannedClaim,
+  MaintenancePlanPod as PlannedPod,
+} from "../../proto/generated/status.ts";
 import type { Connection } from "../connection.ts";
 import { maintenanceColumns, queuedLast } from "../status/columns.ts";
 import { withHub } from "../status/status-client.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { type SpecFlags, specOf } from "./spec-flags.ts";
+import { type SpecFlags, specOf } from "./maintenance.ts";
 
 const planColumns: Columns<PlannedPod> = {
   POD: ({ namespace, name }) => `${namespace}/${name}`,

@@ -1,7 +1,7 @@
-import { type Command } from "commander";
+import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, nodeName, timeoutFlag } from "../flags.ts";
-import type { RetireFlags } from "./retire-flags.ts";
+import type { RetireFlags } from "./forecast.ts";
 
 export function addRetireCommand(program: Command): void {
   withClusterFlags(program.command("retire").description("take a node out of the fleet for good"))

@@ -1,18 +1,69 @@
-import { isTrue } from "../../api/conditions.ts";
+export interface RetireFlags {
+  dryRun?: boolean;
+  yes?: boolean;
+  volumePolicy: "Retain" | "Delete";
+  force?: boolean;
+  releaseClaims?: boolean;
+  drain: boolean;
+  cancel?: boolean;
+  wait?: boolean;
+  /** In milliseconds. */
+  timeout?: number;
+}
+
+import { csiDriverName } from "../../api/csi-names.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { annotations, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { someOf } from "../../api/wording.ts";
 import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts";
-import { planDestruction } from "../../hub/nodes/destruction-plan.ts";
-import { annotationsOnWithdrawal } from "../../hub/nodes/withdrawal.ts";
+import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
+import { planDestruction } from "../../hub/nodes/retirement-plan.ts";
 import { isReady } from "../../kube/nodes.ts";
-import { controllerOf, daemonSetOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
+import { handleOf } from "../../kube/volume-kinds.ts";
+import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { lossesOf, lossKey } from "./losses.ts";
-import type { RetireFlags } from "./retire-flags.ts";
-import type { Survey } from "./survey.ts";
-import type { WorkObjects } from "./work-objects.ts";
+import type { NodeContents, WorkObjects } from "./node-contents.ts";
+
+function lossKey(kind: string, name: string): string {
+  return `${kind} ${name}`;
+}
+
+/**
+ * What goes whatever the volume policy, by `lossKey`, with the cause: a work's disposable objects, those of a work that
+ * a person has deleted, a pod's ephemeral claims, and all that Kubernetes then deletes with them.
+ */
+function lossesOf(
+  { objects, claimOwners }: WorkObjects,
+  claims: readonly NodeClaim[],
+  evicted: readonly Pod[],
+): Map<string, string> {
+  const losses = new Map<string, string>();
+  const byUid = new Map(evicted.map(({ metadata }) => [metadata.uid, lossKey("Pod", objectKey(metadata))]));
+  for (const object of objects.filter(({ fate }) => fate === "Deleted")) {
+    const key = lossKey(object.kind, objectKey(object));
+    losses.set(key, `DESTROYED with work ${object.work}${object.disposable ? ", as it is disposable" : ""}`);
+    byUid.set(object.uid, key);
+  }
+  for (const each of claims) {
+    const [owner] = [...(claimOwners.get(each) ?? [])].flatMap((uid) => byUid.get(uid) ?? []);
+    followClaim(losses, each, owner);
+  }
+  return losses;
+}
+
+/** A claim goes with its owner or its namespace, and its volume with it if the reclaim policy says so. */
+function followClaim(losses: Map<string, string>, { claim, volume }: NodeClaim, lostOwner: string | undefined): void {
+  const { claimRef, persistentVolumeReclaimPolicy } = volume.spec;
+  if (!claim || !claimRef) return;
+  const key = lossKey("PersistentVolumeClaim", claim);
+  const cause = lostOwner ?? [lossKey("Namespace", String(claimRef.namespace))].find((each) => losses.has(each));
+  if (cause && !losses.has(key)) losses.set(key, `DESTROYED with ${cause}`);
+  if (losses.has(key) && persistentVolumeReclaimPolicy === "Delete") {
+    losses.set(lossKey("LVMLogicalVolume", String(handleOf(volume, csiDriverName))), `DESTROYED with ${key}`);
+  }
+}
 
 interface Row {
   kind: string;
@@ -22,7 +73,7 @@ interface Row {
 }
 
 /** The flags, as they would count now. */
-interface Course extends RetireFlags {
+interface Scenario extends RetireFlags {
   isForced: boolean;
   destroys: boolean;
   losses: ReadonlyMap<string, string>;
@@ -35,8 +86,8 @@ const columns: Columns<Row> = {
   "WHAT HAPPENS": ({ fate }) => fate,
 };
 
-export function isConnected({ agent }: Pick<Survey, "agent">): boolean {
-  return isTrue(agent?.status?.conditions, "Connected");
+export function isConnected({ agent }: Pick<NodeContents, "agent">): boolean {
+  return nodeConditions.connected.isTrue(agent?.status?.conditions);
 }
 
 /** The pods that no kubelet will finish, and that keep a claim from going or a StatefulSet from making them anew. */
@@ -49,11 +100,11 @@ export function isStuck(pod: Pod, claims: readonly NodeClaim[]): boolean {
   );
 }
 
-function storageRows(found: Survey, course: Course): Row[] {
+function storageRows(found: NodeContents, scenario: Scenario): Row[] {
   const { agent, groups, volumes, snapshots, claims } = found;
   const orphans = agent?.status?.orphans ?? [];
   const doomed = planDestruction(
-    course.destroys ? "Delete" : "Retain",
+    scenario.destroys ? "Delete" : "Retain",
     { ...found, persistentVolumes: claims.map(({ volume }) => volume) },
     new Set(orphans.map(({ volumeGroup }) => volumeGroup)),
   );
@@ -61,8 +112,8 @@ function storageRows(found: Survey, course: Course): Row[] {
   const inUse = new Set<KubeObject>(doomed.volumesInUse);
   const rowOf = (kind: string, object: KubeObject, size?: string | number): Row => {
     const row = { kind, name: object.metadata.name, size };
-    if (course.isForced) return { ...row, fate: "its object goes; the data stays on the node" };
-    const loss = course.losses.get(lossKey(kind, row.name));
+    if (scenario.isForced) return { ...row, fate: "its object goes; the data stays on the node" };
+    const loss = scenario.losses.get(lossKey(kind, row.name));
     if (loss || destroyed.has(object)) return { ...row, fate: loss ?? "DESTROYED" };
     return { ...row, fate: inUse.has(object) ? "DESTROYED, once its claim and PersistentVolume are gone" : "kept" };
   };
@@ -79,7 +130,7 @@ function storageRows(found: Survey, course: Course): Row[] {
   ];
 }
 
-function workFate(work: ManifestWork, { isForced }: Course): string {
+function workFate(work: ManifestWork, { isForced }: Scenario): string {
   if (isForced) return "deleted; its objects are left behind";
   const keepsData = annotations.keepData in annotationsOnWithdrawal(work);
   const when = work.metadata.annotations?.[annotations.paused] === "true" ? ", once it is no longer paused" : "";
@@ -88,8 +139,8 @@ function workFate(work: ManifestWork, { isForced }: Course): string {
     : `already being deleted, with its data${when}`;
 }
 
-/** The works' data that has no row as the node's own storage. */
-function workDataRows({ objects }: WorkObjects, shown: readonly Row[], { isForced, losses }: Course): Row[] {
+/** The works' data that has no other row. */
+function workDataRows({ objects }: WorkObjects, shown: readonly Row[], { isForced, losses }: Scenario): Row[] {
   const taken = new Set(shown.map(({ kind, name }) => lossKey(kind, name)));
   const rows = new Map<string, Row>();
   for (const object of objects.filter(({ holdsData }) => holdsData)) {
@@ -101,7 +152,7 @@ function workDataRows({ objects }: WorkObjects, shown: readonly Row[], { isForce
 }
 
 /** The records of missing works, which a retirement does not keep for their grace period or the brake. */
-function recordRows({ agent }: Survey, { isForced }: Course): Row[] {
+function recordRows({ agent }: NodeContents, { isForced }: Scenario): Row[] {
   return (agent?.status?.evictions ?? [])
     .filter(({ deletesObjects }) => deletesObjects)
     .map(({ work }) => ({
@@ -113,7 +164,7 @@ function recordRows({ agent }: Survey, { isForced }: Course): Row[] {
     }));
 }
 
-function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys, losses }: Course): Row {
+function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys, losses }: Scenario): Row {
   const users = pods.length > 0 ? `; used by ${pods.join(", ")}` : "";
   const staying = destroys ? "holds up the retirement until you delete it" : "stays, and no pod can use it elsewhere";
   const [kind, name] = claim ? ["PersistentVolumeClaim", claim] : ["PersistentVolume", volume.metadata.name];
@@ -128,7 +179,7 @@ function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys,
   };
 }
 
-function evictionFate(pod: Pod, { claims }: Survey): string {
+function evictionFate(pod: Pod, { claims }: NodeContents): string {
   const losses = [
     claims.some(({ pods }) => pods.includes(objectKey(pod.metadata))) && "it cannot run elsewhere",
     !controllerOf(pod) && "no controller makes it again",
@@ -137,21 +188,18 @@ function evictionFate(pod: Pod, { claims }: Survey): string {
   return ["evicted", ...losses].filter(Boolean).join("; ");
 }
 
-function isWorkload(pod: Pod): boolean {
-  const isStatic = mirrorAnnotation in (pod.metadata.annotations ?? {});
-  return !isFinished(pod) && !isStatic && !daemonSetOf(pod);
-}
-
-function podFate(pod: Pod, found: Survey, { releaseClaims, isForced, drain }: Course): string | undefined {
+/** A finished pod gets no row. It is evicted all the same, which the rows of its ephemeral claims say. */
+function podFate(pod: Pod, found: NodeContents, { releaseClaims, isForced, drain }: Scenario): string | undefined {
   if (releaseClaims && isStuck(pod, found.claims)) return "DELETED without waiting for its kubelet";
-  if (!isWorkload(pod)) return undefined;
+  const isOfWork = nodeLabelFor(found.name) in (pod.metadata.labels ?? {});
+  if (isFinished(pod) || !(isOfWork || found.evicted.includes(pod))) return undefined;
   if (isForced) return "not touched";
-  if (nodeLabelFor(found.name) in (pod.metadata.labels ?? {})) return "goes with its work";
+  if (isOfWork) return "goes with its work";
   return drain ? evictionFate(pod, found) : "not touched";
 }
 
 /** A NodeAgent's status lists only so many. */
-function unlisted({ agent }: Survey): [boolean, string][] {
+function unlisted({ agent }: NodeContents): [boolean, string][] {
   const { orphanCount = 0, orphans = [], evictions = [], evictionCounts } = agent?.status ?? {};
   const pending = evictionCounts?.pending ?? 0;
   return [
@@ -161,9 +209,9 @@ function unlisted({ agent }: Survey): [boolean, string][] {
 }
 
 function notes(
-  found: Survey,
+  found: NodeContents,
   { unread }: WorkObjects,
-  { force, isForced, releaseClaims, volumePolicy }: Course,
+  { force, isForced, releaseClaims, volumePolicy }: Scenario,
 ): string[] {
   const applying: [boolean | undefined, string][] = [
     ...unlisted(found),
@@ -181,26 +229,27 @@ function notes(
 }
 
 /** What the retirement would do to each thing that the node holds. */
-export function forecast(found: Survey, ofWorks: WorkObjects, flags: RetireFlags): string {
+export function forecast(found: NodeContents, ofWorks: WorkObjects, flags: RetireFlags): string {
   const isForced = flags.force === true && !isConnected(found);
-  const evicted = flags.drain ? found.pods.filter(isWorkload) : [];
+  const evicted = flags.drain ? found.evicted : [];
   const losses = isForced ? new Map<string, string>() : lossesOf(ofWorks, found.claims, evicted);
-  const course = { ...flags, isForced, losses, destroys: !isForced && flags.volumePolicy === "Delete" };
-  const storage = [...storageRows(found, course), ...found.claims.map((each) => claimRow(each, course))];
+  const scenario = { ...flags, isForced, losses, destroys: !isForced && flags.volumePolicy === "Delete" };
+  const storage = [...storageRows(found, scenario), ...found.claims.map((each) => claimRow(each, scenario))];
+  const works = found.works.map((work) => ({
+    kind: "ManifestWork",
+    name: objectKey(work.metadata),
+    fate: workFate(work, scenario),
+  }));
   const rows: Row[] = [
-    ...found.works.map((work) => ({
-      kind: "ManifestWork",
-      name: objectKey(work.metadata),
-      fate: workFate(work, course),
-    })),
-    ...recordRows(found, course),
-    ...workDataRows(ofWorks, storage, course),
+    ...works,
+    ...recordRows(found, scenario),
+    ...workDataRows(ofWorks, [...works, ...storage], scenario),
     ...storage,
     ...found.pods.flatMap((pod) => {
-      const fate = podFate(pod, found, course);
+      const fate = podFate(pod, found, scenario);
       return fate ? [{ kind: "Pod", name: objectKey(pod.metadata), fate }] : [];
     }),
   ];
   const table = rows.length > 0 ? formatTable(columns, rows) : `Node ${found.name} has no works, volumes or pods.`;
-  return [table, notes(found, ofWorks, course).join("\n")].filter(Boolean).join("\n\n");
+  return [table, notes(found, ofWorks, scenario).join("\n")].filter(Boolean).join("\n\n");
 }

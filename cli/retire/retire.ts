@@ -1,16 +1,56 @@
-import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import { nodeAgents } from "../../api/resources.ts";
-import { isRetiring, retirementAnnotations } from "../../api/retirement.ts";
-import type { KubeClient } from "../../kube/client.ts";
-import { agrees } from "../terminal.ts";
-import { forecast, isConnected } from "./forecast.ts";
-import { awaitRetirement, checkNotDoubted } from "./progress.ts";
-import { releaseClaims } from "./release-claims.ts";
-import type { RetireFlags } from "./retire-flags.ts";
-import { type Survey, survey } from "./survey.ts";
-import { forecastWorkObjects } from "./work-objects.ts";
+/**
+ * `nodeward retire`. Begin with `retire`, below: it reads what the node holds (`node-contents.ts`), prints what the
+ * hub's and the agent's own plans would do to each thing (`forecast.ts`), asks, and sets the NodeAgent's spec. The hub
+ * does the rest, except for `--release-claims`. `command.ts` declares the flags.
+ */
 
-function checkCanDestroy(found: Survey, flags: RetireFlags): void {
+import type { Condition } from "../../api/conditions.ts";
+import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { printable } from "../../api/printable.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { nodeAgents } from "../../api/resources.ts";
+import { enrolledSpec, isDoubted, isRetiring, retirementAnnotations } from "../../api/retirement.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { follow } from "../follow.ts";
+import { agrees } from "../terminal.ts";
+import { forecast, isConnected, type RetireFlags } from "./forecast.ts";
+import { forecastWorkObjects, type NodeContents, readNodeContents } from "./node-contents.ts";
+import { releaseClaims } from "./release-claims.ts";
+
+function checkNotDoubted(agent: NodeAgent): void {
+  if (!isDoubted(agent)) return;
+  const cause = nodeConditions.retired.find(agent.status?.conditions)?.message;
+  throw new Error(printable(`${cause} (nodeward retire ${agent.metadata.name} --cancel sets Create)`));
+}
+
+/** Shows a retirement's steps, and gives the NodeAgent once it is over. */
+function awaitRetirement(client: KubeClient, asked: NodeAgent, timeoutMs?: number): Promise<NodeAgent> {
+  const { name, uid, generation = 0 } = asked.metadata;
+
+  /** What the hub said of an earlier spec does not count. */
+  function stepOf({ metadata, status }: NodeAgent): Condition | undefined {
+    const retired = nodeConditions.retired.find(status?.conditions);
+    return metadata.uid === uid && (retired?.observedGeneration ?? 0) < generation ? undefined : retired;
+  }
+
+  return follow(client, nodeAgents, asked.metadata, {
+    timeoutMs,
+    afterTimeout: "the retirement goes on",
+    linesOf(agent) {
+      const step = isRetiring(agent) && stepOf(agent);
+      return step && !isDoubted(agent) ? [`${step.reason}: ${step.message}`] : [];
+    },
+    resultOf(agent) {
+      if (!agent) throw new Error(`NodeAgent ${name} was deleted while the command waited`);
+      if (!isRetiring(agent)) throw new Error(`the retirement of ${name} was cancelled`);
+      const step = stepOf(agent);
+      if (step) checkNotDoubted(agent);
+      return step?.status === "True" && agent;
+    },
+  });
+}
+
+function checkCanDestroy(found: NodeContents, flags: RetireFlags): void {
   const { name, agent } = found;
   if (hasEnded(found) && flags.volumePolicy === "Delete" && agent?.spec?.volumePolicy !== "Delete") {
     throw new Error(
@@ -19,7 +59,7 @@ function checkCanDestroy(found: Survey, flags: RetireFlags): void {
   }
 }
 
-function check(found: Survey, flags: RetireFlags): void {
+function check(found: NodeContents, flags: RetireFlags): void {
   const { name, node, agent, works, groups, claims } = found;
   if (agent) checkNotDoubted(agent);
   if (flags.releaseClaims && isConnected(found)) {
@@ -31,13 +71,13 @@ function check(found: Survey, flags: RetireFlags): void {
   if (!flags.force) throw new Error(`node ${name} has no NodeAgent, so no agent can answer for it; use --force`);
 }
 
-function questionFor({ name }: Survey, { volumePolicy, releaseClaims }: RetireFlags): string {
+function questionFor({ name }: NodeContents, { volumePolicy, releaseClaims }: RetireFlags): string {
   if (releaseClaims) return `Force ${name} out, and delete its claims and stuck pods?`;
   return volumePolicy === "Delete" ? `Retire ${name}, and destroy its volumes for good?` : `Retire ${name}?`;
 }
 
 /** Every field is set, so that nothing is inherited from an earlier retirement, and what was shown is what is done. */
-async function ask(client: KubeClient, { name, agent }: Survey, flags: RetireFlags): Promise<NodeAgent> {
+async function ask(client: KubeClient, { name, agent }: NodeContents, flags: RetireFlags): Promise<NodeAgent> {
   const { machine, byCommand } = retirementAnnotations;
   const annotations = { [byCommand]: "true" };
   const spec = { desiredState: "Delete" as const, force: flags.force === true, skipDrain: !flags.drain };
@@ -54,11 +94,16 @@ async function ask(client: KubeClient, { name, agent }: Survey, flags: RetireFla
   return client.patch(nodeAgents, { name }, patch);
 }
 
-function hasEnded({ agent }: Survey): boolean {
+function hasEnded({ agent }: NodeContents): boolean {
   return isRetiring(agent) && agent?.status?.retirement?.ending !== undefined;
 }
 
-async function follow(client: KubeClient, found: Survey, asked: NodeAgent, flags: RetireFlags): Promise<void> {
+async function awaitAndRelease(
+  client: KubeClient,
+  found: NodeContents,
+  asked: NodeAgent,
+  flags: RetireFlags,
+): Promise<void> {
   const { name, claims } = found;
   const { status } = await awaitRetirement(client, asked, flags.timeout);
   if (!flags.releaseClaims) return;
@@ -70,14 +115,15 @@ async function follow(client: KubeClient, found: Survey, asked: NodeAgent, flags
 }
 
 export async function retire(client: KubeClient, name: string, flags: RetireFlags): Promise<void> {
-  const found = await survey(client, name);
+  const found = await readNodeContents(client, name);
   check(found, flags);
   if (hasEnded(found) && !flags.force) return console.log(`Node ${name} is retired already.`);
   console.log(`${forecast(found, await forecastWorkObjects(client, found), flags)}\n`);
   if (flags.dryRun) return console.log("This was a dry run, and nothing was changed.");
   if (!flags.yes && !(await agrees(questionFor(found, flags)))) throw new Error("nothing was changed");
   const asked = await ask(client, found, flags);
-  if (flags.wait || flags.timeout !== undefined || flags.releaseClaims) return follow(client, found, asked, flags);
+  if (flags.wait || flags.timeout !== undefined || flags.releaseClaims)
+    return awaitAndRelease(client, found, asked, flags);
   console.log(`Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`);
 }
 
@@ -85,7 +131,6 @@ export async function cancel(client: KubeClient, name: string): Promise<void> {
   const agent = await client.get(nodeAgents, { name });
   if (!agent) throw new Error(`there is no NodeAgent ${name}`);
   if (!isRetiring(agent)) return console.log(`Node ${name} is not being retired.`);
-  const spec = { desiredState: "Create", volumePolicy: "Retain", force: null, skipDrain: null, drainSpec: null };
-  await client.patch(nodeAgents, { name }, { metadata: { uid: agent.metadata.uid }, spec });
+  await client.patch(nodeAgents, { name }, { metadata: { uid: agent.metadata.uid }, spec: enrolledSpec });
   console.log(`Node ${name} is to be enrolled. What was already deleted does not come back.`);
 }

@@ -1,12 +1,133 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { objectKey } from "../../api/object.ts";
-import type { Node } from "../../kube/nodes.ts";
-import type { MaintenanceLimit } from "../maintenance-limits.ts";
-import { Budget, type Obstacle } from "./budget.ts";
-import { ranked } from "./ranking.ts";
-import { handoverOf } from "./request-copy.ts";
+import { someOf } from "../../api/wording.ts";
+import { isNotReady, type Node } from "../../kube/nodes.ts";
+import { type Bounds, countOf, type MaintenanceLimit } from "../maintenance-limits.ts";
+import { unreleasedCopyOn } from "./request-copy.ts";
+import { wasAdmitted } from "./request-state.ts";
 
-export interface Situation {
+/** Upstream's CRD lets any string through. */
+export function boundsProblem({ maxParallelOperations, maxUnavailable }: Bounds): string | undefined {
+  const isValid = (bound: number | string): boolean => (typeof bound === "number" ? bound >= 0 : /^\d+%$/.test(bound));
+  const [name, bound] =
+    Object.entries({ maxParallelOperations, maxUnavailable }).find(([, each]) => !isValid(each ?? 0)) ?? [];
+  return name && `${name} is ${JSON.stringify(bound)}, which is neither a number of nodes nor a percentage`;
+}
+
+export function whyUnavailable(node: Node): string | undefined {
+  if (isNotReady(node)) return "not Ready";
+  return node.spec?.unschedulable ? "cordoned" : undefined;
+}
+
+/** Why a request waits. */
+export interface Obstacle {
+  message: string;
+  /** The keys of the first few requests that use up what it waits for. */
+  behind?: string[];
+}
+
+/** What makes a node count against a limit, in words, and the key of the request if it is one. */
+interface Use {
+  cause: string;
+  request?: string;
+}
+
+const usesNamed = 5;
+
+/** One limit, and how much of it is used. */
+class Budget {
+  readonly #limit: Omit<MaintenanceLimit, "nodes">;
+  readonly #nodes = new Set<string>();
+  /** Both by node. */
+  readonly #active = new Map<string, Use>();
+  readonly #unavailable = new Map<string, Use>();
+  /** The same for every request that waits, of which there can be thousands. */
+  #refusals: { closed?: Obstacle; full?: Obstacle; noHeadroom?: Obstacle } | undefined;
+
+  constructor(limit: Omit<MaintenanceLimit, "nodes">, nodes: Iterable<Node>) {
+    this.#limit = limit;
+    for (const node of nodes) {
+      this.#nodes.add(node.metadata.name);
+      const cause = whyUnavailable(node);
+      if (cause) this.#unavailable.set(node.metadata.name, { cause });
+    }
+  }
+
+  take(node: string, use: Use): void {
+    if (!this.#nodes.has(node)) return;
+    this.#active.set(node, use);
+    this.#unavailable.set(node, use);
+    this.#refusals = undefined;
+  }
+
+  /** Why the node cannot be admitted. One that has a slot needs no other, and one that is unavailable no headroom. */
+  obstacle(node: string): Obstacle | undefined {
+    if (!this.#nodes.has(node)) return undefined;
+    this.#refusals ??= { closed: this.#whyClosed(), full: this.#whyFull(), noHeadroom: this.#whyNoHeadroom() };
+    const { closed, full, noHeadroom } = this.#refusals;
+    return (
+      closed ?? (this.#active.has(node) ? undefined : full) ?? (this.#unavailable.has(node) ? undefined : noHeadroom)
+    );
+  }
+
+  #whyClosed(): Obstacle | undefined {
+    const { name, paused, maxParallelOperations, maxUnavailable } = this.#limit;
+    const problem = boundsProblem(this.#limit);
+    if (problem) return { message: `${name} admits nothing: ${problem}` };
+    if (paused) return { message: `${name} is paused` };
+    if (countOf(maxUnavailable, 100, Math.floor) === 0) return { message: `${name} is paused: maxUnavailable is 0` };
+    if (countOf(maxParallelOperations, 100, Math.ceil) > 0) return undefined;
+    return { message: `${name} admits nothing: maxParallelOperations is 0` };
+  }
+
+  #whyFull(): Obstacle | undefined {
+    const { name, maxParallelOperations } = this.#limit;
+    const slots = countOf(maxParallelOperations, this.#nodes.size, Math.ceil);
+    if (this.#active.size < slots) return undefined;
+    return usedUp(`${name} allows ${slots} at a time (maxParallelOperations)`, "held", this.#active);
+  }
+
+  #whyNoHeadroom(): Obstacle | undefined {
+    const { name, maxUnavailable } = this.#limit;
+    const allowed = countOf(maxUnavailable, this.#nodes.size, Math.floor);
+    if (this.#unavailable.size < allowed) return undefined;
+    const limit = `${name} allows ${allowed} of ${this.#nodes.size} nodes to be unavailable (maxUnavailable ${maxUnavailable})`;
+    return usedUp(limit, "used", this.#unavailable);
+  }
+}
+
+function usedUp(limit: string, verb: string, uses: ReadonlyMap<string, Use>): Obstacle {
+  const sorted = [...uses].sort(([left], [right]) => (left < right ? -1 : 1));
+  const named = sorted.map(([node, { cause }]) => `${node} (${cause})`);
+  return {
+    message: uses.size > 0 ? `${limit}, ${verb} by ${someOf(named, usesNamed)}` : limit,
+    behind: sorted.flatMap(([, { request }]) => request ?? []).slice(0, usesNamed),
+  };
+}
+
+/**
+ * Upstream's order: requestors with something under way, then those with the fewest requests queued, then the oldest.
+ * Before them all goes a request that had been admitted and lost its status, since work on its node may have begun.
+ */
+export function ranked(queued: readonly NodeMaintenance[], holders: readonly NodeMaintenance[]): NodeMaintenance[] {
+  const underWay = new Set(holders.map(({ spec }) => spec.requestorID));
+  const counts = new Map<string, number>();
+  for (const { spec } of queued) counts.set(spec.requestorID, (counts.get(spec.requestorID) ?? 0) + 1);
+  const entries = queued.map((request) => {
+    const { requestorID, nodeName } = request.spec;
+    const bonus = (wasAdmitted(request) ? 10_000 : 0) + (underWay.has(requestorID) ? 1000 : 0);
+    return {
+      request,
+      score: bonus + 100 - Math.min(100, counts.get(requestorID) ?? 0),
+      // A space sorts before every character of a name, so this compares field by field.
+      tieBreak: [request.metadata.creationTimestamp, nodeName, requestorID, objectKey(request.metadata)].join(" "),
+    };
+  });
+  entries.sort((left, right) => right.score - left.score || (left.tieBreak < right.tieBreak ? -1 : 1));
+  return entries.map(({ request }) => request);
+}
+
+export interface AdmissionInput {
   holders: readonly NodeMaintenance[];
   queued: readonly NodeMaintenance[];
   nodes: { get(name: string): Node | undefined; values(): Iterable<Node> };
@@ -26,8 +147,8 @@ export interface AdmissionPlan {
 }
 
 /** Walks the whole queue, so that a request that does not fit holds up none behind it. */
-export function planAdmissions(situation: Situation): AdmissionPlan {
-  const { nodes, clusterLimit, limits, queued } = situation;
+export function planAdmissions(input: AdmissionInput): AdmissionPlan {
+  const { nodes, clusterLimit, limits, queued } = input;
   const plan: AdmissionPlan = { admit: [], waits: new Map() };
   if (queued.length === 0) return plan;
   const existing = (names: Iterable<string>): Node[] => [...names].flatMap((name) => nodes.get(name) ?? []);
@@ -42,7 +163,7 @@ export function planAdmissions(situation: Situation): AdmissionPlan {
     const [node, key] = [request.spec.nodeName, objectKey(request.metadata)];
     holderOfNode.set(node, key);
     for (const budget of budgets) budget.take(node, { cause: key, request: key });
-    for (const name of situation.pinnedBudgetsOf(request)) holderOfPinned.set(name, { node, key });
+    for (const name of input.pinnedBudgetsOf(request)) holderOfPinned.set(name, { node, key });
   }
 
   function sharedBudget(name: string): Obstacle | undefined {
@@ -57,22 +178,22 @@ export function planAdmissions(situation: Situation): AdmissionPlan {
     if (!nodes.get(node)) return { message: `node ${node} does not exist` };
     const holder = holderOfNode.get(node);
     if (holder) return { message: `node ${node} is held by ${holder}`, behind: [holder] };
-    const problem = situation.problemOf(request);
+    const problem = input.problemOf(request);
     return (
       budgets.map((budget) => budget.obstacle(node)).find(Boolean) ??
-      situation.pinnedBudgetsOf(request).map(sharedBudget).find(Boolean) ??
+      input.pinnedBudgetsOf(request).map(sharedBudget).find(Boolean) ??
       (problem ? { message: problem } : undefined)
     );
   }
 
   // A node keeps its slot if its request went without the checks. Where the request is still there, that takes over.
   for (const node of nodes.values()) {
-    const [{ name }, key] = [node.metadata, handoverOf(node)?.request];
+    const [{ name }, key] = [node.metadata, unreleasedCopyOn(node)?.request];
     if (!key) continue;
     const cause = `${key}, which was removed before the node was checked; if it is well, run: kubectl uncordon ${name}`;
     for (const budget of budgets) budget.take(name, { cause });
   }
-  const holders = situation.holders.filter(({ spec }) => nodes.get(spec.nodeName));
+  const holders = input.holders.filter(({ spec }) => nodes.get(spec.nodeName));
   holders.forEach(take);
   for (const request of ranked(queued, holders)) {
     const why = obstacle(request);

@@ -9,18 +9,22 @@ import { type Node, nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { type DisruptionBudget, disruptionBudgets } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import { type AdmissionPlan, planAdmissions, type Situation } from "./admission-plan.ts";
-import { type Obstacle, whyUnavailable } from "./budget.ts";
-import { budgetsOfPinned, type PinnedPod } from "./pinned-pods.ts";
-import { podRulesOf } from "./pod-rules.ts";
-import { handoverOf, withCopy } from "./request-copy.ts";
+import {
+  type AdmissionInput,
+  type AdmissionPlan,
+  type Obstacle,
+  planAdmissions,
+  whyUnavailable,
+} from "./admission-plan.ts";
+import { budgetsOfPinned, type PinnedPod, type PodReader } from "./node-pods.ts";
+import type { OperatorConfig } from "./operator-config.ts";
+import { podRulesOf } from "./pod-filters.ts";
+import { unreleasedCopyOn, withCopy } from "./request-copy.ts";
 import { holdsSlot, isQueued, recorded } from "./request-state.ts";
-import type { Settings } from "./settings.ts";
-import type { Surveyor } from "./surveyor.ts";
 
 export interface AdmitterOptions {
-  settings: Settings;
-  surveyor: Surveyor;
+  config: OperatorConfig;
+  podReader: PodReader;
   /** Resolves when every cache that a decision reads has synced. */
   whenSynced: Promise<unknown>;
   /** Told of a request that has been admitted, or that waits for another cause than before. */
@@ -28,13 +32,13 @@ export interface AdmitterOptions {
 }
 
 /** What was found when it was a request's turn. An old one can keep a request out, but only a fresh one lets it in. */
-interface Survey {
+interface Preflight {
   pinned: PinnedPod[];
   problem?: string;
 }
 
-const surveysAtOnce = 16;
-const surveyRetryMs = 5000;
+const preflightsAtOnce = 16;
+const preflightRetryMs = 5000;
 /** Each handover changes the message of the whole queue. Those writes are spread out, to leave room for the next node's. */
 const messageSpacingMs = 50;
 /** In a long queue they also stand back after an admission, for as long as an idle node may take to become Ready. */
@@ -48,7 +52,7 @@ function requestFacts(request: NodeMaintenance | undefined): string {
 }
 
 function nodeFacts(node: Node | undefined): string | undefined {
-  return node && [whyUnavailable(node), handoverOf(node)?.request].join();
+  return node && [whyUnavailable(node), unreleasedCopyOn(node)?.request].join();
 }
 
 function budgetFacts(budget: DisruptionBudget | undefined): string {
@@ -62,9 +66,9 @@ function budgetFacts(budget: DisruptionBudget | undefined): string {
 export class Admitter {
   readonly #context: HubContext;
   readonly #options: AdmitterOptions;
-  readonly #rounds: WorkQueue;
+  readonly #passes: WorkQueue;
   readonly #messages: WorkQueue;
-  readonly #surveys = new Map<string, Survey>();
+  readonly #preflights = new Map<string, Preflight>();
   readonly #grants = new Map<string, PinnedPod[]>();
   #announced: ReadonlyMap<string, Obstacle> = new Map();
   #messagesResumeAt = 0;
@@ -75,11 +79,11 @@ export class Admitter {
     const { scope } = context;
     this.#context = context;
     this.#options = options;
-    this.#rounds = new WorkQueue(scope, {
+    this.#passes = new WorkQueue(scope, {
       name: "admission",
       workers: 1,
       after: options.whenSynced,
-      handle: () => this.#round(),
+      handle: () => this.#pass(),
     });
     this.#messages = new WorkQueue(scope, {
       name: "admission messages",
@@ -114,21 +118,21 @@ export class Admitter {
     const { scope, informers, maintenanceLimits } = this.#context;
     const subscriptions = [
       maintenanceLimits.onChange(() => this.#changed()),
-      this.#options.settings.onChange(() => this.#changed()),
+      this.#options.config.onChange(() => this.#changed()),
       informers.of(nodes).onChange((name, after, before) => {
         if (!after) this.#revokeGrantsFor(name);
         if (nodeFacts(after) !== nodeFacts(before)) this.#changed();
       }),
       informers.of(nodeMaintenances).onChange((key, after, before) => {
         if (requestFacts(after) === requestFacts(before)) return;
-        this.#surveys.delete(key);
+        this.#preflights.delete(key);
         if (!after || !isQueued(after)) this.#grants.delete(key);
         this.#changed();
       }),
       informers.of(disruptionBudgets).onChange((name, after, before) => {
         if (budgetFacts(after) === budgetFacts(before)) return;
-        for (const [key, survey] of this.#surveys) {
-          if (budgetsOfPinned(survey.pinned).includes(name)) this.#forget(key, survey);
+        for (const [key, preflight] of this.#preflights) {
+          if (budgetsOfPinned(preflight.pinned).includes(name)) this.#forget(key, preflight);
         }
       }),
     ];
@@ -142,12 +146,12 @@ export class Admitter {
 
   #changed(): void {
     this.#plan = undefined;
-    this.#rounds.add("round");
+    this.#passes.add("pass");
   }
 
-  #forget(key: string, survey: Survey): void {
-    if (this.#surveys.get(key) !== survey) return;
-    this.#surveys.delete(key);
+  #forget(key: string, preflight: Preflight): void {
+    if (this.#preflights.get(key) !== preflight) return;
+    this.#preflights.delete(key);
     this.#changed();
   }
 
@@ -161,32 +165,32 @@ export class Admitter {
     const requests = [...informers.of(nodeMaintenances).values(), ...(imagined ? [imagined.request] : [])];
     const holds = (request: NodeMaintenance): boolean =>
       holdsSlot(request) || this.#grants.has(objectKey(request.metadata));
-    const surveyOf = (request: NodeMaintenance): Survey | undefined =>
-      request === imagined?.request ? imagined : this.#surveys.get(objectKey(request.metadata));
+    const preflightOf = (request: NodeMaintenance): Preflight | undefined =>
+      request === imagined?.request ? imagined : this.#preflights.get(objectKey(request.metadata));
     const limits = maintenanceLimits.all();
-    const situation: Situation = {
+    const input: AdmissionInput = {
       holders: requests.filter(holds),
       queued: requests.filter((request) => isQueued(request) && !holds(request)),
       nodes: informers.of(nodes),
-      clusterLimit: this.#options.settings.clusterLimit,
+      clusterLimit: this.#options.config.clusterLimit,
       limits: limits ?? [],
       pinnedBudgetsOf: (request) => [
         ...recorded(withCopy(request, informers.of(nodes).get(request.spec.nodeName)), "pinnedBudgets"),
-        ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? surveyOf(request)?.pinned ?? []),
+        ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? preflightOf(request)?.pinned ?? []),
       ],
-      problemOf: (request) => (limits ? surveyOf(request)?.problem : "the hub has not yet read every pool's limits"),
+      problemOf: (request) => (limits ? preflightOf(request)?.problem : "the hub has not yet read every pool's limits"),
     };
-    return planAdmissions(situation);
+    return planAdmissions(input);
   }
 
-  async #round(): Promise<void> {
-    const candidates = this.#currentPlan().admit.slice(0, surveysAtOnce);
+  async #pass(): Promise<void> {
+    const candidates = this.#currentPlan().admit.slice(0, preflightsAtOnce);
     if (candidates.length > 0) {
-      await Promise.all(candidates.map((request) => this.#survey(request)));
+      await Promise.all(candidates.map((request) => this.#preflight(request)));
       // Anything may have changed meanwhile, so the decision is made again, and acted on without a pause.
-      const surveyed = new Set(candidates.map(({ metadata }) => objectKey(metadata)));
+      const checked = new Set(candidates.map(({ metadata }) => objectKey(metadata)));
       for (const { metadata } of this.#planFor().admit) {
-        if (surveyed.has(objectKey(metadata))) this.#grant(objectKey(metadata));
+        if (checked.has(objectKey(metadata))) this.#grant(objectKey(metadata));
       }
       this.#changed();
     }
@@ -196,36 +200,36 @@ export class Admitter {
   }
 
   #grant(key: string): void {
-    const survey = this.#surveys.get(key);
-    if (!survey) return;
-    this.#grants.set(key, survey.pinned);
+    const preflight = this.#preflights.get(key);
+    if (!preflight) return;
+    this.#grants.set(key, preflight.pinned);
     this.#messagesResumeAt = this.#context.scope.clock.elapsed() + rightOfWayMs;
     this.#context.scope.log.info({ request: key }, "maintenance admitted");
     this.#options.notify(key);
   }
 
-  async #survey(request: NodeMaintenance): Promise<void> {
+  async #preflight(request: NodeMaintenance): Promise<void> {
     const { scope, client, informers } = this.#context;
-    const { surveyor } = this.#options;
+    const { podReader } = this.#options;
     const [key, node] = [objectKey(request.metadata), request.spec.nodeName];
-    const survey: Survey = { pinned: [] };
+    const preflight: Preflight = { pinned: [] };
     try {
       const [rules, isDoomed, pods] = await Promise.all([
         podRulesOf(request),
         // Such a sweep deletes requests one by one, and each would hand its slot to the next, which would start to evict.
         isSweptAway(client, nodeMaintenances, request.metadata.namespace),
-        surveyor.podsOn(node),
+        podReader.podsOn(node),
       ]);
-      survey.problem = isDoomed ? "its namespace or the NodeMaintenance CRD is being deleted" : rules.problem;
-      if (!survey.problem) survey.pinned = await surveyor.pinnedAmong(pods, node);
+      preflight.problem = isDoomed ? "its namespace or the NodeMaintenance CRD is being deleted" : rules.problem;
+      if (!preflight.problem) preflight.pinned = await podReader.pinnedAmong(pods, node);
     } catch (err) {
       scope.signal.throwIfAborted();
-      scope.log.warn({ err, request: key }, "node not surveyed");
-      survey.problem = `the hub cannot read the node's pods and their volumes: ${messageOf(err)}`;
-      scope.spawn("survey retry", () => scope.sleep(surveyRetryMs).then(() => this.#forget(key, survey)));
+      scope.log.warn({ err, request: key }, "node's pods not read");
+      preflight.problem = `the hub cannot read the node's pods and their volumes: ${messageOf(err)}`;
+      scope.spawn("preflight retry", () => scope.sleep(preflightRetryMs).then(() => this.#forget(key, preflight)));
     }
     const now = informers.of(nodeMaintenances).get(key);
     const isSame = now?.metadata.uid === request.metadata.uid && requestFacts(now) === requestFacts(request);
-    if (isSame) this.#surveys.set(key, survey);
+    if (isSame) this.#preflights.set(key, preflight);
   }
 }

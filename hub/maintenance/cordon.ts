@@ -5,7 +5,7 @@ import { objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { copyOf, copyOn, handoverOf, type RequestCopy } from "./request-copy.ts";
+import { copyOf, copyOn, type RequestCopy, unreleasedCopyOn } from "./request-copy.ts";
 import { isWanted, wasAdmitted } from "./request-state.ts";
 
 // What maintenance writes on a Node: its cordon, the mark of who made that, and the copy of its request.
@@ -76,7 +76,7 @@ export async function keepCopy(context: HubContext, name: string, wanted: Reques
 export async function dropStaleCopy(context: HubContext, name: string): Promise<void> {
   const node = context.informers.of(nodes).get(name);
   const left = copyOn(node);
-  if (!node || !left || handoverOf(node)) return;
+  if (!node || !left || unreleasedCopyOn(node)) return;
   if (context.informers.of(nodeMaintenances).get(left.request)?.metadata.uid === left.uid) return;
   await write(context, node, { [copy]: null, ...(!node.spec?.unschedulable && { [cordonedBy]: null }) });
 }

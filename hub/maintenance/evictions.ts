@@ -4,7 +4,7 @@ import { pathSegment } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
 import { controllerOf, type Pod } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import type { Surveyor } from "./surveyor.ts";
+import type { PodReader } from "./node-pods.ts";
 
 const retryMs = 5000;
 const evictionsAtOnce = 8;
@@ -13,7 +13,7 @@ const maxReturns = 3;
 const futile =
   "which keeps putting pods on this node, so it is not evicted (move or stop it, or leave it out with drainSpec.podSelector)";
 
-interface Try {
+interface EvictionAttempt {
   /** On the clock that only goes forward. Infinite once the eviction is accepted, or is given up. */
   dueAt: number;
   /** Why the pod is still there, and since when. */
@@ -25,16 +25,16 @@ interface Try {
 /** Asks for the eviction of one node's pods, and paces the retries. It never falls back to deleting. */
 export class Evictions {
   readonly #context: HubContext;
-  readonly #surveyor: Surveyor;
-  readonly #tries = new Map<string | undefined, Try>();
+  readonly #podReader: PodReader;
+  readonly #attempts = new Map<string | undefined, EvictionAttempt>();
   /** The UIDs of the pods that were there first. */
   #original: Set<string | undefined> | undefined;
   /** By the UID of a controller, or the name of a pod that has none: how many of its pods were there first, and how many have arrived since. */
   readonly #counts = new Map<string, { first: number; arrived: number }>();
 
-  constructor(context: HubContext, surveyor: Surveyor) {
+  constructor(context: HubContext, podReader: PodReader) {
     this.#context = context;
-    this.#surveyor = surveyor;
+    this.#podReader = podReader;
   }
 
   /** Takes note of all the pods now on the node. One that is new is given time, or a returning pod would spin. */
@@ -42,10 +42,10 @@ export class Evictions {
     const present = new Set(pods.map(({ metadata }) => metadata.uid));
     if (!this.#original) for (const pod of pods) this.#countsOf(pod).first++;
     this.#original ??= present;
-    for (const uid of this.#tries.keys()) if (!present.has(uid)) this.#tries.delete(uid);
+    for (const uid of this.#attempts.keys()) if (!present.has(uid)) this.#attempts.delete(uid);
     for (const pod of pods) {
-      if (this.#original.has(pod.metadata.uid) || this.#tries.has(pod.metadata.uid)) continue;
-      this.#tries.set(pod.metadata.uid, this.#arrive(pod));
+      if (this.#original.has(pod.metadata.uid) || this.#attempts.has(pod.metadata.uid)) continue;
+      this.#attempts.set(pod.metadata.uid, this.#arrive(pod));
     }
   }
 
@@ -56,7 +56,7 @@ export class Evictions {
     return counts;
   }
 
-  #arrive(pod: Pod): Try {
+  #arrive(pod: Pod): EvictionAttempt {
     const { clock } = this.#context.scope;
     const counts = this.#countsOf(pod);
     counts.arrived++;
@@ -70,28 +70,28 @@ export class Evictions {
   async evict(pods: readonly Pod[]): Promise<void> {
     const due = pods.filter((pod) => this.dueInMs(pod) <= 0).values();
     const lane = async (): Promise<void> => {
-      for (const pod of due) this.#tries.set(pod.metadata.uid, await this.#try(pod));
+      for (const pod of due) this.#attempts.set(pod.metadata.uid, await this.#try(pod));
     };
     await Promise.all(Array.from({ length: evictionsAtOnce }, lane));
   }
 
   dueInMs(pod: Pod): number {
     if (isDeleting(pod)) return Number.POSITIVE_INFINITY;
-    return (this.#tries.get(pod.metadata.uid)?.dueAt ?? 0) - this.#context.scope.clock.elapsed();
+    return (this.#attempts.get(pod.metadata.uid)?.dueAt ?? 0) - this.#context.scope.clock.elapsed();
   }
 
-  holdupOf(pod: Pod): Try["holdup"] {
-    return this.#tries.get(pod.metadata.uid)?.holdup;
+  holdupOf(pod: Pod): EvictionAttempt["holdup"] {
+    return this.#attempts.get(pod.metadata.uid)?.holdup;
   }
 
   /** Has the pods that the budget refused tried again at once. Returns whether there are any. */
   retryUnder(budget: string): boolean {
-    const refused = [...this.#tries.values()].filter(({ budgets }) => budgets?.includes(budget));
+    const refused = [...this.#attempts.values()].filter(({ budgets }) => budgets?.includes(budget));
     for (const each of refused) each.dueAt = 0;
     return refused.length > 0;
   }
 
-  async #try(pod: Pod): Promise<Try> {
+  async #try(pod: Pod): Promise<EvictionAttempt> {
     const { scope, client } = this.#context;
     const { name, namespace = "", uid } = pod.metadata;
     const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
@@ -104,7 +104,7 @@ export class Evictions {
     } catch (err) {
       scope.signal.throwIfAborted();
       scope.log.debug({ err, pod: objectKey(pod.metadata) }, "eviction refused");
-      const budgets = this.#surveyor.budgetsOf(pod).map(({ metadata }) => objectKey(metadata));
+      const budgets = this.#podReader.budgetsOf(pod).map(({ metadata }) => objectKey(metadata));
       const since = this.holdupOf(pod)?.since ?? timestamp(scope.clock.now());
       return { dueAt: scope.clock.elapsed() + retryMs, holdup: { cause: refusalOf(err, budgets), since }, budgets };
     }

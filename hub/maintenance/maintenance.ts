@@ -1,24 +1,32 @@
+/**
+ * Serves NodeMaintenances: admits them within the budgets, cordons and drains their nodes, and gives those back.
+ *
+ * Begin with `reconciler.ts`, which takes a request through its phases. `admitter.ts` lets it out of Pending,
+ * `drain.ts` clears its node, and `release.ts` checks the node once the request is deleted. They decide through the pure
+ * `admission-plan.ts`, `drain-plan.ts` and `ready-plan.ts`, which `preview.ts` also uses for `nodeward maintenance plan`.
+ */
+
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { lvmVolumeGroups, nodeAgents, nodeMaintenances } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
+import { type EventNote, recordEvent } from "../../kube/events.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { disruptionBudgets } from "../../kube/workload-kinds.ts";
-import type { MaintenancePlan, PlanRequest } from "../../proto/status-messages.ts";
+import type { MaintenancePlan, PlanRequest } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Admitter } from "./admitter.ts";
 import { dropStaleCopy } from "./cordon.ts";
-import { eventLog } from "./event-log.ts";
-import { NodeHealth } from "./node-health.ts";
-import { Preparations } from "./preparations.ts";
+import { Drains } from "./drain.ts";
+import { type OwnPods, PodReader } from "./node-pods.ts";
+import { OperatorConfig } from "./operator-config.ts";
 import { previewMaintenance } from "./preview.ts";
 import { Reconciler } from "./reconciler.ts";
+import { NodeHealth } from "./release.ts";
 import { holdsSlot, isWanted } from "./request-state.ts";
 import { Rescans } from "./rescans.ts";
-import { Settings } from "./settings.ts";
-import { type OwnPods, Surveyor } from "./surveyor.ts";
 
 export interface Maintenance {
   whenSynced: Promise<unknown>;
@@ -35,8 +43,8 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
   const { scope, client, informers } = context;
   const requests = informers.of(nodeMaintenances);
   const requestsFor = requests.index(({ spec }) => [spec.nodeName]);
-  const settings = new Settings(context);
-  const read = [requests, settings, informers.of(nodes), informers.of(disruptionBudgets)];
+  const config = new OperatorConfig(context);
+  const read = [requests, config, informers.of(nodes), informers.of(disruptionBudgets)];
   const whenSynced = Promise.all(
     [...read, informers.of(nodeAgents), informers.of(lvmVolumeGroups)].map((cache) => cache.whenSynced),
   );
@@ -49,12 +57,12 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
     reconcile: (request) => reconciler.reconcile(request),
   });
   const notify = (key: string): void => controller.enqueue(key);
-  const surveyor = new Surveyor(context, own);
+  const podReader = new PodReader(context, own);
   const health = new NodeHealth(context);
-  const preparations = new Preparations(context, surveyor, notify);
-  const admitter = new Admitter(context, { settings, surveyor, whenSynced, notify });
+  const drains = new Drains(context, podReader, notify);
+  const admitter = new Admitter(context, { config, podReader, whenSynced, notify });
   const rescans = new Rescans(context, nodeChanged);
-  const reconciler = new Reconciler(context, { admitter, settings, health, rescans, preparations });
+  const reconciler = new Reconciler(context, { admitter, config, health, rescans, drains });
   const copies = new WorkQueue(scope, {
     name: "maintenance copies",
     workers: 1,
@@ -81,11 +89,27 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
       copies.add(before.spec.nodeName);
     }),
   );
-  scope.defer(requests.onChange((key, request) => (request && needsPods(request)) || preparations.stop(key)));
+  scope.defer(requests.onChange((key, request) => (request && needsPods(request)) || drains.stop(key)));
   scope.defer(
-    settings.onChange(() => {
+    config.onChange(() => {
       for (const request of requests.values()) if (holdsSlot(request)) notify(objectKey(request.metadata));
     }),
   );
-  return { whenSynced, plan: (request) => previewMaintenance(context, { surveyor, admitter }, request) };
+  return { whenSynced, plan: (request) => previewMaintenance(context, { podReader, admitter }, request) };
+}
+
+/** Writes each request's events in order. The next step waits for a warning, but not for a mere change of phase. */
+function eventLog(context: HubContext): (request: NodeMaintenance, note: EventNote) => Promise<void> {
+  const latest = new Map<string | undefined, Promise<void>>();
+  return async (request, note) => {
+    const { uid } = request.metadata;
+    const write = (): Promise<void> => recordEvent(context, nodeMaintenances, request, note);
+    const written = latest.get(uid)?.then(write) ?? write();
+    latest.set(uid, written);
+    context.scope.spawn("event", async () => {
+      await written;
+      if (latest.get(uid) === written) latest.delete(uid);
+    });
+    if (note.type === "Warning") await written;
+  };
 }

@@ -2,13 +2,17 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { type DisruptionBudget, isFinished, type Pod } from "../../kube/workload-kinds.ts";
-import type { MaintenancePlan, PlannedClaim, PlannedPod, PlanRequest } from "../../proto/status-messages.ts";
+import type {
+  MaintenancePlan,
+  MaintenancePlanClaim as PlannedClaim,
+  MaintenancePlanPod as PlannedPod,
+  PlanRequest,
+} from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { claimsOn, type NodeClaim } from "../inventory/node-claims.ts";
 import type { Admitter } from "./admitter.ts";
-import { podRulesOf } from "./pod-rules.ts";
-import { isAwaited, verdictOn } from "./pod-verdicts.ts";
-import type { Surveyor } from "./surveyor.ts";
+import { goneDaemonSetsOf, type PodReader } from "./node-pods.ts";
+import { isAwaited, podRulesOf, verdictOn } from "./pod-filters.ts";
 
 type Forecast = Pick<PlannedPod, "action" | "reason">;
 
@@ -45,7 +49,7 @@ function planned({ volume: { metadata, spec }, claim, pods }: NodeClaim): Planne
 /** What a request would meet if it were made now. Undefined if there is no such node; a RangeError names bad input. */
 export async function previewMaintenance(
   { scope, client, informers }: HubContext,
-  { surveyor, admitter }: { surveyor: Surveyor; admitter: Admitter },
+  { podReader, admitter }: { podReader: PodReader; admitter: Admitter },
   { node, requestorId, drainSpec, waitForPodCompletion }: PlanRequest,
 ): Promise<MaintenancePlan | undefined> {
   if (!informers.of(nodes).get(node)) return undefined;
@@ -60,15 +64,15 @@ export async function previewMaintenance(
   };
   const { wait, drain, problem } = await podRulesOf(request);
   if (problem) throw new RangeError(problem);
-  const found = await surveyor.podsOn(node);
-  const around = surveyor.surroundings(node, await surveyor.goneDaemonSets(found));
-  const pinned = await surveyor.pinnedAmong(found, node);
+  const found = await podReader.podsOn(node);
+  const facts = podReader.factsOf(node, await goneDaemonSetsOf(client, found));
+  const pinned = await podReader.pinnedAmong(found, node);
   const used = new Map<DisruptionBudget, number>();
 
   function forecast(pod: Pod): Forecast {
-    if (wait && isAwaited(pod, wait, around)) return { action: "Wait", reason: "it may finish first" };
-    const { action, reason } = verdictOn(pod, drain, around);
-    return (action === "Evict" && budgetHoldup(pod, surveyor.budgetsOf(pod), used)) || { action, reason };
+    if (wait && isAwaited(pod, wait, facts)) return { action: "Wait", reason: "it may finish first" };
+    const { action, reason } = verdictOn(pod, drain, facts);
+    return (action === "Evict" && budgetHoldup(pod, podReader.budgetsOf(pod), used)) || { action, reason };
   }
 
   const pods = found.map((pod) => ({
@@ -76,7 +80,7 @@ export async function previewMaintenance(
     name: pod.metadata.name,
     ...forecast(pod),
     pinnedBy: pinned.find(({ key }) => key === objectKey(pod.metadata))?.volumes ?? [],
-    disruptionBudgets: surveyor.budgetsOf(pod).map(({ metadata }) => metadata.name),
+    disruptionBudgets: podReader.budgetsOf(pod).map(({ metadata }) => metadata.name),
   }));
   const claims = (await claimsOn(client, node, found)).flatMap(planned);
   return { node, waitsFor: admitter.wouldWait(request, pinned) ?? "", pods, claims };

@@ -1,21 +1,21 @@
-import { type Finding, findCondition, finding, truncate } from "../../api/conditions.ts";
+import { type Finding, truncate } from "../../api/conditions.ts";
 import { parseDuration } from "../../api/duration.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import {
   annotationOf,
-  awaitingAgent,
   commandRequestor,
   maintenanceAnnotations,
-  maintenanceConditions,
   maintenanceFinalizer,
   phaseOf,
 } from "../../api/maintenance.ts";
 import { sha256 } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { retirementRequestor } from "../../api/retirement.ts";
 import { rolloutRequestor } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
-import { inPhase, type Step, sharersOf } from "./request-state.ts";
+import { inPhase, isPrepared, type RequestOutcome, sharersOf } from "./request-state.ts";
 import type { Unanswered } from "./rescans.ts";
 
 // From Ready to the request's end.
@@ -23,7 +23,7 @@ import type { Unanswered } from "./rescans.ts";
 const { ready, requestorFailed, released } = maintenanceConditions;
 
 function failureOf(request: NodeMaintenance): string | undefined {
-  const failed = findCondition(request.status?.conditions, requestorFailed);
+  const failed = requestorFailed.find(request.status?.conditions);
   if (failed?.status !== "True") return undefined;
   return `the requestor reported a failure at ${failed.lastTransitionTime} (${failed.message || failed.reason})`;
 }
@@ -65,14 +65,14 @@ function failureMessage(failed: Finding | undefined): string | null {
 }
 
 /** Has an annotation follow the requestor's report of a failure, and brings the report back if the status was lost. */
-export function keepFailure(request: NodeMaintenance): Step | undefined {
+export function keepFailure(request: NodeMaintenance): RequestOutcome | undefined {
   if (!hasFinalizer(request, maintenanceFinalizer)) return undefined;
   const conditions = request.status?.conditions;
   const noted = annotationOf(request, "requestorFailure");
   if (!conditions?.length) {
-    return noted === undefined ? undefined : { conditions: [finding(requestorFailed, true, "Restored", noted)] };
+    return noted === undefined ? undefined : { conditions: [requestorFailed.make(true, "Restored", noted)] };
   }
-  const message = failureMessage(findCondition(conditions, requestorFailed));
+  const message = failureMessage(requestorFailed.find(conditions));
   return message === (noted ?? null)
     ? undefined
     : { annotations: { [maintenanceAnnotations.requestorFailure]: message } };
@@ -84,16 +84,16 @@ function expiryNote(request: NodeMaintenance, expiresAt: number): string | undef
   return `the request does not expire, as annotation ${maintenanceAnnotations.expireAfter} is not a duration like 90m`;
 }
 
-export function readyStep(
+export function readyOutcome(
   request: NodeMaintenance,
   drain: DrainStatus | undefined,
   expiresAt: number,
-  returned: Finding | undefined = findCondition(request.status?.conditions, maintenanceConditions.returnedPods),
-): Step {
+  returned: Finding | undefined = maintenanceConditions.returnedPods.find(request.status?.conditions),
+): RequestOutcome {
   const rest = { status: { drain }, conditions: returned ? [returned] : [] };
   const failure = failureOf(request);
   if (failure) {
-    const message = `${failure}; the node stays out of service until the ${requestorFailed} condition is cleared`;
+    const message = `${failure}; the node stays out of service until the ${requestorFailed.type} condition is cleared`;
     return inPhase(request, "RequestorFailed", message, rest);
   }
   const stuck = drain?.waitForEviction ?? [];
@@ -106,59 +106,63 @@ export function readyStep(
   return inPhase(request, "Ready", parts.filter(Boolean).join("; "), rest);
 }
 
-export function withSharers(request: NodeMaintenance, step: Step): Step {
+export function withSharers(request: NodeMaintenance, step: RequestOutcome): RequestOutcome {
   if (!isDeleting(request)) return step;
   const message = `deleted at ${request.metadata.deletionTimestamp}, and kept until these leave spec.additionalRequestors: ${someOf(sharersOf(request), 5)}`;
-  return { ...step, conditions: [...(step.conditions ?? []), finding(released, false, "Shared", message)] };
+  return { ...step, conditions: [...(step.conditions ?? []), released.make(false, "Shared", message)] };
 }
 
 /** One that never became Ready has had no work done on its node. */
 export function isChecked(request: NodeMaintenance): boolean {
-  const wasReady =
-    annotationOf(request, "readyTime") !== undefined || ["Ready", requestorFailed].includes(phaseOf(request));
+  const wasReady = annotationOf(request, "readyTime") !== undefined || isPrepared(request);
   return wasReady && annotationOf(request, "forceFinish") !== "true";
 }
 
-function holdStep(request: NodeMaintenance, reason: string, causes: readonly string[]): Step {
+function holdOutcome(
+  request: NodeMaintenance,
+  reason: ReasonOf<typeof released>,
+  causes: readonly string[],
+): RequestOutcome {
   const override = `to override, run: nodeward maintenance finish ${request.spec.nodeName} --force`;
   const message = `waiting since ${request.metadata.deletionTimestamp} to give the node back: ${someOf(causes, 3, "; ")}; ${override}`;
   return inPhase(request, phaseOf(request), message, {
-    conditions: [finding(released, false, reason, message)],
+    conditions: [released.make(false, reason, message)],
     events: [{ type: "Warning", reason, message }],
   });
 }
 
 /** Why a deleted request keeps its slot and its cordon. */
-export function releaseHold(request: NodeMaintenance, healthProblems: readonly string[]): Step | undefined {
+export function releaseHold(request: NodeMaintenance, healthProblems: readonly string[]): RequestOutcome | undefined {
   if (!isChecked(request)) return undefined;
   const failure = failureOf(request);
-  if (failure) return holdStep(request, requestorFailed, [`${failure} and has not cleared ${requestorFailed}`]);
-  return healthProblems.length > 0 ? holdStep(request, "NodeUnhealthy", healthProblems) : undefined;
+  if (failure)
+    return holdOutcome(request, "RequestorFailed", [`${failure} and has not cleared ${requestorFailed.type}`]);
+  return healthProblems.length > 0 ? holdOutcome(request, "NodeUnhealthy", healthProblems) : undefined;
 }
 
 /** An agent that is well answers within this, and then the wait costs no write and no warning. */
 const promptAnswerMs = 3000;
 
-export function answerHold(request: NodeMaintenance, { since, forMs }: Unanswered): Step {
+export function answerHold(request: NodeMaintenance, { since, forMs }: Unanswered): RequestOutcome {
   if (forMs < promptAnswerMs) return { requeueAfterMs: promptAnswerMs - forMs };
   const asked = `the agent of node ${request.spec.nodeName} was asked at ${since} to read its volume groups again`;
   const cure = "if it is frozen or stuck, restart its pod, and if it is older than the hub, upgrade it";
-  return holdStep(request, awaitingAgent, [`${asked}, and has not answered (${cure})`]);
+  return holdOutcome(request, "AwaitingAgent", [`${asked}, and has not answered (${cure})`]);
 }
 
 /** A request that another's finalizer keeps must not go on saying that the node is ready for maintenance. */
-export function releasedStep(request: NodeMaintenance): Step {
+export function releasedOutcome(request: NodeMaintenance): RequestOutcome {
   if (request.metadata.finalizers?.every((name) => name === maintenanceFinalizer)) return { finalizer: "remove" };
   return {
     finalizer: "remove",
     annotations: { [maintenanceAnnotations.wasUnschedulable]: null, [maintenanceAnnotations.readyTime]: null },
-    conditions: [finding(released, true, "Released", "the node has been given back")],
-    removeConditions: [ready],
+    conditions: [released.make(true, "Released", "the node has been given back")],
+    removeConditions: [ready.type],
   };
 }
 
 /** Back to the queue with nothing remembered, since a node that comes to have this name is another one. */
-export function nodeGoneStep(request: NodeMaintenance, fate: string): Step {
+export function nodeGoneOutcome(request: NodeMaintenance, fate: string): RequestOutcome {
   const remembered = [
     "wasUnschedulable",
     "waitStartTime",
@@ -173,6 +177,6 @@ export function nodeGoneStep(request: NodeMaintenance, fate: string): Step {
     finalizer: "remove",
     annotations: Object.fromEntries(remembered.map((name) => [maintenanceAnnotations[name], null])),
     status: { drain: undefined, waitForCompletion: undefined },
-    removeConditions: [maintenanceConditions.pinnedPods, maintenanceConditions.returnedPods],
+    removeConditions: [maintenanceConditions.pinnedPods.type, maintenanceConditions.returnedPods.type],
   });
 }

@@ -1,14 +1,9 @@
-import { type Finding, findCondition } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import {
-  annotationOf,
-  maintenanceAnnotations,
-  maintenanceConditions,
-  maintenanceFinalizer,
-  phaseOf,
-} from "../../api/maintenance.ts";
+import { annotationOf, maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { recordEvent } from "../../kube/events.ts";
@@ -17,34 +12,41 @@ import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import type { Admitter } from "./admitter.ts";
 import { cordon, isCordonedByOthers, keepCopy, restoreCordon } from "./cordon.ts";
-import { returnedFinding } from "./drain-plan.ts";
-import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./pinned-pods.ts";
-import { type DrainRules, podRulesOf } from "./pod-rules.ts";
-import { beginWait, endWait, waitForPods } from "./pod-wait.ts";
-import type { Preparations } from "./preparations.ts";
+import type { Drains } from "./drain.ts";
+import { beginWait, endWait, returnedFinding, waitForPods } from "./drain-plan.ts";
+import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./node-pods.ts";
+import type { OperatorConfig } from "./operator-config.ts";
+import { type DrainRules, podRulesOf } from "./pod-filters.ts";
 import {
   drainDigest,
   expiresAtMs,
   keepFailure,
   needsNewDrain,
-  nodeGoneStep,
-  readyStep,
+  nodeGoneOutcome,
+  readyOutcome,
   withSharers,
 } from "./ready-plan.ts";
-import { type Checks, release } from "./release.ts";
-import { copyOf, handoverOf, listIn, withCopy } from "./request-copy.ts";
-import { inPhase, isWanted, recorded, type Step, sharersOf, wasAdmitted } from "./request-state.ts";
-import type { Settings } from "./settings.ts";
+import { type ReleaseChecks, release } from "./release.ts";
+import { copyOf, listIn, unreleasedCopyOn, withCopy } from "./request-copy.ts";
+import {
+  inPhase,
+  isPrepared,
+  isWanted,
+  type RequestOutcome,
+  recorded,
+  sharersOf,
+  wasAdmitted,
+} from "./request-state.ts";
 
-export interface Parts extends Checks {
+interface Parts extends ReleaseChecks {
   admitter: Admitter;
-  settings: Settings;
-  preparations: Preparations;
+  config: OperatorConfig;
+  drains: Drains;
 }
 
 const retryMs = 2000;
 
-function noted(wasUnschedulable: string | null): Step {
+function noted(wasUnschedulable: string | null): RequestOutcome {
   return { annotations: { [maintenanceAnnotations.wasUnschedulable]: wasUnschedulable } };
 }
 
@@ -56,7 +58,7 @@ function ownerReferenceTo({ metadata: { name, uid } }: Node): object {
 function isAnotherNode(request: NodeMaintenance, { metadata }: Node): boolean {
   const uid = annotationOf(request, "nodeUid");
   if (uid !== undefined) return uid !== metadata.uid;
-  const admittedAt = findCondition(request.status?.conditions, maintenanceConditions.pinnedPods)?.lastTransitionTime;
+  const admittedAt = maintenanceConditions.pinnedPods.find(request.status?.conditions)?.lastTransitionTime;
   return Date.parse(metadata.creationTimestamp ?? "") > Date.parse(admittedAt ?? "");
 }
 
@@ -71,7 +73,7 @@ export class Reconciler {
   }
 
   /** A failure is a wait like any other, and so goes in the status. A conflict only means that the cache was behind. */
-  async reconcile(request: NodeMaintenance): Promise<Step> {
+  async reconcile(request: NodeMaintenance): Promise<RequestOutcome> {
     const { scope, informers } = this.#context;
     try {
       return await this.#step(request);
@@ -85,20 +87,20 @@ export class Reconciler {
     }
   }
 
-  async #step(request: NodeMaintenance): Promise<Step> {
+  async #step(request: NodeMaintenance): Promise<RequestOutcome> {
     const node = this.#context.informers.of(nodes).get(request.spec.nodeName);
     const mending = (await this.#putBack(request, node)) ?? keepFailure(request);
     if (mending) return mending;
     if (!isWanted(request)) return release(this.#context, this.#parts, request);
-    if (!node) return nodeGoneStep(request, "does not exist");
+    if (!node) return nodeGoneOutcome(request, "does not exist");
     if (phaseOf(request) === "Pending") return withSharers(request, await this.#queue(request, node));
     return isAnotherNode(request, node)
-      ? nodeGoneStep(request, "has been replaced")
+      ? nodeGoneOutcome(request, "has been replaced")
       : withSharers(request, await this.#hold(request, node));
   }
 
   /** Undoes what `kubectl replace` did to the request's metadata, before anything is decided from that. */
-  async #putBack(request: NodeMaintenance, node: Node | undefined): Promise<Step | undefined> {
+  async #putBack(request: NodeMaintenance, node: Node | undefined): Promise<RequestOutcome | undefined> {
     const { client, informers } = this.#context;
     const { annotations, labels } = withCopy(request, node).metadata;
     if (!node || jsonEqual(annotations, request.metadata.annotations)) return undefined;
@@ -110,11 +112,11 @@ export class Reconciler {
     return {};
   }
 
-  async #queue(request: NodeMaintenance, node: Node): Promise<Step> {
+  async #queue(request: NodeMaintenance, node: Node): Promise<RequestOutcome> {
     const { admitter } = this.#parts;
     const key = objectKey(request.metadata);
     const pinned = admitter.grantOf(key);
-    const wasSeen = findCondition(request.status?.conditions, maintenanceConditions.ready);
+    const wasSeen = maintenanceConditions.ready.find(request.status?.conditions);
     if (pinned && wasSeen) return this.#schedule(request, node, pinned);
     const { problem } = await podRulesOf(request);
     const obstacle = problem ? { message: problem } : admitter.waitOf(key);
@@ -129,9 +131,9 @@ export class Reconciler {
       : inPhase(request, "Pending", "the hub is looking at the node's pods", { finalizer });
   }
 
-  #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): Step {
+  #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): RequestOutcome {
     // The work on a node that was never given back may have begun, and have cost it a group.
-    const earlier = handoverOf(node);
+    const earlier = unreleasedCopyOn(node);
     const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => ({
       [maintenanceAnnotations[name]]: [...new Set([...recorded(request, name), ...listIn(earlier, name), ...found])]
         .sort()
@@ -157,7 +159,7 @@ export class Reconciler {
     });
   }
 
-  async #hold(request: NodeMaintenance, node: Node): Promise<Step> {
+  async #hold(request: NodeMaintenance, node: Node): Promise<RequestOutcome> {
     if (!hasFinalizer(request, maintenanceFinalizer)) return { finalizer: "add" };
     if (annotationOf(request, "nodeUid") === undefined) {
       return { annotations: { [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null } };
@@ -168,11 +170,11 @@ export class Reconciler {
     if (recordFirst) return recordFirst;
     await keepCopy(this.#context, node.metadata.name, copyOf(request));
     if (phase === "Cordon") return beginWait(request);
-    return phase === "Ready" || phase === "RequestorFailed" ? this.#stayReady(request) : this.#clearPods(request);
+    return isPrepared(request) ? this.#stayReady(request) : this.#clearPods(request);
   }
 
   /** The Node becomes the owner, unless there is one: a second would keep the first one's deletion from taking effect. */
-  async #begin(request: NodeMaintenance, node: Node): Promise<Step> {
+  async #begin(request: NodeMaintenance, node: Node): Promise<RequestOutcome> {
     const { client, informers } = this.#context;
     if (request.metadata.ownerReferences?.length) {
       return inPhase(request, "Cordon", request.spec.cordon === false ? "spec.cordon is false" : "cordoning the node");
@@ -187,7 +189,7 @@ export class Reconciler {
   }
 
   /** Makes the node follow `spec.cordon`, also after somebody else changed either. Returns what must be written first. */
-  async #keepCordon(request: NodeMaintenance, node: Node): Promise<Step | undefined> {
+  async #keepCordon(request: NodeMaintenance, node: Node): Promise<RequestOutcome | undefined> {
     const isNoted = annotationOf(request, "wasUnschedulable") !== undefined;
     if (request.spec.cordon === false) {
       if (!isNoted) return undefined;
@@ -199,7 +201,7 @@ export class Reconciler {
   }
 
   /** A cordon that is there already stays its maker's. */
-  async #cordon(request: NodeMaintenance): Promise<Step | undefined> {
+  async #cordon(request: NodeMaintenance): Promise<RequestOutcome | undefined> {
     const { client } = this.#context;
     const node = await client.get(nodes, { name: request.spec.nodeName });
     if (!node || node.spec?.unschedulable) return undefined;
@@ -212,7 +214,7 @@ export class Reconciler {
     return undefined;
   }
 
-  async #clearPods(request: NodeMaintenance): Promise<Step> {
+  async #clearPods(request: NodeMaintenance): Promise<RequestOutcome> {
     const { wait, drain, problem } = await podRulesOf(request);
     if (problem) return inPhase(request, phaseOf(request), problem);
     if (phaseOf(request) === "Draining") {
@@ -220,13 +222,13 @@ export class Reconciler {
       return isWaitNew ? beginWait(request) : this.#drain(request, drain);
     }
     if (!wait) return endWait(request);
-    const { pods } = this.#parts.preparations.of(request);
+    const { pods } = this.#parts.drains.of(request);
     return waitForPods(request, wait, pods, this.#context.scope.clock.now());
   }
 
-  async #drain(request: NodeMaintenance, rules: DrainRules | undefined): Promise<Step> {
+  async #drain(request: NodeMaintenance, rules: DrainRules | undefined): Promise<RequestOutcome> {
     if (!rules) return this.#becomeReady(request, undefined);
-    const { drain } = this.#parts.preparations.of(request);
+    const drain = this.#parts.drains.of(request);
     const { status, waitingFor, returned = [], tolerating, events, againInMs } = await drain.advance(request, rules);
     if (tolerating) return { annotations: { [maintenanceAnnotations.toleratingPods]: tolerating.join() } };
     if (!waitingFor)
@@ -234,29 +236,33 @@ export class Reconciler {
     return inPhase(request, "Draining", waitingFor, { status: { drain: status }, events, requeueAfterMs: againInMs });
   }
 
-  async #becomeReady(request: NodeMaintenance, drain: DrainStatus | undefined, returned?: Finding): Promise<Step> {
+  async #becomeReady(
+    request: NodeMaintenance,
+    drain: DrainStatus | undefined,
+    returned?: Finding,
+  ): Promise<RequestOutcome> {
     // It is written before the status, so a hub that died between the two may have written it already.
     const notedMs = Date.parse(annotationOf(request, "readyTime") ?? "");
     const isNoted = !Number.isNaN(notedMs) && annotationOf(request, "drainedWith") === drainDigest(request);
     const readyTime = timestamp(isNoted ? notedMs : this.#context.scope.clock.now());
-    const expiresAt = expiresAtMs(request, Date.parse(readyTime), this.#parts.settings.expiryMs);
+    const expiresAt = expiresAtMs(request, Date.parse(readyTime), this.#parts.config.expiryMs);
     const annotations = {
       [maintenanceAnnotations.readyTime]: readyTime,
       [maintenanceAnnotations.drainedWith]: drainDigest(request),
     };
     await keepCopy(this.#context, request.spec.nodeName, copyOf(request, annotations));
-    return { ...readyStep(request, drain, expiresAt, returned), annotations };
+    return { ...readyOutcome(request, drain, expiresAt, returned), annotations };
   }
 
-  async #stayReady(request: NodeMaintenance): Promise<Step> {
+  async #stayReady(request: NodeMaintenance): Promise<RequestOutcome> {
     const { scope, client } = this.#context;
     const drain = request.status?.drain;
     if (needsNewDrain(request)) return beginWait(request);
     const readyAtMs = Date.parse(annotationOf(request, "readyTime") ?? "");
     if (Number.isNaN(readyAtMs)) return this.#becomeReady(request, drain);
-    const expiresAt = expiresAtMs(request, readyAtMs, this.#parts.settings.expiryMs);
+    const expiresAt = expiresAtMs(request, readyAtMs, this.#parts.config.expiryMs);
     const leftMs = expiresAt - scope.clock.now();
-    if (leftMs > 0) return { ...readyStep(request, drain, expiresAt), requeueAfterMs: leftMs };
+    if (leftMs > 0) return { ...readyOutcome(request, drain, expiresAt), requeueAfterMs: leftMs };
     // Only as it was seen: the requestor may just have reported a failure.
     await client.delete(nodeMaintenances, request.metadata);
     scope.log.info({ request: objectKey(request.metadata) }, "maintenance expired");

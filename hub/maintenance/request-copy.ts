@@ -80,7 +80,7 @@ export function withCopy(request: NodeMaintenance, node: Node | undefined): Node
  * The copy on a node that was handed over for maintenance and has not been given back. It outlasts a request that was
  * deleted without its finalizer, and so without the checks, until someone uncordons the node.
  */
-export function handoverOf(node: Node | undefined): RequestCopy | undefined {
+export function unreleasedCopyOn(node: Node | undefined): RequestCopy | undefined {
   const copy = node?.spec?.unschedulable ? copyOn(node) : undefined;
   return copy?.annotations[readyTime] === undefined ? undefined : copy;
 }

@@ -1,17 +1,10 @@
-import { finding } from "../../api/conditions.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import {
-  annotationOf,
-  listOf,
-  type MaintenancePhase,
-  maintenanceConditions,
-  maintenanceFinalizer,
-  phaseOf,
-} from "../../api/maintenance.ts";
+import { annotationOf, listOf, type MaintenancePhase, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
+import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import type { Outcome } from "../../kube/controller.ts";
 
-export type Step = Outcome<NodeMaintenance>;
+export type RequestOutcome = Outcome<NodeMaintenance>;
 
 /** A list that the hub recorded at admission. */
 export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets"): string[] {
@@ -36,17 +29,28 @@ export function holdsSlot(request: NodeMaintenance): boolean {
   return isWanted(request) ? phaseOf(request) !== "Pending" : hasFinalizer(request, maintenanceFinalizer);
 }
 
+/** The node is the requestor's. */
+export function isPrepared(request: NodeMaintenance): boolean {
+  const phase = phaseOf(request);
+  return phase === "Ready" || phase === "RequestorFailed";
+}
+
 export function isQueued(request: NodeMaintenance): boolean {
   return isWanted(request) && phaseOf(request) === "Pending";
 }
 
 /** Sets the Ready condition, with an event if that changes the phase. */
-export function inPhase(request: NodeMaintenance, phase: MaintenancePhase, message: string, rest: Step = {}): Step {
+export function inPhase(
+  request: NodeMaintenance,
+  phase: MaintenancePhase,
+  message: string,
+  rest: RequestOutcome = {},
+): RequestOutcome {
   const { ready } = maintenanceConditions;
-  const stays = request.status?.conditions?.some(({ type, reason }) => type === ready && reason === phase);
+  const stays = ready.find(request.status?.conditions)?.reason === phase;
   return {
     ...rest,
-    conditions: [finding(ready, phase === "Ready", phase, message), ...(rest.conditions ?? [])],
+    conditions: [ready.make(phase === "Ready", phase, message), ...(rest.conditions ?? [])],
     events: [
       ...(stays ? [] : [{ type: "Normal" as const, reason: "ConditionChanged", message: phase }]),
       ...(rest.events ?? []),

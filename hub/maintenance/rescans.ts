@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { timestamp } from "../../api/object.ts";
-import { rescanKind } from "../../proto/messages.ts";
+import { rescanKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 
 /** An answer that could not be acted on within this is asked for again. */
@@ -33,10 +33,7 @@ export class Rescans {
       kind: rescanKind,
       whenSynced: Promise.resolve(),
       names: () => [],
-      item: (node, name) =>
-        this.#byNode.get(node)?.name === name
-          ? { kind: rescanKind, name, uid: "", revision: "", intent: "Create", labels: {}, annotations: {} }
-          : undefined,
+      item: (node, name) => (this.#byNode.get(node)?.name === name ? { intent: "Create" } : undefined),
     });
     // A question does not outlast its stream.
     scope.defer(fleet.onSession((node) => void this.#byNode.delete(node)));

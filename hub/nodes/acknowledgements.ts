@@ -1,10 +1,9 @@
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
-import { type Desired, type Observed, retirementKind } from "../../proto/messages.ts";
-import { snapshotKind, volumeKind } from "../../proto/storage-messages.ts";
-import { evictionKind, workKind } from "../../proto/work-messages.ts";
+import { evictionKind, type Observed, retirementKind, snapshotKind, volumeKind, workKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
+import type { FeedItem } from "../streams/fleet.ts";
 import type { Switches } from "../switches.ts";
 
 function emptyKindsFor({ spec }: NodeAgent, isForced: boolean, { works, storage }: Switches): string[] {
@@ -16,23 +15,27 @@ function emptyKindsFor({ spec }: NodeAgent, isForced: boolean, { works, storage 
   ];
 }
 
-function wishOf(agent: NodeAgent | undefined, { switches }: HubContext): Desired | undefined {
+function desiredItem(
+  agent: NodeAgent | undefined,
+  { switches }: HubContext,
+): FeedItem<typeof retirementKind> | undefined {
   if (!agent || !isRetiring(agent)) return undefined;
   const { step, ending } = agent.status?.retirement ?? {};
   const isForced = ending === "Forced";
   if (step !== "Acknowledging" && !isForced) return undefined;
-  const { name, uid = "", generation } = agent.metadata;
-  const revision = isForced ? "forced" : String(generation);
-  const item = { kind: retirementKind, name, uid, revision, labels: {}, annotations: {} };
-  return { ...item, intent: "Delete", retirement: { emptyKinds: emptyKindsFor(agent, isForced, switches) } };
+  const { uid, generation } = agent.metadata;
+  const spec = { emptyKinds: emptyKindsFor(agent, isForced, switches) };
+  return { intent: "Delete", uid, revision: isForced ? "forced" : String(generation), spec };
 }
 
 /** Asks each agent whose retirement has come that far to acknowledge it. Gives the look-up of its answer. */
-export function askForAcknowledgements(context: HubContext): (agent: NodeAgent) => Observed | undefined {
+export function askForAcknowledgements(
+  context: HubContext,
+): (agent: NodeAgent) => Observed<typeof retirementKind> | undefined {
   const { scope, fleet, informers } = context;
   const agents = informers.of(nodeAgents);
   const reports = fleet.reports(retirementKind);
-  const item = (node: string): Desired | undefined => wishOf(agents.get(node), context);
+  const item = (node: string): FeedItem<typeof retirementKind> | undefined => desiredItem(agents.get(node), context);
   fleet.serve({
     kind: retirementKind,
     whenSynced: agents.whenSynced,
@@ -41,14 +44,15 @@ export function askForAcknowledgements(context: HubContext): (agent: NodeAgent) 
   });
   scope.defer(
     agents.onChange((node, now, before) => {
-      if (wishOf(now, context)?.revision !== wishOf(before, context)?.revision)
+      if (desiredItem(now, context)?.revision !== desiredItem(before, context)?.revision)
         fleet.changed(retirementKind, node, node);
     }),
   );
   return (agent) => {
     const { name } = agent.metadata;
-    const [wish, report] = [wishOf(agent, context), reports.of(name).get(name)];
-    const isAnswer = wish && reports.isComplete(name) && report?.uid === wish.uid && report.revision === wish.revision;
+    const [desired, report] = [desiredItem(agent, context), reports.of(name).get(name)];
+    const isAnswer =
+      desired && reports.isComplete(name) && report?.uid === desired.uid && report?.revision === desired.revision;
     return isAnswer ? report : undefined;
   };
 }

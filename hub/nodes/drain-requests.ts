@@ -1,17 +1,15 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import type { DrainSpec, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { isDeleting, type ObjectName } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
-import { drainRequestNameFor, retirementRequestor } from "../../api/retirement.ts";
+import { defaultRetirementDrain, drainRequestNameFor, retirementRequestor } from "../../api/retirement.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { amendRequest, keepCordon, requestMaintenance } from "../maintenance-requests.ts";
 
-/** The node is leaving, so a bare pod or an emptyDir is lost either way. */
-const defaultDrain: DrainSpec = { force: true, deleteEmptyDir: true, timeoutSeconds: 300 };
 const { cordonedBy, wasUnschedulable, readyGroups } = maintenanceAnnotations;
 
 /** Another operator leaves no mark on the Node, only its note on the request that the node was schedulable. */
@@ -40,7 +38,7 @@ export class DrainRequests {
   }
 
   async ask({ metadata: { name: node }, spec }: NodeAgent, request: NodeMaintenance | undefined): Promise<void> {
-    const drainSpec = spec?.drainSpec ?? defaultDrain;
+    const drainSpec = spec?.drainSpec ?? defaultRetirementDrain;
     if (request) {
       if (isDeleting(request) || jsonEqual(request.spec.drainSpec, drainSpec)) return;
       return amendRequest(this.#context, request, { drain: { drainSpec } });

@@ -1,35 +1,38 @@
-import { isTrue, type Stamp } from "../../api/conditions.ts";
+/**
+ * A node's life in the fleet: its enrolment, its retirement, and what follows when its Node is deleted.
+ *
+ * Begin with `startNodes`, whose one controller writes all NodeAgent status. On each pass `retirer.ts` takes the step
+ * that `retirement-plan.ts` chooses, and `deleted-node.ts` the one from `deleted-node-plan.ts`. Both delete through
+ * `removal.ts`, which keeps data. `machine.ts` sees to it that a Delete never reaches another machine of the same name.
+ */
+
+import type { Stamp } from "../../api/conditions.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { workNamespaceFor } from "../../api/names.ts";
-import { nodeAgents } from "../../api/resources.ts";
-import { isRetiring, retirementAnnotations, retirementConditions } from "../../api/retirement.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { manifestWorks } from "../../api/resources.ts";
+import { isRetiring, retirementAnnotations } from "../../api/retirement.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { Controller } from "../../kube/controller.ts";
 import { messageOf } from "../../kube/log.ts";
-import { type Node, nodes } from "../../kube/nodes.ts";
+import type { Node } from "../../kube/nodes.ts";
 import { passIsAbout } from "../../kube/pass-context.ts";
-import { retirementKind } from "../../proto/messages.ts";
-import { orphanKind } from "../../proto/storage-messages.ts";
-import { evictionKind } from "../../proto/work-messages.ts";
+import { evictionKind, orphanKind, retirementKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { mergeParts } from "../node-status-parts.ts";
 import { askForAcknowledgements } from "./acknowledgements.ts";
-import { connectionPart, workNamespacePart } from "./agent-status.ts";
-import { followDeparture } from "./departure.ts";
+import { type Brake, massDeletionCheck, reconcileDeletedNode } from "./deleted-node.ts";
 import { DrainRequests } from "./drain-requests.ts";
-import { startEnrolment } from "./enrolment.ts";
-import { indexHoldings } from "./holdings.ts";
+import { connectionPart, followStandings, startEnrolment, workNamespacePart } from "./enrolment.ts";
 import { machineToRecord, presentMachine } from "./machine.ts";
-import { type Brake, massDepartureCheck } from "./mass-departure.ts";
 import { Presence } from "./presence.ts";
-import { type Progress, saying } from "./retirement-status.ts";
-import { Retirer, type RetirerParts } from "./retirer.ts";
-import { followStandings } from "./standing.ts";
+import { type NodeOutcome, retiredAs } from "./retirement-status.ts";
+import { Retirer } from "./retirer.ts";
 
 const retryMs = 2000;
 
-function combined(parts: Progress[]): Progress {
+function combined(parts: NodeOutcome[]): NodeOutcome {
   const delayMs = Math.min(...parts.map(({ requeueAfterMs }) => requeueAfterMs ?? Number.POSITIVE_INFINITY));
   return {
     annotations: Object.assign({}, ...parts.map((part) => part.annotations)),
@@ -39,15 +42,19 @@ function combined(parts: Progress[]): Progress {
 }
 
 /** A failure is a wait like any other, and must not hold up the rest of the status. */
-async function orTrouble({ scope }: HubContext, agent: NodeAgent, step: Promise<Progress>): Promise<Progress> {
+async function catchingFailure(
+  { scope }: HubContext,
+  agent: NodeAgent,
+  step: Promise<NodeOutcome>,
+): Promise<NodeOutcome> {
   try {
     return await step;
   } catch (err) {
     if (hasCode(err, 409) || scope.signal.aborted) throw err;
     scope.log.warn({ err }, "retirement step failed");
-    const isShown = isRetiring(agent) && !isTrue(agent.status?.conditions, retirementConditions.retired);
+    const isShown = isRetiring(agent) && !nodeConditions.retired.isTrue(agent.status?.conditions);
     const message = `the hub keeps trying after an error: ${messageOf(err)}`;
-    return { ...(isShown && saying(agent, ["StepFailed", message])), requeueAfterMs: retryMs };
+    return { ...(isShown && retiredAs(agent, ["StepFailed", message])), requeueAfterMs: retryMs };
   }
 }
 
@@ -58,22 +65,20 @@ function factsOf(node: Node | undefined): string {
 
 /** Enrols and retires nodes, and is the one writer of NodeAgent status. It must start before what is delivered. */
 export function startNodes(context: HubContext, brake: Brake): void {
-  const { scope, client, informers, fleet, nodeStatus, hubHash } = context;
-  const [agents, allNodes, allNamespaces] = [informers.of(nodeAgents), informers.of(nodes), informers.of(namespaces)];
-  const agentsOfNamespace = agents.index((agent) => [workNamespaceFor(agent.metadata.name)]);
+  const { scope, client, informers, inventory, fleet, nodeStatus, hubHash } = context;
+  const { agents, nodes: allNodes } = inventory;
+  const [allNamespaces, works] = [informers.of(namespaces), informers.of(manifestWorks)];
+  const nodesOf = (namespace: string | undefined): string[] =>
+    inventory.agentsOfNamespace(namespace).map(({ metadata }) => metadata.name);
   const isLeaving = (node: string): boolean => isRetiring(agents.get(node)) || !allNodes.get(node);
   const lookIfLeaving = (node: string): void => (isLeaving(node) ? nodeStatus.changed(node) : undefined);
 
   followStandings(context);
-  startEnrolment(context, agentsOfNamespace);
+  startEnrolment(context);
   const presence = new Presence(context);
-  const holdings = indexHoldings(context, (name) =>
-    agentsOfNamespace(name).forEach(({ metadata }) => lookIfLeaving(metadata.name)),
-  );
-  const parts: RetirerParts = {
+  const parts = {
     presence,
-    holdings,
-    isMassDeparture: massDepartureCheck(context, holdings, brake),
+    isMassDeletion: massDeletionCheck(context, brake),
     requests: new DrainRequests(context, lookIfLeaving),
     answerOf: askForAcknowledgements(context),
   };
@@ -86,20 +91,25 @@ export function startNodes(context: HubContext, brake: Brake): void {
     return workNamespacePart(name, allNamespaces.get(name));
   });
 
-  async function reconcile(agent: NodeAgent, stamp: Stamp): Promise<Progress> {
+  async function reconcile(agent: NodeAgent, stamp: Stamp): Promise<NodeOutcome> {
     const { name } = agent.metadata;
     passIsAbout(name);
-    const retirement = await orTrouble(context, agent, retirer.advance(agent, stamp));
-    const departure = await orTrouble(context, agent, followDeparture(context, parts, agent));
+    const retirement = await catchingFailure(context, agent, retirer.advance(agent, stamp));
+    const deletion = await catchingFailure(context, agent, reconcileDeletedNode(context, parts, agent));
     if (agents.get(name) !== agent) return {};
     const waitMs = presence.unknownForMs(name);
     const features = { ...nodeStatus.of(agent), requeueAfterMs: waitMs > 0 ? waitMs : undefined };
     const machine = machineToRecord(agent, allNodes.get(name), presentMachine(context, name));
     const identity = { annotations: { [retirementAnnotations.machine]: machine }, status: { machine } };
-    return combined([identity, features, retirement, departure]);
+    return combined([identity, features, retirement, deletion]);
   }
 
-  const after = Promise.all([allNodes.whenSynced, parts.holdings.whenSynced]);
+  const after = Promise.all([
+    allNodes.whenSynced,
+    allNamespaces.whenSynced,
+    works.whenSynced,
+    inventory.whenStorageSynced(),
+  ]);
   const controller = new Controller(scope, client, { informer: agents, after, reconcile });
   const enqueue = (node: string): void => controller.enqueue(node);
   const reports = [retirementKind, evictionKind, orphanKind].map((kind) => fleet.reports(kind));
@@ -108,7 +118,9 @@ export function startNodes(context: HubContext, brake: Brake): void {
     fleet.onSession(enqueue),
     fleet.onStanding(enqueue),
     allNodes.onChange((node, now, before) => (factsOf(now) === factsOf(before) ? undefined : enqueue(node))),
-    allNamespaces.onChange((name) => agentsOfNamespace(name).forEach(({ metadata }) => enqueue(metadata.name))),
+    allNamespaces.onChange((name) => nodesOf(name).forEach(enqueue)),
+    works.onChange((_, now, before) => nodesOf((now ?? before)?.metadata.namespace).forEach(lookIfLeaving)),
+    inventory.onStorageChange(lookIfLeaving),
     ...reports.flatMap((each) => [each.onChange(lookIfLeaving), each.onComplete(lookIfLeaving)]),
   ];
   for (const unsubscribe of subscriptions) scope.defer(unsubscribe);

@@ -1,9 +1,11 @@
-import { type Finding, findCondition, isTrue } from "../../api/conditions.ts";
-import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
+import { type Finding, findCondition } from "../../api/conditions.ts";
+import { csiDriverName } from "../../api/csi-names.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import type { NodeAgent, NodeAgentSpec, Retirement } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceConditions } from "../../api/maintenance.ts";
-import { conditionTypes } from "../../api/names.ts";
-import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { hasFinalizer, isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
+import { deliveryConditions } from "../../api/reasons/reasons.ts";
 import {
   appliedManifestWorks,
   lvmLogicalVolumeSnapshots,
@@ -11,14 +13,15 @@ import {
   lvmVolumeGroups,
   manifestWorks,
 } from "../../api/resources.ts";
-import { doubtReasons, retirementConditions } from "../../api/retirement.ts";
+import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import { someOf } from "../../api/wording.ts";
 import type { StatusObject } from "../../kube/controller.ts";
-import type { PersistentVolume } from "../../kube/volume-kinds.ts";
-import type { Hello, Observed } from "../../proto/messages.ts";
-import { planDestruction } from "./destruction-plan.ts";
-import type { Holdings } from "./holdings.ts";
+import { handleOf, type PersistentVolume } from "../../kube/volume-kinds.ts";
+import type { Hello } from "../../proto/generated/agent.ts";
+import type { Observed, retirementKind } from "../../proto/stream.ts";
 import { differsIn, type Machine, recordedMachine } from "./machine.ts";
+import type { NodeObjects } from "./node-objects.ts";
+import type { RetiredReason } from "./retirement-status.ts";
 
 /** What is known of a node whose retirement has yet to end. */
 export interface RetirementFacts {
@@ -27,19 +30,19 @@ export interface RetirementFacts {
   /** That of the agent's live stream. */
   hello: Hello | undefined;
   request: NodeMaintenance | undefined;
-  holdings: Holdings;
+  onNode: NodeObjects;
   /** The names of records that the agent keeps for works that are missing. */
   strayRecords: string[];
   /** The LVM names of the groups that hold orphans. Undefined until the agent has listed those on its stream. */
   groupsWithOrphans: ReadonlySet<string> | undefined;
   /** The agent's answer to this very retirement. */
-  answer: Observed | undefined;
+  answer: Observed<typeof retirementKind> | undefined;
 }
 
 export interface Wait {
-  step: Retirement["step"];
+  step: Exclude<Retirement["step"], "Done">;
   /** Default: the step. */
-  reason?: string;
+  reason?: RetiredReason[0];
   message: string;
   /** To be deleted, once the status shows the step. */
   deletions?: { resource: Resource<KubeObject>; objects: KubeObject[] };
@@ -50,21 +53,17 @@ function destroysUnseen({ spec, status }: NodeAgent): boolean {
   return spec?.volumePolicy === "Delete" && status?.observedState === undefined;
 }
 
-/** Why a Delete may have been meant for another machine, as its reason and message. */
-export function doubtAbout(agent: NodeAgent, present: Machine, isResumed: boolean): [string, string] | undefined {
+/** Why a Delete may have been meant for another machine. */
+export function doubtAbout(agent: NodeAgent, present: Machine, isResumed: boolean): RetiredReason | undefined {
   const recorded = recordedMachine(agent);
   const fix = "so nothing is done; set desiredState: Create, and then Delete again if this machine is to go";
   // The machine's id is known only while its agent is connected, so the doubt must outlast the stream.
-  const wasChanged =
-    findCondition(agent.status?.conditions, retirementConditions.retired)?.reason === doubtReasons.changed;
+  const wasChanged = nodeConditions.retired.find(agent.status?.conditions)?.reason === "MachineChanged";
   if (wasChanged || differsIn("nodeUid", recorded, present) || differsIn("id", recorded, present)) {
-    return [doubtReasons.changed, `another Node or machine had this name when the retirement was asked for, ${fix}`];
+    return ["MachineChanged", `another Node or machine had this name when the retirement was asked for, ${fix}`];
   }
   if (isResumed || !destroysUnseen(agent)) return undefined;
-  return [
-    doubtReasons.unknown,
-    `this NodeAgent said Delete before it had seen the machine, as after a restore, ${fix}`,
-  ];
+  return ["MachineUnknown", `this NodeAgent said Delete before it had seen the machine, as after a restore, ${fix}`];
 }
 
 function drainWait({ agent, hasNode, request }: RetirementFacts): Wait | undefined {
@@ -72,8 +71,8 @@ function drainWait({ agent, hasNode, request }: RetirementFacts): Wait | undefin
   if (!request) return { step: "Draining", message: "asking for a NodeMaintenance" };
   const about = `NodeMaintenance ${objectKey(request.metadata)}`;
   if (isDeleting(request)) return { step: "Draining", message: `waiting for the earlier ${about} to go` };
-  if (isTrue(request.status?.conditions, maintenanceConditions.ready)) return undefined;
-  const ready = findCondition(request.status?.conditions, maintenanceConditions.ready);
+  const ready = maintenanceConditions.ready.find(request.status?.conditions);
+  if (ready?.status === "True") return undefined;
   const state = ready ? `is in phase ${ready.reason}: ${ready.message}` : "has yet to be taken up by an operator";
   return { step: "Draining", message: `${about} ${state}` };
 }
@@ -81,7 +80,7 @@ function drainWait({ agent, hasNode, request }: RetirementFacts): Wait | undefin
 /** What a deleted object says that it waits for. */
 function holdup({ metadata, status }: StatusObject): string {
   const isTelling = ({ type, status }: Finding): boolean => (type === "Deleting") === (status === "True");
-  const cause = [conditionTypes.delivered, "Deleting", "Ready"]
+  const cause = [deliveryConditions.delivered.type, "Deleting", "Ready"]
     .map((type) => findCondition(status?.conditions, type))
     .find((condition) => condition && isTelling(condition));
   return cause ? `${metadata.name} (${cause.message})` : metadata.name;
@@ -93,10 +92,10 @@ function removal(step: Wait["step"], resource: Resource<KubeObject>, objects: St
   return { step, message, deletions: { resource, objects: objects.filter((object) => !isDeleting(object)) } };
 }
 
-function worksWait({ holdings, strayRecords }: RetirementFacts): Wait | undefined {
+function worksWait({ onNode, strayRecords }: RetirementFacts): Wait | undefined {
   const records = strayRecords.map((name) => ({ metadata: { name } }));
   return (
-    removal("WithdrawingWorks", manifestWorks, holdings.works) ??
+    removal("WithdrawingWorks", manifestWorks, onNode.works) ??
     removal("WithdrawingWorks", appliedManifestWorks, records)
   );
 }
@@ -106,9 +105,9 @@ function describeUse(pv: PersistentVolume): string {
   return claim ? `claim ${objectKey(claim)}` : `PersistentVolume ${pv.metadata.name}`;
 }
 
-function volumesWait({ agent, holdings, groupsWithOrphans }: RetirementFacts): Wait | undefined {
+function volumesWait({ agent, onNode, groupsWithOrphans }: RetirementFacts): Wait | undefined {
   const step = "RemovingVolumes";
-  const doomed = planDestruction(agent.spec?.volumePolicy, holdings, groupsWithOrphans);
+  const doomed = planDestruction(agent.spec?.volumePolicy, onNode, groupsWithOrphans);
   const first =
     removal(step, lvmLogicalVolumeSnapshots, doomed.snapshots) ?? removal(step, lvmLogicalVolumes, doomed.volumes);
   if (first) return first;
@@ -147,4 +146,37 @@ export function planRetirement(facts: RetirementFacts): Wait | undefined {
   return step === "Draining"
     ? { step, message: `${message}; also ${absent}` }
     : { step, reason: "AgentDisconnected", message: absent };
+}
+
+type Storage = Pick<NodeObjects, "snapshots" | "volumes" | "groups" | "persistentVolumes">;
+
+/** The storage that a retirement destroys. The hub follows it, and `nodeward retire` shows it. */
+interface Destruction extends Storage {
+  /** Not even marked for deletion until `persistentVolumes` are gone, since a cancellation could not take that back. */
+  volumesInUse: Storage["volumes"];
+}
+
+/** Without our finalizer, a delete would not reach a group that exists, and it would be imported again. */
+function isSpared(group: LvmVolumeGroup): boolean {
+  const { annotations = {} } = group.metadata;
+  const isUnguarded = storageAnnotations.uuid in annotations && !hasFinalizer(group, storageFinalizer);
+  return isUnguarded || storageAnnotations.deletionProtection in annotations;
+}
+
+/** A group with an orphan would never go, and its deletion could not be taken back. Those are given by LVM name. */
+export function planDestruction(
+  volumePolicy: NodeAgentSpec["volumePolicy"],
+  { snapshots, volumes, groups, persistentVolumes }: Storage,
+  groupsWithOrphans: ReadonlySet<string> | undefined,
+): Destruction {
+  if (volumePolicy !== "Delete")
+    return { snapshots: [], volumes: [], volumesInUse: [], groups: [], persistentVolumes: [] };
+  const used = new Set(persistentVolumes.map((pv) => handleOf(pv, csiDriverName)));
+  return {
+    snapshots,
+    volumes: volumes.filter(({ metadata }) => !used.has(metadata.name)),
+    volumesInUse: volumes.filter(({ metadata }) => used.has(metadata.name)),
+    groups: groups.filter((group) => !isSpared(group) && !groupsWithOrphans?.has(group.spec.actualVGNameOnTheNode)),
+    persistentVolumes,
+  };
 }

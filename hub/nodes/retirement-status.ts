@@ -1,18 +1,22 @@
-import { findCondition, finding } from "../../api/conditions.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
-import { retirementAnnotations, retirementConditions } from "../../api/retirement.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { retirementAnnotations } from "../../api/retirement.ts";
 import type { Outcome } from "../../kube/controller.ts";
-import type { LeftoverStatus } from "./leftovers.ts";
+import type { LeftoverStatus } from "./node-objects.ts";
 
-export type Progress = Outcome<NodeAgent>;
+export type NodeOutcome = Outcome<NodeAgent>;
 
-const { retired } = retirementConditions;
+const { retired } = nodeConditions;
+
+/** A reason of the condition Retired, and its message. */
+export type RetiredReason = [reason: ReasonOf<typeof retired>, message: string];
 
 /** Sets the condition, with an event if its reason is new. */
-export function saying(agent: NodeAgent, [reason, message]: [string, string], isRetired = false): Progress {
-  const isNews = findCondition(agent.status?.conditions, retired)?.reason !== reason;
+export function retiredAs(agent: NodeAgent, [reason, message]: RetiredReason, isRetired = false): NodeOutcome {
+  const isNews = retired.find(agent.status?.conditions)?.reason !== reason;
   return {
-    conditions: [finding(retired, isRetired, reason, message)],
+    conditions: [retired.make(isRetired, reason, message)],
     events: isNews ? [{ type: reason === "Forced" ? "Warning" : "Normal", reason, message }] : [],
   };
 }
@@ -29,10 +33,10 @@ export function ending(
   how: NonNullable<Retirement["ending"]>,
   left: LeftoverStatus,
   now: string,
-): Progress {
+): NodeOutcome {
   const isAcknowledged = how === "Acknowledged" || agent.status?.observedState === "Deleted";
   return {
-    ...saying(agent, ["Revoking", "revoking the agent, and letting go of what the node held"]),
+    ...retiredAs(agent, ["Revoking", "revoking the agent, and letting go of what the node held"]),
     status: {
       ...left,
       observedState: isAcknowledged ? "Deleted" : "Deleting",
@@ -55,7 +59,7 @@ export function endedMessage({ status = {} }: NodeAgent, isReplaced: boolean): s
     .join("; ");
 }
 
-export function cancelled({ status }: NodeAgent): Progress {
+export function cancelled({ status }: NodeAgent): NodeOutcome {
   const hadEnded = status?.retirement?.ending !== undefined;
   const [reason, message] = hadEnded
     ? ["EnrolledAnew", "the node's agent is served again"]
@@ -68,7 +72,7 @@ export function cancelled({ status }: NodeAgent): Progress {
       leftovers: undefined,
       leftoverCount: undefined,
     },
-    removeConditions: [retired],
+    removeConditions: [retired.type],
     events: [{ type: "Normal", reason, message }],
   };
 }

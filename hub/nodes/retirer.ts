@@ -1,33 +1,36 @@
-import { findCondition, type Stamp } from "../../api/conditions.ts";
+import type { Stamp } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { KubeObject } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { appliedManifestWorks, manifestWorks, nodeAgents } from "../../api/resources.ts";
-import { isRetiring, retirementAnnotations, retirementConditions } from "../../api/retirement.ts";
+import { enrolledSpec, isRetiring, retirementAnnotations } from "../../api/retirement.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
-import type { Observed } from "../../proto/messages.ts";
-import { type OrphanStatus, orphanKind } from "../../proto/storage-messages.ts";
-import { evictionKind } from "../../proto/work-messages.ts";
+import type { OrphanStatus } from "../../proto/generated/agent.ts";
+import { evictionKind, type Observed, orphanKind, type retirementKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { DrainRequests } from "./drain-requests.ts";
-import type { HoldingsIndex } from "./holdings.ts";
-import { leftoversOf, withReported } from "./leftovers.ts";
 import { differsIn, type Machine, presentMachine, recordedMachine } from "./machine.ts";
+import { leftoversOf, objectsOn, withReported } from "./node-objects.ts";
 import type { Presence } from "./presence.ts";
-import { dataOf, dropDevices, dropHoldings, recordsOf, releaseRecords } from "./release.ts";
+import { dataOf, dropDevices, dropObjects, recordsOf, releaseRecords, unmarkWorks, withdrawWorks } from "./removal.ts";
 import { copyOf, copyOn, type RetirementCopy } from "./retirement-copy.ts";
 import { doubtAbout, planRetirement, type RetirementFacts, type Wait } from "./retirement-plan.ts";
-import { atStep, cancelled, endedMessage, ending, type Progress, saying } from "./retirement-status.ts";
-import { unmarkWorks, withdrawWorks } from "./withdrawal.ts";
+import {
+  atStep,
+  cancelled,
+  endedMessage,
+  ending,
+  type NodeOutcome,
+  type RetiredReason,
+  retiredAs,
+} from "./retirement-status.ts";
 
-export interface RetirerParts {
-  holdings: HoldingsIndex;
+interface RetirerParts {
   requests: DrainRequests;
   presence: Presence;
-  /** Whether so many works are on nodes without a Node that it looks like an accident. */
-  isMassDeparture: () => boolean;
-  answerOf: (agent: NodeAgent) => Observed | undefined;
+  answerOf: (agent: NodeAgent) => Observed<typeof retirementKind> | undefined;
 }
 
 /** Takes a node's retirement one step further on each pass. A step is taken only once the status shows it. */
@@ -50,13 +53,13 @@ export class Retirer {
     );
   }
 
-  async advance(agent: NodeAgent, { now }: Stamp): Promise<Progress> {
+  async advance(agent: NodeAgent, { now }: Stamp): Promise<NodeOutcome> {
     if (!isRetiring(agent)) return this.#keepEnrolled(agent);
     // No step is taken until the machine is written down, which this pass does.
     return recordedMachine(agent) ? this.#retire(agent, now) : {};
   }
 
-  async #retire(agent: NodeAgent, now: string): Promise<Progress> {
+  async #retire(agent: NodeAgent, now: string): Promise<NodeOutcome> {
     const retirement = agent.status?.retirement;
     const copy = copyOn(this.#nodeOf(agent));
     if (!retirement && copy?.ended) return { status: copy.ended };
@@ -64,39 +67,39 @@ export class Retirer {
     return retirement?.ending ? this.#revoke(agent, now) : this.#begin(agent, copy, now);
   }
 
-  async #begin(agent: NodeAgent, copy: RetirementCopy | undefined, now: string): Promise<Progress> {
+  async #begin(agent: NodeAgent, copy: RetirementCopy | undefined, now: string): Promise<NodeOutcome> {
     const { name } = agent.metadata;
     const doubt = doubtAbout(agent, this.#machineOf(agent), copy !== undefined && this.#destroying.has(name));
-    if (doubt) return this.#standBack(agent, doubt);
+    if (doubt) return this.#stopInDoubt(agent, doubt);
     if (isDestroying(agent)) this.#destroying.add(name);
     await this.#writeCopy(agent, copyOf(agent));
     return this.#proceed(agent, now);
   }
 
   #nodeOf({ metadata }: NodeAgent): Node | undefined {
-    return this.#context.informers.of(nodes).get(metadata.name);
+    return this.#context.inventory.nodes.get(metadata.name);
   }
 
   #machineOf(agent: NodeAgent): Machine {
     return presentMachine(this.#context, agent.metadata.name);
   }
 
-  async #keepEnrolled(agent: NodeAgent): Promise<Progress> {
+  async #keepEnrolled(agent: NodeAgent): Promise<NodeOutcome> {
     const { retirement, conditions } = agent.status ?? {};
-    const wasRetiring = retirement ?? findCondition(conditions, retirementConditions.retired);
+    const wasRetiring = retirement ?? nodeConditions.retired.find(conditions);
     if (!wasRetiring && !copyOn(this.#nodeOf(agent))) return {};
     await this.#undo(agent);
     return cancelled(agent);
   }
 
-  async #standBack(agent: NodeAgent, doubt: [string, string]): Promise<Progress> {
+  async #stopInDoubt(agent: NodeAgent, doubt: RetiredReason): Promise<NodeOutcome> {
     const { retirement, observedState } = agent.status ?? {};
     if (retirement) await this.#undo(agent);
-    return { ...saying(agent, doubt), status: { retirement: undefined, observedState: observedState && "Created" } };
+    return { ...retiredAs(agent, doubt), status: { retirement: undefined, observedState: observedState && "Created" } };
   }
 
   async #undo(agent: NodeAgent): Promise<void> {
-    await unmarkWorks(this.#context, this.#parts.holdings.of(agent.metadata.name).works);
+    await unmarkWorks(this.#context, objectsOn(this.#context, agent.metadata.name).works);
     await this.#parts.requests.withdraw(agent.metadata.name);
     await this.#writeCopy(agent, undefined);
   }
@@ -110,7 +113,7 @@ export class Retirer {
   }
 
   #orphansOn(node: string): OrphanStatus[] {
-    return [...this.#context.fleet.reports(orphanKind).of(node).values()].flatMap(({ orphan }) => orphan ?? []);
+    return [...this.#context.fleet.reports(orphanKind).of(node).values()].map(({ status }) => status);
   }
 
   /** No agent can connect for a Node that does not exist. */
@@ -132,14 +135,14 @@ export class Retirer {
       hasNode,
       // A stream proves a Node. Until the cache has it, nothing says whether it is drained, or another one.
       hello: hasNode ? fleet.sessions.get(name)?.hello : undefined,
-      holdings: this.#parts.holdings.of(name),
+      onNode: objectsOn(this.#context, name),
       strayRecords: [...fleet.reports(evictionKind).of(name).keys()],
       groupsWithOrphans: fleet.reports(orphanKind).isComplete(name) ? orphanGroups : undefined,
       answer: this.#parts.answerOf(agent),
     };
   }
 
-  async #proceed(agent: NodeAgent, now: string): Promise<Progress> {
+  async #proceed(agent: NodeAgent, now: string): Promise<NodeOutcome> {
     const untilForcedMs = this.#untilForcedMs(agent);
     if (Number.isFinite(untilForcedMs)) return this.#force(agent, untilForcedMs, now);
     const facts = await this.#factsOf(agent);
@@ -149,15 +152,15 @@ export class Retirer {
     const isKnown = this.#parts.presence.unknownForMs(agent.metadata.name) <= 0;
     if (isKnown && agent.status?.retirement?.step === wait.step) await this.#act(facts, wait);
     return {
-      ...saying(agent, [wait.reason ?? wait.step, wait.message]),
+      ...retiredAs(agent, [wait.reason ?? wait.step, wait.message]),
       status: { observedState: "Deleting", retirement: atStep(agent, wait.step, now) },
     };
   }
 
-  async #force(agent: NodeAgent, inMs: number, now: string): Promise<Progress> {
+  async #force(agent: NodeAgent, inMs: number, now: string): Promise<NodeOutcome> {
     if (inMs <= 0) return this.#end(agent, "Forced", now);
     return {
-      ...saying(agent, ["Forcing", "force counts once the agent has had its time to connect, unless it does"]),
+      ...retiredAs(agent, ["Forcing", "force counts once the agent has had its time to connect, unless it does"]),
       status: agent.status?.observedState === "Deleted" ? {} : { observedState: "Deleting" },
       requeueAfterMs: inMs,
     };
@@ -167,7 +170,7 @@ export class Retirer {
     if (step === "Draining") return this.#parts.requests.ask(agent, request);
     if (agent.spec?.skipDrain && request)
       await this.#parts.requests.finish(agent.metadata.name, this.#machineOf(agent).nodeUid);
-    if (deletions?.objects.length && (await this.#stillHolds(agent))) await this.#delete(agent, deletions);
+    if (deletions?.objects.length && (await this.#isStillWanted(agent))) await this.#delete(agent, deletions);
   }
 
   async #delete(agent: NodeAgent, { resource, objects }: NonNullable<Wait["deletions"]>): Promise<void> {
@@ -188,34 +191,34 @@ export class Retirer {
   }
 
   /** The cache may not yet show that the retirement was cancelled, and another machine may just have connected. */
-  async #stillHolds(agent: NodeAgent): Promise<boolean> {
+  async #isStillWanted(agent: NodeAgent): Promise<boolean> {
     const { name, uid, generation } = agent.metadata;
     const live = await this.#context.client.get(nodeAgents, { name });
     const isSame = live !== undefined && live.metadata.uid === uid && live.metadata.generation === generation;
     return isSame && (endingOf(agent) !== undefined || !doubtAbout(agent, this.#machineOf(agent), true));
   }
 
-  async #end(agent: NodeAgent, how: NonNullable<Retirement["ending"]>, now: string): Promise<Progress> {
+  async #end(agent: NodeAgent, how: NonNullable<Retirement["ending"]>, now: string): Promise<NodeOutcome> {
     const { name } = agent.metadata;
     // What an earlier ending listed is still on the disks, whatever has become of its objects.
     if (endingOf(agent)) return ending(agent, how, {}, now);
     const records = await recordsOf(this.#context, name);
     const data = await dataOf(this.#context, records);
-    return ending(agent, how, leftoversOf(this.#parts.holdings.of(name), { records, data }, agent.status), now);
+    return ending(agent, how, leftoversOf(objectsOn(this.#context, name), { records, data }, agent.status), now);
   }
 
-  async #revoke(agent: NodeAgent, now: string): Promise<Progress> {
-    if (!(await this.#stillHolds(agent))) return {};
+  async #revoke(agent: NodeAgent, now: string): Promise<NodeOutcome> {
+    if (!(await this.#isStillWanted(agent))) return {};
     const { name } = agent.metadata;
-    const holdings = this.#parts.holdings.of(name);
+    const onNode = objectsOn(this.#context, name);
     if (!this.#isOtherNode(agent)) await this.#writeCopy(agent, copyOf(agent));
     await this.#parts.requests.finish(name, recordedMachine(agent)?.nodeUid);
     if (endingOf(agent) === "Forced") {
-      await releaseRecords(this.#context, agent, { works: holdings.works, remove: false });
-      await dropHoldings(this.#context, holdings);
-    } else if (holdings.groups.length === 0) {
+      await releaseRecords(this.#context, agent, { works: onNode.works, remove: false });
+      await dropObjects(this.#context, onNode);
+    } else if (onNode.groups.length === 0) {
       // A group that is kept selects its disks by their objects' labels.
-      await dropDevices(this.#context, holdings);
+      await dropDevices(this.#context, onNode);
     }
     return { status: { retirement: atStep(agent, "Done", now) } };
   }
@@ -231,10 +234,10 @@ export class Retirer {
   }
 
   #holdsStorage({ metadata, status }: NodeAgent): boolean {
-    return this.#parts.holdings.of(metadata.name).groups.length > 0 || (status?.orphanCount ?? 0) > 0;
+    return objectsOn(this.#context, metadata.name).groups.length > 0 || (status?.orphanCount ?? 0) > 0;
   }
 
-  async #stayRetired(agent: NodeAgent, now: string): Promise<Progress> {
+  async #stayRetired(agent: NodeAgent, now: string): Promise<NodeOutcome> {
     const how = endingOf(agent) ?? "Acknowledged";
     const isReplaced = this.#isReplaced(agent);
     if (isReplaced && mayStartAfresh(agent)) return this.#enrolAnew(agent);
@@ -244,12 +247,12 @@ export class Retirer {
     if (Number.isFinite(untilForcedMs)) return this.#force(agent, untilForcedMs, now);
     await this.#writeCopy(agent, copyOf(agent));
     return {
-      ...saying(agent, [how, endedMessage(agent, isReplaced)], true),
-      status: isReplaced ? {} : this.#wordOfReturned(agent),
+      ...retiredAs(agent, [how, endedMessage(agent, isReplaced)], true),
+      status: isReplaced ? {} : this.#reportOfReturned(agent),
     };
   }
 
-  #wordOfReturned(agent: NodeAgent): Progress["status"] {
+  #reportOfReturned(agent: NodeAgent): NodeOutcome["status"] {
     const { name } = agent.metadata;
     const hasListed = this.#context.fleet.reports(orphanKind).isComplete(name);
     return {
@@ -258,10 +261,9 @@ export class Retirer {
     };
   }
 
-  async #enrolAnew(agent: NodeAgent): Promise<Progress> {
+  async #enrolAnew(agent: NodeAgent): Promise<NodeOutcome> {
     const { client, informers, scope } = this.#context;
-    const spec = { desiredState: "Create", volumePolicy: "Retain", force: null, skipDrain: null, drainSpec: null };
-    informers.of(nodeAgents).wrote(await client.patchSeen(nodeAgents, agent, { spec }));
+    informers.of(nodeAgents).wrote(await client.patchSeen(nodeAgents, agent, { spec: enrolledSpec }));
     scope.log.info("another machine has the retired node's name, and is enrolled");
     return {};
   }

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { status } from "@grpc/grpc-js";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
-import { rescanKind } from "../../proto/messages.ts";
+import { rescanKind } from "../../proto/stream.ts";
 import { useRig } from "../hub/maintenance/rig.ts";
 import { startNodeward } from "../support/sandbox.ts";
 import { scriptedAgent } from "../support/scripted-agent.ts";

@@ -2,12 +2,10 @@ import assert from "node:assert/strict";
 import { type Condition, findCondition } from "../../../api/conditions.ts";
 import { maintenanceAnnotations, phaseOf, queuedBehind } from "../../../api/maintenance.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../../api/resources.ts";
+import { createContext } from "../../../hub/context.ts";
 import { startMaintenance } from "../../../hub/maintenance/maintenance.ts";
-import { MaintenanceLimits } from "../../../hub/maintenance-limits.ts";
-import { Fleet } from "../../../hub/streams/fleet.ts";
 import { namespaces } from "../../../kube/built-in.ts";
 import { Informer } from "../../../kube/informer.ts";
-import { SharedInformers } from "../../../kube/shared-informers.ts";
 import { persistentVolumes } from "../../../kube/volume-kinds.ts";
 import { disruptionBudgets } from "../../../kube/workload-kinds.ts";
 import { agentAccount, systemNamespace } from "../../support/control-plane.ts";
@@ -202,9 +200,10 @@ describe("the admission of maintenance", () => {
     await rig.configure({ maxParallelOperations: 3 });
     const { scope, stop } = loggedScope("hub");
     const client = rig.client.within(scope);
-    const maintenanceLimits = new MaintenanceLimits(scope.log);
-    const shared = { informers: new SharedInformers(scope, client), fleet: new Fleet(scope), maintenanceLimits };
-    startMaintenance({ scope, client, namespace: systemNamespace, ...shared }, { agentServiceAccount: agentAccount });
+    const switches = { works: true, storage: true, maintenance: true };
+    const context = createContext({ scope, client, switches, namespace: systemNamespace, hubHash: "" });
+    const { maintenanceLimits } = context;
+    startMaintenance(context, { agentServiceAccount: agentAccount });
     const limit = { name: "NodePool db", nodes: new Set([first, second]), maxParallelOperations: "50%", paused: true };
     let sync = () => {};
     const whenSynced = new Promise<void>((resolve) => {

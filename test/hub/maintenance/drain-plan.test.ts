@@ -53,8 +53,8 @@ const drains = fc
     const selector = isNarrowed ? { matchLabels: { app: "db" } } : {};
     const resourceFilters = isNarrowed ? [(name) => name === "gpu"] : [];
     const names = { node: "n", hubNamespace: "system", hubPodName: "pod-0", agentServiceAccount: "agent" };
-    const around = { ...names, fitsElsewhere: () => hasOtherNode, goneDaemonSets: new Set() };
-    const plan = planDrain({ pods, around }, { ...flags, selector, resourceFilters }, nowMs);
+    const facts = { ...names, fitsElsewhere: () => hasOtherNode, goneDaemonSets: new Set() };
+    const plan = planDrain({ pods, facts }, { ...flags, selector, resourceFilters }, nowMs);
     return { ...flags, ...plan, pods, isNarrowed, hasOtherNode };
   });
 const evicts = ({ evict }) => evict.length > 0;

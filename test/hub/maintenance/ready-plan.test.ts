@@ -8,8 +8,8 @@ import {
   drainDigest,
   expiresAtMs,
   needsNewDrain,
-  readyStep,
-  releasedStep,
+  readyOutcome,
+  releasedOutcome,
   releaseHold,
 } from "../../../hub/maintenance/ready-plan.ts";
 import { copyOf, withCopy } from "../../../hub/maintenance/request-copy.ts";
@@ -42,7 +42,7 @@ const requests = fc
 describe("any request that has been Ready", () => {
   it("is not called Ready while its requestor reports a failure", () => {
     holds(requests, ({ request, failed }) => {
-      const { status } = readyStep(request, undefined, Infinity).conditions.find(({ type }) => type === "Ready");
+      const { status } = readyOutcome(request, undefined, Infinity).conditions.find(({ type }) => type === "Ready");
       return (status === "True") === (failed !== "True");
     });
   });
@@ -95,7 +95,7 @@ describe("any request that has been Ready", () => {
     holdsWhere(
       requests,
       ({ others }) => others.length > 0,
-      ({ request }) => releasedStep(request).removeConditions.includes("Ready"),
+      ({ request }) => releasedOutcome(request).removeConditions.includes("Ready"),
     );
   });
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { findCondition, finding } from "../../../api/conditions.ts";
 import { lvmVolumeGroups } from "../../../api/resources.ts";
-import { groupKind } from "../../../proto/storage-messages.ts";
+import { groupKind } from "../../../proto/stream.ts";
 import { eventually } from "../../support/wait.ts";
 
 /** What the tests of giving a node back have in common. */

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { tokenAudience } from "../../../api/names.ts";
-import { rescanKind } from "../../../proto/messages.ts";
+import { rescanKind } from "../../../proto/stream.ts";
 import { needsRoot } from "../../support/needs-root.ts";
 import { builtCommand } from "../../support/sandbox.ts";
 import { scriptedAgent } from "../../support/scripted-agent.ts";

@@ -37,8 +37,8 @@ const retirements = fc
     const { volumePolicy, skipDrain, force, works, snapshots, volumes } = facts;
     const agent = { ...named("n"), spec: { desiredState: "Delete", volumePolicy, skipDrain, force } };
     const persistentVolumes = volumes.length > 0 ? [pv] : [];
-    const holdings = { works, snapshots, volumes, groups: facts.groups, devices: [], persistentVolumes };
-    const wait = planRetirement({ ...facts, agent, holdings, hasNode: true, strayRecords: [] });
+    const onNode = { works, snapshots, volumes, groups: facts.groups, devices: [], persistentVolumes };
+    const wait = planRetirement({ ...facts, agent, onNode, hasNode: true, strayRecords: [] });
     const { resource, objects = [] } = wait?.deletions ?? {};
     return { ...facts, wait, kind: resource?.kind, deleted: objects.map(({ metadata }) => metadata.name) };
   });

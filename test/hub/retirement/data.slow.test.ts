@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
 import { provisioningAnnotations } from "../../../api/claim-names.ts";
+import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { annotations } from "../../../api/names.ts";
 import { appliedManifestWorks } from "../../../api/resources.ts";
 import { nodes } from "../../../kube/nodes.ts";
+import { persistentVolumes } from "../../../kube/volume-kinds.ts";
 import { uniqueName } from "../../support/control-plane.ts";
 import { needsRoot } from "../../support/needs-root.ts";
 import { nodeward } from "../../support/sandbox.ts";
@@ -83,6 +85,29 @@ describe("the data of a leaving node's works", () => {
         ]);
       });
     }
+  });
+
+  it("is called destroyed if it is the ephemeral claim of a pod that the drain evicts, though that has finished", async () => {
+    const { node } = await rig.agent();
+    const objects = objectsIn(rig.plane, rig.cluster.namespace);
+    const pod = await rig.cluster.pod(node, { phase: "Succeeded" });
+    const { name, uid } = (await rig.cluster.readPod(pod)).metadata;
+    const claim = await objects.create(
+      objects.claim({ ownerReferences: [{ apiVersion: "v1", kind: "Pod", name, uid }] }),
+    );
+    const matchExpressions = [{ key: topologyKey, operator: "In", values: [node] }];
+    await rig.client.create(persistentVolumes, {
+      metadata: { name: claim.metadata.name },
+      spec: {
+        accessModes: ["ReadWriteOnce"],
+        capacity: { storage: "8Mi" },
+        csi: { driver: csiDriverName, volumeHandle: "scratch" },
+        nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions }] } },
+        claimRef: rig.cluster.at(claim.metadata.name),
+      },
+    });
+    assert.match(await command("retire", node, "--yes"), new RegExp(`${claim.metadata.name} +8Mi +DESTROYED with Pod`));
+    await objects.gone(claim);
   });
 
   it("goes on a person's word again once a retirement that had marked its work is cancelled", async () => {

@@ -13,7 +13,7 @@ describe("the plan for the groups of a node with volumePolicy Delete", () => {
       },
       hasNode: true,
       hello: {},
-      holdings: { works: [], snapshots: [], volumes: [], groups, devices: [], persistentVolumes: [] },
+      onNode: { works: [], snapshots: [], volumes: [], groups, devices: [], persistentVolumes: [] },
       strayRecords: [],
       groupsWithOrphans,
     });

@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { timestamp } from "../../../api/object.ts";
-import { planDeparture } from "../../../hub/nodes/departure-plan.ts";
+import { planDeletedNode } from "../../../hub/nodes/deleted-node-plan.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
 const graces = { "90s": 90_000, "1h": 3_600_000, off: Infinity, garbled: Infinity };
 const one = [{ metadata: { name: "one" } }];
 
-const departures = fc
+const deletedNodes = fc
   .record({
     works: mostly(one, []),
     data: mostly("none", "volumes", "snapshots", "orphans"),
@@ -27,8 +27,8 @@ const departures = fc
       retirement: isForced ? { ending: "Forced" } : undefined,
       conditions: [{ type: "NodeDeleted", reason: shown, lastTransitionTime: timestamp(deletedAtMs) }],
     };
-    const holdings = { works, volumes: [], snapshots: [], [data]: one };
-    const plan = planDeparture({ metadata: { name: "n" }, status }, holdings, deletedAtMs + goneMs, () => facts.isMass);
+    const onNode = { works, volumes: [], snapshots: [], [data]: one };
+    const plan = planDeletedNode({ metadata: { name: "n" }, status }, onNode, deletedAtMs + goneMs, () => facts.isMass);
     return { ...facts, removes: plan.condition.reason === "RemovingRecords" };
   });
 const removesUnasked = ({ removes, isForced }) => removes && !isForced;
@@ -36,19 +36,19 @@ const removesUnasked = ({ removes, isForced }) => removes && !isForced;
 describe("the records of any deleted Node", () => {
   it("stay for the whole grace period, and for good if that is off or cannot be read", () => {
     holdsWhere(
-      departures,
+      deletedNodes,
       ({ removes }) => removes,
       ({ goneMs, gracePeriod }) => goneMs >= graces[gracePeriod],
     );
   });
 
   it("go without force only if the node is known to have held no data", () => {
-    holdsWhere(departures, removesUnasked, ({ data, agentID }) => data === "none" && agentID !== undefined);
+    holdsWhere(deletedNodes, removesUnasked, ({ data, agentID }) => data === "none" && agentID !== undefined);
   });
 
   it("keep their works when most Nodes are gone, also after some have returned", () => {
     holdsWhere(
-      departures,
+      deletedNodes,
       removesUnasked,
       ({ works, isMass, shown }) => works.length === 0 || (!isMass && shown !== "ManyNodesMissing"),
     );

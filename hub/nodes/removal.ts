@@ -1,4 +1,3 @@
-import { findCondition } from "../../api/conditions.ts";
 import { isDataKind } from "../../api/holds-data.ts";
 import { field, fieldAt } from "../../api/json.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
@@ -13,6 +12,7 @@ import {
   qualifiedResource,
   type Resource,
 } from "../../api/object.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import {
   appliedManifestWorks,
   blockDevices,
@@ -27,10 +27,37 @@ import { type Candidate, ClaimOwners } from "../../kube/claim-owners.ts";
 import { Discovery } from "../../kube/discovery.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
 import type { HubContext } from "../context.ts";
-import { gracePeriodMs } from "./departure-plan.ts";
-import type { Holdings } from "./holdings.ts";
+import { gracePeriodMs } from "./deleted-node-plan.ts";
+import type { NodeObjects } from "./node-objects.ts";
 
-// How the hub lets go of a node's objects with no answer from its agent. Nothing here reaches the node.
+// How a leaving node's objects are deleted, so that their data stays.
+
+const keptBecause = "its node was retired";
+
+/** A work's annotations as a retirement deletes it. One that a person has deleted already goes on their word. */
+export function annotationsOnWithdrawal(work: KubeObject): Record<string, string> {
+  return { ...(!isDeleting(work) && { [annotations.keepData]: keptBecause }), ...work.metadata.annotations };
+}
+
+/** The delete is tied to the version that has the annotation, so no edit can come between the two. */
+export function withdrawWorks({ client }: HubContext, works: readonly KubeObject[]): Promise<void> {
+  return tryEach(works, async (work) => {
+    const metadata = { annotations: { [annotations.keepData]: annotationsOnWithdrawal(work)[annotations.keepData] } };
+    const marked = await ignoring([404], client.patchSeen(manifestWorks, work, { metadata }));
+    if (marked) await client.delete(manifestWorks, marked.metadata);
+  });
+}
+
+/** For a retirement that was cancelled between the two writes. */
+export function unmarkWorks({ client }: HubContext, works: readonly ManifestWork[]): Promise<void> {
+  const marked = works.filter(
+    (work) => !isDeleting(work) && work.metadata.annotations?.[annotations.keepData] === keptBecause,
+  );
+  const metadata = { annotations: { [annotations.keepData]: null } };
+  return tryEach(marked, (work) => ignoring([404], client.patchSeen(manifestWorks, work, { metadata })));
+}
+
+// With no agent to answer, the hub lets go of the node's objects by itself. Nothing below reaches the node.
 
 async function unguard(
   { client }: HubContext,
@@ -57,15 +84,15 @@ function drop(
 }
 
 /** Groups go late, as they are what ties a volume to its node. */
-export async function dropHoldings(context: HubContext, holdings: Holdings): Promise<void> {
-  await drop(context, manifestWorks, holdings.works, finalizers.work);
-  await drop(context, lvmLogicalVolumeSnapshots, holdings.snapshots, storageFinalizer);
-  await drop(context, lvmLogicalVolumes, holdings.volumes, storageFinalizer);
-  await drop(context, lvmVolumeGroups, holdings.groups, storageFinalizer);
-  await dropDevices(context, holdings);
+export async function dropObjects(context: HubContext, onNode: NodeObjects): Promise<void> {
+  await drop(context, manifestWorks, onNode.works, finalizers.work);
+  await drop(context, lvmLogicalVolumeSnapshots, onNode.snapshots, storageFinalizer);
+  await drop(context, lvmLogicalVolumes, onNode.volumes, storageFinalizer);
+  await drop(context, lvmVolumeGroups, onNode.groups, storageFinalizer);
+  await dropDevices(context, onNode);
 }
 
-export function dropDevices({ client }: HubContext, { devices }: Holdings): Promise<void> {
+export function dropDevices({ client }: HubContext, { devices }: NodeObjects): Promise<void> {
   return tryEach(devices, ({ metadata: { name, uid } }) => client.delete(blockDevices, { name, uid }));
 }
 
@@ -131,7 +158,7 @@ function awaitsOrphaning(work: ManifestWork): boolean {
 }
 
 function isApplied({ metadata, status }: ManifestWork): boolean {
-  const applied = findCondition(status?.conditions, "Applied");
+  const applied = workConditions.applied.find(status?.conditions);
   return applied?.status === "True" && applied.observedGeneration === metadata.generation;
 }
 

@@ -1,8 +1,40 @@
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
+import type { BlockDevice } from "../../api/kinds/block-device.ts";
+import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { Leftover, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
+import { isWorkNamespace, workNamespaceFor } from "../../api/names.ts";
 import { groupOfSnapshot, storageAnnotations } from "../../api/storage-names.ts";
-import type { OrphanStatus } from "../../proto/storage-messages.ts";
-import type { Holdings } from "./holdings.ts";
+import { namespaces } from "../../kube/built-in.ts";
+import type { PersistentVolume } from "../../kube/volume-kinds.ts";
+import type { OrphanStatus } from "../../proto/generated/agent.ts";
+import type { HubContext } from "../context.ts";
+
+/** The objects that are for one node. A kind whose controllers are switched off has none. */
+export interface NodeObjects {
+  works: ManifestWork[];
+  snapshots: LvmLogicalVolumeSnapshot[];
+  volumes: LvmLogicalVolume[];
+  groups: LvmVolumeGroup[];
+  devices: BlockDevice[];
+  /** Those that name one of the volumes. */
+  persistentVolumes: PersistentVolume[];
+}
+
+export function objectsOn({ informers, inventory, switches }: HubContext, node: string): NodeObjects {
+  const namespace = informers.of(namespaces).get(workNamespaceFor(node));
+  return {
+    // Works in a namespace without the label may be another hub's.
+    works: namespace && isWorkNamespace(namespace) ? inventory.worksIn(namespace.metadata.name) : [],
+    snapshots: inventory.snapshotsOn(node),
+    volumes: inventory.volumesOn(node),
+    groups: inventory.groupsOn(node),
+    devices: inventory.devicesOn(node),
+    persistentVolumes: switches.storage ? inventory.pvsOn(node) : [],
+  };
+}
 
 export type LeftoverStatus = Pick<NodeAgentStatus, "leftovers" | "leftoverCount">;
 
@@ -23,7 +55,7 @@ function summary(others: Leftover[], volumes: Leftover[], unlisted = 0): Leftove
 
 /** What stays behind, by the objects that are left and the orphans that the agent last reported. */
 export function leftoversOf(
-  { groups, volumes, snapshots }: Holdings,
+  { groups, volumes, snapshots }: NodeObjects,
   { records, data }: { records: readonly AppliedManifestWork[]; data: readonly Leftover[] },
   { orphans = [], orphanCount = 0 }: NodeAgentStatus = {},
 ): LeftoverStatus {

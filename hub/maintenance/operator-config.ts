@@ -1,19 +1,19 @@
-import { type Finding, finding } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type {
   MaintenanceOperatorConfig,
   MaintenanceOperatorConfigSpec,
 } from "../../api/kinds/maintenance-operator-config.ts";
-import { maintenanceConditions } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
+import { maintenanceConfigConditions } from "../../api/reasons/nodes.ts";
 import { maintenanceOperatorConfigs } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { HubContext } from "../context.ts";
 import { clusterBoundsOf, configKeyIn, type MaintenanceLimit } from "../maintenance-limits.ts";
-import { boundsProblem } from "./budget.ts";
+import { boundsProblem } from "./admission-plan.ts";
 
 /** The MaintenanceOperatorConfig that counts, or the defaults while there is none. */
-export class Settings {
+export class OperatorConfig {
   readonly whenSynced: Promise<void>;
   readonly #configs: Informer<MaintenanceOperatorConfig>;
   readonly #key: string;
@@ -54,10 +54,10 @@ export class Settings {
   }
 
   #verdictOn({ metadata, spec = {} }: MaintenanceOperatorConfig): Finding {
-    const { inEffect } = maintenanceConditions;
-    if (objectKey(metadata) !== this.#key) return finding(inEffect, false, "Ignored", `only ${this.#key} counts`);
+    const { inEffect } = maintenanceConfigConditions;
+    if (objectKey(metadata) !== this.#key) return inEffect.make(false, "Ignored", `only ${this.#key} counts`);
     const problem = boundsProblem(spec);
-    if (problem) return finding(inEffect, false, "InvalidSpec", `nothing is admitted: spec.${problem}`);
-    return finding(inEffect, true, "InEffect", "the hub admits maintenance within this budget");
+    if (problem) return inEffect.make(false, "InvalidSpec", `nothing is admitted: spec.${problem}`);
+    return inEffect.make(true, "InEffect", "the hub admits maintenance within this budget");
   }
 }
