@@ -1,7 +1,6 @@
-import { findCondition } from "./conditions.ts";
 import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
-import { conditionTypes } from "./names.ts";
 import { isDeleting, type KubeObject } from "./object.ts";
+import { volumeConditions } from "./reasons/storage.ts";
 import { storageFinalizer } from "./storage-names.ts";
 
 /** What the hub and the command line write on claims and their volumes. All of it is stored in clusters. */
@@ -34,10 +33,9 @@ export const newVolumeAnnotation = "nodeward.dev/new-volume";
 /** On a Node: "true" says that no claim need wait for its agent to list its orphans. */
 export const noVolumesLabel = "nodeward.dev/no-volumes";
 
-/** On a claim, while the hub cannot give it a volume. */
+// TRANSITIONAL
 export const waitingCondition = "nodeward.dev/Waiting";
-
-/** On a bound claim, as False, while its volume needs a person. */
+// TRANSITIONAL
 export const volumeHealthyCondition = "nodeward.dev/VolumeHealthy";
 
 /** Kubernetes' own. */
@@ -56,6 +54,16 @@ export function volumeNameFor(claimUid: string | undefined): string {
   return `pvc-${claimUid}`;
 }
 
+/** The UID of the claim that is to get a PersistentVolume for it. */
+export function awaitedBy(volume: LvmLogicalVolume | undefined): string | undefined {
+  return volume?.metadata.annotations?.[handoverAnnotations.awaitedBy];
+}
+
+/** The node that the scheduler has chosen for a claim. */
+export function selectedNodeOf({ metadata }: KubeObject): string | undefined {
+  return metadata.annotations?.[provisioningAnnotations.selectedNode];
+}
+
 export function wasBoundHere({ metadata }: KubeObject): boolean {
   return metadata.annotations?.[boundAsAnnotation] === metadata.uid;
 }
@@ -63,7 +71,7 @@ export function wasBoundHere({ metadata }: KubeObject): boolean {
 /** Whether only a PersistentVolume keeps the deleted object from its node. Its data is whole, and can be adopted. */
 export function canUndoDeletion(volume: LvmLogicalVolume): boolean {
   const { conditions, phase } = volume.status ?? {};
-  const isHeld = findCondition(conditions, conditionTypes.delivered)?.reason === "UsedByPersistentVolume";
+  const isHeld = volumeConditions.delivered.find(conditions)?.reason === "UsedByPersistentVolume";
   const isOursAlone = volume.metadata.finalizers?.join() === storageFinalizer;
   return isDeleting(volume) && isHeld && isOursAlone && phase !== "Cleaning";
 }

@@ -1,6 +1,7 @@
 import type { Condition } from "../api/conditions.ts";
 import type { LabelRequirement, LabelSelector } from "../api/label-selector.ts";
 import type { KubeObject, Resource } from "../api/object.ts";
+import { parseQuantity, roundUp } from "../api/quantity.ts";
 
 /** Kubernetes' own storage kinds, with the fields that a provisioner reads and writes. */
 
@@ -115,4 +116,16 @@ export function handleOf({ spec }: PersistentVolume, driver: string): string | u
 /** Whether its claim is gone and its policy says that the data goes too. */
 export function isReclaimable({ spec, status }: PersistentVolume): boolean {
   return status?.phase === "Released" && spec.persistentVolumeReclaimPolicy === "Delete";
+}
+
+/** For a size that the API server has accepted. It writes one like 1.1Gi, with a fraction of a byte, in small units. */
+export function bytesOf(quantity: string | number | undefined): bigint {
+  const [, digits, unit = ""] = /^(\d+)([mun])$/.exec(String(quantity)) ?? [];
+  if (digits === undefined) return parseQuantity(quantity ?? 0);
+  const scale = 1000n ** BigInt("mun".indexOf(unit) + 1);
+  return roundUp(BigInt(digits), scale) / scale;
+}
+
+export function requestedBytes({ spec }: Claim): bigint {
+  return bytesOf(spec.resources?.requests?.storage);
 }

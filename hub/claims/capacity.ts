@@ -2,13 +2,11 @@ import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
 import { labels, labelValueFor, sha256 } from "../../api/names.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import { Informer } from "../../kube/informer.ts";
-import { type StorageCapacity, type StorageClass, storageCapacities } from "../../kube/volume-kinds.ts";
+import { bytesOf, type StorageCapacity, type StorageClass, storageCapacities } from "../../kube/volume-kinds.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { optionsOf, smallestFilesystemBytes, waitsForConsumer } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
-import { annotationOf, type Records } from "./records.ts";
-import { bytesOf, larger } from "./sizes.ts";
 import { isRoom, type Offer, type Space, soonestRecheckMs } from "./space.ts";
 
 type Figures = Pick<StorageCapacity, "capacity" | "maximumVolumeSize">;
@@ -18,7 +16,7 @@ const ours = { "csi.storage.k8s.io/drivername": csiDriverName, "csi.storage.k8s.
 /** The scheduler goes by `maximumVolumeSize`, since a volume cannot span groups. No figures means no object. */
 function figuresOf(offers: readonly Offer[]): Figures | "unknown" | undefined {
   const free = offers.filter(isRoom).map(({ freeBytes }) => freeBytes);
-  const largest = free.reduce(larger, 0n);
+  const largest = free.reduce((most, each) => (each > most ? each : most), 0n);
   if (largest === 0n) return offers.some((offer) => !isRoom(offer) && offer.unsure) ? "unknown" : undefined;
   const sum = free.reduce((total, each) => total + each);
   return { capacity: formatQuantity(sum), maximumVolumeSize: formatQuantity(largest) };
@@ -28,19 +26,23 @@ function shows(object: StorageCapacity, figures: Figures): boolean {
   return (["capacity", "maximumVolumeSize"] as const).every((name) => bytesOf(object[name]) === bytesOf(figures[name]));
 }
 
+function nodeOf(object: StorageCapacity | undefined): string | undefined {
+  return object?.metadata.annotations?.[labels.node];
+}
+
 function isScheduled(storageClass: StorageClass | undefined): storageClass is StorageClass {
   return storageClass?.provisioner === csiDriverName && waitsForConsumer(storageClass);
 }
 
 /** Keeps a CSIStorageCapacity for each node and WaitForFirstConsumer class that has room. */
-export function startCapacity(context: HubContext, records: Records, space: Space, changes: NodeChanges): void {
-  const { scope, client, namespace } = context;
+export function startCapacity(context: HubContext, space: Space, changes: NodeChanges): void {
+  const { scope, client, namespace, inventory } = context;
   const labelSelector = Object.entries(ours)
     .map((pair) => pair.join("="))
     .join(",");
   const published = new Informer(scope, client, storageCapacities, { selection: { namespace, labelSelector } });
-  const publishedFor = published.index((object) => [annotationOf(object, labels.node) ?? ""]);
-  const scheduledClasses = records.classes.index((each) => (isScheduled(each) ? [""] : []));
+  const publishedFor = published.index((object) => [nodeOf(object) ?? []].flat());
+  const scheduledClasses = inventory.classes.index((each) => (isScheduled(each) ? [""] : []));
 
   async function publish(node: string, storageClassName: string, figures: Figures | undefined): Promise<void> {
     const name = `nodeward-${sha256(`${node}/${storageClassName}`).slice(0, 32)}`;
@@ -57,7 +59,7 @@ export function startCapacity(context: HubContext, records: Records, space: Spac
   }
 
   function offersOf(node: string, className: string): Offer[] {
-    const storageClass = records.classes.get(className);
+    const storageClass = inventory.classes.get(className);
     const options = isScheduled(storageClass) ? optionsOf(storageClass) : "";
     if (typeof options === "string") return [];
     // The scheduler goes by the request, and would choose a room that is too small for the filesystem again and again.
@@ -78,13 +80,13 @@ export function startCapacity(context: HubContext, records: Records, space: Spac
     return soonestRecheckMs(all);
   }
 
-  const after = Promise.all([records.whenSynced, published.whenSynced]);
+  const after = Promise.all([inventory.whenClaimsSynced(), published.whenSynced]);
   const queue = new WorkQueue(scope, { name: "capacity", workers: 4, after, handle: update });
   changes.onGathered((nodes) => nodes.forEach((node) => queue.add(node)));
-  scope.defer(published.onChange((_, now, before) => changes.add(annotationOf(now ?? before, labels.node))));
+  scope.defer(published.onChange((_, now, before) => changes.add(nodeOf(now ?? before))));
   scope.defer(
-    records.classes.onChange((_, now, before) => {
-      if (isScheduled(now ?? before)) for (const node of records.nodes.keys()) changes.add(node);
+    inventory.classes.onChange((_, now, before) => {
+      if (isScheduled(now ?? before)) for (const node of inventory.nodes.keys()) changes.add(node);
     }),
   );
 }

@@ -1,35 +1,39 @@
-import { waitingCondition } from "../../api/claim-names.ts";
+/**
+ * The provisioner and resizer of our StorageClasses. It meets the rest of storage only through LVMLogicalVolumes.
+ *
+ * Begin with `startClaims`, which reconciles claims. A new claim goes to `provisioner.ts`, which rules out old data of
+ * its name, takes room from `space.ts`, and makes a volume as its `origin.ts` says. `persistent-volumes.ts` then gives
+ * that a PersistentVolume, and in the end follows the reclaim policy. `capacity.ts` tells the scheduler what is free.
+ */
+
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
+import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
 import { startCapacity } from "./capacity.ts";
-import { Census } from "./census.ts";
-import { type ClaimOutcome, notWaiting, refused } from "./claim-outcomes.ts";
-import { classNameOf, clonedClaimOf } from "./class-options.ts";
-import { classReach } from "./class-reach.ts";
+import { type ClaimOutcome, notWaiting, refused, withHealth } from "./claim-status.ts";
+import { classNameOf } from "./class-options.ts";
 import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
-import { Handover } from "./handover.ts";
-import { Namesakes } from "./namesakes.ts";
 import { NodeChanges } from "./node-changes.ts";
-import { PodClones } from "./pod-clones.ts";
+import { clonedKeyOf } from "./origin.ts";
+import { PersistentVolumeController } from "./persistent-volumes.ts";
 import { Provisioner } from "./provisioner.ts";
-import { boundKeyOf, claimKeyOf, openRecords, type Records, volumeNameIn } from "./records.ts";
 import { placeOf, Space } from "./space.ts";
-import { withHealth } from "./volume-health.ts";
 
 /** How long a wait that is usually brief goes untold, so that a hub's start does not write to every pending claim. */
 const briefMs = 3000;
 
 async function expand(
-  { client }: HubContext,
-  { records, space }: { records: Records; space: Space },
+  { client, inventory }: HubContext,
+  space: Space,
   claim: Claim,
   pv: PersistentVolume,
 ): Promise<ClaimOutcome> {
-  const volume = records.volumes.get(volumeNameIn(pv) ?? "");
+  const volume = inventory.volumeOf(pv);
   const { volumeBytes, pvBytes, outcome } = planExpansion(claim, pv, volume, (each) => space.offerIn(placeOf(each)));
   if (volume && volumeBytes) {
     const patch = { spec: { size: formatQuantity(volumeBytes) } };
@@ -38,41 +42,29 @@ async function expand(
   }
   if (pvBytes) {
     const patch = { spec: { capacity: { storage: formatQuantity(pvBytes) } } };
-    records.pvs.wrote(await client.patchSeen(persistentVolumes, pv, patch));
+    inventory.pvs.wrote(await client.patchSeen(persistentVolumes, pv, patch));
   }
-  return { ...outcome, removeConditions: [...(outcome.removeConditions ?? []), waitingCondition] };
+  return { ...outcome, removeConditions: [...(outcome.removeConditions ?? []), claimConditions.waiting.type] };
 }
 
-/** The provisioner and resizer of our StorageClasses. It meets the rest of storage only through LVMLogicalVolumes. */
 export function startClaims(context: HubContext): void {
-  const { scope, client } = context;
-  const records = openRecords(context);
-  const changes = new NodeChanges(context, records);
-  const space = new Space(context, records, changes);
-  const [census, namesakes] = [new Census(context, records, changes), new Namesakes(context, records)];
-  const provisioner = new Provisioner(context, {
-    records,
-    space,
-    changes,
-    census,
-    namesakes,
-    podClones: new PodClones(context, records),
-    reachOf: classReach(context, records),
-  });
+  const { scope, client, inventory } = context;
+  const changes = new NodeChanges(context);
+  const space = new Space(context, changes);
+  const provisioner = new Provisioner(context, space, changes);
   const followingNodes = new Set<string>();
   const waitingSince = new Map<string, number>();
-  const unboundOf = records.claims.index((claim) => (claim.status?.phase === "Bound" ? [] : [classNameOf(claim)]));
-  new Handover(context, records, space);
-  startCapacity(context, records, space, changes);
+  const unboundOf = inventory.claims.index((claim) => (claim.status?.phase === "Bound" ? [] : [classNameOf(claim)]));
+  new PersistentVolumeController(context, space);
+  startCapacity(context, space, changes);
 
   async function decide(claim: Claim): Promise<ClaimOutcome> {
     if (isDeleting(claim)) return {};
-    const pv = records.pvs.get(claim.spec.volumeName ?? "");
-    if (!pv || pv.spec.claimRef?.uid !== claim.metadata.uid) return provisioner.provide(claim);
-    const name = volumeNameIn(pv);
-    if (name === undefined) return notWaiting;
-    const outcome = wantsExpansion(claim) ? await expand(context, { records, space }, claim, pv) : notWaiting;
-    return withHealth(outcome, pv, records.volumes.get(name));
+    const pv = inventory.pvBoundTo(claim);
+    if (!pv) return provisioner.provide(claim);
+    if (volumeNameIn(pv) === undefined) return notWaiting;
+    const outcome = wantsExpansion(claim) ? await expand(context, space, claim, pv) : notWaiting;
+    return withHealth(outcome, pv, inventory.volumeOf(pv));
   }
 
   async function reconcile(claim: Claim): Promise<ClaimOutcome> {
@@ -88,24 +80,24 @@ export function startClaims(context: HubContext): void {
     return untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome;
   }
 
-  const controller = new Controller(scope, client, { informer: records.claims, after: records.whenSynced, reconcile });
+  const controller = new Controller(scope, client, { informer: inventory.claims, after: inventory.whenClaimsSynced(), reconcile });
   const enqueue = (key: string | undefined): void => (key === undefined ? undefined : controller.enqueue(key));
   changes.onGathered(() => followingNodes.forEach(enqueue));
   scope.defer(
-    records.volumes.onChange((name, now, before) =>
-      [claimKeyOf(now ?? before), ...records.pvsOf(name).map(boundKeyOf)].forEach(enqueue),
+    inventory.volumes.onChange((name, now, before) =>
+      [claimKeyOf(now ?? before), ...inventory.pvsOf(name).map(boundKeyOf)].forEach(enqueue),
     ),
   );
-  scope.defer(records.pvs.onChange((_, now, before) => [now, before].map(boundKeyOf).forEach(enqueue)));
+  scope.defer(inventory.pvs.onChange((_, now, before) => [now, before].map(boundKeyOf).forEach(enqueue)));
   scope.defer(
-    records.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
+    inventory.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
-  const clonesOf = records.claims.index((claim) => {
-    const name = clonedClaimOf(claim);
-    return name && !claim.spec.volumeName ? [objectKey({ namespace: claim.metadata.namespace, name })] : [];
+  const clonesOf = inventory.claims.index((claim) => {
+    const key = clonedKeyOf(claim);
+    return key && !claim.spec.volumeName ? [key] : [];
   });
   scope.defer(
-    records.claims.onChange((key, claim) => {
+    inventory.claims.onChange((key, claim) => {
       for (const { metadata } of clonesOf(key)) enqueue(objectKey(metadata));
       if (claim) return;
       followingNodes.delete(key);

@@ -2,8 +2,7 @@ import { provisioningAnnotations } from "../../api/claim-names.ts";
 import type { LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type LabelSelector, matchesSelector, parseSelector } from "../../api/label-selector.ts";
 import { messageOf } from "../../kube/log.ts";
-import type { Claim, StorageClass } from "../../kube/volume-kinds.ts";
-import { larger, requestedBytes } from "./sizes.ts";
+import { type Claim, requestedBytes, type StorageClass } from "../../kube/volume-kinds.ts";
 
 /** What a StorageClass of ours asks for. */
 export interface ClassOptions {
@@ -71,6 +70,7 @@ export function optionsOf(storageClass: StorageClass): ClassOptions | string {
   };
 }
 
+/** As in Kubernetes, the empty name means no class. */
 export function classNameOf({ metadata, spec }: Claim): string {
   return metadata.annotations?.[provisioningAnnotations.betaClass] ?? spec.storageClassName ?? "";
 }
@@ -88,27 +88,6 @@ export function allowsNode({ allowedTopologies = [] }: StorageClass, labels: Rec
   );
 }
 
-/** The name of the claim that this one is to be a clone of. The API server allows no other kind without a group. */
-export function clonedClaimOf({ spec: { dataSourceRef: source } }: Claim): string | undefined {
-  return source?.apiGroup ? undefined : source?.name;
-}
-
-/** Any source but a claim or a VolumeSnapshot is a volume populator's, and no provisioner's. */
-export function isPopulated({ spec: { dataSourceRef: source } }: Claim): boolean {
-  if (!source?.apiGroup) return false;
-  return source.apiGroup !== "snapshot.storage.k8s.io" || source.kind !== "VolumeSnapshot";
-}
-
-function sourceProblem(claim: Claim): string | undefined {
-  const { metadata, spec } = claim;
-  const source = spec.dataSourceRef;
-  if (!source || isPopulated(claim)) return undefined;
-  if (!clonedClaimOf(claim))
-    return `spec.dataSourceRef: ${source.kind} ${source.name} is not supported, only a PersistentVolumeClaim or a volume populator's source`;
-  const isAbroad = source.namespace !== undefined && source.namespace !== metadata.namespace;
-  return isAbroad ? "spec.dataSourceRef.namespace: a claim of another namespace cannot be cloned" : undefined;
-}
-
 /** What the claim asks for that a local volume cannot give. */
 export function unsupportedIn(claim: Claim): string | undefined {
   const { accessModes: modes = [], selector, volumeAttributesClassName } = claim.spec;
@@ -117,7 +96,6 @@ export function unsupportedIn(claim: Claim): string | undefined {
     shared.length > 0 && `spec.accessModes: ${shared.join(", ")} is not supported, only ${accessModes.join(" and ")}`,
     selector && "spec.selector is not supported for a new volume: choose groups with the parameter volumeGroupSelector",
     volumeAttributesClassName && "spec.volumeAttributesClassName is not supported",
-    sourceProblem(claim),
   ];
   return problems.filter(Boolean).join("; ") || undefined;
 }
@@ -128,5 +106,6 @@ export function smallestFilesystemBytes({ fsType }: ClassOptions): bigint {
 
 /** The size of a new volume for the claim, before it is rounded to extents. */
 export function neededBytes(claim: Claim, options: ClassOptions): bigint {
-  return larger(requestedBytes(claim), claim.spec.volumeMode === "Block" ? 1n : smallestFilesystemBytes(options));
+  const least = claim.spec.volumeMode === "Block" ? 1n : smallestFilesystemBytes(options);
+  return requestedBytes(claim) > least ? requestedBytes(claim) : least;
 }

@@ -1,11 +1,9 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import { poolRefusal } from "../../api/pool-room.ts";
 import type { StorageClass } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { ClassOptions } from "./class-options.ts";
-import type { Records } from "./records.ts";
 
 /** Where a class's volumes can be, going by the groups' objects alone. */
 export interface Reach {
@@ -18,6 +16,13 @@ export interface Reach {
 
 function poolsOf({ spec, status }: LvmVolumeGroup): string[] {
   return [...(spec.thinPools ?? []), ...(status?.thinPools ?? [])].map(({ name }) => name);
+}
+
+/** Why the pool takes no new volumes. It repeats the word of the agent, which also knows how full its metadata is. */
+function poolRefusal({ metadata, status }: LvmVolumeGroup, poolName: string): string | undefined {
+  const pool = status?.thinPools?.find(({ name }) => name === poolName);
+  if (!pool) return `LVMVolumeGroup ${metadata.name} has no thin pool ${poolName}`;
+  return pool.ready ? undefined : `thin pool ${poolName} of LVMVolumeGroup ${metadata.name}: ${pool.message}`;
 }
 
 /** All that a reach depends on. Most changes to a group are of its free space, one for each volume. */
@@ -51,7 +56,7 @@ function reachOf({ groupSelector, thinPool, storageClass }: ClassOptions, groups
 }
 
 /** Looks through the fleet's groups once for a class, not once for each of its claims. */
-export function classReach({ scope }: HubContext, { groups }: Records): (options: ClassOptions) => Reach {
+export function classReach({ scope, inventory: { groups } }: HubContext): (options: ClassOptions) => Reach {
   let known = new WeakMap<StorageClass, Reach>();
   scope.defer(
     groups.onChange((_, now, before) => {

@@ -1,23 +1,22 @@
-import { findCondition, finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
-import { conditionTypes } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
-import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
-import type { ClaimOutcome } from "./claim-outcomes.ts";
-import { choose } from "./placement.ts";
-import { bytesOf, requestedBytes } from "./sizes.ts";
-import { isRoom, type Offer } from "./space.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
+import { bytesOf, type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
+import type { ClaimOutcome } from "./claim-status.ts";
+import { chooseRoom, isRoom, type Offer } from "./space.ts";
 
 /** The volume grows first, then the PersistentVolume, and then the claim's status hands over to the kubelet. */
-export interface ExpansionPlan {
+interface ExpansionPlan {
   volumeBytes?: bigint;
   pvBytes?: bigint;
   outcome: ClaimOutcome;
 }
 
-const [resizing, failed, fsPending] = ["Resizing", "ControllerResizeError", "FileSystemResizePending"];
-const removeConditions = [resizing, failed, fsPending];
+const { resizing, controllerResizeError: failed, fileSystemResizePending: fsPending } = claimConditions;
+const removeConditions = [resizing.type, failed.type, fsPending.type];
+const whileGrowing: ReasonOf<typeof volumeConditions.ready>[] = ["Created", "Resizing", "Zeroing"];
 
 /** The kubelet grows a filesystem only in the states NodeResizePending and NodeResizeInProgress. */
 function inState(claim: Claim, state: string): ClaimOutcome["status"] {
@@ -29,9 +28,9 @@ function growing(claim: Claim): ClaimOutcome {
   const message = `the volume is growing to ${formatQuantity(requestedBytes(claim))}`;
   return {
     status: inState(claim, "ControllerResizeInProgress"),
-    conditions: [finding(resizing, true, resizing, message)],
+    conditions: [resizing.make(true, "Resizing", message)],
     removeConditions,
-    events: [{ type: "Normal", reason: resizing, message }],
+    events: [{ type: "Normal", reason: "Resizing", message }],
   };
 }
 
@@ -39,8 +38,8 @@ function growing(claim: Claim): ClaimOutcome {
 function stuck(why: string, more: ClaimOutcome = {}): ClaimOutcome {
   const message = `the volume cannot grow yet: ${why}`;
   return {
-    conditions: [finding(failed, true, "VolumeResizeFailed", message)],
-    removeConditions: [resizing],
+    conditions: [failed.make(true, "VolumeResizeFailed", message)],
+    removeConditions: [resizing.type],
     events: [{ type: "Warning", reason: "VolumeResizeFailed", message }],
     ...more,
   };
@@ -58,7 +57,7 @@ function grown(claim: Claim, capacityBytes: bigint): ClaimOutcome {
   const message = `the volume has ${storage}; its filesystem grows on the node, while a pod has it mounted`;
   return {
     status: inState(claim, "NodeResizePending"),
-    conditions: [finding(fsPending, true, "FileSystemResizeRequired", message)],
+    conditions: [fsPending.make(true, "FileSystemResizeRequired", message)],
     removeConditions,
     events: [{ type: "Normal", reason: "FileSystemResizeRequired", message }],
   };
@@ -69,21 +68,21 @@ function withheld(volume: LvmLogicalVolume): ClaimOutcome | undefined {
   const object = `LVMLogicalVolume ${volume.metadata.name}`;
   if (isDeleting(volume)) return stuck(`${object} is being deleted`);
   if (percentOf(volume.spec.size) !== undefined) return stuck(`the size of ${object} is a percentage`);
-  const delivered = findCondition(volume.status?.conditions, conditionTypes.delivered);
+  const delivered = volumeConditions.delivered.find(volume.status?.conditions);
   return delivered && stuck(`${object}: ${delivered.message}`, { isBrief: delivered.reason === "AgentDisconnected" });
 }
 
 function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
   const [wanted, asked] = [requestedBytes(claim), bytesOf(spec.size)];
   if (asked < wanted) {
-    const room = choose([offer()], wanted - asked);
+    const room = chooseRoom([offer()], wanted - asked);
     if (isRoom(room)) return { volumeBytes: wanted, outcome: growing(claim) };
     return { outcome: stuck(room.why, { followsNodes: true, isBrief: room.unsure }) };
   }
-  const { reason = resizing, message = "" } = findCondition(status?.conditions, "Ready") ?? {};
-  if ([resizing, "Created"].includes(reason)) return { outcome: growing(claim) };
+  const ready = volumeConditions.ready.find(status?.conditions);
+  if (!ready || whileGrowing.includes(ready.reason)) return { outcome: growing(claim) };
   // The request was lowered after the node had refused a larger one.
-  return { outcome: stuck(message), volumeBytes: asked > wanted ? wanted : undefined };
+  return { outcome: stuck(ready.message), volumeBytes: asked > wanted ? wanted : undefined };
 }
 
 /** Not so in NodeResizeInfeasible: the kubelet then waits to be handed the claim again, and backs off by itself. */
@@ -104,7 +103,7 @@ export function planExpansion(
 ): ExpansionPlan {
   const [wanted, capacity] = [requestedBytes(claim), bytesOf(pv.spec.capacity?.storage)];
   if (capacity >= wanted)
-    return { outcome: isWithKubelet(claim) ? { removeConditions: [failed] } : grown(claim, capacity) };
+    return { outcome: isWithKubelet(claim) ? { removeConditions: [failed.type] } : grown(claim, capacity) };
   if (!volume) return { outcome: stuck(`PersistentVolume ${pv.metadata.name} has no LVMLogicalVolume behind it`) };
   const actual = bytesOf(volume.status?.actualSize);
   if (actual >= wanted) return { pvBytes: actual, outcome: grown(claim, actual) };

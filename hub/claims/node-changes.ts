@@ -3,7 +3,6 @@ import { Listeners } from "../../kube/listeners.ts";
 import { isReady, type Node } from "../../kube/nodes.ts";
 import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import type { Records } from "./records.ts";
 
 /** Changes within this time are told together, so that a burst of volumes is not a burst of capacity writes. */
 const gatherMs = 200;
@@ -19,8 +18,8 @@ export class NodeChanges {
   readonly #gathered: Listeners<[nodes: ReadonlySet<string>]>;
   #nodes = new Set<string>();
 
-  constructor(context: HubContext, records: Records) {
-    const { scope, fleet } = context;
+  constructor(context: HubContext) {
+    const { scope, fleet, inventory } = context;
     this.#context = context;
     this.#atOnce = new Listeners(scope.log);
     this.#gathered = new Listeners(scope.log);
@@ -30,10 +29,10 @@ export class NodeChanges {
       scope.defer(fleet.reports(kind).onComplete(changed));
     }
     scope.defer(fleet.onSession(changed));
-    scope.defer(records.agents.onChange(changed));
-    scope.defer(records.nodes.onChange((name, now, before) => jsonEqual(viewOf(now), viewOf(before)) || changed(name)));
-    scope.defer(records.groups.onChange((_, now, before) => changed((now ?? before)?.spec.local.nodeName)));
-    scope.defer(records.volumes.onChange((_, now, before) => changed(records.nodeOf(now ?? before))));
+    scope.defer(inventory.agents.onChange(changed));
+    scope.defer(inventory.nodes.onChange((name, now, before) => jsonEqual(viewOf(now), viewOf(before)) || changed(name)));
+    scope.defer(inventory.groups.onChange((_, now, before) => changed((now ?? before)?.spec.local.nodeName)));
+    scope.defer(inventory.volumes.onChange((_, now, before) => changed(inventory.nodeOf(now ?? before))));
   }
 
   add(node: string | undefined): void {

@@ -1,21 +1,21 @@
-import { findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { limits } from "../../api/limits.ts";
 import { isDeleting } from "../../api/object.ts";
-import { percentOf, roundUp } from "../../api/quantity.ts";
+import { formatQuantity, percentOf, roundUp } from "../../api/quantity.ts";
 import { isRetiring } from "../../api/retirement.ts";
-import { storageConditions } from "../../api/storage-names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
+import { bytesOf } from "../../kube/volume-kinds.ts";
 import { type GroupStatus, groupKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { allowsNode, type ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
-import type { Records } from "./records.ts";
-import { bytesOf, larger } from "./sizes.ts";
+import type { Inventory } from "../inventory/inventory.ts";
 
 /** A group, or a thin pool in it. */
-export interface Place {
+interface Place {
   group: string;
   pool: string | undefined;
 }
@@ -46,10 +46,37 @@ export function soonestRecheckMs(offers: readonly Offer[]): number | undefined {
   return delays.length > 0 ? delays.reduce((least, each) => Math.min(least, each)) : undefined;
 }
 
+const reasonsShown = 3;
+
+/** Without what is free, which would rewrite every waiting claim at each change. */
+function lackIn({ group, pool }: Room, bytes: bigint): string {
+  return `not enough space for ${formatQuantity(bytes)} in ${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group}`;
+}
+
+/** The emptiest room that holds the bytes, on a preferred node where possible; or why there is none. */
+export function chooseRoom(offers: readonly Offer[], bytes: bigint, isPreferred = (_node: string) => true): Offer {
+  const fitting = offers.filter(isRoom).filter((room) => roundUp(bytes, room.extentBytes) <= room.freeBytes);
+  const preferred = fitting.filter(({ node }) => isPreferred(node));
+  const candidates = preferred.length > 0 ? preferred : fitting;
+  if (candidates.length > 0) return candidates.reduce((best, room) => (room.freeBytes > best.freeBytes ? room : best));
+  const obstacles = offers.map((offer): Obstacle => (isRoom(offer) ? { why: lackIn(offer, bytes) } : offer));
+  const reasons = [...new Set(obstacles.map(({ why }) => why))].sort();
+  const shown = reasons.slice(0, reasonsShown).join("; ") + (reasons.length > reasonsShown ? "; and more" : "");
+  return {
+    why: shown || "there is no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for",
+    unsure: obstacles.some(({ unsure }) => unsure),
+    recheckMs: soonestRecheckMs(offers),
+  };
+}
+
 /** An agent that restarts keeps its node's claims and capacity. One that is away for longer does not. */
 const disconnectedForLongMs = 60_000;
 /** How long a place that failed to make a volume is passed over. */
-const shunnedForMs = 30_000;
+const backOffMs = 30_000;
+
+function atLeastZero(bytes: bigint): bigint {
+  return bytes > 0n ? bytes : 0n;
+}
 
 function keyOf({ group, pool = "" }: Place): string {
   return `${group}/${pool}`;
@@ -62,7 +89,7 @@ export function placeOf({ spec }: LvmLogicalVolume): Place {
 /** Whether its agent may be about to give it space. A percentage has no size to hold, and the agent decides on it. */
 function isOwedSpace({ metadata, spec, status = {} }: LvmLogicalVolume): boolean {
   if (percentOf(spec.size) !== undefined || bytesOf(spec.size) <= bytesOf(status.actualSize)) return false;
-  const ready = findCondition(status.conditions, "Ready");
+  const ready = volumeConditions.ready.find(status.conditions);
   if (ready?.observedGeneration !== metadata.generation) return true;
   return status.phase !== "Failed" && ready?.reason !== "NotEnoughSpace";
 }
@@ -75,34 +102,34 @@ function isOwedSpace({ metadata, spec, status = {} }: LvmLogicalVolume): boolean
  */
 export class Space {
   readonly #context: HubContext;
-  readonly #records: Records;
+  readonly #inventory: Inventory;
   readonly #changes: NodeChanges;
   readonly #owedIn: (place: string) => LvmLogicalVolume[];
   /** By volume, the sizes that are on their way into its object. */
   readonly #reserved = new Map<string, { place: string; sizeBytes: bigint }>();
-  readonly #shunned = new Map<string, { why: string; untilMs: number }>();
+  readonly #backOffs = new Map<string, { why: string; untilMs: number }>();
 
-  constructor(context: HubContext, records: Records, changes: NodeChanges) {
+  constructor(context: HubContext, changes: NodeChanges) {
     this.#context = context;
-    this.#records = records;
+    this.#inventory = context.inventory;
     this.#changes = changes;
-    this.#owedIn = records.volumes.index((volume) => (isOwedSpace(volume) ? [keyOf(placeOf(volume))] : []));
+    this.#owedIn = context.inventory.volumes.index((volume) => (isOwedSpace(volume) ? [keyOf(placeOf(volume))] : []));
   }
 
   /** Holds the space, as the volume's whole size, while `write` records it. */
   async reserve(name: string, place: Place, sizeBytes: bigint, write: () => Promise<LvmLogicalVolume>): Promise<void> {
     this.#reserved.set(name, { place: keyOf(place), sizeBytes });
     try {
-      this.#records.volumes.wrote(await write());
+      this.#inventory.volumes.wrote(await write());
     } finally {
       this.#reserved.delete(name);
       // If the write failed, nothing else says that the space is free again.
-      this.#changes.add(this.#records.groups.get(place.group)?.spec.local.nodeName);
+      this.#changes.add(this.#inventory.nodeOfGroup(place.group));
     }
   }
 
-  shun(place: Place, why: string): void {
-    this.#shunned.set(keyOf(place), { why, untilMs: this.#context.scope.clock.elapsed() + shunnedForMs });
+  backOff(place: Place, why: string): void {
+    this.#backOffs.set(keyOf(place), { why, untilMs: this.#context.scope.clock.elapsed() + backOffMs });
   }
 
   /** What the node has for a new volume of the class: an offer for each group, or `only` that one; or an obstacle. */
@@ -110,19 +137,19 @@ export class Space {
     const { groupSelector, thinPool } = options;
     const why = this.#whyClosed(node, options);
     if (why) return [{ why: `node ${node} ${why}` }];
-    const groups = this.#records
+    const groups = this.#inventory
       .groupsOn(node)
       .filter(({ metadata: { name, labels } }) => name === (only ?? name) && matchesSelector(groupSelector, labels));
     if (groups.length === 0)
       return [{ why: `node ${node} has no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for` }];
     return groups.map(({ metadata }) => {
       const place = { group: metadata.name, pool: thinPool };
-      return this.#shunning(place) ?? this.offerIn(place);
+      return this.#backOffOf(place) ?? this.offerIn(place);
     });
   }
 
   offerIn(place: Place): Offer {
-    const group = this.#records.groups.get(place.group);
+    const group = this.#inventory.groups.get(place.group);
     if (!group || isDeleting(group)) return { why: `LVMVolumeGroup ${place.group} is being deleted, or is gone` };
     const node = group.spec.local.nodeName;
     const seen = this.#silence(node) ?? this.#figuresOf(group);
@@ -130,24 +157,24 @@ export class Space {
     const free = freeIn(seen, place);
     if (typeof free === "string") return { why: free };
     const extentBytes = BigInt(seen.extentBytes);
-    return { ...place, node, extentBytes, freeBytes: larger(0n, free - this.#promised(place, node, extentBytes)) };
+    return { ...place, node, extentBytes, freeBytes: atLeastZero(free - this.#promised(place, node, extentBytes)) };
   }
 
   #whyClosed(name: string, { storageClass }: ClassOptions): string | undefined {
-    const node = this.#records.nodes.get(name);
+    const node = this.#inventory.nodes.get(name);
     if (!node) return "does not exist";
-    if (isRetiring(this.#records.agents.get(name))) return "is being retired";
+    if (isRetiring(this.#inventory.agents.get(name))) return "is being retired";
     if (!allowsNode(storageClass, node.metadata.labels)) return "is outside the StorageClass's allowedTopologies";
     const isAtLimit = this.#context.fleet.reports(volumeKind).of(name).size >= limits.itemsPerNode;
     return isAtLimit ? `is at its limit of ${limits.itemsPerNode} volumes` : undefined;
   }
 
-  #shunning(place: Place): Obstacle | undefined {
-    const { why = "", untilMs = 0 } = this.#shunned.get(keyOf(place)) ?? {};
+  #backOffOf(place: Place): Obstacle | undefined {
+    const { why = "", untilMs = 0 } = this.#backOffs.get(keyOf(place)) ?? {};
     const recheckMs = untilMs - this.#context.scope.clock.elapsed();
     if (why && recheckMs > 0)
       return { why: `LVMVolumeGroup ${place.group} failed to make a volume: ${why}`, recheckMs };
-    this.#shunned.delete(keyOf(place));
+    this.#backOffs.delete(keyOf(place));
     return undefined;
   }
 
@@ -156,9 +183,9 @@ export class Space {
     if ([groupKind, volumeKind].every((kind) => fleet.reports(kind).isComplete(node))) return undefined;
     if (fleet.sessions.has(node)) return { why: `the agent of node ${node} has not yet read its disks`, unsure: true };
     const why = `the agent of node ${node} is not connected`;
-    const agent = this.#records.agents.get(node);
+    const agent = this.#inventory.agents.get(node);
     if (!agent) return { why };
-    const connected = findCondition(agent.status?.conditions, "Connected");
+    const connected = nodeConditions.connected.find(agent.status?.conditions);
     if (connected?.status !== "False") return { why, unsure: true };
     const recheckMs = Date.parse(connected.lastTransitionTime) + disconnectedForLongMs - scope.clock.now();
     return recheckMs > 0 ? { why, unsure: true, recheckMs } : { why };
@@ -166,10 +193,10 @@ export class Space {
 
   #figuresOf({ metadata: { name, uid }, spec }: LvmVolumeGroup): GroupStatus | Obstacle {
     const report = this.#context.fleet.reports(groupKind).of(spec.local.nodeName).get(name);
-    if (!report || report.uid !== uid || report.conditions.some(({ reason }) => reason === "Updating"))
+    if (!report || report.uid !== uid || groupConditions.applied.find(report.conditions)?.reason === "Updating")
       return { why: `LVMVolumeGroup ${name} is being set up`, unsure: true };
     const { status, message = "it was not read" } =
-      findCondition(report.conditions, storageConditions.groupReady) ?? {};
+      groupConditions.vgReady.find(report.conditions) ?? {};
     return report.group && status === "True"
       ? report.group
       : { why: `LVMVolumeGroup ${name} is not ready: ${message}` };
@@ -182,7 +209,7 @@ export class Space {
     const reports = this.#context.fleet.reports(volumeKind).of(node);
     return [...sizes].reduce((sum, [name, sizeBytes]) => {
       const hasBytes = BigInt(reports.get(name)?.volume?.sizeBytes ?? 0);
-      return sum + larger(0n, roundUp(sizeBytes, extentBytes) - hasBytes);
+      return sum + atLeastZero(roundUp(sizeBytes, extentBytes) - hasBytes);
     }, 0n);
   }
 }

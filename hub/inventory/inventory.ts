@@ -5,7 +5,7 @@
  * Begin with `Inventory`. Pods are too many to cache, so `node-claims.ts` joins them to claims from live reads.
  */
 
-import { csiDriverName } from "../../api/csi-names.ts";
+import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
@@ -52,6 +52,19 @@ export function boundKeyOf(pv: PersistentVolume | undefined): string | undefined
 /** The name of its LVMLogicalVolume. Undefined for another driver's. */
 export function volumeNameIn(pv: PersistentVolume | undefined): string | undefined {
   return pv && handleOf(pv, csiDriverName);
+}
+
+export function uuidOfVolume({ metadata }: LvmLogicalVolume): string | undefined {
+  return metadata.annotations?.[storageAnnotations.uuid];
+}
+
+export function uuidOfPv({ spec }: PersistentVolume): string | undefined {
+  return spec.csi?.volumeAttributes?.[volumeAttributes.uuid];
+}
+
+/** A name can pass to another volume, so this goes by LVM's UUID. */
+export function holdsDataOf(volume: LvmLogicalVolume, pv: PersistentVolume): boolean {
+  return uuidOfVolume(volume) === uuidOfPv(pv);
 }
 
 /**
@@ -157,7 +170,13 @@ export class Inventory {
     return Promise.all(kinds.map(({ whenSynced }) => whenSynced));
   }
 
-  /** Calls back with the node of each of those objects, now and as it changes. Returns the function that ends this. */
+  /** The same, and nodes, agents, claims and classes: all that a claim is decided from. */
+  whenClaimsSynced(): Promise<unknown> {
+    const kinds = [this.nodes, this.agents, this.claims, this.classes];
+    return Promise.all([this.whenStorageSynced(), ...kinds.map(({ whenSynced }) => whenSynced)]);
+  }
+
+  /** Calls back with the node of each device, group, volume, snapshot and PV, now and as it changes, until ended. */
   onStorageChange(listener: (node: string) => void): () => void {
     if (!this.#switches.storage) return () => {};
     const follow = <T extends KubeObject>(informer: Informer<T>, nodeOf: (object: T) => string | undefined) =>

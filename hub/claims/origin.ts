@@ -1,22 +1,43 @@
-import { isTrue } from "../../api/conditions.ts";
-import { volumeAttributes } from "../../api/csi-names.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
-import { isDeleting } from "../../api/object.ts";
+import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
-import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
+import { bytesOf, type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
+import { holdsDataOf, uuidOfPv } from "../inventory/inventory.ts";
 import type { ClassOptions } from "./class-options.ts";
-import { holdsDataOf } from "./reclaim-plan.ts";
-import { bytesOf, larger, requestedBytes } from "./sizes.ts";
+
+/** Where a new volume's first data comes from. Only a blank one is ever zeroed or formatted. */
+export type VolumeOrigin =
+  | { kind: "blank" }
+  | { kind: "claim"; namespace: string | undefined; name: string }
+  | { kind: "snapshot"; name: string }
+  /** A volume populator has a blank claim of its own provisioned, fills it, and passes its PersistentVolume on. */
+  | { kind: "populator"; apiGroup: string; sourceKind: string; name: string };
+
+/** The only reader of a claim's data source. The API server allows no kind but a claim without a group. */
+export function originOf({ metadata, spec: { dataSourceRef: source } }: Claim): VolumeOrigin {
+  if (!source) return { kind: "blank" };
+  const { apiGroup, kind, name, namespace = metadata.namespace } = source;
+  if (!apiGroup) return { kind: "claim", namespace, name };
+  if (apiGroup === "snapshot.storage.k8s.io" && kind === "VolumeSnapshot") return { kind: "snapshot", name };
+  return { kind: "populator", apiGroup, sourceKind: kind, name };
+}
+
+/** The namespace and name of the claim that this one is a clone of. */
+export function clonedKeyOf(claim: Claim): string | undefined {
+  const origin = originOf(claim);
+  return origin.kind === "claim" ? objectKey(origin) : undefined;
+}
 
 /** The claim to be cloned, and what stands behind it. */
-export interface CloneSource {
+interface CloneSource {
   name: string;
   claim: Claim | undefined;
   pv: PersistentVolume | undefined;
   volume: LvmLogicalVolume | undefined;
 }
 
-export type ClonePlan =
+type ClonePlan =
   { volume: LvmLogicalVolume; sizeBytes: bigint } | { reason: "SourceNotReady" | "CannotClone"; why: string };
 
 type WholeSource = { [Part in keyof CloneSource]: NonNullable<CloneSource[Part]> };
@@ -38,22 +59,23 @@ function refusalOf(claim: Claim, options: ClassOptions, source: WholeSource): st
 
 function troubleOf(volume: LvmLogicalVolume, pv: PersistentVolume): string | undefined {
   const object = `LVMLogicalVolume ${volume.metadata.name}`;
-  if (pv.spec.csi?.volumeAttributes?.[volumeAttributes.uuid] && !holdsDataOf(volume, pv))
+  if (uuidOfPv(pv) && !holdsDataOf(volume, pv))
     return `has its data in another volume than that of ${object}`;
-  return isTrue(volume.status?.conditions, "Ready") ? undefined : `has the ${object}, which is not Ready`;
+  return volumeConditions.ready.isTrue(volume.status?.conditions) ? undefined : `has the ${object}, which is not Ready`;
 }
 
 /** A clone is a thin snapshot, so it can only be made beside its source. */
 export function planClone(claim: Claim, options: ClassOptions, source: CloneSource): ClonePlan {
-  const { name, claim: origin, pv, volume } = source;
+  const { name, claim: original, pv, volume } = source;
   const waiting = (why: string): ClonePlan => ({ reason: "SourceNotReady", why: `the source claim ${name} ${why}` });
   const refused = (why: string): ClonePlan => ({ reason: "CannotClone", why: `the source claim ${name} ${why}` });
-  if (!origin || isDeleting(origin)) return waiting("does not exist, or is being deleted");
+  if (!original || isDeleting(original)) return waiting("does not exist, or is being deleted");
   if (!pv) return waiting("is not bound yet");
   if (!volume) return refused("has no LVMLogicalVolume behind it");
-  const refusal = refusalOf(claim, options, { name, claim: origin, pv, volume });
+  const refusal = refusalOf(claim, options, { name, claim: original, pv, volume });
   if (refusal) return refused(refusal);
   const trouble = troubleOf(volume, pv);
   if (trouble) return waiting(trouble);
-  return { volume, sizeBytes: larger(requestedBytes(claim), bytesOf(volume.status?.actualSize)) };
+  const [wanted, actual] = [requestedBytes(claim), bytesOf(volume.status?.actualSize)];
+  return { volume, sizeBytes: wanted > actual ? wanted : actual };
 }

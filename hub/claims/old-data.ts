@@ -9,8 +9,8 @@ import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { orphanKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
 import { nodeLabelOf } from "../inventory/node-claims.ts";
-import { holdsDataOf } from "./reclaim-plan.ts";
-import { claimKeyOf, type Records, volumeNameIn } from "./records.ts";
+import { claimKeyOf, holdsDataOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
+import { isUnused } from "./persistent-volume-plan.ts";
 
 /**
  * Whether the admin has given up what is on the node, so that its claims may start afresh elsewhere. Until the
@@ -20,26 +20,26 @@ export function isWrittenOff(agent: NodeAgent | undefined): boolean {
   return isRetiring(agent) && agent?.spec?.force === true && agent.status?.retirement?.ending !== undefined;
 }
 
-export interface OldData {
+interface OldData {
   /** What holds it. */
   holder: string;
   /** Set where `nodeward orphans adopt` would refuse it. */
   whyNotAdoptable?: string;
 }
 
-interface Sighting {
+interface Report {
   node: string;
   /** Of the report: an orphan's UUID, or the name of an object that has vanished. */
   name: string;
   claim: string;
 }
 
-/** Sightings by their claim. */
-class Sightings {
-  readonly #byReport = new Map<string, Sighting>();
-  readonly #byClaim = new MultiMap<Sighting>();
+/** What nodes report, by the claim that it was made for. */
+class ReportsByClaim {
+  readonly #byReport = new Map<string, Report>();
+  readonly #byClaim = new MultiMap<Report>();
 
-  of(claim: string): Sighting[] {
+  of(claim: string): Report[] {
     return [...this.#byClaim.get(claim)];
   }
 
@@ -49,32 +49,32 @@ class Sightings {
     if (former) this.#byClaim.delete(former.claim, former);
     this.#byReport.delete(key);
     if (!claim) return;
-    const sighting = { node, name, claim };
-    this.#byReport.set(key, sighting);
-    this.#byClaim.add(claim, sighting);
+    const report = { node, name, claim };
+    this.#byReport.set(key, report);
+    this.#byClaim.add(claim, report);
   }
 }
 
 /** Finds the data that an earlier claim of the same namespace and name has left. */
-export class Namesakes {
+export class OldDataFinder {
   readonly #context: HubContext;
-  readonly #records: Records;
+  readonly #inventory: Inventory;
   /** From the reports, which unlike a NodeAgent's status have every orphan. */
-  readonly #orphans = new Sightings();
+  readonly #orphans = new ReportsByClaim();
   /** Volumes whose objects went without their agent's answer. They are orphans, though it may be away and not know. */
-  readonly #vanished = new Sightings();
+  readonly #vanished = new ReportsByClaim();
   readonly #agentsListing: (claim: string) => NodeAgent[];
   readonly #writtenOff: (nodeLabel: string) => NodeAgent[];
 
-  constructor(context: HubContext, records: Records) {
-    const { scope, fleet } = context;
+  constructor(context: HubContext) {
+    const { scope, fleet, inventory } = context;
     const [orphans, volumes] = [fleet.reports(orphanKind), fleet.reports(volumeKind)];
     this.#context = context;
-    this.#records = records;
-    this.#agentsListing = records.agents.index(({ status }) =>
+    this.#inventory = inventory;
+    this.#agentsListing = inventory.agents.index(({ status }) =>
       (status?.orphans ?? []).flatMap(({ claim }) => claim ?? []),
     );
-    this.#writtenOff = records.agents.index((agent) =>
+    this.#writtenOff = inventory.agents.index((agent) =>
       isWrittenOff(agent) ? [labelValueFor(agent.metadata.name)] : [],
     );
     const isReported = (node: string, name: string): boolean => Boolean(volumes.of(node).get(name)?.volume?.uuid);
@@ -83,9 +83,10 @@ export class Namesakes {
     );
     scope.defer(volumes.onChange((node, name) => isReported(node, name) || this.#vanished.set(node, name, undefined)));
     scope.defer(
-      records.volumes.onChange((name, now, before) => {
-        const node = records.nodeOf(now ?? before) ?? "";
-        const hasVanished = !now && records.nodes.get(node) !== undefined && isReported(node, name);
+      inventory.volumes.onChange((name, now, before) => {
+        const node = inventory.nodeOf(now ?? before);
+        if (node === undefined) return;
+        const hasVanished = !now && inventory.nodes.get(node) !== undefined && isReported(node, name);
         this.#vanished.set(node, name, hasVanished ? claimKeyOf(before) : undefined);
       }),
     );
@@ -93,10 +94,10 @@ export class Namesakes {
 
   /** Names one such thing, if there is any. */
   of(claim: string): OldData | undefined {
-    const pv = this.#records.pvsFor(claim).find((each) => this.#keepsData(each));
+    const pv = this.#inventory.pvsFor(claim).find((each) => this.#keepsData(each));
     if (pv)
       return { holder: `PersistentVolume ${pv.metadata.name}`, whyNotAdoptable: this.#whyNotAdoptable(pv, claim) };
-    const volume = this.#records.volumesFor(claim).find((each) => this.#isLeftOver(each));
+    const volume = this.#inventory.volumesFor(claim).find((each) => this.#isLeftOver(each));
     const holder = volume ? `LVMLogicalVolume ${volume.metadata.name}` : this.#orphanOf(claim);
     return holder ? { holder } : undefined;
   }
@@ -105,26 +106,27 @@ export class Namesakes {
   hasName(claim: string, volume: string): boolean {
     const reports = this.#context.fleet.reports(orphanKind);
     return (
-      this.#records.volumes.get(volume) !== undefined ||
+      this.#inventory.volumes.get(volume) !== undefined ||
       this.#vanished.of(claim).some(({ name }) => name === volume) ||
       this.#orphans.of(claim).some(({ node, name }) => reports.of(node).get(name)?.orphan?.lvName === volume)
     );
   }
 
   #counts(node: string | undefined): boolean {
-    return !isWrittenOff(this.#records.agents.get(node ?? ""));
+    return node === undefined || !isWrittenOff(this.#inventory.agents.get(node));
   }
 
   #keepsData(pv: PersistentVolume): boolean {
     const name = volumeNameIn(pv);
     if (name === undefined || (wasBoundHere(pv) && pv.spec.persistentVolumeReclaimPolicy === "Delete")) return false;
     // Forced retirement takes the volume's object away, so that cannot name the node.
-    return this.#writtenOff(nodeLabelOf(pv) ?? "").length === 0;
+    const label = nodeLabelOf(pv);
+    return label === undefined || this.#writtenOff(label).length === 0;
   }
 
   #whyNotAdoptable(pv: PersistentVolume, claim: string): string | undefined {
     const name = volumeNameIn(pv);
-    const volume = this.#records.volumes.get(name ?? "");
+    const volume = this.#inventory.volumeOf(pv);
     if (volume && isDeleting(volume) && !canUndoDeletion(volume)) return `LVMLogicalVolume ${name} is being deleted`;
     if ((volume && holdsDataOf(volume, pv)) || this.#orphanOf(claim)) return undefined;
     return volume
@@ -133,9 +135,9 @@ export class Namesakes {
   }
 
   #isLeftOver(volume: LvmLogicalVolume): boolean {
-    const isUnused = this.#records.isUnused(volume);
-    if (isUnused || isDeleting(volume) || this.#records.pvsOf(volume.metadata.name).length > 0) return false;
-    return this.#counts(this.#records.nodeOf(volume));
+    if (isDeleting(volume) || this.#inventory.pvsOf(volume.metadata.name).length > 0) return false;
+    if (isUnused(volume, this.#inventory.groups.get(volume.spec.lvmVolumeGroupName))) return false;
+    return this.#counts(this.#inventory.nodeOf(volume));
   }
 
   #orphanOf(claim: string): string | undefined {
@@ -144,8 +146,8 @@ export class Namesakes {
       .map(({ metadata }) => metadata.name)
       .filter((node) => !fleet.reports(orphanKind).isComplete(node));
     const node = [...this.#orphans.of(claim), ...this.#vanished.of(claim)]
-      .map((sighting) => sighting.node)
-      .filter((each) => fleet.sessions.has(each) || this.#records.agents.get(each))
+      .map((report) => report.node)
+      .filter((each) => fleet.sessions.has(each) || this.#inventory.agents.get(each))
       .concat(recorded)
       .find((each) => this.#counts(each));
     return node && `an orphan on node ${node}`;

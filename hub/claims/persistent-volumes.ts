@@ -1,4 +1,4 @@
-import { boundAsAnnotation, handoverAnnotations, persistentVolumeFinalizer } from "../../api/claim-names.ts";
+import { awaitedBy, boundAsAnnotation, handoverAnnotations, persistentVolumeFinalizer } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
@@ -9,72 +9,70 @@ import { type Claim, claims, type PersistentVolume, persistentVolumes } from "..
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import { refused } from "./claim-outcomes.ts";
+import { refused } from "./claim-status.ts";
 import { type ClassOptions, classNameOf, optionsOf } from "./class-options.ts";
-import { planHandover, type Step } from "./handover-plan.ts";
-import { isDueForDeletion, planReclaim } from "./reclaim-plan.ts";
-import { annotationOf, awaitedBy, boundKeyOf, claimKeyOf, type Records, volumeNameIn } from "./records.ts";
+import { isDueForDeletion, isUnused, type PvAction, planHandover, planReclaim } from "./persistent-volume-plan.ts";
+import { boundKeyOf, claimKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { placeOf, type Space } from "./space.ts";
 
 /**
  * Gives a volume its PersistentVolume, and follows the reclaim policy at the end. All of it is keyed by the volume's
  * name, so a volume is never discarded while its PersistentVolume is being made.
  */
-export class Handover {
+export class PersistentVolumeController {
   readonly #context: HubContext;
-  readonly #records: Records;
+  readonly #inventory: Inventory;
   readonly #space: Space;
   readonly #warned = new WeakSet<PersistentVolume | Claim>();
 
-  constructor(context: HubContext, records: Records, space: Space) {
-    const { scope } = context;
+  constructor(context: HubContext, space: Space) {
+    const { scope, inventory } = context;
     this.#context = context;
-    this.#records = records;
+    this.#inventory = inventory;
     this.#space = space;
     const handle = (name: string): Promise<void> => this.#pass(name);
-    const queue = new WorkQueue(scope, { name: "handover", workers: 16, after: records.whenSynced, handle });
+    const queue = new WorkQueue(scope, { name: "handover", workers: 16, after: inventory.whenClaimsSynced(), handle });
     const add = (name: string | undefined): void => (name === undefined ? undefined : queue.add(name));
     const awaitedAmong = (volumes: Iterable<LvmLogicalVolume>): void => {
       for (const volume of volumes) if (awaitedBy(volume)) add(volume.metadata.name);
     };
-    scope.defer(records.volumes.onChange((name, now) => (awaitedBy(now) || records.pvsOf(name)[0]) && add(name)));
-    scope.defer(records.pvs.onChange((_, now, before) => add(volumeNameIn(now ?? before))));
-    scope.defer(records.claims.onChange((key) => awaitedAmong(records.volumesFor(key))));
-    const awaited = records.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
-    scope.defer(records.classes.onChange(() => awaitedAmong(awaited(""))));
-    scope.defer(records.nodes.onChange((_, now, before) => (now && before ? undefined : awaitedAmong(awaited("")))));
+    scope.defer(inventory.volumes.onChange((name, now) => (awaitedBy(now) || inventory.pvsOf(name)[0]) && add(name)));
+    scope.defer(inventory.pvs.onChange((_, now, before) => add(volumeNameIn(now ?? before))));
+    scope.defer(inventory.claims.onChange((key) => awaitedAmong(inventory.volumesFor(key))));
+    const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
+    scope.defer(inventory.classes.onChange(() => awaitedAmong(awaited(""))));
+    scope.defer(inventory.nodes.onChange((_, now, before) => (now && before ? undefined : awaitedAmong(awaited("")))));
   }
 
   async #pass(name: string): Promise<void> {
-    for (const step of await this.#plan(name)) await this.#take(step);
+    for (const action of await this.#plan(name)) await this.#take(action);
   }
 
-  async #plan(name: string): Promise<Step[]> {
-    const records = this.#records;
-    const volume = records.volumes.get(name);
-    if (!volume || !awaitedBy(volume) || isDeleting(volume)) return planReclaim(volume, records.pvsOf(name));
+  async #plan(name: string): Promise<PvAction[]> {
+    const inventory = this.#inventory;
+    const volume = inventory.volumes.get(name);
+    if (!volume || !awaitedBy(volume) || isDeleting(volume)) return planReclaim(volume, inventory.pvsOf(name));
     const claim = await this.#claimOf(volume);
     const options = claim && this.#optionsFor(claim);
-    const node = records.nodes.get(records.nodeOf(volume) ?? "")?.metadata.name;
-    const step = planHandover({
+    const group = inventory.groups.get(volume.spec.lvmVolumeGroupName);
+    const node = group && inventory.nodes.get(group.spec.local.nodeName)?.metadata.name;
+    const action = planHandover({
       volume,
       node,
-      report: this.#context.fleet
-        .reports(volumeKind)
-        .of(node ?? "")
-        .get(name),
-      pvs: records.pvsOf(name),
+      report: node === undefined ? undefined : this.#context.fleet.reports(volumeKind).of(node).get(name),
+      pvs: inventory.pvsOf(name),
       claim,
       options,
-      isUnused: records.isUnused(volume),
+      isUnused: isUnused(volume, group),
     });
-    return step ? [step] : [];
+    return action ? [action] : [];
   }
 
   /** That a claim no longer wants its volume is never taken from the cache. */
   async #claimOf(volume: LvmLogicalVolume): Promise<Claim | undefined> {
-    const key = claimKeyOf(volume) ?? "";
-    const cached = this.#records.claims.get(key);
+    const key = claimKeyOf(volume);
+    if (key === undefined) return undefined;
+    const cached = this.#inventory.claims.get(key);
     if (cached && this.#wants(cached, volume)) return cached;
     const [, namespace, name] = /^([a-z0-9-]+)\/([a-z0-9][a-z0-9.-]*)$/.exec(key) ?? [];
     const live = name ? await this.#context.client.get(claims, { namespace, name }) : undefined;
@@ -85,46 +83,47 @@ export class Handover {
     if (claim.metadata.uid !== awaitedBy(volume) || isDeleting(claim)) return false;
     const { volumeName } = claim.spec;
     if (!volumeName || volumeName === volume.metadata.name) return true;
-    if (annotationOf(volume, handoverAnnotations.unused)) return false;
-    const pv = this.#records.pvs.get(volumeName);
+    if (volume.metadata.annotations?.[handoverAnnotations.unused]) return false;
+    const pv = this.#inventory.pvs.get(volumeName);
     return !pv || volumeNameIn(pv) === volume.metadata.name;
   }
 
   #optionsFor(claim: Claim): ClassOptions | undefined {
-    const storageClass = this.#records.classes.get(classNameOf(claim));
+    const storageClass = this.#inventory.classes.get(classNameOf(claim));
     const options = storageClass?.provisioner === csiDriverName ? optionsOf(storageClass) : undefined;
     return typeof options === "string" ? undefined : options;
   }
 
-  async #take(step: Step): Promise<unknown> {
+  async #take(action: PvAction): Promise<unknown> {
     const { client } = this.#context;
-    const { volumes } = this.#records;
-    switch (step.do) {
+    const { volumes } = this.#inventory;
+    switch (action.do) {
       case "createPv":
-        return this.#create(step.pv);
+        return this.#create(action.pv);
       case "markBound":
-        return this.#markBound(step.pv);
+        return this.#markBound(action.pv);
       case "deletePv":
-        return client.delete(persistentVolumes, step.pv.metadata);
+        return client.delete(persistentVolumes, action.pv.metadata);
       case "releasePv":
-        return this.#release(step.pv);
+        return this.#release(action.pv);
       case "warnKept":
-        return this.#warnKept(step.pv);
+        return this.#warnKept(action.pv);
       case "patchVolume":
-        return volumes.wrote(await client.patchSeen(lvmLogicalVolumes, step.volume, step.patch));
+        return volumes.wrote(await client.patchSeen(lvmLogicalVolumes, action.volume, action.patch));
       case "discard":
-        if (step.failure) this.#space.shun(placeOf(step.volume), step.failure);
-        return this.#discard(step.volume);
+        if (action.failure) this.#space.backOff(placeOf(action.volume), action.failure);
+        return this.#discard(action.volume);
       case "reclaim":
-        return this.#reclaim(step.volume, step.pv);
+        return this.#reclaim(action.volume, action.pv);
     }
   }
 
   async #create(pv: PersistentVolume): Promise<void> {
     try {
-      this.#records.pvs.wrote(await this.#context.client.create(persistentVolumes, pv));
+      this.#inventory.pvs.wrote(await this.#context.client.create(persistentVolumes, pv));
     } catch (error) {
-      const claim = this.#records.claims.get(boundKeyOf(pv) ?? "");
+      const key = boundKeyOf(pv);
+      const claim = key && this.#inventory.claims.get(key);
       const [note] = refused(error)?.events ?? [];
       if (claim && note && !this.#warned.has(claim)) {
         this.#warned.add(claim);
@@ -145,7 +144,7 @@ export class Handover {
         : client.patchSeen(persistentVolumes, pv, {
             metadata: { annotations, finalizers: [...finalizers, persistentVolumeFinalizer] },
           });
-    this.#records.pvs.wrote(await written);
+    this.#inventory.pvs.wrote(await written);
   }
 
   async #release(pv: PersistentVolume): Promise<void> {

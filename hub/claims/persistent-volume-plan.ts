@@ -1,0 +1,196 @@
+import { awaitedBy, handoverAnnotations, persistentVolumeFinalizer, provisioningAnnotations, wasBoundHere } from "../../api/claim-names.ts";
+import { csiDriverName, topologyKey, volumeAttributes } from "../../api/csi-names.ts";
+import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { labelValueFor } from "../../api/names.ts";
+import { hasFinalizer, isDeleting } from "../../api/object.ts";
+import { formatQuantity, percentOf } from "../../api/quantity.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
+import { bytesOf, type Claim, isReclaimable, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
+import type { Observed } from "../../proto/messages.ts";
+import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/inventory.ts";
+import type { ClassOptions } from "./class-options.ts";
+import { originOf } from "./origin.ts";
+
+/** The next write for a volume and its PersistentVolumes. Each leaves a state from which the next is found again. */
+export type PvAction =
+  | { do: "createPv" | "markBound" | "deletePv" | "releasePv" | "warnKept"; pv: PersistentVolume }
+  | { do: "patchVolume"; volume: LvmLogicalVolume; patch: { metadata?: object; spec?: Partial<LvmLogicalVolumeSpec> } }
+  /** Nobody has used the volume, and it is unwanted or cannot be made. With a `failure` its place is passed over. */
+  | { do: "discard"; volume: LvmLogicalVolume; failure?: string }
+  | { do: "reclaim"; volume: LvmLogicalVolume; pv: PersistentVolume };
+
+/** A volume that a claim awaits. */
+interface Awaited {
+  volume: LvmLogicalVolume;
+  /** Undefined if its group's object or the Node is gone. */
+  node: string | undefined;
+  /** The last that its node said of a volume of that name. */
+  report: Observed | undefined;
+  pvs: readonly PersistentVolume[];
+  /** Undefined if that claim is gone, or has another volume. */
+  claim: Claim | undefined;
+  options: ClassOptions | undefined;
+  isUnused: boolean;
+}
+
+const refusals: ReasonOf<typeof volumeConditions.ready>[] = ["ThinPoolNotReady", "ThinPoolNotFound", "GroupNotReady", "ValidationFailed"];
+
+/** Whether it is certain that deleting the volume's object destroys nobody's data. */
+export function isUnused(volume: LvmLogicalVolume, group: LvmVolumeGroup | undefined): boolean {
+  const mark = volume.metadata.annotations?.[handoverAnnotations.unused];
+  // Without its group no node is asked to delete, and without its UUID no node could prove whose it is.
+  return mark !== undefined && (group ? mark === group.metadata.uid : !uuidOfVolume(volume));
+}
+
+/** For a volume that has been read back from LVM. The controller manager binds the claim that it names. */
+function persistentVolumeFor(
+  { volume, node, uuid, sizeBytes }: { volume: LvmLogicalVolume; node: string; uuid: string; sizeBytes: bigint },
+  claim: Claim,
+  { storageClass, fsType }: ClassOptions,
+): PersistentVolume {
+  const { name, namespace, uid } = claim.metadata;
+  const { accessModes, volumeMode, volumeName } = claim.spec;
+  const { annotations: marks = {} } = volume.metadata;
+  const isBlank = marks[handoverAnnotations.unused] !== undefined && !volume.spec.source && originOf(claim).kind === "blank";
+  const retains = marks[handoverAnnotations.retain] === "true";
+  return {
+    metadata: {
+      // A restored claim may insist on the name that its PersistentVolume had.
+      name: volumeName || volume.metadata.name,
+      annotations: { [provisioningAnnotations.provisionedBy]: csiDriverName },
+      finalizers: [persistentVolumeFinalizer],
+    },
+    spec: {
+      accessModes,
+      volumeMode,
+      capacity: { storage: formatQuantity(sizeBytes) },
+      claimRef: { apiVersion: "v1", kind: "PersistentVolumeClaim", namespace, name, uid },
+      storageClassName: storageClass.metadata.name,
+      persistentVolumeReclaimPolicy: retains ? "Retain" : storageClass.reclaimPolicy,
+      mountOptions: storageClass.mountOptions,
+      csi: {
+        driver: csiDriverName,
+        volumeHandle: volume.metadata.name,
+        // Without one, the driver mounts whatever a clone or an adopted volume holds.
+        fsType: isBlank && volumeMode !== "Block" ? fsType : undefined,
+        volumeAttributes: {
+          [volumeAttributes.uuid]: uuid,
+          ...(isBlank && { [volumeAttributes.mayFormat]: "true" }),
+        },
+      },
+      nodeAffinity: {
+        required: {
+          nodeSelectorTerms: [
+            { matchExpressions: [{ key: topologyKey, operator: "In", values: [labelValueFor(node)] }] },
+          ],
+        },
+      },
+    },
+  };
+}
+
+function endHandover(volume: LvmLogicalVolume): PvAction {
+  const annotations = Object.fromEntries(Object.values(handoverAnnotations).map((name) => [name, null]));
+  return { do: "patchVolume", volume, patch: { metadata: { annotations } } };
+}
+
+/** The object goes only with its agent's word that there is no volume, and only then is the claim placed again. */
+function planGivingUp({ volume, node }: Awaited): PvAction | undefined {
+  if (uuidOfVolume(volume)) return undefined;
+  const { phase, conditions } = volume.status ?? {};
+  const { reason = "Creating", message } = volumeConditions.ready.find(conditions) ?? {};
+  if (reason === "NotEnoughSpace" || reason === "GroupNotFound" || node === undefined) return { do: "discard", volume };
+  const hasFailed = refusals.includes(reason) || (reason === "CreationFailed" && phase === "Failed");
+  return hasFailed ? { do: "discard", volume, failure: message } : undefined;
+}
+
+/** An adopted volume gets what a new one would have had. Kubernetes binds none that is smaller than the request. */
+function planFitting(volume: LvmLogicalVolume, claim: Claim, { cleanup }: ClassOptions): PvAction | undefined {
+  const wanted = requestedBytes(claim);
+  const { size, volumeCleanup, type } = volume.spec;
+  const takesCleanup = cleanup && !volumeCleanup && (type === "Thick" || cleanup !== "Discard");
+  const spec = {
+    ...(percentOf(size) === undefined && bytesOf(size) < wanted && { size: formatQuantity(wanted) }),
+    ...(takesCleanup && { volumeCleanup: cleanup }),
+  };
+  return Object.keys(spec).length > 0 ? { do: "patchVolume", volume, patch: { spec } } : undefined;
+}
+
+/** The size that was read back from LVM, or zero. With the report at hand, the status is not waited for. */
+function madeBytes({ volume, report }: Awaited, uuid: string): bigint {
+  const { conditions, actualSize } = volume.status ?? {};
+  if (!report?.volume || report.uid !== volume.metadata.uid)
+    return volumeConditions.ready.isTrue(conditions) ? bytesOf(actualSize) : 0n;
+  return report.volume.uuid === uuid && volumeConditions.ready.isTrue(report.conditions) ? BigInt(report.volume.sizeBytes) : 0n;
+}
+
+function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
+  const { volume, node, options } = awaited;
+  const givingUp = awaited.isUnused ? planGivingUp(awaited) : undefined;
+  if (givingUp || !options || node === undefined) return givingUp;
+  const fitting = planFitting(volume, claim, options);
+  // The UUID must be on record first, so that the volume is never made again.
+  const uuid = uuidOfVolume(volume);
+  if (fitting || uuid === undefined) return fitting;
+  const sizeBytes = madeBytes(awaited, uuid);
+  if (sizeBytes < requestedBytes(claim)) return undefined;
+  return { do: "createPv", pv: persistentVolumeFor({ volume, node, uuid, sizeBytes }, claim, options) };
+}
+
+/** An adopted volume's old PersistentVolume is replaced: it may allow formatting, and that cannot be changed. */
+function planReplacing(volume: LvmLogicalVolume, pv: PersistentVolume): PvAction {
+  if (pv.status?.phase === "Bound") return endHandover(volume);
+  return { do: isDeleting(pv) ? "releasePv" : "deletePv", pv };
+}
+
+/** For a volume that a claim awaits. */
+export function planHandover(awaited: Awaited): PvAction | undefined {
+  const { volume, pvs, claim, isUnused } = awaited;
+  // A new volume has no old PersistentVolume. One that names another claim was passed on, as a populator does.
+  const own = pvs.find((pv) => pv.spec.claimRef?.uid === awaitedBy(volume) || (isUnused && holdsDataOf(volume, pv)));
+  // The mark lets the policy Delete act. A volume that may hold data gets it only once it is seen Bound.
+  if (own) return !wasBoundHere(own) && isUnused ? { do: "markBound", pv: own } : endHandover(volume);
+  const [old] = pvs;
+  if (!claim) return isUnused && !old ? { do: "discard", volume } : endHandover(volume);
+  return old ? planReplacing(volume, old) : planFirstPv(awaited, claim);
+}
+
+function isProvisioned(pv: PersistentVolume): boolean {
+  return pv.metadata.annotations?.[provisioningAnnotations.provisionedBy] === csiDriverName;
+}
+
+/** Whether a claim of this cluster was deleted, and the policy says that its data goes too. */
+export function isDueForDeletion(pv: PersistentVolume): boolean {
+  return isReclaimable(pv) && isProvisioned(pv) && wasBoundHere(pv);
+}
+
+function planBound(pv: PersistentVolume, volume: LvmLogicalVolume | undefined): PvAction | undefined {
+  if (isProvisioned(pv) && !wasBoundHere(pv)) return { do: "markBound", pv };
+  const claim = boundKeyOf(pv);
+  if (!volume || !holdsDataOf(volume, pv) || claimKeyOf(volume) === claim) return undefined;
+  // It becomes the tag by which the data finds its claim after a disaster.
+  return { do: "patchVolume", volume, patch: { metadata: { annotations: { [storageAnnotations.claim]: claim } } } };
+}
+
+function planRemoval(pv: PersistentVolume): PvAction | undefined {
+  if (!isDeleting(pv)) return { do: "deletePv", pv };
+  return hasFinalizer(pv, persistentVolumeFinalizer) ? { do: "releasePv", pv } : undefined;
+}
+
+function planDeletion(pv: PersistentVolume, volume: LvmLogicalVolume | undefined, isShared: boolean): PvAction | undefined {
+  if (!volume || isShared || !holdsDataOf(volume, pv)) return planRemoval(pv);
+  return isDeleting(volume) ? undefined : { do: "reclaim", volume, pv };
+}
+
+/** For a volume that no claim awaits, and all the PersistentVolumes that name it. */
+export function planReclaim(volume: LvmLogicalVolume | undefined, pvs: readonly PersistentVolume[]): PvAction[] {
+  return pvs.flatMap((pv): PvAction | never[] => {
+    if (pv.status?.phase === "Bound") return planBound(pv, pvs.length === 1 ? volume : undefined) ?? [];
+    if (isDueForDeletion(pv)) return planDeletion(pv, volume, !pvs.every(isDueForDeletion)) ?? [];
+    if (isDeleting(pv)) return planRemoval(pv) ?? [];
+    return isReclaimable(pv) ? { do: "warnKept", pv } : [];
+  });
+}
