@@ -4,6 +4,7 @@ import type { Logger } from "../../kube/log.ts";
 import type { StageRequest } from "../../proto/csi-messages.ts";
 import type { HeldVolume, NodeVolumes, Runner, VolumeName } from "../node-volumes.ts";
 import type { Access } from "./access.ts";
+import { CsiError } from "./csi-error.ts";
 import type { KubeletDirectory } from "./kubelet-directory.ts";
 
 /** What a call about one volume works with. */
@@ -29,4 +30,27 @@ export function volumeNameOf({ volumeId, volumeContext }: StageRequest): VolumeN
 /** A raw volume's device is bound here, which tells storage that the volume is in use. */
 export function stagedDeviceOf(stagingPath: string): string {
   return join(stagingPath, "device");
+}
+
+/**
+ * Has the calls about one volume run one after another. Pods that share a volume start together, so a call for another
+ * path waits. One for the same path is a retry by a caller that gave up waiting, and is refused.
+ */
+export class VolumeLocks {
+  /** By volume and path, in the order of arrival. None rejects. */
+  readonly #pending = new Map<string, Map<string, Promise<unknown>>>();
+
+  async with<T>(id: string, path: string, work: () => Promise<T>): Promise<T> {
+    const calls = this.#pending.get(id) ?? new Map<string, Promise<unknown>>();
+    if (calls.has(path)) throw new CsiError("ABORTED", `another operation on volume ${id} is under way`);
+    const result = Promise.all(calls.values()).then(work);
+    calls.set(path, Promise.allSettled([result]));
+    this.#pending.set(id, calls);
+    try {
+      return await result;
+    } finally {
+      calls.delete(path);
+      if (calls.size === 0) this.#pending.delete(id);
+    }
+  }
 }

@@ -1,3 +1,10 @@
+/**
+ * The CSI node plugin: it formats, checks, mounts, grows and trims the volumes that storage has made, and reaches
+ * those only through `NodeVolumes`. There is no controller plugin, since hub/claims/ provisions.
+ *
+ * `startCsi` serves it and registers it with the kubelet. `node-service.ts` leads from each call to the file named for it.
+ */
+
 import { csiDriverName } from "../../api/csi-names.ts";
 import { version } from "../../api/version.ts";
 import { backoffMs } from "../../kube/clock.ts";

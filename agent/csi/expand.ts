@@ -4,7 +4,7 @@ import type { HeldVolume } from "../node-volumes.ts";
 import type { Call } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import { grow } from "./filesystem.ts";
-import { growReadOnly, readOnlyNumbers } from "./read-only-device.ts";
+import { growReadOnly, readOnlyNumbers } from "./mounts.ts";
 import { mountOfVolume } from "./stats.ts";
 
 function assertInRange({ volumeId, capacityRange }: ExpandRequest, sizeBytes: bigint): void {

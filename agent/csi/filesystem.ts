@@ -1,7 +1,10 @@
 import { release } from "node:os";
 import type { HeldVolume, Runner } from "../node-volumes.ts";
+import { ProgramError } from "../programs.ts";
 import type { FsType } from "./access.ts";
 import type { Probe } from "./format-plan.ts";
+
+/** The programs that examine, make, check and grow a filesystem. */
 
 const headBytes = 4096;
 /** Signatures lie within this distance of a device's start or end. */
@@ -62,4 +65,41 @@ export async function grow(
 ): Promise<void> {
   if (fsType === "xfs") await runner.run("xfs_growfs", ["-d", mountPoint], { writes: true });
   else await runner.run("resize2fs", [devicePath], { writes: true });
+}
+
+/** "unchecked" means that the program could not open the filesystem, or gave up. */
+type Verdict = "undamaged" | "repaired" | "damaged" | "unchecked";
+
+/** Bits of e2fsck's exit code. */
+const e2fsck = { corrected: 1 | 2, uncorrected: 4 };
+const xfsCorrupt = 1;
+
+/** A check that was killed, or never began, says nothing of the filesystem, and throws. */
+async function exitCodeOf(running: Promise<unknown>): Promise<number> {
+  try {
+    await running;
+    return 0;
+  } catch (error) {
+    if (error instanceof ProgramError && error.exitCode !== null) return error.exitCode;
+    throw error;
+  }
+}
+
+/**
+ * For a filesystem that is not mounted. It makes no repair that needs a decision.
+ *
+ * As at a boot, e2fsck replays the journal, reads a filesystem through only if it has recorded errors or `force` is
+ * set, and repairs only what has one right answer. xfs_repair has no such safe subset, so it only looks. It misjudges
+ * a log that has not been replayed.
+ */
+export async function check(runner: Runner, { devicePath }: HeldVolume, fsType: FsType, force: boolean): Promise<Verdict> {
+  if (fsType === "xfs") {
+    const code = await exitCodeOf(runner.run("xfs_repair", ["-n", devicePath]));
+    if (code === 0) return "undamaged";
+    return code === xfsCorrupt ? "damaged" : "unchecked";
+  }
+  const code = await exitCodeOf(runner.run("e2fsck", ["-p", ...(force ? ["-f"] : []), devicePath], { writes: true }));
+  if (code & e2fsck.uncorrected) return "damaged";
+  if (code & ~e2fsck.corrected) return "unchecked";
+  return code === 0 ? "undamaged" : "repaired";
 }

@@ -45,8 +45,8 @@ export class KubeletDirectory {
     throw new CsiError("INVALID_ARGUMENT", `${field} must be an absolute path inside ${this.#real}`);
   }
 
-  /** Where a mount of the volume is prepared before it is published. */
-  workbenchOf(volumeId: string): string {
+  /** Where the volume is mounted for a moment, to set flags or replay a log. No pod is served from there. */
+  scratchPathOf(volumeId: string): string {
     return join(this.#real, "plugins", csiDriverName, sha256(volumeId));
   }
 }

@@ -1,9 +1,10 @@
+import { constants, open } from "node:fs/promises";
 import { messageOf } from "../../kube/log.ts";
 import { type CheckState, damageAdvice } from "../node-volumes.ts";
 import type { FsType } from "./access.ts";
 import type { Call, Staging } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
-import { checkFilesystem } from "./filesystem-check.ts";
+import { check } from "./filesystem.ts";
 import { assertAnswers, makeMountPoint, mount, removeMount, type VolumeMount } from "./mounts.ts";
 
 /** Mounts a volume's filesystem where it is staged, and decides when it is checked first. */
@@ -26,7 +27,7 @@ export async function mountFilesystem(staging: Staging, fsType: FsType): Promise
 
 /** Whether it mounts without the user's options. That replays its log, in a place from which no pod is served. */
 async function mountsPlainly(staging: Staging, fsType: FsType): Promise<boolean> {
-  const path = staging.directory.workbenchOf(staging.id);
+  const path = staging.directory.scratchPathOf(staging.id);
   await makeMountPoint(path, "directory");
   const isMounted = await mountWith({ ...staging, path }, fsType, ["ro"]).then(
     () => true,
@@ -37,19 +38,32 @@ async function mountsPlainly(staging: Staging, fsType: FsType): Promise<boolean>
 }
 
 /** LVM takes no tags while a group lacks a disk, which is no reason to withhold a sound filesystem. */
-async function note({ volume, log }: Staging, state: CheckState | undefined): Promise<void> {
+export async function noteCheck({ volume, log }: Staging, state: CheckState | undefined): Promise<void> {
   if (volume.check === state) return;
   await volume.recordCheck(state).catch((err: unknown) => log.warn({ err }, "cannot record the filesystem's check"));
 }
 
-async function check(staging: Staging, fsType: FsType, force: boolean): Promise<void> {
+/** Whether it is mounted in any namespace, is being repaired by hand, or has another device on top. */
+async function isClaimed({ volume }: Staging): Promise<boolean> {
+  return open(volume.devicePath, constants.O_RDONLY | constants.O_EXCL).then(
+    (device) => device.close().then(() => false),
+    (error: NodeJS.ErrnoException) => error.code === "EBUSY",
+  );
+}
+
+/** A filesystem that is suspect must be seen to be sound. Of any other the kernel has the last word. */
+async function assertSound(staging: Staging, fsType: FsType, isSuspect: boolean): Promise<void> {
   const { id, runner, volume, log } = staging;
-  const verdict = await checkFilesystem(runner, volume, fsType, force).catch((error: unknown) => {
-    throw new CsiError("INTERNAL", `volume ${id} cannot be checked, and is not mounted: ${messageOf(error)}`);
+  const unchecked = (why: string): CsiError =>
+    new CsiError("INTERNAL", `volume ${id} cannot be checked, and is not mounted: ${why}`);
+  const verdict = await check(runner, volume, fsType, isSuspect).catch((error: unknown) => {
+    throw unchecked(messageOf(error));
   });
   if (verdict === "repaired") log.warn({ volume: id }, "repaired filesystem");
-  if (verdict !== "damaged") return;
-  await note(staging, "failed");
+  if (verdict !== "damaged" && !(verdict === "unchecked" && isSuspect)) return;
+  // Both programs end with the same code for a device that is busy as for one that is damaged.
+  if (await isClaimed(staging)) throw unchecked(`something else on the node is using ${volume.devicePath}`);
+  await noteCheck(staging, "failed");
   throw new CsiError("FAILED_PRECONDITION", `volume ${id}: ${damageAdvice(fsType, volume.devicePath)}`);
 }
 
@@ -58,15 +72,15 @@ export async function mountChecked(staging: Staging, fsType: FsType): Promise<vo
   const { id, volume, volumes } = staging;
   const isSuspect = volume.check !== undefined;
   if (fsType === "xfs" && isSuspect) await mountsPlainly(staging, fsType);
-  if (fsType === "ext4" || isSuspect) await check(staging, fsType, isSuspect);
+  if (fsType === "ext4" || isSuspect) await assertSound(staging, fsType, isSuspect);
   try {
     await mountFilesystem(staging, fsType);
   } catch (error) {
     // A full pool or a wrong option is no fault of the filesystem.
-    if (!volumes.troubleOf(id) && !(await mountsPlainly(staging, fsType))) await check(staging, fsType, true);
+    if (!volumes.troubleOf(id) && !(await mountsPlainly(staging, fsType))) await assertSound(staging, fsType, true);
     throw error;
   }
-  await note(staging, undefined);
+  await noteCheck(staging, undefined);
 }
 
 /** It is how xfs answers corruption, and nothing on the disk remembers it. */

@@ -3,7 +3,7 @@ import { labelValueFor } from "../../api/names.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { StatsRequest, UnstageRequest } from "../../proto/csi-messages.ts";
 import type { NodeVolumes, Runner } from "../node-volumes.ts";
-import type { Call } from "./call.ts";
+import { type Call, VolumeLocks } from "./call.ts";
 import { CsiError, required } from "./csi-error.ts";
 import { expand } from "./expand.ts";
 import type { KubeletDirectory } from "./kubelet-directory.ts";
@@ -12,7 +12,6 @@ import type { Handlers } from "./socket.ts";
 import { stage, unstage } from "./stage.ts";
 import { stats } from "./stats.ts";
 import { trimEvery } from "./trim.ts";
-import { Turns } from "./turns.ts";
 
 export interface DriverParts {
   nodeName: string;
@@ -42,20 +41,20 @@ function idOf({ volumeId }: { volumeId: string }): string {
 }
 
 export function nodeService(scope: Scope, directory: KubeletDirectory, parts: DriverParts): Handlers {
-  const turns = new Turns();
+  const locks = new VolumeLocks();
   /** Each volume has its own, so that one dead disk neither piles up children nor uses up another volume's share. */
   const statsRunners = new Map<string, Runner>();
   const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, log: scope.log });
   const { trimIntervalMs = Number.POSITIVE_INFINITY } = parts;
-  trimEvery(scope, trimIntervalMs, turns, () => callWith(parts.newRunner(changeTimeoutMs)));
+  trimEvery(scope, trimIntervalMs, locks, () => callWith(parts.newRunner(changeTimeoutMs)));
 
-  function inTurn<Request extends { volumeId: string }>(
+  function locked<Request extends { volumeId: string }>(
     pathOf: (request: Request) => string,
     work: (call: Call, request: Request) => Promise<unknown>,
   ): Handlers[string] {
     return async (request: Request): Promise<unknown> => {
       const id = idOf(request);
-      return turns.take(id, pathOf(request), () => work(callWith(parts.newRunner(changeTimeoutMs)), request));
+      return locks.with(id, pathOf(request), () => work(callWith(parts.newRunner(changeTimeoutMs)), request));
     };
   }
 
@@ -65,11 +64,11 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
       accessibleTopology: { segments: { [topologyKey]: labelValueFor(parts.nodeName) } },
     }),
     NodeGetCapabilities: () => ({ capabilities: capabilities.map((type) => ({ rpc: { type } })) }),
-    NodeStageVolume: inTurn(({ stagingTargetPath }) => stagingTargetPath, stage),
-    NodePublishVolume: inTurn(({ targetPath }) => targetPath, publish),
-    NodeExpandVolume: inTurn(({ volumePath }) => volumePath, expand),
-    NodeUnpublishVolume: inTurn(({ targetPath }) => targetPath, unpublish),
-    NodeUnstageVolume: inTurn(
+    NodeStageVolume: locked(({ stagingTargetPath }) => stagingTargetPath, stage),
+    NodePublishVolume: locked(({ targetPath }) => targetPath, publish),
+    NodeExpandVolume: locked(({ volumePath }) => volumePath, expand),
+    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, unpublish),
+    NodeUnstageVolume: locked(
       ({ stagingTargetPath }) => stagingTargetPath,
       async (call: Call, request: UnstageRequest) => {
         await unstage(call, request);

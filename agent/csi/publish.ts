@@ -5,8 +5,7 @@ import type { HeldVolume } from "../node-volumes.ts";
 import { type Access, accessOf, mountFlagsOf } from "./access.ts";
 import { type Call, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
-import { makeMountPoint, mount, mountAt, removeMount, type VolumeMount } from "./mounts.ts";
-import { attachReadOnly, readOnlyDevices, readOnlyNumbers } from "./read-only-device.ts";
+import { attachReadOnly, readOnlyDevices, readOnlyNumbers, makeMountPoint, mount, mountAt, removeMount, type VolumeMount } from "./mounts.ts";
 import { flagMismatch, kindMismatch, stagedAt } from "./stage.ts";
 
 interface Publishing extends Call {
@@ -53,14 +52,14 @@ async function publishFilesystem({ id, runner, directory, access, staged, target
   await makeMountPoint(target, "directory");
   const added = mountFlagsOf(access).filter((flag) => !staged.flags.includes(flag));
   if (added.length === 0) return mount(runner, ["--bind"], staged.mountPoint, target);
-  const workbench = directory.workbenchOf(id);
-  await makeMountPoint(workbench, "directory");
+  const scratch = directory.scratchPathOf(id);
+  await makeMountPoint(scratch, "directory");
   try {
-    await mount(runner, ["--bind"], staged.mountPoint, workbench);
-    await mount(runner, [`--options=remount,bind,${[...staged.flags, ...added].join(",")}`], "none", workbench);
-    await mount(runner, ["--bind"], workbench, target);
+    await mount(runner, ["--bind"], staged.mountPoint, scratch);
+    await mount(runner, [`--options=remount,bind,${[...staged.flags, ...added].join(",")}`], "none", scratch);
+    await mount(runner, ["--bind"], scratch, target);
   } finally {
-    await removeMount(runner, workbench);
+    await removeMount(runner, scratch);
   }
 }
 
@@ -89,7 +88,7 @@ export async function publish(call: Call, request: PublishRequest): Promise<void
     const staged = await stagedAt(stagingPath);
     if (staged?.deviceNumber !== volume.deviceNumber)
       throw new CsiError("FAILED_PRECONDITION", `volume ${id} is not staged at ${stagingPath}`);
-    await removeMount(runner, directory.workbenchOf(id));
+    await removeMount(runner, directory.scratchPathOf(id));
     await publishStaged({ ...call, id, volume, access, staged, target });
   });
 }
@@ -97,6 +96,6 @@ export async function publish(call: Call, request: PublishRequest): Promise<void
 export async function unpublish({ runner, directory }: Call, request: UnpublishRequest): Promise<void> {
   const target = await directory.confine(request.targetPath, "target_path");
   // A killed agent may have left this one, and the kubelet does not unstage a volume that has another mount.
-  await removeMount(runner, directory.workbenchOf(request.volumeId));
+  await removeMount(runner, directory.scratchPathOf(request.volumeId));
   await removeMount(runner, target);
 }

@@ -2,14 +2,13 @@ import { volumeAttributes } from "../../api/csi-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { StageRequest, UnstageRequest } from "../../proto/csi-messages.ts";
 import type { Content } from "../node-volumes.ts";
-import { type Access, accessOf, type FsType, mountFlagsOf } from "./access.ts";
+import { type Access, accessOf, type FsType, isFsType, mountFlagsOf } from "./access.ts";
 import { type Call, type Staging, stagedDeviceOf, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import { format, grow, probe } from "./filesystem.ts";
 import { planFormat } from "./format-plan.ts";
-import { hasShutDown, mountChecked, mountFilesystem, noteShutdown } from "./mount-filesystem.ts";
-import { makeMountPoint, mount, mountAt, removeMount, unmount, type VolumeMount } from "./mounts.ts";
-import { detachReadOnly } from "./read-only-device.ts";
+import { hasShutDown, mountChecked, mountFilesystem, noteCheck, noteShutdown } from "./mount-filesystem.ts";
+import { detachReadOnly, makeMountPoint, mount, mountAt, removeMount, unmount, type VolumeMount } from "./mounts.ts";
 
 export async function stagedAt(path: string): Promise<VolumeMount | undefined> {
   return (await mountAt(path)) ?? mountAt(stagedDeviceOf(path));
@@ -53,7 +52,11 @@ async function prepareFilesystem(staging: Staging): Promise<{ action: "mount" | 
     throw new CsiError("INTERNAL", `volume ${id} cannot be examined, and is left as it is: ${messageOf(error)}`);
   });
   const plan = planFormat({ ...found, ...volume, ...access, mayFormat });
-  if (plan.action === "refuse") throw new CsiError("FAILED_PRECONDITION", `volume ${id} ${plan.why}`);
+  if (plan.action === "refuse") {
+    const hasLostSuperblock = isFsType(volume.content) && found.signatures.length === 0;
+    if (hasLostSuperblock) await noteCheck(staging, "failed");
+    throw new CsiError("FAILED_PRECONDITION", `volume ${id} ${plan.why}`);
+  }
   if (plan.action === "format") {
     // So that what a crash leaves of the format can be told from data.
     await recordUse(staging, "formatting");
@@ -93,7 +96,7 @@ export async function stage(call: Call, request: StageRequest): Promise<void> {
     const found = await stagedAt(path);
     if (found) return stageAgain(staging, found);
     // A crash may have left it mounted there, which would fail its check.
-    await removeMount(call.runner, call.directory.workbenchOf(request.volumeId));
+    await removeMount(call.runner, call.directory.scratchPathOf(request.volumeId));
     await makeMountPoint(path, "directory");
     await (access.block ? stageDevice(staging) : stageFilesystem(staging));
     call.log.info("staged volume");
@@ -104,7 +107,7 @@ export async function stage(call: Call, request: StageRequest): Promise<void> {
 export async function unstage(call: Call, request: UnstageRequest): Promise<void> {
   const { runner, directory } = call;
   const path = await directory.confine(request.stagingTargetPath, "staging_target_path");
-  await removeMount(runner, directory.workbenchOf(request.volumeId));
+  await removeMount(runner, directory.scratchPathOf(request.volumeId));
   const found = await mountAt(path);
   if (found) {
     const needsCheck = await hasShutDown(call, found);

@@ -1,9 +1,8 @@
 import type { Scope } from "../../kube/scope.ts";
 import { type MountInfo, readMountInfo } from "../mount-info.ts";
 import { isFsType } from "./access.ts";
-import type { Call } from "./call.ts";
+import type { Call, VolumeLocks } from "./call.ts";
 import { mountAt, sizeOfDevice } from "./mounts.ts";
-import type { Turns } from "./turns.ts";
 
 /** So that an agent that restarts more often than the interval still trims, though not while its node is starting pods. */
 const firstAfterMs = 10 * 60_000;
@@ -12,13 +11,13 @@ const pieceBytes = 16n * 2n ** 30n;
 
 async function trim(
   { runner }: Call,
-  turns: Turns,
+  locks: VolumeLocks,
   id: string,
   { mountPoint, deviceNumber }: MountInfo,
 ): Promise<void> {
   const sizeBytes = await sizeOfDevice(deviceNumber);
   for (let offset = 0n; offset < sizeBytes; offset += pieceBytes) {
-    await turns.take(id, "trim", async () => {
+    await locks.with(id, "trim", async () => {
       // Once it is unmounted, the path leads into the node's own filesystem.
       if ((await mountAt(mountPoint))?.deviceNumber !== deviceNumber) return;
       await runner.run("fstrim", [`--offset=${offset}`, `--length=${pieceBytes}`, "--", mountPoint]);
@@ -26,7 +25,7 @@ async function trim(
   }
 }
 
-async function trimAll(call: Call, turns: Turns): Promise<void> {
+async function trimAll(call: Call, locks: VolumeLocks): Promise<void> {
   const { directory, volumes, log } = call;
   const writable = (await readMountInfo()).filter(
     ({ mountPoint, fsType, root, flags }) =>
@@ -36,7 +35,7 @@ async function trimAll(call: Call, turns: Turns): Promise<void> {
   for (const found of new Map(writable.reverse().map((each) => [each.deviceNumber, each])).values()) {
     const id = await volumes.idOfDevice(found.deviceNumber);
     if (id === undefined || !volumes.mayTrim(id)) continue;
-    await trim(call, turns, id, found).then(
+    await trim(call, locks, id, found).then(
       () => log.debug({ volume: id }, "trimmed volume"),
       (err: unknown) => log.warn({ err, volume: id }, "cannot trim volume"),
     );
@@ -44,12 +43,12 @@ async function trimAll(call: Call, turns: Turns): Promise<void> {
 }
 
 /** Gives the blocks of deleted files back to their thin pools, one volume at a time. */
-export function trimEvery(scope: Scope, intervalMs: number, turns: Turns, newCall: () => Call): void {
+export function trimEvery(scope: Scope, intervalMs: number, locks: VolumeLocks, newCall: () => Call): void {
   if (!Number.isFinite(intervalMs)) return;
   scope.spawn("trim", async () => {
     for (let delayMs = Math.min(firstAfterMs, intervalMs); ; delayMs = intervalMs) {
       await scope.sleep(delayMs);
-      await trimAll(newCall(), turns).catch((err: unknown) => scope.log.warn({ err }, "cannot trim volumes"));
+      await trimAll(newCall(), locks).catch((err: unknown) => scope.log.warn({ err }, "cannot trim volumes"));
     }
   });
 }

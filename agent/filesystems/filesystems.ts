@@ -1,3 +1,8 @@
+/**
+ * Reports the size and use of the node's own mounted filesystems. `startFilesystems` runs `probe.ts` on a timer, which
+ * starts `child.ts` as a process that may hang on a dead mount. `measure.ts` is what that computes.
+ */
+
 import { messageOf } from "../../kube/log.ts";
 import {
   type Filesystem,

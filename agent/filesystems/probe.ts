@@ -8,9 +8,9 @@ import { formatDuration } from "../../api/duration.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Filesystem } from "../../proto/filesystem-messages.ts";
 import { killGroup } from "../kill-group.ts";
-import { isShortLived } from "./mount-table.ts";
+import { isShortLived } from "./measure.ts";
 
-export interface ProbeOptions {
+interface ProbeOptions {
   /** Where df and awk are looked for. */
   searchPath: string | undefined;
   hostRoot?: string;

@@ -1,5 +1,4 @@
-import { waitingCondition } from "../../api/claim-names.ts";
-import { findCondition, isTrue } from "../../api/conditions.ts";
+import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
@@ -9,8 +8,8 @@ import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
 import { type Adoption, planAdoption } from "./adoption-plan.ts";
-import { type LiveSurvey, watchSurvey } from "./live-survey.ts";
-import { type Survey, uuidOfPv } from "./survey.ts";
+import { uuidOfPv } from "../../hub/inventory/inventory.ts";
+import { type LiveSurvey, type Survey, watchSurvey } from "./survey.ts";
 
 /** Half of what a NodeAgent lists, so that the hub has listed further orphans before those run out. */
 const batchSize = 50;
@@ -21,13 +20,13 @@ export interface AdoptOptions {
 }
 
 function waitsForOldData({ status }: Claim): boolean {
-  return findCondition(status?.conditions, waitingCondition)?.reason === "OldDataFound";
+  return claimConditions.waiting.find(status?.conditions)?.reason === "OldDataFound";
 }
 
 /** Also the claims that were restored with their PersistentVolumes, but without their LVMLogicalVolumes. */
 function allInNeed(found: Survey): string[] {
-  const orphans = new Set(found.orphans.map(({ uuid }) => uuid));
-  const bound = found.pvs.filter((pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv) ?? ""));
+  const orphans = new Set<string | undefined>(found.orphans.map(({ uuid }) => uuid));
+  const bound = found.pvs.filter((pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv)));
   const waiting = [...found.claims].filter(([, claim]) => waitsForOldData(claim));
   return [...waiting.map(([key]) => key), ...bound.flatMap((pv) => uuidOfPv(pv) ?? [])];
 }
@@ -35,6 +34,7 @@ function allInNeed(found: Survey): string[] {
 async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number): Promise<void> {
   const { claim, uuid } = adoption;
   const key = objectKey(claim.metadata);
+  // If this is interrupted, the volume is an orphan, which the same command adopts.
   if ("replaces" in adoption && adoption.replaces)
     await client.patchSeen(lvmLogicalVolumes, adoption.replaces, { metadata: { finalizers: null } });
   const { metadata } =
@@ -49,7 +49,7 @@ async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number):
       client.get(claims, claim.metadata),
     ]);
     const { conditions, reason = "it is not Ready yet" } = volume?.status ?? {};
-    if (!isTrue(conditions, "Ready")) throw new Error(`LVMLogicalVolume ${metadata.name}: ${reason}`);
+    if (!volumeConditions.ready.isTrue(conditions)) throw new Error(`LVMLogicalVolume ${metadata.name}: ${reason}`);
     return now?.status?.phase === "Bound";
   }
   await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs });

@@ -1,3 +1,8 @@
+/**
+ * `nodeward orphans`: volumes that are on a node and have lost their objects. Each action has a file of its name, and
+ * reads the cluster through `survey.ts`. `adoption-plan.ts` decides the one write that gives a claim its data back.
+ */
+
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, nonEmpty, timeoutFlag } from "../flags.ts";

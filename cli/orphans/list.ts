@@ -3,13 +3,13 @@ import { printable } from "../../api/printable.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { type Orphan, type Survey, survey, uuidOfPv } from "./survey.ts";
+import { uuidOfPv } from "../../hub/inventory/inventory.ts";
+import { isAwaited, type Orphan, type Survey, survey } from "./survey.ts";
 
-function noteOn({ claims }: Survey, orphan: Orphan, pv: PersistentVolume | undefined): string {
-  const claim = claims.get(orphan.claim ?? "");
+function noteOn(found: Survey, orphan: Orphan, pv: PersistentVolume | undefined): string {
   const notes = [
     pv && `PersistentVolume ${pv.metadata.name} names it`,
-    claim && claim.status?.phase !== "Bound" && "its claim waits for it",
+    isAwaited(found, orphan) && "its claim waits for it",
     !orphan.isConnected && "its node's agent is not connected",
   ];
   return notes.filter(Boolean).join("; ");

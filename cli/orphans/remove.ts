@@ -1,11 +1,12 @@
-import { findCondition } from "../../api/conditions.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import { printable } from "../../api/printable.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { volumeOutages } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
-import { type Orphan, type Survey, survey, uuidOfPv, uuidOfVolume, volumeFor } from "./survey.ts";
+import { uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
+import { isAwaited, type Orphan, type Survey, survey, volumeFor } from "./survey.ts";
 
 export interface RemoveOptions {
   yes?: boolean;
@@ -23,10 +24,10 @@ function removable({ orphans, pvs, volumes }: Survey, uuid: string): Orphan {
   return orphan;
 }
 
-function questionFor({ claims }: Survey, { uuid, volumeGroup, name, node, size, claim }: Orphan): string {
-  const isAwaited = claims.has(claim ?? "") && claims.get(claim ?? "")?.status?.phase !== "Bound";
+function questionFor(found: Survey, orphan: Orphan): string {
+  const { uuid, volumeGroup, name, node, size, claim } = orphan;
   const whose = claim
-    ? ` It holds the data of claim ${claim}${isAwaited ? ", which will then get an empty volume" : ""}.`
+    ? ` It holds the data of claim ${claim}${isAwaited(found, orphan) ? ", which will then get an empty volume" : ""}.`
     : "";
   return printable(
     `Volume ${uuid} is ${volumeGroup}/${name} on node ${node}, with ${size}.${whose} Destroy it for good?`,
@@ -54,7 +55,7 @@ export async function removeOrphan(client: KubeClient, uuid: string, { yes, time
 
   async function answer() {
     const { phase = "Pending", conditions } = (await status()) ?? {};
-    return phase !== "Pending" && findCondition(conditions, "Ready");
+    return phase !== "Pending" && volumeConditions.ready.find(conditions);
   }
   async function isGone(): Promise<boolean> {
     const left = await status();

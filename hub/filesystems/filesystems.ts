@@ -1,5 +1,8 @@
-import { finding, truncate } from "../../api/conditions.ts";
+/** Puts the filesystems that each agent reports in its NodeAgent. */
+
+import { truncate } from "../../api/conditions.ts";
 import type { NodeAgent, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import {
   type Filesystem,
   type FilesystemStatus,
@@ -12,7 +15,7 @@ import type { NodeStatusPart } from "../node-status-parts.ts";
 
 type Recorded = NonNullable<NodeAgentStatus["filesystems"]>[number];
 
-const knownCondition = "FilesystemsKnown";
+const { filesystemsKnown } = nodeConditions;
 const maxPathLength = 512;
 
 /** The size of a ZFS dataset, also one behind NFS, moves with the use of its pool. Less than 1% is not a change. */
@@ -26,19 +29,18 @@ function recorded(seen: Filesystem, before: readonly Recorded[]): Recorded {
 
 /** Use is left out: it would be written all the time. An agent whose probe is off gives no report. */
 function filesystemsPart(agent: NodeAgent, report: FilesystemStatus | undefined): NodeStatusPart {
-  if (!report) return { status: { filesystems: undefined }, removeConditions: [knownCondition] };
+  if (!report) return { status: { filesystems: undefined }, removeConditions: [filesystemsKnown.type] };
   if (report.unknown) {
-    const conditions = [finding(knownCondition, false, "NotProbed", report.unknown)];
+    const conditions = [filesystemsKnown.make(false, "NotProbed", report.unknown)];
     return { status: { filesystems: undefined }, conditions };
   }
   const before = agent.status?.filesystems ?? [];
   return {
     status: { filesystems: report.mounted.slice(0, maxFilesystems).map((each) => recorded(each, before)) },
-    conditions: [finding(knownCondition, true, "Probed", "status.filesystems is what the agent last saw")],
+    conditions: [filesystemsKnown.make(true, "Probed", "status.filesystems is what the agent last saw")],
   };
 }
 
-/** Puts each node's mounted filesystems in its NodeAgent. */
 export function startFilesystems({ fleet, nodeStatus }: HubContext): void {
   const reports = fleet.reports(filesystemsKind);
   nodeStatus.addReported(reports, (agent) =>

@@ -1,4 +1,5 @@
-import { findCondition, isTrue } from "../../api/conditions.ts";
+/** Totals over the fleet, counted at each scrape. What is true of one node is for its agent to export. */
+
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
@@ -6,6 +7,8 @@ import { phaseOf } from "../../api/maintenance.ts";
 import { finalizers } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
+import { groupConditions } from "../../api/reasons/storage.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import {
   lvmLogicalVolumes,
   lvmVolumeGroups,
@@ -29,7 +32,7 @@ function workState(work: ManifestWork): string | undefined {
   // Without our finalizer it may belong to another hub.
   if (!hasFinalizer(work, finalizers.work)) return undefined;
   if (isDeleting(work)) return "Deleting";
-  const applied = findCondition(work.status?.conditions, "Applied");
+  const applied = workConditions.applied.find(work.status?.conditions);
   if (!applied || applied.observedGeneration !== work.metadata.generation) return "Pending";
   return applied.status === "True" ? "Applied" : "NotApplied";
 }
@@ -44,14 +47,13 @@ function evictionSamples(agents: readonly NodeAgent[]): Sample[] {
 }
 
 function capacitySamples(groups: readonly LvmVolumeGroup[]): Sample[] {
-  const ready = groups.filter(({ status }) => isTrue(status?.conditions, "Ready"));
+  const ready = groups.filter(({ status }) => groupConditions.ready.isTrue(status?.conditions));
   return [
     [sum(ready, ({ status }) => bytesOrZero(status?.vgFree)), { state: "Free" }],
     [sum(ready, ({ status }) => bytesOrZero(status?.allocatedSize)), { state: "Allocated" }],
   ];
 }
 
-/** Totals over the fleet, counted at each scrape. What is true of one node is for its agent to export. */
 export function startMetrics({ scope, informers, fleet, switches }: HubContext): void {
   /** An unsynced cache gives no sample, since a count of 0 would be a claim. */
   function gaugeOf<T extends KubeObject>(resource: Resource<T>, what: Metric, read: (all: T[]) => Sample[]): void {

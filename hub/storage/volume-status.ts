@@ -1,13 +1,14 @@
-import { type Finding, findCondition, finding } from "../../api/conditions.ts";
+import { aside, type Finding, findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { hasFinalizer } from "../../api/object.ts";
-import { storageAnnotations, storageConditions, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
+import { storageAnnotations, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Observed } from "../../proto/messages.ts";
 import type { VolumePhase, VolumeStatus } from "../../proto/storage-messages.ts";
-import { undelivered } from "../streams/delivery.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import { sizeOf } from "./group-status.ts";
 
 export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
@@ -17,26 +18,17 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
   status?: { phase?: Phase; reason?: string; observedGeneration?: number };
 }
 
-const routine = [
-  "Created",
-  "Creating",
-  "Tagging",
-  "Zeroing",
-  "Resizing",
-  "Cleaning",
-  "Deleting",
-  "Active",
-  "Inactive",
-  "NoDeviceMapper",
-];
+const { ready, active, sizeApplied, filesystemHealthy, delivered } = volumeConditions;
+const working: ReasonOf<typeof ready>[] = ["Created", "Creating", "Tagging", "Zeroing", "Resizing", "Cleaning", "Deleting"];
+const routine = new Set<string>([...working, ...active.reasons]);
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): EventNote[] {
   return findings.flatMap(({ type, reason, message }): EventNote[] => {
-    const before = findCondition(status?.conditions, type)?.reason ?? "";
+    const before = findCondition(status?.conditions, type)?.reason;
     if (before === reason) return [];
-    if (!routine.includes(reason)) return [{ type: "Warning", reason, message }];
-    return volumeOutages.includes(before) && reason === "Created"
+    if (!routine.has(reason)) return [{ type: "Warning", reason, message }];
+    return volumeOutages.some((outage) => outage === before) && reason === "Created"
       ? [{ type: "Normal", reason: "Recovered", message }]
       : [];
   });
@@ -53,7 +45,7 @@ function seenIn({ metadata }: VolumeOrSnapshot, { volume }: Observed): VolumeSta
 function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcome<Exclude<VolumePhase, "">> {
   const { conditions, volume } = report;
   const { uuid, phase } = volume ?? {};
-  const unmet = conditions.find(({ type, status }) => status !== "True" && type !== storageConditions.active);
+  const unmet = conditions.find(({ type, status }) => status !== "True" && type !== active.type);
   return {
     annotations: uuid ? { [storageAnnotations.uuid]: uuid } : undefined,
     status: {
@@ -63,7 +55,7 @@ function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcom
     },
     conditions,
     removeConditions: phase
-      ? [storageConditions.active, storageConditions.sizeApplied, storageConditions.filesystemHealthy]
+      ? [active.type, sizeApplied.type, filesystemHealthy.type]
       : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf(object, conditions),
@@ -101,12 +93,12 @@ export function snapshotOutcome(
 /** For an object that is for no node. One that was never sent gets no Ready condition, which would pass for an answer. */
 export function unplacedOutcome(
   object: VolumeOrSnapshot,
-  [phase, reason, message]: ["Pending" | "Failed", string, string],
+  [phase, reason, message]: ["Pending" | "Failed", ReasonOf<typeof ready> & ReasonOf<typeof delivered>, string],
 ): SharedOutcome<"Pending" | "Failed"> {
-  const ready = hasFinalizer(object, storageFinalizer) ? [finding("Ready", "Unknown", reason, message)] : [];
+  const unknown = hasFinalizer(object, storageFinalizer) ? [ready.make("Unknown", reason, message)] : [];
   return {
     status: { phase, reason: message },
-    conditions: [undelivered(reason, message), ...ready],
+    conditions: [aside(delivered.make(false, reason, message)), ...unknown],
     events: [{ type: "Warning", reason, message }],
   };
 }

@@ -1,7 +1,8 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { isDeleting } from "../../api/object.ts";
-import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
+import { lvmVolumeGroups } from "../../api/resources.ts";
 import { groupOfSnapshot, storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import { type VolumeSpec, volumeKind } from "../../proto/storage-messages.ts";
@@ -9,7 +10,10 @@ import type { HubContext } from "../context.ts";
 import { Delivery } from "../streams/delivery.ts";
 import { heldByOthers } from "./groups.ts";
 import { snapshotOutcome, unplacedOutcome, type VolumeOrSnapshot, volumeOutcome } from "./volume-status.ts";
-import { volumeUsers } from "./volume-users.ts";
+import { handoverAnnotations } from "../../api/claim-names.ts";
+import type { Finding } from "../../api/conditions.ts";
+import { isReclaimable, type PersistentVolume } from "../../kube/volume-kinds.ts";
+import { boundKeyOf, uuidOfVolume } from "../inventory/inventory.ts";
 
 function volumeSpecOf({ spec, status }: LvmLogicalVolume): VolumeSpec {
   return {
@@ -53,45 +57,64 @@ async function withoutGroup(
 }
 
 /** Calls back when a group's object comes or goes, which places its volumes on a node or takes them off it. */
-function onGroupPresence({ scope, informers }: HubContext, listener: (group: string) => void): void {
-  scope.defer(
-    informers.of(lvmVolumeGroups).onChange((name, after, before) => (after && before ? undefined : listener(name))),
-  );
+function onGroupPresence({ scope, inventory }: HubContext, listener: (group: string) => void): void {
+  scope.defer(inventory.groups.onChange((name, after, before) => (after && before ? undefined : listener(name))));
+}
+
+/** The source of a claim's clone that has yet to be made. */
+function copiedBy(volume: LvmLogicalVolume | undefined): string[] {
+  if (volume?.spec.source?.kind !== "LVMLogicalVolume" || isDeleting(volume)) return [];
+  const isUnmade = volume.metadata.annotations?.[handoverAnnotations.unused] && !uuidOfVolume(volume);
+  return isUnmade ? [volume.spec.source.name] : [];
+}
+
+/** Why a deleted volume must stay for now. Its users hold it with no finalizer, so none can be left behind. */
+function heldBy(pvs: readonly PersistentVolume[], [clone]: readonly LvmLogicalVolume[]): Finding | undefined {
+  const { delivered } = volumeConditions;
+  const pv = pvs.find((each) => !isReclaimable(each));
+  if (!pv) return clone && delivered.make(false, "BeingCloned", `waiting for the clone ${clone.metadata.name}`);
+  const claim = pv.spec.claimRef ? ` of claim ${boundKeyOf(pv)}` : "";
+  const message = `PersistentVolume ${pv.metadata.name}${claim} uses the volume, and nothing is removed until that is deleted`;
+  return delivered.make(false, "UsedByPersistentVolume", message);
 }
 
 /** Sends each LVMLogicalVolume to the node of its group. */
 export function startVolumes(context: HubContext): void {
-  const groups = context.informers.of(lvmVolumeGroups);
-  const volumes = context.informers.of(lvmLogicalVolumes);
-  const volumesIn = volumes.index((volume) => [volume.spec.lvmVolumeGroupName]);
-  const users = volumeUsers(context);
+  const { scope, inventory } = context;
+  const { volumes, pvs } = inventory;
+  const clonesOf = volumes.index(copiedBy);
   const delivery = new Delivery<LvmLogicalVolume>(context, {
     informer: volumes,
     finalizer: storageFinalizer,
-    after: Promise.all([groups.whenSynced, users.whenSynced]),
+    after: Promise.all([inventory.groups.whenSynced, pvs.whenSynced]),
     describesHeld: true,
-    nodeOf: (volume) => groups.get(volume.spec.lvmVolumeGroupName)?.spec.local.nodeName,
+    nodeOf: (volume) => inventory.nodeOf(volume),
     unplaced: (volume) => withoutGroup(context, volume, volume.spec.lvmVolumeGroupName),
-    withhold: (volume) => users.holding(volume) ?? heldByOthers(volume),
+    withhold(volume) {
+      const { name } = volume.metadata;
+      return (isDeleting(volume) ? heldBy(inventory.pvsOf(name), clonesOf(name)) : undefined) ?? heldByOthers(volume);
+    },
     specOf: (volume) => ({ volume: volumeSpecOf(volume) }),
     outcomeOf: volumeOutcome,
   });
-  onGroupPresence(context, (group) => volumesIn(group).forEach(({ metadata }) => delivery.refresh(metadata.name)));
-  users.onChange((name) => delivery.refresh(name));
+  const refresh = ({ metadata }: LvmLogicalVolume): void => delivery.refresh(metadata.name);
+  const release = (volume: LvmLogicalVolume | undefined): void => (volume && isDeleting(volume) ? refresh(volume) : undefined);
+  onGroupPresence(context, (group) => inventory.volumesIn(group).forEach(refresh));
+  scope.defer(pvs.onChange((_, now, before) => release(inventory.volumeOf(now ?? before))));
+  scope.defer(
+    volumes.onChange((_, now, before) => [now, before].flatMap(copiedBy).forEach((name) => release(volumes.get(name)))),
+  );
 }
 
 /** Sends each snapshot to its origin's node. The group is first recorded on the snapshot, which may outlive the origin. */
 export function startSnapshots(context: HubContext): void {
-  const { scope, informers } = context;
-  const groups = informers.of(lvmVolumeGroups);
-  const volumes = informers.of(lvmLogicalVolumes);
-  const snapshots = informers.of(lvmLogicalVolumeSnapshots);
-  const snapshotsIn = snapshots.index((snapshot) => [groupOfSnapshot(snapshot)]);
+  const { scope, inventory } = context;
+  const { groups, volumes, snapshots } = inventory;
   const unplacedOf = snapshots.index((snapshot) =>
     groupOfSnapshot(snapshot) ? [] : [snapshot.spec.lvmLogicalVolumeName],
   );
   const nodeOf = (snapshot: LvmLogicalVolumeSnapshot): string | undefined =>
-    groups.get(groupOfSnapshot(snapshot))?.spec.local.nodeName;
+    inventory.nodeOfGroup(groupOfSnapshot(snapshot));
 
   async function place(snapshot: LvmLogicalVolumeSnapshot): Promise<Outcome<LvmLogicalVolumeSnapshot>> {
     const name = snapshot.spec.lvmLogicalVolumeName;
@@ -121,6 +144,6 @@ export function startSnapshots(context: HubContext): void {
     outcomeOf: (snapshot, report) => snapshotOutcome(snapshot, report, nodeOf(snapshot)),
   });
   const refresh = ({ metadata }: LvmLogicalVolumeSnapshot): void => delivery.refresh(metadata.name);
-  onGroupPresence(context, (group) => snapshotsIn(group).forEach(refresh));
+  onGroupPresence(context, (group) => inventory.snapshotsIn(group).forEach(refresh));
   scope.defer(volumes.onChange((name) => unplacedOf(name).forEach(refresh)));
 }

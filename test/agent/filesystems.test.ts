@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import { mkdir, readFile, statfs, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { measure, measureHost } from "../../agent/filesystems/measure.ts";
-import { parseMountTable } from "../../agent/filesystems/mount-table.ts";
+import { measure, measureHost, parseMountTable } from "../../agent/filesystems/measure.ts";
 import { probeFilesystems } from "../../agent/filesystems/probe.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { nodeAgents } from "../../api/resources.ts";

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { xfsOptionsFor } from "../../agent/csi/filesystem.ts";
-import { volumeHealthyCondition } from "../../api/claim-names.ts";
-import { findCondition } from "../../api/conditions.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
@@ -206,7 +205,7 @@ describe("the CSI driver on a real kernel", () => {
     const claimSays = (reason) =>
       eventually(async () => {
         const { status } = await plane.client.get(claims, metadata);
-        assert.equal(findCondition(status.conditions, volumeHealthyCondition)?.reason, reason);
+        assert.equal(claimConditions.volumeHealthy.find(status.conditions)?.reason, reason);
       }, patiently);
 
     // Damage that the kernel would mount without a word.

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { open, readFile, stat, truncate, writeFile } from "node:fs/promises";
+import { constants, open, readFile, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { startCsi } from "../../../agent/csi/csi.ts";
 import { deviceNumberOf, readMountInfo } from "../../../agent/mount-info.ts";
@@ -138,6 +138,29 @@ describe("the CSI driver's mounts", () => {
     await stage("other");
     assert.deepEqual([await sh(`cat ${staging("other")}/lost+found/*/file`), checks.other], ["precious", undefined]);
     await unstage("other");
+  });
+
+  it("wait for a person where the superblock is damaged or gone, but not where the device is only busy", async () => {
+    const device = devices.other;
+    const superblock = `bs=1K count=1 conv=notrunc,fsync status=none`;
+    const holder = await open(device, constants.O_RDONLY | constants.O_EXCL);
+    await refused(stage("other"), "INTERNAL", /something else on the node is using/).finally(() => holder.close());
+    assert.equal(checks.other, undefined);
+
+    await sh(`dd if=${device} of=${disks}/superblock skip=1 ${superblock}`);
+    const damages = [
+      [`printf damage | dd of=${device} bs=1 seek=1144 conv=fsync status=none`, /run on the node: e2fsck|has held ext4/],
+      [`dd if=/dev/zero of=${device} seek=1 ${superblock}`, /has held ext4, which may be damaged/],
+    ];
+    for (const [script, message] of damages) {
+      await sh(script);
+      await refused(stage("other"), "FAILED_PRECONDITION", message);
+      assert.equal(checks.other, "failed");
+      await sh(`dd if=${disks}/superblock of=${device} seek=1 ${superblock}`);
+      await stage("other");
+      await unstage("other");
+      assert.equal(checks.other, undefined);
+    }
   });
 
   it("stay as they are when a request contradicts them", async () => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { parseMountTable } from "../../../agent/filesystems/mount-table.ts";
+import { parseMountTable } from "../../../agent/filesystems/measure.ts";
 import { awkwardPaths, mountLine } from "../../support/mount-fields.ts";
 import { holds } from "../../support/properties.ts";
 

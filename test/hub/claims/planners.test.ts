@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { optionsOf } from "../../../hub/claims/class-options.ts";
-import { planClone } from "../../../hub/claims/clone-plan.ts";
+import { originOf, planClone } from "../../../hub/claims/origin.ts";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
-import { planHandover } from "../../../hub/claims/handover-plan.ts";
-import { isWrittenOff } from "../../../hub/claims/namesakes.ts";
-import { choose } from "../../../hub/claims/placement.ts";
-import { planReclaim } from "../../../hub/claims/reclaim-plan.ts";
-import { bytesOf } from "../../../hub/claims/sizes.ts";
+import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
+import { isWrittenOff } from "../../../hub/claims/old-data.ts";
+import { chooseRoom } from "../../../hub/claims/space.ts";
+import { bytesOf } from "../../../kube/volume-kinds.ts";
 
 const mebibyte = 2n ** 20n;
 const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 1000 });
@@ -49,15 +48,31 @@ describe("planning a claim's place", () => {
   it("rounds odd sizes up, and takes the emptiest room that holds whole extents", () => {
     assert.deepEqual(["221920847", "1181116006400m", "1e3"].map(bytesOf), [221920847n, 1181116007n, 1000n]);
     const rooms = [room("a", 203n), room("b", 300n), room("c", 204n)];
-    assert.equal(choose(rooms, 203n * mebibyte).node, "b");
-    assert.equal(choose(rooms, 203n * mebibyte, (node) => node !== "b").node, "c");
-    assert.equal(choose(rooms, 203n * mebibyte, (node) => node === "a").node, "b");
+    assert.equal(chooseRoom(rooms, 203n * mebibyte).node, "b");
+    assert.equal(chooseRoom(rooms, 203n * mebibyte, (node) => node !== "b").node, "c");
+    assert.equal(chooseRoom(rooms, 203n * mebibyte, (node) => node === "a").node, "b");
   });
 
   it("names a few reasons of thousands, and is unsure if any node is", () => {
     const offers = Array.from({ length: 5000 }, (_, at) => room(`n${at}`, 0n));
-    const { why, unsure } = choose([...offers, { why: "away", unsure: true }], mebibyte);
+    const { why, unsure } = chooseRoom([...offers, { why: "away", unsure: true }], mebibyte);
     assert.deepEqual([why.split("; ").length, unsure], [4, true]);
+  });
+});
+
+describe("a volume's origin", () => {
+  it("is a clone only for a claim, and a populator's for any source that Kubernetes does not define", () => {
+    const sources = [
+      undefined,
+      { apiGroup: null, kind: "PersistentVolumeClaim" },
+      { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot" },
+      { apiGroup: "example.com", kind: "VolumeSnapshot" },
+      { apiGroup: "example.com", kind: "PersistentVolumeClaim" },
+    ];
+    assert.deepEqual(
+      sources.map((dataSourceRef) => originOf(claimOf("8Mi", { dataSourceRef })).kind),
+      ["blank", "claim", "snapshot", "populator", "populator"],
+    );
   });
 });
 
@@ -104,6 +119,9 @@ describe("planning a handover", () => {
     const mayFormat = (volume) => "nodeward.dev/may-format" in plan({ volume }).pv.spec.csi.volumeAttributes;
     const clone = volumeOf({ source: { kind: "LVMLogicalVolume", name: "origin" } }, {}, fresh);
     assert.deepEqual([volumeOf({}, {}, fresh), clone, volumeOf()].map(mayFormat), [true, false, false]);
+    const claim = claimOf("8Mi", { dataSourceRef: { apiGroup: "example.com", kind: "Image", name: "debian" } });
+    const { csi } = plan({ volume: volumeOf({}, {}, fresh), claim }).pv.spec;
+    assert.deepEqual(csi.volumeAttributes, { "nodeward.dev/uuid": "U" });
   });
 
   it("keeps a new volume's PersistentVolume that a populator has passed on to another claim", () => {
@@ -172,6 +190,11 @@ describe("planning growth", () => {
     const withheld = { type: "nodeward.dev/Delivered", status: "False", reason: "NodeRetired", message: "retired" };
     const { outcome } = plan(claimOf("16Mi"), volumeOf({ size: "16Mi" }, { conditions: [withheld, ...ready()] }));
     assert.match(outcome.conditions[0].message, /cannot grow yet: .* retired/);
+  });
+
+  it("says growing while the new space is zeroed", () => {
+    const { outcome } = plan(claimOf("16Mi"), volumeOf({ size: "16Mi" }, { conditions: ready("False", "Zeroing") }));
+    assert.equal(outcome.conditions[0].type, "Resizing");
   });
 
   it("passes on the node's refusal, and follows a request that is then lowered", () => {

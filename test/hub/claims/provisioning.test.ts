@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { basename } from "node:path";
-import { handoverAnnotations, persistentVolumeFinalizer } from "../../../api/claim-names.ts";
+import { handoverAnnotations, persistentVolumeFinalizer, selectedNodeOf } from "../../../api/claim-names.ts";
 import { findCondition } from "../../../api/conditions.ts";
 import { topologyKey } from "../../../api/csi-names.ts";
 import { nodes } from "../../../kube/nodes.ts";
@@ -12,7 +12,7 @@ import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { claimsRig, mebibytes, removeNodes, selectedNodeOf } from "./rig.ts";
+import { claimsRig, mebibytes, removeNodes } from "./rig.ts";
 
 describe("a claim", () => {
   const clock = skippingClock();
@@ -198,6 +198,7 @@ describe("a claim", () => {
 
   it("among many takes only what is there, also across a restart of the hub", async () => {
     const fault = await small.wrapper.fault("lvcreate", 'hold; lvm "$@"');
+    proxy.calls.length = 0;
     const create = (at: number) => rig.create(`burst-${at}`, usual, { node: small.name, size: "19Mi" });
     const created = await Promise.all([0, 1, 2, 3].map(create));
     await fault.reached();
@@ -217,7 +218,8 @@ describe("a claim", () => {
     await Promise.all(winners.map(({ metadata }) => rig.bound(metadata.name)));
     assert.deepEqual(losers.map(selectedNodeOf), Array(4).fill(undefined));
     assert.equal(Object.keys(await small.lvs()).length, 6);
-    assert.deepEqual(hub.logged("discarding a volume that was never used"), []);
+    const volumesMade = proxy.calls.filter(({ method, url }) => method === "POST" && url.pathname.endsWith("/lvmlogicalvolumes"));
+    assert.equal(volumesMade.length, 6);
   });
 
   it("is handed back by a node that fails to make it, once the node has said that there is no volume", async () => {

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { provisioningAnnotations, waitingCondition } from "../../../api/claim-names.ts";
+import { provisioningAnnotations } from "../../../api/claim-names.ts";
+import { claimConditions } from "../../../api/reasons/storage.ts";
 import { findCondition } from "../../../api/conditions.ts";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { lvmVolumeGroups } from "../../../api/resources.ts";
@@ -88,7 +89,7 @@ export async function claimsRig(plane: TestControlPlane, waiting = {}) {
       return objects.pvs.get(spec.volumeName);
     },
     /** Waits for the condition and its Event, and gives the message. */
-    async waits(name: string, reason: string, type: string = waitingCondition) {
+    async waits(name: string, reason: string, type: string = claimConditions.waiting.type) {
       const claim = await until(name, ({ status }) => findCondition(status.conditions, type)?.reason === reason);
       const { message } = findCondition(claim.status.conditions, type);
       await eventually(async () => assert.ok((await rig.eventsOf(claim)).some((event) => event.message === message)));
@@ -141,4 +142,3 @@ export function backedUp({ metadata: { name, namespace, labels, annotations, fin
 }
 
 export const uuidIn = (pv) => pv.spec.csi.volumeAttributes["nodeward.dev/uuid"];
-export const selectedNodeOf = ({ metadata }) => metadata.annotations?.[provisioningAnnotations.selectedNode];

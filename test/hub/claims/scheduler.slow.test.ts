@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { parseAllDocuments } from "yaml";
+import { selectedNodeOf } from "../../../api/claim-names.ts";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { blockDevices, nodeAgents } from "../../../api/resources.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
@@ -16,7 +17,7 @@ import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { startStorageNode } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { claimsRig, mebibytes, selectedNodeOf } from "./rig.ts";
+import { claimsRig, mebibytes } from "./rig.ts";
 import { thinNode } from "./thin-node.ts";
 
 const documentsOf = (yaml: string) => parseAllDocuments(yaml).map((document) => document.toJS());
@@ -183,10 +184,20 @@ describe("claims under the real scheduler", () => {
       await eventually(async () => assert.equal((await plane.client.get(pods, metadata)).spec.nodeName, home.name));
     });
 
+    it("starts a pod whose clones are of two of its own new claims", async () => {
+      const names = ["left", "right"].flatMap((name) => [name, `${name}-copy`]);
+      for (const name of names) await own.create(name, thin, name.endsWith("-copy") ? cloneOf(name.slice(0, -5)) : {});
+      const volumes = names.map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
+      const metadata = { name: "twins", namespace: own.namespace };
+      await plane.client.create(pods, { metadata, spec: { containers: [{ name: "main", image: "none" }], volumes } });
+      const node = await eventually(async () => (await plane.client.get(pods, metadata)).spec.nodeName ?? assert.fail());
+      for (const name of names) assert.equal((await volumeOf(name)).spec.lvmVolumeGroupName, node);
+    });
+
     it("has only a new, blank, raw volume zeroed, and shows the progress until it is done", async () => {
       let percent = 10;
       home.held = ({ annotations, volume }) =>
-        annotations[storageAnnotations.zero] && !volume.thinPool ? ["Zeroing", `${percent}% is zeroed`] : undefined;
+        annotations[storageAnnotations.zero] === "true" && !volume.thinPool ? ["Zeroing", `${percent}% is zeroed`] : undefined;
       const raw = { volumeMode: "Block", node: home.name };
       const claim = await own.create("raw", thick, raw);
       await own.create("unzeroed", await own.addClass({ zeroNewVolumes: "false" }), raw);
@@ -194,7 +205,7 @@ describe("claims under the real scheduler", () => {
       await own.create("raw-copy", thin, { ...raw, ...cloneOf("thin-raw") });
       const volumes = await Promise.all(["raw", "unzeroed", "raw-copy", "scratch"].map(volumeOf));
       const marks = volumes.map(({ metadata }) => metadata.annotations[storageAnnotations.zero]);
-      assert.deepEqual(marks, ["true", undefined, undefined, undefined]);
+      assert.deepEqual(marks, ["true", "false", undefined, undefined]);
 
       assert.match(await own.waits("raw", "Zeroing"), /10% is zeroed/);
       percent = 60;

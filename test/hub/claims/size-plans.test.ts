@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { planClone } from "../../../hub/claims/clone-plan.ts";
+import { planClone } from "../../../hub/claims/origin.ts";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
