@@ -92,7 +92,12 @@ async function exitCodeOf(running: Promise<unknown>): Promise<number> {
  * set, and repairs only what has one right answer. xfs_repair has no such safe subset, so it only looks. It misjudges
  * a log that has not been replayed.
  */
-export async function check(runner: Runner, { devicePath }: HeldVolume, fsType: FsType, force: boolean): Promise<Verdict> {
+export async function check(
+  runner: Runner,
+  { devicePath }: HeldVolume,
+  fsType: FsType,
+  force: boolean,
+): Promise<Verdict> {
   if (fsType === "xfs") {
     const code = await exitCodeOf(runner.run("xfs_repair", ["-n", devicePath]));
     if (code === 0) return "undamaged";

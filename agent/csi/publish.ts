@@ -5,7 +5,16 @@ import type { HeldVolume } from "../node-volumes.ts";
 import { type Access, accessOf, mountFlagsOf } from "./access.ts";
 import { type Call, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
-import { attachReadOnly, readOnlyDevices, readOnlyNumbers, makeMountPoint, mount, mountAt, removeMount, type VolumeMount } from "./mounts.ts";
+import {
+  attachReadOnly,
+  makeMountPoint,
+  mount,
+  mountAt,
+  readOnlyDevices,
+  readOnlyNumbers,
+  removeMount,
+  type VolumeMount,
+} from "./mounts.ts";
 import { flagMismatch, kindMismatch, stagedAt } from "./stage.ts";
 
 interface Publishing extends Call {

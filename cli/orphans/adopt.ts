@@ -1,14 +1,14 @@
-import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
+import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
+import { uuidOfPv } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
 import { type Adoption, planAdoption } from "./adoption-plan.ts";
-import { uuidOfPv } from "../../hub/inventory/inventory.ts";
 import { type LiveSurvey, type Survey, watchSurvey } from "./survey.ts";
 
 /** Half of what a NodeAgent lists, so that the hub has listed further orphans before those run out. */

@@ -1,9 +1,9 @@
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { printable } from "../../api/printable.ts";
+import { uuidOfPv } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { uuidOfPv } from "../../hub/inventory/inventory.ts";
 import { isAwaited, type Orphan, type Survey, survey } from "./survey.ts";
 
 function noteOn(found: Survey, orphan: Orphan, pv: PersistentVolume | undefined): string {

@@ -1,11 +1,11 @@
-import { volumeConditions } from "../../api/reasons/storage.ts";
 import { printable } from "../../api/printable.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { volumeOutages } from "../../api/storage-names.ts";
+import { uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
-import { uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import { isAwaited, type Orphan, type Survey, survey, volumeFor } from "./survey.ts";
 
 export interface RemoveOptions {

@@ -1,16 +1,16 @@
 import { awaitedBy } from "../../api/claim-names.ts";
-import { nodeConditions } from "../../api/reasons/nodes.ts";
-import { boundKeyOf, claimKeyOf, uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
-import { Informer } from "../../kube/informer.ts";
-import type { Scope } from "../../kube/scope.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
 import { annotations } from "../../api/names.ts";
 import { type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
+import { boundKeyOf, claimKeyOf, uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { Informer } from "../../kube/informer.ts";
+import type { Scope } from "../../kube/scope.ts";
 import { type Claim, claims, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 
 export type Orphan = NonNullable<NodeAgentStatus["orphans"]>[number] & { node: string; isConnected: boolean };
@@ -134,9 +134,7 @@ export async function watchSurvey(parent: Scope, client: KubeClient): Promise<Li
   // UUIDs, claims' keys and their UIDs look nothing alike, so one index serves for all.
   const agentsWith = agents.index((agent) => orphansOf(agent).flatMap(({ uuid, claim }) => present(uuid, claim)));
   const groupsOn = groups.index(({ spec }) => [spec.local.nodeName]);
-  const volumesWith = volumes.index((each) =>
-    present(uuidOfVolume(each), claimKeyOf(each), awaitedBy(each)),
-  );
+  const volumesWith = volumes.index((each) => present(uuidOfVolume(each), claimKeyOf(each), awaitedBy(each)));
   const pvsWith = pvs.index((each) => present(uuidOfPv(each), boundKeyOf(each), each.spec.claimRef?.uid));
 
   const orphansWith = (name: string): ReturnType<typeof orphansOf> =>

@@ -80,7 +80,11 @@ export function startClaims(context: HubContext): void {
     return untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome;
   }
 
-  const controller = new Controller(scope, client, { informer: inventory.claims, after: inventory.whenClaimsSynced(), reconcile });
+  const controller = new Controller(scope, client, {
+    informer: inventory.claims,
+    after: inventory.whenClaimsSynced(),
+    reconcile,
+  });
   const enqueue = (key: string | undefined): void => (key === undefined ? undefined : controller.enqueue(key));
   changes.onGathered(() => followingNodes.forEach(enqueue));
   scope.defer(

@@ -30,7 +30,9 @@ export class NodeChanges {
     }
     scope.defer(fleet.onSession(changed));
     scope.defer(inventory.agents.onChange(changed));
-    scope.defer(inventory.nodes.onChange((name, now, before) => jsonEqual(viewOf(now), viewOf(before)) || changed(name)));
+    scope.defer(
+      inventory.nodes.onChange((name, now, before) => jsonEqual(viewOf(now), viewOf(before)) || changed(name)),
+    );
     scope.defer(inventory.groups.onChange((_, now, before) => changed((now ?? before)?.spec.local.nodeName)));
     scope.defer(inventory.volumes.onChange((_, now, before) => changed(inventory.nodeOf(now ?? before))));
   }

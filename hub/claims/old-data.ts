@@ -8,8 +8,8 @@ import { MultiMap } from "../../kube/multi-map.ts";
 import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import { orphanKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import { nodeLabelOf } from "../inventory/node-claims.ts";
 import { claimKeyOf, holdsDataOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
+import { nodeLabelOf } from "../inventory/node-claims.ts";
 import { isUnused } from "./persistent-volume-plan.ts";
 
 /**

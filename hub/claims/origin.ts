@@ -1,7 +1,7 @@
-import { volumeConditions } from "../../api/reasons/storage.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import { bytesOf, type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
 import { holdsDataOf, uuidOfPv } from "../inventory/inventory.ts";
 import type { ClassOptions } from "./class-options.ts";
@@ -59,8 +59,7 @@ function refusalOf(claim: Claim, options: ClassOptions, source: WholeSource): st
 
 function troubleOf(volume: LvmLogicalVolume, pv: PersistentVolume): string | undefined {
   const object = `LVMLogicalVolume ${volume.metadata.name}`;
-  if (uuidOfPv(pv) && !holdsDataOf(volume, pv))
-    return `has its data in another volume than that of ${object}`;
+  if (uuidOfPv(pv) && !holdsDataOf(volume, pv)) return `has its data in another volume than that of ${object}`;
   return volumeConditions.ready.isTrue(volume.status?.conditions) ? undefined : `has the ${object}, which is not Ready`;
 }
 

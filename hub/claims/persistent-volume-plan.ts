@@ -1,4 +1,10 @@
-import { awaitedBy, handoverAnnotations, persistentVolumeFinalizer, provisioningAnnotations, wasBoundHere } from "../../api/claim-names.ts";
+import {
+  awaitedBy,
+  handoverAnnotations,
+  persistentVolumeFinalizer,
+  provisioningAnnotations,
+  wasBoundHere,
+} from "../../api/claim-names.ts";
 import { csiDriverName, topologyKey, volumeAttributes } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
@@ -36,7 +42,12 @@ interface Awaited {
   isUnused: boolean;
 }
 
-const refusals: ReasonOf<typeof volumeConditions.ready>[] = ["ThinPoolNotReady", "ThinPoolNotFound", "GroupNotReady", "ValidationFailed"];
+const refusals: ReasonOf<typeof volumeConditions.ready>[] = [
+  "ThinPoolNotReady",
+  "ThinPoolNotFound",
+  "GroupNotReady",
+  "ValidationFailed",
+];
 
 /** Whether it is certain that deleting the volume's object destroys nobody's data. */
 export function isUnused(volume: LvmLogicalVolume, group: LvmVolumeGroup | undefined): boolean {
@@ -54,7 +65,8 @@ function persistentVolumeFor(
   const { name, namespace, uid } = claim.metadata;
   const { accessModes, volumeMode, volumeName } = claim.spec;
   const { annotations: marks = {} } = volume.metadata;
-  const isBlank = marks[handoverAnnotations.unused] !== undefined && !volume.spec.source && originOf(claim).kind === "blank";
+  const isBlank =
+    marks[handoverAnnotations.unused] !== undefined && !volume.spec.source && originOf(claim).kind === "blank";
   const retains = marks[handoverAnnotations.retain] === "true";
   return {
     metadata: {
@@ -124,7 +136,9 @@ function madeBytes({ volume, report }: Awaited, uuid: string): bigint {
   const { conditions, actualSize } = volume.status ?? {};
   if (!report?.volume || report.uid !== volume.metadata.uid)
     return volumeConditions.ready.isTrue(conditions) ? bytesOf(actualSize) : 0n;
-  return report.volume.uuid === uuid && volumeConditions.ready.isTrue(report.conditions) ? BigInt(report.volume.sizeBytes) : 0n;
+  return report.volume.uuid === uuid && volumeConditions.ready.isTrue(report.conditions)
+    ? BigInt(report.volume.sizeBytes)
+    : 0n;
 }
 
 function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
@@ -180,7 +194,11 @@ function planRemoval(pv: PersistentVolume): PvAction | undefined {
   return hasFinalizer(pv, persistentVolumeFinalizer) ? { do: "releasePv", pv } : undefined;
 }
 
-function planDeletion(pv: PersistentVolume, volume: LvmLogicalVolume | undefined, isShared: boolean): PvAction | undefined {
+function planDeletion(
+  pv: PersistentVolume,
+  volume: LvmLogicalVolume | undefined,
+  isShared: boolean,
+): PvAction | undefined {
   if (!volume || isShared || !holdsDataOf(volume, pv)) return planRemoval(pv);
   return isDeleting(volume) ? undefined : { do: "reclaim", volume, pv };
 }

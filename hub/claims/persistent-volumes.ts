@@ -9,10 +9,10 @@ import { type Claim, claims, type PersistentVolume, persistentVolumes } from "..
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
+import { boundKeyOf, claimKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { refused } from "./claim-status.ts";
 import { type ClassOptions, classNameOf, optionsOf } from "./class-options.ts";
 import { isDueForDeletion, isUnused, type PvAction, planHandover, planReclaim } from "./persistent-volume-plan.ts";
-import { boundKeyOf, claimKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { placeOf, type Space } from "./space.ts";
 
 /**

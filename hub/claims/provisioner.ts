@@ -1,4 +1,12 @@
-import { awaitedBy, handoverAnnotations, newVolumeAnnotation, noVolumesLabel, provisioningAnnotations, selectedNodeOf, volumeNameFor } from "../../api/claim-names.ts";
+import {
+  awaitedBy,
+  handoverAnnotations,
+  newVolumeAnnotation,
+  noVolumesLabel,
+  provisioningAnnotations,
+  selectedNodeOf,
+  volumeNameFor,
+} from "../../api/claim-names.ts";
 import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type ObjectName, objectKey } from "../../api/object.ts";
@@ -10,7 +18,14 @@ import { bytesOf, type Claim } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import { awaitingOthers, type ClaimOutcome, notWaiting, progressOf, reschedule, waiting } from "./claim-status.ts";
-import { type ClassOptions, classNameOf, neededBytes, optionsOf, unsupportedIn, waitsForConsumer } from "./class-options.ts";
+import {
+  type ClassOptions,
+  classNameOf,
+  neededBytes,
+  optionsOf,
+  unsupportedIn,
+  waitsForConsumer,
+} from "./class-options.ts";
 import { classReach, type Reach } from "./class-reach.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
@@ -135,9 +150,10 @@ export class Provisioner {
       : `To get it back, run: nodeward orphans adopt ${key}`;
     if (this.#oldData.hasName(key, volumeNameFor(claim.metadata.uid)))
       return `${holder} holds data of this claim. ${adopt}; or, for an empty volume, delete this claim and create it again with the annotation ${newVolumeAnnotation}=true`;
-    const otherwise = originOf(claim).kind === "populator"
-      ? "if its volume populator fills a new volume first, the old data stays"
-      : anyway;
+    const otherwise =
+      originOf(claim).kind === "populator"
+        ? "if its volume populator fills a new volume first, the old data stays"
+        : anyway;
     return wantsNewVolume(claim)
       ? undefined
       : `${holder} holds the data of an earlier claim of this name. ${adopt}; or, ${otherwise}`;
@@ -207,7 +223,12 @@ export class Provisioner {
   async #provideClone(claim: Claim, options: ClassOptions, from: ObjectName): Promise<ClaimOutcome> {
     const original = this.#inventory.claims.get(objectKey(from));
     const pv = this.#inventory.pvBoundTo(original);
-    const plan = planClone(claim, options, { name: from.name, claim: original, pv, volume: this.#inventory.volumeOf(pv) });
+    const plan = planClone(claim, options, {
+      name: from.name,
+      claim: original,
+      pv,
+      volume: this.#inventory.volumeOf(pv),
+    });
     if ("why" in plan) return waiting(plan.reason, plan.why, { followsNodes: true });
     const { volume, sizeBytes } = plan;
     const [group, node] = [volume.spec.lvmVolumeGroupName, this.#inventory.nodeOf(volume)];

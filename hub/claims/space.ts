@@ -4,15 +4,15 @@ import { matchesSelector } from "../../api/label-selector.ts";
 import { limits } from "../../api/limits.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf, roundUp } from "../../api/quantity.ts";
-import { isRetiring } from "../../api/retirement.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
+import { isRetiring } from "../../api/retirement.ts";
 import { bytesOf } from "../../kube/volume-kinds.ts";
 import { type GroupStatus, groupKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
+import type { Inventory } from "../inventory/inventory.ts";
 import { allowsNode, type ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
-import type { Inventory } from "../inventory/inventory.ts";
 
 /** A group, or a thin pool in it. */
 interface Place {
@@ -195,8 +195,7 @@ export class Space {
     const report = this.#context.fleet.reports(groupKind).of(spec.local.nodeName).get(name);
     if (!report || report.uid !== uid || groupConditions.applied.find(report.conditions)?.reason === "Updating")
       return { why: `LVMVolumeGroup ${name} is being set up`, unsure: true };
-    const { status, message = "it was not read" } =
-      groupConditions.vgReady.find(report.conditions) ?? {};
+    const { status, message = "it was not read" } = groupConditions.vgReady.find(report.conditions) ?? {};
     return report.group && status === "True"
       ? report.group
       : { why: `LVMVolumeGroup ${name} is not ready: ${message}` };

@@ -1,15 +1,15 @@
 import { noVolumesLabel } from "../../api/claim-names.ts";
-import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { topologyKey } from "../../api/csi-names.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import type { Node } from "../../kube/nodes.ts";
 import { orphanKind, storageHealthKind, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
-import type { NodeChanges } from "./node-changes.ts";
 import type { Inventory } from "../inventory/inventory.ts";
+import type { NodeChanges } from "./node-changes.ts";
 
 /** In a new or rebuilt cluster, how long after the first agent the others are expected. */
 const firstEnrolmentMs = 5 * 60_000;
@@ -98,7 +98,8 @@ export class UnreportedNodes {
     if (fleet.sessions.has(name)) return this.#checkConnected(node, agent);
     if (this.#reported.has(name)) return undefined;
     // After its own start, the hub leaves this condition as it was for a while.
-    if (nodeConditions.connected.isTrue(agent?.status?.conditions)) return { why: "has an agent that has yet to connect again" };
+    if (nodeConditions.connected.isTrue(agent?.status?.conditions))
+      return { why: "has an agent that has yet to connect again" };
     return this.#checkRecord(node, agent);
   }
 

@@ -12,8 +12,8 @@ import type { NodeStatusPart } from "../node-status-parts.ts";
 import type { Reports } from "../streams/reports.ts";
 import { startBlockDevices } from "./block-devices.ts";
 import { startGroupImport } from "./group-import.ts";
-import { startGroups } from "./groups.ts";
 import { sizeOf } from "./group-status.ts";
+import { startGroups } from "./groups.ts";
 import { startSnapshots, startVolumes } from "./volumes.ts";
 
 const orphansShown = 100;

@@ -2,13 +2,13 @@ import { aside, type Finding, findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { hasFinalizer } from "../../api/object.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
+import { volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Observed } from "../../proto/messages.ts";
 import type { VolumePhase, VolumeStatus } from "../../proto/storage-messages.ts";
-import type { ReasonOf } from "../../api/reasons/reasons.ts";
-import { volumeConditions } from "../../api/reasons/storage.ts";
 import { sizeOf } from "./group-status.ts";
 
 export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
@@ -19,7 +19,15 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
 }
 
 const { ready, active, sizeApplied, filesystemHealthy, delivered } = volumeConditions;
-const working: ReasonOf<typeof ready>[] = ["Created", "Creating", "Tagging", "Zeroing", "Resizing", "Cleaning", "Deleting"];
+const working: ReasonOf<typeof ready>[] = [
+  "Created",
+  "Creating",
+  "Tagging",
+  "Zeroing",
+  "Resizing",
+  "Cleaning",
+  "Deleting",
+];
 const routine = new Set<string>([...working, ...active.reasons]);
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
@@ -54,9 +62,7 @@ function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcom
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase
-      ? [active.type, sizeApplied.type, filesystemHealthy.type]
-      : [],
+    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type] : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf(object, conditions),
   };

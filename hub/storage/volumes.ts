@@ -1,3 +1,5 @@
+import { handoverAnnotations } from "../../api/claim-names.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { isDeleting } from "../../api/object.ts";
@@ -5,15 +7,13 @@ import { volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { groupOfSnapshot, storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
+import { isReclaimable, type PersistentVolume } from "../../kube/volume-kinds.ts";
 import { type VolumeSpec, volumeKind } from "../../proto/storage-messages.ts";
 import type { HubContext } from "../context.ts";
+import { boundKeyOf, uuidOfVolume } from "../inventory/inventory.ts";
 import { Delivery } from "../streams/delivery.ts";
 import { heldByOthers } from "./groups.ts";
 import { snapshotOutcome, unplacedOutcome, type VolumeOrSnapshot, volumeOutcome } from "./volume-status.ts";
-import { handoverAnnotations } from "../../api/claim-names.ts";
-import type { Finding } from "../../api/conditions.ts";
-import { isReclaimable, type PersistentVolume } from "../../kube/volume-kinds.ts";
-import { boundKeyOf, uuidOfVolume } from "../inventory/inventory.ts";
 
 function volumeSpecOf({ spec, status }: LvmLogicalVolume): VolumeSpec {
   return {
@@ -98,7 +98,8 @@ export function startVolumes(context: HubContext): void {
     outcomeOf: volumeOutcome,
   });
   const refresh = ({ metadata }: LvmLogicalVolume): void => delivery.refresh(metadata.name);
-  const release = (volume: LvmLogicalVolume | undefined): void => (volume && isDeleting(volume) ? refresh(volume) : undefined);
+  const release = (volume: LvmLogicalVolume | undefined): void =>
+    volume && isDeleting(volume) ? refresh(volume) : undefined;
   onGroupPresence(context, (group) => inventory.volumesIn(group).forEach(refresh));
   scope.defer(pvs.onChange((_, now, before) => release(inventory.volumeOf(now ?? before))));
   scope.defer(

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { xfsOptionsFor } from "../../agent/csi/filesystem.ts";
-import { claimConditions } from "../../api/reasons/storage.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";

@@ -149,7 +149,10 @@ describe("the CSI driver's mounts", () => {
 
     await sh(`dd if=${device} of=${disks}/superblock skip=1 ${superblock}`);
     const damages = [
-      [`printf damage | dd of=${device} bs=1 seek=1144 conv=fsync status=none`, /run on the node: e2fsck|has held ext4/],
+      [
+        `printf damage | dd of=${device} bs=1 seek=1144 conv=fsync status=none`,
+        /run on the node: e2fsck|has held ext4/,
+      ],
       [`dd if=/dev/zero of=${device} seek=1 ${superblock}`, /has held ext4, which may be damaged/],
     ];
     for (const [script, message] of damages) {

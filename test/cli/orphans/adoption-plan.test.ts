@@ -1,8 +1,9 @@
+import assert from "node:assert/strict";
 import fc from "fast-check";
 import { boundAsAnnotation, handoverAnnotations } from "../../../api/claim-names.ts";
 import { csiDriverName, volumeAttributes } from "../../../api/csi-names.ts";
 import { timestamp } from "../../../api/object.ts";
-import { storageAnnotations } from "../../../api/storage-names.ts";
+import { storageAnnotations, storageFinalizer } from "../../../api/storage-names.ts";
 import { planAdoption } from "../../../cli/orphans/adoption-plan.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
@@ -60,6 +61,27 @@ const attempts = fc
   });
 const adopts = ({ plan }) => plan?.uuid === "U";
 const replacesPv = (each) => adopts(each) && each.pv?.uuid === "U" && each.pv.claimUid === "old";
+
+describe("adopting a volume whose object is being deleted", () => {
+  function plan({ zero = "true", reason = "UsedByPersistentVolume", phase = "Created", others = [] }) {
+    const found = surveyOf({ form: "deleted", pv: { uuid: "U", claimUid: "new", phase: "Bound", policy: "Delete" } });
+    const [volume] = found.volumes;
+    volume.metadata.finalizers = [storageFinalizer, ...others];
+    volume.metadata.annotations[storageAnnotations.zero] = zero;
+    volume.status = { phase, conditions: [{ type: "nodeward.dev/Delivered", status: "False", reason }] };
+    return planAdoption(found, key);
+  }
+
+  it("makes a successor that cannot be zeroed, and keeps a class's choice not to zero", () => {
+    const marks = ["true", "false"].map((zero) => plan({ zero }).create.metadata.annotations[storageAnnotations.zero]);
+    assert.deepEqual(marks, [undefined, "false"]);
+  });
+
+  it("is refused once its node may have been asked, or if another's finalizer would be dropped", () => {
+    for (const state of [{ reason: "AgentDisconnected" }, { phase: "Cleaning" }, { others: ["example.com/keep"] }])
+      assert.throws(() => plan(state), /is being deleted/);
+  });
+});
 
 describe("any adoption", () => {
   it("makes an object only with the UUID of an orphan that a connected agent reports", () => {

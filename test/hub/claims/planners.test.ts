@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { optionsOf } from "../../../hub/claims/class-options.ts";
-import { originOf, planClone } from "../../../hub/claims/origin.ts";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
-import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
 import { isWrittenOff } from "../../../hub/claims/old-data.ts";
+import { originOf, planClone } from "../../../hub/claims/origin.ts";
+import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
 import { chooseRoom } from "../../../hub/claims/space.ts";
 import { bytesOf } from "../../../kube/volume-kinds.ts";
 

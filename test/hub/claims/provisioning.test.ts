@@ -218,7 +218,9 @@ describe("a claim", () => {
     await Promise.all(winners.map(({ metadata }) => rig.bound(metadata.name)));
     assert.deepEqual(losers.map(selectedNodeOf), Array(4).fill(undefined));
     assert.equal(Object.keys(await small.lvs()).length, 6);
-    const volumesMade = proxy.calls.filter(({ method, url }) => method === "POST" && url.pathname.endsWith("/lvmlogicalvolumes"));
+    const volumesMade = proxy.calls.filter(
+      ({ method, url }) => method === "POST" && url.pathname.endsWith("/lvmlogicalvolumes"),
+    );
     assert.equal(volumesMade.length, 6);
   });
 

@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
+import { selectedNodeOf } from "../../../api/claim-names.ts";
 import { lvmLogicalVolumes, nodeAgents } from "../../../api/resources.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { startControlPlane } from "../../support/control-plane.ts";
 import { needsRoot } from "../../support/needs-root.ts";
 import { runAgent, runHub } from "../../support/rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { backedUp, claimsRig, orphansCommand, selectedNodeOf, uuidIn } from "./rig.ts";
+import { backedUp, claimsRig, orphansCommand, uuidIn } from "./rig.ts";
 
 describe("claims after the loss of etcd", () => {
   let plane, hub, rig, node, usual, returned;

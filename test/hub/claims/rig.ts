@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { provisioningAnnotations } from "../../../api/claim-names.ts";
-import { claimConditions } from "../../../api/reasons/storage.ts";
 import { findCondition } from "../../../api/conditions.ts";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
+import { claimConditions } from "../../../api/reasons/storage.ts";
 import { lvmVolumeGroups } from "../../../api/resources.ts";
 import { events, namespaces } from "../../../kube/built-in.ts";
 import { nodes } from "../../../kube/nodes.ts";

@@ -128,7 +128,7 @@ describe("claims under the real scheduler", () => {
   });
 
   it("goes from an empty disk to a scheduled database with the YAML of the manual", async () => {
-    const page = await readFile("docs/persistent-volumes.md", "utf8");
+    const page = await readFile("docs/guides/run-a-database.md", "utf8");
     const blocks = [...page.matchAll(/^```yaml\n(.*?)^```$/gms)].map(([, yaml]) => yaml);
     blank = await startStorageNode(plane, hub, { blank: true, sizeBytes: 32 * 2 ** 30 });
     const name = blank.agent.node;
@@ -190,14 +190,18 @@ describe("claims under the real scheduler", () => {
       const volumes = names.map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
       const metadata = { name: "twins", namespace: own.namespace };
       await plane.client.create(pods, { metadata, spec: { containers: [{ name: "main", image: "none" }], volumes } });
-      const node = await eventually(async () => (await plane.client.get(pods, metadata)).spec.nodeName ?? assert.fail());
+      const node = await eventually(
+        async () => (await plane.client.get(pods, metadata)).spec.nodeName ?? assert.fail(),
+      );
       for (const name of names) assert.equal((await volumeOf(name)).spec.lvmVolumeGroupName, node);
     });
 
     it("has only a new, blank, raw volume zeroed, and shows the progress until it is done", async () => {
       let percent = 10;
       home.held = ({ annotations, volume }) =>
-        annotations[storageAnnotations.zero] === "true" && !volume.thinPool ? ["Zeroing", `${percent}% is zeroed`] : undefined;
+        annotations[storageAnnotations.zero] === "true" && !volume.thinPool
+          ? ["Zeroing", `${percent}% is zeroed`]
+          : undefined;
       const raw = { volumeMode: "Block", node: home.name };
       const claim = await own.create("raw", thick, raw);
       await own.create("unzeroed", await own.addClass({ zeroNewVolumes: "false" }), raw);

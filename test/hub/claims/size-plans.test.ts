@@ -1,6 +1,6 @@
 import fc from "fast-check";
-import { planClone } from "../../../hub/claims/origin.ts";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
+import { planClone } from "../../../hub/claims/origin.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
 const size = fc.bigInt(1n, 6n);
