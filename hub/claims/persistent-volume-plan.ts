@@ -42,7 +42,9 @@ interface Awaited {
   isUnused: boolean;
 }
 
-const refusals: ReasonOf<typeof volumeConditions.ready>[] = [
+type ReadyReason = ReasonOf<typeof volumeConditions.ready>;
+const misplaced: ReadyReason[] = ["NotEnoughSpace", "GroupNotFound"];
+const refusals: ReadyReason[] = [
   "ThinPoolNotReady",
   "ThinPoolNotFound",
   "GroupNotReady",
@@ -114,7 +116,7 @@ function planGivingUp({ volume, node }: Awaited): PvAction | undefined {
   if (uuidOfVolume(volume)) return undefined;
   const { phase, conditions } = volume.status ?? {};
   const { reason = "Creating", message } = volumeConditions.ready.find(conditions) ?? {};
-  if (reason === "NotEnoughSpace" || reason === "GroupNotFound" || node === undefined) return { do: "discard", volume };
+  if (misplaced.includes(reason) || node === undefined) return { do: "discard", volume };
   const hasFailed = refusals.includes(reason) || (reason === "CreationFailed" && phase === "Failed");
   return hasFailed ? { do: "discard", volume, failure: message } : undefined;
 }
