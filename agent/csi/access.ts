@@ -1,4 +1,4 @@
-import type { Capability } from "../../proto/csi-messages.ts";
+import type { Capability } from "../../proto/generated/csi.ts";
 import { CsiError, required } from "./csi-error.ts";
 
 export type FsType = "ext4" | "xfs";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { volumeAttributes } from "../../api/csi-names.ts";
 import type { Logger } from "../../kube/log.ts";
-import type { StageRequest } from "../../proto/csi-messages.ts";
+import type { StageRequest } from "../../proto/generated/csi.ts";
 import type { HeldVolume, NodeVolumes, Runner, VolumeName } from "../node-volumes.ts";
 import type { Access } from "./access.ts";
 import { CsiError } from "./csi-error.ts";

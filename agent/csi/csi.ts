@@ -9,7 +9,7 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { version } from "../../api/version.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { RegistrationOutcome } from "../../proto/csi-messages.ts";
+import type { Outcome as RegistrationOutcome } from "../../proto/generated/csi-registration.ts";
 import { KubeletDirectory } from "./kubelet-directory.ts";
 import { type DriverParts, nodeService } from "./node-service.ts";
 import { type Handlers, serve } from "./socket.ts";

@@ -1,4 +1,4 @@
-import type { ExpandRequest } from "../../proto/csi-messages.ts";
+import type { ExpandRequest } from "../../proto/generated/csi.ts";
 import { readMountInfo } from "../mount-info.ts";
 import type { HeldVolume } from "../node-volumes.ts";
 import type { Call } from "./call.ts";

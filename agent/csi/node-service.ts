@@ -1,7 +1,7 @@
 import { topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { StatsRequest, UnstageRequest } from "../../proto/csi-messages.ts";
+import type { StatsRequest, UnstageRequest } from "../../proto/generated/csi.ts";
 import type { NodeVolumes, Runner } from "../node-volumes.ts";
 import { type Call, VolumeLocks } from "./call.ts";
 import { CsiError, required } from "./csi-error.ts";

@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import type { PublishRequest, UnpublishRequest } from "../../proto/csi-messages.ts";
+import type { PublishRequest, UnpublishRequest } from "../../proto/generated/csi.ts";
 import { readMountInfo } from "../mount-info.ts";
 import type { HeldVolume } from "../node-volumes.ts";
 import { type Access, accessOf, mountFlagsOf } from "./access.ts";

@@ -1,6 +1,6 @@
 import { volumeAttributes } from "../../api/csi-names.ts";
 import { messageOf } from "../../kube/log.ts";
-import type { StageRequest, UnstageRequest } from "../../proto/csi-messages.ts";
+import type { StageRequest, UnstageRequest } from "../../proto/generated/csi.ts";
 import type { Content } from "../node-volumes.ts";
 import { type Access, accessOf, type FsType, isFsType, mountFlagsOf } from "./access.ts";
 import { type Call, type Staging, stagedDeviceOf, volumeNameOf } from "./call.ts";

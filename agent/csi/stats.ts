@@ -1,7 +1,7 @@
 import { readFile, readlink } from "node:fs/promises";
 import { basename } from "node:path";
 import { messageOf } from "../../kube/log.ts";
-import type { Stats, StatsRequest, Usage } from "../../proto/csi-messages.ts";
+import type { Stats, StatsRequest, StatsUsage } from "../../proto/generated/csi.ts";
 import type { Runner } from "../node-volumes.ts";
 import type { Call } from "./call.ts";
 import { CsiError, required } from "./csi-error.ts";
@@ -24,12 +24,13 @@ export async function mountOfVolume(
   throw new CsiError("NOT_FOUND", `volume ${volumeId} is not at ${volumePath}`);
 }
 
-async function deviceUsage({ deviceNumber }: VolumeMount): Promise<Usage[]> {
-  return [{ unit: "BYTES", total: String(await sizeOfDevice(deviceNumber)) }];
+/** What of a raw device is used is unknown. On the wire, zero is the same as unset. */
+async function deviceUsage({ deviceNumber }: VolumeMount): Promise<StatsUsage[]> {
+  return [{ unit: "BYTES", total: String(await sizeOfDevice(deviceNumber)), used: "0", available: "0" }];
 }
 
 /** In a child process: a call that hangs in the kernel would hold one of the agent's four I/O threads for good. */
-async function filesystemUsage(runner: Runner, { mountPoint, fsType }: VolumeMount): Promise<Usage[]> {
+async function filesystemUsage(runner: Runner, { mountPoint, fsType }: VolumeMount): Promise<StatsUsage[]> {
   if (fsType === "xfs") await assertAnswers(runner, mountPoint);
   const output = await runner.run("stat", ["--file-system", "--format=%S %b %f %a %c %d", "--", mountPoint]);
   const [unit = 0n, blocks = 0n, free = 0n, available = 0n, inodes = 0n, freeInodes = 0n] = output
@@ -58,7 +59,7 @@ async function filesystemTrouble({ fsType, flags, fsOptions, deviceNumber }: Vol
 export async function stats(call: Call, request: StatsRequest): Promise<Stats> {
   const found = await mountOfVolume(call, request);
   const troubles = [call.volumes.troubleOf(request.volumeId)];
-  let usage: Usage[] = [];
+  let usage: StatsUsage[] = [];
   try {
     usage = await (found.block ? deviceUsage(found) : filesystemUsage(call.runner, found));
     if (!found.block) troubles.push(await filesystemTrouble(found));

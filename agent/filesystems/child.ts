@@ -1,6 +1,6 @@
 import { readFileSync, statfsSync, statSync } from "node:fs";
 import { getDiskInfoSync } from "node-disk-info";
-import type { Filesystem } from "../../proto/filesystem-messages.ts";
+import type { FilesystemStatusFilesystem as Filesystem } from "../../proto/generated/agent.ts";
 import { measure, measureHost, parseMountTable, type Statfs } from "./measure.ts";
 
 // The program of the probe's child process. Every call here can hang on a dead mount.

@@ -4,13 +4,8 @@
  */
 
 import { messageOf } from "../../kube/log.ts";
-import {
-  type Filesystem,
-  type FilesystemStatus,
-  filesystemsKind,
-  filesystemsName,
-  maxFilesystems,
-} from "../../proto/filesystem-messages.ts";
+import type { FilesystemStatusFilesystem as Filesystem, FilesystemStatus } from "../../proto/generated/agent.ts";
+import { filesystemsKind, filesystemsName, maxFilesystems } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import { probeFilesystems } from "./probe.ts";
 
@@ -53,7 +48,7 @@ export function startFilesystems({ scope, link }: AgentContext, options: Filesys
   scope.spawn("filesystems", async () => {
     for (let failures = 0; ; ) {
       const filesystems = await look();
-      reporter.set(filesystemsName, { filesystems });
+      reporter.set(filesystemsName, { status: filesystems });
       reporter.markComplete();
       // A df that is stuck in the kernel can outlive SIGKILL, so failures slow the pace at which they could pile up.
       failures = filesystems.unknown ? failures + 1 : 0;

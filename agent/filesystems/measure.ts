@@ -1,4 +1,4 @@
-import type { Filesystem } from "../../proto/filesystem-messages.ts";
+import type { FilesystemStatusFilesystem as Filesystem } from "../../proto/generated/agent.ts";
 import { unescapeMountField } from "../mount-info.ts";
 
 interface Mount {

@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 import { truncate } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { Filesystem } from "../../proto/filesystem-messages.ts";
+import type { FilesystemStatusFilesystem as Filesystem } from "../../proto/generated/agent.ts";
 import { killGroup } from "../kill-group.ts";
 import { isShortLived } from "./measure.ts";
 

@@ -1,7 +1,7 @@
 import { jsonEqual } from "../../api/json.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import { isReady, type Node } from "../../kube/nodes.ts";
-import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../proto/storage-messages.ts";
+import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 
 /** Changes within this time are told together, so that a burst of volumes is not a burst of capacity writes. */

@@ -6,7 +6,7 @@ import { isDeleting } from "../../api/object.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import type { PersistentVolume } from "../../kube/volume-kinds.ts";
-import { orphanKind, volumeKind } from "../../proto/storage-messages.ts";
+import { orphanKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { claimKeyOf, holdsDataOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { nodeLabelOf } from "../inventory/node-claims.ts";
@@ -77,9 +77,9 @@ export class OldDataFinder {
     this.#writtenOff = inventory.agents.index((agent) =>
       isWrittenOff(agent) ? [labelValueFor(agent.metadata.name)] : [],
     );
-    const isReported = (node: string, name: string): boolean => Boolean(volumes.of(node).get(name)?.volume?.uuid);
+    const isReported = (node: string, name: string): boolean => Boolean(volumes.of(node).get(name)?.status?.uuid);
     scope.defer(
-      orphans.onChange((node, uuid) => this.#orphans.set(node, uuid, orphans.of(node).get(uuid)?.orphan?.claim)),
+      orphans.onChange((node, uuid) => this.#orphans.set(node, uuid, orphans.of(node).get(uuid)?.status.claim)),
     );
     scope.defer(volumes.onChange((node, name) => isReported(node, name) || this.#vanished.set(node, name, undefined)));
     scope.defer(
@@ -108,7 +108,7 @@ export class OldDataFinder {
     return (
       this.#inventory.volumes.get(volume) !== undefined ||
       this.#vanished.of(claim).some(({ name }) => name === volume) ||
-      this.#orphans.of(claim).some(({ node, name }) => reports.of(node).get(name)?.orphan?.lvName === volume)
+      this.#orphans.of(claim).some(({ node, name }) => reports.of(node).get(name)?.status.lvName === volume)
     );
   }
 

@@ -15,7 +15,7 @@ import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { bytesOf, type Claim, isReclaimable, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
-import type { Observed } from "../../proto/messages.ts";
+import type { Observed, volumeKind } from "../../proto/stream.ts";
 import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/inventory.ts";
 import type { ClassOptions } from "./class-options.ts";
 import { originOf } from "./origin.ts";
@@ -34,7 +34,7 @@ interface Awaited {
   /** Undefined if its group's object or the Node is gone. */
   node: string | undefined;
   /** The last that its node said of a volume of that name. */
-  report: Observed | undefined;
+  report: Observed<typeof volumeKind> | undefined;
   pvs: readonly PersistentVolume[];
   /** Undefined if that claim is gone, or has another volume. */
   claim: Claim | undefined;
@@ -44,12 +44,7 @@ interface Awaited {
 
 type ReadyReason = ReasonOf<typeof volumeConditions.ready>;
 const misplaced: ReadyReason[] = ["NotEnoughSpace", "GroupNotFound"];
-const refusals: ReadyReason[] = [
-  "ThinPoolNotReady",
-  "ThinPoolNotFound",
-  "GroupNotReady",
-  "ValidationFailed",
-];
+const refusals: ReadyReason[] = ["ThinPoolNotReady", "ThinPoolNotFound", "GroupNotReady", "ValidationFailed"];
 
 /** Whether it is certain that deleting the volume's object destroys nobody's data. */
 export function isUnused(volume: LvmLogicalVolume, group: LvmVolumeGroup | undefined): boolean {
@@ -136,10 +131,10 @@ function planFitting(volume: LvmLogicalVolume, claim: Claim, { cleanup }: ClassO
 /** The size that was read back from LVM, or zero. With the report at hand, the status is not waited for. */
 function madeBytes({ volume, report }: Awaited, uuid: string): bigint {
   const { conditions, actualSize } = volume.status ?? {};
-  if (!report?.volume || report.uid !== volume.metadata.uid)
+  if (!report?.status || report.uid !== volume.metadata.uid)
     return volumeConditions.ready.isTrue(conditions) ? bytesOf(actualSize) : 0n;
-  return report.volume.uuid === uuid && volumeConditions.ready.isTrue(report.conditions)
-    ? BigInt(report.volume.sizeBytes)
+  return report.status.uuid === uuid && volumeConditions.ready.isTrue(report.conditions)
+    ? BigInt(report.status.sizeBytes)
     : 0n;
 }
 

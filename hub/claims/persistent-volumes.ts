@@ -7,7 +7,7 @@ import { ignoring } from "../../kube/api-error.ts";
 import { recordEvent } from "../../kube/events.ts";
 import { type Claim, claims, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import { volumeKind } from "../../proto/storage-messages.ts";
+import { volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { refused } from "./claim-status.ts";

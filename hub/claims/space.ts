@@ -8,7 +8,8 @@ import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { bytesOf } from "../../kube/volume-kinds.ts";
-import { type GroupStatus, groupKind, volumeKind } from "../../proto/storage-messages.ts";
+import type { GroupStatus } from "../../proto/generated/agent.ts";
+import { groupKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import { allowsNode, type ClassOptions } from "./class-options.ts";
@@ -196,8 +197,8 @@ export class Space {
     if (!report || report.uid !== uid || groupConditions.applied.find(report.conditions)?.reason === "Updating")
       return { why: `LVMVolumeGroup ${name} is being set up`, unsure: true };
     const { status, message = "it was not read" } = groupConditions.vgReady.find(report.conditions) ?? {};
-    return report.group && status === "True"
-      ? report.group
+    return report.status && status === "True"
+      ? report.status
       : { why: `LVMVolumeGroup ${name} is not ready: ${message}` };
   }
 
@@ -207,7 +208,7 @@ export class Space {
     for (const [name, each] of this.#reserved) if (each.place === key) sizes.set(name, each.sizeBytes);
     const reports = this.#context.fleet.reports(volumeKind).of(node);
     return [...sizes].reduce((sum, [name, sizeBytes]) => {
-      const hasBytes = BigInt(reports.get(name)?.volume?.sizeBytes ?? 0);
+      const hasBytes = BigInt(reports.get(name)?.status?.sizeBytes ?? 0);
       return sum + atLeastZero(roundUp(sizeBytes, extentBytes) - hasBytes);
     }, 0n);
   }

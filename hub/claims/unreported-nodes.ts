@@ -6,7 +6,7 @@ import { isRetiring } from "../../api/retirement.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import type { Node } from "../../kube/nodes.ts";
-import { orphanKind, storageHealthKind, volumeKind } from "../../proto/storage-messages.ts";
+import { orphanKind, storageHealthKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import type { NodeChanges } from "./node-changes.ts";
@@ -71,7 +71,7 @@ export class UnreportedNodes {
   #checkOwner(node: string | undefined, name: string): void {
     if (node === undefined) return;
     const report = this.#context.fleet.reports(volumeKind).of(node).get(name);
-    if (report?.volume?.uuid && this.#inventory.volumes.get(name)?.metadata.uid !== report.uid) {
+    if (report?.status?.uuid && this.#inventory.volumes.get(name)?.metadata.uid !== report.uid) {
       this.#ownerless.add(node, name);
       this.#unchecked.add(node);
     } else {

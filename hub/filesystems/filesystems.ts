@@ -3,13 +3,8 @@
 import { truncate } from "../../api/conditions.ts";
 import type { NodeAgent, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
-import {
-  type Filesystem,
-  type FilesystemStatus,
-  filesystemsKind,
-  filesystemsName,
-  maxFilesystems,
-} from "../../proto/filesystem-messages.ts";
+import type { FilesystemStatusFilesystem as Filesystem, FilesystemStatus } from "../../proto/generated/agent.ts";
+import { filesystemsKind, filesystemsName, maxFilesystems } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
 
@@ -44,6 +39,6 @@ function filesystemsPart(agent: NodeAgent, report: FilesystemStatus | undefined)
 export function startFilesystems({ fleet, nodeStatus }: HubContext): void {
   const reports = fleet.reports(filesystemsKind);
   nodeStatus.addReported(reports, (agent) =>
-    filesystemsPart(agent, reports.of(agent.metadata.name).get(filesystemsName)?.filesystems),
+    filesystemsPart(agent, reports.of(agent.metadata.name).get(filesystemsName)?.status),
   );
 }

@@ -6,7 +6,7 @@
  */
 
 import { nodeConditions } from "../../api/reasons/nodes.ts";
-import { orphanKind, storageHealthKind } from "../../proto/storage-messages.ts";
+import { orphanKind, storageHealthKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
 import type { Reports } from "../streams/reports.ts";
@@ -27,7 +27,7 @@ function startOrphanLists({ scope, fleet, inventory, nodeStatus }: HubContext): 
 
   function partOf(node: string): NodeStatusPart {
     const orphans = [...reports.of(node).values()]
-      .flatMap(({ name: uuid, orphan }) => (orphan ? [{ uuid, ...orphan }] : []))
+      .map(({ name: uuid, status }) => ({ uuid, ...status }))
       .sort((left, right) => `${left.vgName}/${left.lvName}`.localeCompare(`${right.vgName}/${right.lvName}`));
     crowded.delete(node);
     if (orphans.length > orphansShown) {
@@ -53,7 +53,7 @@ function startOrphanLists({ scope, fleet, inventory, nodeStatus }: HubContext): 
   );
 }
 
-function healthPart(reports: Reports, node: string): NodeStatusPart {
+function healthPart(reports: Reports<typeof storageHealthKind>, node: string): NodeStatusPart {
   const conditions = reports
     .of(node)
     .get(node)

@@ -7,11 +7,14 @@ import { volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
-import type { Observed } from "../../proto/messages.ts";
-import type { VolumePhase, VolumeStatus } from "../../proto/storage-messages.ts";
+import type { VolumeStatus } from "../../proto/generated/agent.ts";
+import type { Observed, snapshotKind, volumeKind } from "../../proto/stream.ts";
 import { sizeOf } from "./group-status.ts";
 
 export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
+
+type VolumePhase = NonNullable<LvmLogicalVolume["status"]>["phase"];
+type VolumeReport = Observed<typeof volumeKind | typeof snapshotKind>;
 
 /** The part of an outcome that volumes and snapshots share. */
 interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status"> {
@@ -43,21 +46,24 @@ function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): E
 }
 
 /** The volume in the report, if there is one and it is not another than the recorded one. */
-function seenIn({ metadata }: VolumeOrSnapshot, { volume }: Observed): VolumeStatus | "outdated" | undefined {
+function seenIn(
+  { metadata }: VolumeOrSnapshot,
+  { status: volume }: VolumeReport,
+): VolumeStatus | "outdated" | undefined {
   if (!volume?.uuid) return undefined;
   if ((metadata.annotations?.[storageAnnotations.uuid] || volume.uuid) !== volume.uuid) return "outdated";
   return volume.sizeBytes === "0" ? undefined : volume;
 }
 
 /** The controller writes the annotation before the status, so whoever sees Created can count on the UUID being kept. */
-function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcome<Exclude<VolumePhase, "">> {
-  const { conditions, volume } = report;
+function sharedOutcome(object: VolumeOrSnapshot, report: VolumeReport): SharedOutcome<VolumePhase> {
+  const { conditions, status: volume } = report;
   const { uuid, phase } = volume ?? {};
   const unmet = conditions.find(({ type, status }) => status !== "True" && type !== active.type);
   return {
     annotations: uuid ? { [storageAnnotations.uuid]: uuid } : undefined,
     status: {
-      phase: phase || (object.status?.phase ?? "Pending"),
+      phase: (phase as VolumePhase) || (object.status?.phase ?? "Pending"),
       reason: unmet?.message,
       observedGeneration: object.metadata.generation,
     },
@@ -68,7 +74,7 @@ function sharedOutcome(object: VolumeOrSnapshot, report: Observed): SharedOutcom
   };
 }
 
-export function volumeOutcome(object: LvmLogicalVolume, report: Observed | undefined): Outcome<LvmLogicalVolume> {
+export function volumeOutcome(object: LvmLogicalVolume, report: VolumeReport | undefined): Outcome<LvmLogicalVolume> {
   const seen = report && seenIn(object, report);
   if (!report || seen === "outdated") return {};
   const shared = sharedOutcome(object, report);
@@ -78,7 +84,7 @@ export function volumeOutcome(object: LvmLogicalVolume, report: Observed | undef
 
 export function snapshotOutcome(
   object: LvmLogicalVolumeSnapshot,
-  report: Observed | undefined,
+  report: VolumeReport | undefined,
   nodeName: string | undefined,
 ): Outcome<LvmLogicalVolumeSnapshot> {
   const seen = report && seenIn(object, report);

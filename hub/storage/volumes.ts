@@ -8,7 +8,8 @@ import { lvmVolumeGroups } from "../../api/resources.ts";
 import { groupOfSnapshot, storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import { isReclaimable, type PersistentVolume } from "../../kube/volume-kinds.ts";
-import { type VolumeSpec, volumeKind } from "../../proto/storage-messages.ts";
+import type { VolumeSpec } from "../../proto/generated/agent.ts";
+import { snapshotKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, uuidOfVolume } from "../inventory/inventory.ts";
 import { Delivery } from "../streams/delivery.ts";
@@ -83,7 +84,8 @@ export function startVolumes(context: HubContext): void {
   const { scope, inventory } = context;
   const { volumes, pvs } = inventory;
   const clonesOf = volumes.index(copiedBy);
-  const delivery = new Delivery<LvmLogicalVolume>(context, {
+  const delivery = new Delivery(context, {
+    kind: volumeKind,
     informer: volumes,
     finalizer: storageFinalizer,
     after: Promise.all([inventory.groups.whenSynced, pvs.whenSynced]),
@@ -94,7 +96,7 @@ export function startVolumes(context: HubContext): void {
       const { name } = volume.metadata;
       return (isDeleting(volume) ? heldBy(inventory.pvsOf(name), clonesOf(name)) : undefined) ?? heldByOthers(volume);
     },
-    specOf: (volume) => ({ volume: volumeSpecOf(volume) }),
+    specOf: volumeSpecOf,
     outcomeOf: volumeOutcome,
   });
   const refresh = ({ metadata }: LvmLogicalVolume): void => delivery.refresh(metadata.name);
@@ -133,7 +135,8 @@ export function startSnapshots(context: HubContext): void {
       : unplacedOutcome(snapshot, ["Pending", "SourceNotReady", `waiting for LVMLogicalVolume ${name} to exist`]);
   }
 
-  const delivery = new Delivery<LvmLogicalVolumeSnapshot>(context, {
+  const delivery = new Delivery<LvmLogicalVolumeSnapshot, typeof snapshotKind>(context, {
+    kind: snapshotKind,
     informer: snapshots,
     finalizer: storageFinalizer,
     after: Promise.all([groups.whenSynced, volumes.whenSynced]),
@@ -141,7 +144,7 @@ export function startSnapshots(context: HubContext): void {
     nodeOf,
     unplaced: place,
     withhold: heldByOthers,
-    specOf: (snapshot) => ({ volume: snapshotSpecOf(snapshot) }),
+    specOf: snapshotSpecOf,
     outcomeOf: (snapshot, report) => snapshotOutcome(snapshot, report, nodeOf(snapshot)),
   });
   const refresh = ({ metadata }: LvmLogicalVolumeSnapshot): void => delivery.refresh(metadata.name);

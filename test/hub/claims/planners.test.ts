@@ -102,7 +102,7 @@ describe("planning a handover", () => {
   const report = (sizeBytes: bigint, uuid = "U") => ({
     uid: "volume",
     conditions: ready(),
-    volume: { uuid, sizeBytes: String(sizeBytes) },
+    status: { uuid, sizeBytes: String(sizeBytes) },
   });
   const plan = (changes) =>
     planHandover({ node: "a", pvs: [], claim: claimOf("8Mi"), options: classWith(), isUnused: true, ...changes });

@@ -1,7 +1,7 @@
 import { finding } from "../../../api/conditions.ts";
 import { parseQuantity } from "../../../api/quantity.ts";
 import { storageConditions } from "../../../api/storage-names.ts";
-import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../../proto/storage-messages.ts";
+import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../../proto/stream.ts";
 import { scriptedAgent } from "../../support/scripted-agent.ts";
 import { groupSpec } from "../../support/storage-rig.ts";
 
