@@ -35,8 +35,6 @@ export const noVolumesLabel = "nodeward.dev/no-volumes";
 
 // TRANSITIONAL
 export const waitingCondition = "nodeward.dev/Waiting";
-// TRANSITIONAL
-export const volumeHealthyCondition = "nodeward.dev/VolumeHealthy";
 
 /** Kubernetes' own. */
 export const provisioningAnnotations = {

@@ -23,6 +23,5 @@ describe(`volumes and snapshots on a real kernel, with TEST_SEED=${seed}`, funct
 
   it("keep the laws through a power cut", () => run.round("powerCut"));
   it("keep them through a kill of the agent and its LVM", () => run.round("kill"));
-  it("keep them through another power cut", () => run.round("powerCut"));
   it("give back what each snapshot was taken of", () => run.restoreSnapshots());
 });

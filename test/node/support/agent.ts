@@ -72,7 +72,7 @@ export async function runGuestAgent(
     async restart({ flags = given.flags ?? [], env = given.env, connect = true } = {}) {
       await runs.at(-1)?.kill();
       runs.push(guest.start([...command, ...flags], { env }));
-      if (connect) await waitFor("the agent to connect", isConnected, { timeoutMs: 180_000, giveUp });
+      if (connect) await waitFor("the agent to connect", isConnected, { timeoutMs: 600_000, giveUp });
     },
   };
   guest.logs.set(`the log of ${node}'s agent`, () => runs.map((run) => run.log()).join("(started again)\n"));

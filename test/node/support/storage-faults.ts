@@ -179,6 +179,10 @@ export async function startStorageFaults(plane: TestControlPlane, hub, guest: Gu
     async prepare() {
       await Promise.all([add("thick"), add("thin"), add("thin")]);
       await holdToLaws();
+      // So that the very first round has a snapshot to restore.
+      await writeAndSync();
+      await actions.snapshot();
+      await holdToLaws();
     },
     /** Each of the actions, in any order, with the fault in the middle of one of LVM's writes. */
     async round(fault: keyof typeof faults) {
