@@ -12,7 +12,7 @@ import { someOf } from "../../api/wording.ts";
 import { customResourceDefinitions } from "../../kube/built-in.ts";
 import { isAllowed } from "../../kube/reviews.ts";
 import { resourceOf } from "../resource-of.ts";
-import { failed, isInUse, ok, reinstall, type Site, unless, type Verdict, type Workload } from "./site.ts";
+import { failed, isInUse, ok, reinstall, type Site, unless, type Verdict, type Workload, warning } from "./site.ts";
 
 const oldestMinor = 32;
 
@@ -136,22 +136,52 @@ function described({ verb, resource, subresource, name, namespace }: Right): str
 const reviewsAtOnce = 16;
 
 /** Asks the API server, so that it holds for any authorizer and however the roles are cut. */
-async function rightsVerdict(
-  { client, namespace }: Site,
-  account: string,
-  needed: readonly Right[],
-): Promise<Verdict | false> {
+async function refusedTo({ client, namespace }: Site, account: string, asked: readonly Right[]): Promise<Right[]> {
   const user = `system:serviceaccount:${namespace}:${account}`;
   const groups = ["system:authenticated", "system:serviceaccounts", `system:serviceaccounts:${namespace}`];
-  const lacking: string[] = [];
-  for (let at = 0; at < needed.length; at += reviewsAtOnce) {
-    const some = needed.slice(at, at + reviewsAtOnce);
+  const refused: Right[] = [];
+  for (let at = 0; at < asked.length; at += reviewsAtOnce) {
+    const some = asked.slice(at, at + reviewsAtOnce);
     const answers = await Promise.all(
       some.map((resourceAttributes) => isAllowed(client, { user, groups, resourceAttributes })),
     );
-    lacking.push(...some.filter((_, index) => !answers[index]).map(described));
+    refused.push(...some.filter((_, index) => !answers[index]));
   }
-  return lacking.length > 0 && failed(`the account ${account} may not ${someOf(lacking, 5)}`, reinstall);
+  return refused;
+}
+
+function refusal(account: string, refused: readonly Right[]): string {
+  return `the account ${account} may not ${someOf(refused.map(described), 5)}`;
+}
+
+async function rightsVerdict(site: Site, account: string, needed: readonly Right[]): Promise<Verdict | false> {
+  const refused = await refusedTo(site, account, needed);
+  return refused.length > 0 && failed(refusal(account, refused), reinstall);
+}
+
+const roleBindings = resourceOf<KubeObject & { subjects?: { name: string; namespace?: string }[] }>({
+  apiVersion: "rbac.authorization.k8s.io/v1",
+  kind: "RoleBinding",
+});
+
+/** Wherever the agents may make pods or Jobs, the hub tries a rollout's before it drains a node. */
+async function dryRunVerdict(site: Site, hub: string, agents: string): Promise<Verdict | false> {
+  const bound = await site.all(roleBindings, ({ metadata, subjects = [] }) =>
+    subjects.some(({ name, namespace }) => name === agents && namespace === site.namespace) ? [metadata.namespace] : [],
+  );
+  const places = [undefined, ...new Set(bound.flat())];
+  const lacking = await refusedTo(
+    site,
+    hub,
+    places.flatMap((place) => rightsIn(rights.hubInWorkNamespace, place)),
+  );
+  const needless = await refusedTo(site, agents, lacking);
+  const refused = lacking.filter((right) => !needless.includes(right));
+  const fix = "list the namespace in the value agent.workNamespaces, or set agent.clusterWideRights";
+  return (
+    refused.length > 0 &&
+    warning(`${refusal(hub, refused)}, so a rollout that drains nodes cannot try its pods first`, fix)
+  );
 }
 
 export async function checkRights(site: Site): Promise<Verdict[]> {
@@ -165,9 +195,11 @@ export async function checkRights(site: Site): Promise<Verdict[]> {
     ...rightsIn(apis.includes("works") ? rights.agent : []),
     ...rightsIn(rights.agentInOwnNamespace, site.namespace),
   ];
+  const [hubAccount, agentAccount] = [accountOf(hub, "nodeward-hub"), accountOf(agents, "nodeward-agent")];
   const verdicts = await Promise.all([
-    rightsVerdict(site, accountOf(hub, "nodeward-hub"), ofHub),
-    rightsVerdict(site, accountOf(agents, "nodeward-agent"), ofAgents),
+    rightsVerdict(site, hubAccount, ofHub),
+    rightsVerdict(site, agentAccount, ofAgents),
+    apis.includes("works") && apis.includes("maintenance") && dryRunVerdict(site, hubAccount, agentAccount),
   ]);
   return unless(verdicts, "the hub and the agents have all that they need");
 }

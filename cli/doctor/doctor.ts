@@ -1,3 +1,9 @@
+/**
+ * `nodeward doctor`: checks the installation itself, with or without a running hub, and says how to mend it.
+ *
+ * Begin with `checks`. Each is a function from the installation, as `site.ts` reads it, to verdicts.
+ */
+
 import { printable } from "../../api/printable.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { messageOf } from "../../kube/log.ts";

@@ -2,8 +2,8 @@ import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
 import { flag, nonEmpty, parsedBy } from "../flags.ts";
-import type { ConfirmOptions } from "./confirm-evictions.ts";
-import type { StatusOptions } from "./overview.ts";
+import type { ConfirmOptions } from "./evictions.ts";
+import type { StatusOptions } from "./status.ts";
 
 type Flags = ConnectionFlags & ConfirmOptions;
 
@@ -27,18 +27,18 @@ export function addStatusCommands(program: Command): void {
     .action(async (flags: ConnectionFlags & StatusOptions & { watch?: boolean }) => {
       const connection = await connect(flags);
       if (flags.watch) return (await import("./watch.ts")).watchStatus(connection, flags);
-      process.exitCode = await (await import("./overview.ts")).printStatus(connection, flags);
+      process.exitCode = await (await import("./status.ts")).printStatus(connection, flags);
     });
 
   const evictions = program.command("evictions").description("see pending evictions, and release the brake");
   subcommand(evictions, "list", "show pending evictions, soonest first").action(async (flags: Flags) => {
-    const { printEvictions } = await import("./overview.ts");
+    const { printEvictions } = await import("./evictions.ts");
     await printEvictions(await connect(flags), flags.node);
   });
   subcommand(evictions, "confirm", "show the evictions that the brake holds, and let them go ahead")
     .addOption(flag("--yes", "do not ask"))
     .action(async (flags: Flags) => {
-      const { confirmEvictions } = await import("./confirm-evictions.ts");
+      const { confirmEvictions } = await import("./evictions.ts");
       await confirmEvictions(await connect(flags), flags);
     });
 }

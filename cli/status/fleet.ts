@@ -1,10 +1,9 @@
-import { status } from "@grpc/grpc-js";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import { labelValueFor } from "../../api/names.ts";
 import type { Fleet, Gap } from "../../diagnosis/problems.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { StatusKind } from "../../proto/status-service.ts";
-import { HubError, type StatusClient, SwitchedOff } from "./status-client.ts";
+import { type StatusClient, SwitchedOff } from "./status-client.ts";
 
 /** Each kind's name in `-o json`. */
 export const listNames = {
@@ -23,7 +22,7 @@ export const listNames = {
 
 export const allKinds = Object.keys(listNames) as StatusKind[];
 
-/** Without one of these the command fails. The others need rights, and a hub, that its callers may not have. */
+/** Without one of these the command fails. The others need rights that its callers may not have. */
 export const essentialKinds: readonly StatusKind[] = ["Agent", "Work", "Volume", "Eviction"];
 
 export interface Filter {
@@ -38,9 +37,7 @@ export function fleetOf(itemsOf: (kind: StatusKind) => object[], gaps: Fleet["ga
 }
 
 function gapOf(error: unknown): Gap {
-  const isOlder = error instanceof HubError && error.code === status.UNIMPLEMENTED;
-  const message = isOlder ? "the hub is of an earlier release" : messageOf(error);
-  return { message, isSwitchedOff: error instanceof SwitchedOff };
+  return { message: messageOf(error), isSwitchedOff: error instanceof SwitchedOff };
 }
 
 /** Asks about every kind at once, and gives those for which it failed. It throws if none could be had. */

@@ -1,16 +1,121 @@
+import { status } from "@grpc/grpc-js";
 import { sha256 } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
+import type { Fleet } from "../../diagnosis/problems.ts";
+import { backoffMs } from "../../kube/clock.ts";
+import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import type { Change, StatusKind } from "../../proto/status-service.ts";
 import { silentScope } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { documentOf, type Screen, screenOf } from "../output.ts";
 import { interruption } from "../terminal.ts";
-import { checkFilter } from "./fleet.ts";
-import { render } from "./layout.ts";
-import { LiveFleet } from "./live-fleet.ts";
-import { type StatusOptions, viewOf } from "./overview.ts";
-import { reportOf } from "./report.ts";
-import type { Line, View } from "./sections.ts";
+import { allKinds, checkFilter, fleetOf, gapsIn } from "./fleet.ts";
+import { type Line, render, type View } from "./screen.ts";
+import { reportOf, type StatusOptions, viewOf } from "./status.ts";
+import { HubError, type StatusClient, withHub } from "./status-client.ts";
+
+type Held = Map<StatusKind, Map<string, object>>;
+
+/** Trying again would meet the same answer. */
+function isFinal(error: unknown): boolean {
+  return error instanceof HubError && [status.PERMISSION_DENIED, status.INVALID_ARGUMENT].includes(error.code);
+}
+
+/** As when a hub that has just started is still listing a large kind. */
+function isPassing(error: unknown): boolean {
+  return error instanceof HubError && [status.UNAVAILABLE, status.DEADLINE_EXCEEDED].includes(error.code);
+}
+
+function take(held: Held, change: Change): void {
+  const { kind, name } = change;
+  const item = change[kind.toLowerCase() as Uncapitalize<StatusKind>];
+  if (item) held.get(kind)?.set(name, item);
+  else held.get(kind)?.delete(name);
+}
+
+/** The fleet as a watch of the hub tells it. While the hub is away it stays as it was, and says since when. */
+export class LiveFleet {
+  /** Counts the changes. Zero until the first whole state has come. */
+  version = 0;
+  lost: { sinceMs: number; why: string } | undefined;
+  readonly #scope: Scope;
+  readonly #node: string;
+  #held: Held = new Map();
+  #gaps: Fleet["gaps"] = {};
+
+  constructor(scope: Scope, node = "") {
+    this.#scope = scope;
+    this.#node = node;
+  }
+
+  /** In order of name, as a list gives them. */
+  get fleet(): Fleet {
+    const byName = ([left]: [string, object], [right]: [string, object]): number => (left < right ? -1 : 1);
+    return fleetOf((kind) => [...(this.#held.get(kind) ?? [])].sort(byName).map(([, item]) => item), this.#gaps);
+  }
+
+  /** Runs until the scope ends. It rejects if the hub cannot be had at the start, or takes the caller's right away. */
+  async follow(connection: Connection): Promise<never> {
+    for (let failures = 1; ; failures++) {
+      // The way to the hub is worked out anew, since tokens expire and leaders change.
+      const error: unknown = await connection
+        .hub()
+        .then((access) => withHub(access, (hub) => this.#watch(hub)))
+        .catch((caught: unknown) => caught);
+      this.#scope.signal.throwIfAborted();
+      if (this.version === 0 || isFinal(error)) throw error;
+      if (!this.lost) {
+        failures = 1;
+        this.version++;
+      }
+      this.lost = { sinceMs: this.lost?.sinceMs ?? this.#scope.clock.now(), why: messageOf(error) };
+      await this.#scope.sleep(backoffMs({ baseMs: 250, maxMs: 5000 }, failures));
+    }
+  }
+
+  /** Begins anew whenever a kind that the hub could not serve at first can be had. */
+  async #watch(hub: StatusClient): Promise<never> {
+    for (;;) {
+      const late: StatusKind[] = [];
+      const gaps = await gapsIn((kind) =>
+        hub.probe(kind, this.#node).catch((error: unknown) => {
+          if (isPassing(error)) late.push(kind);
+          throw error;
+        }),
+      );
+      const round = this.#scope.child({});
+      try {
+        await Promise.race([this.#receive(round, hub, gaps), ...late.map((kind) => this.#served(round, hub, kind))]);
+      } finally {
+        await round.close();
+      }
+    }
+  }
+
+  async #served(scope: Scope, hub: StatusClient, kind: StatusKind): Promise<void> {
+    for (let failures = 1; ; failures++) {
+      await scope.sleep(backoffMs({ baseMs: 250, maxMs: 30_000 }, failures));
+      const [answer] = await Promise.allSettled([hub.probe(kind, this.#node)]);
+      if (answer.status === "fulfilled") return;
+    }
+  }
+
+  /** What it holds replaces the earlier state only once it is whole, so nothing seems to have gone meanwhile. */
+  async #receive({ signal }: Scope, hub: StatusClient, gaps: Fleet["gaps"]): Promise<never> {
+    const kinds = allKinds.filter((kind) => !gaps[kind]);
+    const held: Held = new Map(kinds.map((kind) => [kind, new Map()]));
+    const incomplete = new Set(kinds);
+    for await (const { items, completeKinds } of hub.watch({ kinds, node: this.#node }, signal)) {
+      for (const change of items) take(held, change);
+      for (const kind of completeKinds) incomplete.delete(kind);
+      if (incomplete.size > 0) continue;
+      [this.#held, this.#gaps, this.lost] = [held, gaps, undefined];
+      this.version++;
+    }
+    throw new Error("the hub ended the watch");
+  }
+}
 
 const leastPauseMs = 200;
 /** Countdowns move, and waits turn into warnings, with no word from the hub. */

@@ -3,11 +3,10 @@ import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { causesOf, type Link } from "../../diagnosis/causes.ts";
 import { aspects } from "../../diagnosis/diagnosis.ts";
 import type { HubHealth } from "../hub-health.ts";
-import { explainClaim, explainPersistentVolume } from "./claims.ts";
-import { explainMaintenance, explainPool, explainRollout } from "./fleets.ts";
-import { type Account, type Explainer, fanOut, type Ref } from "./link.ts";
-import { explainNode } from "./nodes.ts";
-import { explainPod } from "./pods.ts";
+import { explainClaim, explainPersistentVolume, explainPod } from "./claims.ts";
+import { type Explainer, fanOut, type Inspection, type Ref } from "./link.ts";
+import { explainMaintenance, explainNode } from "./nodes.ts";
+import { explainPool, explainRollout } from "./pools.ts";
 import type { Reader } from "./reader.ts";
 import { explainDevice, explainGroup, explainSnapshot, explainVolume } from "./storage.ts";
 import type { WhyKind } from "./target.ts";
@@ -29,7 +28,7 @@ const explainers: Record<WhyKind, Explainer> = {
 };
 
 const maxLinks = 200;
-const absent: Account = {
+const absent: Inspection = {
   state: "",
   troubles: [{ gravity: "error", reason: "NotFound", message: "it does not exist" }],
 };
@@ -50,16 +49,16 @@ export async function follow(reader: Reader, target: Ref, hub: HubHealth): Promi
 
   async function behind(ref: Ref, path: readonly string[]): Promise<Link[]> {
     if (path.includes(nameOf(ref)) || left-- <= 0) return [];
-    const account = await reader.ifAllowed(explainers[ref.kind](reader, ref).then((found) => found ?? absent));
-    const link = account && (await linkOf(ref, account, path));
+    const inspection = await reader.ifAllowed(explainers[ref.kind](reader, ref).then((found) => found ?? absent));
+    const link = inspection && (await linkOf(ref, inspection, path));
     return link && link.troubles.length + link.because.length > 0 ? [link] : [];
   }
 
-  async function linkOf(ref: Ref, account: Account, path: readonly string[]): Promise<Link> {
-    const { state, details = [], next = [] } = account;
+  async function linkOf(ref: Ref, inspection: Inspection, path: readonly string[]): Promise<Link> {
+    const { state, details = [], next = [] } = inspection;
     const object = nameOf(ref);
-    const bearing = account.troubles.filter(
-      ({ type = "" }) => account === absent || (ref.only?.includes(type) ?? true),
+    const bearing = inspection.troubles.filter(
+      ({ type = "" }) => inspection === absent || (ref.only?.includes(type) ?? true),
     );
     const found = await Promise.all(next.map((each) => behind({ ...each, from: ref.kind }, [...path, object])));
     const because = found.flat().slice(0, 2 * fanOut);
@@ -68,6 +67,6 @@ export async function follow(reader: Reader, target: Ref, hub: HubHealth): Promi
     return { object, state, troubles: bearing, details, because };
   }
 
-  const account = await explainers[target.kind](reader, target);
-  return account && linkOf(target, account, []);
+  const inspection = await explainers[target.kind](reader, target);
+  return inspection && linkOf(target, inspection, []);
 }

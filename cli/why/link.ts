@@ -19,7 +19,7 @@ export interface Ref {
 }
 
 /** What one object says of itself, and where its trouble could come from. */
-export interface Account {
+export interface Inspection {
   /** In a few words, such as its phase. */
   state: string;
   troubles: Trouble[];
@@ -28,7 +28,7 @@ export interface Account {
 }
 
 /** Gives undefined if there is no such object. */
-export type Explainer = (reader: Reader, ref: Ref) => Promise<Account | undefined>;
+export type Explainer = (reader: Reader, ref: Ref) => Promise<Inspection | undefined>;
 
 /** What keeps an agent from doing anything at all. */
 const reachability = [aspects.kubelet, aspects.enrolled, nodeConditions.connected.type];

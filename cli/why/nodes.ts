@@ -1,16 +1,18 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { phaseOf } from "../../api/maintenance.ts";
-import { workNamespaceFor } from "../../api/names.ts";
-import { nodeConditions } from "../../api/reasons/nodes.ts";
-import { lvmLogicalVolumes, manifestWorks, nodeAgents, nodeMaintenances } from "../../api/resources.ts";
+import { phaseOf, queuedBehind } from "../../api/maintenance.ts";
+import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
+import { isDeleting, objectKey } from "../../api/object.ts";
+import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
+import { lvmLogicalVolumes, manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
-import { aspects, type Trouble } from "../../diagnosis/diagnosis.ts";
-import { agentTroubles, isRetired, kubeletTroubles, summaryOf } from "../../diagnosis/nodes.ts";
+import { rolloutLabel } from "../../api/rollout.ts";
+import { aspects, objectTroubles, type Trouble } from "../../diagnosis/diagnosis.ts";
+import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound, summaryOf } from "../../diagnosis/nodes.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { podsOn } from "../../kube/workload-kinds.ts";
-import { type Account, fanOut, groupsOn, type Ref, refTo, troubledAmong, troubledGroupsOn } from "./link.ts";
+import { fanOut, groupsOn, type Inspection, type Ref, refAt, refTo, troubledAmong, troubledGroupsOn } from "./link.ts";
 import { type Reader, wholePods } from "./reader.ts";
 
 const { connected } = nodeConditions;
@@ -58,7 +60,7 @@ function stateOf(agent: NodeAgent | undefined): string {
   return [isConnected && "connected", pool && `in pool ${pool}`, isLeaving && "retiring"].filter(Boolean).join(", ");
 }
 
-export async function explainNode(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainNode(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const [node, agent] = await Promise.all([reader.get(nodes, ref), reader.get(nodeAgents, ref)]);
   if (!node && !agent) return undefined;
   const troubles = [
@@ -73,4 +75,59 @@ export async function explainNode(reader: Reader, ref: Ref): Promise<Account | u
     troubles,
     next: [...(await reasonsFor(reader, ref, troubles)), ...(isSilent ? [] : held)],
   };
+}
+
+async function pausedPoolOf(reader: Reader, node: string): Promise<Ref[]> {
+  const name = (await reader.ifAllowed(reader.get(nodeAgents, { name: node })))?.status?.pool;
+  return name ? [{ kind: "pool", name, only: [aspects.paused] }] : [];
+}
+
+/** The hub's note may be a moment old, so those that have gone since are left out. */
+async function aheadOf(reader: Reader, request: NodeMaintenance): Promise<Ref[]> {
+  const keys = queuedBehind(request);
+  const ahead = (await reader.lookFor(nodeMaintenances)).filter(({ metadata }) => keys.includes(objectKey(metadata)));
+  return ahead.slice(0, fanOut).map((each) => refTo("maintenance", each));
+}
+
+async function awaitedBy(reader: Reader, request: NodeMaintenance): Promise<Ref[]> {
+  const { metadata, spec, status } = request;
+  const phase = phaseOf(request);
+  if (isDeleting(request))
+    return [
+      { kind: "node", name: spec.nodeName, only: [aspects.kubelet, connected.type] },
+      ...(await troubledGroupsOn(reader, spec.nodeName)),
+    ];
+  if (phase === "Pending") return [...(await pausedPoolOf(reader, spec.nodeName)), ...(await aheadOf(reader, request))];
+  if (phase === "Draining") return (status?.drain?.waitForEviction ?? []).slice(0, 50).map((key) => refAt("pod", key));
+  const rollout = metadata.labels?.[rolloutLabel];
+  const requestor =
+    rollout && (await reader.lookFor(nodeRollouts)).find((each) => labelValueFor(each.metadata.name) === rollout);
+  return requestor ? [refTo("rollout", requestor)] : [];
+}
+
+/** False also for a caller who may not read Nodes. */
+async function isAbsent(reader: Reader, name: string): Promise<boolean> {
+  return (await reader.ifAllowed(reader.get(nodes, { name }).then((node) => !node))) ?? false;
+}
+
+function returnedPodsOf({ status }: NodeMaintenance): string[] {
+  const returned = maintenanceConditions.returnedPods.find(status?.conditions);
+  return returned?.status === "True" ? [returned.message] : [];
+}
+
+export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
+  const request = await reader.get(nodeMaintenances, ref);
+  if (!request) return undefined;
+  const { nodeName, requestorID } = request.spec;
+  const phase = phaseOf(request);
+  const state = `${phase} on ${nodeName}`;
+  if (phase === "Pending" && !isDeleting(request) && (await isAbsent(reader, nodeName)))
+    return { state, troubles: [nodeNotFound(nodeName, request.metadata.creationTimestamp)] };
+  const troubles = objectTroubles("maintenance", request);
+  if (phase === "Ready" && !isDeleting(request)) {
+    const since = maintenanceConditions.ready.find(request.status?.conditions)?.lastTransitionTime;
+    const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName}`;
+    troubles.push({ gravity: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
+  }
+  return { state, troubles, details: returnedPodsOf(request), next: await awaitedBy(reader, request) };
 }

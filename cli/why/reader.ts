@@ -40,7 +40,7 @@ export class Reader {
     });
   }
 
-  /** For a list that would only add to an account. */
+  /** For a list that would only add to an inspection. */
   async lookFor<T extends KubeObject>(resource: Resource<T>, selection: Selection = {}): Promise<T[]> {
     return (await this.ifAllowed(this.list(resource, selection))) ?? [];
   }

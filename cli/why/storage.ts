@@ -7,7 +7,7 @@ import { deviceConditions, groupConditions, volumeConditions } from "../../api/r
 import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { aspects, objectTroubles, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
-import { type Account, fanOut, nodeRef, type Ref, refTo } from "./link.ts";
+import { fanOut, type Inspection, nodeRef, type Ref, refTo } from "./link.ts";
 import type { Reader } from "./reader.ts";
 
 const { agentReady, vgReady, poolsHealthy, applied, ready, delivered } = groupConditions;
@@ -29,7 +29,7 @@ function inactivity({ status }: LvmLogicalVolume): string[] {
   return found?.status === "False" ? [`not active: ${found.message}`] : [];
 }
 
-export async function explainVolume(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainVolume(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const volume = await reader.get(lvmLogicalVolumes, ref);
   if (!volume) return undefined;
   const { lvmVolumeGroupName: group, source, type } = volume.spec;
@@ -41,7 +41,7 @@ export async function explainVolume(reader: Reader, ref: Ref): Promise<Account |
   return { state: volume.status?.phase ?? "", troubles, details: inactivity(volume), next };
 }
 
-export async function explainSnapshot(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainSnapshot(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const snapshot = await reader.get(lvmLogicalVolumeSnapshots, ref);
   if (!snapshot) return undefined;
   const { annotations = {} } = snapshot.metadata;
@@ -67,7 +67,7 @@ async function disksOf(reader: Reader, { spec, status }: LvmVolumeGroup): Promis
     .map((device) => refTo("device", device));
 }
 
-export async function explainGroup(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainGroup(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const group = await reader.get(lvmVolumeGroups, ref);
   if (!group) return undefined;
   const troubles = objectTroubles("group", group);
@@ -77,7 +77,7 @@ export async function explainGroup(reader: Reader, ref: Ref): Promise<Account | 
   return { state: group.status?.phase ?? "", troubles, next };
 }
 
-export async function explainDevice(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainDevice(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const status = (await reader.get(blockDevices, ref))?.status;
   if (!status) return undefined;
   const { nodeName, path, model, serial, lvmVolumeGroupName: group } = status;

@@ -1,3 +1,10 @@
+/**
+ * `nodeward why`: follows one object's trouble through the objects behind it, read from the API server.
+ *
+ * Begin with `explain`. `chain.ts` walks from object to object, and a file for each family of kinds says where one
+ * leads. What is amiss with an object, and which of all that is the cause, is for diagnosis/ to say.
+ */
+
 import { workNamespaceFor } from "../../api/names.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";

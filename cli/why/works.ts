@@ -8,7 +8,7 @@ import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { objectTroubles } from "../../diagnosis/diagnosis.ts";
 import { podTroubles } from "../../diagnosis/pods.ts";
 import { dependenciesOf } from "../../hub/works/dependency-plan.ts";
-import { type Account, fanOut, nodeRef, type Ref, refTo } from "./link.ts";
+import { fanOut, type Inspection, nodeRef, type Ref, refTo } from "./link.ts";
 import { type Reader, wholePods } from "./reader.ts";
 import { kindNamed } from "./target.ts";
 
@@ -55,7 +55,7 @@ function awaitedBy(work: ManifestWork): Ref[] {
   });
 }
 
-export async function explainWork(reader: Reader, ref: Ref): Promise<Account | undefined> {
+export async function explainWork(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const work = await reader.get(manifestWorks, ref);
   if (!work) return undefined;
   const node = await nodeOf(reader, ref.namespace);

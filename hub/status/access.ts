@@ -1,21 +1,40 @@
-import { status } from "@grpc/grpc-js";
+import { type Metadata, type ServerUnaryCall, status } from "@grpc/grpc-js";
 import type { V1ResourceAttributes, V1TokenReviewStatus, V1UserInfo } from "@kubernetes/client-node";
 import { sha256 } from "../../api/names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Clock } from "../../kube/clock.ts";
 import { isAllowed, reviewToken } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { Refusal } from "../refusal.ts";
-import type { Caller } from "./caller.ts";
+import { bearerToken, Refusal } from "../refusal.ts";
 import type { CatalogOptions } from "./catalog.ts";
 import { RecentAnswers } from "./recent-answers.ts";
+
+/** What a status caller has shown. */
+export type Caller = { token: string } | { user: V1UserInfo; expiresAtMs: number };
+
+type Call = { metadata: Metadata } & Pick<ServerUnaryCall<unknown, unknown>, "getAuthContext">;
+
+/** As at the API server, a certificate from the cluster's client CA comes first: its CN is the user, and each O a group. */
+export function callerOf(call: Call): Caller {
+  // Given only if TLS has verified it.
+  const certificate = call.getAuthContext().sslPeerCertificate;
+  const username = [certificate?.subject?.CN].flat().at(-1);
+  if (certificate && username) {
+    const groups = [...[certificate.subject.O ?? []].flat(), "system:authenticated"];
+    return { user: { username, groups }, expiresAtMs: Date.parse(certificate.valid_to) };
+  }
+  if (call.metadata.get("authorization").length > 0) return { token: bearerToken(call.metadata) };
+  const ways =
+    "send `authorization: Bearer TOKEN` (--token-file), or show a valid certificate from the cluster's client CA";
+  throw new Refusal(status.UNAUTHENTICATED, `no token: ${ways}`);
+}
 
 /** Something that takes a right to read, such as a catalog. */
 export interface Guarded {
   options: Pick<CatalogOptions<object>, "resource" | "confine">;
 }
 
-export interface Wish {
+export interface ReadRequest {
   verb: "get" | "list" | "watch";
   catalogs: readonly Guarded[];
   /** Empty for all. */
@@ -49,7 +68,7 @@ export class Access {
   }
 
   /** Throws a Refusal unless the API server would let the caller read the same objects. */
-  async authorize(caller: Caller, { verb, catalogs, node, name }: Wish): Promise<void> {
+  async authorize(caller: Caller, { verb, catalogs, node, name }: ReadRequest): Promise<void> {
     const user = "token" in caller ? await this.#identify(caller.token) : this.#holderOf(caller);
     if (!nodeName.test(node)) throw new Refusal(status.INVALID_ARGUMENT, "node is not a valid name for a node");
     for (const { options } of catalogs) {

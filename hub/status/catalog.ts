@@ -1,9 +1,16 @@
-import type { KubeObject, Resource } from "../../api/object.ts";
+import { truncate } from "../../api/conditions.ts";
+import { jsonEqual } from "../../api/json.ts";
+import { isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
+import type { StatusObject } from "../../kube/controller.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
-import type { GetRequest } from "../../proto/generated/status.ts";
-import type { StatusKind } from "../../proto/status-service.ts";
+import type { GetRequest, Condition as ServedCondition } from "../../proto/generated/status.ts";
+import type { ServedObject, StatusItems, StatusKind } from "../../proto/status-service.ts";
+import type { HubContext } from "../context.ts";
+
+/** The node of an item that is on none, or on one that is not known yet. */
+export const noNode = "";
 
 export interface CatalogOptions<Item> {
   kind: StatusKind;
@@ -38,7 +45,7 @@ export class Catalog<Item extends object = object> {
     return this.#nodeByKey.size;
   }
 
-  /** Says that an item has come or changed. An empty `node` is none; an undefined one means the item has gone. */
+  /** Says that an item has come or changed. An undefined `node` means that it has gone. */
   place(key: string, node: string | undefined): void {
     const former = this.#nodeByKey.get(key);
     if ((former === undefined) !== (node === undefined)) this.#sortedKeys = undefined;
@@ -73,4 +80,68 @@ export class Catalog<Item extends object = object> {
   onChange(listener: (key: string, node: string) => void): () => void {
     return this.#listeners.add(listener);
   }
+}
+
+export function conditionsOf({ metadata, status }: StatusObject): ServedCondition[] {
+  return (status?.conditions ?? []).map((condition) => ({
+    type: condition.type,
+    status: condition.status,
+    reason: condition.reason,
+    message: truncate(condition.message ?? ""),
+    lastTransitionTime: condition.lastTransitionTime,
+    outdated: (condition.observedGeneration ?? metadata.generation) !== metadata.generation,
+  }));
+}
+
+/** Annotations are never served: kubectl copies the whole spec into one. */
+export function servedParts(object: StatusObject): Omit<ServedObject, "node"> {
+  const { name, uid = "", creationTimestamp: createdAt = "" } = object.metadata;
+  return { name, uid, createdAt, deleting: isDeleting(object), conditions: conditionsOf(object) };
+}
+
+export function servedObject(object: StatusObject, node: string): ServedObject {
+  return { ...servedParts(object), node };
+}
+
+interface ObjectKind<T extends KubeObject, Kind extends StatusKind> {
+  kind: Kind;
+  resource: Resource<T>;
+  /** Undefined for an object that is not served. Left out for a kind that spans nodes. */
+  nodeOf?: (object: T) => string | undefined;
+  served: (object: T, node: string) => StatusItems[Kind];
+}
+
+/** The parts of NAMESPACE/NAME. Anything else confines a request to nothing. */
+export function namedBy(key = ""): { namespace?: string; name?: string } {
+  const [, namespace, name] = /^([^/]+)\/([^/]+)$/.exec(key) ?? [];
+  return { namespace, name };
+}
+
+/** For a kind whose every item is made from one object of a shared informer. */
+export function objectCatalog<T extends KubeObject, Kind extends StatusKind>(
+  { scope, informers }: HubContext,
+  { kind, resource, nodeOf, served }: ObjectKind<T, Kind>,
+): Catalog<StatusItems[Kind]> {
+  const objects = informers.of(resource);
+  const catalog = new Catalog(scope.log, {
+    kind,
+    resource,
+    confine: (_, name) => (resource.namespaced ? namedBy(name) : { name }),
+    whenSynced: objects.whenSynced,
+    spansNodes: nodeOf === undefined,
+    keyOf: ({ name }) => name,
+    read(key, node) {
+      const object = objects.get(key);
+      return object && served(object, node);
+    },
+  });
+  scope.defer(
+    objects.onChange((key, now, before) => {
+      const [node, formerNode] = [now, before].map((object) => object && (nodeOf ? nodeOf(object) : noNode));
+      // Most changes, such as a kubelet's heartbeat, are to what is not served.
+      const isSame = now && before && node === formerNode && jsonEqual(served(now, noNode), served(before, noNode));
+      if (!isSame) catalog.place(key, node);
+    }),
+  );
+  return catalog;
 }

@@ -7,9 +7,7 @@ import type { Maintenance, MaintenancePlan, PlanRequest } from "../../proto/gene
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
 import type { Guarded } from "./access.ts";
-import { Catalog } from "./catalog.ts";
-import { namedBy } from "./object-catalog.ts";
-import { servedObject } from "./served-object.ts";
+import { Catalog, namedBy, servedObject } from "./catalog.ts";
 
 export interface MaintenancePlanner {
   whenSynced: Promise<unknown>;

@@ -1,3 +1,10 @@
+/**
+ * StatusService: the fleet as the hub sees it, to list, get and watch over gRPC.
+ *
+ * Begin with `startStatus`. Each kind that is served is a `Catalog`, made in `nodes.ts`, `works.ts`, `storage.ts` or
+ * `maintenances.ts`. `access.ts` asks the API server what a caller may read.
+ */
+
 import type { EventEmitter } from "node:events";
 import { type handleUnaryCall, type Server, status } from "@grpc/grpc-js";
 import { HealthImplementation, protoPath as healthProto } from "grpc-health-check";
@@ -8,19 +15,15 @@ import { statusServiceName } from "../../proto/status-service.ts";
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
 import type { Switches } from "../switches.ts";
-import { Access, failureOf, type Wish } from "./access.ts";
-import { agentCatalog } from "./agents.ts";
-import { type Caller, callerOf } from "./caller.ts";
+import { Access, type Caller, callerOf, failureOf, type ReadRequest } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
-import { type EvictionsOf, evictionCatalog } from "./evictions.ts";
-import { nodeCatalog, poolCatalog, rolloutCatalog } from "./fleet.ts";
 import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor } from "./maintenances.ts";
+import { agentCatalog, nodeCatalog, poolCatalog, rolloutCatalog } from "./nodes.ts";
 import { pageOf } from "./paging.ts";
 import { addReflection } from "./reflection.ts";
-import { claimCatalog, groupCatalog, snapshotCatalog } from "./storage.ts";
-import { volumeCatalog } from "./volumes.ts";
+import { claimCatalog, groupCatalog, snapshotCatalog, volumeCatalog } from "./storage.ts";
 import { serveWatch, type WatchCall } from "./watch.ts";
-import { workCatalog } from "./works.ts";
+import { type EvictionsOf, evictionCatalog, workCatalog } from "./works.ts";
 
 const syncWaitMs = 5000;
 const maxWatches = 256;
@@ -63,8 +66,8 @@ async function synced(scope: Scope, { options }: Catalog): Promise<void> {
 
 function methodsOf(context: Serving, catalog: Catalog): Record<string, handleUnaryCall<never, object>> {
   const { options } = catalog;
-  async function admit({ scope, access }: Serving, caller: Caller, wish: Omit<Wish, "catalogs">): Promise<void> {
-    await access.authorize(caller, { ...wish, catalogs: [catalog] });
+  async function admit({ scope, access }: Serving, caller: Caller, read: Omit<ReadRequest, "catalogs">): Promise<void> {
+    await access.authorize(caller, { ...read, catalogs: [catalog] });
     await synced(scope, catalog);
   }
   return {

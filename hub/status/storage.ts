@@ -1,14 +1,13 @@
 import { provisioningAnnotations } from "../../api/claim-names.ts";
+import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
-import { lvmLogicalVolumeSnapshots, lvmVolumeGroups } from "../../api/resources.ts";
+import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import { claims } from "../../kube/volume-kinds.ts";
-import type { Group } from "../../proto/generated/status.ts";
+import type { Group, Volume } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
-import type { Catalog } from "./catalog.ts";
-import { objectCatalog } from "./object-catalog.ts";
-import { servedObject } from "./served-object.ts";
+import { Catalog, noNode, objectCatalog, servedObject } from "./catalog.ts";
 
 function servedGroup(group: LvmVolumeGroup, node: string): Group {
   const { phase = "", vgSize, allocatedSize, thinPools = [] } = group.status ?? {};
@@ -27,7 +26,7 @@ function servedGroup(group: LvmVolumeGroup, node: string): Group {
 }
 
 export function groupCatalog(context: HubContext): Catalog {
-  const nodeOf = ({ spec }: LvmVolumeGroup): string => spec.local?.nodeName ?? "";
+  const nodeOf = ({ spec }: LvmVolumeGroup): string => spec.local?.nodeName ?? noNode;
   return objectCatalog(context, { kind: "Group", resource: lvmVolumeGroups, nodeOf, served: servedGroup });
 }
 
@@ -35,7 +34,7 @@ export function snapshotCatalog(context: HubContext): Catalog {
   return objectCatalog(context, {
     kind: "Snapshot",
     resource: lvmLogicalVolumeSnapshots,
-    nodeOf: ({ status }) => status?.nodeName ?? "",
+    nodeOf: ({ status }) => status?.nodeName ?? noNode,
     served: (snapshot, node) => ({
       ...servedObject(snapshot, node),
       volume: snapshot.spec.lvmLogicalVolumeName,
@@ -51,8 +50,42 @@ export function claimCatalog(context: HubContext): Catalog {
     resource: claims,
     nodeOf: ({ metadata, status }) =>
       claimConditions.waiting.isTrue(status?.conditions)
-        ? (metadata.annotations?.[provisioningAnnotations.selectedNode] ?? "")
+        ? (metadata.annotations?.[provisioningAnnotations.selectedNode] ?? noNode)
         : undefined,
     served: (claim, node) => ({ ...servedObject(claim, node), namespace: claim.metadata.namespace ?? "" }),
   });
+}
+
+function servedVolume(volume: LvmLogicalVolume, node: string): Volume {
+  const { lvmVolumeGroupName: volumeGroup, type, size } = volume.spec;
+  const { actualSize = "", phase = "", reason = "" } = volume.status ?? {};
+  const sizes = { size: String(size), actualSize: String(actualSize) };
+  return { ...servedObject(volume, node), volumeGroup, type, ...sizes, phase, reason };
+}
+
+export function volumeCatalog({ scope, inventory }: HubContext): Catalog<Volume> {
+  const { volumes, groups } = inventory;
+  const catalog = new Catalog(scope.log, {
+    kind: "Volume",
+    resource: lvmLogicalVolumes,
+    confine: (_, name) => ({ name }),
+    whenSynced: Promise.all([volumes.whenSynced, groups.whenSynced]),
+    keyOf: ({ name }) => name,
+    read(name, node) {
+      const volume = volumes.get(name);
+      return volume && servedVolume(volume, node);
+    },
+  });
+  const nodeOf = (group: string): string => inventory.nodeOfGroup(group) ?? noNode;
+
+  scope.defer(
+    volumes.onChange((name, volume) => catalog.place(name, volume && nodeOf(volume.spec.lvmVolumeGroupName))),
+  );
+  scope.defer(
+    groups.onChange((group, now, before) => {
+      if (now?.spec.local.nodeName === before?.spec.local.nodeName) return;
+      for (const volume of inventory.volumesIn(group)) catalog.place(volume.metadata.name, nodeOf(group));
+    }),
+  );
+  return catalog;
 }

@@ -4,8 +4,7 @@ import type { WatchRequest } from "../../proto/generated/status.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import { defaultKinds } from "../../proto/status-service.ts";
 import { Refusal } from "../refusal.ts";
-import type { Access, Wish } from "./access.ts";
-import { callerOf } from "./caller.ts";
+import { type Access, callerOf, type ReadRequest } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
 
 export type WatchCall = ServerWritableStream<WatchRequest, object>;
@@ -85,14 +84,14 @@ export async function serveWatch(
   const caller = callerOf(call);
   const { node, kinds } = call.request;
   const catalogs = chosen(all, kinds);
-  const wish: Wish = { verb: "watch", catalogs, node };
-  await access.authorize(caller, wish);
+  const read: ReadRequest = { verb: "watch", catalogs, node };
+  await access.authorize(caller, read);
   scope.signal.throwIfAborted();
   admit();
   const recheck = async (): Promise<never> => {
     for (;;) {
       await scope.sleep(recheckRightsMs);
-      await access.authorize(caller, wish);
+      await access.authorize(caller, read);
     }
   };
   return Promise.race([recheck(), follow(scope, catalogs, node, (batch, done) => call.write(batch, done))]);

@@ -72,6 +72,13 @@ describe("nodeward doctor", () => {
       /^failed: 0 of 2 are ready; \S+ Pending: no scheduler .* => nodeward why pod\/nodeward-system\//,
     );
     await says("Agent pods", /^failed: 0 of 1 are ready; nodeward-agent-/);
+    // The agents have kept their cluster-wide rights, and the hub now has only those of the default values.
+    await says("Rights", /^warning: the account nodeward-hub may not create pods\b.* => .*agent.workNamespaces/);
+    await remove("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "nodeward-agent-cluster-wide");
+    const grant = ["--clusterrole=cluster-admin", `--serviceaccount=${namespace}:nodeward-agent`];
+    await plane.kubectl("create", "rolebinding", "by-hand", "--namespace=kube-public", ...grant);
+    await says("Rights", /^warning: the account nodeward-hub may not create pods in kube-public\b/);
+    await remove("rbac.authorization.k8s.io/v1", "RoleBinding", "by-hand", "kube-public");
     for (const { metadata } of (await plane.client.list(pods, { namespace })).items) {
       const status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
       await plane.client.patch(pods, metadata, { status }, { subresource: "status" });

@@ -88,7 +88,7 @@ describe("diagnosis/", () => {
     const files = new Set((await readdir("diagnosis")).map((name) => join("diagnosis", name)));
     for (const file of files) {
       for (const [, from] of (await readFile(file, "utf8")).matchAll(
-        /^(?:import|export) (?!type )[^;=]*?"([^"]+)";$/gm,
+        /^(?:import|export) (?!type )(?:[^;=]* from )?"([^"]+)";$/gm,
       )) {
         const loaded = join(dirname(file), from);
         assert.ok(from.startsWith(".") && /^(api|diagnosis)\//.test(loaded), `${file} loads ${from}`);

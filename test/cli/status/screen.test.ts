@@ -5,8 +5,8 @@ import { parseSelector } from "../../../api/label-selector.ts";
 import { timestamp } from "../../../api/object.ts";
 import { documentOf, screenOf } from "../../../cli/output.ts";
 import { checkFilter, fleetOf } from "../../../cli/status/fleet.ts";
-import { render } from "../../../cli/status/layout.ts";
-import { viewOf } from "../../../cli/status/overview.ts";
+import { render } from "../../../cli/status/screen.ts";
+import { viewOf } from "../../../cli/status/status.ts";
 
 const nowMs = Date.parse("2026-06-01T12:00:00Z");
 const ago = (minutes) => timestamp(nowMs - minutes * 60_000);

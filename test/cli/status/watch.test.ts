@@ -7,7 +7,7 @@ import { Server, ServerCredentials, status } from "@grpc/grpc-js";
 import { manifestWorks } from "../../../api/resources.ts";
 import { silentScope } from "../../../cli/client.ts";
 import { allKinds } from "../../../cli/status/fleet.ts";
-import { LiveFleet } from "../../../cli/status/live-fleet.ts";
+import { LiveFleet } from "../../../cli/status/watch.ts";
 import { shellWord } from "../../../cli/terminal.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { loadStatusService } from "../../../proto/load.ts";

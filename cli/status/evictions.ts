@@ -9,7 +9,7 @@ import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { formatTable } from "../table.ts";
 import { agrees } from "../terminal.ts";
-import { evictionColumns } from "./columns.ts";
+import { evictionColumns, soonestFirst } from "./columns.ts";
 import { withHub } from "./status-client.ts";
 
 export interface ConfirmOptions {
@@ -22,6 +22,18 @@ interface Hold {
   uid: string | undefined;
   count: number;
   latestStart: string;
+}
+
+export async function printEvictions(connection: Connection, node: string | undefined): Promise<void> {
+  const evictions = await withHub(await connection.hub(), async (hub) => {
+    // An empty table for a mistyped name would read as a healthy node. Whoever may see evictions may see agents.
+    if (node !== undefined && (await hub.list("Agent", node)).length === 0) {
+      throw new Error(`no node named ${JSON.stringify(node)} has enrolled with the hub`);
+    }
+    return hub.list("Eviction", node);
+  });
+  evictions.sort(soonestFirst);
+  console.log(evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions));
 }
 
 function holdOf({ metadata: { name, uid }, status }: NodeAgent): Hold[] {

@@ -1,12 +1,25 @@
+/**
+ * `nodeward status` and `nodeward evictions`: the fleet as the hub's StatusService tells it.
+ *
+ * Begin with `printStatus`. `fleet.ts` reads and filters the fleet, diagnosis/ finds its problems, and `screen.ts` fits
+ * the tables of `columns.ts` on one screen. `watch.ts` keeps that current.
+ */
+
+import { timestamp } from "../../api/object.ts";
 import { type Fleet, problemsOf } from "../../diagnosis/problems.ts";
 import type { Connection } from "../connection.ts";
 import { documentOf, screenOf, troubleExitCode } from "../output.ts";
-import { formatTable } from "../table.ts";
-import { evictionColumns, soonestFirst } from "./columns.ts";
-import { allKinds, checkFilter, essentialKinds, type Filter, failuresOf, filtered, readFleet } from "./fleet.ts";
-import { render } from "./layout.ts";
-import { reportOf } from "./report.ts";
-import type { View } from "./sections.ts";
+import {
+  allKinds,
+  checkFilter,
+  essentialKinds,
+  type Filter,
+  failuresOf,
+  filtered,
+  listNames,
+  readFleet,
+} from "./fleet.ts";
+import { render, type View } from "./screen.ts";
 import { withHub } from "./status-client.ts";
 
 export interface StatusOptions extends Filter {
@@ -34,14 +47,9 @@ export async function printStatus(connection: Connection, options: StatusOptions
   return check && view.problems.some(({ severity }) => severity === "error") ? troubleExitCode : 0;
 }
 
-export async function printEvictions(connection: Connection, node: string | undefined): Promise<void> {
-  const evictions = await withHub(await connection.hub(), async (hub) => {
-    // An empty table for a mistyped name would read as a healthy node. Whoever may see evictions may see agents.
-    if (node !== undefined && (await hub.list("Agent", node)).length === 0) {
-      throw new Error(`no node named ${JSON.stringify(node)} has enrolled with the hub`);
-    }
-    return hub.list("Eviction", node);
-  });
-  evictions.sort(soonestFirst);
-  console.log(evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions));
+/** What `-o json` and `-o yaml` print. A list that is not known is null, and `unknown` says why. */
+export function reportOf({ fleet: { items, gaps }, problems, nowMs }: View): object {
+  const unknown = allKinds.flatMap((kind) => (gaps[kind] ? [[listNames[kind], gaps[kind].message]] : []));
+  const lists = allKinds.map((kind) => [listNames[kind], gaps[kind] ? null : items[kind]]);
+  return { time: timestamp(nowMs), problems, unknown: Object.fromEntries(unknown), ...Object.fromEntries(lists) };
 }

@@ -1,9 +1,11 @@
+import { truncate } from "../../api/conditions.ts";
+import { printable } from "../../api/printable.ts";
 import { counted } from "../../api/wording.ts";
 import { capacitiesOf, fillOf, totalOf } from "../../diagnosis/capacity.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
 import { type Fleet, folded, type Problem } from "../../diagnosis/problems.ts";
 import type { StatusItems, StatusKind } from "../../proto/status-service.ts";
-import { type Colour } from "../output.ts";
+import type { Colour, Screen } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import * as columns from "./columns.ts";
 
@@ -13,7 +15,7 @@ export interface Line {
 }
 
 /** A part of the screen: a title that sums it up, and as much of a table as there is room for. */
-export interface Section {
+interface Section {
   title: Line;
   rowCount: number;
   /** A few rows out of thousands would say nothing, so it is shown whole or not at all. */
@@ -80,7 +82,7 @@ function listOf<Kind extends StatusKind>(
 const colours = { error: "red", warning: "yellow" } as const;
 
 /** With `room` rows or fewer, each problem has its own. */
-export function problemSection({ fleet, problems, nowMs, isWide }: View, room: number): Section {
+function problemSection({ fleet, problems, nowMs, isWide }: View, room: number): Section {
   const errors = problems.filter(({ severity }) => severity === "error").length;
   const counts = [counted(errors, "error"), counted(problems.length - errors, "warning")].filter(
     (each) => each[0] !== "0",
@@ -128,7 +130,7 @@ function unwell({ problems }: View, kind: Problem["kind"]): Record<string, numbe
 }
 
 /** The sections after the problems, in the order in which they are shown. */
-export function fleetSections(view: View): Section[] {
+function fleetSections(view: View): Section[] {
   const { fleet, nowMs, isWide, problems } = view;
   const { Maintenance: maintenances, Eviction: evictions, Rollout: rollouts } = fleet.items;
   const troubled = new Set(problems.map(({ object }) => object));
@@ -162,4 +164,62 @@ export function fleetSections(view: View): Section[] {
       order: columns.soonestFirst,
     }),
   ];
+}
+
+/** A table's heading, and the empty line after it. */
+const tableOverhead = 2;
+
+/**
+ * How many rows each section gets. The first, the problems, has half of the room before the others take turns.
+ * Inventories get what is left.
+ */
+function rowsFor(sections: readonly Section[], lines: number): number[] {
+  const rows = sections.map(() => 0);
+  let left = lines;
+  function give(at: number, count: number): boolean {
+    const had = rows[at] ?? 0;
+    const cost = count + (had === 0 ? tableOverhead : 0);
+    if (count <= 0 || cost > left || had + count > (sections[at]?.rowCount ?? 0)) return false;
+    rows[at] = had + count;
+    left -= cost;
+    return true;
+  }
+  while (left > lines / 2 && give(0, 1));
+  // From the bottom, where what is due soonest is.
+  const takingTurns = [...sections.keys()].filter((at) => !sections[at]?.isInventory).reverse();
+  while (takingTurns.filter((at) => give(at, 1)).length > 0);
+  for (const [at, { isInventory, rowCount }] of sections.entries()) if (isInventory) give(at, rowCount);
+  return rows;
+}
+
+function linesOf(section: Section, rows: number): Line[] {
+  const { title, rowCount } = section;
+  if (rows === 0) return [title];
+  const text = rows < rowCount ? `${title.text}; the first ${rows} of ${rowCount} rows` : title.text;
+  return [{ ...title, text }, ...section.table(rows), { text: "" }];
+}
+
+/** Unless it is wide, it fits the screen with a line to spare, whatever the size of the fleet. */
+export function render(view: View, screen: Screen, banner?: Line): string[] {
+  const others = fleetSections(view);
+  // The problems' title, the last line's hints, and the prompt.
+  const spare = screen.rows - others.length - 3 - (banner ? 1 : 0);
+  const room = view.isWide ? Number.MAX_SAFE_INTEGER : Math.max(spare, tableOverhead + 1);
+  const problems = problemSection(view, room / 2 - tableOverhead);
+  const sections = [problems, ...others];
+  const rows = view.isWide ? sections.map(({ rowCount }) => rowCount) : rowsFor(sections, room);
+  const isCut = problems.rowCount < view.problems.length || sections.some(({ rowCount }, at) => rows[at] !== rowCount);
+  const hints = [
+    view.problems.length > 0 && "nodeward why OBJECT follows a problem to its cause.",
+    isCut && "-o wide shows every row.",
+  ].filter(Boolean);
+  const lines = [
+    ...(banner ? [banner] : []),
+    ...sections.flatMap((section, at) => linesOf(section, rows[at] ?? 0)),
+    { text: hints.join(" ") },
+  ];
+  const columns = view.isWide ? Number.POSITIVE_INFINITY : screen.columns;
+  return lines
+    .slice(0, lines.findLastIndex(({ text }) => text !== "") + 1)
+    .map(({ text, colour }) => screen.paint(colour, truncate(printable(text), columns)));
 }
