@@ -1,3 +1,5 @@
+// The agent: one on each node. It starts the features listed here, each a folder, and then opens its stream to the hub.
+
 import { access } from "node:fs/promises";
 import { version } from "../api/version.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -12,7 +14,7 @@ import type { StorageOptions } from "./storage/options.ts";
 import { declineStorage, startStorage } from "./storage/storage.ts";
 import { acknowledgeRetirement } from "./stream/acknowledgement.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
-import { HubLink } from "./stream/hub-link.ts";
+import { HubLink } from "./stream/stream.ts";
 import type { WorksOptions } from "./works/context.ts";
 import { declineWorks } from "./works/decline.ts";
 import { startWorks } from "./works/works.ts";

@@ -1,17 +1,9 @@
 import type { Command, Option } from "commander";
 import type { KubeClient } from "../kube/client.ts";
-import type { Connection } from "./connection.ts";
+import type { Connection, ConnectionFlags } from "./connection.ts";
 import { flag, hostAndPort, nonEmpty } from "./flags.ts";
 
-export interface ConnectionFlags {
-  kubeconfig?: string;
-  context?: string;
-  hubNamespace?: string;
-  hubAddress?: string;
-  hubCaFile?: string;
-  tokenFile?: string;
-  dir?: string;
-}
+export type { ConnectionFlags };
 
 /** The flags of every command that talks to a cluster or its hub. `connection.ts` resolves them. */
 export function withConnectionFlags(command: Command): Command {

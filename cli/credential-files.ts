@@ -1,4 +1,9 @@
-import { parseFile, readCertificates, readServingFiles, type ServingFiles } from "../hub/certificates/pem-files.ts";
+import {
+  parseFile,
+  readCertificates,
+  readServingFiles,
+  type ServingFiles,
+} from "../hub/certificates/certificate-files.ts";
 import { checkedToken } from "../proto/channel.ts";
 
 /** Checks at start what the hub would report only after reaching the API server, or the agent retry for ever. */

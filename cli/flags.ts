@@ -79,3 +79,10 @@ export function timeoutFlag(description: string, usual?: string): Option {
   const option = flag("--timeout <duration>", description).argParser(parsedBy(parseDuration));
   return usual === undefined ? option : option.default(parseDuration(usual), usual);
 }
+
+/** kubectl's `-f`, which may be repeated and may list several. `readManifests` takes its value. */
+export function filenameFlag(description: string): Option {
+  return new Option("-f, --filename <file>", `a file, a directory, or - for standard input; ${description}`).argParser(
+    (text, earlier: string[] | undefined) => [...(earlier ?? []), ...text.split(",").map(nonEmpty)],
+  );
+}

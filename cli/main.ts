@@ -1,4 +1,7 @@
 #!/usr/bin/env node
+// The `nodeward` command. Each folder adds its subcommands in its command.ts. The files beside this one are what they
+// share: flags, the way to the cluster and the hub (connection.ts), and output.
+
 import { basename } from "node:path";
 import { Command } from "commander";
 import { printable } from "../api/printable.ts";

@@ -1,8 +1,8 @@
 import { isIPv6 } from "node:net";
 import { hubNames, leaderAnnotation } from "../api/hub-names.ts";
 import { jsonEqual } from "../api/json.ts";
+import { type EndpointSlice, endpointSlices } from "../kube/built-in.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { type EndpointSlice, endpointSlices } from "../kube/leader-kinds.ts";
 import { OneObject } from "../kube/one-object.ts";
 import type { Scope } from "../kube/scope.ts";
 

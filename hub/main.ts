@@ -1,7 +1,9 @@
+// The hub: the controllers, and the server that agents and the command line call. replica.ts runs what every replica has,
+// and the leader starts the features listed here. Each is a folder, and they meet only through context.ts and API objects.
+
 import { hostname } from "node:os";
 import type { Server } from "@grpc/grpc-js";
 import type { Scope } from "../kube/scope.ts";
-import { loadAgentService } from "../proto/load.ts";
 import { startClaims } from "./claims/claims.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
@@ -13,8 +15,7 @@ import { type ReplicaOptions, startReplica } from "./replica.ts";
 import { rolloutFeature } from "./rollouts/rollouts.ts";
 import { startStatus } from "./status/status.ts";
 import { startStorage } from "./storage/storage.ts";
-import { type AgentCall, AgentStream } from "./streams/agent-stream.ts";
-import { TokenAnchors } from "./streams/token-anchors.ts";
+import { serveAgents } from "./streams/streams.ts";
 import { type BrakeThresholds, brakeEngages } from "./works/brake-plan.ts";
 import { startWorks } from "./works/works.ts";
 
@@ -24,7 +25,7 @@ export interface HubOptions extends ReplicaOptions, BrakeThresholds {
 
 /** Everything that only the leader runs. It is called for each term, so it must keep nothing outside the context. */
 function startFeatures(context: HubContext, server: Server, options: HubOptions): void {
-  const { scope, client, fleet, switches, namespace, hubHash } = context;
+  const { switches } = context;
 
   startNodes(context, (deletingObjects, present) =>
     brakeEngages({ present, missing: 0, deletingObjects, recent: 0 }, options),
@@ -38,12 +39,7 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
   startPools(context, [rolloutFeature(context)]);
   startStatus(context, server, works && ((node) => works.evictionsOf(node)), maintenance);
-
-  const agentUser = `system:serviceaccount:${namespace}:${options.agentServiceAccount}`;
-  const anchors = new TokenAnchors(context);
-  server.addService(loadAgentService(), {
-    Connect: (call: AgentCall) => new AgentStream(scope, call, { client, fleet, anchors, hubHash, agentUser }),
-  });
+  serveAgents(context, server, options.agentServiceAccount);
 }
 
 /** Starts the hub, which runs until the scope ends. Returns the port it serves on. */

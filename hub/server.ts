@@ -7,11 +7,11 @@ import {
   type ServerInterceptor,
 } from "@grpc/grpc-js";
 import { leaderHeader } from "../api/hub-names.ts";
-import type { Term } from "../kube/leader-term.ts";
+import type { Term } from "../kube/leader-election.ts";
 import { listenOn } from "../kube/listen.ts";
 import type { Scope } from "../kube/scope.ts";
 import { keepalive } from "../proto/load.ts";
-import { asClientAnchors } from "./certificates/trust-anchors.ts";
+import { asClientAnchors } from "./certificates/client-ca.ts";
 
 /** In PEM. `clientCa` vouches for callers that show a certificate. */
 export interface Tls {

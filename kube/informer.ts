@@ -1,9 +1,10 @@
 import { jsonEqual } from "../api/json.ts";
 import { type KubeObject, objectKey, type Resource } from "../api/object.ts";
+import { ApiError } from "./api-error.ts";
 import type { KubeClient, Selection, WatchEvent } from "./client.ts";
 import { backoffMs } from "./clock.ts";
 import { Listeners } from "./listeners.ts";
-import { type Outage, outageOf } from "./outage.ts";
+import { messageOf } from "./log.ts";
 import type { Scope } from "./scope.ts";
 import { Store } from "./store.ts";
 
@@ -198,6 +199,8 @@ export class Informer<T extends KubeObject> extends Store<T> {
     } catch (error) {
       throw attempt.signal.aborted ? new Error(`the watch was silent for ${stallMs} ms`) : error;
     } finally {
+      // A watch that lasted was accepted, even if the clock jumped past its timer: its end begins a new failure.
+      if (clock.elapsed() - startedAt >= acceptedAfterMs) this.#failingSinceMs = undefined;
       await attempt.close();
     }
   }
@@ -234,4 +237,19 @@ function isSame(known: unknown, next: unknown): boolean {
     // Nested too deeply to compare.
     return false;
   }
+}
+
+/** Why a cache has stopped following the API server. */
+export interface Outage {
+  reason: "Unauthorized" | "Forbidden" | "Unreachable";
+  message: string;
+}
+
+/** For the failure of a list or a watch, whose answer holds no object's content. */
+export function outageOf(error: unknown): Outage {
+  if (!(error instanceof ApiError)) {
+    return { reason: "Unreachable", message: `the API server cannot be reached: ${messageOf(error)}` };
+  }
+  const reason = ({ 401: "Unauthorized", 403: "Forbidden" } as const)[error.code] ?? "Unreachable";
+  return { reason, message: `the API server answers ${error.code}: ${error.message}` };
 }

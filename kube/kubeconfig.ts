@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import { load } from "js-yaml";
+import { parseDocument } from "yaml";
 import type { ExecPlugin } from "./exec-plugin.ts";
 import { messageOf } from "./log.ts";
 
@@ -13,12 +13,13 @@ function readText(file: string): string {
   return text.split(/^---(?=\s|$)/m).find((document) => /^\s*[^\s#%]/m.test(document)) ?? "";
 }
 
-/**
- * client-node refuses a key that is given twice, where kubectl takes the last. This is its own parser: loading the `yaml`
- * package too would cost every agent several MiB.
- */
+/** client-node refuses a key that is given twice, where kubectl takes the last. */
 function parse(text: string): unknown {
-  return load(text, { json: true });
+  const document = parseDocument(text, { uniqueKeys: false, merge: true });
+  const [error] = document.errors;
+  // The parser's own message can quote the text, which may hold a token.
+  if (error) throw new Error(`it is not YAML (${error.code} in line ${error.linePos?.[0].line})`);
+  return document.toJS();
 }
 
 function readKubeconfig(file: string): KubeConfig {
@@ -29,8 +30,7 @@ function readKubeconfig(file: string): KubeConfig {
     // An empty file is an empty kubeconfig, and a half-made entry matters only to whoever uses it.
     if (text) config.loadFromString(JSON.stringify(parse(text)), { onInvalidEntry: "filter" });
   } catch (error) {
-    // The YAML parser's message quotes the lines around the mistake, which may hold a token.
-    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error).split("\n", 1)[0]}`);
+    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error)}`);
   }
   config.makePathsAbsolute(dir);
   for (const { exec } of config.users as { exec?: ExecPlugin }[]) {

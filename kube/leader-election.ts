@@ -1,9 +1,8 @@
 import type { ObjectName } from "../api/object.ts";
 import { hasCode } from "./api-error.ts";
+import { type Lease, leases } from "./built-in.ts";
 import type { KubeClient } from "./client.ts";
-import { type Lease, leases } from "./leader-kinds.ts";
 import { claim, released, type Sighting, sight } from "./leader-plan.ts";
-import { Term } from "./leader-term.ts";
 import { OneObject } from "./one-object.ts";
 import { Scope } from "./scope.ts";
 import { Wakeup } from "./wakeup.ts";
@@ -163,5 +162,44 @@ export class Election {
     } finally {
       await attempt.close();
     }
+  }
+}
+
+/** One unbroken time as the leader. */
+export class Term {
+  readonly scope: Scope;
+  #deadline: number;
+  #cancelTimer = (): void => {};
+
+  /** `deadline` is on the monotonic clock. A process with no rival has none. */
+  constructor(parent: Scope, deadline = Number.POSITIVE_INFINITY) {
+    this.scope = parent.child();
+    this.#deadline = deadline;
+    this.scope.defer(() => this.#cancelTimer());
+    this.extend(deadline);
+  }
+
+  /**
+   * To be asked right before each write and send. The timer is not enough: a process that wakes from a pause may run
+   * much else before it.
+   */
+  holds(): boolean {
+    if (this.scope.clock.elapsed() >= this.#deadline) this.end("the Lease was not renewed in time");
+    return !this.scope.signal.aborted;
+  }
+
+  /** A term that has lapsed stays over. */
+  extend(deadline: number): void {
+    if (!this.holds() || deadline === Number.POSITIVE_INFINITY) return;
+    this.#deadline = deadline;
+    this.#cancelTimer();
+    // A timer may fire a little early, and is then set again.
+    this.#cancelTimer = this.scope.clock.after(deadline - this.scope.clock.elapsed(), () => this.extend(deadline));
+  }
+
+  end(reason: string): void {
+    if (this.scope.signal.aborted) return;
+    this.scope.log.warn({ reason }, "leadership lost");
+    void this.scope.close();
   }
 }

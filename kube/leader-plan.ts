@@ -1,4 +1,4 @@
-import type { Lease } from "./leader-kinds.ts";
+import type { Lease } from "./built-in.ts";
 
 type Spec = NonNullable<Lease["spec"]>;
 

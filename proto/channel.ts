@@ -1,6 +1,7 @@
-import { isIP, type Socket } from "node:net";
-import { checkServerIdentity, createSecureContext } from "node:tls";
-import { type ChannelCredentials, Client, credentials } from "@grpc/grpc-js";
+import { once } from "node:events";
+import { isIP } from "node:net";
+import { type ConnectionOptions, connect } from "node:tls";
+import { CallCredentials, ChannelCredentials, Client, type experimental } from "@grpc/grpc-js";
 import { keepalive } from "./load.ts";
 
 const channelOptions = {
@@ -13,29 +14,42 @@ const channelOptions = {
   "grpc.use_local_subchannel_pool": 1,
 };
 
-/** grpc-js leaves a handshake running when its client closes, and the socket open: one more for each abandoned attempt. */
-function closingHandshakes(tls: ChannelCredentials): ChannelCredentials {
-  const createConnector = tls._createSecureConnector.bind(tls);
-  tls._createSecureConnector = (...parameters) => {
-    const connector = createConnector(...parameters);
-    const shaking = new Set<Socket>();
-    let isClosed = false;
+/**
+ * Credentials that do their own handshakes. gRPC's leave one running when the client closes, and its socket open: one
+ * more for each abandoned attempt. They also send an IP address as the server name, which TLS forbids.
+ */
+class TlsCredentials extends ChannelCredentials {
+  readonly #options: ConnectionOptions;
+
+  constructor(options: ConnectionOptions) {
+    super();
+    this.#options = options;
+  }
+
+  override _isSecure(): boolean {
+    return true;
+  }
+
+  override _equals(other: ChannelCredentials): boolean {
+    return this === other;
+  }
+
+  override _createSecureConnector(): experimental.SecureConnector {
+    const closing = new AbortController();
     return {
-      waitForReady: () => connector.waitForReady(),
-      getCallCredentials: () => connector.getCallCredentials(),
-      connect(socket) {
-        if (isClosed) return Promise.reject(new Error("the client has closed"));
-        shaking.add(socket);
-        return connector.connect(socket).finally(() => shaking.delete(socket));
+      waitForReady: () => Promise.resolve(),
+      getCallCredentials: () => CallCredentials.createEmpty(),
+      // gRPC destroys the socket when this rejects.
+      connect: async (socket) => {
+        const secured = connect({ ...this.#options, socket, ALPNProtocols: ["h2"] });
+        // Covers the moments when neither the wait below nor gRPC listens.
+        secured.on("error", () => {});
+        await once(secured, "secureConnect", { signal: closing.signal });
+        return { socket: secured, secure: true };
       },
-      destroy() {
-        isClosed = true;
-        for (const socket of shaking) socket.destroy();
-        connector.destroy();
-      },
+      destroy: () => closing.abort(),
     };
-  };
-  return tls;
+  }
 }
 
 export interface ChannelOptions {
@@ -48,19 +62,18 @@ export interface ChannelOptions {
 /** A client of the hub at `host:port`, whose certificate must be for that host and come from `ca`. */
 export function openChannel(address: string, ca: Buffer, { identity, tunnelled }: ChannelOptions = {}): Client {
   const host = address.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1");
-  // `ca` need not be a root: an intermediate vouches for what it has signed, and for nothing else of its root's.
-  const context = createSecureContext({ ca, ...identity, allowPartialTrustChain: true });
-  if (!isIP(host))
-    return new Client(address, closingHandshakes(credentials.createFromSecureContext(context)), channelOptions);
-  // grpc-js always sends a TLS server name, which must not be an address. So it is given a stand-in to send, while
-  // the certificate is still checked against the address.
-  const checked = credentials.createFromSecureContext(context, {
-    checkServerIdentity: (_, certificate) => (tunnelled ? undefined : checkServerIdentity(host, certificate)),
-  });
-  return new Client(address, closingHandshakes(checked), {
-    ...channelOptions,
-    "grpc.ssl_target_name_override": "nodeward.invalid",
-  });
+  const tls: ConnectionOptions = {
+    host,
+    servername: isIP(host) ? undefined : host,
+    ca,
+    // `ca` need not be a root: an intermediate vouches for what it has signed, and for nothing else of its root's.
+    allowPartialTrustChain: true,
+    // Said outright, so that no environment variable turns it off.
+    rejectUnauthorized: true,
+    ...identity,
+    ...(tunnelled && { checkServerIdentity: () => undefined }),
+  };
+  return new Client(address, new TlsCredentials(tls), channelOptions);
 }
 
 /** `source` names where the text came from. gRPC's own complaint about a bad value would quote it. */

@@ -1,3 +1,6 @@
+// proto/ holds the gRPC contracts. The .proto files are loaded here as the programs start, and `npm run generate` writes
+// their types to generated/. Begin with stream.ts for the agents' stream, and with status-service.ts for StatusService.
+
 import { fileURLToPath } from "node:url";
 import type { ServiceDefinition } from "@grpc/grpc-js";
 import { loadSync, type PackageDefinition } from "@grpc/proto-loader";

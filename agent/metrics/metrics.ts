@@ -1,5 +1,4 @@
-import { isTrue } from "../../api/conditions.ts";
-import { storageConditions } from "../../api/storage-names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { countBy, type Sample } from "../../kube/meter.ts";
 import type { GroupStatus, GroupStatusThinPool } from "../../proto/generated/agent.ts";
 import {
@@ -49,7 +48,7 @@ export function startMetrics({ scope, link }: AgentContext): void {
     );
   }
   gauge("storage_ready", "1 if the last scan of LVM and the disks worked. Absent with storage off.", [], () =>
-    reportsOf(storageHealthKind).map(({ conditions }) => [Number(isTrue(conditions, storageConditions.storageReady))]),
+    reportsOf(storageHealthKind).map(({ conditions }) => [Number(nodeConditions.storageReady.isTrue(conditions))]),
   );
   gauge("volumes", "The node's LVMLogicalVolumes whose state is known.", ["phase"], () =>
     countBy("phase", ["Pending", "Created", "Resizing", "Cleaning", "Failed"], reportsOf(volumeKind), phaseOf),

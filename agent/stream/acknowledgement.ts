@@ -1,7 +1,7 @@
-import { finding } from "../../api/conditions.ts";
+import { acknowledgementConditions } from "../../api/reasons/nodes.ts";
 import { evictionKind, groupKind, retirementKind, snapshotKind, volumeKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
-import type { Mirror } from "./mirror.ts";
+import type { Mirror } from "./stream.ts";
 
 /** Answers a retirement with Deleted once the agent holds nothing of the kinds that the hub names. */
 export function acknowledgeRetirement(
@@ -25,7 +25,11 @@ export function acknowledgeRetirement(
     const asked = retirements.synced ? retirements.items.get(nodeName) : undefined;
     if (asked?.intent !== "Delete" || !asked.spec) return reporter.delete(nodeName);
     const left = asked.spec.emptyKinds.filter((kind) => !isEmpty(kind));
-    const waiting = finding("Deleting", true, "NotEmpty", `it may still hold items of the kinds ${left.join(", ")}`);
+    const waiting = acknowledgementConditions.deleting.make(
+      true,
+      "NotEmpty",
+      `it may still hold items of the kinds ${left.join(", ")}`,
+    );
     const { uid, revision } = asked;
     reporter.set(nodeName, { uid, revision, ...(left.length > 0 ? { conditions: [waiting] } : { state: "Deleted" }) });
   }

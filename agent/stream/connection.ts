@@ -1,4 +1,5 @@
 import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import {
   type ClientDuplexStream,
   connectivityState,
@@ -7,7 +8,10 @@ import {
   type ServiceError,
   status,
 } from "@grpc/grpc-js";
+import { formatDuration } from "../../api/duration.ts";
 import { leaderHeader } from "../../api/hub-names.ts";
+import { sha256 } from "../../api/names.ts";
+import { version } from "../../api/version.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Wakeup } from "../../kube/wakeup.ts";
@@ -16,9 +20,8 @@ import type { Hello, HubMessage, Welcome } from "../../proto/generated/agent.ts"
 import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import { type ItemName, protocolVersion } from "../../proto/stream.ts";
-import { type HelloOptions, helloOf } from "./hello.ts";
-import type { HubLink } from "./hub-link.ts";
 import { watchLeader } from "./leader-watch.ts";
+import type { HubLink } from "./stream.ts";
 
 export interface ConnectionOptions extends HelloOptions {
   kubeconfig?: string;
@@ -178,4 +181,29 @@ function checkWelcome(welcome: Welcome | undefined): Welcome {
     throw new Error(`the hub speaks protocol ${welcome.protocolVersion}, and this agent ${protocolVersion}`);
   }
   return welcome;
+}
+
+interface HelloOptions {
+  nodeName: string;
+  agentId: string;
+  evictionGracePeriodMs: number;
+  hostRoot?: string;
+}
+
+/** Only a digest leaves the node, as the id itself is meant to stay private. */
+async function machineIdUnder(root: string): Promise<string> {
+  const id = (await readFile(join(root, "etc/machine-id"), "utf8").catch(() => "")).trim();
+  return /^[0-9a-f]{32}$/.test(id) ? sha256(`nodeward ${id}`).slice(0, 32) : "";
+}
+
+async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRoot }: HelloOptions): Promise<Hello> {
+  return {
+    protocolVersion,
+    node: nodeName,
+    agentId,
+    version,
+    machineId: await machineIdUnder(hostRoot ?? "/"),
+    gracePeriod: Number.isFinite(evictionGracePeriodMs) ? formatDuration(evictionGracePeriodMs) : "off",
+    keepsData: true,
+  };
 }

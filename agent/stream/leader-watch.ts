@@ -1,9 +1,9 @@
 import { readFile } from "node:fs/promises";
 import { hubNames, leaderAnnotation } from "../../api/hub-names.ts";
 import { version } from "../../api/version.ts";
+import { endpointSlices } from "../../kube/built-in.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
-import { endpointSlices } from "../../kube/leader-kinds.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import type { Scope } from "../../kube/scope.ts";
 

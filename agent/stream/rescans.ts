@@ -1,7 +1,5 @@
 import { rescanKind } from "../../proto/stream.ts";
-import type { HubLink } from "./hub-link.ts";
-import type { Mirror } from "./mirror.ts";
-import type { Reporter } from "./reporter.ts";
+import type { HubLink, Mirror, Reporter } from "./stream.ts";
 
 /** The hub's requests to read the node's groups again. Reports leave in order, so an answer follows what was read. */
 export class Rescans {

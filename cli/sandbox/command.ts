@@ -18,7 +18,7 @@ function checkedGracePeriod(text: string): string {
 }
 
 export function addSandboxCommand(program: Command): void {
-  const actions = () => import("./actions.ts");
+  const actions = () => import("./sandbox.ts");
   const sandbox = program.command("sandbox").description("run a control plane, a hub and agents on this machine");
   sandbox
     .command("up")

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { waitFor } from "../poll.ts";
 import { Daemon } from "./daemon.ts";
 import { readSandbox } from "./directory.ts";
-import type { Progress } from "./download.ts";
+import type { Progress } from "./releases.ts";
 
 /** The hub, the agents and the stand-in: the processes that are this program itself. */
 

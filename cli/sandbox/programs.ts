@@ -2,8 +2,7 @@ import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { messageOf } from "../../kube/log.ts";
-import { type Progress, unpackRelease } from "./download.ts";
-import { kubernetesVersion, officialReleases, type Release } from "./releases.ts";
+import { kubernetesVersion, officialReleases, type Progress, type Release, unpackRelease } from "./releases.ts";
 import { findExecutable, pathDirectories, run } from "./run.ts";
 
 const condaPackages = {

@@ -58,7 +58,7 @@ export async function standInForKubelets(scope: Scope, client: KubeClient, names
 
   const podInformer = new Informer(scope, client, pods);
   follow(scope, podInformer, async (pod) => {
-    if (!isDeleting(pod) || !names.includes(pod.spec.nodeName ?? "")) return;
+    if (!isDeleting(pod) || !names.some((name) => name === pod.spec.nodeName)) return;
     await client.delete(pods, pod.metadata, { gracePeriodSeconds: 0 });
   });
 

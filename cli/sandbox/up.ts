@@ -1,7 +1,7 @@
 import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { isTrue } from "../../api/conditions.ts";
 import { tokenAudience, workNamespaceFor } from "../../api/names.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { blockDevices, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -186,7 +186,7 @@ async function waitUntilSettled(
   for (const { name, workNamespace, volumeGroup } of nodes) {
     await until(`Node ${name} to be Ready`, async () => isReady(await client.get(nodeObjects, { name })));
     await until(`NodeAgent ${name} to be Connected`, async () =>
-      isTrue((await client.get(nodeAgents, { name }))?.status?.conditions, "Connected"),
+      nodeConditions.connected.isTrue((await client.get(nodeAgents, { name }))?.status?.conditions),
     );
     await until(`namespace ${workNamespace}`, () => client.get(namespaces, { name: workNamespace }));
     if (volumeGroup === undefined) continue;

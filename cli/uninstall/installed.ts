@@ -7,9 +7,8 @@ import { kinds } from "../../api/kinds/index.ts";
 import { isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
-import { customResourceDefinitions } from "../../kube/built-in.ts";
+import { configMaps, customResourceDefinitions, endpointSlices, leases, secrets } from "../../kube/built-in.ts";
 import type { KubeClient, Selection } from "../../kube/client.ts";
-import { configMaps, endpointSlices, leases, secrets } from "../../kube/leader-kinds.ts";
 import { storageCapacities } from "../../kube/volume-kinds.ts";
 import { resourceOf } from "../resource-of.ts";
 

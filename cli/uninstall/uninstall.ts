@@ -1,3 +1,6 @@
+// `nodeward uninstall` removes Nodeward and leaves what it made. installed.ts finds the installation's objects, and
+// release.ts takes our finalizers off the rest.
+
 import type { BorrowedApi } from "../../api/borrowed-apis.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { keepLabel } from "../../api/install-names.ts";

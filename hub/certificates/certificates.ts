@@ -1,11 +1,13 @@
+// The hub's TLS. Its certificate comes from an admin's files (certificate-files.ts) or from its own CA
+// (own-certificate.ts), and either can change while it serves. client-ca.ts is for callers that show one of their own.
+
 import { hubNames } from "../../api/hub-names.ts";
+import { configMaps } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { configMaps } from "../../kube/leader-kinds.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { followFiles } from "./given-certificate.ts";
+import { followFiles, type ServingFiles } from "./certificate-files.ts";
 import { keepOwnCertificate } from "./own-certificate.ts";
-import type { ServingFiles } from "./pem-files.ts";
 import type { ServingCertificate } from "./serving-certificate.ts";
 
 export interface CertificateOptions extends Partial<ServingFiles> {

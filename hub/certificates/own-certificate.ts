@@ -1,8 +1,8 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { hubNames } from "../../api/hub-names.ts";
 import { ignoring } from "../../kube/api-error.ts";
+import { type DataObject, secrets } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { type DataObject, secrets } from "../../kube/leader-kinds.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { issue, type KeyPair, newAuthority, type Validity } from "./issuing.ts";

@@ -1,9 +1,11 @@
-import { aside, type Finding, finding, isTrue, type Stamp } from "../../api/conditions.ts";
+import { aside, type Finding, type Stamp } from "../../api/conditions.ts";
 import { nestsDeeperThan, stringifyJson } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { limits } from "../../api/limits.ts";
-import { annotations as annotationNames, conditionTypes, sha256 } from "../../api/names.ts";
+import { annotations as annotationNames, sha256 } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { deliveryConditions, type ReasonOf } from "../../api/reasons/reasons.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
 import { Controller, type Outcome, type StatusObject } from "../../kube/controller.ts";
@@ -19,16 +21,21 @@ import { type FeedItem, isRevoked } from "./fleet.ts";
 import { OvertakingDeletes } from "./overtaking-deletes.ts";
 import { Placement } from "./placement.ts";
 
+/** TRANSITIONAL */
 export function undelivered(reason: string, message: string): Finding {
-  return aside(finding(conditionTypes.delivered, false, reason, message));
+  return aside({ type: deliveryConditions.delivered.type, status: "False", reason, message });
+}
+
+function notDelivered(reason: ReasonOf<typeof deliveryConditions.delivered>, message: string): Finding {
+  return aside(deliveryConditions.delivered.make(false, reason, message));
 }
 
 function retired(node: string): Finding {
-  return undelivered("NodeRetired", `node ${node} takes nothing new until its NodeAgent has desiredState: Create`);
+  return notDelivered("NodeRetired", `node ${node} takes nothing new until its NodeAgent has desiredState: Create`);
 }
 
 function saysConnected(agent: NodeAgent | undefined): boolean {
-  return isTrue(agent?.status?.conditions, "Connected");
+  return nodeConditions.connected.isTrue(agent?.status?.conditions);
 }
 
 /** The NodeAgent's condition allows for the time that agents need to find a hub that has just started. */
@@ -37,8 +44,7 @@ export function countsAsConnected({ fleet, informers }: HubContext, node: string
 }
 
 const unguarded = aside(
-  finding(
-    "nodeward.dev/Guarded",
+  deliveryConditions.guarded.make(
     false,
     "FinalizerRemoved",
     "someone removed the finalizer, so a delete would only make this missing; a change of the spec puts it back",
@@ -95,13 +101,12 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
     const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
     this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
     this.#overtaking = new OvertakingDeletes(context, this.#kind, informer.resource);
-    const withUid = informer.index((object) => [object.metadata.uid ?? ""]);
+    const withUid = informer.index(({ metadata: { uid } }) => (uid ? [uid] : []));
     fleet.serve({
       kind: this.#kind,
       whenSynced: Promise.all([informer.whenSynced, after]),
       names: (node) => this.#placement.on(node).keys(),
-      item: (node, name) =>
-        this.#desired(informer.get(this.#placement.on(node).get(name) ?? "")) ?? this.#overtaking.item(node, name),
+      item: (node, name) => this.#desired(this.#objectOn(node, name)) ?? this.#overtaking.item(node, name),
       ownerOf: ({ uid }) => withUid(uid).map((object) => options.nodeOf(object))[0],
     });
     scope.defer(informer.onChange((key, now, before) => this.#changed(key, now, before)));
@@ -126,6 +131,11 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
   refresh(key: string): void {
     this.#changed(key, this.#options.informer.get(key), undefined);
     this.#controller.enqueue(key);
+  }
+
+  #objectOn(node: string, name: string): T | undefined {
+    const key = this.#placement.on(node).get(name);
+    return key === undefined ? undefined : this.#options.informer.get(key);
   }
 
   #enqueue(key: string | undefined): void {
@@ -234,8 +244,8 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
     const key = objectKey(object.metadata);
     const admitted = this.#admitted.get(node);
     if (admitted.size >= limits.itemsPerNode && !admitted.has(key)) {
-      const message = `node ${node} is at its limit of ${limits.itemsPerNode} objects of this kind; delete one to make room`;
-      return { conditions: [undelivered("LimitReached", message)], requeueAfterMs: 10_000 };
+      const message = `node ${node} is at its limit of ${limits.itemsPerNode} objects of this kind; deleting one makes room, and destroys its data`;
+      return { conditions: [notDelivered("LimitReached", message)], requeueAfterMs: 10_000 };
     }
     this.#admitted.add(node, key);
     this.#overtaking.noteGuarding(object);
@@ -278,7 +288,7 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
     return {
       ...outcome,
       conditions: [...conditions, ...(obstacle ? [obstacle] : []), ...this.#lackOfGuard(object)],
-      removeConditions: [...removeConditions, conditionTypes.delivered, unguarded.type],
+      removeConditions: [...removeConditions, deliveryConditions.delivered.type, unguarded.type],
     };
   }
 
@@ -288,12 +298,16 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
 
   #obstacle(node: string, object: T, report: Observed<K> | undefined): Finding | undefined {
     if (isRevoked(this.#context.fleet.standingOf(node))) return retired(node);
+    if (isDeleting(object) && this.#context.fleet.wouldLoseData(node, this.#kind, object.metadata.annotations)) {
+      const message = `the agent of node ${node} is of an earlier release, and would delete data that is to stay; upgrade it`;
+      return notDelivered("AgentOutdated", message);
+    }
     return this.#options.withhold(object) ?? (report ? undefined : this.#absence(node, object));
   }
 
   #absence(node: string, object: T): Finding | undefined {
     if (countsAsConnected(this.#context, node) || (isAnswered(object) && !isDeleting(object))) return undefined;
-    return undelivered("AgentDisconnected", `waiting for the agent of node ${node} to connect`);
+    return notDelivered("AgentDisconnected", `waiting for the agent of node ${node} to connect`);
   }
 }
 

@@ -1,5 +1,6 @@
 import { status } from "@grpc/grpc-js";
 import { limits } from "../../api/limits.ts";
+import { annotations as annotationNames } from "../../api/names.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -8,6 +9,7 @@ import type { Outbox } from "../../proto/outbox.ts";
 import {
   type Batch,
   type Desired,
+  evictionKind,
   type ItemName,
   type Kind,
   lacksStatus,
@@ -17,6 +19,7 @@ import {
   retirementKind,
   type SpecOf,
   toWire,
+  workKind,
 } from "../../proto/stream.ts";
 import { Reports } from "./reports.ts";
 
@@ -156,7 +159,18 @@ export class Fleet {
   /** An item as it goes on the wire. */
   read(kind: string, node: string, name: string): ItemName | undefined {
     const item = this.#feeds.get(kind)?.item(node, name);
-    return item && toWire({ ...item, kind, name }, "spec");
+    if (!item) return undefined;
+    const waits = item.intent === "Delete" && this.wouldLoseData(node, kind, item.annotations);
+    return toWire({ ...item, kind, name, intent: waits ? "Hold" : item.intent }, "spec");
+  }
+
+  /**
+   * Whether a Delete must wait until the node's agent is upgraded. One that does not say `keepsData` takes claims and
+   * volumes along when it evicts, and when it deletes a work whose data is to stay.
+   */
+  wouldLoseData(node: string, kind: string, annotations: Record<string, string> = {}): boolean {
+    const dataStays = kind === evictionKind || (kind === workKind && annotationNames.keepData in annotations);
+    return dataStays && this.#sessions.get(node)?.hello.keepsData === false;
   }
 
   /** What agents have reported of a kind. Reports of a kind that no feature asked for are dropped. */

@@ -35,6 +35,8 @@ export interface Hello {
   machineId: string;
   /** A duration, or `off`. */
   gracePeriod: string;
+  /** The agent leaves what holds data when it evicts, and when a deleted work is annotated nodeward.dev/keep-data. */
+  keepsData: boolean;
 }
 
 /** What the agent saw of one item. */

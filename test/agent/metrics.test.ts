@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { startMetrics } from "../../agent/metrics/metrics.ts";
-import { HubLink } from "../../agent/stream/hub-link.ts";
+import { HubLink } from "../../agent/stream/stream.ts";
 import { systemClock } from "../../kube/clock.ts";
 import { createLogger } from "../../kube/log.ts";
 import { PrometheusMeter } from "../../kube/prometheus.ts";

@@ -48,6 +48,29 @@ describe("what a stream carries", () => {
     await Promise.all([other.stop(), again.stop()]);
   });
 
+  it("keeps from an agent of the last release only the deletes that would cost data, until it is upgraded", async () => {
+    const old = await scriptedAgent(plane, hub, agent.node, { keepsData: false });
+    const [plain, keeping] = ["plain", "keeping"].map((name) => configMapWork(old.node, name));
+    keeping.metadata.annotations = { "nodeward.dev/keep-data": "its node was retired" };
+    for (const work of [keeping, plain]) {
+      await plane.client.create(manifestWorks, work);
+      await isSent(work.metadata.name, old);
+      await plane.client.delete(manifestWorks, work.metadata);
+    }
+    await eventually(async () => {
+      const { status } = await plane.client.get(manifestWorks, keeping.metadata);
+      assert.equal(findCondition(status.conditions, "nodeward.dev/Delivered").reason, "AgentOutdated");
+      assert.equal(old.latest(kind, "plain").intent, "Delete");
+    });
+    assert.deepEqual(
+      old.items(kind).filter(({ name, intent }) => name === "keeping" && intent === "Delete"),
+      [],
+    );
+    const upgraded = await scriptedAgent(plane, hub, agent.node);
+    await eventually(() => assert.equal(upgraded.latest(kind, "keeping").intent, "Delete"));
+    await Promise.all([old.stop(), upgraded.stop()]);
+  });
+
   it("withholds a work past the node's limit, and names the limit", () =>
     withLimits({ itemsPerNode: 1 }, async () => {
       await plane.client.create(manifestWorks, configMapWork(agent.node, "fits"));

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { HubLink } from "../../agent/stream/hub-link.ts";
+import { HubLink } from "../../agent/stream/stream.ts";
 import { Fleet } from "../../hub/streams/fleet.ts";
 import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
-import { orphanKind, retirementKind } from "../../proto/stream.ts";
+import { evictionKind, orphanKind, retirementKind } from "../../proto/stream.ts";
 import { loggedScope } from "../support/rig.ts";
 
 const kind = "Thing";
@@ -67,6 +67,21 @@ describe("the two ends of a stream", () => {
       [...orphans.of("n").values()].map(({ status }) => status.lvName),
       ["data"],
     );
+  });
+
+  it("permits an eviction only to an agent that keeps data", () => {
+    const fleet = new Fleet(scope);
+    fleet.serve({
+      kind: evictionKind,
+      whenSynced: Promise.resolve(),
+      names: () => [],
+      item: () => ({ intent: "Delete" }),
+    });
+    const intentFor = (keepsData) => {
+      fleet.attach({ node: "n", hello: { keepsData }, outbox: stalledOutbox(), end: () => {} });
+      return fleet.read(evictionKind, "n", "record").intent;
+    };
+    assert.deepEqual([intentFor(false), intentFor(true)], ["Hold", "Delete"]);
   });
 
   it("holds an item whose intent it does not know", () => {

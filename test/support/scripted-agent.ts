@@ -42,7 +42,7 @@ export async function openStream(plane: TestControlPlane, hub: { address: string
   return {
     ...recorded(call),
     hello: (node: string, changes = {}) =>
-      call.write({ hello: { protocolVersion, node, agentId: node, version: "scripted", ...changes } }),
+      call.write({ hello: { protocolVersion, node, agentId: node, version: "scripted", keepsData: true, ...changes } }),
     stop: atEnd(async () => {
       call.cancel();
       channel.close();
@@ -51,7 +51,12 @@ export async function openStream(plane: TestControlPlane, hub: { address: string
 }
 
 /** Such a stream for a Node, once the node is enrolled. It answers rescans by itself, until `freeze` is called. */
-export async function scriptedAgent(plane: TestControlPlane, hub: { address: string }, node = uniqueName("node")) {
+export async function scriptedAgent(
+  plane: TestControlPlane,
+  hub: { address: string },
+  node = uniqueName("node"),
+  hello = {},
+) {
   await plane.createNode(node);
   const stream = await openStream(plane, hub, await plane.issueToken({ node, audience: tokenAudience }));
   const answer = ({ items }) => {
@@ -59,7 +64,7 @@ export async function scriptedAgent(plane: TestControlPlane, hub: { address: str
     if (rescans.length > 0) stream.call.write({ items: rescans.map(({ kind, name, gone }) => ({ kind, name, gone })) });
   };
   stream.call.on("data", answer);
-  stream.hello(node);
+  stream.hello(node, hello);
   await eventually(async () => {
     assert.notEqual(stream.messages.length, 0);
     const conditions = (await plane.client.get(nodeAgents, { name: node }))?.status?.conditions ?? [];

@@ -1,32 +1,45 @@
-import { type ServerDuplexStream, status } from "@grpc/grpc-js";
+// The hub's end of the agents' streams. This file serves each call: it learns the node from the token
+// (agent-identity.ts), paces the agent (allowance.ts), and attaches the stream to the Fleet (fleet.ts), which is all that
+// features see. A kind with objects of its own is sent by a Delivery (delivery.ts), which also keeps their finalizer.
+
+import { type Server, type ServerDuplexStream, status } from "@grpc/grpc-js";
 import { limits } from "../../api/limits.ts";
 import { workNamespaceFor } from "../../api/names.ts";
 import { timestamp } from "../../api/object.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { AgentMessage, Hello } from "../../proto/generated/agent.ts";
+import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import { type ItemName, protocolVersion } from "../../proto/stream.ts";
+import type { HubContext } from "../context.ts";
 import { bearerToken, Refusal } from "../refusal.ts";
-import { type AgentIdentity, identifyAgent } from "./agent-identity.ts";
+import { type AgentIdentity, identifyAgent, TokenRevocations } from "./agent-identity.ts";
 import { Allowance } from "./allowance.ts";
 import type { Fleet, Session } from "./fleet.ts";
-import type { TokenAnchors } from "./token-anchors.ts";
 
-export type AgentCall = ServerDuplexStream<AgentMessage, object>;
+type AgentCall = ServerDuplexStream<AgentMessage, object>;
 
-export interface AgentStreamOptions {
+interface AgentStreamOptions {
   client: KubeClient;
   fleet: Fleet;
-  anchors: TokenAnchors;
+  revocations: TokenRevocations;
   hubHash: string;
   agentUser: string;
 }
 
 const handshakeTimeoutMs = 30_000;
 
+/** Serves AgentService to the holders of tokens of that service account in the hub's namespace. */
+export function serveAgents(context: HubContext, server: Server, serviceAccount: string): void {
+  const { scope, client, fleet, namespace, hubHash } = context;
+  const agentUser = `system:serviceaccount:${namespace}:${serviceAccount}`;
+  const options = { client, fleet, hubHash, agentUser, revocations: new TokenRevocations(context) };
+  server.addService(loadAgentService(), { Connect: (call: AgentCall) => new AgentStream(scope, call, options) });
+}
+
 /** One call of AgentService.Connect, from its token to its end. */
-export class AgentStream {
+class AgentStream {
   readonly #scope: Scope;
   readonly #call: AgentCall;
   readonly #options: AgentStreamOptions;
@@ -87,7 +100,7 @@ export class AgentStream {
     if (identity.expiresAtMs <= this.#scope.clock.now()) throw expired();
     const [earlier, latest] = [this.#token, this.#scope.child()];
     this.#token = latest;
-    await this.#options.anchors.follow(latest, identity, (refusal) => this.#refuse(refusal));
+    await this.#options.revocations.follow(latest, identity, (refusal) => this.#refuse(refusal));
     await earlier?.close();
     return identity;
   }

@@ -1,3 +1,7 @@
+// `nodeward sandbox`: a real control plane, a hub and agents as processes of this machine, with loop devices for disks.
+// This file has what each subcommand does. Begin with up.ts, which starts it all; directory.ts takes it down again.
+// Subcommands that need the kinds' schemas or certificates load them only when they run.
+
 import { join, resolve } from "node:path";
 import { KubeClient } from "../../kube/client.ts";
 import { systemClock } from "../../kube/clock.ts";
@@ -8,8 +12,6 @@ import { interruption, shellWord } from "../terminal.ts";
 import { removeSandbox } from "./directory.ts";
 import { type SandboxContext, startMember, stopMember } from "./members.ts";
 import type { UpOptions } from "./up.ts";
-
-/** What each subcommand does. Those that need the kinds' schemas or certificates load them only when they run. */
 
 function contextFor(dir: string): SandboxContext {
   const self: SandboxContext["self"] = [process.execPath, ...process.execArgv, ...process.argv.slice(1, 2)];

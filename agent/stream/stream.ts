@@ -1,0 +1,221 @@
+// The agent's end of the stream to the hub. For each kind of proto/stream.ts, a feature reads what the hub wants from a
+// Mirror and says what it saw through a Reporter. Both outlive the streams, which connection.ts opens one after another.
+
+import { jsonEqual } from "../../api/json.ts";
+import type { Clock } from "../../kube/clock.ts";
+import { Listeners } from "../../kube/listeners.ts";
+import type { Logger } from "../../kube/log.ts";
+import type { Scope } from "../../kube/scope.ts";
+import type { HubMessage, Welcome } from "../../proto/generated/agent.ts";
+import { Inbox } from "../../proto/inbox.ts";
+import type { Outbox } from "../../proto/outbox.ts";
+import {
+  type Desired,
+  desiredFrom,
+  type ItemName,
+  type Kind,
+  type Observed,
+  type Report,
+  toWire,
+  underBothNames,
+} from "../../proto/stream.ts";
+
+const connectedMetric = { name: "nodeward_agent_connected", help: "1 while the agent has a stream to the hub." };
+
+/** The place where features plug into the stream. They must do so before it first connects. */
+export class HubLink {
+  readonly #scope: Scope;
+  readonly #mirrors = new Map<string, Mirror>();
+  readonly #reporters = new Map<string, Reporter>();
+  #hub: Welcome | undefined;
+  #isConnected = false;
+  #noteWelcome = (): void => {};
+  /** Resolves at the first handshake. */
+  readonly whenWelcomed = new Promise<void>((resolve) => {
+    this.#noteWelcome = resolve;
+  });
+
+  constructor(scope: Scope) {
+    this.#scope = scope;
+    scope.gauge(connectedMetric, () => [[Number(this.#isConnected)]]);
+  }
+
+  /** The hub that the mirrors' items came from. Undefined until the first handshake. */
+  get hub(): Welcome | undefined {
+    return this.#hub;
+  }
+
+  mirror<K extends Kind>(kind: K): Mirror<K> {
+    const mirror = this.#mirrors.get(kind) ?? new Mirror(this.#scope.log, this.#scope.clock);
+    this.#mirrors.set(kind, mirror);
+    return mirror as Mirror<K>;
+  }
+
+  reporter<K extends Kind>(kind: K): Reporter<K> {
+    const reporter = this.#reporters.get(kind) ?? new Reporter<Kind>(kind);
+    this.#reporters.set(kind, reporter);
+    return reporter as Reporter<K>;
+  }
+
+  /** A report as it goes on the wire. */
+  read(kind: string, name: string): ItemName | undefined {
+    const report = this.#reporters.get(kind)?.get(name);
+    return report && toWire(report, "status");
+  }
+
+  connected(welcome: Welcome, outbox: Outbox<ItemName>): void {
+    const hubChanged = this.#hub !== undefined && this.#hub.hubHash !== welcome.hubHash;
+    this.#hub = welcome;
+    this.#isConnected = true;
+    this.#noteWelcome();
+    if (hubChanged) for (const mirror of this.#mirrors.values()) mirror.clear();
+    for (const reporter of this.#reporters.values()) reporter.attach(outbox);
+  }
+
+  receive({ items, completeKinds }: HubMessage): void {
+    for (const item of items) {
+      const mirror = this.#mirrors.get(item.kind);
+      if (item.gone) mirror?.remove(item.name);
+      else mirror?.receive(desiredFrom(item));
+    }
+    for (const kind of completeKinds) this.#mirrors.get(kind)?.finish();
+  }
+
+  disconnected(): void {
+    this.#isConnected = false;
+    for (const mirror of this.#mirrors.values()) mirror.interrupt();
+  }
+}
+
+/** What the hub last said about each item of one kind. It is kept while the hub is away. */
+export class Mirror<K extends Kind = Kind> {
+  readonly #clock: Clock;
+  readonly #inbox = new Inbox<Desired<K>>((name) => this.#changeListeners.emit(name));
+  readonly #changeListeners: Listeners<[name: string]>;
+  readonly #syncListeners: Listeners;
+  #syncedAt = 0;
+
+  constructor(log: Logger, clock: Clock) {
+    this.#clock = clock;
+    this.#changeListeners = new Listeners(log);
+    this.#syncListeners = new Listeners(log);
+  }
+
+  get items(): ReadonlyMap<string, Desired<K>> {
+    return this.#inbox.items;
+  }
+
+  /** Whether a live stream has sent a complete snapshot. Only then is an absent item missing. */
+  get synced(): boolean {
+    return this.#inbox.complete;
+  }
+
+  get syncedForMs(): number {
+    return this.synced ? this.#clock.elapsed() - this.#syncedAt : 0;
+  }
+
+  onChange(listener: (name: string) => void): () => void {
+    return this.#changeListeners.add(listener);
+  }
+
+  /** Called when `synced` changes. */
+  onSync(listener: () => void): () => void {
+    return this.#syncListeners.add(listener);
+  }
+
+  receive(item: Desired<K>): void {
+    this.#inbox.receive(item);
+  }
+
+  remove(name: string): void {
+    this.#inbox.remove(name);
+  }
+
+  finish(): void {
+    this.#syncedAt = this.#clock.elapsed();
+    this.#inbox.finish();
+    this.#syncListeners.emit();
+  }
+
+  interrupt(): void {
+    const wasSynced = this.synced;
+    this.#inbox.interrupt();
+    if (wasSynced) this.#syncListeners.emit();
+  }
+
+  /** What one hub said does not hold for another. */
+  clear(): void {
+    this.#inbox.clear();
+  }
+}
+
+/** What the agent has seen of one kind. It goes to the hub in full on each stream, and then as it changes. */
+export class Reporter<K extends Kind = Kind> {
+  readonly #kind: K;
+  readonly #reports = new Map<string, Observed<K>>();
+  #outbox: Outbox<ItemName> | undefined;
+  #complete = false;
+  readonly #listeners: (() => void)[] = [];
+
+  constructor(kind: K) {
+    this.#kind = kind;
+  }
+
+  /** Whether it is known that there is nothing to report. */
+  get isEmpty(): boolean {
+    return this.#complete && this.#reports.size === 0;
+  }
+
+  /** Called when a report is withdrawn, and when the kind becomes complete. */
+  onFewer(listener: () => void): void {
+    this.#listeners.push(listener);
+  }
+
+  get(name: string): Observed<K> | undefined {
+    return this.#reports.get(name);
+  }
+
+  all(): Observed<K>[] {
+    return [...this.#reports.values()];
+  }
+
+  names(): string[] {
+    return [...this.#reports.keys()];
+  }
+
+  /** An unchanged report is not sent again. */
+  set(name: string, report: Report<K>): void {
+    const item = {
+      kind: this.#kind,
+      name,
+      uid: "",
+      revision: "",
+      state: "Pending",
+      conditions: [],
+      ...report,
+    } as unknown as Observed<K>;
+    if (jsonEqual(this.#reports.get(name), item)) return;
+    this.#reports.set(name, underBothNames(this.#kind, item));
+    this.#outbox?.changed(this.#kind, name);
+  }
+
+  delete(name: string): void {
+    if (!this.#reports.delete(name)) return;
+    this.#outbox?.changed(this.#kind, name);
+    for (const listener of this.#listeners) listener();
+  }
+
+  /** Says that, from now on, an item with no report does not exist. */
+  markComplete(): void {
+    if (this.#complete) return;
+    this.#complete = true;
+    this.#outbox?.snapshot(this.#kind, []);
+    for (const listener of this.#listeners) listener();
+  }
+
+  attach(outbox: Outbox<ItemName>): void {
+    this.#outbox = outbox;
+    for (const name of this.#reports.keys()) outbox.changed(this.#kind, name);
+    if (this.#complete) outbox.snapshot(this.#kind, []);
+  }
+}
