@@ -1,5 +1,5 @@
 import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
-import { maintenanceConditions as declared } from "./reasons/nodes.ts";
+import { maintenanceConditions } from "./reasons/nodes.ts";
 import type { ReasonOf } from "./reasons/reasons.ts";
 
 /** What requestors of maintenance and the hub agree on, beside the schema. */
@@ -42,20 +42,11 @@ export const maintenanceAnnotations = {
   copy: "nodeward.dev/maintenance",
 } as const;
 
-// TRANSITIONAL
-export const maintenanceConditions = {
-  ready: "Ready",
-  requestorFailed: "RequestorFailed",
-  pinnedPods: "nodeward.dev/PinnedPods",
-  returnedPods: "nodeward.dev/ReturnedPods",
-  released: "nodeward.dev/Released",
-} as const;
-
-export type MaintenancePhase = ReasonOf<typeof declared.ready>;
+export type MaintenancePhase = ReasonOf<typeof maintenanceConditions.ready>;
 
 /** The reason of the Ready condition. A request that the hub has not yet seen is Pending. */
 export function phaseOf(request: NodeMaintenance): MaintenancePhase {
-  return declared.ready.find(request.status?.conditions)?.reason ?? "Pending";
+  return maintenanceConditions.ready.find(request.status?.conditions)?.reason ?? "Pending";
 }
 
 export function annotationOf(

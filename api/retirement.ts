@@ -19,9 +19,6 @@ export const retirementAnnotations = {
   copy: "nodeward.dev/retirement",
 } as const;
 
-// TRANSITIONAL
-export const retirementConditions = { retired: "Retired", nodeDeleted: "NodeDeleted" } as const;
-
 /** The node is leaving, so a bare pod or an emptyDir is lost either way. */
 export const defaultRetirementDrain: DrainSpec = { force: true, deleteEmptyDir: true, timeoutSeconds: 300 };
 

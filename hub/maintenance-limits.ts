@@ -36,7 +36,7 @@ export function countOf(bound: number | string | undefined, total: number, round
   return bound ?? Number.POSITIVE_INFINITY;
 }
 
-export interface LimitSource {
+interface LimitSource {
   /** Nothing is admitted anywhere before this resolves. */
   whenSynced: Promise<unknown>;
   /** Read afresh for each decision, so it should be cheap. Call `changed` when its answer changes. */

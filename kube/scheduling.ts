@@ -4,11 +4,11 @@ import type { NodeRequirement } from "./volume-kinds.ts";
 
 // The scheduler's rules that need nothing but a pod's spec and a Node.
 
-export interface NodeSelector {
+interface NodeSelector {
   nodeSelectorTerms: { matchExpressions?: NodeRequirement[]; matchFields?: NodeRequirement[] }[];
 }
 
-export interface Toleration extends Partial<Taint> {
+interface Toleration extends Partial<Taint> {
   operator?: string;
 }
 

@@ -71,13 +71,12 @@ const status = z.object({
 });
 
 export type NodeMaintenanceSpec = z.input<typeof spec>;
-export type NodeMaintenanceStatus = z.input<typeof status>;
 export type DrainSpec = z.input<typeof drainSpec>;
 export type DrainStatus = z.input<typeof drain>;
 
 export interface NodeMaintenance extends KubeObject {
   spec: NodeMaintenanceSpec;
-  status?: NodeMaintenanceStatus;
+  status?: z.input<typeof status>;
 }
 
 export const nodeMaintenanceKind: KindDefinition = {

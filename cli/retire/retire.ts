@@ -6,16 +6,21 @@
 
 import type { Condition } from "../../api/conditions.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { enrolledSpec, isDoubted, isRetiring, retirementAnnotations } from "../../api/retirement.ts";
+import type { NodeClaim } from "../../hub/inventory/node-claims.ts";
+import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { pods, podsOn } from "../../kube/workload-kinds.ts";
 import { follow } from "../follow.ts";
+import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
-import { forecast, isConnected, type RetireFlags } from "./forecast.ts";
+import { forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
 import { forecastWorkObjects, type NodeContents, readNodeContents } from "./node-contents.ts";
-import { releaseClaims } from "./release-claims.ts";
 
 function checkNotDoubted(agent: NodeAgent): void {
   if (!isDoubted(agent)) return;
@@ -111,7 +116,7 @@ async function awaitAndRelease(
   if (status?.retirement?.ending !== "Forced" && !hasEnded(found)) {
     throw new Error(`the agent of ${name} answered, so no claim was released; stop it and run this again`);
   }
-  await releaseClaims(client, name, claims, flags.timeout);
+  await releaseShownClaims(client, name, claims, flags.timeout);
 }
 
 export async function retire(client: KubeClient, name: string, flags: RetireFlags): Promise<void> {
@@ -133,4 +138,46 @@ export async function cancel(client: KubeClient, name: string): Promise<void> {
   if (!isRetiring(agent)) return console.log(`Node ${name} is not being retired.`);
   await client.patch(nodeAgents, { name }, { metadata: { uid: agent.metadata.uid }, spec: enrolledSpec });
   console.log(`Node ${name} is to be enrolled. What was already deleted does not come back.`);
+}
+
+/** Undefined once the claim that the volume was bound to is gone. A namesake is another claim. */
+async function boundClaim(
+  client: KubeClient,
+  { volume }: NodeClaim,
+): Promise<{ name: string; namespace?: string; uid?: string } | undefined> {
+  const { name, namespace, uid } = volume.spec.claimRef ?? {};
+  if (name === undefined || uid === undefined) return undefined;
+  return (await client.get(claims, { name, namespace }))?.metadata.uid === uid ? { name, namespace, uid } : undefined;
+}
+
+/**
+ * Frees the claims that the admin was shown. Claims go before their pods, or a StatefulSet would give the next pod the
+ * old claim. The volumes go last, as a second run finds what is left to do by them.
+ */
+async function releaseShownClaims(
+  client: KubeClient,
+  node: string,
+  shown: readonly NodeClaim[],
+  timeoutMs?: number,
+): Promise<void> {
+  for (const each of shown) {
+    const { name, uid } = each.volume.metadata;
+    // With the policy Delete, the claim's end would be an order to destroy the data if the node ever came back.
+    const retain = { metadata: { uid }, spec: { persistentVolumeReclaimPolicy: "Retain" } };
+    await ignoring([404], client.patch(persistentVolumes, { name }, retain));
+    const claim = await boundClaim(client, each);
+    if (claim) await client.delete(claims, claim);
+  }
+  for (const { metadata } of (await client.list(pods, podsOn(node))).items.filter((pod) => isStuck(pod, shown))) {
+    const { name, namespace, uid } = metadata;
+    await ignoring([409], client.delete(pods, { name, namespace, uid }, { gracePeriodSeconds: 0 }));
+    console.log(`Pod ${objectKey(metadata)} is deleted.`);
+  }
+  for (const each of shown) {
+    const { name, uid } = each.volume.metadata;
+    const isGone = async (): Promise<boolean> => (await boundClaim(client, each)) === undefined;
+    await waitFor(`claim ${each.claim} to go; look at its finalizers, and run this again`, isGone, { timeoutMs });
+    await client.delete(persistentVolumes, { name, uid });
+    console.log(each.claim ? `Claim ${each.claim} is released.` : `PersistentVolume ${name} is deleted.`);
+  }
 }

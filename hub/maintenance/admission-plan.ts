@@ -3,7 +3,7 @@ import { objectKey } from "../../api/object.ts";
 import { someOf } from "../../api/wording.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
 import { type Bounds, countOf, type MaintenanceLimit } from "../maintenance-limits.ts";
-import { unreleasedCopyOn } from "./request-copy.ts";
+import { unreleasedCopyOn } from "./cordon.ts";
 import { wasAdmitted } from "./request-state.ts";
 
 /** Upstream's CRD lets any string through. */

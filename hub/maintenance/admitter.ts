@@ -16,13 +16,13 @@ import {
   planAdmissions,
   whyUnavailable,
 } from "./admission-plan.ts";
+import { unreleasedCopyOn, withCopy } from "./cordon.ts";
 import { budgetsOfPinned, type PinnedPod, type PodReader } from "./node-pods.ts";
 import type { OperatorConfig } from "./operator-config.ts";
 import { podRulesOf } from "./pod-filters.ts";
-import { unreleasedCopyOn, withCopy } from "./request-copy.ts";
 import { holdsSlot, isQueued, recorded } from "./request-state.ts";
 
-export interface AdmitterOptions {
+interface AdmitterOptions {
   config: OperatorConfig;
   podReader: PodReader;
   /** Resolves when every cache that a decision reads has synced. */
@@ -45,8 +45,8 @@ const messageSpacingMs = 50;
 const longQueue = 10;
 const rightOfWayMs = 500;
 
-function requestFacts(request: NodeMaintenance | undefined): string {
-  if (!request) return "";
+function requestFacts(request: NodeMaintenance | undefined): string | undefined {
+  if (!request) return undefined;
   const facts = [request.metadata.generation, holdsSlot(request), isQueued(request)];
   return [...facts, annotationOf(request, "skipStuckPodsAfter")].join();
 }

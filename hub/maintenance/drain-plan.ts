@@ -1,6 +1,6 @@
 import type { Finding } from "../../api/conditions.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { annotationOf, maintenanceAnnotations } from "../../api/maintenance.ts";
+import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { someOf } from "../../api/wording.ts";
@@ -8,7 +8,7 @@ import { toleratesCordon } from "../../kube/scheduling.ts";
 import { isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import type { PodView, PodWatch } from "./node-pods.ts";
 import { type DrainRules, isAwaited, isHub, verdictOn, type WaitRules } from "./pod-filters.ts";
-import { inPhase, type RequestOutcome } from "./request-state.ts";
+import { inPhase, type RequestOutcome, timeOf } from "./request-state.ts";
 
 export function beginWait(request: NodeMaintenance): RequestOutcome {
   const annotations = { [maintenanceAnnotations.waitStartTime]: null, [maintenanceAnnotations.toleratingPods]: null };
@@ -34,8 +34,8 @@ export async function waitForPods(
   pods: PodWatch,
   nowMs: number,
 ): Promise<RequestOutcome> {
-  const startMs = Date.parse(annotationOf(request, "waitStartTime") ?? "");
-  if (Number.isNaN(startMs)) return { annotations: { [maintenanceAnnotations.waitStartTime]: timestamp(nowMs) } };
+  const startMs = timeOf(request, "waitStartTime");
+  if (startMs === undefined) return { annotations: { [maintenanceAnnotations.waitStartTime]: timestamp(nowMs) } };
   const awaited = awaitedIn(await pods.view((view) => awaitedIn(view, rules).length === 0), rules);
   if (awaited.length === 0) return endWait(request);
   const deadlineMs = startMs + rules.timeoutMs;

@@ -1,13 +1,13 @@
 import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { pathSegment } from "../../kube/client.ts";
+import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { messageOf } from "../../kube/log.ts";
 import { controllerOf, type Pod } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { PodReader } from "./node-pods.ts";
 
 const retryMs = 5000;
-const evictionsAtOnce = 8;
 /** How often a controller may put its pods back on the node before they are no longer evicted. */
 const maxReturns = 3;
 const futile =
@@ -68,11 +68,8 @@ export class Evictions {
 
   /** Evicts those of the pods whose turn has come. */
   async evict(pods: readonly Pod[]): Promise<void> {
-    const due = pods.filter((pod) => this.dueInMs(pod) <= 0).values();
-    const lane = async (): Promise<void> => {
-      for (const pod of due) this.#attempts.set(pod.metadata.uid, await this.#try(pod));
-    };
-    await Promise.all(Array.from({ length: evictionsAtOnce }, lane));
+    const due = pods.filter((pod) => this.dueInMs(pod) <= 0);
+    await eachAtOnce(due, async (pod) => void this.#attempts.set(pod.metadata.uid, await this.#try(pod)));
   }
 
   dueInMs(pod: Pod): number {

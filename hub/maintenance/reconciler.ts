@@ -1,7 +1,7 @@
 import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { annotationOf, maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
+import { annotationOf, listOf, maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
@@ -11,7 +11,7 @@ import { messageOf } from "../../kube/log.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import type { Admitter } from "./admitter.ts";
-import { cordon, isCordonedByOthers, keepCopy, restoreCordon } from "./cordon.ts";
+import { copyOf, cordon, isCordonedByOthers, keepCopy, restoreCordon, unreleasedCopyOn, withCopy } from "./cordon.ts";
 import type { Drains } from "./drain.ts";
 import { beginWait, endWait, returnedFinding, waitForPods } from "./drain-plan.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./node-pods.ts";
@@ -27,7 +27,6 @@ import {
   withSharers,
 } from "./ready-plan.ts";
 import { type ReleaseChecks, release } from "./release.ts";
-import { copyOf, listIn, unreleasedCopyOn, withCopy } from "./request-copy.ts";
 import {
   inPhase,
   isPrepared,
@@ -35,6 +34,7 @@ import {
   type RequestOutcome,
   recorded,
   sharersOf,
+  timeOf,
   wasAdmitted,
 } from "./request-state.ts";
 
@@ -59,7 +59,7 @@ function isAnotherNode(request: NodeMaintenance, { metadata }: Node): boolean {
   const uid = annotationOf(request, "nodeUid");
   if (uid !== undefined) return uid !== metadata.uid;
   const admittedAt = maintenanceConditions.pinnedPods.find(request.status?.conditions)?.lastTransitionTime;
-  return Date.parse(metadata.creationTimestamp ?? "") > Date.parse(admittedAt ?? "");
+  return admittedAt !== undefined && Date.parse(String(metadata.creationTimestamp)) > Date.parse(admittedAt);
 }
 
 /** Takes a request one step further on each pass. What a step needs to be undone is written before the step is taken. */
@@ -133,19 +133,18 @@ export class Reconciler {
 
   #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): RequestOutcome {
     // The work on a node that was never given back may have begun, and have cost it a group.
-    const earlier = unreleasedCopyOn(node);
-    const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => ({
-      [maintenanceAnnotations[name]]: [...new Set([...recorded(request, name), ...listIn(earlier, name), ...found])]
-        .sort()
-        .join(),
-    });
+    const earlier = unreleasedCopyOn(node)?.annotations;
+    const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => {
+      const key = maintenanceAnnotations[name];
+      return { [key]: [...new Set([...recorded(request, name), ...listOf(earlier?.[key]), ...found])].sort().join() };
+    };
     const warning = pinnedFinding(pinned);
     return inPhase(request, "Scheduled", "admitted within the budget", {
       finalizer: "add",
       annotations: {
         // A request copied from an old one must not inherit its expiry, or what it found on another day.
         ...(!wasAdmitted(request) && {
-          [maintenanceAnnotations.readyTime]: earlier?.annotations[maintenanceAnnotations.readyTime] ?? null,
+          [maintenanceAnnotations.readyTime]: earlier?.[maintenanceAnnotations.readyTime] ?? null,
           [maintenanceAnnotations.drainedWith]: null,
         }),
         ...(!hasFinalizer(request, maintenanceFinalizer) && { [maintenanceAnnotations.wasUnschedulable]: null }),
@@ -242,8 +241,8 @@ export class Reconciler {
     returned?: Finding,
   ): Promise<RequestOutcome> {
     // It is written before the status, so a hub that died between the two may have written it already.
-    const notedMs = Date.parse(annotationOf(request, "readyTime") ?? "");
-    const isNoted = !Number.isNaN(notedMs) && annotationOf(request, "drainedWith") === drainDigest(request);
+    const notedMs = timeOf(request, "readyTime");
+    const isNoted = notedMs !== undefined && annotationOf(request, "drainedWith") === drainDigest(request);
     const readyTime = timestamp(isNoted ? notedMs : this.#context.scope.clock.now());
     const expiresAt = expiresAtMs(request, Date.parse(readyTime), this.#parts.config.expiryMs);
     const annotations = {
@@ -258,8 +257,8 @@ export class Reconciler {
     const { scope, client } = this.#context;
     const drain = request.status?.drain;
     if (needsNewDrain(request)) return beginWait(request);
-    const readyAtMs = Date.parse(annotationOf(request, "readyTime") ?? "");
-    if (Number.isNaN(readyAtMs)) return this.#becomeReady(request, drain);
+    const readyAtMs = timeOf(request, "readyTime");
+    if (readyAtMs === undefined) return this.#becomeReady(request, drain);
     const expiresAt = expiresAtMs(request, readyAtMs, this.#parts.config.expiryMs);
     const leftMs = expiresAt - scope.clock.now();
     if (leftMs > 0) return { ...readyOutcome(request, drain, expiresAt), requeueAfterMs: leftMs };

@@ -9,9 +9,8 @@ import { isNotReady, type Node, nodes } from "../../kube/nodes.ts";
 import { groupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { isRevoked } from "../streams/fleet.ts";
-import { isMarkedBy, keepCopy, restoreCordon } from "./cordon.ts";
+import { copyOf, isMarkedBy, keepCopy, restoreCordon } from "./cordon.ts";
 import { answerHold, isChecked, releasedOutcome, releaseHold } from "./ready-plan.ts";
-import { copyOf } from "./request-copy.ts";
 import { type RequestOutcome, recorded } from "./request-state.ts";
 import type { Rescans } from "./rescans.ts";
 

@@ -6,6 +6,12 @@ import type { Outcome } from "../../kube/controller.ts";
 
 export type RequestOutcome = Outcome<NodeMaintenance>;
 
+/** Undefined if the annotation is absent or is no time. */
+export function timeOf(request: NodeMaintenance, name: "waitStartTime" | "readyTime"): number | undefined {
+  const atMs = Date.parse(String(annotationOf(request, name)));
+  return Number.isNaN(atMs) ? undefined : atMs;
+}
+
 /** A list that the hub recorded at admission. */
 export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets"): string[] {
   return listOf(annotationOf(request, name));

@@ -8,7 +8,7 @@ import { type DeletedNodePlan, listsLeftovers, planDeletedNode } from "./deleted
 import type { DrainRequests } from "./drain-requests.ts";
 import { objectsOn, withoutRecords } from "./node-objects.ts";
 import { dataOf, dropObjects, recordsOf, releaseRecords } from "./removal.ts";
-import type { NodeOutcome } from "./retirement-status.ts";
+import type { NodeOutcome } from "./retirement-plan.ts";
 
 const { nodeDeleted } = nodeConditions;
 

@@ -15,8 +15,7 @@ import type { Hello } from "../../proto/generated/agent.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
 import { type Fleet, isRevoked, type Standing } from "../streams/fleet.ts";
-import { formatMachine, presentMachine } from "./machine.ts";
-import { copyOn, type RetirementCopy } from "./retirement-copy.ts";
+import { copyOn, formatMachine, presentMachine, type RetirementCopy } from "./machine.ts";
 
 /**
  * Gives each connected node a work namespace and a NodeAgent, and makes them again if they are deleted. A retired node

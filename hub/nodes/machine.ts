@@ -1,8 +1,8 @@
-import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { field } from "../../api/json.ts";
+import type { NodeAgent, NodeAgentSpec, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
 import { isRetiring, retirementAnnotations } from "../../api/retirement.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { copyOn } from "./retirement-copy.ts";
 
 /** What tells one bearer of a node's name from the next. A part that is not known proves nothing. */
 export interface Machine {
@@ -41,4 +41,34 @@ export function machineToRecord(agent: NodeAgent, node: Node | undefined, presen
   if (isRetiring(agent)) return noted;
   const { nodeUid, id } = parseMachine(noted);
   return formatMachine({ nodeUid: present.nodeUid || nodeUid, id: present.id || id });
+}
+
+/**
+ * A retirement, as it is noted on the Node. Deleting the NodeAgent does not undo it, and a finalizer there would only
+ * keep that deletion hanging. The copy goes with the Node, and so never meets the next one of that name.
+ */
+export interface RetirementCopy {
+  annotations: Record<string, string>;
+  spec: NodeAgentSpec;
+  ended?: Pick<NodeAgentStatus, "observedState" | "retirement" | "leftovers" | "leftoverCount">;
+}
+
+export function copyOf({ metadata, spec = {}, status = {} }: NodeAgent): RetirementCopy {
+  const kept: string[] = [retirementAnnotations.machine, retirementAnnotations.byCommand];
+  const annotations = Object.fromEntries(
+    Object.entries(metadata.annotations ?? {}).filter(([key]) => kept.includes(key)),
+  );
+  const { observedState, retirement, leftovers, leftoverCount } = status;
+  return { annotations, spec, ended: retirement?.ending && { observedState, retirement, leftovers, leftoverCount } };
+}
+
+/** One that cannot be read counts as none. */
+export function copyOn(node: Node | undefined): RetirementCopy | undefined {
+  const text = node?.metadata.annotations?.[retirementAnnotations.copy];
+  try {
+    const copy: unknown = text === undefined ? undefined : JSON.parse(text);
+    return field(field(copy, "spec"), "desiredState") === "Delete" ? (copy as RetirementCopy) : undefined;
+  } catch {
+    return undefined;
+  }
 }

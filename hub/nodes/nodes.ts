@@ -27,7 +27,7 @@ import { DrainRequests } from "./drain-requests.ts";
 import { connectionPart, followStandings, startEnrolment, workNamespacePart } from "./enrolment.ts";
 import { machineToRecord, presentMachine } from "./machine.ts";
 import { Presence } from "./presence.ts";
-import { type NodeOutcome, retiredAs } from "./retirement-status.ts";
+import { type NodeOutcome, retiredAs } from "./retirement-plan.ts";
 import { Retirer } from "./retirer.ts";
 
 const retryMs = 2000;

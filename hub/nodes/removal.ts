@@ -120,7 +120,7 @@ export async function dataOf(context: HubContext, records: readonly AppliedManif
 }
 
 /** No release has given the data of these API groups an owner reference to its record. */
-const neverReferenced = ["", "apiextensions.k8s.io", lvmLogicalVolumes.group];
+const neverReferenced = [undefined, "", "apiextensions.k8s.io", lvmLogicalVolumes.group];
 
 /**
  * What may have a reference to the record. An agent that died in an apply has not listed all that it made. Such an
@@ -139,8 +139,7 @@ function dependentsOf({ metadata, status }: AppliedManifestWork, work: ManifestW
 
 async function reachesData(owners: ClaimOwners, dependents: readonly Candidate[]): Promise<boolean> {
   for (const object of dependents) {
-    if (isDataKind(object) ? !neverReferenced.includes(object.group ?? "") : await owners.ownsClaim(object))
-      return true;
+    if (isDataKind(object) ? !neverReferenced.includes(object.group) : await owners.ownsClaim(object)) return true;
   }
   return false;
 }

@@ -11,21 +11,31 @@ import type { OrphanStatus } from "../../proto/generated/agent.ts";
 import { evictionKind, type Observed, orphanKind, type retirementKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { DrainRequests } from "./drain-requests.ts";
-import { differsIn, type Machine, presentMachine, recordedMachine } from "./machine.ts";
+import {
+  copyOf,
+  copyOn,
+  differsIn,
+  type Machine,
+  presentMachine,
+  type RetirementCopy,
+  recordedMachine,
+} from "./machine.ts";
 import { leftoversOf, objectsOn, withReported } from "./node-objects.ts";
 import type { Presence } from "./presence.ts";
 import { dataOf, dropDevices, dropObjects, recordsOf, releaseRecords, unmarkWorks, withdrawWorks } from "./removal.ts";
-import { copyOf, copyOn, type RetirementCopy } from "./retirement-copy.ts";
-import { doubtAbout, planRetirement, type RetirementFacts, type Wait } from "./retirement-plan.ts";
 import {
   atStep,
   cancelled,
+  doubtAbout,
   endedMessage,
   ending,
   type NodeOutcome,
+  planRetirement,
   type RetiredReason,
+  type RetirementFacts,
   retiredAs,
-} from "./retirement-status.ts";
+  type Wait,
+} from "./retirement-plan.ts";
 
 interface RetirerParts {
   requests: DrainRequests;

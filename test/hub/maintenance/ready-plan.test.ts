@@ -4,6 +4,7 @@ import { commandRequestor, maintenanceAnnotations, maintenanceFinalizer } from "
 import { timestamp } from "../../../api/object.ts";
 import { retirementRequestor } from "../../../api/retirement.ts";
 import { rolloutRequestor } from "../../../api/rollout.ts";
+import { copyOf, withCopy } from "../../../hub/maintenance/cordon.ts";
 import {
   drainDigest,
   expiresAtMs,
@@ -12,7 +13,6 @@ import {
   releasedOutcome,
   releaseHold,
 } from "../../../hub/maintenance/ready-plan.ts";
-import { copyOf, withCopy } from "../../../hub/maintenance/request-copy.ts";
 import { holds, holdsWhere, mostly } from "../../support/properties.ts";
 
 const requests = fc
