@@ -92,12 +92,17 @@ function removal(step: Wait["step"], resource: Resource<KubeObject>, objects: St
   return { step, message, deletions: { resource, objects: objects.filter((object) => !isDeleting(object)) } };
 }
 
-function worksWait({ onNode, strayRecords }: RetirementFacts): Wait | undefined {
-  const records = strayRecords.map((name) => ({ metadata: { name } }));
-  return (
-    removal("WithdrawingWorks", manifestWorks, onNode.works) ??
-    removal("WithdrawingWorks", appliedManifestWorks, records)
+function worksWait({ onNode, strayRecords, hello }: RetirementFacts): Wait | undefined {
+  const step = "WithdrawingWorks";
+  if (onNode.works.length > 0) return removal(step, manifestWorks, onNode.works);
+  const wait = removal(
+    step,
+    appliedManifestWorks,
+    strayRecords.map((name) => ({ metadata: { name } })),
   );
+  // The agent sees a record's deletion by itself, so the stream cannot hold that back as it does a work's.
+  if (!wait || hello?.keepsData) return wait;
+  return { step, message: `upgrade the agent, which would destroy the data of missing works; ${wait.message}` };
 }
 
 function describeUse(pv: PersistentVolume): string {

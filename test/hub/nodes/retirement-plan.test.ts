@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import fc from "fast-check";
 import { csiDriverName } from "../../../api/csi-names.ts";
 import { timestamp } from "../../../api/object.ts";
@@ -24,7 +25,7 @@ const retirements = fc
     volumePolicy: mostly("Delete", "Retain", undefined),
     skipDrain: fc.boolean(),
     force: fc.boolean(),
-    hello: mostly({}, undefined),
+    hello: mostly({ keepsData: true }, undefined),
     request: mostly(drained, undefined, requestOf("False"), requestOf("True", { deletionTimestamp: timestamp(0) })),
     works: mostly([], [named("work")]),
     snapshots: mostly([], [named("snapshot")]),
@@ -55,6 +56,15 @@ describe("any plan for a retirement", () => {
       deletes,
       ({ hello, skipDrain, request }) => hello !== undefined && (skipDrain || request === drained),
     );
+  });
+
+  it("deletes the records of missing works only under an agent that keeps their data", () => {
+    const agent = { ...named("n"), spec: { desiredState: "Delete", skipDrain: true } };
+    const plan = (keepsData) =>
+      planRetirement({ agent, hello: { keepsData }, onNode: { works: [] }, strayRecords: ["lost"] });
+    assert.deepEqual(plan(true).deletions.objects, [named("lost")]);
+    assert.deepEqual([plan(false).step, plan(false).deletions], ["WithdrawingWorks", undefined]);
+    assert.match(plan(false).message, /^upgrade the agent/);
   });
 
   it("never deletes a volume that a PersistentVolume names", () => {
