@@ -8,7 +8,7 @@ import { eventually } from "../support/wait.ts";
 import { agentPorts, runGuestAgent } from "./support/agent.ts";
 import { bootGuest } from "./support/guest.ts";
 
-const patiently = { timeoutMs: 180_000 };
+const patiently = { timeoutMs: 300_000 };
 
 // These share one guest, and build on one another.
 describe("what the agent repairs on a real kernel", () => {
@@ -63,6 +63,26 @@ describe("what the agent repairs on a real kernel", () => {
     await agent.restart();
     await make(thin("pooled", "128Mi"));
     assert.deepEqual((await guest.run("lvs --noheadings -o lv_name data")).split(/\s+/), ["plain", "pool", "pooled"]);
+  });
+
+  it("makes a thin volume again after a power cut between LVM's record of it and the pool's", async () => {
+    // The pool then cannot commit what lvcreate tells it. The script is gone after the cut.
+    await guest.run(
+      `cat >/run/guest/shells/lvm <<'END'
+#!/bin/sh
+[ "$1" != lvcreate ] || dmsetup suspend data-pool_tmeta
+exec /usr/sbin/lvm "$@"
+END
+chmod +x /run/guest/shells/lvm`,
+    );
+    await volumes.create("cut", thin("cut", "8Mi"));
+    await soon(`pid=$(pidof -s lvm); grep -q pool_message /proc/$pid/stack`);
+    await guest.cutPower();
+    await guest.boot();
+    assert.match((await guest.sh("lvchange -ay data/cut", patiently)).stderr, /No data available/);
+    await agent.restart();
+    await usable("cut");
+    await guest.run(write("cut", 1), patiently);
   });
 
   it("grows a pool that fills, with an Event", async () => {

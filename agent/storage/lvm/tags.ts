@@ -22,7 +22,7 @@ const tagKeys = {
   wipe: "nodeward.dev/wipe",
   /** The percent of a new volume that is zeroed. Only lvcreate adds it, and the volume is not used until it is gone. */
   zero: "nodeward.dev/zero",
-  /** On a new thick volume until its lvcreate, which erases old signatures last, is known to have ended. */
+  /** On a new volume or snapshot, until its lvcreate is known to have ended. */
   unfinished: "nodeward.dev/unfinished",
   /** On a volume that holds extents while they are zeroed: the UUID of the volume that will grow onto them. */
   growthOf: "nodeward.dev/growth-of",

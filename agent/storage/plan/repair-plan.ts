@@ -145,7 +145,8 @@ function activation(group: Group, neededBy: Volume[], at: number): KeyedDecision
 
 function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
   const failed = failedPools(group);
-  const mustStart = (volume: Volume): boolean => !volume.active && isKeptActive(volume) && !failed.has(volume.pool);
+  const mustStart = (volume: Volume): boolean =>
+    !volume.active && isKeptActive(volume) && !failed.has(volume.pool) && tagOf(volume, "unfinished") === undefined;
   const inactive = scan.canActivate ? group.volumes.filter(mustStart) : [];
   const first = restoreReturnedDisks(group) ?? remapVolumes(group, scan) ?? resumeSuspended(group);
   const decisions: KeyedDecision[] = first

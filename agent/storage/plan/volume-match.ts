@@ -68,7 +68,7 @@ export function originOf({ spec, group }: VolumeContext, matched: ReadonlyMap<st
     return notReady(`waiting for ${kind} ${name} to exist in LVMVolumeGroup ${spec.group}`);
   const { context, match } = source;
   if (context.item.intent === "Delete" || isBeingWiped(match)) return notReady(`${kind} ${name} is being deleted`);
-  return match.is === "ours"
+  return match.is === "ours" && tagOf(match.volume, "unfinished") === undefined
     ? { type: "copy", of: match.volume }
     : notReady(`waiting for ${kind} ${name} to have a volume`);
 }

@@ -98,24 +98,31 @@ function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
   const pool = pools.find((each) => each.pool.name === source.pool);
   if (!pool) return invalid("only a Thin volume can be copied, and the source is Thick");
   const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(context) };
-  if (item.kind === snapshotKind)
-    return create(context, pool, source.sizeBytes, [lvm.createCopy(group, copy, source, "r")]);
+  const copying = (permission: "r" | "rw"): lvm.LvmCommand[] =>
+    creation(context, copy, (each) => lvm.createCopy(group, each, source, permission));
+  if (item.kind === snapshotKind) return create(context, pool, source.sizeBytes, copying("r"));
   if (source.pool !== spec.thinPool) return invalid(`spec.thin.poolName must be the source's pool, ${source.pool}`);
   const target = targetOf(context, pool);
   if (target < source.sizeBytes)
     return invalid(`spec.size is less than the source's ${formatQuantity(source.sizeBytes)}`);
-  return create(context, pool, target, [lvm.createCopy(group, copy, source, "rw")]);
+  return create(context, pool, target, copying("rw"));
 }
 
-/** LVM records a volume first, and then erases the signatures that it finds there. Without device-mapper it erases none. */
-function thickCreation({ item, spec, group, input }: VolumeContext, volume: lvm.NewVolume): lvm.LvmCommand[] {
-  const tagged = (tags: Tags): lvm.LvmCommand =>
-    lvm.createThick(group, { ...volume, tags: { ...volume.tags, ...tags } }, spec.contiguous);
-  if (item.annotations[storageAnnotations.zero] === "true") return [tagged({ zero: "0" })];
-  return input.scan.canActivate ? [tagged({ unfinished: "true" }), lvm.markFinished(group, volume)] : [tagged({})];
+/**
+ * lvcreate records a volume first. Only then does it erase a thick one's old signatures, or tell the kernel of a thin one,
+ * which until then cannot be activated. So the volume is tagged as unfinished until the command is known to have ended.
+ */
+function creation(
+  { group, input }: VolumeContext,
+  volume: lvm.NewVolume,
+  lvcreate: (volume: lvm.NewVolume) => lvm.LvmCommand,
+): lvm.LvmCommand[] {
+  // Without device-mapper, recording is all that it does. One that is zeroed needs no erasing.
+  if (!input.scan.canActivate || volume.tags.zero !== undefined) return [lvcreate(volume)];
+  return [lvcreate({ ...volume, tags: { ...volume.tags, unfinished: "true" } }), lvm.markFinished(group, volume)];
 }
 
-/** One whose lvcreate was cut off may still show an earlier volume's filesystem. Unless it was ever in use, it is made again. */
+/** Unless it was ever reported or in use, a volume whose lvcreate was cut off is made again. */
 function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): VolumeDecision | undefined {
   if (tagOf(volume, "unfinished") === undefined) return undefined;
   const wasUsed = hasExisted(item, input) || tagOf(volume, "content") !== undefined;
@@ -136,7 +143,10 @@ function planBlank(context: VolumeContext): VolumeDecision {
   }
   const volume = { name: spec.lvName, sizeBytes: targetOf(context, pool), tags: tagsFor(context) };
   if (volume.sizeBytes === 0n) return invalid("spec.size must not be zero");
-  const commands = pool ? [lvm.createThin(group, volume, pool.pool)] : thickCreation(context, volume);
+  if (!pool && context.item.annotations[storageAnnotations.zero] === "true") volume.tags.zero = "0";
+  const commands = creation(context, volume, (each) =>
+    pool ? lvm.createThin(group, each, pool.pool) : lvm.createThick(group, each, spec.contiguous),
+  );
   return create(context, pool, volume.sizeBytes, commands);
 }
 

@@ -245,7 +245,10 @@ describe("planning what another's CRD let through", () => {
     );
     assert.deepEqual(volumes.map(reasonOf), ["ValidationFailed", "ValidationFailed", "ValidationFailed", "Creating"]);
     assert.deepEqual(layout.map(reasonOf), ["ValidationFailed", "ValidationFailed"]);
-    assert.equal([...layout, ...volumes].flatMap(commandsOf).length, 1);
+    assert.deepEqual(
+      [...layout, ...volumes].filter(({ operation }) => operation),
+      [volumes[3]],
+    );
   });
 });
 

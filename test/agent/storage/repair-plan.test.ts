@@ -37,6 +37,15 @@ describe("planning after LVM was cut off", () => {
     );
   });
 
+  it("marks thin volumes and copies as unfinished too, and neither activates nor copies one that still is", () => {
+    const copy = llv("copy", "4Mi", { source: { kind: "LVMLogicalVolume", name: "v" } });
+    const planWith = (...volumes) => plan([vg("a", [...pool(1024), ...volumes])], [lvg("a")], [llv("v", "4Mi"), copy]);
+    for (const decision of [planWith().volumes[0], planWith(ours("v", 4)).volumes[1]])
+      assert.match(commandsOf(decision).join(), /^lvcreate .*addtag=\S*unfinished.*,lvchange --deltag=\S*unfinished/);
+    const cut = planWith({ ...thick("unfinished=true"), type: "thin", pool: "pool", active: false });
+    assert.deepEqual([repairs(cut), ...cut.volumes.map(reasonOf)], [[], "Creating", "SourceNotReady"]);
+  });
+
   it("removes of a half-made pool only the untagged, closed volumes of the noted names and size", () => {
     const removed = (volumes, note = [`nodeward.dev/new-pool=${mi(12)}:pool:lvol0`]) => {
       const group = vg("a", volumes);
