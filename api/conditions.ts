@@ -31,6 +31,7 @@ export function finding(type: string, status: ConditionStatus | boolean, reason:
   return { type, status: status ? "True" : "False", reason, message };
 }
 
+/** For other programs' objects, and for types that are chosen at run time. Ours are read through api/reasons/. */
 export function findCondition<T extends Finding>(conditions: readonly T[] | undefined, type: string): T | undefined {
   return conditions?.find((condition) => condition.type === type);
 }

@@ -1,7 +1,7 @@
 import { nodeConditions } from "../api/reasons/nodes.ts";
 import type { ReasonOf } from "../api/reasons/reasons.ts";
 import { workConditions } from "../api/reasons/works.ts";
-import { aspects, type Trouble } from "./diagnosis.ts";
+import { aspects, awaitsAgent, type Trouble } from "./diagnosis.ts";
 import { gravestFirst } from "./rules.ts";
 
 /** An object, and those behind it that are in trouble or lead to one that is. */
@@ -47,8 +47,7 @@ function isMereAbsence(link: Link): boolean {
   if (object === "hub") return true;
   if (kindOf(link) === "node") return troubles.every(({ type = "" }) => absences.includes(type));
   return (
-    troubles.every(({ gravity, reason }) => gravity === "wait" || reason === "AgentDisconnected") &&
-    because.every(isMereAbsence)
+    troubles.every((trouble) => trouble.gravity === "wait" || awaitsAgent(trouble)) && because.every(isMereAbsence)
   );
 }
 

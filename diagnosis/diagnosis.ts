@@ -8,7 +8,7 @@
 
 import type { Condition } from "../api/conditions.ts";
 import type { KubeObject } from "../api/object.ts";
-import { deliveryConditions } from "../api/reasons/reasons.ts";
+import { deliveryConditions, type ReasonOf } from "../api/reasons/reasons.ts";
 import { type Gravity, gravestFirst, type JudgedKind, type Rule, rulesOf, type Subject } from "./rules.ts";
 
 export interface Trouble {
@@ -72,6 +72,11 @@ export function troublesOf(kind: JudgedKind, conditions: readonly Said[] = [], s
     const fix = subject && Object.hasOwn(fixes, reason) && fixes[reason]?.(subject);
     return [{ type, gravity, reason, message, since, ...(fix && { fix }) }];
   });
+}
+
+/** Whether it only repeats that the agent of the object's node is away. */
+export function awaitsAgent({ reason }: Trouble): boolean {
+  return reason === ("AgentDisconnected" satisfies ReasonOf<typeof deliveryConditions.delivered>);
 }
 
 export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = [] } }: KubeObject): Trouble[] {

@@ -30,7 +30,7 @@ export function kubeletTroubles(node: NodeSummary | undefined): Trouble[] {
 }
 
 /** A NodeAgent's status has this shape, and so has an Agent of StatusService once it is given its evictions. */
-export interface AgentFacts {
+interface AgentFacts {
   conditions?: readonly (Finding & Partial<Condition>)[];
   evictions?: readonly PendingEviction[];
   orphanCount?: number;

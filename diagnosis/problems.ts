@@ -2,7 +2,7 @@ import { objectKey } from "../api/object.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
 import type { Agent, Eviction, Maintenance, Node } from "../proto/generated/status.ts";
 import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
-import { aspects, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
+import { aspects, awaitsAgent, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
 import { type JudgedKind, judgedKinds } from "./rules.ts";
 
@@ -99,7 +99,7 @@ function objectCandidates(fleet: Fleet): Candidate[] {
       const isSilent = conditions.length === 0 && !away.has(node);
       // The node's own problem stands for all that waits for its agent.
       const own = troublesOf(kind, conditions, { name, group }).filter(
-        ({ reason }) => reason !== "AgentDisconnected" || !away.has(node),
+        (trouble) => !awaitsAgent(trouble) || !away.has(node),
       );
       return { kind, key: objectKey(item), node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
     });

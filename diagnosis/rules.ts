@@ -375,6 +375,13 @@ export type JudgedKind = keyof typeof byKind;
 
 export const judgedKinds = Object.keys(byKind) as JudgedKind[];
 
-export function rulesOf(kind: JudgedKind): Rule[] {
-  return Object.values<Rule | "informative">(byKind[kind]).filter((each) => each !== "informative");
+const rules = new Map(
+  judgedKinds.map((kind) => [
+    kind,
+    Object.values<Rule | "informative">(byKind[kind]).filter((each) => each !== "informative"),
+  ]),
+);
+
+export function rulesOf(kind: JudgedKind): readonly Rule[] {
+  return rules.get(kind) ?? [];
 }

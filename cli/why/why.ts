@@ -29,7 +29,7 @@ export interface WhyOptions {
   check?: boolean;
 }
 
-export interface Explanation {
+interface Explanation {
   chain: Link;
   causes: Cause[];
   hub: HubHealth;

@@ -215,13 +215,17 @@ describe("the bundled hub's status", () => {
       assert.equal(await confirmed(), "2026-01-02T00:00:00Z");
       await eventually(() => assert.equal(agent.latest("Eviction", "record-two").intent, "Delete"));
 
-      agent.call.write({ items: [evictionReport("three", "2026-01-03T00:00:00Z")] });
+      // Those that were confirmed no longer count, so it takes two more to engage the brake again.
+      const later = [evictionReport("three", "2026-01-03T00:00:00Z"), evictionReport("four", "2026-01-04T00:00:00Z")];
+      agent.call.write({ items: later });
       await eventually(async () =>
-        assert.equal((await statusOfNode()).evictionCounts.latestHeldStart, "2026-01-03T00:00:00Z"),
+        assert.equal((await statusOfNode()).evictionCounts.latestHeldStart, "2026-01-04T00:00:00Z"),
       );
-      assert.match((await evictions(["confirm", "--yes"])).stdout, /: 1 confirmed\n$/);
+      assert.match((await evictions(["confirm", "--yes"])).stdout, /: 2 confirmed\n$/);
 
-      agent.call.write({ items: ["one", "two", "three"].map((work) => ({ ...evictionReport(work), gone: true })) });
+      agent.call.write({
+        items: ["one", "two", "three", "four"].map((work) => ({ ...evictionReport(work), gone: true })),
+      });
       await eventually(async () => assert.equal((await statusOfNode()).evictionCounts.pending, 0));
       assert.equal((await evictions(["confirm"])).stdout, "The brake holds no eviction.\n");
       assert.match((await asAdmin(["evictions", "confirm", "--node", "typo"])).stderr, /no node named "typo"/);
