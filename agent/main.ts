@@ -16,7 +16,7 @@ import { acknowledgeRetirement } from "./stream/acknowledgement.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";
 import { HubLink } from "./stream/stream.ts";
 import type { WorksOptions } from "./works/context.ts";
-import { declineWorks } from "./works/decline.ts";
+import { reportWorksOff } from "./works/unobserved.ts";
 import { startWorks } from "./works/works.ts";
 
 export interface AgentOptions
@@ -44,7 +44,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   const link = new HubLink(scope);
   const context: AgentContext = { scope, client, link, nodeName, agentId };
 
-  if (options.works === "off") declineWorks(context);
+  if (options.works === "off") reportWorksOff(context);
   else startWorks(context, options);
   startFilesystems(context, options);
   startMetrics(context);

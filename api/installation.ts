@@ -5,7 +5,7 @@ import { hubPolicy } from "./hub-policy.ts";
 import { keepPolicy } from "./keep-policy.ts";
 import { kinds } from "./kinds/index.ts";
 import type { AnyObject } from "./object.ts";
-import { recordPolicy } from "./record-policy.ts";
+import { recordPolicy } from "./work-policy.ts";
 import { rights } from "./rights.ts";
 import { rolloutPolicy } from "./rollout-policy.ts";
 import { workPolicy } from "./work-policy.ts";

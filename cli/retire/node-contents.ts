@@ -1,7 +1,7 @@
 import { holderFor } from "../../agent/works/objects/marks.ts";
 import { type Fate, Remover } from "../../agent/works/objects/removal.ts";
-import { type KnownObject, knowledgeOf } from "../../agent/works/records/ledger.ts";
-import { planDeletion, planEvicted, withDataTerms } from "../../agent/works/records/ledger-plan.ts";
+import { type RecordedObject, recordedIn } from "../../agent/works/records/ledger.ts";
+import { planDeletion, planEvicted, withKeepData } from "../../agent/works/records/ledger-plan.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
@@ -105,7 +105,7 @@ export async function readNodeContents(client: KubeClient, name: string): Promis
 }
 
 /** An object of one of the node's works, and what the agent will do with it when the work is withdrawn. */
-interface WorkObject extends KnownObject {
+interface WorkObject extends RecordedObject {
   work: string;
   fate: Fate;
   /** By its kind or as a claim's owner, even if it is disposable. */
@@ -120,12 +120,12 @@ export interface WorkObjects {
   claimOwners: Map<NodeClaim, ReadonlySet<string | undefined>>;
 }
 
-function leavingOf(record: AppliedManifestWork, work: ManifestWork | undefined): KnownObject[] {
+function leavingOf(record: AppliedManifestWork, work: ManifestWork | undefined): RecordedObject[] {
   if (!work) return planEvicted(record, new Map());
   const { name, uid = "" } = work.metadata;
   const { deleteOption, executor, manifestConfigs = [] } = work.spec;
-  const leaving = planDeletion(knowledgeOf(record).objects, { manifests: [], deleteOption, executor, manifestConfigs });
-  return withDataTerms(leaving, { name, uid, annotations: annotationsOnWithdrawal(work) });
+  const leaving = planDeletion(recordedIn(record).objects, { manifests: [], deleteOption, executor, manifestConfigs });
+  return withKeepData(leaving, { name, uid, annotations: annotationsOnWithdrawal(work) });
 }
 
 /** Runs the agent's own plan for each of the node's records, without its writes. */

@@ -1,6 +1,6 @@
 import { holderFor } from "../../agent/works/objects/marks.ts";
 import { Remover } from "../../agent/works/objects/removal.ts";
-import { knowledgeOf } from "../../agent/works/records/ledger.ts";
+import { recordedIn } from "../../agent/works/records/ledger.ts";
 import { type BorrowedApi, borrowedApis } from "../../api/borrowed-apis.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import { maintenanceFinalizer } from "../../api/maintenance.ts";
@@ -72,7 +72,7 @@ export async function release(client: KubeClient, held: readonly Held[]): Promis
     if (!record) return;
     const label = record.metadata.labels?.[labels.node] ?? record.spec.agentID ?? "";
     const holder = holderFor(nodeByLabel.get(label) ?? label, record);
-    await remover.detach(holder, [...knowledgeOf(record).objects.values()]);
+    await remover.detach(holder, [...recordedIn(record).objects.values()]);
   }
 
   const failures: string[] = [];

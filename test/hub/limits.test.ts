@@ -3,7 +3,7 @@ import { optionsOf } from "../../hub/claims/class-options.ts";
 import { openRecords } from "../../hub/claims/records.ts";
 import { Space } from "../../hub/claims/space.ts";
 import { checkTemplate } from "../../hub/rollouts/template.ts";
-import { reasonToWithhold } from "../../hub/works/withholding.ts";
+import { reasonToHold } from "../../hub/works/hold.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { volumeKind } from "../../proto/storage-messages.ts";
 import { loggedScope } from "../support/rig.ts";
@@ -11,7 +11,7 @@ import { offlineContext } from "./offline-context.ts";
 
 describe("the hub's own check of the limits", () => {
   const manifest = (name: string, data = {}) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data });
-  const refusalOf = (...manifests) => reasonToWithhold({ metadata: {}, spec: { workload: { manifests } } })?.message;
+  const refusalOf = (...manifests) => reasonToHold({ metadata: {}, spec: { workload: { manifests } } })?.message;
 
   it("lets 500 manifests pass, and names the limit at one more", () => {
     const many = Array.from({ length: 501 }, (_, at) => manifest(`m${at}`));
@@ -41,7 +41,7 @@ describe("the hub's own check of the limits", () => {
   it("reads a spec once, however many versions of the work have it", () => {
     let reads = 0;
     const spec = { workload: { manifests: [manifest("a", { toJSON: () => ++reads })] } };
-    for (const resourceVersion of ["1", "2"]) reasonToWithhold({ metadata: { resourceVersion }, spec });
+    for (const resourceVersion of ["1", "2"]) reasonToHold({ metadata: { resourceVersion }, spec });
     assert.equal(reads, 1);
   });
 

@@ -150,5 +150,3 @@ export function entryAfter(
   };
 }
 
-// TRANSITIONAL
-export { withKeepData as withDataTerms };

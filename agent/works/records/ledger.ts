@@ -107,5 +107,3 @@ export function recordedIn(record: AppliedManifestWork | undefined): Recorded {
   return { objects, completeAt };
 }
 
-// TRANSITIONAL
-export { type RecordedObject as KnownObject, recordedIn as knowledgeOf };

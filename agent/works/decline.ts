@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export { reportWorksOff as declineWorks } from "./unobserved.ts";

@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export { recordPolicy } from "./work-policy.ts";

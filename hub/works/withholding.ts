@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export { reasonToHold as reasonToWithhold } from "./hold.ts";
