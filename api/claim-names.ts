@@ -33,8 +33,6 @@ export const newVolumeAnnotation = "nodeward.dev/new-volume";
 /** On a Node: "true" says that no claim need wait for its agent to list its orphans. */
 export const noVolumesLabel = "nodeward.dev/no-volumes";
 
-// TRANSITIONAL
-export const waitingCondition = "nodeward.dev/Waiting";
 
 /** Kubernetes' own. */
 export const provisioningAnnotations = {

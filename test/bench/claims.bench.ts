@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { cpus, loadavg } from "node:os";
-import { provisioningAnnotations, waitingCondition } from "../../api/claim-names.ts";
-import { findCondition } from "../../api/conditions.ts";
+import { provisioningAnnotations } from "../../api/claim-names.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { parseQuantity } from "../../api/quantity.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
@@ -48,7 +48,7 @@ async function prepare() {
   volumes.onChange((name) => everMade.add(name));
   pvs.onChange((_, pv) => waiting.get(pv?.spec.claimRef.name)?.("made"));
   allClaims.onChange((_, claim) => {
-    if (findCondition(claim?.status?.conditions, waitingCondition)?.reason === "Rescheduling")
+    if (claimConditions.waiting.find(claim?.status?.conditions)?.reason === "Rescheduling")
       waiting.get(claim.metadata.name)?.("handed back");
   });
   return {

@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { optionsOf } from "../../hub/claims/class-options.ts";
 import { classReach } from "../../hub/claims/class-reach.ts";
-import { openRecords } from "../../hub/claims/records.ts";
 import { Presence } from "../../hub/nodes/presence.ts";
 import { EvictionBrake } from "../../hub/works/eviction-brake.ts";
 import { systemClock } from "../../kube/clock.ts";
@@ -61,7 +60,7 @@ describe("a hub with 5,000 nodes", () => {
     for (const name of names) set(name, { thinPools });
     const parameters = { volumeGroupSelector: "tier=db", thinPool: "pool" };
     const options = optionsOf({ metadata: { name: "fast" }, parameters });
-    const reachOf = classReach(context, openRecords(context));
+    const reachOf = classReach(context);
     const first = reachOf(options);
     set("node-0", { thinPools, vgFree: "1Gi" });
     assert.equal(reachOf(options), first);

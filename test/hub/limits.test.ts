@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { optionsOf } from "../../hub/claims/class-options.ts";
-import { openRecords } from "../../hub/claims/records.ts";
 import { Space } from "../../hub/claims/space.ts";
 import { checkTemplate } from "../../hub/rollouts/template.ts";
 import { reasonToHold } from "../../hub/works/hold.ts";
@@ -49,7 +48,7 @@ describe("the hub's own check of the limits", () => {
     const { scope, stop } = loggedScope("hub");
     const context = offlineContext(scope);
     context.informers.of(nodes).set({ metadata: { name: "full" } });
-    const space = new Space(context, openRecords(context));
+    const space = new Space(context);
     const report = (at: number) => context.fleet.reports(volumeKind).receive("full", { name: `volume-${at}` });
     const obstacle = () => space.offersOn("full", optionsOf({ metadata: { name: "fast" } }))[0].why;
     for (let at = 1; at < 10_000; at++) report(at);

@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export function openRecords(): void {}
