@@ -9,88 +9,21 @@ import type { NodeAgent } from "./kinds/node-agent.ts";
 import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 import type { NodePool } from "./kinds/node-pool.ts";
 import type { NodeRollout } from "./kinds/node-rollout.ts";
+import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
 import type { Resource } from "./object.ts";
+import { served } from "./served.ts";
 
-/** Where our kinds are served. Kept apart from their schemas so that the programs need not load zod. */
+/** Our kinds, as clients and informers take them. Only types come from their schemas, so no program need load zod. */
 
-const workApi = { group: "work.open-cluster-management.io", version: "v1" };
-const storageApi = { group: "storage.deckhouse.io", version: "v1alpha1" };
-const maintenanceApi = { group: "maintenance.nvidia.com", version: "v1alpha1" };
-const ownApi = { group: "nodeward.dev", version: "v1alpha1" };
-
-export const manifestWorks: Resource<ManifestWork> = {
-  ...workApi,
-  plural: "manifestworks",
-  kind: "ManifestWork",
-  namespaced: true,
-};
-
-export const appliedManifestWorks: Resource<AppliedManifestWork> = {
-  ...workApi,
-  plural: "appliedmanifestworks",
-  kind: "AppliedManifestWork",
-  namespaced: false,
-};
-
-export const nodeAgents: Resource<NodeAgent> = {
-  ...ownApi,
-  plural: "nodeagents",
-  kind: "NodeAgent",
-  namespaced: false,
-};
-
-export const nodeRollouts: Resource<NodeRollout> = {
-  ...ownApi,
-  plural: "noderollouts",
-  kind: "NodeRollout",
-  namespaced: false,
-};
-
-export const nodePools: Resource<NodePool> = {
-  ...ownApi,
-  plural: "nodepools",
-  kind: "NodePool",
-  namespaced: false,
-};
-
-export const blockDevices: Resource<BlockDevice> = {
-  ...storageApi,
-  plural: "blockdevices",
-  kind: "BlockDevice",
-  namespaced: false,
-};
-
-export const lvmVolumeGroups: Resource<LvmVolumeGroup> = {
-  ...storageApi,
-  plural: "lvmvolumegroups",
-  kind: "LVMVolumeGroup",
-  namespaced: false,
-};
-
-export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = {
-  ...storageApi,
-  plural: "lvmlogicalvolumes",
-  kind: "LVMLogicalVolume",
-  namespaced: false,
-};
-
-export const lvmLogicalVolumeSnapshots: Resource<LvmLogicalVolumeSnapshot> = {
-  ...storageApi,
-  plural: "lvmlogicalvolumesnapshots",
-  kind: "LVMLogicalVolumeSnapshot",
-  namespaced: false,
-};
-
-export const nodeMaintenances: Resource<NodeMaintenance> = {
-  ...maintenanceApi,
-  plural: "nodemaintenances",
-  kind: "NodeMaintenance",
-  namespaced: true,
-};
-
-export const maintenanceOperatorConfigs: Resource<MaintenanceOperatorConfig> = {
-  ...maintenanceApi,
-  plural: "maintenanceoperatorconfigs",
-  kind: "MaintenanceOperatorConfig",
-  namespaced: true,
-};
+export const manifestWorks: Resource<ManifestWork> = served.manifestWorks;
+export const appliedManifestWorks: Resource<AppliedManifestWork> = served.appliedManifestWorks;
+export const nodeAgents: Resource<NodeAgent> = served.nodeAgents;
+export const nodeRollouts: Resource<NodeRollout> = served.nodeRollouts;
+export const rolloutRevisions: Resource<NodeRolloutRevision> = served.rolloutRevisions;
+export const nodePools: Resource<NodePool> = served.nodePools;
+export const blockDevices: Resource<BlockDevice> = served.blockDevices;
+export const lvmVolumeGroups: Resource<LvmVolumeGroup> = served.lvmVolumeGroups;
+export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = served.lvmLogicalVolumes;
+export const lvmLogicalVolumeSnapshots: Resource<LvmLogicalVolumeSnapshot> = served.lvmLogicalVolumeSnapshots;
+export const nodeMaintenances: Resource<NodeMaintenance> = served.nodeMaintenances;
+export const maintenanceOperatorConfigs: Resource<MaintenanceOperatorConfig> = served.maintenanceOperatorConfigs;

@@ -1,11 +1,9 @@
 import { stringifyJson } from "./json.ts";
 import type { RolloutTemplate } from "./kinds/node-rollout.ts";
-import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
 import { labelValueFor, sha256 } from "./names.ts";
-import type { KubeObject, Resource } from "./object.ts";
+import type { KubeObject } from "./object.ts";
 import { rolloutConditions } from "./reasons/nodes.ts";
 import { type ReasonOf } from "./reasons/reasons.ts";
-import { nodeRollouts } from "./resources.ts";
 
 /** What the hub, the CLI and admission agree on about rollouts. All of it is stored in users' clusters. */
 
@@ -51,14 +49,6 @@ export const rolloutAnnotations = {
 export function isRestored({ metadata }: KubeObject): boolean {
   return metadata.annotations?.[rolloutAnnotations.restored] !== undefined;
 }
-
-export const rolloutRevisions: Resource<NodeRolloutRevision> = {
-  group: nodeRollouts.group,
-  version: nodeRollouts.version,
-  plural: "noderolloutrevisions",
-  kind: "NodeRolloutRevision",
-  namespaced: true,
-};
 
 /** For a template as the API server gave it, which has its keys sorted and its defaults filled in. */
 export function templateDigest(template: RolloutTemplate): string {

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, type KindDefinition, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { appliedManifestWorks } from "../resources.ts";
+import { served } from "../served.ts";
 
 const spec = z.object({
   hubHash: z.string().describe("The hex SHA-256 of the id of the hub that the work came from."),
@@ -31,7 +31,7 @@ export interface AppliedManifestWork extends KubeObject {
 }
 
 export const appliedManifestWorkKind: KindDefinition = {
-  resource: appliedManifestWorks,
+  resource: served.appliedManifestWorks,
   description: "An agent's record of one work. It owns the objects that the work made.",
   spec: spec.describe("Which work, hub and agent the record belongs to."),
   status: status.describe("The inventory and the eviction clock."),

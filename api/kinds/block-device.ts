@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, type KindDefinition } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { blockDevices } from "../resources.ts";
+import { served } from "../served.ts";
 import { quantity } from "./lvm-fields.ts";
 
 const status = z.object({
@@ -32,7 +32,7 @@ export interface BlockDevice extends KubeObject {
 }
 
 export const blockDeviceKind: KindDefinition = {
-  resource: blockDevices,
+  resource: served.blockDevices,
   description: "A disk, partition or array of one node. The hub keeps these objects; select them by their labels.",
   shortNames: ["bd"],
   statusSubresource: false,

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, immutable, type KindDefinition } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { lvmLogicalVolumeSnapshots } from "../resources.ts";
+import { served } from "../served.ts";
 import { lvmName, objectName, observedGeneration, quantity, withFixedPresence } from "./lvm-fields.ts";
 
 const spec = z.object({
@@ -32,7 +32,7 @@ export interface LvmLogicalVolumeSnapshot extends KubeObject {
 }
 
 export const lvmLogicalVolumeSnapshotKind: KindDefinition = {
-  resource: lvmLogicalVolumeSnapshots,
+  resource: served.lvmLogicalVolumeSnapshots,
   description: "A snapshot of a thin volume. It lies in the same pool, and outlives its origin.",
   shortNames: ["llvs"],
   spec: withFixedPresence(spec, "actualSnapshotNameOnTheNode").describe("The snapshot that should exist."),

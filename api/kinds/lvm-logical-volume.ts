@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, immutable, type KindDefinition, withRules } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { lvmLogicalVolumes } from "../resources.ts";
+import { served } from "../served.ts";
 import {
   lvmName,
   objectName,
@@ -82,7 +82,7 @@ export interface LvmLogicalVolume extends KubeObject {
 }
 
 export const lvmLogicalVolumeKind: KindDefinition = {
-  resource: lvmLogicalVolumes,
+  resource: served.lvmLogicalVolumes,
   description: "An LVM logical volume. Deleting the object destroys the volume's data.",
   shortNames: ["llv"],
   spec: spec.describe("The volume that should exist."),

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { ageColumn, conditions, immutable, type KindDefinition, keyedBy, withRules } from "../kind.ts";
 import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
-import { lvmVolumeGroups } from "../resources.ts";
+import { served } from "../served.ts";
 import { lvmName, objectName, observedGeneration, quantity, sizeOrPercentage } from "./lvm-fields.ts";
 
 const thinPool = z.object({
@@ -107,7 +107,7 @@ export interface LvmVolumeGroup extends KubeObject {
 }
 
 export const lvmVolumeGroupKind: KindDefinition = {
-  resource: lvmVolumeGroups,
+  resource: served.lvmVolumeGroups,
   description: "An LVM volume group on one node, with its thin pools.",
   shortNames: ["lvg"],
   spec: spec.describe("The disks and pools that the group should have."),

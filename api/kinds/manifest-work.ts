@@ -12,7 +12,7 @@ import {
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
 import { workConditions } from "../reasons/works.ts";
-import { manifestWorks } from "../resources.ts";
+import { served } from "../served.ts";
 
 const resourceIdentifier = z.object({
   group: z.string().optional().describe("The API group; empty for the core group."),
@@ -181,7 +181,7 @@ export interface ManifestWork extends KubeObject {
 }
 
 export const manifestWorkKind: KindDefinition = {
-  resource: manifestWorks,
+  resource: served.manifestWorks,
   description: "Objects to apply for one node. The work's namespace is that node's work namespace.",
   spec: workSpec.describe("What to apply, and how."),
   status: status.describe("What the node's agent saw."),

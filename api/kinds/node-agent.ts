@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, int32, int64, type KindDefinition, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { nodeAgents } from "../resources.ts";
+import { served } from "../served.ts";
 import { drainSpec } from "./node-maintenance.ts";
 
 const spec = z.object({
@@ -134,7 +134,7 @@ export interface NodeAgent extends KubeObject {
 }
 
 export const nodeAgentKind: KindDefinition = {
-  resource: nodeAgents,
+  resource: served.nodeAgents,
   description:
     "The enrolment, health and retirement of one node. The hub makes it when the node's agent first connects.",
   spec: spec.optional().describe("What the node should be."),

@@ -3,7 +3,7 @@ import { ageColumn, conditionColumn, conditions, int32, type KindDefinition, key
 import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
 import { poolConditions } from "../reasons/nodes.ts";
-import { nodePools } from "../resources.ts";
+import { served } from "../served.ts";
 import { observedGeneration } from "./lvm-fields.ts";
 import { thinPools } from "./lvm-volume-group.ts";
 import { nodeCount } from "./maintenance-operator-config.ts";
@@ -91,7 +91,7 @@ export interface NodePool extends KubeObject {
 }
 
 export const nodePoolKind: KindDefinition = {
-  resource: nodePools,
+  resource: served.nodePools,
   description: "A slice of the nodes, with its own controllers, maintenance limit and disk layout.",
   spec: spec.describe("Which nodes belong to the pool, and what they get."),
   status: status.describe("What the hub sees of the pool."),

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ageColumn, int64, type KindDefinition, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { rolloutRevisions } from "../rollout.ts";
+import { served } from "../served.ts";
 import type { RolloutTemplate } from "./node-rollout.ts";
 
 const spec = z.object({
@@ -16,7 +16,7 @@ export interface NodeRolloutRevision extends KubeObject {
 }
 
 export const nodeRolloutRevisionKind: KindDefinition = {
-  resource: rolloutRevisions,
+  resource: served.rolloutRevisions,
   description: "A template that a NodeRollout has had. The hub writes it, and nodeward rollout undo reads it.",
   spec: spec.describe("The template, and its place in the history."),
   statusSubresource: false,

@@ -4,7 +4,7 @@ import { labelSelector } from "../label-selector-schema.ts";
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
 import { rolloutConditions } from "../reasons/nodes.ts";
-import { nodeRollouts } from "../resources.ts";
+import { served } from "../served.ts";
 import { workSpec } from "./manifest-work.ts";
 import { drainSpec, waitForPodCompletion } from "./node-maintenance.ts";
 
@@ -119,7 +119,7 @@ export interface NodeRollout extends KubeObject {
 }
 
 export const nodeRolloutKind: KindDefinition = {
-  resource: nodeRollouts,
+  resource: served.nodeRollouts,
   description: "One work template, rolled across many nodes as each turns healthy.",
   spec: spec.describe("What to roll out, where, and how fast."),
   status: status.describe("How far it has come."),

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodeRollouts } from "../../../api/resources.ts";
-import { rolloutRevisions } from "../../../api/rollout.ts";
+import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodeRollouts, rolloutRevisions } from "../../../api/resources.ts";
 import { installApi } from "../../../cli/sandbox/cluster.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { customResourceDefinitions } from "../../../kube/built-in.ts";

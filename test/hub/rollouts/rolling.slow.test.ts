@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { manifestWorks, nodeAgents, nodePools, nodeRollouts } from "../../../api/resources.ts";
-import { rolloutAnnotations, rolloutRevisions } from "../../../api/rollout.ts";
+import { manifestWorks, nodeAgents, nodePools, nodeRollouts, rolloutRevisions } from "../../../api/resources.ts";
+import { rolloutAnnotations } from "../../../api/rollout.ts";
 import { events } from "../../../kube/built-in.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { eventually } from "../../support/wait.ts";
