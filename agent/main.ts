@@ -10,7 +10,7 @@ import { startCsi } from "./csi/csi.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
 import { startMetrics } from "./metrics/metrics.ts";
 import { Programs } from "./programs.ts";
-import type { StorageOptions } from "./storage/options.ts";
+import type { StorageOptions } from "./storage/scanner.ts";
 import { declineStorage, startStorage } from "./storage/storage.ts";
 import { acknowledgeRetirement } from "./stream/acknowledgement.ts";
 import { type ConnectionOptions, stayConnected } from "./stream/connection.ts";

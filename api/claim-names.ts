@@ -33,7 +33,6 @@ export const newVolumeAnnotation = "nodeward.dev/new-volume";
 /** On a Node: "true" says that no claim need wait for its agent to list its orphans. */
 export const noVolumesLabel = "nodeward.dev/no-volumes";
 
-
 /** Kubernetes' own. */
 export const provisioningAnnotations = {
   /** On a claim, from the scheduler. Removing it makes the scheduler choose again. */

@@ -5,10 +5,9 @@ import { hubPolicy } from "./hub-policy.ts";
 import { keepPolicy } from "./keep-policy.ts";
 import { kinds } from "./kinds/index.ts";
 import type { AnyObject } from "./object.ts";
-import { recordPolicy } from "./work-policy.ts";
 import { rights } from "./rights.ts";
 import { rolloutPolicy } from "./rollout-policy.ts";
-import { workPolicy } from "./work-policy.ts";
+import { recordPolicy, workPolicy } from "./work-policy.ts";
 
 /** What a cluster needs before it can hold our kinds, by file name under manifests/. */
 export function apiObjects(): Map<string, AnyObject[]> {

@@ -3,7 +3,13 @@ import type { KubeObject, Resource } from "./object.ts";
 type Address = Omit<Resource<KubeObject>, "trim" | "objectType">;
 
 function inApi(group: string, version: string): (kind: string, scope: "Cluster" | "Namespaced") => Address {
-  return (kind, scope) => ({ group, version, kind, plural: `${kind.toLowerCase()}s`, namespaced: scope === "Namespaced" });
+  return (kind, scope) => ({
+    group,
+    version,
+    kind,
+    plural: `${kind.toLowerCase()}s`,
+    namespaced: scope === "Namespaced",
+  });
 }
 
 const workApi = inApi("work.open-cluster-management.io", "v1");

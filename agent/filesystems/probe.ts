@@ -7,7 +7,7 @@ import { truncate } from "../../api/conditions.ts";
 import { formatDuration } from "../../api/duration.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { FilesystemStatusFilesystem as Filesystem } from "../../proto/generated/agent.ts";
-import { killGroup } from "../kill-group.ts";
+import { killGroup } from "../programs.ts";
 import { isShortLived } from "./measure.ts";
 
 interface ProbeOptions {

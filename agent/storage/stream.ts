@@ -15,8 +15,8 @@ import {
   volumeKind,
 } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
-import type { HubLink } from "../stream/hub-link.ts";
 import { Rescans } from "../stream/rescans.ts";
+import type { HubLink } from "../stream/stream.ts";
 import { hasOtherSystemId, isManaged } from "./lvm/tags.ts";
 import type { DesiredState, ItemKind } from "./plan/decision.ts";
 import { groupStatus, poolSpaces } from "./plan/group-report.ts";

@@ -1,11 +1,10 @@
 import { truncate } from "../../api/conditions.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { workConditions } from "../../api/reasons/works.ts";
-import type { Outage } from "../../kube/outage.ts";
+import type { Outage } from "../../kube/informer.ts";
 import { apiAccessKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
-import type { HubLink } from "../stream/hub-link.ts";
-import type { Reporter } from "../stream/reporter.ts";
+import type { HubLink, Reporter } from "../stream/stream.ts";
 import { unobservedWork } from "./report.ts";
 
 const advice = {

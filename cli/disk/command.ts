@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { filenameFlag } from "../filename-flag.ts";
-import { flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
+import { filenameFlag, flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
 import type { PlanOptions } from "./plan.ts";
 import type { ReplaceOptions } from "./replace.ts";
 import type { WipeOptions } from "./wipe.ts";

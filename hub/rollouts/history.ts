@@ -2,8 +2,8 @@ import type { RolloutRevision, RolloutTemplate } from "../../api/kinds/node-roll
 import type { NodeRolloutRevision } from "../../api/kinds/node-rollout-revision.ts";
 import { labelValueFor } from "../../api/names.ts";
 import { type KubeObject, type Resource, timestamp } from "../../api/object.ts";
-import { nameWithin, rolloutLabel, templateDigest } from "../../api/rollout.ts";
 import { rolloutRevisions } from "../../api/resources.ts";
+import { nameWithin, rolloutLabel, templateDigest } from "../../api/rollout.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { backoffMs } from "../../kube/clock.ts";
 import type { HubContext } from "../context.ts";

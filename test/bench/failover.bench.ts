@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { manifestWorks } from "../../api/resources.ts";
-import { configMaps } from "../../kube/leader-kinds.ts";
+import { configMaps } from "../../kube/built-in.ts";
 import { cleanUpAll } from "../support/clean-up.ts";
 import { startControlPlane, uniqueName } from "../support/control-plane.ts";
 import { runAgentProgram, runReplica, startService } from "../support/replicas.ts";

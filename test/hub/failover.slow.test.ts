@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { hubNames } from "../../api/hub-names.ts";
 import { appliedManifestWorks, manifestWorks } from "../../api/resources.ts";
-import { configMaps, endpointSlices, leases } from "../../kube/leader-kinds.ts";
+import { configMaps, endpointSlices, leases } from "../../kube/built-in.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { startControlPlane, uniqueName } from "../support/control-plane.ts";
 import { own, runAgentProgram, runReplica, startService } from "../support/replicas.ts";

@@ -5,7 +5,7 @@ import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { hubNames } from "../../api/hub-names.ts";
 import { tokenAudience } from "../../api/names.ts";
-import { configMaps, endpointSlices } from "../../kube/leader-kinds.ts";
+import { configMaps, endpointSlices } from "../../kube/built-in.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import { atEnd } from "./clean-up.ts";
 import { hubAccount, systemNamespace, type TestControlPlane } from "./control-plane.ts";

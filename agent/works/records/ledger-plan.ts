@@ -149,4 +149,3 @@ export function entryAfter(
     started: hasStarted ? target.contentDigest : entry.started,
   };
 }
-

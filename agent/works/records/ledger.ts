@@ -106,4 +106,3 @@ export function recordedIn(record: AppliedManifestWork | undefined): Recorded {
   }
   return { objects, completeAt };
 }
-

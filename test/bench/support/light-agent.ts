@@ -107,7 +107,7 @@ export class LightAgent {
     const ping = () => session.connecting || session.destroyed || session.ping(() => {});
     const pings = setInterval(ping, keepalive["grpc.keepalive_time_ms"]);
     this.#call = call;
-    call.write(framed({ hello: { protocolVersion, node, agentId: node, version: "light" } }));
+    call.write(framed({ hello: { protocolVersion, node, agentId: node, version: "light", keepsData: true } }));
     let unread = Buffer.alloc(0);
     call.on("data", (chunk: Buffer) => {
       unread = Buffer.concat([unread, chunk]);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { chmod, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parse } from "yaml";
-import { eraseEnds } from "../../../agent/storage/devices/ends.ts";
+import { eraseEnds } from "../../../agent/storage/devices/raw.ts";
 import { blockDevices, nodeAgents, nodePools } from "../../../api/resources.ts";
 import { hasDeviceMapper } from "../../../cli/sandbox/loop-group.ts";
 import { findExecutable, pathDirectories } from "../../../cli/sandbox/run.ts";

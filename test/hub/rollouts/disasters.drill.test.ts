@@ -1,5 +1,11 @@
 import assert from "node:assert/strict";
-import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodeRollouts, rolloutRevisions } from "../../../api/resources.ts";
+import {
+  appliedManifestWorks,
+  manifestWorks,
+  nodeMaintenances,
+  nodeRollouts,
+  rolloutRevisions,
+} from "../../../api/resources.ts";
 import { installApi } from "../../../cli/sandbox/cluster.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { customResourceDefinitions } from "../../../kube/built-in.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { nameWithin, rolloutAnnotations, rolloutLabel } from "../../../api/rollout.ts";
 import { rolloutRevisions } from "../../../api/resources.ts";
+import { nameWithin, rolloutAnnotations, rolloutLabel } from "../../../api/rollout.ts";
 import { controllerRevisions } from "../../../hub/rollouts/history.ts";
 import { pods } from "../../../kube/workload-kinds.ts";
 import { systemNamespace } from "../../support/control-plane.ts";

@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export { killGroup } from "./programs.ts";

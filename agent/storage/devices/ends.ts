@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export { eraseEnds } from "./raw.ts";

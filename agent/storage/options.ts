@@ -1,2 +1,0 @@
-// TRANSITIONAL
-export type { StorageOptions } from "./scanner.ts";

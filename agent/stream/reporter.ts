@@ -1,4 +1,0 @@
-// TRANSITIONAL
-
-export type { Report } from "../../proto/stream.ts";
-export * from "./stream.ts";
