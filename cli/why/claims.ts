@@ -13,9 +13,9 @@ import { type Reader, wholePods } from "./reader.ts";
 
 /** The node that has the claim's volume, if that is one of ours. */
 async function homeOf(reader: Reader, claim: Ref): Promise<string | undefined> {
-  const bound = await reader.get(persistentVolumes, { name: (await reader.get(claims, claim))?.spec.volumeName ?? "" });
-  const volume = await reader.get(lvmLogicalVolumes, { name: (bound && handleOf(bound, csiDriverName)) ?? "" });
-  return (await reader.get(lvmVolumeGroups, { name: volume?.spec.lvmVolumeGroupName ?? "" }))?.spec.local.nodeName;
+  const bound = await reader.get(persistentVolumes, { name: (await reader.get(claims, claim))?.spec.volumeName });
+  const volume = await reader.get(lvmLogicalVolumes, { name: bound && handleOf(bound, csiDriverName) });
+  return (await reader.get(lvmVolumeGroups, { name: volume?.spec.lvmVolumeGroupName }))?.spec.local.nodeName;
 }
 
 /** The node that it is on or, until it has one, those that its volumes pin it to. */

@@ -26,9 +26,12 @@ export class Reader {
     this.#client = client;
   }
 
-  /** A spec may name what no object could be called. */
-  async get<T extends KubeObject>(resource: Resource<T>, { name, namespace }: ObjectName): Promise<T | undefined> {
-    if (!isName(name)) return undefined;
+  /** A spec may name nothing, or what no object could be called. */
+  async get<T extends KubeObject>(
+    resource: Resource<T>,
+    { name, namespace }: Partial<ObjectName>,
+  ): Promise<T | undefined> {
+    if (name === undefined || !isName(name)) return undefined;
     return this.#once([resource.plural, namespace, name], () => this.#client.get(resource, { name, namespace }));
   }
 
