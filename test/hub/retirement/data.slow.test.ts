@@ -174,7 +174,9 @@ describe("the data of a leaving node's works", () => {
     };
     await list(cutShort, null);
     await cutShort.setManifests([set, config]);
-    const inner = objects.manifest("work.open-cluster-management.io/v1", "ManifestWork", { spec: {} });
+    const inner = objects.manifest("work.open-cluster-management.io/v1", "ManifestWork", {
+      spec: { workload: { manifests: [config] } },
+    });
     inner.metadata.namespace = rig.cluster.namespace;
     const { apiVersion, kind, metadata } = await list(older, [{ ...identifierOf(inner), version: "v1" }]);
     inner.metadata.ownerReferences = [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }];
