@@ -4,7 +4,7 @@ import { Space } from "../../hub/claims/space.ts";
 import { checkTemplate } from "../../hub/rollouts/template.ts";
 import { reasonToHold } from "../../hub/works/hold.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { volumeKind } from "../../proto/storage-messages.ts";
+import { volumeKind } from "../../proto/stream.ts";
 import { loggedScope } from "../support/rig.ts";
 import { offlineContext } from "./offline-context.ts";
 

@@ -6,7 +6,7 @@ import { appliedManifestWorks, manifestWorks, nodeAgents, nodePools } from "../.
 import { rights } from "../../api/rights.ts";
 import { grant } from "../../cli/sandbox/cluster.ts";
 import { configMaps, customResourceDefinitions } from "../../kube/built-in.ts";
-import { workKind } from "../../proto/work-messages.ts";
+import { workKind } from "../../proto/stream.ts";
 import { hubAccount, startControlPlane } from "../support/control-plane.ts";
 import { runAgent, runHub } from "../support/rig.ts";
 import { configMapWork, scriptedAgent } from "../support/scripted-agent.ts";

@@ -3,14 +3,20 @@ import type { SecureContext } from "node:tls";
 import { finding } from "../../../api/conditions.ts";
 import { conditionTypes } from "../../../api/names.ts";
 import { backoffMs } from "../../../kube/clock.ts";
-import { filesystemsKind } from "../../../proto/filesystem-messages.ts";
+import type { Desired } from "../../../proto/generated/agent.ts";
 import { keepalive, loadAgentService } from "../../../proto/load.ts";
-import { type Desired, protocolVersion } from "../../../proto/messages.ts";
-import * as storage from "../../../proto/storage-messages.ts";
-import { evictionKind, workKind } from "../../../proto/work-messages.ts";
+import {
+  evictionKind,
+  filesystemsKind,
+  groupKind,
+  protocolVersion,
+  snapshotKind,
+  volumeKind,
+  workKind,
+} from "../../../proto/stream.ts";
 
 const { path, requestSerialize, responseDeserialize } = loadAgentService().Connect;
-const itemKinds = [workKind, storage.groupKind, storage.volumeKind, storage.snapshotKind];
+const itemKinds = [workKind, groupKind, volumeKind, snapshotKind];
 const { deviceKind, taggedGroupKind, orphanKind, storageHealthKind } = storage;
 const reportedKinds = [evictionKind, filesystemsKind, deviceKind, taggedGroupKind, orphanKind, storageHealthKind];
 
