@@ -4,7 +4,6 @@
 // A spec or status of a new shape is a message in a .proto file, and a field of `Desired` or `Observed` in agent.proto.
 
 import type * as wire from "./generated/agent.ts";
-import type { LegacySpec, LegacyStatus } from "./messages.ts";
 
 export const protocolVersion = 1;
 
@@ -64,32 +63,27 @@ const kinds = {
 } as const satisfies Record<string, Declaration>;
 
 type Kinds = typeof kinds;
-export type Kind = keyof Kinds | (string & {}); // TRANSITIONAL: `keyof Kinds` alone
+export type Kind = keyof Kinds;
 
 type Carried<Declared, Part extends string, Message> =
   Declared extends Record<Part, infer Field extends keyof Message> ? NonNullable<Message[Field]> : never;
-type Specs = { [K in keyof Kinds]: Carried<Kinds[K], "spec", wire.Desired> };
-type Statuses = { [K in keyof Kinds]: Carried<Kinds[K], "status", wire.Observed> };
-type WithStatus = {
-  [K in keyof Kinds]: Kinds[K] extends { statusRequired: true } ? { status: Statuses[K] } : { status?: Statuses[K] };
-};
+type Specs = { [K in Kind]: Carried<Kinds[K], "spec", wire.Desired> };
+type Statuses = { [K in Kind]: Carried<Kinds[K], "status", wire.Observed> };
+type RequiredStatus = { [K in Kind]: Kinds[K] extends { statusRequired: true } ? { status: Statuses[K] } : unknown };
+type WithStatus<K extends Kind> = { status?: Statuses[K] } & RequiredStatus[K];
 type DesiredHead = Pick<wire.Desired, "kind" | "name" | "uid" | "revision" | "intent" | "labels" | "annotations">;
 type ObservedHead = Pick<wire.Observed, "kind" | "name" | "uid" | "revision" | "state" | "conditions">;
 
-type Loosely<T> = T & Record<string & {}, T[keyof T]>; // TRANSITIONAL
-
-export type SpecOf<K extends Kind> = Loosely<Specs>[K];
+export type SpecOf<K extends Kind> = Specs[K];
 
 /** What the hub wants of one item. One that is held may come without its spec. */
-export type Desired<K extends Kind = Kind> = DesiredHead & { kind: K; spec?: SpecOf<K> } & LegacySpec;
+export type Desired<K extends Kind = Kind> = DesiredHead & { kind: K; spec?: SpecOf<K> };
 
 /** What the agent saw of one item. */
-export type Observed<K extends Kind = Kind> = ObservedHead & { kind: K } & Loosely<WithStatus>[K] & LegacyStatus;
+export type Observed<K extends Kind = Kind> = ObservedHead & { kind: K } & WithStatus<K>;
 
 /** What an agent's feature says of an item. By default its state is Pending, and it has no conditions. */
-export type Report<K extends Kind = Kind> = Partial<Omit<ObservedHead, "kind" | "name">> & {
-  status?: Loosely<Statuses>[K]; // TRANSITIONAL: WithStatus[K]
-} & LegacyStatus;
+export type Report<K extends Kind = Kind> = Partial<Omit<ObservedHead, "kind" | "name">> & WithStatus<K>;
 
 export interface ItemName {
   kind: string;
@@ -121,23 +115,12 @@ export function desiredFrom(message: wire.Desired): Desired {
   // An intent that a newer hub has added is decoded as its number.
   const intent = typeof message.intent === "string" ? message.intent : "Hold";
   const spec = field && message[field];
-  const legacy = field && spec && { [field]: spec }; // TRANSITIONAL
-  return { kind, name, uid, revision, intent, labels, annotations, ...(spec && { spec }), ...legacy } as Desired;
+  return { kind, name, uid, revision, intent, labels, annotations, ...(spec && { spec }) } as Desired;
 }
 
 export function observedFrom(message: wire.Observed): Observed {
   const { kind, name, uid, revision, state, conditions } = message;
   const field = declarations.get(kind)?.status;
   const status = field && message[field];
-  const legacy = field && status && { [field]: status }; // TRANSITIONAL
-  return { kind, name, uid, revision, state, conditions, ...(status && { status }), ...legacy } as Observed;
-}
-
-/** TRANSITIONAL: a report can be read under either name, whichever it was given under. */
-export function underBothNames<T extends object>(kind: string, report: T): T {
-  const field = declarations.get(kind)?.status;
-  const given = report as Record<string, unknown>;
-  if (!field || !(given.status ?? given[field])) return report;
-  const [other, value] = given.status ? [field, given.status] : ["status", given[field]];
-  return Object.defineProperty(report, other, { value, enumerable: other in report, configurable: true });
+  return { kind, name, uid, revision, state, conditions, ...(status && { status }) } as Observed;
 }

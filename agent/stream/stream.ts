@@ -17,7 +17,6 @@ import {
   type Observed,
   type Report,
   toWire,
-  underBothNames,
 } from "../../proto/stream.ts";
 
 const connectedMetric = { name: "nodeward_agent_connected", help: "1 while the agent has a stream to the hub." };
@@ -195,7 +194,7 @@ export class Reporter<K extends Kind = Kind> {
       ...report,
     } as unknown as Observed<K>;
     if (jsonEqual(this.#reports.get(name), item)) return;
-    this.#reports.set(name, underBothNames(this.#kind, item));
+    this.#reports.set(name, item);
     this.#outbox?.changed(this.#kind, name);
   }
 

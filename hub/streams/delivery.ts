@@ -14,17 +14,11 @@ import { MultiMap } from "../../kube/multi-map.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { passIsAbout } from "../../kube/pass-context.ts";
 import type { Intent } from "../../proto/generated/agent.ts";
-import type { LegacySpec } from "../../proto/messages.ts";
 import type { Kind, Observed, SpecOf } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { type FeedItem, isRevoked } from "./fleet.ts";
 import { OvertakingDeletes } from "./overtaking-deletes.ts";
 import { Placement } from "./placement.ts";
-
-/** TRANSITIONAL */
-export function undelivered(reason: string, message: string): Finding {
-  return aside({ type: deliveryConditions.delivered.type, status: "False", reason, message });
-}
 
 function notDelivered(reason: ReasonOf<typeof deliveryConditions.delivered>, message: string): Finding {
   return aside(deliveryConditions.delivered.make(false, reason, message));
@@ -52,7 +46,7 @@ const unguarded = aside(
 );
 
 export interface DeliveryOptions<T extends StatusObject, K extends Kind> {
-  kind?: K; // TRANSITIONAL: required
+  kind: K;
   informer: Informer<T>;
   finalizer: string;
   /** What must be synced, beside the informer, before `nodeOf` can be trusted. */
@@ -69,7 +63,7 @@ export interface DeliveryOptions<T extends StatusObject, K extends Kind> {
   describesHeld?: boolean;
   /** See `OvertakingDeletes`. Never for a kind that holds data, which is better left an orphan. Default false. */
   passesOnOvertakingDeletes?: boolean;
-  specOf(object: T, intent: Intent): SpecOf<K> | LegacySpec; // TRANSITIONAL: no LegacySpec
+  specOf(object: T, intent: Intent): SpecOf<K>;
   /** `report` is the agent's answer to this very UID and spec, if it has given one. */
   outcomeOf(object: T, report: Observed<K> | undefined, stamp: Stamp): Outcome<T> | Promise<Outcome<T>>;
 }
@@ -78,7 +72,7 @@ export interface DeliveryOptions<T extends StatusObject, K extends Kind> {
  * Carries the objects of one kind to their nodes and the answers back. The finalizer goes on before an object is sent
  * as Create, and comes off when the agent answers Deleted.
  */
-export class Delivery<T extends StatusObject, K extends Kind = Kind> {
+export class Delivery<T extends StatusObject, K extends Kind> {
   readonly #context: HubContext;
   readonly #options: DeliveryOptions<T, K>;
   readonly #kind: K;
@@ -97,7 +91,7 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
     const after = Promise.all([options.after, fleet.whenStandingsKnown]);
     this.#context = context;
     this.#options = options;
-    this.#kind = options.kind ?? (informer.resource.kind as K);
+    this.#kind = options.kind;
     const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
     this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
     this.#overtaking = new OvertakingDeletes(context, this.#kind, informer.resource);
@@ -215,13 +209,7 @@ export class Delivery<T extends StatusObject, K extends Kind = Kind> {
     const intent = given ?? this.#intent(object);
     const item = { uid, revision: this.#revision(object), intent };
     if (intent === "Hold" && !this.#describes(object)) return item;
-    const spec = this.#options.specOf(object, intent);
-    return {
-      ...item,
-      labels,
-      annotations,
-      ...(this.#options.kind ? { spec: spec as SpecOf<K> } : (spec as LegacySpec)),
-    };
+    return { ...item, labels, annotations, spec: this.#options.specOf(object, intent) };
   }
 
   #describes(held: T): boolean {

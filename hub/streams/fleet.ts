@@ -24,7 +24,8 @@ import {
 import { Reports } from "./reports.ts";
 
 /** An item of a feed. By default its UID, revision, labels and annotations are empty. */
-export type FeedItem<K extends Kind> = Pick<Desired, "intent"> & Partial<Omit<Desired, "spec">> & { spec?: SpecOf<K> };
+export type FeedItem<K extends Kind> = Pick<Desired, "intent"> &
+  Partial<Pick<Desired, "uid" | "revision" | "labels" | "annotations">> & { spec?: SpecOf<K> };
 
 /** How a feature sends one kind down the streams. */
 export interface Feed<K extends Kind = Kind> {

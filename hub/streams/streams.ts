@@ -122,7 +122,7 @@ class AgentStream {
     this.#call.write({ welcome: { protocolVersion, hubHash, workNamespace: workNamespaceFor(node) } });
     const session: Session = {
       node,
-      hello: Object.assign(hello, { acknowledgesRetirement: true }), // TRANSITIONAL: `hello` alone
+      hello,
       connectedAt: timestamp(this.#scope.clock.now()),
       log: this.#scope.log.child({ node }),
       outbox: new Outbox<ItemName>({

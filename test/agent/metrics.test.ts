@@ -5,7 +5,7 @@ import { systemClock } from "../../kube/clock.ts";
 import { createLogger } from "../../kube/log.ts";
 import { PrometheusMeter } from "../../kube/prometheus.ts";
 import { Scope } from "../../kube/scope.ts";
-import { groupKind } from "../../proto/storage-messages.ts";
+import { groupKind } from "../../proto/stream.ts";
 
 describe("an agent's metrics", () => {
   it("show a thin pool while it is reported, and no figure that was not seen", async () => {
@@ -17,7 +17,7 @@ describe("an agent's metrics", () => {
     const pool = { name: 'a"b', sizeBytes: "100", usedBytes: "91", allocatedBytes: "140", ready: false };
     const group = { vgName: "data", sizeBytes: "200", freeBytes: "100", thinPools: [pool] };
     const groups = link.reporter(groupKind);
-    for (const name of ["one", "another"]) groups.set(name, { group });
+    for (const name of ["one", "another"]) groups.set(name, { status: group });
 
     const labels = '{volume_group="data",thin_pool="a\\"b"}';
     assert.deepEqual(await samples(), [

@@ -4,6 +4,7 @@ import { basename } from "node:path";
 import { integerOf, integerValue } from "../../api/json.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { resourceOf } from "../../cli/resource-of.ts";
+import { retryOnConflict } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
@@ -35,6 +36,29 @@ describe("KubeClient", () => {
     assert.equal(new Set(proxy.calls.map(({ incoming }) => incoming.socket)).size, 1);
     proxy.cutConnections();
     assert.ok(await ping());
+  });
+
+  it("retries a write that met a changed object, so many times and no more, and no other failure", async () => {
+    const metadata = { name: "contended", namespace };
+    const first = await plane.client.create(configMaps, { metadata });
+    await plane.client.patch(configMaps, metadata, { data: { theirs: "1" } });
+    const write = (seen, data) => client.patchSeen(configMaps, seen, { data });
+    const written = await retryOnConflict(async (isRetry) =>
+      write(isRetry ? await client.get(configMaps, metadata) : first, { ours: "2" }),
+    );
+    assert.deepEqual(written.data, { theirs: "1", ours: "2" });
+
+    for (const [seen, data, code, requests] of [
+      [first, { ours: "3" }, 409, 3],
+      [written, { "not a key": "3" }, 422, 1],
+    ]) {
+      const before = proxy.calls.length;
+      await assert.rejects(
+        retryOnConflict(() => write(seen, data), { attempts: 3 }),
+        { code },
+      );
+      assert.equal(proxy.calls.length - before, requests);
+    }
   });
 
   it("tells the API server's warnings, also of a dry run", async () => {
