@@ -9,14 +9,14 @@ export interface Probe {
   head: Buffer;
 }
 
-export interface FormatCase extends Probe, Pick<HeldVolume, "content" | "history"> {
+interface FormatCase extends Probe, Pick<HeldVolume, "content" | "history"> {
   fsType: FsType | undefined;
   /** The PersistentVolume says that the volume was made empty. */
   mayFormat: boolean;
   readOnly: boolean;
 }
 
-export type FormatPlan = { action: "mount" | "format"; fsType: FsType } | { action: "refuse"; why: string };
+type FormatPlan = { action: "mount" | "format"; fsType: FsType } | { action: "refuse"; why: string };
 
 const xfsInProgressOffset = 126;
 

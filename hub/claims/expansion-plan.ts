@@ -87,7 +87,8 @@ function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () 
 
 /** Not so in NodeResizeInfeasible: the kubelet then waits to be handed the claim again, and backs off by itself. */
 function isWithKubelet({ status }: Claim): boolean {
-  return ["NodeResizePending", "NodeResizeInProgress"].includes(status?.allocatedResourceStatuses?.storage ?? "");
+  const state = status?.allocatedResourceStatuses?.storage;
+  return state === "NodeResizePending" || state === "NodeResizeInProgress";
 }
 
 export function wantsExpansion(claim: Claim): boolean {

@@ -41,7 +41,7 @@ export async function claimsOn(client: KubeClient, node: string, pods: readonly 
   return items.flat().map((volume) => {
     const { claimRef } = volume.spec;
     const claim = claimRef && volume.status?.phase !== "Released" ? objectKey(claimRef) : undefined;
-    const users = pods.filter((pod) => claimsUsedBy(pod).includes(claim ?? ""));
+    const users = claim === undefined ? [] : pods.filter((pod) => claimsUsedBy(pod).includes(claim));
     return { volume, claim, pods: users.map(({ metadata }) => objectKey(metadata)) };
   });
 }

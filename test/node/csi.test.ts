@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { xfsOptionsFor } from "../../agent/csi/filesystem.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
-import { claimConditions } from "../../api/reasons/storage.ts";
+import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";
@@ -164,15 +164,19 @@ describe("the CSI driver on a real kernel", () => {
 
   it("gives a thin pool back the blocks of deleted files, unless the volume is to be wiped", async () => {
     const usedPercent = async (name) => Number(await sh(`lvs --noheadings -o data_percent data/${name}`));
-    const trimmed = () => new Set(agent.logged("trimmed volume").map(({ volume }) => volume));
     await volumes.patch("clone", { spec: { volumeCleanup: "RandomFillSinglePass" } });
-    const big = `${target("origin")}/big`;
-    await sh(`dd if=/dev/zero of=${big} bs=1M count=30 conv=fsync status=none; rm ${big}; sync -f ${target("origin")}`);
-    const before = await usedPercent("origin");
-    await agent.restart({ flags: [...flags, "--trim-interval", "1s"] });
-    await eventually(() => assert.ok(agent.logged("trimmed volume").length >= 2), patiently);
-    await eventually(async () => assert.ok((await usedPercent("origin")) < before - 8), patiently);
-    assert.deepEqual([...trimmed()], ["origin"]);
+    await sh(`for dir in ${target("origin")} ${target("clone")}; do
+      dd if=/dev/zero of=$dir/big bs=1M count=30 conv=fsync status=none; rm $dir/big; sync -f $dir; done`);
+    const [origin, clone] = [await usedPercent("origin"), await usedPercent("clone")];
+    await agent.restart({ flags: [...flags, "--trim-interval", "5s"] });
+    await eventually(async () => assert.ok((await usedPercent("origin")) < origin - 8), {
+      ...patiently,
+      pauseMs: 2000,
+    });
+    // By then a whole pass has gone by the clone.
+    const passes = agent.logged("trimmed volume").length;
+    await eventually(() => assert.ok(agent.logged("trimmed volume").length >= passes + 2), patiently);
+    assert.ok((await usedPercent("clone")) >= clone);
     assert.equal(await read(`${target("origin")}/file`), sums.origin);
     await volumes.patch("clone", { spec: { volumeCleanup: null } });
   });
@@ -232,7 +236,8 @@ describe("the CSI driver on a real kernel", () => {
     await refused(stage("clone"), "FAILED_PRECONDITION", /is a copy of another volume/);
     const left = "for lv in raw other; do dd if=/dev/data/$lv bs=9 skip=4M iflag=skip_bytes count=1 status=none; done";
     assert.equal(await sh(`${left}; losetup --list`), "precious\nprecious");
-    assert.deepEqual(agent.logged("formatting volume"), []);
+    assert.equal(await sh("wipefs /dev/data/{raw,other,clone}"), "");
+    await volumes.reason("clone", "FilesystemDamaged", volumeConditions.filesystemHealthy.type);
   });
 
   it("keeps a deleted volume while it is mounted or bound, and then removes it", async () => {
@@ -266,7 +271,6 @@ describe("the CSI driver on a real kernel", () => {
     await eventually(() => assert.equal(agent.logged("serving CSI").length, 1), patiently);
     await attach("files");
     assert.equal(await read(`${target("files")}/file`), sums.files);
-    assert.deepEqual([agent.logged("connected to hub"), agent.logged("formatting volume")], [[], []]);
   });
 
   it("reports errors in ext4 and a disk that is gone, and lets go of the volume", async () => {

@@ -1,6 +1,5 @@
-import { finding } from "../../../api/conditions.ts";
 import { parseQuantity } from "../../../api/quantity.ts";
-import { storageConditions } from "../../../api/storage-names.ts";
+import { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
 import { groupKind, orphanKind, storageHealthKind, volumeKind } from "../../../proto/stream.ts";
 import { scriptedAgent } from "../../support/scripted-agent.ts";
 import { groupSpec } from "../../support/storage-rig.ts";
@@ -20,7 +19,7 @@ export async function thinNode(plane, hub, rig) {
     const pool = { name: "pool", sizeBytes: gibibyte, availableBytes: gibibyte, usedBytes: "0", allocatedBytes: "0" };
     const thinPools = [{ ...pool, allocationLimit: "150%", ready: !node.refusal, message: node.refusal }];
     const sizes = { sizeBytes: gibibyte, freeBytes: gibibyte, extentBytes: String(2 ** 22) };
-    const conditions = [finding(storageConditions.groupReady, true, "Updated", "read")];
+    const conditions = [groupConditions.vgReady.make(true, "Updated", "read")];
     return { conditions, group: { uuid: name, vgName: "vg", ...sizes, thinPools } };
   }
   function volume(item) {
@@ -29,7 +28,7 @@ export async function thinNode(plane, hub, rig) {
     const sizeBytes = String(parseQuantity(item.volume.size));
     return {
       state: isMade ? "Created" : "Pending",
-      conditions: [finding("Ready", isMade, reason, message)],
+      conditions: [volumeConditions.ready.make(isMade, reason, message)],
       volume: { phase: isMade ? "Created" : "Pending", uuid: item.uid, sizeBytes },
     };
   }
