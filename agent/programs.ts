@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import type { Scope } from "../kube/scope.ts";
 
 /** After "Timeout" and "Stuck" nobody knows what the command did, or will still do. */
-export type ProgramFailure = "NotFound" | "Failed" | "Timeout" | "Stuck";
+type ProgramFailure = "NotFound" | "Failed" | "Timeout" | "Stuck";
 
 export class ProgramError extends Error {
   override readonly name = "ProgramError";
@@ -21,7 +21,7 @@ export class ProgramError extends Error {
   }
 }
 
-export interface RunOptions {
+interface RunOptions {
   /** Whether the command changes something. Such a one is left to finish when the agent stops. */
   writes?: boolean;
   /**

@@ -23,7 +23,7 @@ interface Pass extends NodePlan {
   decisions: KeyedDecision[];
 }
 
-export interface ReconcilerParts {
+interface ReconcilerParts {
   programs: Programs;
   lvm: Lvm;
   stream: StorageStream;

@@ -3,12 +3,13 @@ import { jsonEqual } from "../../api/json.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import type { OrphanStatus } from "../../proto/generated/agent.ts";
-import type { Kind, Report } from "../../proto/stream.ts";
 import {
   type Desired,
   deviceKind,
   groupKind,
+  type Kind,
   orphanKind,
+  type Report,
   snapshotKind,
   storageHealthKind,
   taggedGroupKind,
@@ -25,13 +26,12 @@ import type { Scan } from "./scanner.ts";
 const itemKinds = [groupKind, volumeKind, snapshotKind];
 
 function healthOf({ canActivate, devicesProblem, unread }: Scan): Finding {
-  if (devicesProblem)
-    return nodeConditions.storageReady.make(false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
-  if (unread)
-    return nodeConditions.storageReady.make(true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
-  if (canActivate) return nodeConditions.storageReady.make(true, "Ready", "LVM and device-mapper work");
+  const { storageReady: ready } = nodeConditions;
+  if (devicesProblem) return ready.make(false, "ScanFailed", `the node's devices are unknown: ${devicesProblem}`);
+  if (unread) return ready.make(true, "PartlyRead", `LVM cannot read all of the node's groups: ${unread}`);
+  if (canActivate) return ready.make(true, "Ready", "LVM and device-mapper work");
   const message = "the node has no device-mapper: volumes are allocated but not active, and there are no thin pools";
-  return nodeConditions.storageReady.make(true, "NoDeviceMapper", message);
+  return ready.make(true, "NoDeviceMapper", message);
 }
 
 /** Storage's end of the stream: the desired state that come down it, and the reports that go up. */
@@ -93,27 +93,23 @@ export class StorageStream {
   reportNode(scan: Scan, orphans: ReadonlyMap<string, OrphanStatus> | undefined): void {
     const { devices, groups } = scan;
     this.reportHealth(healthOf(scan));
-    if (orphans)
-      this.#replace(
-        orphanKind,
-        [...orphans].map(([uuid, status]) => [uuid, { status }]),
-      );
+    if (orphans) this.#replace(orphanKind, [...orphans], ([uuid, status]) => [uuid, { status }]);
     // An import needs the devices' names, and the last report may hold a group that has since been removed.
-    if (!devices) return this.#replace(taggedGroupKind, []);
-    this.#replace(
-      deviceKind,
-      devices.map(({ name, status, consumable }) => [name, { status, conditions: [consumable] }]),
-    );
     const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, scan));
-    this.#replace(
-      taggedGroupKind,
-      tagged.map((group) => [group.uuid, { status: groupStatus(group, poolSpaces(group, []), scan) }]),
-    );
+    if (devices)
+      this.#replace(deviceKind, devices, ({ name, status, consumable }) => [
+        name,
+        { status, conditions: [consumable] },
+      ]);
+    this.#replace(taggedGroupKind, devices ? tagged : [], (group) => [
+      group.uuid,
+      { status: groupStatus(group, poolSpaces(group, []), scan) },
+    ]);
   }
 
   /** Undefined says that the node has no storage to speak of. */
   reportHealth(health: Finding | undefined): void {
-    this.#replace(storageHealthKind, health ? [[this.#nodeName, { conditions: [health] }]] : []);
+    this.#replace(storageHealthKind, health ? [health] : [], (each) => [this.#nodeName, { conditions: [each] }]);
   }
 
   /** Says of every item that its state is unknown. The hub keeps the phases and sizes it has. */
@@ -130,9 +126,9 @@ export class StorageStream {
     this.rescans.answer(this.rescans.unanswered());
   }
 
-  #replace<K extends Kind>(kind: K, entries: [string, Report<K>][]): void {
+  #replace<K extends Kind, T>(kind: K, things: readonly T[], entryOf: (thing: T) => [string, Report<K>]): void {
     const reporter = this.#link.reporter(kind);
-    const reports = new Map(entries);
+    const reports = new Map(things.map(entryOf));
     for (const name of reporter.names()) if (!reports.has(name)) reporter.delete(name);
     for (const [name, report] of reports) reporter.set(name, report);
     reporter.markComplete();

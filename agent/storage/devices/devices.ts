@@ -21,7 +21,7 @@ export interface Device {
   sectorBytes: number;
 }
 
-export interface NodeDevices {
+interface NodeDevices {
   nodeName: string;
   machineId: string;
   allowHotPlug: boolean;
@@ -175,13 +175,7 @@ function statusOf(
     sizeBytes: String(device.sizeBytes),
     fsType: group ? "LVM2_member" : device.fsType,
     pvUuid: disk?.uuid ?? "",
-    ...(group
-      ? groupFields(group)
-      : {
-          vgUuid: "",
-          vgName: "",
-          group: "",
-        }),
+    ...(group ? groupFields(group) : { vgUuid: "", vgName: "", group: "" }),
   };
 }
 

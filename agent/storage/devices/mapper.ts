@@ -40,13 +40,8 @@ async function devicesOf(
   programs: Programs,
   groupUuid: string,
 ): Promise<{ name: string; open: boolean; uuid: string }[]> {
-  const listing = await programs.run("dmsetup", [
-    "info",
-    "--columns",
-    "--noheadings",
-    "--separator= ",
-    "--options=name,open,uuid",
-  ]);
+  const columns = ["--columns", "--noheadings", "--separator= ", "--options=name,open,uuid"];
+  const listing = await programs.run("dmsetup", ["info", ...columns]);
   return listing
     .split("\n")
     .map((line) => line.split(" "))
@@ -79,11 +74,9 @@ export async function unmapPoolParts(programs: Programs, groupUuid: string): Pro
  * while they are there it makes no other group of that name.
  */
 export async function unmapGroup(programs: Programs, group: { uuid: string; name: string }): Promise<void> {
-  for (
-    let left = await devicesOf(programs, group.uuid);
-    left.length > 0;
-    left = await devicesOf(programs, group.uuid)
-  ) {
+  for (;;) {
+    const left = await devicesOf(programs, group.uuid);
+    if (left.length === 0) break;
     const closed = left.filter(({ open }) => !open).map(({ name }) => name);
     if (closed.length === 0)
       throw new Error(`a volume of the old group is still open: ${left.map(({ name }) => name).join(", ")}`);

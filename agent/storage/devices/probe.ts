@@ -69,7 +69,7 @@ export async function addSysfsFacts(device: KernelDevice): Promise<void> {
   device.sysfsSerial = await readTrimmed(`${sysfs}/serial`);
 }
 
-export interface Signature {
+interface Signature {
   type: string;
   uuid: string;
   isPartitionTable: boolean;

@@ -32,7 +32,7 @@ export interface JobContext {
 }
 
 /** Does the job from its `fromPercent` to its end. If it throws, it is called again from its last checkpoint. */
-export type Worker<J extends Job> = (job: J, context: JobContext) => Promise<void>;
+type Worker<J extends Job> = (job: J, context: JobContext) => Promise<void>;
 
 interface Running<J> extends JobProgress {
   scope: Scope;

@@ -2,6 +2,7 @@ import { annotations } from "../../../api/names.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import type { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
+import { someOf } from "../../../api/wording.ts";
 import type { Desired, groupKind, Report, snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { DeviceFile } from "../devices/files.ts";
 import type { JobProgress } from "../jobs/jobs.ts";
@@ -96,6 +97,16 @@ export interface KeyedDecision extends Decision {
   item?: Desired<ItemKind>;
   /** Tells this decision's failures from others'. */
   key: string;
+}
+
+/** For a message: the first few of them. */
+export function namesOf(things: readonly { name: string }[]): string {
+  const names = things.map(({ name }) => name);
+  return someOf(names, 5);
+}
+
+export function uuidsOf(disks: readonly { uuid: string }[]): string {
+  return namesOf(disks.map(({ uuid }) => ({ name: uuid })));
 }
 
 export function wantsAdoption(item: Desired): boolean {

@@ -8,8 +8,7 @@ import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
-import type { AppliedReason, GroupItem } from "./decision.ts";
-import { exclusive, type Operation, type PlanInput } from "./decision.ts";
+import { type AppliedReason, exclusive, type GroupItem, type Operation, type PlanInput } from "./decision.ts";
 
 /** One part of a group's spec that is not so yet: an operation towards it, or the reason why there is none. */
 export interface Drift {
@@ -18,7 +17,7 @@ export interface Drift {
   operation?: Operation<AppliedReason>;
 }
 
-export interface DiskChoice {
+interface DiskChoice {
   /** Blank devices for the group to take. */
   paths: string[];
   drifts: Drift[];

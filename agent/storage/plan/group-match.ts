@@ -3,8 +3,7 @@ import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { GroupSpec } from "../../../proto/generated/agent.ts";
 import type { Group } from "../lvm/state.ts";
 import { hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
-import type { GroupItem } from "./decision.ts";
-import { type PlanInput, wantsAdoption } from "./decision.ts";
+import { type GroupItem, type PlanInput, wantsAdoption } from "./decision.ts";
 
 export type GroupMatch =
   /** "claimable" becomes "ours" by tagging. */

@@ -9,15 +9,18 @@ import type { groupKind, Report } from "../../../proto/stream.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/state.ts";
 import { type Tags, tagOf } from "../lvm/tags.ts";
-import type { AppliedReason, GroupItem } from "./decision.ts";
 import {
   type Action,
+  type AppliedReason,
   exclusive,
   exclusiveIn,
   type GroupDecision,
+  type GroupItem,
   lvmOperation,
+  namesOf,
   type Operation,
   type PlanInput,
+  uuidsOf,
   wantsAdoption,
 } from "./decision.ts";
 import { chooseDisks, type Drift, filesOf, takeDisks } from "./disk-plan.ts";
@@ -87,10 +90,7 @@ function disksToDrop({ item }: GroupContext, group: Group): Drift | undefined {
   const missing = group.disks.filter((disk) => disk.missing);
   const confirmed = missing.every(({ uuid, path }) => path === "" && droppedUuids(item).includes(uuid));
   if (group.ambiguous || missing.length === 0 || !confirmed) return undefined;
-  const message = `dropping disk ${someOf(
-    missing.map(({ uuid }) => uuid),
-    5,
-  )}`;
+  const message = `dropping disk ${uuidsOf(missing)}`;
   return { reason: "Updating", message, operation: lvmOperation("VGUpdateFailed", lvm.dropMissingDisks(group)) };
 }
 
@@ -151,13 +151,7 @@ function removalOf(group: Group): Operation<AppliedReason> {
 function planRemoval(context: GroupContext, group: Group): GroupDecision {
   const inSpec = (name: string): boolean => context.spec.thinPools.some((pool) => pool.name === name);
   const left = group.volumes.filter(({ type, name }) => type !== "part" && !(type === "pool" && inSpec(name)));
-  const held =
-    left.length > 0
-      ? `the group is kept until its volumes are gone: ${someOf(
-          left.map(({ name }) => name),
-          5,
-        )}`
-      : undefined;
+  const held = left.length > 0 ? `the group is kept until its volumes are gone: ${namesOf(left)}` : undefined;
   const wait = held ?? groupTrouble(group)?.message;
   const report = observed(context, group, notApplied("Terminating", wait ?? "removing the group"));
   return { report, operation: disksToDrop(context, group)?.operation ?? (wait ? undefined : removalOf(group)) };

@@ -60,7 +60,7 @@ export function usedBytesOf({ sizeBytes, dataPercent }: Volume): bigint {
   return roundDown((sizeBytes * BigInt(Math.floor(dataPercent))) / 100n, 1024n);
 }
 
-export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): GroupStatusThinPool {
+function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): GroupStatusThinPool {
   return {
     name: pool.name,
     sizeBytes: String(pool.sizeBytes),
@@ -74,6 +74,7 @@ export function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): Gro
   };
 }
 
+const { vgReady, poolsHealthy, metadataSpace } = groupConditions;
 const metadataWarnsAt = 80;
 
 function diskStatus({ uuid, path, sizeBytes, deviceBytes }: Disk, { devices = [], files }: Scan): GroupStatusDisk {
@@ -122,25 +123,20 @@ export function groupTrouble(group: Group): { reason: "AmbiguousName" | "DiskMis
 
 function poolsFinding(pools: readonly PoolSpace[]): Finding {
   const troubled = pools.map(poolStatus).filter(({ message }) => message !== "");
-  if (troubled.length === 0) return groupConditions.poolsHealthy.make(true, "Healthy", "all thin pools have room");
+  if (troubled.length === 0) return poolsHealthy.make(true, "Healthy", "all thin pools have room");
   const message = troubled.map((pool) => `thin pool ${pool.name}: ${pool.message}`).join("; ");
-  return groupConditions.poolsHealthy.make(
-    false,
-    troubled.every(({ ready }) => ready) ? "NearlyFull" : "Refusing",
-    message,
-  );
+  return poolsHealthy.make(false, troubled.every(({ ready }) => ready) ? "NearlyFull" : "Refusing", message);
 }
 
 export function healthFindings(group: Group, pools: readonly PoolSpace[]): Finding[] {
   const trouble = groupTrouble(group);
   const { reason, message } = trouble ?? { reason: "Updated" as const, message: "the group was read from LVM" };
-  const roomy = group.metadataPercent < metadataWarnsAt;
   const use = `LVM's metadata area is ${Math.floor(group.metadataPercent / 10) * 10}% full or more`;
   return [
-    groupConditions.vgReady.make(!trouble, reason, message),
-    roomy
-      ? groupConditions.metadataSpace.make(true, "Enough", `LVM's metadata area is under ${metadataWarnsAt}% full`)
-      : groupConditions.metadataSpace.make(false, "NearlyFull", `${use}; when it is full, no volume can be made`),
+    vgReady.make(!trouble, reason, message),
+    group.metadataPercent < metadataWarnsAt
+      ? metadataSpace.make(true, "Enough", `LVM's metadata area is under ${metadataWarnsAt}% full`)
+      : metadataSpace.make(false, "NearlyFull", `${use}; when it is full, no volume can be made`),
     ...(pools.length > 0 ? [poolsFinding(pools)] : []),
   ];
 }

@@ -1,6 +1,5 @@
 import { formatQuantity, percentOf, resolveSize, roundDown, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
-import { someOf } from "../../../api/wording.ts";
 import type { GroupSpec, GroupSpecThinPool } from "../../../proto/generated/agent.ts";
 import {
   createPool,
@@ -13,8 +12,15 @@ import {
 } from "../lvm/commands.ts";
 import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
-import type { AppliedReason, GroupItem } from "./decision.ts";
-import { hasExisted, lvmOperation, type Operation, type PlanInput } from "./decision.ts";
+import {
+  type AppliedReason,
+  type GroupItem,
+  hasExisted,
+  lvmOperation,
+  namesOf,
+  type Operation,
+  type PlanInput,
+} from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
 import { poolWarnsAt } from "./group-report.ts";
 
@@ -67,11 +73,8 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
     ...(sizeBytes > pool.sizeBytes ? [extend(group, pool, sizeBytes)] : []),
   ];
   if (commands.length === 0) return undefined;
-  return {
-    reason: "Updating",
-    message: `growing thin pool ${pool.name}`,
-    operation: lvmOperation("ThinPoolReconcileFailed", ...commands),
-  };
+  const operation = lvmOperation("ThinPoolReconcileFailed", ...commands);
+  return { reason: "Updating", message: `growing thin pool ${pool.name}`, operation };
 }
 
 /**
@@ -116,21 +119,11 @@ function creation(item: GroupItem, wanted: GroupSpecThinPool, group: Group, inpu
     (each) => each.spec?.group === item.name && each.spec.thinPool === wanted.name && hasExisted(each, input),
   );
   if (lost.length > 0) {
-    const names = someOf(
-      lost.map(({ name }) => name),
-      5,
-    );
-    return {
-      reason: "ThinPoolLost",
-      message: `thin pool ${wanted.name} is gone, and is made again once its lost volumes are deleted: ${names}`,
-    };
+    const message = `thin pool ${wanted.name} is gone, and is made again once its lost volumes are deleted: ${namesOf(lost)}`;
+    return { reason: "ThinPoolLost", message };
   }
-  if (!input.desired.complete) {
-    return {
-      reason: "Updating",
-      message: `thin pool ${wanted.name} is made once the hub has listed the node's volumes`,
-    };
-  }
+  const waiting = `thin pool ${wanted.name} is made once the hub has listed the node's volumes`;
+  if (!input.desired.complete) return { reason: "Updating", message: waiting };
   const sizeBytes = reachable(wanted, group, undefined);
   if (sizeBytes === undefined) return noRoom(wanted, group);
   const metadataBytes = metadataFor(targetOf(wanted, group), group);

@@ -32,7 +32,7 @@ export function suspendedIn(group: Group): Set<Volume> {
   return new Set([...pools, ...group.volumes.filter((volume) => volume.active && waits(volume))]);
 }
 
-export function isBusy(volume: Volume): boolean {
+function isBusy(volume: Volume): boolean {
   return volume.open || !ownerOf(volume);
 }
 
@@ -158,23 +158,16 @@ function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
 
 /** What brings a node's volumes back after a reboot or a disk's return. `groups` are those of this node. */
 export function planRepairs(scan: Scan, groups: readonly Group[]): KeyedDecision[] {
+  const onFile = (key: string, action: Action): KeyedDecision => ({
+    key,
+    operation: { failure: "FileDeviceNotApplied", actions: [action] },
+    scanIsPartial: action.type === "attachFile",
+  });
   const detached = scan.files.filter(({ loopDevice, sizeBytes }) => loopDevice === "" && sizeBytes > 0n);
+  const punched = scan.files.filter(({ hasHoles }) => hasHoles);
   return [
-    ...detached.map(
-      (file): KeyedDecision => ({
-        key: `attach ${file.path}`,
-        scanIsPartial: true,
-        operation: { failure: "FileDeviceNotApplied", actions: [{ type: "attachFile", file }] },
-      }),
-    ),
-    ...scan.files
-      .filter(({ hasHoles }) => hasHoles)
-      .map(
-        ({ path, sizeBytes }): KeyedDecision => ({
-          key: `refill ${path}`,
-          operation: { failure: "FileDeviceNotApplied", actions: [{ type: "allocateFile", path, sizeBytes }] },
-        }),
-      ),
+    ...detached.map((file) => onFile(`attach ${file.path}`, { type: "attachFile", file })),
+    ...punched.map(({ path, sizeBytes }) => onFile(`refill ${path}`, { type: "allocateFile", path, sizeBytes })),
     ...groups.filter((group) => !group.ambiguous).flatMap((group) => groupRepairs(group, scan)),
   ];
 }

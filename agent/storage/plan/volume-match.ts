@@ -3,8 +3,15 @@ import type { VolumeSpec } from "../../../proto/generated/agent.ts";
 import { snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import { type Owner, ownerOf, tagOf } from "../lvm/tags.ts";
-import type { GroupItem, VolumeItem, VolumeReason } from "./decision.ts";
-import { hasExisted, knownUuid, type PlanInput, wantsAdoption } from "./decision.ts";
+import {
+  type GroupItem,
+  hasExisted,
+  knownUuid,
+  type PlanInput,
+  type VolumeItem,
+  type VolumeReason,
+  wantsAdoption,
+} from "./decision.ts";
 import type { PoolSpace } from "./group-report.ts";
 import type { FailedPool } from "./repair-plan.ts";
 

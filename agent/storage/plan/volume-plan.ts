@@ -8,7 +8,6 @@ import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
-import type { VolumeItem, VolumeReason } from "./decision.ts";
 import {
   exclusive,
   hasExisted,
@@ -16,6 +15,8 @@ import {
   type PlanInput,
   type Reservation,
   type VolumeDecision,
+  type VolumeItem,
+  type VolumeReason,
   wantsAdoption,
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";

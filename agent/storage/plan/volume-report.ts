@@ -1,13 +1,11 @@
 import { type Finding } from "../../../api/conditions.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
-import { someOf } from "../../../api/wording.ts";
 import type { VolumeStatus } from "../../../proto/generated/agent.ts";
-import type { Report } from "../../../proto/stream.ts";
-import { snapshotKind } from "../../../proto/stream.ts";
+import { type Report, snapshotKind } from "../../../proto/stream.ts";
 import { damageAdvice } from "../../node-volumes.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import type { VolumeKind, VolumeReason } from "./decision.ts";
+import { uuidsOf, type VolumeKind, type VolumeReason } from "./decision.ts";
 import { usedBytesOf } from "./group-report.ts";
 import { describeFailure } from "./repair-plan.ts";
 import type { VolumeContext } from "./volume-match.ts";
@@ -51,26 +49,15 @@ export function outageReport(
 export function missingDisksOf(group: Group, volume: Volume): string | undefined {
   if (!volume.partial) return undefined;
   const missing = disksUnder(group, volume).filter((disk) => disk.missing);
-  return `disk ${someOf(
-    missing.map(({ uuid }) => uuid),
-    5,
-  )} under volume ${volume.name} is missing`;
+  return `disk ${uuidsOf(missing)} under volume ${volume.name} is missing`;
 }
 
 function activity({ input, group }: VolumeContext, volume: Volume): Finding {
-  if (volume.active)
-    return volumeConditions.active.make(true, "Active", `the device is /dev/${group.name}/${volume.name}`);
-  if (input.scan.canActivate)
-    return volumeConditions.active.make(
-      false,
-      "Inactive",
-      "the agent is activating the volume; its log says why if that fails",
-    );
-  return volumeConditions.active.make(
-    false,
-    "NoDeviceMapper",
-    "the volume is allocated but not active: the node has no device-mapper",
-  );
+  const { active } = volumeConditions;
+  if (volume.active) return active.make(true, "Active", `the device is /dev/${group.name}/${volume.name}`);
+  return input.scan.canActivate
+    ? active.make(false, "Inactive", "the agent is activating the volume; its log says why if that fails")
+    : active.make(false, "NoDeviceMapper", "the volume is allocated but not active: the node has no device-mapper");
 }
 
 function damage({ group }: VolumeContext, volume: Volume): Finding[] {
