@@ -8,7 +8,7 @@ import type { GroupStatus } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { sizeOf, uuidOf } from "./group-status.ts";
-import { hasDeparted, onDeparture } from "./shared-disks.ts";
+import { hasDeparted, onOwnerChange } from "./shared-disks.ts";
 
 /** An object that describes the group as it is, so that applying it changes nothing. */
 function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
@@ -67,10 +67,8 @@ export function startGroupImport(context: HubContext): void {
       await tryEach(found, (group) => importGroup(node, group));
     },
   });
-  const seeingOthers = onDeparture(context, (node) => queue.add(node));
+  onOwnerChange(context, (node) => queue.add(node));
   scope.defer(reports.onChange((node) => queue.add(node)));
   scope.defer(reports.onComplete((node) => queue.add(node)));
   scope.defer(groups.onChange((_, after, before) => after ?? (before && queue.add(before.spec.local.nodeName))));
-  // A departed node's object goes after its Node.
-  scope.defer(groups.onChange((_, after) => after ?? seeingOthers.forEach((node) => queue.add(node))));
 }

@@ -10,11 +10,11 @@ import {
   storageFinalizer,
 } from "../../api/storage-names.ts";
 import type { GroupSpec } from "../../proto/generated/agent.ts";
-import { groupKind, taggedGroupKind } from "../../proto/stream.ts";
+import { groupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { countsAsConnected, Delivery } from "../streams/delivery.ts";
 import { groupOutcome, uuidOf } from "./group-status.ts";
-import { DiskArbiter, hasDeparted, onDeparture } from "./shared-disks.ts";
+import { DiskArbiter, onOwnerChange } from "./shared-disks.ts";
 
 /** Another's finalizer, such as that of a volume's claim, says that the data is still needed. */
 export function heldByOthers(object: KubeObject): Finding | undefined {
@@ -37,17 +37,6 @@ function reasonToWithhold(group: LvmVolumeGroup): Finding | undefined {
   );
 }
 
-/** The node that the group on the disks is tagged with, if it has left the cluster and its disks are now here. */
-function departedNodeOf(context: HubContext, group: LvmVolumeGroup): string {
-  const { local, actualVGNameOnTheNode } = group.spec;
-  const reported = [...context.fleet.reports(taggedGroupKind).of(local.nodeName).values()];
-  const { node = "" } =
-    reported
-      .map(({ status }) => status)
-      .find(({ uuid, vgName }) => (uuidOf(group) ? uuid === uuidOf(group) : vgName === actualVGNameOnTheNode)) ?? {};
-  return node !== "" && node !== local.nodeName && hasDeparted(context, node) ? node : "";
-}
-
 function pvUuidsOf({ status }: LvmVolumeGroup): string[] {
   const { devices = [], fileDevices = [] } = status?.nodes?.[0] ?? {};
   return [...devices, ...fileDevices].flatMap(({ pvUUID }) => pvUUID ?? []);
@@ -66,7 +55,7 @@ function specOf(group: LvmVolumeGroup, context: HubContext, arbiter: DiskArbiter
     uuid: uuidOf(group),
     selectedDevices: selected.map(({ metadata }) => metadata.name),
     contestedDevices: contested.map(({ metadata }) => metadata.name),
-    departedNode: departedNodeOf(context, group),
+    ...arbiter.formerOwnerOf(group),
     pvUuids: isDeleting(group) ? pvUuidsOf(group) : [],
     namedDevices: byName.flatMap(({ values = [] }) => values),
     thinPools: thinPools.map(({ name, size, allocationLimit = defaultAllocationLimit }) => ({
@@ -101,5 +90,5 @@ export function startGroups(context: HubContext): void {
   }
 
   scope.defer(devices.onChange((_, after, before) => refresh((after ?? before)?.status?.nodeName)));
-  onDeparture(context, refresh);
+  onOwnerChange(context, refresh);
 }

@@ -3,35 +3,34 @@ import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isDeleting } from "../../api/object.ts";
+import type { GroupSpec } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
+import { uuidOf } from "./group-status.ts";
 
 /** A node may be alive for as long as it has a Node or its agent has a stream. */
 export function hasDeparted({ fleet, inventory }: HubContext, node: string): boolean {
   return !inventory.nodes.get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
 }
 
-/** Calls back with each node that sees a group of a node that may just have departed. Gives all that see another's. */
-export function onDeparture(
-  { scope, fleet, inventory }: HubContext,
-  listener: (node: string) => void,
-): ReadonlySet<string> {
+/** Calls back with each node that sees a group which is not tagged as its own, when that group may have lost its owner. */
+export function onOwnerChange({ scope, fleet, inventory }: HubContext, listener: (node: string) => void): void {
   const reports = fleet.reports(taggedGroupKind);
   const seeingOthers = new Set<string>();
   const note = (node: string): void => {
-    const seesOthers = [...reports.of(node).values()].some(({ status }) => !["", node].includes(status.node));
-    if (!seesOthers) return void seeingOthers.delete(node);
+    if ([...reports.of(node).values()].every(({ status }) => status.node === node))
+      return void seeingOthers.delete(node);
     seeingOthers.add(node);
     listener(node);
   };
-  const tell = (node: string): void => {
-    if (!inventory.nodes.get(node)) seeingOthers.forEach((other) => listener(other));
-  };
+  const tellAll = (): void => seeingOthers.forEach((node) => listener(node));
+  const tellIfGone = (node: string): void => (inventory.nodes.get(node) ? undefined : tellAll());
   scope.defer(reports.onChange(note));
-  scope.defer(inventory.nodes.onChange(tell));
-  scope.defer(fleet.onSession(tell));
-  scope.defer(fleet.onStanding(tell));
-  return seeingOthers;
+  scope.defer(inventory.nodes.onChange(tellIfGone));
+  scope.defer(fleet.onSession(tellIfGone));
+  scope.defer(fleet.onStanding(tellIfGone));
+  // A departed node's object goes after its Node.
+  scope.defer(inventory.groups.onChange((_, after) => after ?? tellAll()));
 }
 
 function diskOf({ status }: BlockDevice): string[] {
@@ -43,7 +42,8 @@ function diskOf({ status }: BlockDevice): string[] {
  * agent's own look decides, so disks that only claim to have the same WWN are all taken in the end.
  */
 export class DiskArbiter {
-  readonly #inventory: HubContext["inventory"];
+  readonly #context: HubContext;
+  readonly #withUuid: (uuid: string) => readonly LvmVolumeGroup[];
   /** The BlockDevice through which a disk is being taken. */
   readonly #takers = new Map<string, string>();
 
@@ -52,7 +52,8 @@ export class DiskArbiter {
     const { scope, inventory } = context;
     const { devices, groups } = inventory;
     const viewsOf = devices.index(diskOf);
-    this.#inventory = inventory;
+    this.#context = context;
+    this.#withUuid = groups.index((group) => [uuidOf(group)]);
     const release = (device: BlockDevice | undefined): void => {
       for (const disk of device ? diskOf(device) : []) {
         const taker = this.#takers.get(disk);
@@ -75,14 +76,27 @@ export class DiskArbiter {
     if (disk === undefined || !device.status?.consumable) return false;
     const taker = this.#takers.get(disk) ?? device.metadata.name;
     this.#takers.set(disk, taker);
-    const node = this.#inventory.devices.get(taker)?.status?.nodeName;
+    const node = this.#context.inventory.devices.get(taker)?.status?.nodeName;
     return node !== device.status.nodeName;
   }
 
+  /** What lets the object's agent take over a group that is on its disks and is not tagged with its node. */
+  formerOwnerOf(group: LvmVolumeGroup): Pick<GroupSpec, "departedNode" | "vacantUuid"> {
+    const { local, actualVGNameOnTheNode } = group.spec;
+    const [recorded, reports] = [uuidOf(group), this.#context.fleet.reports(taggedGroupKind).of(local.nodeName)];
+    const { node = local.nodeName, uuid = "" } =
+      [...reports.values()]
+        .map(({ status }) => status)
+        .find((found) => (recorded ? found.uuid === recorded : found.vgName === actualVGNameOnTheNode)) ?? {};
+    const isAlive = (other: string): boolean => other !== local.nodeName && !hasDeparted(this.#context, other);
+    const isVacant = node === "" && !recorded && !this.#withUuid(uuid).some(({ spec }) => isAlive(spec.local.nodeName));
+    return { departedNode: node === local.nodeName || isAlive(node) ? "" : node, vacantUuid: isVacant ? uuid : "" };
+  }
+
   #isBeingTaken(name: string): boolean {
-    const { metadata, status } = this.#inventory.devices.get(name) ?? {};
+    const { metadata, status } = this.#context.inventory.devices.get(name) ?? {};
     const selects = (group: LvmVolumeGroup): boolean =>
       !isDeleting(group) && matchesSelector(group.spec.blockDeviceSelector, metadata?.labels);
-    return status?.consumable === true && this.#inventory.groupsOn(status.nodeName).some(selects);
+    return status?.consumable === true && this.#context.inventory.groupsOn(status.nodeName).some(selects);
   }
 }

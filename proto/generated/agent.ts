@@ -197,6 +197,8 @@ export interface GroupSpec {
   departedNode: string;
   /** Of a group that is being deleted: its disks, which are erased even if the group itself is already gone. */
   pvUuids: string[];
+  /** The UUID of the group of that name on this node's disks, if it has no node's tag and no object of a live node. */
+  vacantUuid: string;
 }
 
 /** An LVMLogicalVolume, or a snapshot: that has a source, and neither size nor pool. */

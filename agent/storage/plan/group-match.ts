@@ -47,7 +47,18 @@ function ownershipOnNode(group: Group, item: GroupItem, { desired }: PlanInput):
   const rival = desired.groups.find(({ name }) => name === owner);
   const taken = rival ? rival.spec?.vgName === group.name || rival.spec?.uuid === group.uuid : !desired.complete;
   if (taken) return { is: "foreign", why: `volume group ${group.name} belongs to LVMVolumeGroup ${owner}` };
-  return { is: "claimable", group };
+  return isVacant(group, item)
+    ? { is: "claimable", group }
+    : {
+        is: "foreign",
+        why: `volume group ${group.name} is tagged for LVMVolumeGroup ${owner}, which another node that sees the same disks may be using`,
+      };
+}
+
+/** Until a group has its node's tag, only the hub knows whether the object that it names is another node's. */
+function isVacant(group: Group, item: GroupItem): boolean {
+  const { uuid, vacantUuid } = item.spec ?? {};
+  return tagOf(group, "node") !== undefined || wantsAdoption(item) || [uuid, vacantUuid].includes(group.uuid);
 }
 
 export function matchGroup(item: GroupItem, spec: GroupSpec, input: PlanInput): GroupMatch {

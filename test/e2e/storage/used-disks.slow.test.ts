@@ -274,6 +274,21 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     assert.deepEqual(Object.keys(await node.lvs()), ["data", "later"]);
   });
 
+  it("leaves a group that has no node's tag yet to the node of its object, until that object is gone", async () => {
+    await create();
+    await groups.phase(name, "Ready");
+    await node.agent.stop();
+    await node.group.lvm("vgchange", `--deltag=nodeward.dev/node=${node.agent.node}`, vgName);
+    const other = await secondAgent();
+    const rival = `${name}-rival`;
+    await groups.create(rival, groupSpec(other.node, vgName, { blockDeviceSelector: {} }));
+    await groups.until(rival, ({ conditions }) => /another node/.test(findCondition(conditions, applied)?.message));
+    await deviceAt(paths[0], "InVolumeGroup", other.node);
+    assert.match(await node.group.lvm("vgs", "-o", "vg_tags"), new RegExp(`GroupName=${name}(?!-)`));
+    await groups.vanish(name);
+    await groups.phase(rival, "Ready");
+  });
+
   it("recovers a moved group that lost a disk on the way, and tags one that has no node yet", async () => {
     await create();
     await volume("kept");
