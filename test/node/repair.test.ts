@@ -25,6 +25,11 @@ describe("what the agent repairs on a real kernel", () => {
     `dd if=/dev/zero of=/dev/data/${name} bs=1M count=${count} seek=${seek} oflag=direct conv=fsync`;
   /** LVM then waits for udev, just after it has recorded and activated its first volume. */
   const holdUdev = () => guest.run("udevadm control --stop-exec-queue");
+  /** Until the next boot, the agent's lvcreate notes its process ID, and runs this first. */
+  const beforeLvcreate = (shell) =>
+    guest.run(["sh", "-c", 'cat >"$0"; chmod +x "$0"', "/run/guest/shells/lvm"], {
+      stdin: `#!/bin/sh\n[ "$1" != lvcreate ] || { echo $$ >/run/lvcreate.pid; ${shell}; }\nexec /usr/sbin/lvm "$@"\n`,
+    });
 
   before(async () => {
     plane = await sharedControlPlane();
@@ -43,11 +48,12 @@ describe("what the agent repairs on a real kernel", () => {
 
   it("makes a volume again whose lvcreate was killed before it erased the filesystem of the one before", async () => {
     await guest.run("lvcreate -L16m -n old data; mkfs.ext4 -q /dev/data/old; lvremove -y data/old");
+    await beforeLvcreate("true");
     await holdUdev();
     await volumes.create("plain", thick(group, "plain", "16Mi"));
     await soon("dmsetup table data-plain | grep linear");
     await agent.kill();
-    await guest.run("udevadm control --start-exec-queue; udevadm settle");
+    await guest.run("kill -9 $(cat /run/lvcreate.pid); udevadm control --start-exec-queue; udevadm settle");
     assert.match(await guest.run("wipefs /dev/data/plain"), /ext4/);
     await agent.restart();
     await volumes.phase("plain", "Created");
@@ -66,17 +72,12 @@ describe("what the agent repairs on a real kernel", () => {
   });
 
   it("makes a thin volume again after a power cut between LVM's record of it and the pool's", async () => {
-    // The pool then cannot commit what lvcreate tells it. The script is gone after the cut.
-    await guest.run(
-      `cat >/run/guest/shells/lvm <<'END'
-#!/bin/sh
-[ "$1" != lvcreate ] || dmsetup suspend data-pool_tmeta
-exec /usr/sbin/lvm "$@"
-END
-chmod +x /run/guest/shells/lvm`,
-    );
+    // The pool then cannot commit what lvcreate tells it.
+    await beforeLvcreate("dmsetup suspend data-pool_tmeta");
     await volumes.create("cut", thin("cut", "8Mi"));
-    await soon(`pid=$(pidof -s lvm); grep -q pool_message /proc/$pid/stack`);
+    await soon(
+      "cat /proc/$(cat /run/lvcreate.pid)/stack >&2; grep -q pool_message /proc/$(cat /run/lvcreate.pid)/stack",
+    );
     await guest.cutPower();
     await guest.boot();
     assert.match((await guest.sh("lvchange -ay data/cut", patiently)).stderr, /No data available/);
