@@ -125,13 +125,13 @@ const clusterRoleBindings = resourceOf<KubeObject & { subjects?: { namespace?: s
  * Goes by the hub's ClusterRoleBinding, which only an admin can write. A search of all namespaces would let anyone who
  * can make a ConfigMap collect our users' tokens.
  */
-export async function findHubNamespace(client: KubeClient): Promise<string> {
+async function findHubNamespace(client: KubeClient): Promise<string> {
   const binding = await ignoring([403], client.get(clusterRoleBindings, { name: hubNames.clusterRoleBinding }));
   return binding?.subjects?.[0]?.namespace ?? "nodeward-system";
 }
 
 /** `address` is there for a hub that runs in no pod. */
-export async function readPublished(client: KubeClient, namespace: string): Promise<{ ca: Buffer; address?: string }> {
+async function readPublished(client: KubeClient, namespace: string): Promise<{ ca: Buffer; address?: string }> {
   const { "ca.crt": ca, address } =
     (await client.get(configMaps, { name: hubNames.caConfigMap, namespace }))?.data ?? {};
   if (ca) return { ca: Buffer.from(ca), address };
@@ -139,7 +139,7 @@ export async function readPublished(client: KubeClient, namespace: string): Prom
   throw new Error(`${absent}: give --hub-namespace, or --hub-address and --hub-ca-file`);
 }
 
-export async function findLeader(client: KubeClient, namespace: string): Promise<PodPort> {
+async function findLeader(client: KubeClient, namespace: string): Promise<PodPort> {
   const slice = await client.get(endpointSlices, { name: hubNames.service, namespace });
   const name = slice?.endpoints?.[0]?.targetRef?.name;
   const port = slice?.ports?.find((each) => each.name === hubNames.port)?.port;

@@ -246,7 +246,7 @@ export interface Outage {
 }
 
 /** For the failure of a list or a watch, whose answer holds no object's content. */
-export function outageOf(error: unknown): Outage {
+function outageOf(error: unknown): Outage {
   if (!(error instanceof ApiError)) {
     return { reason: "Unreachable", message: `the API server cannot be reached: ${messageOf(error)}` };
   }

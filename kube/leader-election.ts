@@ -2,7 +2,7 @@ import type { ObjectName } from "../api/object.ts";
 import { hasCode } from "./api-error.ts";
 import { type Lease, leases } from "./built-in.ts";
 import type { KubeClient } from "./client.ts";
-import { claim, released, type Sighting, sight } from "./leader-plan.ts";
+import { claim, type ObservedLease, observe, released } from "./leader-plan.ts";
 import { OneObject } from "./one-object.ts";
 import { Scope } from "./scope.ts";
 import { Wakeup } from "./wakeup.ts";
@@ -25,7 +25,7 @@ export class Election {
   readonly #client: KubeClient;
   readonly #options: ElectionOptions;
   readonly #wakeup: Wakeup;
-  #sighting: Sighting | undefined;
+  #observed: ObservedLease | undefined;
   #term: Term | undefined;
   #hasClaimed = false;
 
@@ -43,12 +43,12 @@ export class Election {
       { stallMs: options.leaseMs * 1.5 },
     );
     watched.informer.onChange(() => {
-      this.#see(watched.current);
+      this.#observe(watched.current);
       if (!this.#term || !this.#isOurs(watched.current)) this.#wakeup.wake();
     });
     this.#scope.spawn("leader election", async () => {
       await this.#scope.until(watched.informer.whenSynced);
-      this.#see(watched.current);
+      this.#observe(watched.current);
       for (;;) await this.#wakeup.pause(await this.#step());
     });
   }
@@ -57,8 +57,8 @@ export class Election {
     return lease?.spec?.holderIdentity === this.#options.identity;
   }
 
-  #see(lease: Lease | undefined): void {
-    this.#sighting = sight(this.#sighting, lease, this.#scope.clock.elapsed(), this.#options.leaseMs);
+  #observe(lease: Lease | undefined): void {
+    this.#observed = observe(this.#observed, lease, this.#scope.clock.elapsed(), this.#options.leaseMs);
   }
 
   /** Returns how long to pause. */
@@ -80,7 +80,7 @@ export class Election {
   }
 
   #waitMs(): number {
-    const { lease, freeAt = 0 } = this.#sighting ?? {};
+    const { lease, freeAt = 0 } = this.#observed ?? {};
     return this.#term || this.#isOurs(lease) ? 0 : freeAt - this.#scope.clock.elapsed();
   }
 
@@ -99,8 +99,8 @@ export class Election {
   async #write(client: KubeClient): Promise<boolean> {
     const { identity, leaseMs, lease: name } = this.#options;
     // The watch may be behind our own write.
-    if (this.#term && !this.#isOurs(this.#sighting?.lease)) this.#see(await client.get(leases, name));
-    const seen = this.#sighting?.lease;
+    if (this.#term && !this.#isOurs(this.#observed?.lease)) this.#observe(await client.get(leases, name));
+    const seen = this.#observed?.lease;
     if (this.#term && seen && !this.#isOurs(seen)) {
       this.#term.end("the Lease names another holder");
       return false;
@@ -112,13 +112,15 @@ export class Election {
   async #replace(client: KubeClient, seen: Lease | undefined, spec: Lease["spec"]): Promise<boolean> {
     const metadata = this.#options.lease;
     try {
-      this.#see(await (seen ? client.patchSeen(leases, seen, { spec }) : client.create(leases, { metadata, spec })));
+      this.#observe(
+        await (seen ? client.patchSeen(leases, seen, { spec }) : client.create(leases, { metadata, spec })),
+      );
       return true;
     } catch (error) {
       if (!hasCode(error, 404, 409, 422)) throw error;
       const live = await client.get(leases, metadata);
       if (live?.metadata.resourceVersion === seen?.metadata.resourceVersion) throw error;
-      this.#see(live);
+      this.#observe(live);
       return false;
     }
   }

@@ -3,7 +3,7 @@ import type { Lease } from "./built-in.ts";
 type Spec = NonNullable<Lease["spec"]>;
 
 /** What a candidate knows of the Lease. Times are on its own monotonic clock: another host's time is never read. */
-export interface Sighting {
+export interface ObservedLease {
   lease: Lease | undefined;
   /** From then on nobody else can still be leading, unless the Lease changes first. */
   freeAt: number;
@@ -28,19 +28,24 @@ function durationMs(lease: Lease | undefined): number {
   return (lease?.spec?.leaseDurationSeconds ?? 0) * 1000;
 }
 
-function isFree(last: Sighting | undefined, lease: Lease | undefined): boolean {
+function isFree(last: ObservedLease | undefined, lease: Lease | undefined): boolean {
   if (!last) return !lease || isReleased(lease.spec ?? {});
   // The release of an earlier term can come back with a restored etcd.
   return isReleased(lease?.spec ?? {}) && termOf(lease) === termOf(last.lease);
 }
 
-function waitMs(last: Sighting | undefined, lease: Lease | undefined, ownMs: number): number {
+function waitMs(last: ObservedLease | undefined, lease: Lease | undefined, ownMs: number): number {
   const heldMs = lease?.spec?.holderIdentity ? durationMs(lease) : 0;
   return heldMs || Math.max(ownMs, durationMs(last?.lease));
 }
 
 /** A Lease that was deleted or edited is waited out like one that was renewed. */
-export function sight(last: Sighting | undefined, lease: Lease | undefined, now: number, ownMs: number): Sighting {
+export function observe(
+  last: ObservedLease | undefined,
+  lease: Lease | undefined,
+  now: number,
+  ownMs: number,
+): ObservedLease {
   if (last && fingerprint(last.lease) === fingerprint(lease)) return { lease, freeAt: last.freeAt };
   if (isFree(last, lease)) return { lease, freeAt: now };
   // No change but a release shortens the wait: an earlier holder may have had a longer Lease.

@@ -1,5 +1,5 @@
 // The hub's end of the agents' streams. This file serves each call: it learns the node from the token
-// (agent-identity.ts), paces the agent (allowance.ts), and attaches the stream to the Fleet (fleet.ts), which is all that
+// (agent-identity.ts), paces the agent (rate-limiter.ts), and attaches the stream to the Fleet (fleet.ts), which is all that
 // features see. A kind with objects of its own is sent by a Delivery (delivery.ts), which also keeps their finalizer.
 
 import { type Server, type ServerDuplexStream, status } from "@grpc/grpc-js";
@@ -15,8 +15,8 @@ import { type ItemName, protocolVersion } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { bearerToken, Refusal } from "../refusal.ts";
 import { type AgentIdentity, identifyAgent, TokenRevocations } from "./agent-identity.ts";
-import { Allowance } from "./allowance.ts";
 import type { Fleet, Session } from "./fleet.ts";
+import { RateLimiter } from "./rate-limiter.ts";
 
 type AgentCall = ServerDuplexStream<AgentMessage, object>;
 
@@ -43,7 +43,7 @@ class AgentStream {
   readonly #scope: Scope;
   readonly #call: AgentCall;
   readonly #options: AgentStreamOptions;
-  readonly #allowance = new Allowance();
+  readonly #limiter = new RateLimiter();
   #session: Session | undefined;
   #wasSlowed = false;
   #cancelDeadline = (): void => {};
@@ -82,7 +82,7 @@ class AgentStream {
       this.#session ??= this.#greet(identity, message.hello);
       this.#options.fleet.receive(this.#session, message);
       if (message.token !== undefined) await this.#renew(identity.node, message.token);
-      const pauseMs = this.#allowance.spend(message, this.#scope.clock.elapsed());
+      const pauseMs = this.#limiter.spend(message, this.#scope.clock.elapsed());
       if (pauseMs > 0) await this.#slowDown(pauseMs);
     }
   }

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { manifestWorks } from "../../api/resources.ts";
-import { Allowance } from "../../hub/streams/allowance.ts";
+import { RateLimiter } from "../../hub/streams/rate-limiter.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
 import { runHub } from "../support/rig.ts";
 import { configMapWork, scriptedAgent } from "../support/scripted-agent.ts";
@@ -14,19 +14,19 @@ const reports = (count: number, name?: string) => ({
 
 describe("an agent that floods", () => {
   it("may report a full node at once, then 500 things a second, and saves up no more than it began with", () => {
-    const allowance = new Allowance();
-    assert.equal(allowance.spend(reports(30_000), 0), 0);
-    assert.equal(allowance.spend(reports(1000), 0), 2000);
-    assert.equal(allowance.spend({ ...reports(0), token: "fresh" }, 2000), 502);
-    assert.equal(allowance.spend(reports(30_500), 3_600_000), 1000);
+    const limiter = new RateLimiter();
+    assert.equal(limiter.spend(reports(30_000), 0), 0);
+    assert.equal(limiter.spend(reports(1000), 0), 2000);
+    assert.equal(limiter.spend({ ...reports(0), token: "fresh" }, 2000), 502);
+    assert.equal(limiter.spend(reports(30_500), 3_600_000), 1000);
   });
 
   it("pays 25 times for each report of one item past the tenth in a second", () => {
-    const allowance = new Allowance();
-    allowance.spend(reports(30_000), 0);
-    assert.equal(allowance.spend(reports(10, "flaps"), 0), 20);
-    assert.equal(allowance.spend(reports(20, "flaps"), 0), 1020);
-    assert.equal(allowance.spend(reports(10, "flaps"), 1020), 20);
+    const limiter = new RateLimiter();
+    limiter.spend(reports(30_000), 0);
+    assert.equal(limiter.spend(reports(10, "flaps"), 0), 20);
+    assert.equal(limiter.spend(reports(20, "flaps"), 0), 1020);
+    assert.equal(limiter.spend(reports(10, "flaps"), 1020), 20);
   });
 
   it("is not heard until its pause is over, and holds up no other", async () => {

@@ -7,7 +7,7 @@ import { KubeClient } from "../../kube/client.ts";
 import { systemClock } from "../../kube/clock.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
 import { Election, Term } from "../../kube/leader-election.ts";
-import { released, sight } from "../../kube/leader-plan.ts";
+import { observe, released } from "../../kube/leader-plan.ts";
 import { loadAgentService } from "../../proto/load.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";
@@ -21,16 +21,16 @@ describe("when a Lease is free", () => {
     metadata: { name: "l", uid: "u" },
     spec: { holderIdentity: "a", leaseDurationSeconds: 20, renewTime: "1999", leaseTransitions: 3, ...spec },
   });
-  const held = sight(undefined, lease(), 1000, 15_000);
-  const freeAt = (next) => sight(held, next, 5000, 15_000).freeAt;
+  const held = observe(undefined, lease(), 1000, 15_000);
+  const freeAt = (next) => observe(held, next, 5000, 15_000).freeAt;
 
   it("is counted from the last change seen, whatever times it holds", () => {
     assert.deepEqual([held.freeAt, freeAt(lease()), freeAt(lease({ renewTime: "1998" }))], [21_000, 21_000, 25_000]);
   });
 
   it("is at once if there never was one, or its holder released it", () => {
-    assert.equal(sight(undefined, undefined, 7, 15_000).freeAt, 7);
-    assert.equal(sight(undefined, lease(released), 7, 15_000).freeAt, 7);
+    assert.equal(observe(undefined, undefined, 7, 15_000).freeAt, 7);
+    assert.equal(observe(undefined, lease(released), 7, 15_000).freeAt, 7);
     assert.equal(freeAt(lease(released)), 5000);
   });
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { claim, released, sight } from "../../kube/leader-plan.ts";
+import { claim, observe, released } from "../../kube/leader-plan.ts";
 import { holds } from "../support/properties.ts";
 
 const ownMs = 15_000;
@@ -13,11 +13,11 @@ describe("a candidate for the Lease", () => {
   it("waits out the holder's last renewal on its own clock, whatever the holder's says", () => {
     holds(fc.tuple(terms, fc.nat(), fc.nat(100_000)), ([term, seenAt, laterMs]) => {
       const lease = heldFor(term);
-      const first = sight(undefined, lease, seenAt, ownMs);
+      const first = observe(undefined, lease, seenAt, ownMs);
       assert.ok(first.freeAt >= seenAt + term.leaseMs);
-      assert.equal(sight(first, lease, seenAt + laterMs, ownMs).freeAt, first.freeAt);
+      assert.equal(observe(first, lease, seenAt + laterMs, ownMs).freeAt, first.freeAt);
       const renewed = heldFor({ ...term, wallMs: term.wallMs - 1 });
-      assert.ok(sight(first, renewed, seenAt + laterMs, ownMs).freeAt >= seenAt + laterMs + term.leaseMs);
+      assert.ok(observe(first, renewed, seenAt + laterMs, ownMs).freeAt >= seenAt + laterMs + term.leaseMs);
     });
   });
 
@@ -33,8 +33,8 @@ describe("a candidate for the Lease", () => {
         restoredHeld: leaseOf(claim(undefined, "earlier", ownMs, 0)),
       };
       const last = events.reduce(
-        (seen, event, at) => sight(seen, leases[event], at, ownMs),
-        sight(undefined, held, 0, ownMs),
+        (seen, event, at) => observe(seen, leases[event], at, ownMs),
+        observe(undefined, held, 0, ownMs),
       );
       return last.freeAt >= term.leaseMs;
     });
@@ -44,7 +44,7 @@ describe("a candidate for the Lease", () => {
     holds(terms, (term) => {
       const held = heldFor(term);
       const free = leaseOf({ ...held.spec, ...released });
-      assert.equal(sight(sight(undefined, held, 0, ownMs), free, 1, ownMs).freeAt, 1);
+      assert.equal(observe(observe(undefined, held, 0, ownMs), free, 1, ownMs).freeAt, 1);
       assert.equal(claim(free, "me", ownMs, term.wallMs).leaseTransitions, held.spec.leaseTransitions + 1);
     });
   });

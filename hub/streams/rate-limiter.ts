@@ -9,7 +9,7 @@ const tokenCost = 250;
 const flapping = { pastPerSecond: 10, cost: 25 };
 
 /** How fast one stream may talk. A full node's first report goes at once; beyond that, the hub reads more slowly. */
-export class Allowance {
+export class RateLimiter {
   readonly #burstMs = ((3 * limits.itemsPerNode) / reportsPerSecond) * 1000;
   /** When all that was read will have been paid for. */
   #paidAt = Number.NEGATIVE_INFINITY;
