@@ -1,1 +1,0 @@
-export { problemsOf } from "../../diagnosis/problems.ts"; // TRANSITIONAL
