@@ -26,11 +26,6 @@ export interface Stamp {
 /** Spec and status share one etcd value, so messages are kept short. */
 const maxMessageLength = 1024;
 
-export function finding(type: string, status: ConditionStatus | boolean, reason: string, message: string): Finding {
-  if (typeof status === "string") return { type, status, reason, message };
-  return { type, status: status ? "True" : "False", reason, message };
-}
-
 /** For other programs' objects, and for types that are chosen at run time. Ours are read through api/reasons/. */
 export function findCondition<T extends Finding>(conditions: readonly T[] | undefined, type: string): T | undefined {
   return conditions?.find((condition) => condition.type === type);

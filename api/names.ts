@@ -29,14 +29,6 @@ export const annotations = {
   recreate: "nodeward.dev/recreate",
 } as const;
 
-/** Conditions that we add to borrowed kinds. */
-export const conditionTypes = {
-  /** Present, and False, only while the hub keeps an item from its agent. */
-  delivered: "nodeward.dev/Delivered",
-  healthy: "nodeward.dev/Healthy",
-  pruned: "nodeward.dev/Pruned",
-} as const;
-
 export const finalizers = {
   work: "cluster.open-cluster-management.io/manifest-work-cleanup",
   record: "cluster.open-cluster-management.io/applied-manifest-work-cleanup",

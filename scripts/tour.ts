@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
-import { isTrue } from "../api/conditions.ts";
 import type { AppliedManifestWork } from "../api/kinds/applied-manifest-work.ts";
 import { labels } from "../api/names.ts";
+import { workConditions } from "../api/reasons/works.ts";
 import { appliedManifestWorks, lvmLogicalVolumes, manifestWorks } from "../api/resources.ts";
 import { resourceOf } from "../cli/resource-of.ts";
 import type { Sandbox } from "../cli/sandbox/directory.ts";
@@ -48,7 +48,7 @@ function applyStep(client: KubeClient): TourStep {
     commands: [["apply", "-f", "manifests/examples/work.yaml"]],
     async outcome() {
       const conditions = (await client.get(manifestWorks, tourWork))?.status?.conditions;
-      const available = isTrue(conditions, "Applied") && isTrue(conditions, "Available");
+      const available = workConditions.applied.isTrue(conditions) && workConditions.available.isTrue(conditions);
       const made = available && (await client.get(configMaps, tourConfigMap)) !== undefined;
       return made && "The work is Applied and Available, and its ConfigMap exists.";
     },

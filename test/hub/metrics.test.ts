@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import { finding } from "../../api/conditions.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { startMetrics } from "../../hub/metrics/metrics.ts";
 import { systemClock } from "../../kube/clock.ts";
 import { createLogger } from "../../kube/log.ts";
 import { PrometheusMeter } from "../../kube/prometheus.ts";
 import { Scope } from "../../kube/scope.ts";
+import { finding } from "../support/findings.ts";
 import { offlineContext } from "./offline-context.ts";
 
 describe("the hub's metrics", () => {

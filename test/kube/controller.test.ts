@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import { finding } from "../../api/conditions.ts";
 import { isDeleting } from "../../api/object.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { events } from "../../kube/built-in.ts";
 import { Controller } from "../../kube/controller.ts";
 import { Informer } from "../../kube/informer.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
+import { finding } from "../support/findings.ts";
 import { proxiedClient } from "../support/proxied-client.ts";
 import { configMapWork } from "../support/scripted-agent.ts";
 import { eventually } from "../support/wait.ts";

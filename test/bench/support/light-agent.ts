@@ -1,23 +1,26 @@
 import { type ClientHttp2Stream, connect } from "node:http2";
 import type { SecureContext } from "node:tls";
-import { finding } from "../../../api/conditions.ts";
-import { conditionTypes } from "../../../api/names.ts";
+import { workConditions } from "../../../api/reasons/works.ts";
 import { backoffMs } from "../../../kube/clock.ts";
 import type { Desired } from "../../../proto/generated/agent.ts";
 import { keepalive, loadAgentService } from "../../../proto/load.ts";
 import {
+  deviceKind,
   evictionKind,
   filesystemsKind,
   groupKind,
+  orphanKind,
   protocolVersion,
   snapshotKind,
+  storageHealthKind,
+  taggedGroupKind,
   volumeKind,
   workKind,
 } from "../../../proto/stream.ts";
+import { finding } from "../../support/findings.ts";
 
 const { path, requestSerialize, responseDeserialize } = loadAgentService().Connect;
 const itemKinds = [workKind, groupKind, volumeKind, snapshotKind];
-const { deviceKind, taggedGroupKind, orphanKind, storageHealthKind } = storage;
 const reportedKinds = [evictionKind, filesystemsKind, deviceKind, taggedGroupKind, orphanKind, storageHealthKind];
 
 const holding = (...types: string[]) => types.map((type) => finding(type, true, "Done", "as the spec says"));
@@ -34,7 +37,7 @@ function reportOf({ kind, name, uid, revision, work, group }: Desired) {
       },
       conditions: holding("Applied", "Available"),
     }));
-    return { ...answer, conditions: holding("Applied", "Available", conditionTypes.healthy), work: { manifests } };
+    return { ...answer, conditions: holding("Applied", "Available", workConditions.healthy.type), work: { manifests } };
   }
   if (!group) {
     return { ...answer, conditions: holding("Ready"), volume: { phase: "Created", uuid: name, sizeBytes: 2 ** 30 } };

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { findCondition, finding } from "../../../api/conditions.ts";
+import { findCondition } from "../../../api/conditions.ts";
 import { phaseOf } from "../../../api/maintenance.ts";
 import { timestamp } from "../../../api/object.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../../api/resources.ts";
@@ -10,6 +10,7 @@ import { nodes } from "../../../kube/nodes.ts";
 import { claims, persistentVolumes } from "../../../kube/volume-kinds.ts";
 import { disruptionBudgets, pods } from "../../../kube/workload-kinds.ts";
 import { systemNamespace, type TestControlPlane, uniqueName } from "../../support/control-plane.ts";
+import { finding } from "../../support/findings.ts";
 import { eventually } from "../../support/wait.ts";
 
 export const configName = { namespace: systemNamespace, name: "default" };

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
-import { findCondition, finding } from "../../../api/conditions.ts";
+import { findCondition } from "../../../api/conditions.ts";
 import { lvmVolumeGroups } from "../../../api/resources.ts";
 import { groupKind } from "../../../proto/stream.ts";
+import { finding } from "../../support/findings.ts";
 import { eventually } from "../../support/wait.ts";
 
 /** What the tests of giving a node back have in common. */

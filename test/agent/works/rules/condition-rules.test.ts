@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { aggregateRules, evaluateRules } from "../../../../agent/works/rules/condition-rules.ts";
-import { finding } from "../../../../api/conditions.ts";
+import { finding } from "../../../support/findings.ts";
 import { deployment, newEvaluator, objectOf, secret, secretValue, sharedEvaluator } from "./fixtures.ts";
 
 const unset = { celExpressions: [], message: "", messageExpression: "" };
