@@ -27,7 +27,7 @@ describe("what the agent repairs on a real kernel", () => {
   const holdUdev = () => guest.run("udevadm control --stop-exec-queue");
   /** Until the next boot, the agent's lvcreate notes its process ID, and runs this first. */
   const beforeLvcreate = (shell) =>
-    guest.run(["sh", "-c", 'cat >"$0"; chmod +x "$0"', "/run/guest/shells/lvm"], {
+    guest.run(["sh", "-c", 'mkdir -p "$0"; cat >"$0/lvm"; chmod +x "$0/lvm"', "/run/guest/shells"], {
       stdin: `#!/bin/sh\n[ "$1" != lvcreate ] || { echo $$ >/run/lvcreate.pid; ${shell}; }\nexec /usr/sbin/lvm "$@"\n`,
     });
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { glob, open, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { open, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Programs } from "../../../agent/programs.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
@@ -54,10 +54,14 @@ describe("storage's programs", () => {
   it("are all in the agent's image", async () => {
     const listed = /gather-programs\.sh \/image \\\n([^&]*)/.exec(await readFile("Dockerfile.agent", "utf8"))[1];
     const used = new Set<string>();
-    for await (const file of glob("agent/**/*.ts"))
-      for (const [, name] of (await readFile(file, "utf8")).matchAll(/\.run\(\s*"([^"]+)"/g)) used.add(name);
+    for (const file of (await readdir("agent", { recursive: true })).filter((name) => name.endsWith(".ts")))
+      for (const [, name] of (await readFile(join("agent", file), "utf8")).matchAll(/\.run\(\s*"([^"]+)"/g))
+        used.add(name);
     assert.ok(used.has("lvm"));
-    assert.deepEqual([...used.difference(new Set(listed.split(/\s+/)))], []);
+    assert.deepEqual(
+      [...used].filter((name) => !listed.split(/\s+/).includes(name)),
+      [],
+    );
   });
 
   it("run at most eight at a time", async () => {
