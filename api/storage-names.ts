@@ -28,24 +28,6 @@ export const storageAnnotations = {
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;
 
-// TRANSITIONAL
-export const storageConditions = {
-  applied: "VGConfigurationApplied",
-  groupReady: "VGReady",
-  agentReady: "AgentReady",
-  consumable: "Consumable",
-  /** On a BlockDevice: how its last wipe ended. */
-  wiped: "nodeward.dev/Wiped",
-  /** On a NodeAgent. */
-  storageReady: "StorageReady",
-  active: "nodeward.dev/Active",
-  sizeApplied: "nodeward.dev/SizeApplied",
-  /** On a volume, as False, while its filesystem needs a person. */
-  filesystemHealthy: "nodeward.dev/FilesystemHealthy",
-  poolsHealthy: "nodeward.dev/ThinPoolsHealthy",
-  metadataSpace: "nodeward.dev/MetadataSpace",
-} as const;
-
 export type ConsumableReason = ReasonOf<typeof deviceConditions.consumable>;
 
 /** Those of a device that only its contents keep from being taken. */

@@ -144,15 +144,20 @@ PATH=\${PATH#*:} exec wipefs "$@"
 `;
     await node.agent.stop();
     await writeFile(liar, script, { mode: 0o755 });
-    await run("mkswap", [node.disks[2].path]);
+    // LUKS's second header, which lies too deep for the look at the disk's ends.
+    const [header, offset] = [Buffer.alloc(512), 4 * 2 ** 20];
+    header.write("SKUL\xba\xbe\x00\x02", "latin1");
+    header.writeBigUInt64BE(BigInt(offset), 256);
+    const disk = await open(node.disks[2].path, "r+");
+    await disk.write(header, 0, header.length, offset).finally(() => disk.close());
     await groups.patch(name, { spec: named(1, 2) });
     await node.agent.restart();
     await eventually(() =>
-      assert.match(node.agent.logged("storage operation failed")[0].err.message, /carries a swap signature/),
+      assert.match(node.agent.logged("storage operation failed")[0].err.message, /carries a crypto_LUKS signature/),
     );
     await rm(liar);
     assert.deepEqual(await node.wrapper.calls("vgextend"), []);
-    assert.deepEqual([await signatureOn(0), await signatureOn(2)], ["swap", "swap"]);
+    assert.deepEqual([await signatureOn(0), await signatureOn(2)], ["swap", "crypto_LUKS"]);
   });
 
   it("removes a group only when it is unprotected and has no volumes, and frees its disk", async () => {
