@@ -6,11 +6,9 @@ import { nodeRollouts, rolloutRevisions } from "../../api/resources.ts";
 import { isRestored, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
 import { identityOf } from "../../hub/rollouts/template.ts";
-import { hasCode } from "../../kube/api-error.ts";
+import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { resourceOf } from "../resource-of.ts";
-
-const undoAttempts = 10;
 
 export async function readRollout(client: KubeClient, name: string): Promise<NodeRollout> {
   const rollout = await client.get(nodeRollouts, { name });
@@ -96,13 +94,6 @@ async function undoAsSeen(
 }
 
 /** It writes as the user, so admission checks the user's right to the earlier template's executor. */
-export async function undo(client: KubeClient, name: string, options: UndoOptions): Promise<void> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await undoAsSeen(client, await readRollout(client, name), options);
-    } catch (error) {
-      // The hub writes status all the while.
-      if (!hasCode(error, 409) || attempt === undoAttempts) throw error;
-    }
-  }
+export function undo(client: KubeClient, name: string, options: UndoOptions): Promise<void> {
+  return retryOnConflict(async () => undoAsSeen(client, await readRollout(client, name), options));
 }

@@ -2,7 +2,7 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, phaseOf } from "../../api/maintenance.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
-import { isNotReady, type Node } from "../../kube/nodes.ts";
+import { isNotReady } from "../../kube/nodes.ts";
 import { keepsCordon } from "../maintenance-requests.ts";
 import {
   type Action,
@@ -60,11 +60,8 @@ function upWait(view: NodeView, since: number): NodePlan | undefined {
   };
   if (!isConnected) return waitFor("its agent is no longer offline", offlineSince);
   if (!node || !isNotReady(node)) return undefined;
-  return waitFor("it is Ready", readinessChangedAt(node) || since);
-}
-
-function readinessChangedAt({ status }: Node): number {
-  return Date.parse(status?.conditions?.find(({ type }) => type === "Ready")?.lastTransitionTime ?? "");
+  const changedAt = node.status?.conditions?.find(({ type }) => type === "Ready")?.lastTransitionTime;
+  return waitFor("it is Ready", changedAt ? Date.parse(changedAt) : since);
 }
 
 /** `plan` is where the node stands if it may have the work now. */

@@ -88,8 +88,8 @@ function planSoak(view: NodeView, work: ManifestWork, state: WorkState): NodePla
   if (settings.soakMs === 0) return finishing(view, work, state, done);
   if (state.healthyAt === undefined) return { ...done, action: { type: "RecordProgress", change: { healthyAt: now } } };
   // The condition's own time tells of a lapse that the hub was not there to see.
-  const turnedAt = Date.parse(present(work, workConditions.healthy)?.lastTransitionTime ?? "") || 0;
-  const since = Math.max(state.healthyAt, turnedAt);
+  const health = present(work, workConditions.healthy);
+  const since = Math.max(state.healthyAt, health ? Date.parse(health.lastTransitionTime) : 0);
   const dueAt = since + settings.soakMs;
   const plan: NodePlan = { phase: "Soaking", since, message: `it must stay healthy until ${timestamp(dueAt)}` };
   return now < dueAt ? { ...plan, dueAt } : finishing(view, work, state, plan);

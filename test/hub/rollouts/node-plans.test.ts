@@ -48,7 +48,7 @@ function viewOf(facts) {
     },
   };
   const conditions = [
-    { type: "nodeward.dev/Healthy", ...health },
+    { type: "nodeward.dev/Healthy", lastTransitionTime: timestamp(0), ...health },
     { type: "Applied", ...healthy },
   ];
   return {
