@@ -78,7 +78,7 @@ describe("a NodeRollout with a claim for each node", () => {
     const { status } = await rig.reaches("NoNodes", /lost all its nodes; what holds data stays/);
     assert.equal(status.conditions[0].status, "False");
     const hubFlags = ["--hub-address", rig.hub.address, "--hub-ca-file", rig.plane.caFile];
-    assert.match(await rig.nodeward(0, "status", ...hubFlags), /lost all its nodes/);
+    assert.match(await rig.nodeward(2, "status", "--check", ...hubFlags), /lost all its nodes/);
     assert.match(await rig.nodeward(0, "why", `rollout/${rig.id.name}`), /lost all its nodes/);
     assert.match(await rig.nodeward(1, "rollout", "status", rig.id.name, "--wait"), /not rolled out: NoNodes/);
 
