@@ -11,14 +11,6 @@ export const poolLabels = {
   volumeGroup: "nodeward.dev/volume-group",
 } as const;
 
-// TRANSITIONAL
-export const poolConditions = {
-  running: "Running",
-  conflict: "NodeConflict",
-  volumeGroups: "VolumeGroupsReady",
-  maintenance: "MaintenanceLimitReachable",
-} as const;
-
 /** An entry's name has no dot, so no two pairs of node and entry get one name. */
 export function groupNameFor(node: string, entry: string): string {
   return `${fitName(node, 253 - entry.length - 1)}.${entry}`;

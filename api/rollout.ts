@@ -2,28 +2,13 @@ import { stringifyJson } from "./json.ts";
 import type { RolloutTemplate } from "./kinds/node-rollout.ts";
 import { labelValueFor, sha256 } from "./names.ts";
 import type { KubeObject } from "./object.ts";
-import { rolloutConditions } from "./reasons/nodes.ts";
+import type { rolloutConditions } from "./reasons/nodes.ts";
 import { type ReasonOf } from "./reasons/reasons.ts";
 
 /** What the hub, the CLI and admission agree on about rollouts. All of it is stored in users' clusters. */
 
 export const rolloutFinalizer = "nodeward.dev/rollout";
-// TRANSITIONAL
-export const rolledOut = rolloutConditions.rolledOut.type;
 export type RolloutReason = ReasonOf<typeof rolloutConditions.rolledOut>;
-/** The reasons of RolledOut that someone has to act on, unless it is True. */
-export const troubleReasons: RolloutReason[] = [
-  "Halted",
-  "NodesFailed",
-  "NodesBlocked",
-  "NoNodes",
-  "InvalidTemplate",
-  "PoolNotFound",
-  "RollLost",
-  "Restored",
-  "WorksOff",
-  "MaintenanceUnavailable",
-];
 export const rolloutRequestor = "rollout.nodeward.dev";
 
 /** On a rollout's works, maintenance requests and revisions: `labelValueFor` its name. None has it as an owner. */

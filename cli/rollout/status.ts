@@ -3,7 +3,8 @@ import type { NodeRollout, RolloutNode, RolloutRevision } from "../../api/kinds/
 import { printable } from "../../api/printable.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
 import { nodeRollouts } from "../../api/resources.ts";
-import { type RolloutReason, troubleReasons } from "../../api/rollout.ts";
+import type { RolloutReason } from "../../api/rollout.ts";
+import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { follow } from "../follow.ts";
 import { type Columns, formatTable } from "../table.ts";
@@ -78,10 +79,11 @@ export async function awaitRollout(client: KubeClient, name: string, timeoutMs?:
     linesOf: progressLines,
     resultOf(rollout) {
       if (!rollout || rollout.metadata.uid !== metadata.uid) throw new Error(`${name} has been deleted`);
-      const { status, reason } = verdictOf(rollout);
-      if (status !== "True" && troubleReasons.some((each) => each === reason))
-        throw new Error(`${name} is not rolled out: ${reason}`);
-      return status === "True";
+      const verdict = verdictOf(rollout);
+      // The hub gets over a failed request by itself, as a rule.
+      const isStuck = needsAttention("rollout", verdict) && verdict.reason !== "Retrying";
+      if (isStuck) throw new Error(`${name} is not rolled out: ${verdict.reason}`);
+      return verdict.status === "True";
     },
   });
 }

@@ -3,6 +3,7 @@ import { type NodePool, type NodePoolStatus } from "../../api/kinds/node-pool.ts
 import { poolConditions } from "../../api/reasons/nodes.ts";
 import { type ReasonOf } from "../../api/reasons/reasons.ts";
 import { someOf } from "../../api/wording.ts";
+import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import { type EventNote } from "../../kube/events.ts";
 import { type Bounds, countOf } from "../maintenance-limits.ts";
 import { type LayoutFindings } from "./layout.ts";
@@ -87,12 +88,11 @@ export function isUnsettled(running: Finding<PoolReason>, all: readonly Finding<
 /** An Event for each condition whose reason is new, unless it is a passing state or was never in doubt. */
 export function eventsOf({ status }: NodePool, findings: readonly Finding<PoolReason>[]): EventNote[] {
   const passing: PoolReason[] = ["Starting", "Pending", "NotEnrolled"];
-  const intended: PoolReason[] = ["Restarting", "Paused", "Deleting", "Stopped"];
-  return findings.flatMap(({ type, status: holds, reason, message }): EventNote[] => {
+  return findings.flatMap((found): EventNote[] => {
+    const { type, reason, message } = found;
     const before = findCondition(status?.conditions, type);
     if (before?.reason === reason || passing.includes(reason)) return [];
-    const isWell = holds === (type === poolConditions.conflict.type ? "False" : "True") || intended.includes(reason);
-    if (!isWell) return [{ type: "Warning", reason, message }];
+    if (needsAttention("pool", found)) return [{ type: "Warning", reason, message }];
     return before ? [{ type: "Normal", reason, message }] : [];
   });
 }

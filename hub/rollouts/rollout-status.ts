@@ -2,7 +2,8 @@ import { type Finding, truncate } from "../../api/conditions.ts";
 import type { NodeRollout, RolloutNode } from "../../api/kinds/node-rollout.ts";
 import { timestamp } from "../../api/object.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
-import { isRestored, type RolloutReason, rolloutAnnotations, troubleReasons } from "../../api/rollout.ts";
+import { isRestored, type RolloutReason, rolloutAnnotations } from "../../api/rollout.ts";
+import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { maxWarnings } from "./preflight.ts";
@@ -117,7 +118,7 @@ function verdictOf(rollout: NodeRollout, plans: NodePlans, listed: readonly Roll
 function saying(rollout: NodeRollout, verdict: Finding<RolloutReason>): Outcome<NodeRollout> {
   const { reason, message } = verdict;
   const isNews = rolledOut.find(rollout.status?.conditions)?.reason !== reason;
-  const type = verdict.status !== "True" && troubleReasons.includes(reason) ? "Warning" : "Normal";
+  const type = needsAttention("rollout", verdict) ? "Warning" : "Normal";
   return { conditions: [verdict], events: isNews ? [{ type, reason, message }] : [] };
 }
 
