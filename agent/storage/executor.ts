@@ -33,22 +33,16 @@ function signatureOf({ actions }: Operation): string {
   return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : value));
 }
 
-/** `isFatal` says that the volume is of no use without the operation. */
-function withFailure(
-  report: Report<ItemKind>,
-  operation: Operation,
-  { message, count }: Attempt,
-  isFatal: boolean,
-): Report<ItemKind> {
-  const { status, conditions = [] } = report;
-  const volume = status && "phase" in status && status;
-  return {
-    ...report,
-    conditions: conditions.map((each, at) =>
-      at === 0 ? { ...each, status: "False", reason: operation.failure, message } : each,
-    ),
-    ...(volume && isFatal && count >= attemptsBeforeFailed && { status: { ...volume, phase: "Failed" } }),
-  };
+type ItemReport = Report<ItemKind>;
+
+function withFailure(report: ItemReport, operation: Operation, attempt: Attempt, isRepair: boolean): ItemReport {
+  const failure = { status: "False", reason: operation.failure, message: attempt.message } as const;
+  const conditions = report.conditions?.map((each, at) => (at === 0 ? { ...each, ...failure } : each));
+  const { status } = report;
+  // Failed is only for a volume that is of no use without the operation.
+  const isFatal = status && "phase" in status && (isRepair || status.phase === "Pending");
+  const givesUp = isFatal && attempt.count >= attemptsBeforeFailed;
+  return { ...report, conditions, ...(givesUp && { status: { ...status, phase: "Failed" } }) };
 }
 
 /** What the operations of one pass have taken. */
@@ -97,13 +91,12 @@ export class Executor {
   }
 
   /** The decision's report, showing the failure of the repair that it awaits, or else of its own operation. */
-  reportOf(decision: KeyedDecision): Report<ItemKind> | undefined {
+  reportOf(decision: KeyedDecision): ItemReport | undefined {
     const { report, awaitedRepair } = decision;
     const culprit = awaitedRepair && this.hasFailed(awaitedRepair) ? awaitedRepair : decision;
     const attempt = this.#attemptOf(culprit);
     if (!report || !attempt || !culprit.operation) return report;
-    const isPending = report.status !== undefined && "phase" in report.status && report.status.phase === "Pending";
-    return withFailure(report, culprit.operation, attempt, culprit === awaitedRepair || isPending);
+    return withFailure(report, culprit.operation, attempt, culprit === awaitedRepair);
   }
 
   /** Returns false if a command was cut off, after which nothing should be written before the next read. */

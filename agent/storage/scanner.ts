@@ -9,7 +9,7 @@ import { markBoundAsOpen, unmappedOn } from "./devices/mapper.ts";
 import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { type TenantVolumes, tenantVolumesByUuid } from "./devices/tenant-volumes.ts";
-import type { DeviceAccess } from "./lvm/device-filter.ts";
+import { acceptsByName, type DeviceAccess } from "./lvm/device-filter.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { Group, LvmState } from "./lvm/state.ts";
 import { type Host, isManaged, otherNodeOf } from "./lvm/tags.ts";
@@ -66,6 +66,10 @@ export class Scanner {
     this.#changes = new ChangeDetector(scope, tools.programs);
   }
 
+  get #needsLinks(): boolean {
+    return acceptsByName(this.#lvm.host.filters);
+  }
+
   get fullScanIsDue(): boolean {
     return this.#scope.clock.elapsed() >= this.#fullScanDueAt;
   }
@@ -100,7 +104,7 @@ export class Scanner {
     const given = await this.#access(files);
     const all = await this.#list(given).catch((error: unknown) => {
       // Only the list says what a flag or a rule covers. Without it LVM would miss a group, or see an excluded one.
-      if (given.only || given.extra.length + given.excluded.length > 0 || this.#lvm.needsLinks) throw error;
+      if (given.only || given.extra.length + given.excluded.length > 0 || this.#needsLinks) throw error;
       return messageOf(error);
     });
     const access = typeof all === "string" ? given : await this.#widen(given, all);
@@ -113,8 +117,8 @@ export class Scanner {
         ? { devices: undefined, devicesProblem: all }
         : { devices: await this.#describe(all, access, state) }),
       nodeName: this.#options.nodeName,
-      systemId: this.#lvm.systemId,
-      canActivate: this.#lvm.canActivate,
+      systemId: this.#lvm.host.systemId,
+      canActivate: this.#lvm.host.canActivate,
       files,
     };
     const filePaths = files.map(({ path }) => path);
@@ -151,7 +155,7 @@ export class Scanner {
       extra: withDescendants(extra, all),
       excluded: withDescendants([...excluded, ...pathsOf(otherPaths)], all),
       files,
-      links: this.#lvm.needsLinks && !only ? await linksTo(pathsOf(devices)) : undefined,
+      links: this.#needsLinks && !only ? await linksTo(pathsOf(devices)) : undefined,
     };
   }
 
@@ -183,7 +187,7 @@ export class Scanner {
   /** What the kernel knows of the volumes, and LVM does not. */
   async #mappings(state: LvmState): Promise<Pick<Scan, "unmapped" | "tenantVolumes">> {
     await markBoundAsOpen(state);
-    const groups = this.#lvm.canActivate ? this.#ownGroups(state) : [];
+    const groups = this.#lvm.host.canActivate ? this.#ownGroups(state) : [];
     const unmapped = new Set<string>();
     for (const group of groups) {
       for (const disk of group.disks) for (const uuid of await unmappedOn(group, disk)) unmapped.add(uuid);

@@ -6,13 +6,7 @@ import { realpath } from "node:fs/promises";
 import { ProgramError, type Programs } from "../../programs.ts";
 import { assertSharedLocks, imageSettings, systemIdBesideHost } from "./beside-host.ts";
 import type { LvmCommand } from "./commands.ts";
-import {
-  acceptsByName,
-  type DeviceAccess,
-  filterSettings,
-  type HostFilters,
-  parseHostFilters,
-} from "./device-filter.ts";
+import { type DeviceAccess, filterSettings, type HostFilters, parseHostFilters } from "./device-filter.ts";
 import { parseReport, reportArguments } from "./report.ts";
 import type { LvmState } from "./state.ts";
 
@@ -53,40 +47,25 @@ function systemIdSettings(systemId: string): string[] {
 
 interface HostLvm {
   filters: HostFilters;
+  /** False where the kernel has no device-mapper, or lvm.conf turns activation off. */
   canActivate: boolean;
   systemId: string;
-  inImage: boolean;
+  /** Those of every command. */
+  settings: string[];
   /** Whether LVM can turn a group's autoactivation off, as it can from 2.03.12 on. */
   hasAutoactivation: boolean;
 }
 
 /** Starts LVM, always with the same view of the node's devices. */
 export class Lvm {
-  /** False where the kernel has no device-mapper, or lvm.conf turns activation off. */
-  readonly canActivate: boolean;
-  readonly systemId: string;
-  /** Whether `see` must be given the links to the devices. */
-  readonly needsLinks: boolean;
+  readonly host: HostLvm;
   readonly #programs: Programs;
-  readonly #host: HostFilters;
-  readonly #hasAutoactivation: boolean;
-  readonly #fixedSettings: string[];
   #filterSettings: string[];
 
-  private constructor(programs: Programs, { filters, canActivate, systemId, inImage, hasAutoactivation }: HostLvm) {
-    this.#hasAutoactivation = hasAutoactivation;
+  private constructor(programs: Programs, host: HostLvm) {
+    this.host = host;
     this.#programs = programs;
-    this.#host = filters;
-    this.canActivate = canActivate;
-    this.systemId = systemId;
-    this.needsLinks = acceptsByName(filters);
-    this.#fixedSettings = [
-      ...outputSettings,
-      ...behaviourSettings,
-      ...(canActivate ? [] : ["global/activation=0"]),
-      ...(inImage ? imageSettings : []),
-    ];
-    this.#filterSettings = filterSettings(filters, { only: [], extra: [], excluded: [], files: [] });
+    this.#filterSettings = filterSettings(host.filters, { only: [], extra: [], excluded: [], files: [] });
   }
 
   static async open(programs: Programs, hostRoot?: string): Promise<Lvm> {
@@ -100,18 +79,20 @@ export class Lvm {
     const config = listing.replace(/^\s+/gm, "");
     if (hostRoot !== undefined) await assertSharedLocks(config, hostRoot);
     const besideHost = hostRoot === undefined ? undefined : await systemIdBesideHost(config, hostRoot);
+    const canActivate = /^activation=1/m.test(config) && /Driver version/.test(version);
+    const ofNode = [...(canActivate ? [] : ["global/activation=0"]), ...(hostRoot === undefined ? [] : imageSettings)];
     return new Lvm(programs, {
       filters: parseHostFilters(config),
-      canActivate: /^activation=1/m.test(config) && /Driver version/.test(version),
+      canActivate,
       systemId: besideHost ?? /system ID: (\S+)/.exec(identity)?.[1] ?? "",
-      inImage: hostRoot !== undefined,
+      settings: [...outputSettings, ...behaviourSettings, ...ofNode],
       hasAutoactivation: !/LVM version:\s*2\.03\.(0\d|1[01])\b/.test(version),
     });
   }
 
   /** Until the first call, LVM sees no device. */
   see(access: DeviceAccess): void {
-    this.#filterSettings = filterSettings(this.#host, access);
+    this.#filterSettings = filterSettings(this.host.filters, access);
   }
 
   async read(): Promise<LvmState> {
@@ -127,7 +108,7 @@ export class Lvm {
 
   async #report(): Promise<LvmState> {
     // Hints could hide a disk that has come back.
-    const config = this.#config('devices/hints="none"', ...systemIdSettings(this.systemId));
+    const config = this.#config('devices/hints="none"', ...systemIdSettings(this.host.systemId));
     try {
       return parseReport(await this.#programs.run("lvm", ["fullreport", config, ...reportArguments]));
     } catch (error) {
@@ -138,8 +119,8 @@ export class Lvm {
   }
 
   /** Whether it fails or not, only the next `read` says what it did. */
-  async write({ name, options, operands, systemId = this.systemId, settings = [] }: LvmCommand): Promise<void> {
-    const known = options.filter((option) => this.#hasAutoactivation || !option.startsWith("--setautoactivation"));
+  async write({ name, options, operands, systemId = this.host.systemId, settings = [] }: LvmCommand): Promise<void> {
+    const known = options.filter((option) => this.host.hasAutoactivation || !option.startsWith("--setautoactivation"));
     const args = [
       name,
       this.#config(...archiveSettings, ...systemIdSettings(systemId), ...settings),
@@ -151,6 +132,6 @@ export class Lvm {
   }
 
   #config(...settings: string[]): string {
-    return `--config=${[...this.#filterSettings, ...this.#fixedSettings, ...settings].join(" ")}`;
+    return `--config=${[...this.#filterSettings, ...this.host.settings, ...settings].join(" ")}`;
   }
 }

@@ -121,8 +121,8 @@ export function hasExisted(item: VolumeItem, input: PlanInput): boolean {
   return item.spec?.existed === true || knownUuid(item, input) !== undefined;
 }
 
-export function lvmOperation<const Reason>(failure: Reason, ...commands: LvmCommand[]): Operation<Reason> {
-  return { failure, actions: commands.map((command) => ({ type: "lvm", command })) };
+export function operationOf<const Reason>(failure: Reason, ...writes: (LvmCommand | Action)[]): Operation<Reason> {
+  return { failure, actions: writes.map((each) => ("type" in each ? each : { type: "lvm", command: each })) };
 }
 
 export function exclusive(on: string): Reservation {

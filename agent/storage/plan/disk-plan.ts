@@ -8,7 +8,14 @@ import { type DeviceFile, fileNameFor } from "../devices/files.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
-import { type AppliedReason, exclusive, type GroupItem, type Operation, type PlanInput } from "./decision.ts";
+import {
+  type AppliedReason,
+  exclusive,
+  type GroupItem,
+  type Operation,
+  operationOf,
+  type PlanInput,
+} from "./decision.ts";
 
 /** One part of a group's spec that is not so yet: an operation towards it, or the reason why there is none. */
 export interface Drift {
@@ -91,15 +98,12 @@ function fileSizeDrift(field: string, sizeBytes: bigint, file: DeviceFile | stri
       typeof file === "string"
         ? ([file, "FileDeviceNotApplied"] as const)
         : ([file.path, "FileDeviceGrowFailed"] as const);
-    const operation: Operation<AppliedReason> = { failure, actions: [{ type: "allocateFile", path, sizeBytes }] };
+    const operation = operationOf(failure, { type: "allocateFile", path, sizeBytes });
     return { reason: "Updating", message: `allocating ${path}`, operation };
   }
   if (file.sizeBytes > sizeBytes) return { reason: "FileDeviceDrift", message: `${field}.size: a file never shrinks` };
   if (file.loopDevice) return undefined;
-  const operation: Operation<AppliedReason> = {
-    failure: "FileDeviceNotApplied",
-    actions: [{ type: "attachFile", file }],
-  };
+  const operation = operationOf("FileDeviceNotApplied", { type: "attachFile", file });
   return { reason: "Updating", message: `attaching ${file.path}`, operation };
 }
 
@@ -136,14 +140,7 @@ export function chooseDisks(item: GroupItem, spec: GroupSpec, group: Group | und
 }
 
 /** `command` labels the disks, each of which is looked at once more just before. */
-export function takeDisks(
-  failure: AppliedReason,
-  paths: readonly string[],
-  command: LvmCommand,
-): Operation<AppliedReason> {
-  return {
-    failure,
-    actions: [...paths.map((path) => ({ type: "assertBlank" as const, path })), { type: "lvm", command }],
-    reservations: paths.map(exclusive),
-  };
+export function takeDisks(failure: AppliedReason, paths: string[], command: LvmCommand): Operation<AppliedReason> {
+  const checks = paths.map((path) => ({ type: "assertBlank" as const, path }));
+  return { ...operationOf(failure, ...checks, command), reservations: paths.map(exclusive) };
 }

@@ -16,9 +16,9 @@ import {
   exclusiveIn,
   type GroupDecision,
   type GroupItem,
-  lvmOperation,
   namesOf,
   type Operation,
+  operationOf,
   type PlanInput,
   uuidsOf,
   wantsAdoption,
@@ -46,12 +46,8 @@ function absent(
   { reason, message, operation }: Drift,
   readiness: ReasonOf<typeof groupConditions.vgReady> = "VGNotFound",
 ): GroupDecision {
-  return {
-    operation,
-    report: {
-      conditions: [notApplied(reason, message), groupConditions.vgReady.make(false, readiness, message)],
-    },
-  };
+  const conditions = [notApplied(reason, message), groupConditions.vgReady.make(false, readiness, message)];
+  return { operation, report: { conditions } };
 }
 
 function observed({ item, spec, input }: GroupContext, group: Group, applied: Finding): Report<typeof groupKind> {
@@ -91,7 +87,7 @@ function disksToDrop({ item }: GroupContext, group: Group): Drift | undefined {
   const confirmed = missing.every(({ uuid, path }) => path === "" && droppedUuids(item).includes(uuid));
   if (group.ambiguous || missing.length === 0 || !confirmed) return undefined;
   const message = `dropping disk ${uuidsOf(missing)}`;
-  return { reason: "Updating", message, operation: lvmOperation("VGUpdateFailed", lvm.dropMissingDisks(group)) };
+  return { reason: "Updating", message, operation: operationOf("VGUpdateFailed", lvm.dropMissingDisks(group)) };
 }
 
 function diskGrowth({ input }: GroupContext, group: Group, disk: Disk): Drift[] {
@@ -99,7 +95,7 @@ function diskGrowth({ input }: GroupContext, group: Group, disk: Disk): Drift[] 
   const grown = file && file.sizeBytes > disk.deviceBytes;
   const unusedBytes = disk.deviceBytes - disk.dataOffset - disk.trailerBytes - disk.sizeBytes;
   if (!grown && unusedBytes <= group.extentBytes) return [];
-  const operation = lvmOperation("PVResizeFailed", lvm.resizeDisk(group, disk.path));
+  const operation = operationOf("PVResizeFailed", lvm.resizeDisk(group, disk.path));
   if (grown) operation.actions.unshift({ type: "attachFile", file });
   return [{ reason: "Updating", message: `following the growth of ${disk.path}`, operation }];
 }
@@ -109,9 +105,9 @@ function driftsOf(context: GroupContext, group: Group): { drifts: Drift[]; skipp
   const trouble = groupTrouble(group);
   if (trouble) return { drifts: [disksToDrop(context, group) ?? { ...trouble, reason: "VGCheckFailed" }], skipped: [] };
   const { paths, drifts, skipped } = chooseDisks(item, spec, group, input);
-  // A group from an earlier release, or made by hand, is served while it lacks the tag: LVM takes none with a disk missing.
+  // A group from an earlier release, or made by hand, is served while it lacks the tag.
   if (tagOf(group, "node") !== input.scan.nodeName) {
-    const operation = lvmOperation("VGUpdateFailed", lvm.retagGroup(group, tagsFor(context)));
+    const operation = operationOf("VGUpdateFailed", lvm.retagGroup(group, tagsFor(context)));
     drifts.unshift({ reason: "Updating", message: "tagging the group with its node", operation });
   }
   if (paths.length > 0) {
@@ -141,11 +137,9 @@ function planExisting(context: GroupContext, group: Group): GroupDecision[] {
 
 function removalOf(group: Group): Operation<AppliedReason> {
   const [pool] = poolsOf(group);
-  if (pool)
-    return lvmOperation("VGUpdateFailed", lvm.setActive(group, [pool], false), lvm.removeEmptyPool(group, pool));
-  const operation = lvmOperation("VGUpdateFailed", lvm.removeEmptyGroup(group));
-  operation.actions.push({ type: "releaseDisks", pvUuids: group.disks.map(({ uuid }) => uuid) });
-  return operation;
+  if (pool) return operationOf("VGUpdateFailed", lvm.setActive(group, [pool], false), lvm.removeEmptyPool(group, pool));
+  const pvUuids = group.disks.map(({ uuid }) => uuid);
+  return operationOf("VGUpdateFailed", lvm.removeEmptyGroup(group), { type: "releaseDisks", pvUuids });
 }
 
 function planRemoval(context: GroupContext, group: Group): GroupDecision {
@@ -161,10 +155,7 @@ function planRemoval(context: GroupContext, group: Group): GroupDecision {
 function planRelease({ spec, input }: GroupContext): GroupDecision | undefined {
   const left = input.scan.looseDisks.filter(({ uuid, inUse }) => !inUse && spec.pvUuids.includes(uuid));
   if (left.length === 0) return undefined;
-  const operation: Operation<AppliedReason> = {
-    failure: "VGUpdateFailed",
-    actions: [{ type: "releaseDisks", pvUuids: spec.pvUuids }],
-  };
+  const operation = operationOf("VGUpdateFailed", { type: "releaseDisks", pvUuids: spec.pvUuids });
   return absent({ reason: "Terminating", message: `erasing ${someOf(left.map(({ path }) => path))}`, operation });
 }
 
@@ -182,11 +173,8 @@ function planFileRemoval({ item, input }: GroupContext): GroupDecision {
         { type: "assertNoSignature", path: loopDevice || path },
         { type: "removeFile", path },
       ];
-  return absent({
-    reason: "Terminating",
-    message: `removing ${path}`,
-    operation: { failure: "VGUpdateFailed", actions },
-  });
+  const operation = operationOf("VGUpdateFailed", ...actions);
+  return absent({ reason: "Terminating", message: `removing ${path}`, operation });
 }
 
 /** An object with a UUID was adopted once, and its group has since been given up. */
@@ -203,15 +191,9 @@ function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "un
     const message = `volume group ${match.uuid} is not on the node, and is not made again; put its disks back, or run nodeward disk replace`;
     return absent({ reason: "VGNotFound", message });
   }
-  const operation = lvmOperation("VGUpdateFailed", lvm.retagGroup(match.group, tagsFor(context)));
-  return absent(
-    {
-      reason: "Creating",
-      message: "tagging the group",
-      operation: { ...operation, reservations: [exclusive(match.group.uuid)] },
-    },
-    "NotOurs",
-  );
+  const operation = operationOf("VGUpdateFailed", lvm.retagGroup(match.group, tagsFor(context)));
+  operation.reservations = [exclusive(match.group.uuid)];
+  return absent({ reason: "Creating", message: "tagging the group", operation }, "NotOurs");
 }
 
 export function planGroup(item: GroupItem, spec: GroupSpec, match: GroupMatch, input: PlanInput): GroupDecision[] {

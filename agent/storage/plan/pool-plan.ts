@@ -16,9 +16,9 @@ import {
   type AppliedReason,
   type GroupItem,
   hasExisted,
-  lvmOperation,
   namesOf,
   type Operation,
+  operationOf,
   type PlanInput,
 } from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
@@ -73,7 +73,7 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
     ...(sizeBytes > pool.sizeBytes ? [extend(group, pool, sizeBytes)] : []),
   ];
   if (commands.length === 0) return undefined;
-  const operation = lvmOperation("ThinPoolReconcileFailed", ...commands);
+  const operation = operationOf("ThinPoolReconcileFailed", ...commands);
   return { reason: "Updating", message: `growing thin pool ${pool.name}`, operation };
 }
 
@@ -86,7 +86,7 @@ function poolCreation(group: Group, pool: NewPool): Operation<AppliedReason> {
   const spare = `lvol${numbers.reduce((highest, number) => Math.max(highest, number), -1) + 1}`;
   const note = { newPool: `${pool.metadataBytes}:${pool.name}:${spare}` };
   return {
-    ...lvmOperation("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
+    ...operationOf("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
     afterwards: { type: "lvm", command: retagGroup({ ...group, tags: tagsOf(note) }, { newPool: undefined }) },
   };
 }

@@ -3,7 +3,7 @@ import { refresh, remove, restoreDisks, retagGroup, setActive } from "../lvm/com
 import { type Group, partsOf, poolsOf, type Volume } from "../lvm/state.ts";
 import { ownerOf, tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
-import { type Action, type Decision, exclusiveIn, type KeyedDecision, lvmOperation } from "./decision.ts";
+import { type Action, type Decision, exclusiveIn, type KeyedDecision, operationOf } from "./decision.ts";
 import { leftoversOfNewPool } from "./pool-plan.ts";
 
 /** Volumes that are whole in LVM's metadata, and that the kernel cannot serve. */
@@ -82,11 +82,9 @@ function resumeSuspended(group: Group): Decision | undefined {
   const neededBy = [...suspendedIn(group)].filter(isKeptActive);
   const stuck = neededBy.filter(({ suspended, type }) => suspended || type === "pool").slice(0, volumesPerCommand);
   if (stuck.length === 0) return undefined;
-  const actions: Action[] = [
-    { type: "lvm", command: refresh(group, stuck), mayFail: true },
-    { type: "lvm", command: setActive(group, stuck, true) },
-  ];
-  return { operation: exclusiveIn(group, { failure: "ActivationFailed", actions }), neededBy };
+  const reload: Action = { type: "lvm", command: refresh(group, stuck), mayFail: true };
+  const operation = operationOf("ActivationFailed", reload, setActive(group, stuck, true));
+  return { operation: exclusiveIn(group, operation), neededBy };
 }
 
 /** What was made on the way to something else, and is of no use now. None of it has ever held data. */
@@ -96,15 +94,15 @@ function removeLeftovers(group: Group): KeyedDecision[] {
   const commands = [...growths, ...leftoversOfNewPool(group)].map((volume) => remove(group, volume));
   if (tagOf(group, "newPool") !== undefined) commands.push(retagGroup(group, { newPool: undefined }));
   if (commands.length === 0) return [];
-  return [{ key: `tidy ${group.uuid}`, operation: exclusiveIn(group, lvmOperation("VGUpdateFailed", ...commands)) }];
+  return [{ key: `tidy ${group.uuid}`, operation: exclusiveIn(group, operationOf("VGUpdateFailed", ...commands)) }];
 }
 
 /** Only once the kubelet is done with the volume: until then, a tenant may be using what it activated itself. */
 function releaseFromTenants({ volumes }: Group, { tenantVolumes }: Scan): KeyedDecision[] {
-  return volumes.flatMap(({ uuid }): KeyedDecision[] => {
+  return volumes.flatMap(({ uuid }) => {
     const { names = [], holdsUpDetach } = tenantVolumes.get(uuid) ?? {};
-    if (!holdsUpDetach) return [];
-    return [{ key: `unstack ${uuid}`, operation: { failure: "RemovalFailed", actions: [{ type: "unmap", names }] } }];
+    const operation = operationOf("RemovalFailed", { type: "unmap", names });
+    return holdsUpDetach ? [{ key: `release ${uuid}`, operation }] : [];
   });
 }
 
@@ -119,13 +117,13 @@ function remapVolumes(group: Group, scan: Scan): Decision | undefined {
   const actions: Action[] = [];
   if (idle.length > 0) actions.push({ type: "lvm", command: setActive(group, idle, false), mayFail: true });
   if (inUse.length > 0) actions.push({ type: "lvm", command: refresh(group, inUse) });
-  return { operation: exclusiveIn(group, { failure: "ActivationFailed", actions }), neededBy: stale };
+  return { operation: exclusiveIn(group, operationOf("ActivationFailed", ...actions)), neededBy: stale };
 }
 
 function restoreReturnedDisks(group: Group): Decision | undefined {
   const returned = group.disks.filter(({ missing, path }) => missing && path !== "").map(({ path }) => path);
   if (returned.length === 0) return undefined;
-  return { operation: exclusiveIn(group, lvmOperation("VGUpdateFailed", restoreDisks(group, returned))) };
+  return { operation: exclusiveIn(group, operationOf("VGUpdateFailed", restoreDisks(group, returned))) };
 }
 
 /** Stops the pool. `groupRepairs` then finds it inactive, and starts it like any other. */
@@ -133,11 +131,11 @@ function restart(group: Group, { pool, active, busy }: FailedPool): KeyedDecisio
   const key = `restart ${pool.uuid}`;
   if (busy.length > 0) return { key, polls: true };
   const stops = inBatches([...active, pool]).map((batch) => setActive(group, batch, false));
-  return { key, operation: lvmOperation("ActivationFailed", ...stops), mayRecur: true };
+  return { key, operation: operationOf("ActivationFailed", ...stops), mayRecur: true };
 }
 
 function activation(group: Group, neededBy: Volume[], at: number): KeyedDecision {
-  const operation = lvmOperation("ActivationFailed", setActive(group, neededBy, true));
+  const operation = operationOf("ActivationFailed", setActive(group, neededBy, true));
   if (poolsOf(group).some(({ active }) => !active))
     operation.actions.unshift({ type: "unmapPoolParts", groupUuid: group.uuid });
   return { key: `activate ${group.uuid} ${at}`, operation, neededBy };
@@ -160,7 +158,7 @@ function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
 export function planRepairs(scan: Scan, groups: readonly Group[]): KeyedDecision[] {
   const onFile = (key: string, action: Action): KeyedDecision => ({
     key,
-    operation: { failure: "FileDeviceNotApplied", actions: [action] },
+    operation: operationOf("FileDeviceNotApplied", action),
     scanIsPartial: action.type === "attachFile",
   });
   const detached = scan.files.filter(({ loopDevice, sizeBytes }) => loopDevice === "" && sizeBytes > 0n);

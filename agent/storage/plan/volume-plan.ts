@@ -11,7 +11,7 @@ import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
 import {
   exclusive,
   hasExisted,
-  lvmOperation,
+  operationOf,
   type PlanInput,
   type Reservation,
   type VolumeDecision,
@@ -90,7 +90,7 @@ function create(
   return {
     report: reportOf("Pending", "Creating", "waiting for LVM to create the volume"),
     // A copy is of whatever has the source's name, so that must have just been read.
-    operation: { ...lvmOperation("CreationFailed", ...commands), reservations, creates: !context.spec.source },
+    operation: { ...operationOf("CreationFailed", ...commands), reservations, creates: !context.spec.source },
   };
 }
 
@@ -123,14 +123,20 @@ function creation(
   return [lvcreate({ ...volume, tags: { ...volume.tags, unfinished: "true" } }), lvm.markFinished(group, volume)];
 }
 
+/** Whether its lvcreate was cut off, and it has been neither reported nor handed out. */
+function isUnused({ item, input }: VolumeContext, volume: Volume): boolean {
+  return tagOf(volume, "unfinished") !== undefined && !hasExisted(item, input) && !tagOf(volume, "content");
+}
+
 /** Unless it was ever reported or in use, a volume whose lvcreate was cut off is made again. */
-function planUnfinished({ item, group, input }: VolumeContext, volume: Volume): VolumeDecision | undefined {
+function planUnfinished(context: VolumeContext, volume: Volume): VolumeDecision | undefined {
+  const { group } = context;
   if (tagOf(volume, "unfinished") === undefined) return undefined;
-  const wasUsed = hasExisted(item, input) || tagOf(volume, "content") !== undefined;
+  const wasUsed = !isUnused(context, volume);
   const command = wasUsed ? lvm.retag(group, volume, { unfinished: undefined }) : lvm.remove(group, volume);
   return {
     report: reportOf(wasUsed ? "" : "Pending", "Creating", "waiting for LVM to create the volume"),
-    operation: lvmOperation("CreationFailed", command),
+    operation: operationOf("CreationFailed", command),
     mayRecur: true,
   };
 }
@@ -208,7 +214,7 @@ function planGrowth(
     report: observedReport(context, volume, ["Resizing", "Resizing", `growing to ${formatQuantity(target)}`]),
     operation: growsOntoZeros(context, volume)
       ? startZeroedGrowth(context, volume, space)
-      : { ...lvmOperation("ResizeFailed", lvm.extend(context.group, volume, target)), reservations: [space] },
+      : { ...operationOf("ResizeFailed", lvm.extend(context.group, volume, target)), reservations: [space] },
   };
 }
 
@@ -233,7 +239,7 @@ function planExisting(context: VolumeContext, volume: Volume, proven: boolean): 
   return {
     report: reportOf(proven ? "" : "Pending", "Tagging", "writing the owner's tags on the existing volume"),
     operation: {
-      ...lvmOperation("TaggingFailed", lvm.retag(group, volume, tags)),
+      ...operationOf("TaggingFailed", lvm.retag(group, volume, tags)),
       reservations: [exclusive(volume.uuid)],
     },
   };
@@ -259,14 +265,15 @@ function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
   const names = tagOf(volume, "content") === "block" ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
   return {
     ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
-    operation: names && { failure: "InUse", actions: [{ type: "unmap", names }] },
+    operation: names && operationOf("InUse", { type: "unmap", names }),
   };
 }
 
 /** Undefined once the volume may be removed. */
 function planCleanup(context: VolumeContext, volume: Volume): VolumeDecision | undefined {
   const { group, spec } = context;
-  if (spec.cleanup === "") return undefined;
+  // One that was never finished holds nothing of its own, and may not even activate.
+  if (spec.cleanup === "" || isUnused(context, volume)) return undefined;
   if (!isCleanupMethod(spec.cleanup))
     return waiting("ValidationFailed", `spec.volumeCleanup ${spec.cleanup} is unknown`);
   if (wipedPercent(volume, spec.cleanup) === 100) return undefined;
@@ -288,15 +295,8 @@ function planDeletion(context: VolumeContext, match: VolumeMatch): VolumeDecisio
   if (volume.open) return inUse(context, volume);
   return {
     report: reportOf("", "Deleting", "waiting for LVM to remove the volume"),
-    operation: lvmOperation("RemovalFailed", lvm.remove(group, volume)),
+    operation: operationOf("RemovalFailed", lvm.remove(group, volume)),
   };
-}
-
-/** With its group out of sight, nobody can say that a volume is gone. */
-function planDeletionWithoutGroup({ group }: VolumeSpec, mayExist: boolean): VolumeDecision {
-  if (!mayExist) return { report: { state: "Deleted" } };
-  const message = `the volume group of LVMVolumeGroup ${group} is not ready; bring it back, run nodeward disk replace, or delete that object`;
-  return { report: reportOf("", "GroupNotReady", message) };
 }
 
 export function planWithoutGroup(
@@ -308,12 +308,18 @@ export function planWithoutGroup(
   if (match?.is === "unknown")
     return { report: { conditions: [volumeConditions.ready.make("Unknown", "ScanFailed", match.why)] } };
   const existed = hasExisted(item, input);
-  if (item.intent === "Delete") return planDeletionWithoutGroup(spec, existed || match?.is === "claimable");
   const group = `the volume group of LVMVolumeGroup ${spec.group}`;
+  if (item.intent === "Delete") return planDeletionWithoutGroup(group, existed || match?.is === "claimable");
   if (existed && !input.scan.unread && isAbsent(match)) {
     return { report: lostReport(`${group} is not on the node`, "The volume comes back when the group does") };
   }
   return item.intent === "Create" ? { report: reportOf("Pending", "GroupNotReady", `${group} is not ready`) } : {};
+}
+
+/** With its group out of sight, nobody can say that a volume is gone. */
+function planDeletionWithoutGroup(group: string, mayExist: boolean): VolumeDecision {
+  const message = `${group} is not ready; bring it back, run nodeward disk replace, or delete that object`;
+  return { report: mayExist ? reportOf("", "GroupNotReady", message) : { state: "Deleted" } };
 }
 
 function isAbsent(match: GroupMatch | undefined): boolean {

@@ -6,7 +6,7 @@ import type { WipeJob, WipeMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Extents, Group, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import { lvmOperation, type Operation, type Reservation, type VolumeDecision, type VolumeReason } from "./decision.ts";
+import { type Operation, operationOf, type Reservation, type VolumeDecision, type VolumeReason } from "./decision.ts";
 import { liesOnFiles } from "./disk-plan.ts";
 import type { VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
@@ -34,7 +34,7 @@ export function wipedPercent(volume: Volume, method: WipeMethod): number | undef
 /** The tag goes on before the first byte is overwritten, and then follows what is safely on the disk. */
 export function planWipe(context: VolumeContext, volume: Volume, method: WipeMethod): VolumeDecision {
   const record = (percent: number): Operation<VolumeReason> =>
-    lvmOperation("WipeFailed", lvm.retag(context.group, volume, { wipe: `${method}:${percent}` }));
+    operationOf("WipeFailed", lvm.retag(context.group, volume, { wipe: `${method}:${percent}` }));
   const percent = wipedPercent(volume, method);
   const report = observedReport(context, volume, ["Cleaning", "Cleaning", `${method}: ${percent ?? 0}% done`]);
   if (percent === undefined) return { report, operation: record(0) };
@@ -58,7 +58,7 @@ export function planZeroing(
   const percent = /^\d{1,2}$/.test(tag) ? Number(tag) : 0;
   const { percent: reached, error } = progressOf(context, volume, "Zero") ?? { percent };
   const record = (done: number): Operation<VolumeReason> =>
-    lvmOperation("ZeroingFailed", lvm.retag(context.group, volume, { zero: done < 100 ? String(done) : undefined }));
+    operationOf("ZeroingFailed", lvm.retag(context.group, volume, { zero: done < 100 ? String(done) : undefined }));
   const [phase, what] = shown === volume ? (["Pending", "volume"] as const) : (["Resizing", "space"] as const);
   const report = error
     ? observedReport(context, shown, [
@@ -105,7 +105,7 @@ export function startZeroedGrowth(
     const next = { ...last, first: last.first + last.count, count: space.amount / group.extentBytes };
     command.operands.push(inNotation(group, next));
   }
-  return { ...lvmOperation("ResizeFailed", command), reservations: [space] };
+  return { ...operationOf("ResizeFailed", command), reservations: [space] };
 }
 
 export function planZeroedGrowth(
@@ -121,13 +121,13 @@ export function planZeroedGrowth(
     "Resizing",
     "waiting for LVM to hand over the new space",
   ]);
-  if (sizeBytes > target) return { report, operation: lvmOperation("ResizeFailed", lvm.remove(group, growth)) };
+  if (sizeBytes > target) return { report, operation: operationOf("ResizeFailed", lvm.remove(group, growth)) };
   const extents = growth.extents.map((run) => inNotation(group, run));
   const commands = [lvm.removeKeepingZeros(group, growth), lvm.extendOnto(group, volume, sizeBytes, extents)];
   return (
     planZeroing(context, growth, volume) ?? {
       report,
-      operation: lvmOperation("ResizeFailed", ...commands),
+      operation: operationOf("ResizeFailed", ...commands),
       mayRecur: true,
     }
   );

@@ -46,6 +46,13 @@ describe("planning after LVM was cut off", () => {
     assert.deepEqual([repairs(cut), ...cut.volumes.map(reasonOf)], [[], "Creating", "SourceNotReady"]);
   });
 
+  it("wipes no unfinished volume that is deleted, since a thin one may not activate", () => {
+    const deleted = llv("v", "4Mi", { thinPool: "", cleanup: "Discard" }, { intent: "Delete" });
+    const first = (volume) => commandsOf(plan([vg("a", [volume])], [lvg("a")], [deleted]).volumes[0])[0];
+    assert.match(first(thick("unfinished=true")), /^lvremove/);
+    assert.match(first(thick("unfinished=true", "content=xfs")), /wipe=Discard:0/);
+  });
+
   it("removes of a half-made pool only the untagged, closed volumes of the noted names and size", () => {
     const removed = (volumes, note = [`nodeward.dev/new-pool=${mi(12)}:pool:lvol0`]) => {
       const group = vg("a", volumes);

@@ -3,7 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { blockDevices } from "../../../api/resources.ts";
-import { questionsIn } from "../../../cli/disk/questions.ts";
+import { questionsIn } from "../../../cli/disk/plan.ts";
 import { readManifests } from "../../../cli/manifest-files.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
