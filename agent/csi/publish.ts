@@ -1,9 +1,8 @@
 import { basename } from "node:path";
 import type { PublishRequest, UnpublishRequest } from "../../proto/generated/csi.ts";
 import { readMountInfo } from "../mount-info.ts";
-import type { HeldVolume } from "../node-volumes.ts";
-import { type Access, accessOf, mountFlagsOf } from "./access.ts";
-import { type Call, volumeNameOf } from "./call.ts";
+import { accessOf, mountFlagsOf } from "./access.ts";
+import { type Call, type Staging, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import {
   attachReadOnly,
@@ -17,10 +16,7 @@ import {
 } from "./mounts.ts";
 import { flagMismatch, kindMismatch, stagedAt } from "./stage.ts";
 
-interface Publishing extends Call {
-  id: string;
-  volume: HeldVolume;
-  access: Access;
+interface Publishing extends Omit<Staging, "path" | "mayFormat"> {
   staged: VolumeMount;
   target: string;
 }

@@ -27,20 +27,15 @@ export interface Survey {
 }
 
 export async function survey(client: KubeClient): Promise<Survey> {
+  const all = async <T extends KubeObject>(resource: Resource<T>): Promise<T[]> => (await client.list(resource)).items;
   const [agents, groups, volumes, pvs, allClaims] = await Promise.all([
-    client.list(nodeAgents),
-    client.list(lvmVolumeGroups),
-    client.list(lvmLogicalVolumes),
-    client.list(persistentVolumes),
-    client.list(claims),
+    all(nodeAgents),
+    all(lvmVolumeGroups),
+    all(lvmLogicalVolumes),
+    all(persistentVolumes),
+    all(claims),
   ]);
-  return surveyOf({
-    agents: agents.items,
-    groups: groups.items,
-    volumes: volumes.items,
-    pvs: pvs.items,
-    claims: allClaims.items,
-  });
+  return surveyOf({ agents, groups, volumes, pvs, claims: allClaims });
 }
 
 function surveyOf(objects: Omit<Survey, "orphans" | "claims"> & { claims: Claim[] }): Survey {

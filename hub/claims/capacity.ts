@@ -82,7 +82,7 @@ export function startCapacity(context: HubContext, space: Space, changes: NodeCh
 
   const after = Promise.all([inventory.whenClaimsSynced(), published.whenSynced]);
   const queue = new WorkQueue(scope, { name: "capacity", workers: 4, after, handle: update });
-  changes.onGathered((nodes) => nodes.forEach((node) => queue.add(node)));
+  changes.gathered.add((nodes) => nodes.forEach((node) => queue.add(node)));
   scope.defer(published.onChange((_, now, before) => changes.add(nodeOf(now ?? before))));
   scope.defer(
     inventory.classes.onChange((_, now, before) => {

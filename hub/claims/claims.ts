@@ -86,7 +86,7 @@ export function startClaims(context: HubContext): void {
     reconcile,
   });
   const enqueue = (key: string | undefined): void => (key === undefined ? undefined : controller.enqueue(key));
-  changes.onGathered(() => followingNodes.forEach(enqueue));
+  changes.gathered.add(() => followingNodes.forEach(enqueue));
   scope.defer(
     inventory.volumes.onChange((name, now, before) =>
       [claimKeyOf(now ?? before), ...inventory.pvsOf(name).map(boundKeyOf)].forEach(enqueue),

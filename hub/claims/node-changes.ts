@@ -14,15 +14,15 @@ function viewOf(node: Node | undefined): unknown {
 /** Says which nodes may have other room, or other orphans, than they had. */
 export class NodeChanges {
   readonly #context: HubContext;
-  readonly #atOnce: Listeners<[node: string]>;
-  readonly #gathered: Listeners<[nodes: ReadonlySet<string>]>;
+  readonly atOnce: Listeners<[node: string]>;
+  readonly gathered: Listeners<[nodes: ReadonlySet<string>]>;
   #nodes = new Set<string>();
 
   constructor(context: HubContext) {
     const { scope, fleet, inventory } = context;
     this.#context = context;
-    this.#atOnce = new Listeners(scope.log);
-    this.#gathered = new Listeners(scope.log);
+    this.atOnce = new Listeners(scope.log);
+    this.gathered = new Listeners(scope.log);
     const changed = (node: string | undefined): void => this.add(node);
     for (const kind of [groupKind, volumeKind, orphanKind, storageHealthKind]) {
       scope.defer(fleet.reports(kind).onChange(changed));
@@ -40,23 +40,15 @@ export class NodeChanges {
   add(node: string | undefined): void {
     if (node === undefined) return;
     const { scope } = this.#context;
-    this.#atOnce.emit(node);
+    this.atOnce.emit(node);
     if (this.#nodes.size === 0) {
       scope.spawn("node changes", async () => {
         await scope.sleep(gatherMs);
         const nodes = this.#nodes;
         this.#nodes = new Set();
-        this.#gathered.emit(nodes);
+        this.gathered.emit(nodes);
       });
     }
     this.#nodes.add(node);
-  }
-
-  onEach(listener: (node: string) => void): void {
-    this.#atOnce.add(listener);
-  }
-
-  onGathered(listener: (nodes: ReadonlySet<string>) => void): void {
-    this.#gathered.add(listener);
   }
 }

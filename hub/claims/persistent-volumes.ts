@@ -30,7 +30,9 @@ export class PersistentVolumeController {
     this.#context = context;
     this.#inventory = inventory;
     this.#space = space;
-    const handle = (name: string): Promise<void> => this.#pass(name);
+    const handle = async (name: string): Promise<void> => {
+      for (const action of await this.#plan(name)) await this.#take(action);
+    };
     const queue = new WorkQueue(scope, { name: "handover", workers: 16, after: inventory.whenClaimsSynced(), handle });
     const add = (name: string | undefined): void => (name === undefined ? undefined : queue.add(name));
     const awaitedAmong = (volumes: Iterable<LvmLogicalVolume>): void => {
@@ -42,10 +44,6 @@ export class PersistentVolumeController {
     const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
     scope.defer(inventory.classes.onChange(() => awaitedAmong(awaited(""))));
     scope.defer(inventory.nodes.onChange((_, now, before) => (now && before ? undefined : awaitedAmong(awaited("")))));
-  }
-
-  async #pass(name: string): Promise<void> {
-    for (const action of await this.#plan(name)) await this.#take(action);
   }
 
   async #plan(name: string): Promise<PvAction[]> {

@@ -91,7 +91,7 @@ export class Provisioner {
     this.#populatedWithUid = context.inventory.claims.index((claim) =>
       originOf(claim).kind === "populator" && claim.metadata.uid ? [claim.metadata.uid] : [],
     );
-    changes.onEach(() => this.#refusals.clear());
+    changes.atOnce.add(() => this.#refusals.clear());
   }
 
   provide(claim: Claim): ClaimOutcome | Promise<ClaimOutcome> {

@@ -36,7 +36,7 @@ export class UnreportedNodes {
     this.#context = context;
     this.#inventory = inventory;
     for (const node of inventory.nodes.keys()) this.#unchecked.add(node);
-    changes.onEach((node) => {
+    changes.atOnce.add((node) => {
       this.#unchecked.add(node);
       if (this.#hasListed(node)) this.#reported.add(node);
     });

@@ -1,9 +1,10 @@
-import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
+import { topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
 import { objectKey } from "../../api/object.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { handleOf, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { Pod } from "../../kube/workload-kinds.ts";
+import { volumeNameIn } from "./inventory.ts";
 
 /** A PersistentVolume of our driver that lies on one node, and who uses it. */
 export interface NodeClaim {
@@ -22,10 +23,6 @@ export function nodeLabelOf(volume: PersistentVolume): string | undefined {
   return new Set(named).size === 1 ? named[0] : undefined;
 }
 
-function liesOn(volume: PersistentVolume, node: string): boolean {
-  return handleOf(volume, csiDriverName) !== undefined && nodeLabelOf(volume) === labelValueFor(node);
-}
-
 /** The keys of the claims that a pod mounts. That of an ephemeral volume is named after the pod and the volume. */
 export function claimsUsedBy({ metadata: { name: pod, namespace }, spec }: Pod): string[] {
   return (spec.volumes ?? [])
@@ -37,7 +34,9 @@ export function claimsUsedBy({ metadata: { name: pod, namespace }, spec }: Pod):
 
 /** A live read. `pods` are those of the node. */
 export async function claimsOn(client: KubeClient, node: string, pods: readonly Pod[]): Promise<NodeClaim[]> {
-  const { items } = await client.list(persistentVolumes, {}, (each) => (liesOn(each, node) ? [each] : []));
+  const isHere = (pv: PersistentVolume): boolean =>
+    Boolean(volumeNameIn(pv)) && nodeLabelOf(pv) === labelValueFor(node);
+  const { items } = await client.list(persistentVolumes, {}, (each) => (isHere(each) ? [each] : []));
   return items.flat().map((volume) => {
     const { claimRef } = volume.spec;
     const claim = claimRef && volume.status?.phase !== "Released" ? objectKey(claimRef) : undefined;

@@ -13,7 +13,6 @@ import { sizeOf } from "./group-status.ts";
 
 export type VolumeOrSnapshot = LvmLogicalVolume | LvmLogicalVolumeSnapshot;
 
-type VolumePhase = NonNullable<LvmLogicalVolume["status"]>["phase"];
 type VolumeReport = Observed<typeof volumeKind | typeof snapshotKind>;
 
 /** The part of an outcome that volumes and snapshots share. */
@@ -56,14 +55,17 @@ function seenIn(
 }
 
 /** The controller writes the annotation before the status, so whoever sees Created can count on the UUID being kept. */
-function sharedOutcome(object: VolumeOrSnapshot, report: VolumeReport): SharedOutcome<VolumePhase> {
+function sharedOutcome(
+  object: VolumeOrSnapshot,
+  report: VolumeReport,
+): SharedOutcome<Exclude<VolumeStatus["phase"], "">> {
   const { conditions, status: volume } = report;
   const { uuid, phase } = volume ?? {};
   const unmet = conditions.find(({ type, status }) => status !== "True" && type !== active.type);
   return {
     annotations: uuid ? { [storageAnnotations.uuid]: uuid } : undefined,
     status: {
-      phase: (phase as VolumePhase) || (object.status?.phase ?? "Pending"),
+      phase: phase || (object.status?.phase ?? "Pending"),
       reason: unmet?.message,
       observedGeneration: object.metadata.generation,
     },
@@ -105,11 +107,12 @@ export function snapshotOutcome(
 /** For an object that is for no node. One that was never sent gets no Ready condition, which would pass for an answer. */
 export function unplacedOutcome(
   object: VolumeOrSnapshot,
-  [phase, reason, message]: ["Pending" | "Failed", ReasonOf<typeof ready> & ReasonOf<typeof delivered>, string],
+  reason: ReasonOf<typeof ready> & ReasonOf<typeof delivered>,
+  message: string,
 ): SharedOutcome<"Pending" | "Failed"> {
   const unknown = hasFinalizer(object, storageFinalizer) ? [ready.make("Unknown", reason, message)] : [];
   return {
-    status: { phase, reason: message },
+    status: { phase: reason === "ValidationFailed" ? "Failed" : "Pending", reason: message },
     conditions: [aside(delivered.make(false, reason, message)), ...unknown],
     events: [{ type: "Warning", reason, message }],
   };

@@ -38,10 +38,7 @@ function snapshotSpecOf(snapshot: LvmLogicalVolumeSnapshot): VolumeSpec {
     cleanup: "",
     group: groupOfSnapshot(snapshot),
     lvName: spec.actualSnapshotNameOnTheNode || metadata.name,
-    source: {
-      kind: volumeKind,
-      name: spec.lvmLogicalVolumeName,
-    },
+    source: { kind: volumeKind, name: spec.lvmLogicalVolumeName },
     existed: Boolean(status?.size) && String(status?.size) !== "0",
   };
 }
@@ -53,7 +50,7 @@ async function withoutGroup(
   name: string,
 ): Promise<ReturnType<typeof unplacedOutcome>> {
   if (!isDeleting(object))
-    return unplacedOutcome(object, ["Pending", "GroupNotFound", `waiting for LVMVolumeGroup ${name} to exist`]);
+    return unplacedOutcome(object, "GroupNotFound", `waiting for LVMVolumeGroup ${name} to exist`);
   return name !== "" && (await client.get(lvmVolumeGroups, { name })) ? {} : { finalizer: "remove" };
 }
 
@@ -126,13 +123,9 @@ export function startSnapshots(context: HubContext): void {
       return { annotations: { [storageAnnotations.volumeGroup]: origin.lvmVolumeGroupName } };
     if (groupOfSnapshot(snapshot) || isDeleting(snapshot))
       return withoutGroup(context, snapshot, groupOfSnapshot(snapshot));
-    return origin
-      ? unplacedOutcome(snapshot, [
-          "Failed",
-          "ValidationFailed",
-          `LVMLogicalVolume ${name} is Thick, and only Thin volumes have snapshots`,
-        ])
-      : unplacedOutcome(snapshot, ["Pending", "SourceNotReady", `waiting for LVMLogicalVolume ${name} to exist`]);
+    if (!origin) return unplacedOutcome(snapshot, "SourceNotReady", `waiting for LVMLogicalVolume ${name} to exist`);
+    const why = `LVMLogicalVolume ${name} is Thick, and only Thin volumes have snapshots`;
+    return unplacedOutcome(snapshot, "ValidationFailed", why);
   }
 
   const delivery = new Delivery<LvmLogicalVolumeSnapshot, typeof snapshotKind>(context, {
