@@ -4,6 +4,7 @@ import { keepHeapSmall } from "../agent/small-heap.ts";
 import { parseDuration, parseGracePeriod } from "../api/duration.ts";
 import type { Scope } from "../kube/scope.ts";
 import {
+  durationFlag,
   flag,
   hostAndPort,
   httpListenFlag,
@@ -11,7 +12,7 @@ import {
   logLevelFlag,
   nodeName,
   nonEmpty,
-  parsedBy,
+  switchFlag,
 } from "./flags.ts";
 
 interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
@@ -23,11 +24,13 @@ interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
   httpListen?: string;
 }
 
-function parseInterval(text: string): number {
-  const intervalMs = parseGracePeriod(text);
-  if (intervalMs < 1000) throw new RangeError("It must be at least 1s.");
-  return intervalMs;
+function atLeastASecond(durationMs: number): number {
+  if (durationMs < 1000) throw new RangeError("It must be at least 1s.");
+  return durationMs;
 }
+
+const parseInterval = (text: string): number => atLeastASecond(parseGracePeriod(text));
+const parseTimeout = (text: string): number => atLeastASecond(parseDuration(text));
 
 function absolutePath(text: string): string {
   if (!text.startsWith("/")) throw new InvalidArgumentError(`${JSON.stringify(text)} is not an absolute path.`);
@@ -38,12 +41,6 @@ function pathsFlag(flags: string, description: string): Option {
   return flag(flags, `${description}; separated by commas, with * allowed in the last part`).argParser((text) =>
     text.split(",").map(absolutePath),
   );
-}
-
-function parseTimeout(text: string): number {
-  const timeoutMs = parseDuration(text);
-  if (timeoutMs < 1000) throw new RangeError("It must be at least 1s.");
-  return timeoutMs;
 }
 
 export function addAgentCommand(program: Command): void {
@@ -61,17 +58,13 @@ export function addAgentCommand(program: Command): void {
     .addOption(flag("--hub-token-file <file>", "a node-bound token for the audience nodeward").makeOptionMandatory())
     .addOption(flag("--agent-id <id>", "the id on this agent's records (default: the node's name)").argParser(nonEmpty))
     .addOption(
-      flag("--eviction-grace-period <duration>", "how long a missing work's objects stay, or off")
-        .argParser(parsedBy(parseGracePeriod))
-        .default(parseGracePeriod("60m"), "60m"),
+      durationFlag("eviction-grace-period", "how long a missing work's objects stay, or off", "60m", parseGracePeriod),
     )
     .addOption(flag("--raw-feedback-json", "report maps, lists and floats in status feedback as JSON").default(false))
-    .addOption(flag("--works <mode>", "whether to apply ManifestWorks").choices(["on", "off"]).default("on"))
-    .addOption(flag("--storage <mode>", "whether to manage LVM").choices(["on", "off"]).default("on"))
+    .addOption(switchFlag("works", "whether to apply ManifestWorks"))
+    .addOption(switchFlag("storage", "whether to manage LVM"))
     .addOption(
-      flag("--filesystem-interval <duration>", "how often to look at the mounted filesystems, or off")
-        .argParser(parsedBy(parseInterval))
-        .default(parseInterval("1m"), "1m"),
+      durationFlag("filesystem-interval", "how often to look at the mounted filesystems, or off", "1m", parseInterval),
     )
     .addOption(flag("--host-root <dir>", "in a container, where the node's root is mounted").argParser(absolutePath))
     .addOption(
@@ -81,9 +74,12 @@ export function addAgentCommand(program: Command): void {
       ).argParser(absolutePath),
     )
     .addOption(
-      flag("--trim-interval <duration>", "how often to trim the mounted filesystems of thin volumes, or off")
-        .argParser(parsedBy(parseInterval))
-        .default(parseInterval("24h"), "24h"),
+      durationFlag(
+        "trim-interval",
+        "how often to trim the mounted filesystems of thin volumes, or off",
+        "24h",
+        parseInterval,
+      ),
     )
     .addOption(pathsFlag("--devices <paths>", "see only these block devices"))
     .addOption(pathsFlag("--extra-devices <paths>", "also see these, whatever their type or size"))
@@ -98,11 +94,7 @@ export function addAgentCommand(program: Command): void {
         .argParser(absolutePath)
         .default("/opt/deckhouse/sds/file-devices"),
     )
-    .addOption(
-      flag("--lvm-timeout <duration>", "the deadline of each storage command")
-        .argParser(parsedBy(parseTimeout))
-        .default(60_000, "60s"),
-    )
+    .addOption(durationFlag("lvm-timeout", "the deadline of each storage command", "60s", parseTimeout))
     .addOption(httpListenFlag())
     .addOption(logLevelFlag())
     .action(

@@ -4,7 +4,7 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import { hubNames } from "../api/hub-names.ts";
-import type { KubeObject } from "../api/object.ts";
+import { type KubeObject, resourceOf } from "../api/object.ts";
 import { ignoring } from "../kube/api-error.ts";
 import { configMaps, endpointSlices } from "../kube/built-in.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -12,7 +12,6 @@ import { type Credentials, loadCredentials } from "../kube/credentials.ts";
 import { type ChannelOptions, checkedToken } from "../proto/channel.ts";
 import { withClient } from "./client.ts";
 import type { PodPort, Tunnel } from "./connection-tunnel.ts";
-import { resourceOf } from "./resource-of.ts";
 import { readSandbox } from "./sandbox/directory.ts";
 
 export interface ConnectionFlags {

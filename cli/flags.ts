@@ -74,10 +74,19 @@ export function httpListenFlag(): Option {
   ).argParser(hostAndPort(0));
 }
 
-/** Gives milliseconds. Without `usual`, a command waits as long as it takes. */
+export function switchFlag(name: string, description: string): Option {
+  return flag(`--${name} <mode>`, description).choices(["on", "off"]).default("on");
+}
+
+/** Gives milliseconds. */
+export function durationFlag(name: string, description: string, usual?: string, parse = parseDuration): Option {
+  const option = flag(`--${name} <duration>`, description).argParser(parsedBy(parse));
+  return usual === undefined ? option : option.default(parse(usual), usual);
+}
+
+/** Without `usual`, a command waits as long as it takes. */
 export function timeoutFlag(description: string, usual?: string): Option {
-  const option = flag("--timeout <duration>", description).argParser(parsedBy(parseDuration));
-  return usual === undefined ? option : option.default(parseDuration(usual), usual);
+  return durationFlag("timeout", description, usual);
 }
 
 /** kubectl's `-f`, which may be repeated and may list several. `readManifests` takes its value. */

@@ -3,6 +3,7 @@ import { type Command, InvalidArgumentError, type Option } from "commander";
 import { parseDuration } from "../api/duration.ts";
 import type { HubOptions } from "../hub/main.ts";
 import {
+  durationFlag,
   flag,
   hostAndPort,
   httpListenFlag,
@@ -10,7 +11,7 @@ import {
   kubeconfigFlag,
   logLevelFlag,
   nonEmpty,
-  parsedBy,
+  switchFlag,
 } from "./flags.ts";
 
 interface HubFlags extends HubOptions {
@@ -42,10 +43,6 @@ function fileFlag(name: string, description: string): Option {
   return flag(`${name} <file>`, description).argParser(nonEmpty);
 }
 
-function switchFlag(name: string, kinds: string): Option {
-  return flag(`--${name} <mode>`, `whether to run the controllers of ${kinds}`).choices(["on", "off"]).default("on");
-}
-
 export function addHubCommand(program: Command): void {
   program
     .command("hub")
@@ -55,9 +52,7 @@ export function addHubCommand(program: Command): void {
     .addOption(httpListenFlag())
     .addOption(flag("--leader-elect", "serve only while holding the Lease, so that several replicas can run"))
     .addOption(
-      flag("--lease-duration <duration>", "how long the others wait for a silent leader")
-        .argParser(parsedBy(parseLeaseDuration))
-        .default(15_000, "15s"),
+      durationFlag("lease-duration", "how long the others wait for a silent leader", "15s", parseLeaseDuration),
     )
     .addOption(
       flag("--advertise-address <ip>", "this pod's address, to which the leader points the Service").argParser(
@@ -88,9 +83,9 @@ export function addHubCommand(program: Command): void {
         .default(50),
     )
     .addOption(flag("--pod-name <name>", "the hub's own pod, which a drain evicts last (default: the host name)"))
-    .addOption(switchFlag("works", "ManifestWorks"))
-    .addOption(switchFlag("storage", "block devices, volume groups and volumes"))
-    .addOption(switchFlag("maintenance", "NodeMaintenances"))
+    .addOption(switchFlag("works", "whether to run the controllers of ManifestWorks"))
+    .addOption(switchFlag("storage", "whether to run the controllers of block devices, volume groups and volumes"))
+    .addOption(switchFlag("maintenance", "whether to run the controllers of NodeMaintenances"))
     .addOption(logLevelFlag())
     .action(async ({ logLevel, httpListen, leaseDuration, ...options }: HubFlags) => {
       const { checkServingFiles } = await import("./credential-files.ts");

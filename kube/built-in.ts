@@ -1,18 +1,12 @@
-import { isDeleting, type KubeObject, type Resource } from "../api/object.ts";
+import { isDeleting, type KubeObject, type Resource, resourceOf } from "../api/object.ts";
 import type { KubeClient } from "./client.ts";
 
-const core = { group: "", version: "v1" };
-
-export const namespaces: Resource = { ...core, plural: "namespaces", kind: "Namespace", namespaced: false };
-export const events: Resource = { ...core, plural: "events", kind: "Event", namespaced: true };
-
-export const customResourceDefinitions: Resource = {
-  group: "apiextensions.k8s.io",
-  version: "v1",
-  plural: "customresourcedefinitions",
-  kind: "CustomResourceDefinition",
-  namespaced: false,
-};
+export const namespaces = resourceOf({ apiVersion: "v1", kind: "Namespace" }, false);
+export const events = resourceOf({ apiVersion: "v1", kind: "Event" });
+export const customResourceDefinitions = resourceOf(
+  { apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition" },
+  false,
+);
 
 /**
  * Deleting a namespace or a CRD marks everything in it exactly as a user's delete would. This reads both live, and
@@ -57,11 +51,7 @@ export interface DataObject extends KubeObject {
   data?: Record<string, string>;
 }
 
-function resource<T extends KubeObject>(group: string, kind: string): Resource<T> {
-  return { group, version: "v1", kind, plural: `${kind.toLowerCase()}s`, namespaced: true };
-}
-
-export const leases = resource<Lease>("coordination.k8s.io", "Lease");
-export const endpointSlices = resource<EndpointSlice>("discovery.k8s.io", "EndpointSlice");
-export const configMaps = resource<DataObject>("", "ConfigMap");
-export const secrets = resource<DataObject>("", "Secret");
+export const leases = resourceOf<Lease>({ apiVersion: "coordination.k8s.io/v1", kind: "Lease" });
+export const endpointSlices = resourceOf<EndpointSlice>({ apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice" });
+export const configMaps = resourceOf<DataObject>({ apiVersion: "v1", kind: "ConfigMap" });
+export const secrets = resourceOf<DataObject>({ apiVersion: "v1", kind: "Secret" });

@@ -32,9 +32,8 @@ export function countBy<T>(
 ): Sample[] {
   const counts = new Map(values.map((value) => [value, 0]));
   for (const item of items) {
-    const value = classify(item) ?? "";
-    const count = counts.get(value);
-    if (count !== undefined) counts.set(value, count + 1);
+    const value = classify(item);
+    if (value !== undefined && counts.has(value)) counts.set(value, (counts.get(value) ?? 0) + 1);
   }
   return [...counts].map(([value, count]) => [count, { [label]: value }]);
 }

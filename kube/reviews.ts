@@ -23,3 +23,13 @@ export async function isAllowed(client: KubeClient, spec: V1SubjectAccessReviewS
   });
   return review.status?.allowed === true;
 }
+
+/** What a service account's token says of itself, with no check of its signature. Any other text says nothing. */
+export function claimsOf(token: string): { exp?: number; "kubernetes.io"?: { namespace?: string } } {
+  const [, payload = ""] = token.split(".");
+  try {
+    return JSON.parse(Buffer.from(payload, "base64url").toString()) ?? {};
+  } catch {
+    return {};
+  }
+}

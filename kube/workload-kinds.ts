@@ -1,6 +1,6 @@
 import type { Finding } from "../api/conditions.ts";
 import { type LabelSelector, matchesSelector } from "../api/label-selector.ts";
-import type { KubeObject, ObjectMeta, OwnerReference, Resource } from "../api/object.ts";
+import { type KubeObject, type ObjectMeta, type OwnerReference, type Resource, resourceOf } from "../api/object.ts";
 import type { Placement } from "./scheduling.ts";
 
 /** The built-in kinds that a drain reads, with only the fields that it reads. */
@@ -43,13 +43,7 @@ export function trimPod({ metadata: whole, spec, status }: Pod): Pod {
 
 export const pods: Resource<Pod> = { ...core, plural: "pods", kind: "Pod", namespaced: true, trim: trimPod };
 
-export const daemonSets: Resource = {
-  group: "apps",
-  version: "v1",
-  plural: "daemonsets",
-  kind: "DaemonSet",
-  namespaced: true,
-};
+export const daemonSets = resourceOf({ apiVersion: "apps/v1", kind: "DaemonSet" });
 
 export const disruptionBudgets: Resource<DisruptionBudget> = {
   group: "policy",

@@ -6,15 +6,15 @@ export class Inbox<Item extends ItemName> {
   readonly #onChange: (name: string) => void;
   /** What earlier streams said, and the present one has not yet repeated. */
   #unconfirmed = new Set<string>();
-  #complete = false;
+  #synced = false;
 
   constructor(onChange: (name: string) => void) {
     this.#onChange = onChange;
   }
 
   /** Whether a live stream has sent the kind in full. Only then does absence mean anything. */
-  get complete(): boolean {
-    return this.#complete;
+  get synced(): boolean {
+    return this.#synced;
   }
 
   get items(): ReadonlyMap<string, Item> {
@@ -35,13 +35,13 @@ export class Inbox<Item extends ItemName> {
 
   /** The end marker has come. */
   finish(): void {
-    this.#complete = true;
+    this.#synced = true;
     this.#forget(this.#unconfirmed);
   }
 
   /** The stream has ended. The items stay. */
   interrupt(): void {
-    this.#complete = false;
+    this.#synced = false;
     this.#unconfirmed = new Set(this.#items.keys());
   }
 

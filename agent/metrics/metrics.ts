@@ -51,12 +51,13 @@ export function startMetrics({ scope, link }: AgentContext): void {
     reportsOf(storageHealthKind).map(({ conditions }) => [Number(nodeConditions.storageReady.isTrue(conditions))]),
   );
   gauge("volumes", "The node's LVMLogicalVolumes whose state is known.", ["phase"], () =>
-    countBy("phase", ["Pending", "Created", "Resizing", "Cleaning", "Failed"], reportsOf(volumeKind), phaseOf),
+    countBy(
+      "phase",
+      ["Pending", "Created", "Resizing", "Cleaning", "Failed"],
+      reportsOf(volumeKind),
+      ({ status }) => status?.phase,
+    ),
   );
   gauge("orphan_volumes", "Volumes that have our tag and no object.", [], () => [[reportsOf(orphanKind).length]]);
   gauge("evictions", "Records whose eviction clock runs.", [], () => [[reportsOf(evictionKind).length]]);
-}
-
-function phaseOf({ status }: Observed<typeof volumeKind>): string | undefined {
-  return status?.phase;
 }

@@ -9,10 +9,15 @@ import {
   status,
 } from "@grpc/grpc-js";
 import { formatDuration } from "../../api/duration.ts";
-import { leaderHeader } from "../../api/hub-names.ts";
+import { hubNames, leaderAnnotation, leaderHeader } from "../../api/hub-names.ts";
 import { sha256 } from "../../api/names.ts";
 import { version } from "../../api/version.ts";
+import { endpointSlices } from "../../kube/built-in.ts";
+import { KubeClient } from "../../kube/client.ts";
 import { backoffMs } from "../../kube/clock.ts";
+import { loadCredentials } from "../../kube/credentials.ts";
+import { OneObject } from "../../kube/one-object.ts";
+import { claimsOf } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { Wakeup } from "../../kube/wakeup.ts";
 import { checkedToken, openChannel } from "../../proto/channel.ts";
@@ -20,10 +25,13 @@ import type { Hello, HubMessage, Welcome } from "../../proto/generated/agent.ts"
 import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import { type ItemName, protocolVersion } from "../../proto/stream.ts";
-import { watchLeader } from "./leader-watch.ts";
 import type { HubLink } from "./stream.ts";
 
-export interface ConnectionOptions extends HelloOptions {
+export interface ConnectionOptions {
+  nodeName: string;
+  agentId: string;
+  evictionGracePeriodMs: number;
+  hostRoot?: string;
   kubeconfig?: string;
   hubAddress: string;
   hubCaFile: string;
@@ -183,20 +191,13 @@ function checkWelcome(welcome: Welcome | undefined): Welcome {
   return welcome;
 }
 
-interface HelloOptions {
-  nodeName: string;
-  agentId: string;
-  evictionGracePeriodMs: number;
-  hostRoot?: string;
-}
-
 /** Only a digest leaves the node, as the id itself is meant to stay private. */
 async function machineIdUnder(root: string): Promise<string> {
   const id = (await readFile(join(root, "etc/machine-id"), "utf8").catch(() => "")).trim();
   return /^[0-9a-f]{32}$/.test(id) ? sha256(`nodeward ${id}`).slice(0, 32) : "";
 }
 
-async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRoot }: HelloOptions): Promise<Hello> {
+async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRoot }: ConnectionOptions): Promise<Hello> {
   return {
     protocolVersion,
     node: nodeName,
@@ -206,4 +207,31 @@ async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRoot }: H
     gracePeriod: Number.isFinite(evictionGracePeriodMs) ? formatDuration(evictionGracePeriodMs) : "off",
     keepsData: true,
   };
+}
+
+/**
+ * Calls `onMove` when another replica of the hub has begun to lead. A leader that froze or lost its node closes no
+ * connection, and pings frequent enough to notice that in time would cost a large hub more CPU than it may use at rest.
+ */
+function watchLeader(
+  scope: Scope,
+  { kubeconfig, hubTokenFile }: ConnectionOptions,
+  onMove: (leader: string) => void,
+): void {
+  scope.spawn("leader watch", async () => {
+    // The agents' service account is in the hub's namespace.
+    const namespace = claimsOf(await readFile(hubTokenFile, "utf8"))["kubernetes.io"]?.namespace;
+    if (!namespace) return;
+    const client = KubeClient.open(scope, loadCredentials(kubeconfig), `nodeward-agent/${version}`);
+    const slice = new OneObject(scope, client, { resource: endpointSlices, name: hubNames.service, namespace });
+    const named = (): string | undefined => slice.current?.metadata.annotations?.[leaderAnnotation];
+    await scope.until(slice.informer.whenSynced);
+    let known = named();
+    slice.informer.onChange(() => {
+      const leader = named();
+      if (leader === undefined || leader === known) return;
+      known = leader;
+      onMove(leader);
+    });
+  });
 }

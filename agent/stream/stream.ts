@@ -67,6 +67,7 @@ export class HubLink {
     this.#hub = welcome;
     this.#isConnected = true;
     this.#noteWelcome();
+    // What one hub said does not hold for another.
     if (hubChanged) for (const mirror of this.#mirrors.values()) mirror.clear();
     for (const reporter of this.#reporters.values()) reporter.attach(outbox);
   }
@@ -87,26 +88,17 @@ export class HubLink {
 }
 
 /** What the hub last said about each item of one kind. It is kept while the hub is away. */
-export class Mirror<K extends Kind = Kind> {
+export class Mirror<K extends Kind = Kind> extends Inbox<Desired<K>> {
   readonly #clock: Clock;
-  readonly #inbox = new Inbox<Desired<K>>((name) => this.#changeListeners.emit(name));
   readonly #changeListeners: Listeners<[name: string]>;
   readonly #syncListeners: Listeners;
   #syncedAt = 0;
 
   constructor(log: Logger, clock: Clock) {
+    super((name) => this.#changeListeners.emit(name));
     this.#clock = clock;
     this.#changeListeners = new Listeners(log);
     this.#syncListeners = new Listeners(log);
-  }
-
-  get items(): ReadonlyMap<string, Desired<K>> {
-    return this.#inbox.items;
-  }
-
-  /** Whether a live stream has sent a complete snapshot. Only then is an absent item missing. */
-  get synced(): boolean {
-    return this.#inbox.complete;
   }
 
   get syncedForMs(): number {
@@ -122,29 +114,16 @@ export class Mirror<K extends Kind = Kind> {
     return this.#syncListeners.add(listener);
   }
 
-  receive(item: Desired<K>): void {
-    this.#inbox.receive(item);
-  }
-
-  remove(name: string): void {
-    this.#inbox.remove(name);
-  }
-
-  finish(): void {
+  override finish(): void {
     this.#syncedAt = this.#clock.elapsed();
-    this.#inbox.finish();
+    super.finish();
     this.#syncListeners.emit();
   }
 
-  interrupt(): void {
+  override interrupt(): void {
     const wasSynced = this.synced;
-    this.#inbox.interrupt();
+    super.interrupt();
     if (wasSynced) this.#syncListeners.emit();
-  }
-
-  /** What one hub said does not hold for another. */
-  clear(): void {
-    this.#inbox.clear();
   }
 }
 

@@ -4,14 +4,13 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { hubPolicy } from "../../api/hub-policy.ts";
 import { installedLabels } from "../../api/install-names.ts";
 import { apiObjects } from "../../api/installation.ts";
-import type { AnyObject } from "../../api/object.ts";
+import { type AnyObject, resourceOf } from "../../api/object.ts";
 import { appliedManifestWorks, manifestWorks } from "../../api/resources.ts";
 import { type Rule, rights } from "../../api/rights.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { customResourceDefinitions, namespaces } from "../../kube/built-in.ts";
 import { apiPath, type KubeClient, pathSegment } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
-import { resourceOf } from "../resource-of.ts";
 
 export const systemNamespace = "nodeward-system";
 export const hubAccount = "nodeward-hub";

@@ -1,6 +1,6 @@
 import { topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
-import { isDeleting, type KubeObject, type Resource, timestamp } from "../../api/object.ts";
+import { isDeleting, type KubeObject, resourceOf, timestamp } from "../../api/object.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
@@ -8,11 +8,7 @@ import { isReady, nodes } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 
-interface Pod extends KubeObject {
-  spec: { nodeName?: string };
-}
-
-const pods: Resource<Pod> = { group: "", version: "v1", plural: "pods", kind: "Pod", namespaced: true };
+const pods = resourceOf<KubeObject & { spec: { nodeName?: string } }>({ apiVersion: "v1", kind: "Pod" });
 
 export const standInReadyMessage = "standing in for kubelets";
 

@@ -4,13 +4,12 @@ import { hubNames } from "../../api/hub-names.ts";
 import { installAnnotations, installedLabels } from "../../api/install-names.ts";
 import { apiObjects } from "../../api/installation.ts";
 import { kinds } from "../../api/kinds/index.ts";
-import { isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
+import { isDeleting, type KubeObject, type Resource, resourceOf } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { configMaps, customResourceDefinitions, endpointSlices, leases, secrets } from "../../kube/built-in.ts";
 import type { KubeClient, Selection } from "../../kube/client.ts";
 import { storageCapacities } from "../../kube/volume-kinds.ts";
-import { resourceOf } from "../resource-of.ts";
 
 /** Finds the parts of an installation. A cluster has at most one, because its cluster-scoped names are fixed. */
 

@@ -1,11 +1,11 @@
 import { status } from "@grpc/grpc-js";
 import { tokenAudience } from "../../api/names.ts";
-import { type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { type KubeObject, objectKey, type Resource, resourceOf } from "../../api/object.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { reviewToken } from "../../kube/reviews.ts";
+import { claimsOf, reviewToken } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
@@ -17,12 +17,6 @@ export interface AgentIdentity {
   /** The pod that the token is bound to. Without one, it is bound to the Node with `nodeUid`. */
   pod?: { name: string; uid?: string };
   nodeUid?: string;
-}
-
-/** Only for a token that the API server has just vouched for: the signature is not checked here. */
-function expiryOf(token: string): number {
-  const claims = JSON.parse(Buffer.from(token.split(".")[1] ?? "", "base64url").toString()) as { exp?: number };
-  return (claims.exp ?? 0) * 1000;
 }
 
 function bindingOf(extra: Record<string, string[]> = {}): Pick<AgentIdentity, "node" | "nodeUid" | "pod"> {
@@ -44,12 +38,11 @@ export async function identifyAgent(client: KubeClient, token: string, agentUser
     throw new Refusal(status.PERMISSION_DENIED, `the token is for ${user.username}, but agents are ${agentUser}`);
   }
   const account = { name: agentUser.slice(agentUser.lastIndexOf(":") + 1), uid: user.uid };
-  return { ...bindingOf(user.extra), account, expiresAtMs: expiryOf(token) };
+  return { ...bindingOf(user.extra), account, expiresAtMs: (claimsOf(token).exp ?? 0) * 1000 };
 }
 
-const core = { group: "", version: "v1", namespaced: true };
-const accounts: Resource<KubeObject> = { ...core, plural: "serviceaccounts", kind: "ServiceAccount" };
-const pods: Resource<KubeObject> = { ...core, plural: "pods", kind: "Pod" };
+const accounts = resourceOf<KubeObject>({ apiVersion: "v1", kind: "ServiceAccount" });
+const pods = resourceOf<KubeObject>({ apiVersion: "v1", kind: "Pod" });
 
 /** An object that a token stands or falls with. Without a UID, any of its name will do. */
 interface BoundObject {

@@ -22,7 +22,7 @@ export class Reports<K extends Kind = Kind> {
 
   /** Whether the node is connected and has reported the kind in full on that stream. */
   isComplete(node: string): boolean {
-    return this.#inboxes.get(node)?.complete ?? false;
+    return this.#inboxes.get(node)?.synced ?? false;
   }
 
   onChange(listener: (node: string, name: string) => void): () => void {
