@@ -1,9 +1,9 @@
 import { dirname, join } from "node:path";
 import type { AppliedManifestWork } from "../api/kinds/applied-manifest-work.ts";
 import { labels } from "../api/names.ts";
+import { resourceOf } from "../api/object.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { appliedManifestWorks, lvmLogicalVolumes, manifestWorks } from "../api/resources.ts";
-import { resourceOf } from "../cli/resource-of.ts";
 import type { Sandbox } from "../cli/sandbox/directory.ts";
 import { run } from "../cli/sandbox/run.ts";
 import type { KubeClient } from "../kube/client.ts";

@@ -5,13 +5,12 @@ import { hubPolicy } from "../../api/hub-policy.ts";
 import { apiObjects } from "../../api/installation.ts";
 import { keepPolicy } from "../../api/keep-policy.ts";
 import { kinds } from "../../api/kinds/index.ts";
-import { type AnyObject, isDeleting, type KubeObject } from "../../api/object.ts";
+import { type AnyObject, isDeleting, type KubeObject, resourceOf } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { type Rule, rights } from "../../api/rights.ts";
 import { someOf } from "../../api/wording.ts";
 import { customResourceDefinitions } from "../../kube/built-in.ts";
 import { isAllowed } from "../../kube/reviews.ts";
-import { resourceOf } from "../resource-of.ts";
 import { failed, isInUse, ok, reinstall, type Site, unless, type Verdict, type Workload, warning } from "./site.ts";
 
 const oldestMinor = 32;

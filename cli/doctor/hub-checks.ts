@@ -1,10 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { hubNames, leaderAnnotation } from "../../api/hub-names.ts";
-import { timestamp } from "../../api/object.ts";
+import { resourceOf, timestamp } from "../../api/object.ts";
 import { podTroubles } from "../../diagnosis/pods.ts";
 import { configMaps, endpointSlices, leases, secrets } from "../../kube/built-in.ts";
 import { callHealth, leaseHealth } from "../hub-health.ts";
-import { resourceOf } from "../resource-of.ts";
 import { wholePods } from "../why/reader.ts";
 import {
   argumentsOf,

@@ -3,13 +3,13 @@ import { hubNames } from "../../api/hub-names.ts";
 import { installAnnotations } from "../../api/install-names.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
+import { resourceOf } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { customResourceDefinitions } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Connection } from "../connection.ts";
 import { type HubHealth, hubHealth } from "../hub-health.ts";
-import { resourceOf } from "../resource-of.ts";
 
 /** `unknown` could not be looked at. `skipped` does not apply to this installation. */
 export interface Verdict {

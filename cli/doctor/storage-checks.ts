@@ -2,11 +2,11 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import type { KubeObject } from "../../api/object.ts";
+import { resourceOf } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { optionsOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { type StorageClass, storageClasses } from "../../kube/volume-kinds.ts";
-import { resourceOf } from "../resource-of.ts";
 import { activeAgents, namesOf } from "./fleet-checks.ts";
 import { argumentsOf, failed, reinstall, type Site, skipped, unless, type Verdict, warning } from "./site.ts";
 

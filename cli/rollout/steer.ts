@@ -1,6 +1,7 @@
 import { isDataKind, isDisposable } from "../../api/holds-data.ts";
 import { fieldAt, type JsonMap } from "../../api/json.ts";
 import type { NodeRollout, RolloutRevision, RolloutTemplate } from "../../api/kinds/node-rollout.ts";
+import { resourceOf } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeRollouts, rolloutRevisions } from "../../api/resources.ts";
 import { isRestored, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
@@ -8,7 +9,6 @@ import { someOf } from "../../api/wording.ts";
 import { identityOf } from "../../hub/rollouts/template.ts";
 import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { resourceOf } from "../resource-of.ts";
 
 export async function readRollout(client: KubeClient, name: string): Promise<NodeRollout> {
   const rollout = await client.get(nodeRollouts, { name });

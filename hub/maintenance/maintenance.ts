@@ -75,7 +75,7 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
   }
 
   health.onChange(nodeChanged);
-  scope.defer(context.fleet.onStanding(nodeChanged));
+  scope.defer(context.fleet.onEnrolment(nodeChanged));
   scope.defer(informers.of(nodes).onChange(nodeChanged));
   scope.defer(
     informers.of(nodes).onChange((name, node) => {

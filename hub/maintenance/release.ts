@@ -118,7 +118,7 @@ export async function release(
   if (!hasFinalizer(request, maintenanceFinalizer)) return {};
   const name = request.spec.nodeName;
   // A retired node will never be healthy again, and the retirement keeps it cordoned.
-  const mustCheck = isChecked(request) && !isRevoked(context.fleet.standingOf(name));
+  const mustCheck = isChecked(request) && !isRevoked(context.fleet.enrolmentOf(name));
   // The cache is good enough to keep the node, but not to give it back: it may not yet show that the node is down.
   const cached = mustCheck ? context.informers.of(nodes).get(name) : undefined;
   const cachedHold = cached && holdFor(request, cached, checks);

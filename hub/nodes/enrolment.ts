@@ -14,7 +14,7 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import type { Hello } from "../../proto/generated/agent.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeStatusPart } from "../node-status-parts.ts";
-import { type Fleet, isRevoked, type Standing } from "../streams/fleet.ts";
+import { type EnrolmentState, type Fleet, isRevoked } from "../streams/fleet.ts";
 import { copyOn, formatMachine, presentMachine, type RetirementCopy } from "./machine.ts";
 
 /**
@@ -71,7 +71,7 @@ export function startEnrolment(context: HubContext): void {
   );
 }
 
-const standingAfter = { Acknowledged: "Retired", Forced: "ForcedOut" } as const;
+const enrolmentAfter = { Acknowledged: "Retired", Forced: "ForcedOut" } as const;
 
 function isBeingCleared(agent: NodeAgent | undefined): boolean {
   return nodeConditions.nodeDeleted.find(agent?.status?.conditions)?.reason === "RemovingRecords";
@@ -83,21 +83,21 @@ function endingOf(status: NodeAgentStatus | undefined, copy: RetirementCopy | un
 }
 
 /** It follows from what is stored alone, so a new hub revokes the same agents before it has greeted any. */
-function standingOf(agent: NodeAgent | undefined, node: Node | undefined): Standing {
+function enrolmentOf(agent: NodeAgent | undefined, node: Node | undefined): EnrolmentState {
   if (isBeingCleared(agent)) return "ForcedOut";
   const copy = copyOn(node);
   if (!(agent ? isRetiring(agent) : copy)) return "Enrolled";
   const ending = endingOf(agent?.status, copy);
-  return ending ? standingAfter[ending] : "Retiring";
+  return ending ? enrolmentAfter[ending] : "Retiring";
 }
 
 /** Keeps the fleet told which nodes are retiring and which are revoked. */
-export function followStandings({ scope, inventory, fleet }: HubContext): void {
+export function followEnrolments({ scope, inventory, fleet }: HubContext): void {
   const { agents, nodes: allNodes } = inventory;
-  const update = (name: string): void => fleet.setStanding(name, standingOf(agents.get(name), allNodes.get(name)));
+  const update = (name: string): void => fleet.setEnrolment(name, enrolmentOf(agents.get(name), allNodes.get(name)));
   scope.defer(agents.onChange(update));
   scope.defer(allNodes.onChange(update));
-  fleet.awaitStandings(Promise.all([agents.whenSynced, allNodes.whenSynced]));
+  fleet.awaitEnrolments(Promise.all([agents.whenSynced, allNodes.whenSynced]));
 }
 
 const [open, closed, revoked] = [
@@ -117,7 +117,7 @@ function enrolled(
 
 export function connectionPart(agent: NodeAgent, fleet: Fleet, hubHash: string): NodeStatusPart {
   const hello = fleet.sessions.get(agent.metadata.name)?.hello;
-  const absent = isRevoked(fleet.standingOf(agent.metadata.name)) ? revoked : closed;
+  const absent = isRevoked(fleet.enrolmentOf(agent.metadata.name)) ? revoked : closed;
   const connected = hello ? open : absent;
   const changed = nodeConditions.connected.find(agent.status?.conditions)?.status !== connected.status;
   return {

@@ -24,7 +24,7 @@ import { mergeParts } from "../node-status-parts.ts";
 import { askForAcknowledgements } from "./acknowledgements.ts";
 import { type Brake, massDeletionCheck, reconcileDeletedNode } from "./deleted-node.ts";
 import { DrainRequests } from "./drain-requests.ts";
-import { connectionPart, followStandings, startEnrolment, workNamespacePart } from "./enrolment.ts";
+import { connectionPart, followEnrolments, startEnrolment, workNamespacePart } from "./enrolment.ts";
 import { machineToRecord, presentMachine } from "./machine.ts";
 import { Presence } from "./presence.ts";
 import { type NodeOutcome, retiredAs } from "./retirement-plan.ts";
@@ -73,7 +73,7 @@ export function startNodes(context: HubContext, brake: Brake): void {
   const isLeaving = (node: string): boolean => isRetiring(agents.get(node)) || !allNodes.get(node);
   const lookIfLeaving = (node: string): void => (isLeaving(node) ? nodeStatus.changed(node) : undefined);
 
-  followStandings(context);
+  followEnrolments(context);
   startEnrolment(context);
   const presence = new Presence(context);
   const parts = {
@@ -116,7 +116,7 @@ export function startNodes(context: HubContext, brake: Brake): void {
   const subscriptions = [
     nodeStatus.onChange(enqueue),
     fleet.onSession(enqueue),
-    fleet.onStanding(enqueue),
+    fleet.onEnrolment(enqueue),
     allNodes.onChange((node, now, before) => (factsOf(now) === factsOf(before) ? undefined : enqueue(node))),
     allNamespaces.onChange((name) => nodesOf(name).forEach(enqueue)),
     works.onChange((_, now, before) => nodesOf((now ?? before)?.metadata.namespace).forEach(lookIfLeaving)),

@@ -23,7 +23,7 @@ export class Presence {
     const parked = new Set<string>();
     scope.defer(fleet.onSession(note));
     scope.defer(
-      fleet.onStanding((node) => {
+      fleet.onEnrolment((node) => {
         if (parked.delete(node) || fleet.parked.has(node)) note(node);
         if (fleet.parked.has(node)) parked.add(node);
       }),

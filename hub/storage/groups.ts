@@ -27,7 +27,7 @@ export function heldByOthers(object: KubeObject): Finding | undefined {
   );
 }
 
-function reasonToWithhold(group: LvmVolumeGroup): Finding | undefined {
+function reasonToHold(group: LvmVolumeGroup): Finding | undefined {
   const { deletionProtection } = storageAnnotations;
   if (!isDeleting(group) || group.metadata.annotations?.[deletionProtection] === undefined) return heldByOthers(group);
   return groupConditions.delivered.make(
@@ -80,7 +80,7 @@ export function startGroups(context: HubContext): void {
     after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced]),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
-    withhold: reasonToWithhold,
+    holdReason: reasonToHold,
     specOf: (group) => specOf(group, context, arbiter),
     outcomeOf: (group, report) => groupOutcome(group, report, countsAsConnected(context, group.spec.local.nodeName)),
   });

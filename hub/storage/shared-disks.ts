@@ -28,7 +28,7 @@ export function onOwnerChange({ scope, fleet, inventory }: HubContext, listener:
   scope.defer(reports.onChange(note));
   scope.defer(inventory.nodes.onChange(tellIfGone));
   scope.defer(fleet.onSession(tellIfGone));
-  scope.defer(fleet.onStanding(tellIfGone));
+  scope.defer(fleet.onEnrolment(tellIfGone));
   // A departed node's object goes after its Node.
   scope.defer(inventory.groups.onChange((_, after) => after ?? tellAll()));
 }

@@ -89,7 +89,7 @@ export function startVolumes(context: HubContext): void {
     describesHeld: true,
     nodeOf: (volume) => inventory.nodeOf(volume),
     unplaced: (volume) => withoutGroup(context, volume, volume.spec.lvmVolumeGroupName),
-    withhold(volume) {
+    holdReason(volume) {
       const { name } = volume.metadata;
       return (isDeleting(volume) ? heldBy(inventory.pvsOf(name), clonesOf(name)) : undefined) ?? heldByOthers(volume);
     },
@@ -136,7 +136,7 @@ export function startSnapshots(context: HubContext): void {
     describesHeld: true,
     nodeOf,
     unplaced: place,
-    withhold: heldByOthers,
+    holdReason: heldByOthers,
     specOf: snapshotSpecOf,
     outcomeOf: (snapshot, report) => snapshotOutcome(snapshot, report, nodeOf(snapshot)),
   });

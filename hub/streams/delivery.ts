@@ -58,7 +58,7 @@ export interface DeliveryOptions<T extends StatusObject, K extends Kind> {
   /** With false, its node is told to hold it, and nothing more. Default true. */
   isOurs?(object: T): boolean;
   /** Why the object, deleting or not, must go as Hold. The finding becomes a condition. */
-  withhold(object: T): Finding | undefined;
+  holdReason(object: T): Finding | undefined;
   /** Whether a held item carries its spec, so that the agent can go on reporting it. Default false. */
   describesHeld?: boolean;
   /** See `OvertakingDeletes`. Never for a kind that holds data, which is better left an orphan. Default false. */
@@ -88,7 +88,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
   constructor(context: HubContext, options: DeliveryOptions<T, K>) {
     const { scope, client, fleet } = context;
     const { informer, finalizer } = options;
-    const after = Promise.all([options.after, fleet.whenStandingsKnown]);
+    const after = Promise.all([options.after, fleet.whenEnrolmentsKnown]);
     this.#context = context;
     this.#options = options;
     this.#kind = options.kind;
@@ -107,7 +107,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
     scope.defer(fleet.reports(this.#kind).onChange((node, name) => this.#enqueue(this.#placement.on(node).get(name))));
     const enqueueAllOn = (node: string): void => this.#placement.on(node).forEach((key) => this.#enqueue(key));
     scope.defer(fleet.onSession(enqueueAllOn));
-    scope.defer(fleet.onStanding(enqueueAllOn));
+    scope.defer(fleet.onEnrolment(enqueueAllOn));
     scope.defer(context.informers.of(nodes).onChange((name, node) => node ?? enqueueAllOn(name)));
     scope.defer(
       context.informers.of(nodeAgents).onChange((node, now, before) => {
@@ -191,7 +191,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
   }
 
   #intent(object: T): Intent {
-    if (this.#options.isOurs?.(object) === false || this.#options.withhold(object)) return "Hold";
+    if (this.#options.isOurs?.(object) === false || this.#options.holdReason(object)) return "Hold";
     if (isDeleting(object)) return this.#meantDeletions.has(object.metadata.uid) ? "Delete" : "Hold";
     return this.#isGuarded(object) ? "Create" : "Hold";
   }
@@ -225,10 +225,10 @@ export class Delivery<T extends StatusObject, K extends Kind> {
   }
 
   #admit(node: string, object: T): Outcome<T> {
-    const standing = this.#context.fleet.standingOf(node);
+    const enrolment = this.#context.fleet.enrolmentOf(node);
     // An adoption places nothing new, and is how an orphan is removed.
-    const adopts = standing === "Retiring" && object.metadata.annotations?.[annotationNames.adopt] === "true";
-    if (standing !== "Enrolled" && !adopts) return { conditions: [retired(node)] };
+    const adopts = enrolment === "Retiring" && object.metadata.annotations?.[annotationNames.adopt] === "true";
+    if (enrolment !== "Enrolled" && !adopts) return { conditions: [retired(node)] };
     const key = objectKey(object.metadata);
     const admitted = this.#admitted.get(node);
     if (admitted.size >= limits.itemsPerNode && !admitted.has(key)) {
@@ -258,7 +258,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
   /** No answer will come from such a node. If it does return, it finds the item missing, which destroys no volume. */
   async #hasLeftCluster(name: string): Promise<boolean> {
     const { client, fleet, informers } = this.#context;
-    if (isRevoked(fleet.standingOf(name))) return true;
+    if (isRevoked(fleet.enrolmentOf(name))) return true;
     if (fleet.sessions.has(name) || informers.of(nodes).get(name)) return false;
     return (await client.get(nodes, { name })) === undefined;
   }
@@ -285,12 +285,12 @@ export class Delivery<T extends StatusObject, K extends Kind> {
   }
 
   #obstacle(node: string, object: T, report: Observed<K> | undefined): Finding | undefined {
-    if (isRevoked(this.#context.fleet.standingOf(node))) return retired(node);
+    if (isRevoked(this.#context.fleet.enrolmentOf(node))) return retired(node);
     if (isDeleting(object) && this.#context.fleet.wouldLoseData(node, this.#kind, object.metadata.annotations)) {
       const message = `the agent of node ${node} is of an earlier release, and would delete data that is to stay; upgrade it`;
       return notDelivered("AgentOutdated", message);
     }
-    return this.#options.withhold(object) ?? (report ? undefined : this.#absence(node, object));
+    return this.#options.holdReason(object) ?? (report ? undefined : this.#absence(node, object));
   }
 
   #absence(node: string, object: T): Finding | undefined {

@@ -49,10 +49,10 @@ export interface Session {
 }
 
 /** A Retiring node is given nothing new. The last two are revoked: they are given nothing, and no answer is awaited. */
-export type Standing = "Enrolled" | "Retiring" | "Retired" | "ForcedOut";
+export type EnrolmentState = "Enrolled" | "Retiring" | "Retired" | "ForcedOut";
 
-export function isRevoked(standing: Standing): boolean {
-  return standing === "Retired" || standing === "ForcedOut";
+export function isRevoked(enrolment: EnrolmentState): boolean {
+  return enrolment === "Retired" || enrolment === "ForcedOut";
 }
 
 /** All that the hub still hears from an agent that was forced out. */
@@ -76,14 +76,14 @@ export class Fleet {
   readonly #reports = new Map<string, Reports>();
   readonly #sessionListeners: Listeners<[node: string]>;
   readonly #parked = new Map<string, Session>();
-  readonly #standings = new Map<string, Standing>();
-  readonly #standingListeners: Listeners<[node: string]>;
-  #whenStandingsKnown: Promise<unknown> = Promise.resolve();
+  readonly #enrolments = new Map<string, EnrolmentState>();
+  readonly #enrolmentListeners: Listeners<[node: string]>;
+  #whenEnrolmentsKnown: Promise<unknown> = Promise.resolve();
 
   constructor(scope: Scope) {
     this.#scope = scope;
     this.#sessionListeners = new Listeners(scope.log);
-    this.#standingListeners = new Listeners(scope.log);
+    this.#enrolmentListeners = new Listeners(scope.log);
     for (const code of [status.CANCELLED, status.UNAUTHENTICATED, status.PERMISSION_DENIED]) this.countEnded(code, 0);
   }
 
@@ -104,33 +104,33 @@ export class Fleet {
   }
 
   /** No agent is greeted, and nothing is placed, before this resolves. */
-  get whenStandingsKnown(): Promise<unknown> {
-    return this.#whenStandingsKnown;
+  get whenEnrolmentsKnown(): Promise<unknown> {
+    return this.#whenEnrolmentsKnown;
   }
 
-  awaitStandings(whenKnown: Promise<unknown>): void {
-    this.#whenStandingsKnown = whenKnown;
+  awaitEnrolments(whenKnown: Promise<unknown>): void {
+    this.#whenEnrolmentsKnown = whenKnown;
   }
 
-  standingOf(node: string): Standing {
-    return this.#standings.get(node) ?? "Enrolled";
+  enrolmentOf(node: string): EnrolmentState {
+    return this.#enrolments.get(node) ?? "Enrolled";
   }
 
   /** Revoking ends the node's stream, and so does enrolling anew: the next one starts from a snapshot. */
-  setStanding(node: string, standing: Standing): void {
-    const before = this.standingOf(node);
-    if (before === standing) return;
-    if (standing === "Enrolled") this.#standings.delete(node);
-    else this.#standings.set(node, standing);
+  setEnrolment(node: string, enrolment: EnrolmentState): void {
+    const before = this.enrolmentOf(node);
+    if (before === enrolment) return;
+    if (enrolment === "Enrolled") this.#enrolments.delete(node);
+    else this.#enrolments.set(node, enrolment);
     this.#parked.get(node)?.end("the node's retirement has changed");
-    if (isRevoked(standing)) this.#sessions.get(node)?.end("the node is retired", status.PERMISSION_DENIED);
-    if (standing === "ForcedOut") for (const reports of this.#reports.values()) reports.forget(node);
-    this.#standingListeners.emit(node);
+    if (isRevoked(enrolment)) this.#sessions.get(node)?.end("the node is retired", status.PERMISSION_DENIED);
+    if (enrolment === "ForcedOut") for (const reports of this.#reports.values()) reports.forget(node);
+    this.#enrolmentListeners.emit(node);
   }
 
-  /** Called when a node's standing changes, and when a parked stream comes or goes. */
-  onStanding(listener: (node: string) => void): () => void {
-    return this.#standingListeners.add(listener);
+  /** Called when a node's enrolment changes, and when a parked stream comes or goes. */
+  onEnrolment(listener: (node: string) => void): () => void {
+    return this.#enrolmentListeners.add(listener);
   }
 
   /** Called when a node connects, before its snapshot is taken, and when it disconnects. */
@@ -183,7 +183,7 @@ export class Fleet {
 
   attach(session: Session): void {
     const { node, outbox } = session;
-    if (isRevoked(this.standingOf(node))) return this.#park(session);
+    if (isRevoked(this.enrolmentOf(node))) return this.#park(session);
     const older = this.#sessions.get(node);
     this.#sessions.set(node, session);
     older?.end("a newer stream for this node replaced this one");
@@ -199,8 +199,8 @@ export class Fleet {
     this.#parked.get(node)?.end("a newer stream for this node replaced this one");
     this.#parked.set(node, session);
     session.log.info("agent is retired, and gets no work");
-    this.#standingListeners.emit(node);
-    if (this.standingOf(node) !== "ForcedOut") return;
+    this.#enrolmentListeners.emit(node);
+    if (this.enrolmentOf(node) !== "ForcedOut") return;
     // It may still be keeping up what it was sent before. Empty snapshots stop that, and make its volumes orphans.
     for (const [kind, feed] of this.#feeds) outbox.snapshot(kind, kind === retirementKind ? feed.names(node) : []);
   }
@@ -211,13 +211,13 @@ export class Fleet {
     if (!isParked && this.#sessions.get(node) !== session) return;
     (isParked ? this.#parked : this.#sessions).delete(node);
     for (const reports of this.#reports.values()) reports.interrupt(node);
-    (isParked ? this.#standingListeners : this.#sessionListeners).emit(node);
+    (isParked ? this.#enrolmentListeners : this.#sessionListeners).emit(node);
   }
 
   receive(session: Session, batch: Batch<WireObserved>): void {
-    const standing = this.standingOf(session.node);
-    if (!isRevoked(standing)) return this.#takeIn(session, batch);
-    if (standing !== "ForcedOut") return;
+    const enrolment = this.enrolmentOf(session.node);
+    if (!isRevoked(enrolment)) return this.#takeIn(session, batch);
+    if (enrolment !== "ForcedOut") return;
     this.#takeIn(session, {
       items: batch.items.filter(({ kind }) => leftoverKinds.includes(kind)),
       completeKinds: batch.completeKinds.filter((kind) => leftoverKinds.includes(kind)),

@@ -63,7 +63,7 @@ class AgentStream {
 
   async #run(): Promise<void> {
     try {
-      await this.#scope.until(this.#options.fleet.whenStandingsKnown);
+      await this.#scope.until(this.#options.fleet.whenEnrolmentsKnown);
       const identity = await this.#identify(bearerToken(this.#call.metadata));
       await this.#scope.until(this.#read(identity));
       this.#end();

@@ -86,7 +86,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
       return namespace !== undefined && isWorkNamespace(namespace);
     },
     unplaced: (work) => unservedOutcome(context, work),
-    withhold: (work) => reasonToHold(work) ?? dependencies.obstacle(work),
+    holdReason: (work) => reasonToHold(work) ?? dependencies.obstacle(work),
     specOf,
     async outcomeOf(work, report, stamp) {
       const leftMs = expiresInMs(work, scope.clock.now());

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
+import { resourceOf } from "../../api/object.ts";
 import { manifestWorks } from "../../api/resources.ts";
-import { resourceOf } from "../../cli/resource-of.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { pods } from "../../kube/workload-kinds.ts";
 import { claimsRig, removeNodes, uuidIn } from "../hub/claims/rig.ts";

@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { createServer } from "node:https";
 import { type AddressInfo, connect } from "node:net";
 import { WebSocketServer } from "ws";
-import { resourceOf } from "../../cli/resource-of.ts";
+import { resourceOf } from "../../api/object.ts";
 import { atEnd } from "./clean-up.ts";
 import { hubAccount, systemNamespace, type TestControlPlane, uniqueName } from "./control-plane.ts";
 

@@ -1,4 +1,4 @@
-import { resourceOf } from "../../cli/resource-of.ts";
+import { resourceOf } from "../../api/object.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { loadCredentials } from "../../kube/credentials.ts";

@@ -1,4 +1,4 @@
-import { resourceOf } from "../../cli/resource-of.ts";
+import { resourceOf } from "../../api/object.ts";
 import { systemNamespace, type TestControlPlane, uniqueName } from "./control-plane.ts";
 
 export const accountNamed = (name: string) => ({ kind: "ServiceAccount", name, namespace: systemNamespace });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { findCondition } from "../../api/conditions.ts";
+import { resourceOf as resourceOfKind } from "../../api/object.ts";
 import { appliedManifestWorks, manifestWorks } from "../../api/resources.ts";
-import { resourceOf as resourceOfKind } from "../../cli/resource-of.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import { sharedControlPlane, type TestControlPlane, uniqueName } from "./control-plane.ts";
 import { runAgent, runHub, type TestAgent, type TestHub } from "./rig.ts";

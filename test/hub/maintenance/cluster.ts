@@ -1,9 +1,8 @@
 import assert from "node:assert/strict";
 import { findCondition } from "../../../api/conditions.ts";
 import { phaseOf } from "../../../api/maintenance.ts";
-import { timestamp } from "../../../api/object.ts";
+import { resourceOf, timestamp } from "../../../api/object.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../../api/resources.ts";
-import { resourceOf } from "../../../cli/resource-of.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { events, namespaces } from "../../../kube/built-in.ts";
 import { nodes } from "../../../kube/nodes.ts";

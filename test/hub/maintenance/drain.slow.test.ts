@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { maintenanceAnnotations as noted } from "../../../api/maintenance.ts";
 import { nodeLabelFor } from "../../../api/names.ts";
-import { resourceOf } from "../../../cli/resource-of.ts";
+import { resourceOf } from "../../../api/object.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { daemonSets, disruptionBudgets, pods } from "../../../kube/workload-kinds.ts";
 import { agentAccount, hubAccount, systemNamespace, uniqueName } from "../../support/control-plane.ts";

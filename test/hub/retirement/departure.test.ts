@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { status as grpc } from "@grpc/grpc-js";
 import { tokenAudience } from "../../../api/names.ts";
+import { resourceOf } from "../../../api/object.ts";
 import { manifestWorks, nodeAgents } from "../../../api/resources.ts";
-import { resourceOf } from "../../../cli/resource-of.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { pods } from "../../../kube/workload-kinds.ts";
 import { systemNamespace, uniqueName } from "../../support/control-plane.ts";

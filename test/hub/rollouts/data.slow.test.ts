@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { annotations, labels } from "../../../api/names.ts";
+import { resourceOf } from "../../../api/object.ts";
 import { manifestWorks, nodePools, nodeRollouts } from "../../../api/resources.ts";
-import { resourceOf } from "../../../cli/resource-of.ts";
 import { Informer } from "../../../kube/informer.ts";
 import { claims } from "../../../kube/volume-kinds.ts";
 import { loggedScope } from "../../support/rig.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { parseJson } from "../../../../api/json.ts";
-import { resourceOf } from "../../../../cli/resource-of.ts";
+import { resourceOf } from "../../../../api/object.ts";
 import { sharedControlPlane, uniqueName } from "../../../support/control-plane.ts";
 import { eventually } from "../../../support/wait.ts";
 import { failures, truths } from "./cel-cases.ts";
