@@ -12,7 +12,7 @@ const others = [
 const furtherFlags = { kubectl: "kubectl options", "nodeward orphans": "nodeward orphans list --help" };
 
 /** The words of each simple command, from its program on. Quoted text is one word, and is not looked into. */
-export function commandsOf(script: string): string[][] {
+function commandsOf(script: string): string[][] {
   const tokens = script.replaceAll("\\\n", " ").match(/#.*|(?:"[^"]*"|'[^']*'|[^\s|;&()])+|[\n|;&()]/g) ?? [];
   const commands: string[][] = [[]];
   for (const token of tokens) {
