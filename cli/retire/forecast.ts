@@ -1,3 +1,16 @@
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { annotations, nodeLabelFor } from "../../api/names.ts";
+import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
+import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { someOf } from "../../api/wording.ts";
+import { lossesOf, lossKey, planDestruction } from "../../diagnosis/forecast-retirement.ts";
+import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts";
+import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
+import { isReady } from "../../kube/nodes.ts";
+import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
+import { type Columns, formatTable } from "../table.ts";
+import type { NodeContents, WorkObjects } from "./node-contents.ts";
+
 export interface RetireFlags {
   dryRun?: boolean;
   yes?: boolean;
@@ -9,60 +22,6 @@ export interface RetireFlags {
   wait?: boolean;
   /** In milliseconds. */
   timeout?: number;
-}
-
-import { csiDriverName } from "../../api/csi-names.ts";
-import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { annotations, nodeLabelFor } from "../../api/names.ts";
-import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
-import { nodeConditions } from "../../api/reasons/nodes.ts";
-import { someOf } from "../../api/wording.ts";
-import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts";
-import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
-import { planDestruction } from "../../hub/nodes/retirement-plan.ts";
-import { isReady } from "../../kube/nodes.ts";
-import { handleOf } from "../../kube/volume-kinds.ts";
-import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
-import { type Columns, formatTable } from "../table.ts";
-import type { NodeContents, WorkObjects } from "./node-contents.ts";
-
-function lossKey(kind: string, name: string): string {
-  return `${kind} ${name}`;
-}
-
-/**
- * What goes whatever the volume policy, by `lossKey`, with the cause: a work's disposable objects, those of a work that
- * a person has deleted, a pod's ephemeral claims, and all that Kubernetes then deletes with them.
- */
-function lossesOf(
-  { objects, claimOwners }: WorkObjects,
-  claims: readonly NodeClaim[],
-  evicted: readonly Pod[],
-): Map<string, string> {
-  const losses = new Map<string, string>();
-  const byUid = new Map(evicted.map(({ metadata }) => [metadata.uid, lossKey("Pod", objectKey(metadata))]));
-  for (const object of objects.filter(({ fate }) => fate === "Deleted")) {
-    const key = lossKey(object.kind, objectKey(object));
-    losses.set(key, `DESTROYED with work ${object.work}${object.disposable ? ", as it is disposable" : ""}`);
-    byUid.set(object.uid, key);
-  }
-  for (const each of claims) {
-    const [owner] = [...(claimOwners.get(each) ?? [])].flatMap((uid) => byUid.get(uid) ?? []);
-    followClaim(losses, each, owner);
-  }
-  return losses;
-}
-
-/** A claim goes with its owner or its namespace, and its volume with it if the reclaim policy says so. */
-function followClaim(losses: Map<string, string>, { claim, volume }: NodeClaim, lostOwner: string | undefined): void {
-  const { claimRef, persistentVolumeReclaimPolicy } = volume.spec;
-  if (!claim || !claimRef) return;
-  const key = lossKey("PersistentVolumeClaim", claim);
-  const cause = lostOwner ?? [lossKey("Namespace", String(claimRef.namespace))].find((each) => losses.has(each));
-  if (cause && !losses.has(key)) losses.set(key, `DESTROYED with ${cause}`);
-  if (losses.has(key) && persistentVolumeReclaimPolicy === "Delete") {
-    losses.set(lossKey("LVMLogicalVolume", String(handleOf(volume, csiDriverName))), `DESTROYED with ${key}`);
-  }
 }
 
 interface Row {
@@ -232,7 +191,8 @@ function notes(
 export function forecast(found: NodeContents, ofWorks: WorkObjects, flags: RetireFlags): string {
   const isForced = flags.force === true && !isConnected(found);
   const evicted = flags.drain ? found.evicted : [];
-  const losses = isForced ? new Map<string, string>() : lossesOf(ofWorks, found.claims, evicted);
+  const deleted = ofWorks.objects.filter(({ fate }) => fate === "Deleted");
+  const losses = isForced ? new Map<string, string>() : lossesOf(deleted, ofWorks.boundClaims, evicted);
   const scenario = { ...flags, isForced, losses, destroys: !isForced && flags.volumePolicy === "Delete" };
   const storage = [...storageRows(found, scenario), ...found.claims.map((each) => claimRow(each, scenario))];
   const works = found.works.map((work) => ({

@@ -3,12 +3,9 @@ import { type Fate, Remover } from "../../agent/works/objects/removal.ts";
 import { type RecordedObject, recordedIn } from "../../agent/works/records/ledger.ts";
 import { planDeletion, planEvicted, withKeepData } from "../../agent/works/records/ledger-plan.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
-import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
-import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
-import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import { isWorkNamespace, labels, labelValueFor, workNamespaceFor } from "../../api/names.ts";
+import { isWorkNamespace, labels, labelValueFor, nodeLabelFor, workNamespaceFor } from "../../api/names.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
 import {
   appliedManifestWorks,
@@ -20,9 +17,11 @@ import {
 } from "../../api/resources.ts";
 import { defaultRetirementDrain, retirementRequestor } from "../../api/retirement.ts";
 import { groupOfSnapshot } from "../../api/storage-names.ts";
+import { verdictOn } from "../../diagnosis/forecast-drain.ts";
+import type { NodeStorage, OwnedClaim } from "../../diagnosis/forecast-retirement.ts";
 import { claimsOn, type NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { goneDaemonSetsOf } from "../../hub/maintenance/node-pods.ts";
-import { podRulesOf, verdictOn } from "../../hub/maintenance/pod-filters.ts";
+import { podRulesOf } from "../../hub/maintenance/pod-rules.ts";
 import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
@@ -36,15 +35,12 @@ import { type Node, nodes } from "../../kube/nodes.ts";
 import { type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
 
 /** What a node holds, as the API server has it now. */
-export interface NodeContents {
+export interface NodeContents extends Omit<NodeStorage, "persistentVolumes"> {
   name: string;
   node: Node | undefined;
   agent: NodeAgent | undefined;
   works: ManifestWork[];
   records: AppliedManifestWork[];
-  groups: LvmVolumeGroup[];
-  volumes: LvmLogicalVolume[];
-  snapshots: LvmLogicalVolumeSnapshot[];
   claims: NodeClaim[];
   pods: Pod[];
   /** Those of them that the retirement's drain would evict. */
@@ -55,7 +51,7 @@ async function evictedAmong(client: KubeClient, node: string, found: readonly Po
   const spec = { nodeName: node, requestorID: retirementRequestor, drainSpec: defaultRetirementDrain };
   const { drain } = await podRulesOf({ metadata: { name: node }, spec });
   const goneDaemonSets = (await ignoring([403], goneDaemonSetsOf(client, found))) ?? new Set();
-  const facts = { node, goneDaemonSets, fitsElsewhere: () => true };
+  const facts = { workLabel: nodeLabelFor(node), goneDaemonSets, fitsElsewhere: () => true };
   return found.filter((pod) => verdictOn(pod, drain, facts).action === "Evict");
 }
 
@@ -89,19 +85,8 @@ export async function readNodeContents(client: KubeClient, name: string): Promis
     all(lvmLogicalVolumeSnapshots, (each) => isOwn(groupOfSnapshot(each))),
     claimsOn(client, name, onNode),
   ]);
-  return {
-    name,
-    node,
-    agent,
-    works,
-    records,
-    groups,
-    volumes,
-    snapshots,
-    claims,
-    pods: onNode,
-    evicted: await evictedAmong(client, name, onNode),
-  };
+  const evicted = await evictedAmong(client, name, onNode);
+  return { name, node, agent, works, records, groups, volumes, snapshots, claims, pods: onNode, evicted };
 }
 
 /** An object of one of the node's works, and what the agent will do with it when the work is withdrawn. */
@@ -116,8 +101,7 @@ export interface WorkObjects {
   objects: WorkObject[];
   /** The works with an object that the caller may not read. */
   unread: string[];
-  /** For each claim on the node, the UIDs of the objects that the garbage collector would delete it with. */
-  claimOwners: Map<NodeClaim, ReadonlySet<string | undefined>>;
+  boundClaims: OwnedClaim[];
 }
 
 function leavingOf(record: AppliedManifestWork, work: ManifestWork | undefined): RecordedObject[] {
@@ -135,7 +119,7 @@ export async function forecastWorkObjects(client: KubeClient, found: NodeContent
   const owners = new ClaimOwners(client, discovery, systemClock);
   const works = new Map(found.works.map((work) => [work.metadata.name, work]));
   const holders = found.records.map((record) => holderFor(found.name, record));
-  const result: WorkObjects = { objects: [], unread: [], claimOwners: new Map() };
+  const result: WorkObjects = { objects: [], unread: [], boundClaims: [] };
   await eachAtOnce(found.records, async (record) => {
     const { manifestWorkName: work, hubHash } = record.spec;
     const leaving = leavingOf(record, hubHash === found.agent?.status?.hubHash ? works.get(work) : undefined);
@@ -149,9 +133,11 @@ export async function forecastWorkObjects(client: KubeClient, found: NodeContent
       result.unread.push(work);
     }
   });
-  await eachAtOnce(found.claims, async (each) => {
-    const { claimRef } = each.volume.spec;
-    if (each.claim && claimRef) result.claimOwners.set(each, await owners.ownersOf(claimRef));
+  await eachAtOnce(found.claims, async ({ claim, volume }) => {
+    const { claimRef } = volume.spec;
+    if (!claim || !claimRef) return;
+    const bound = { volume, owners: await owners.ownersOf(claimRef) };
+    result.boundClaims.push(bound);
   });
   return result;
 }

@@ -19,7 +19,7 @@ import {
 import { unreleasedCopyOn, withCopy } from "./cordon.ts";
 import { budgetsOfPinned, type PinnedPod, type PodReader } from "./node-pods.ts";
 import type { OperatorConfig } from "./operator-config.ts";
-import { podRulesOf } from "./pod-filters.ts";
+import { podRulesOf } from "./pod-rules.ts";
 import { holdsSlot, isQueued, recorded } from "./request-state.ts";
 
 interface AdmitterOptions {

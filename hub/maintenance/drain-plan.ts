@@ -4,10 +4,10 @@ import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { someOf } from "../../api/wording.ts";
+import { type DrainRules, isAwaited, isHub, verdictOn, type WaitRules } from "../../diagnosis/forecast-drain.ts";
 import { toleratesCordon } from "../../kube/scheduling.ts";
 import { isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import type { PodView, PodWatch } from "./node-pods.ts";
-import { type DrainRules, isAwaited, isHub, verdictOn, type WaitRules } from "./pod-filters.ts";
 import { inPhase, type RequestOutcome, timeOf } from "./request-state.ts";
 
 export function beginWait(request: NodeMaintenance): RequestOutcome {

@@ -3,6 +3,7 @@ import type { DrainSpec, DrainStatus, NodeMaintenance } from "../../api/kinds/no
 import { objectKey, timestamp } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
+import type { DrainRules } from "../../diagnosis/forecast-drain.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { disruptionBudgets, type Pod } from "../../kube/workload-kinds.ts";
@@ -10,7 +11,6 @@ import type { HubContext } from "../context.ts";
 import { type DrainPlan, drainStatus, planDrain, terminationOf, toleratingToRecord } from "./drain-plan.ts";
 import { Evictions } from "./evictions.ts";
 import { type PodReader, type PodView, PodWatch } from "./node-pods.ts";
-import type { DrainRules } from "./pod-filters.ts";
 
 /** After the last pod has gone, how long its controller is given to put another on the node. */
 const settleMs = 1000;

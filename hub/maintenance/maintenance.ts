@@ -3,19 +3,19 @@
  *
  * Begin with `reconciler.ts`, which takes a request through its phases. `admitter.ts` lets it out of Pending,
  * `drain.ts` clears its node, and `release.ts` checks the node once the request is deleted. They decide through the pure
- * `admission-plan.ts`, `drain-plan.ts` and `ready-plan.ts`, which `preview.ts` also uses for `nodeward maintenance plan`.
+ * `admission-plan.ts`, `drain-plan.ts` and `ready-plan.ts`. `preview.ts` answers `nodeward maintenance plan`.
  */
 
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
-import { lvmVolumeGroups, nodeAgents, nodeMaintenances } from "../../api/resources.ts";
+import { nodeMaintenances } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import { type EventNote, recordEvent } from "../../kube/events.ts";
-import { nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { disruptionBudgets } from "../../kube/workload-kinds.ts";
 import type { MaintenancePlan, PlanRequest } from "../../proto/generated/status.ts";
+import { groupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { Admitter } from "./admitter.ts";
 import { dropStaleCopy } from "./cordon.ts";
@@ -24,7 +24,6 @@ import { type OwnPods, PodReader } from "./node-pods.ts";
 import { OperatorConfig } from "./operator-config.ts";
 import { previewMaintenance } from "./preview.ts";
 import { Reconciler } from "./reconciler.ts";
-import { NodeHealth } from "./release.ts";
 import { holdsSlot, isWanted } from "./request-state.ts";
 import { Rescans } from "./rescans.ts";
 
@@ -40,14 +39,12 @@ function needsPods(request: NodeMaintenance): boolean {
 /** Admits NodeMaintenances within the budget, prepares their nodes, and gives them back. */
 export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
   const context = { ...hub, scope: hub.scope.child({ feature: "maintenance" }) };
-  const { scope, client, informers } = context;
+  const { scope, client, informers, inventory, fleet } = context;
   const requests = informers.of(nodeMaintenances);
   const requestsFor = requests.index(({ spec }) => [spec.nodeName]);
   const config = new OperatorConfig(context);
-  const read = [requests, config, informers.of(nodes), informers.of(disruptionBudgets)];
-  const whenSynced = Promise.all(
-    [...read, informers.of(nodeAgents), informers.of(lvmVolumeGroups)].map((cache) => cache.whenSynced),
-  );
+  const read = [requests, config, informers.of(disruptionBudgets), inventory.nodes, inventory.agents, inventory.groups];
+  const whenSynced = Promise.all(read.map((cache) => cache.whenSynced));
 
   const controller: Controller<NodeMaintenance> = new Controller(scope, client, {
     informer: requests,
@@ -58,11 +55,10 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
   });
   const notify = (key: string): void => controller.enqueue(key);
   const podReader = new PodReader(context, own);
-  const health = new NodeHealth(context);
   const drains = new Drains(context, podReader, notify);
   const admitter = new Admitter(context, { config, podReader, whenSynced, notify });
   const rescans = new Rescans(context, nodeChanged);
-  const reconciler = new Reconciler(context, { admitter, config, health, rescans, drains });
+  const reconciler = new Reconciler(context, { admitter, config, rescans, drains });
   const copies = new WorkQueue(scope, {
     name: "maintenance copies",
     workers: 1,
@@ -74,27 +70,31 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
     for (const { metadata } of requestsFor(node)) notify(objectKey(metadata));
   }
 
-  health.onChange(nodeChanged);
-  scope.defer(context.fleet.onEnrolment(nodeChanged));
-  scope.defer(informers.of(nodes).onChange(nodeChanged));
-  scope.defer(
-    informers.of(nodes).onChange((name, node) => {
+  const subscriptions = [
+    fleet.onSession(nodeChanged),
+    fleet.onEnrolment(nodeChanged),
+    fleet.reports(groupKind).onChange(nodeChanged),
+    fleet.reports(groupKind).onComplete(nodeChanged),
+    inventory.agents.onChange(nodeChanged),
+    inventory.groups.onChange((_, now, before) => {
+      const node = (now ?? before)?.spec.local?.nodeName;
+      if (node) nodeChanged(node);
+    }),
+    inventory.nodes.onChange((name, node) => {
+      nodeChanged(name);
       if (node?.metadata.annotations?.[maintenanceAnnotations.copy]) copies.add(name);
     }),
-  );
-  scope.defer(
     requests.onChange((key, request, before) => {
+      if (!request || !needsPods(request)) drains.stop(key);
       if (!before || request?.metadata.uid === before.metadata.uid) return;
       rescans.withdraw(before.spec.nodeName, key);
       copies.add(before.spec.nodeName);
     }),
-  );
-  scope.defer(requests.onChange((key, request) => (request && needsPods(request)) || drains.stop(key)));
-  scope.defer(
     config.onChange(() => {
       for (const request of requests.values()) if (holdsSlot(request)) notify(objectKey(request.metadata));
     }),
-  );
+  ];
+  for (const unsubscribe of subscriptions) scope.defer(unsubscribe);
   return { whenSynced, plan: (request) => previewMaintenance(context, { podReader, admitter }, request) };
 }
 

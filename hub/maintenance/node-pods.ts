@@ -1,10 +1,12 @@
 import type { Finding } from "../../api/conditions.ts";
+import { nodeLabelFor } from "../../api/names.ts";
 import { objectKey } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { someOf } from "../../api/wording.ts";
+import { type NodeFacts, whyNodeBound } from "../../diagnosis/forecast-drain.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
-import { isReady, type Node, nodes } from "../../kube/nodes.ts";
+import { isReady, type Node } from "../../kube/nodes.ts";
 import { pinningVolumes, volumesOf } from "../../kube/pinning.ts";
 import { fitsNode } from "../../kube/scheduling.ts";
 import {
@@ -20,7 +22,6 @@ import {
   trimPod,
 } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import { type NodeFacts, whyNodeBound } from "./pod-filters.ts";
 
 export interface PinnedPod {
   /** Namespace and name, as are the budgets. */
@@ -81,11 +82,12 @@ export class PodReader {
 
   factsOf(node: string, goneDaemonSets: ReadonlySet<string> = new Set()): NodeFacts {
     return {
-      node,
+      workLabel: nodeLabelFor(node),
       hubNamespace: this.#context.namespace,
       hubPodName: this.#own.podName,
       agentServiceAccount: this.#own.agentServiceAccount,
-      fitsElsewhere: (pod) => this.#fitsElsewhere(pod, node),
+      fitsElsewhere: (pod) =>
+        this.#nodesBut(node).some((other) => isReady(other) && !other.spec?.unschedulable && fitsNode(pod.spec, other)),
       goneDaemonSets,
     };
   }
@@ -103,17 +105,8 @@ export class PodReader {
     return described.filter(({ volumes }) => volumes.length > 0);
   }
 
-  /** Asked at each change of a pod in a drain, so it stops at the first. */
-  #fitsElsewhere(pod: Pod, node: string): boolean {
-    for (const other of this.#context.informers.of(nodes).values()) {
-      if (other.metadata.name !== node && isReady(other) && !other.spec?.unschedulable && fitsNode(pod.spec, other))
-        return true;
-    }
-    return false;
-  }
-
   #nodesBut(node: string): Node[] {
-    return [...this.#context.informers.of(nodes).values()].filter(({ metadata }) => metadata.name !== node);
+    return [...this.#context.inventory.nodes.values()].filter(({ metadata }) => metadata.name !== node);
   }
 }
 

@@ -1,7 +1,8 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { objectKey, timestamp } from "../../api/object.ts";
+import { budgetHoldup, isAwaited, verdictOn } from "../../diagnosis/forecast-drain.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { type DisruptionBudget, isFinished, type Pod } from "../../kube/workload-kinds.ts";
+import type { DisruptionBudget, Pod } from "../../kube/workload-kinds.ts";
 import type {
   MaintenancePlan,
   MaintenancePlanClaim as PlannedClaim,
@@ -12,35 +13,7 @@ import type { HubContext } from "../context.ts";
 import { claimsOn, type NodeClaim } from "../inventory/node-claims.ts";
 import type { Admitter } from "./admitter.ts";
 import { goneDaemonSetsOf, type PodReader } from "./node-pods.ts";
-import { isAwaited, podRulesOf, verdictOn } from "./pod-filters.ts";
-
-type Forecast = Pick<PlannedPod, "action" | "reason">;
-
-function passesUnready(pod: Pod, { spec, status = {} }: DisruptionBudget): boolean {
-  if (pod.status?.conditions?.some(({ status }) => status === "True")) return false;
-  const { currentHealthy = 0, desiredHealthy = 0 } = status;
-  return spec?.unhealthyPodEvictionPolicy === "AlwaysAllow" || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
-}
-
-function ignoresBudgets(pod: Pod): boolean {
-  return isFinished(pod) || isDeleting(pod) || pod.status?.phase === "Pending";
-}
-
-/** How the API server would refuse the pod's eviction. `used` counts what earlier pods have taken of each budget. */
-export function budgetHoldup(
-  pod: Pod,
-  budgets: readonly DisruptionBudget[],
-  used: Map<DisruptionBudget, number>,
-): Forecast | undefined {
-  const [budget, another] = budgets;
-  if (!budget || ignoresBudgets(pod)) return undefined;
-  if (another) return { action: "Block", reason: "Kubernetes evicts no pod that has several disruption budgets" };
-  if (passesUnready(pod, budget)) return undefined;
-  const [allowed, taken] = [budget.status?.disruptionsAllowed ?? 0, used.get(budget) ?? 0];
-  used.set(budget, taken + 1);
-  if (taken < allowed) return undefined;
-  return { action: "Block", reason: `disruption budget ${objectKey(budget.metadata)} allows ${allowed} evictions now` };
-}
+import { podRulesOf } from "./pod-rules.ts";
 
 function planned({ volume: { metadata, spec }, claim, pods }: NodeClaim): PlannedClaim[] {
   return claim ? [{ name: claim, persistentVolume: metadata.name, size: spec.capacity?.storage ?? "", pods }] : [];
@@ -69,7 +42,7 @@ export async function previewMaintenance(
   const pinned = await podReader.pinnedAmong(found, node);
   const used = new Map<DisruptionBudget, number>();
 
-  function forecast(pod: Pod): Forecast {
+  function forecast(pod: Pod): Pick<PlannedPod, "action" | "reason"> {
     if (wait && isAwaited(pod, wait, facts)) return { action: "Wait", reason: "it may finish first" };
     const { action, reason } = verdictOn(pod, drain, facts);
     return (action === "Evict" && budgetHoldup(pod, podReader.budgetsOf(pod), used)) || { action, reason };

@@ -5,6 +5,7 @@ import { annotationOf, listOf, maintenanceAnnotations, maintenanceFinalizer, pha
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
+import type { DrainRules } from "../../diagnosis/forecast-drain.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { recordEvent } from "../../kube/events.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -16,7 +17,7 @@ import type { Drains } from "./drain.ts";
 import { beginWait, endWait, returnedFinding, waitForPods } from "./drain-plan.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./node-pods.ts";
 import type { OperatorConfig } from "./operator-config.ts";
-import { type DrainRules, podRulesOf } from "./pod-filters.ts";
+import { podRulesOf } from "./pod-rules.ts";
 import {
   drainDigest,
   expiresAtMs,
@@ -26,7 +27,7 @@ import {
   readyOutcome,
   withSharers,
 } from "./ready-plan.ts";
-import { type ReleaseChecks, release } from "./release.ts";
+import { readyGroupsOn, release } from "./release.ts";
 import {
   inPhase,
   isPrepared,
@@ -37,8 +38,10 @@ import {
   timeOf,
   wasAdmitted,
 } from "./request-state.ts";
+import type { Rescans } from "./rescans.ts";
 
-interface Parts extends ReleaseChecks {
+interface Parts {
+  rescans: Rescans;
   admitter: Admitter;
   config: OperatorConfig;
   drains: Drains;
@@ -91,7 +94,7 @@ export class Reconciler {
     const node = this.#context.informers.of(nodes).get(request.spec.nodeName);
     const mending = (await this.#putBack(request, node)) ?? keepFailure(request);
     if (mending) return mending;
-    if (!isWanted(request)) return release(this.#context, this.#parts, request);
+    if (!isWanted(request)) return release(this.#context, this.#parts.rescans, request);
     if (!node) return nodeGoneOutcome(request, "does not exist");
     if (phaseOf(request) === "Pending") return withSharers(request, await this.#queue(request, node));
     return isAnotherNode(request, node)
@@ -150,7 +153,7 @@ export class Reconciler {
         ...(!hasFinalizer(request, maintenanceFinalizer) && { [maintenanceAnnotations.wasUnschedulable]: null }),
         [maintenanceAnnotations.queuedBehind]: null,
         [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
-        ...remember("readyGroups", this.#parts.health.readyGroups(request.spec.nodeName)),
+        ...remember("readyGroups", readyGroupsOn(this.#context, request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),
       },
       conditions: [warning],

@@ -1,26 +1,18 @@
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
-import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
-import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
-import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { Leftover, NodeAgentStatus } from "../../api/kinds/node-agent.ts";
 import { isWorkNamespace, workNamespaceFor } from "../../api/names.ts";
 import { groupOfSnapshot, storageAnnotations } from "../../api/storage-names.ts";
+import type { NodeStorage } from "../../diagnosis/forecast-retirement.ts";
 import { namespaces } from "../../kube/built-in.ts";
-import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { OrphanStatus } from "../../proto/generated/agent.ts";
 import type { HubContext } from "../context.ts";
 
 /** The objects that are for one node. A kind whose controllers are switched off has none. */
-export interface NodeObjects {
+export interface NodeObjects extends NodeStorage {
   works: ManifestWork[];
-  snapshots: LvmLogicalVolumeSnapshot[];
-  volumes: LvmLogicalVolume[];
-  groups: LvmVolumeGroup[];
   devices: BlockDevice[];
-  /** Those that name one of the volumes. */
-  persistentVolumes: PersistentVolume[];
 }
 
 export function objectsOn({ informers, inventory, switches }: HubContext, node: string): NodeObjects {

@@ -1,9 +1,7 @@
 import { type Finding, findCondition } from "../../api/conditions.ts";
-import { csiDriverName } from "../../api/csi-names.ts";
-import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
-import type { NodeAgent, NodeAgentSpec, Retirement } from "../../api/kinds/node-agent.ts";
+import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { hasFinalizer, isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
+import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
 import { deliveryConditions, type ReasonOf } from "../../api/reasons/reasons.ts";
 import {
@@ -14,10 +12,10 @@ import {
   manifestWorks,
 } from "../../api/resources.ts";
 import { retirementAnnotations } from "../../api/retirement.ts";
-import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import { someOf } from "../../api/wording.ts";
+import { planDestruction } from "../../diagnosis/forecast-retirement.ts";
 import type { Outcome, StatusObject } from "../../kube/controller.ts";
-import { handleOf, type PersistentVolume } from "../../kube/volume-kinds.ts";
+import type { PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { Hello } from "../../proto/generated/agent.ts";
 import type { Observed, retirementKind } from "../../proto/stream.ts";
 import { differsIn, type Machine, recordedMachine } from "./machine.ts";
@@ -151,39 +149,6 @@ export function planRetirement(facts: RetirementFacts): Wait | undefined {
   return step === "Draining"
     ? { step, message: `${message}; also ${absent}` }
     : { step, reason: "AgentDisconnected", message: absent };
-}
-
-type Storage = Pick<NodeObjects, "snapshots" | "volumes" | "groups" | "persistentVolumes">;
-
-/** The storage that a retirement destroys. The hub follows it, and `nodeward retire` shows it. */
-interface Destruction extends Storage {
-  /** Not even marked for deletion until `persistentVolumes` are gone, since a cancellation could not take that back. */
-  volumesInUse: Storage["volumes"];
-}
-
-/** Without our finalizer, a delete would not reach a group that exists, and it would be imported again. */
-function isSpared(group: LvmVolumeGroup): boolean {
-  const { annotations = {} } = group.metadata;
-  const isUnguarded = storageAnnotations.uuid in annotations && !hasFinalizer(group, storageFinalizer);
-  return isUnguarded || storageAnnotations.deletionProtection in annotations;
-}
-
-/** A group with an orphan would never go, and its deletion could not be taken back. Those are given by LVM name. */
-export function planDestruction(
-  volumePolicy: NodeAgentSpec["volumePolicy"],
-  { snapshots, volumes, groups, persistentVolumes }: Storage,
-  groupsWithOrphans: ReadonlySet<string> | undefined,
-): Destruction {
-  if (volumePolicy !== "Delete")
-    return { snapshots: [], volumes: [], volumesInUse: [], groups: [], persistentVolumes: [] };
-  const used = new Set(persistentVolumes.map((pv) => handleOf(pv, csiDriverName)));
-  return {
-    snapshots,
-    volumes: volumes.filter(({ metadata }) => !used.has(metadata.name)),
-    volumesInUse: volumes.filter(({ metadata }) => used.has(metadata.name)),
-    groups: groups.filter((group) => !isSpared(group) && !groupsWithOrphans?.has(group.spec.actualVGNameOnTheNode)),
-    persistentVolumes,
-  };
 }
 
 export type NodeOutcome = Outcome<NodeAgent>;

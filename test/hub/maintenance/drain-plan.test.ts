@@ -52,7 +52,12 @@ const drains = fc
     const pods = all.map((each, at) => ({ ...each, isHub: at === 0, ...podOf(each, `pod-${at}`) }));
     const selector = isNarrowed ? { matchLabels: { app: "db" } } : {};
     const resourceFilters = isNarrowed ? [(name) => name === "gpu"] : [];
-    const names = { node: "n", hubNamespace: "system", hubPodName: "pod-0", agentServiceAccount: "agent" };
+    const names = {
+      workLabel: nodeLabelFor("n"),
+      hubNamespace: "system",
+      hubPodName: "pod-0",
+      agentServiceAccount: "agent",
+    };
     const facts = { ...names, fitsElsewhere: () => hasOtherNode, goneDaemonSets: new Set() };
     const plan = planDrain({ pods, facts }, { ...flags, selector, resourceFilters }, nowMs);
     return { ...flags, ...plan, pods, isNarrowed, hasOtherNode };

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { timestamp } from "../../../api/object.ts";
+import { budgetHoldup } from "../../../diagnosis/forecast-drain.ts";
 import { claimsUsedBy } from "../../../hub/inventory/node-claims.ts";
 import { planAdmissions, ranked } from "../../../hub/maintenance/admission-plan.ts";
 import { waitForPods } from "../../../hub/maintenance/drain-plan.ts";
-import { budgetHoldup } from "../../../hub/maintenance/preview.ts";
 import { pinningVolumes } from "../../../kube/pinning.ts";
 import { trimPod } from "../../../kube/workload-kinds.ts";
 
@@ -196,7 +196,7 @@ describe("a wait of 60 s for pods", () => {
   it("goes on at 59 s, and is over at 60 s", async () => {
     const annotations = { "maintenance.nvidia.com/wait-pod-completion-start-time": timestamp(0) };
     const waiting = { metadata: { annotations }, spec: {} };
-    const view = { pods: [{ metadata: { name: "job" }, spec: {} }], facts: { node: "a", hubNamespace: "hub" } };
+    const view = { pods: [{ metadata: { name: "job" }, spec: {} }], facts: { workLabel: "a", hubNamespace: "hub" } };
     const at = (nowMs) => waitForPods(waiting, { selector: {}, timeoutMs: 60_000 }, { view: () => view }, nowMs);
     const [before, after] = [await at(59_000), await at(60_000)];
     assert.deepEqual([before.conditions[0].reason, before.requeueAfterMs], ["WaitForPodCompletion", 1000]);

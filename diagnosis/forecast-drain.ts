@@ -1,12 +1,17 @@
-import { parseDuration } from "../../api/duration.ts";
-import type { DrainSpec, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { type LabelSelector, matchesSelector, parseSelector, requirementsOf } from "../../api/label-selector.ts";
-import { annotationOf, maintenanceAnnotations } from "../../api/maintenance.ts";
-import { nodeLabelFor } from "../../api/names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
-import { messageOf } from "../../kube/log.ts";
-import { toleratesCordon } from "../../kube/scheduling.ts";
-import { controllerOf, daemonSetOf, isFinished, mirrorAnnotation, type Pod } from "../../kube/workload-kinds.ts";
+import { type LabelSelector, matchesSelector, requirementsOf } from "../api/label-selector.ts";
+import { isDeleting, objectKey } from "../api/object.ts";
+import { toleratesCordon } from "../kube/scheduling.ts";
+import {
+  controllerOf,
+  type DisruptionBudget,
+  daemonSetOf,
+  isFinished,
+  mirrorAnnotation,
+  type Pod,
+} from "../kube/workload-kinds.ts";
+import type { MaintenancePlanPod } from "../proto/generated/status.ts";
+
+// What a drain does to each pod. The hub follows these verdicts, and `maintenance plan` and `retire` show them.
 
 export interface WaitRules {
   selector: LabelSelector;
@@ -26,75 +31,10 @@ export interface DrainRules {
   firstTolerating?: ReadonlySet<string | undefined>;
 }
 
-/** A request's selectors and expressions, ready for use. Where there is a problem there is nothing else. */
-interface PodRules {
-  wait?: WaitRules;
-  drain?: DrainRules;
-  problem?: string;
-}
-
-function read<T>(field: string, parse: () => T): T {
-  try {
-    return parse();
-  } catch (error) {
-    throw new RangeError(`${field} is invalid: ${messageOf(error)}`);
-  }
-}
-
-function timeoutMs(seconds: number): number {
-  return seconds > 0 ? seconds * 1000 : Number.POSITIVE_INFINITY;
-}
-
-async function filtersOf({ podEvictionFilters = [] }: DrainSpec): Promise<DrainRules["resourceFilters"]> {
-  if (podEvictionFilters.length === 0) return [];
-  // Most hubs never need it.
-  const { RE2JS } = await import("re2js");
-  return podEvictionFilters.map(({ byResourceNameRegex: source }, at) =>
-    read(`spec.drainSpec.podEvictionFilters[${at}].byResourceNameRegex`, () => {
-      if (!source) throw new RangeError("it is empty");
-      const pattern = RE2JS.compile(source);
-      return (name: string) => pattern.matcher(name).find();
-    }),
-  );
-}
-
-async function drainRulesOf(request: NodeMaintenance, spec: DrainSpec): Promise<DrainRules> {
-  const skipStuckAfter = annotationOf(request, "skipStuckPodsAfter");
-  const tolerating = annotationOf(request, "toleratingPods");
-  const { force = false, deleteEmptyDir = false, podSelector = "", timeoutSeconds = 300 } = spec;
-  return {
-    force,
-    deleteEmptyDir,
-    selector: read("spec.drainSpec.podSelector", () => parseSelector(podSelector)),
-    resourceFilters: await filtersOf(spec),
-    timeoutMs: timeoutMs(timeoutSeconds),
-    skipStuckAfterMs: read(`annotation ${maintenanceAnnotations.skipStuckPodsAfter}`, () =>
-      skipStuckAfter === undefined ? Number.POSITIVE_INFINITY : parseDuration(skipStuckAfter),
-    ),
-    firstTolerating: tolerating === undefined ? undefined : new Set(tolerating.split(",")),
-  };
-}
-
-/** Our CRD refuses most mistakes, but upstream's does not. */
-export async function podRulesOf(request: NodeMaintenance): Promise<PodRules> {
-  const { waitForPodCompletion: wait, drainSpec } = request.spec;
-  try {
-    return {
-      wait: wait && {
-        selector: read("spec.waitForPodCompletion.podSelector", () => parseSelector(wait.podSelector ?? "")),
-        timeoutMs: timeoutMs(wait.timeoutSeconds ?? 0),
-      },
-      drain: drainSpec && (await drainRulesOf(request, drainSpec)),
-    };
-  } catch (error) {
-    if (error instanceof RangeError) return { problem: error.message };
-    throw error;
-  }
-}
-
 /** What a verdict on a pod depends on, beside the pod and the request. */
 export interface NodeFacts {
-  node: string;
+  /** The key of the label on what the node's works apply. */
+  workLabel: string;
   /** A command does not know these three, and so takes the hub for a pod like any other. */
   hubNamespace?: string;
   hubPodName?: string;
@@ -124,7 +64,7 @@ export function whyNodeBound(pod: Pod, facts: NodeFacts): string | undefined {
   const { annotations = {}, labels = {} } = pod.metadata;
   if (mirrorAnnotation in annotations) return "it is a static pod";
   if (isAgent(pod, facts)) return "it is Nodeward's agent";
-  if (nodeLabelFor(facts.node) in labels) return "one of the node's works applies it";
+  if (facts.workLabel in labels) return "one of the node's works applies it";
   const daemonSet = daemonSetOf(pod);
   if (!daemonSet || isFinished(pod) || facts.goneDaemonSets.has(objectKey(daemonSet))) return undefined;
   return `DaemonSet ${daemonSet.name} runs it`;
@@ -173,4 +113,32 @@ export function isAwaited(pod: Pod, { selector }: WaitRules, facts: NodeFacts): 
   if (isFinished(pod) || isAgent(pod, facts) || isHub(pod, facts)) return false;
   if (requirementsOf(selector).length === 0) return whyNodeBound(pod, facts) === undefined;
   return matchesSelector(selector, pod.metadata.labels);
+}
+
+type Forecast = Pick<MaintenancePlanPod, "action" | "reason">;
+
+function passesUnready(pod: Pod, { spec, status = {} }: DisruptionBudget): boolean {
+  if (pod.status?.conditions?.some(({ status }) => status === "True")) return false;
+  const { currentHealthy = 0, desiredHealthy = 0 } = status;
+  return spec?.unhealthyPodEvictionPolicy === "AlwaysAllow" || (desiredHealthy > 0 && currentHealthy >= desiredHealthy);
+}
+
+function ignoresBudgets(pod: Pod): boolean {
+  return isFinished(pod) || isDeleting(pod) || pod.status?.phase === "Pending";
+}
+
+/** How the API server would refuse the pod's eviction. `used` counts what earlier pods have taken of each budget. */
+export function budgetHoldup(
+  pod: Pod,
+  budgets: readonly DisruptionBudget[],
+  used: Map<DisruptionBudget, number>,
+): Forecast | undefined {
+  const [budget, another] = budgets;
+  if (!budget || ignoresBudgets(pod)) return undefined;
+  if (another) return { action: "Block", reason: "Kubernetes evicts no pod that has several disruption budgets" };
+  if (passesUnready(pod, budget)) return undefined;
+  const [allowed, taken] = [budget.status?.disruptionsAllowed ?? 0, used.get(budget) ?? 0];
+  used.set(budget, taken + 1);
+  if (taken < allowed) return undefined;
+  return { action: "Block", reason: `disruption budget ${objectKey(budget.metadata)} allows ${allowed} evictions now` };
 }
