@@ -36,7 +36,7 @@ export function selectsNode(selector: NodeSelector | undefined, { metadata }: No
   );
 }
 
-export function tolerates({ tolerations = [] }: Placement, taint: Taint): boolean {
+function tolerates({ tolerations = [] }: Placement, taint: Taint): boolean {
   return tolerations.some(
     ({ key, operator, value = "", effect }) =>
       (!effect || effect === taint.effect) &&

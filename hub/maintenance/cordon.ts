@@ -47,7 +47,7 @@ export function copyOf({ metadata }: NodeMaintenance, coming: Texts = {}): Reque
 }
 
 /** One that cannot be read counts as none, and so does one that came along when the Node was made from a backup. */
-export function copyOn(node: Node | undefined): RequestCopy | undefined {
+function copyOn(node: Node | undefined): RequestCopy | undefined {
   const text = node?.metadata.annotations?.[maintenanceAnnotations.copy];
   if (text === undefined) return undefined;
   try {
