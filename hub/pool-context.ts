@@ -31,12 +31,12 @@ export interface PoolFeature {
   /** Rejects if the controllers cannot start. */
   start(pool: PoolContext, directory: PoolDirectory): void | Promise<void>;
   /** Whether anything exists that only the pool's deletion would clean up. */
-  owns(pool: string): boolean;
+  owns?(pool: string): boolean;
   /**
    * Called, again and again, while the NodePool is being deleted. Gives what is still awaited, in words for its
    * status, or undefined once everything is withdrawn.
    */
-  withdraw(pool: string): Promise<string | undefined>;
+  withdraw?(pool: string): Promise<string | undefined>;
 }
 
 /** How long to let the news of so many nodes gather between two passes: a second for 5,000. */

@@ -24,8 +24,9 @@ interface SetFailure {
 class ControllerSet {
   readonly #options: SetOptions;
   readonly #scope: Scope;
-  #state: "Starting" | "Running" | "Stopping" | "Stopped" = "Starting";
-  #failure: SetFailure | undefined;
+  state: "Starting" | "Running" | "Stopping" | "Stopped" = "Starting";
+  /** Why it stopped by itself. */
+  failure: SetFailure | undefined;
 
   constructor(options: SetOptions, paused: boolean) {
     this.#options = options;
@@ -34,21 +35,12 @@ class ControllerSet {
     this.#scope.spawn("pool start", () => this.#start(this.#contextFor(paused)));
   }
 
-  get state(): "Starting" | "Running" | "Stopping" | "Stopped" {
-    return this.#state;
-  }
-
-  /** Why it stopped by itself. */
-  get failure(): SetFailure | undefined {
-    return this.#failure;
-  }
-
   /** Writes are refused from now on. It is Stopped once the workers have ended and the listeners are off. */
   stop(): void {
-    if (this.#state === "Stopping" || this.#state === "Stopped") return;
-    this.#state = "Stopping";
+    if (this.state === "Stopping" || this.state === "Stopped") return;
+    this.state = "Stopping";
     void this.#scope.close().then(() => {
-      this.#state = "Stopped";
+      this.state = "Stopped";
       this.#options.notify();
     });
     this.#options.notify();
@@ -68,15 +60,15 @@ class ControllerSet {
       }
       if (this.#scope.signal.aborted) return;
     }
-    this.#state = "Running";
+    this.state = "Running";
     this.#options.notify();
   }
 
   #fail(part: string, err: unknown): void {
     if (this.#scope.signal.aborted) return;
     this.#scope.log.warn({ err, part }, "pool controllers failed");
-    const reason = this.#state === "Starting" ? "StartFailed" : "Crashed";
-    this.#failure = { reason, message: `${part}: ${messageOf(err)}` };
+    const reason = this.state === "Starting" ? "StartFailed" : "Crashed";
+    this.failure = { reason, message: `${part}: ${messageOf(err)}` };
     this.stop();
   }
 

@@ -30,7 +30,7 @@ function agentFacts(agent: NodeAgent | undefined): unknown {
   return agent && [agent.status?.pool, isRetiring(agent)];
 }
 
-/** Gives each member the LVMVolumeGroups of its pool's `volumeGroups`. */
+/** Gives each member the LVMVolumeGroups of its pool's `volumeGroups`. They outlive the pool. */
 export class Layout implements PoolFeature {
   readonly name = "disk layout";
   readonly #hub: HubContext;
@@ -72,15 +72,6 @@ export class Layout implements PoolFeature {
         if (!after && entries.some((entry) => groupNameFor(node, entry.name) === key)) look(node);
       }),
     );
-  }
-
-  /** Groups outlive their pool, so there is never anything to clean up. */
-  owns(): boolean {
-    return false;
-  }
-
-  async withdraw(): Promise<undefined> {
-    return undefined;
   }
 
   /** Undefined unless the layout runs with the pool's present spec. */

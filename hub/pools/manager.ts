@@ -127,7 +127,7 @@ export class PoolManager {
   #finalizerFor(name: string, { state, failure }: PoolControllers): "add" | "remove" {
     if (state === "Running" || failure?.reason === "Crashed") this.#newFinalizers.delete(name);
     if (state === "BackingOff" && this.#newFinalizers.get(name) === "add") {
-      if (this.#options.features.some((feature) => feature.owns(name))) this.#newFinalizers.delete(name);
+      if (this.#options.features.some((feature) => feature.owns?.(name))) this.#newFinalizers.delete(name);
       else this.#newFinalizers.set(name, "remove");
     }
     return this.#newFinalizers.get(name) ?? "add";
@@ -155,7 +155,7 @@ export class PoolManager {
     if (await isSweptAway(client, nodePools, undefined)) return undefined;
     const awaited = this.#options.features.map(async (feature) => {
       try {
-        return await feature.withdraw(name);
+        return await feature.withdraw?.(name);
       } catch (err) {
         scope.signal.throwIfAborted();
         scope.log.warn({ err, pool: name, part: feature.name }, "withdrawal failed");

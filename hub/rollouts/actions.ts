@@ -5,7 +5,6 @@ import { annotations, labelValueFor, workNamespaceFor } from "../../api/names.ts
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
-import type { Node } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { amendRequest, keepCordon, reportOnRequest, requestMaintenance } from "../maintenance-requests.ts";
 import type { Action, NodeView, WorkChange } from "./node-state.ts";
@@ -50,17 +49,13 @@ export async function rewriteWork(
   return written;
 }
 
-/** Empty for a Node that reports none, which any bootID then differs from. */
-function bootIDOf(node: Node | undefined): string {
-  return node?.status?.nodeInfo?.bootID ?? "";
-}
-
 function maintenanceState({ settings, node, request }: NodeView): WorkState["maintenance"] {
   if (!request) return undefined;
   const { template, maintenance } = settings;
   const expectReboot = maintenance?.expectReboot === true;
   return {
-    bootID: expectReboot ? bootIDOf(node) : undefined,
+    // Empty for a Node that reports none, which any bootID then differs from.
+    bootID: expectReboot ? (node?.status?.nodeInfo?.bootID ?? "") : undefined,
     pinned: requestStateOf(request).pinned,
     rebootEndsJobs: expectReboot && template.isJobsOnly && !template.asksForComplete,
   };

@@ -33,10 +33,10 @@ function labelOf({ metadata }: KubeObject): string[] {
  * them. Indexes cannot be taken off an informer, so there is one of these for all pools.
  */
 export class OwnedObjects {
+  readonly requestChanges: Listeners<[request: NodeMaintenance]>;
   readonly #context: HubContext;
   readonly #worksLabelled: (label: string) => ManifestWork[];
   readonly #nodesOfNamespace: (namespace: string) => Node[];
-  readonly #requestChanges: Listeners<[request: NodeMaintenance]>;
   /** The UIDs of rollouts that were seen deleted with `--cascade=orphan`. */
   readonly #orphaning = new Set<string | undefined>();
   #requestsLabelled: ((label: string) => NodeMaintenance[]) | undefined;
@@ -46,7 +46,7 @@ export class OwnedObjects {
     this.#context = context;
     this.#worksLabelled = informers.of(manifestWorks).index(labelOf);
     this.#nodesOfNamespace = informers.of(nodes).index(({ metadata }) => [workNamespaceFor(metadata.name)]);
-    this.#requestChanges = new Listeners(scope.log);
+    this.requestChanges = new Listeners(scope.log);
     scope.defer(
       informers.of(nodeRollouts).onChange((_, after, before) => {
         if (!after) this.#orphaning.delete(before?.metadata.uid);
@@ -85,7 +85,7 @@ export class OwnedObjects {
     if (!this.#requestsLabelled) {
       this.#requestsLabelled = requests.index(labelOf);
       scope.defer(
-        requests.onChange((_, after, before) => this.#requestChanges.emit((after ?? before) as NodeMaintenance)),
+        requests.onChange((_, after, before) => this.requestChanges.emit((after ?? before) as NodeMaintenance)),
       );
     }
     return requests.whenSynced;
@@ -93,10 +93,6 @@ export class OwnedObjects {
 
   get knowsRequests(): boolean {
     return this.#requestsLabelled !== undefined && this.#context.informers.of(nodeMaintenances).synced;
-  }
-
-  onRequest(listener: (request: NodeMaintenance) => void): () => void {
-    return this.#requestChanges.add(listener);
   }
 
   requestsOf(rollout: string): NodeMaintenance[] {
@@ -169,16 +165,17 @@ export class NodeReader {
     return this.#settings.once && !checkpoint.wasPresent(name) ? "Unknown" : "Covered";
   }
 
+  #isInPool(node: string): boolean {
+    return this.#spec.poolName === undefined || this.#deps.pool.members.has(node);
+  }
+
   #selects({ metadata }: Node): boolean {
-    const { poolName, nodeSelector = {} } = this.#spec;
-    const isMember = poolName === undefined || this.#deps.pool.members.has(metadata.name);
-    return isMember && matchesSelector(nodeSelector, metadata.labels);
+    return this.#isInPool(metadata.name) && matchesSelector(this.#spec.nodeSelector ?? {}, metadata.labels);
   }
 
   #whyLeft(node: string): string {
-    const { poolName } = this.#spec;
-    const isMember = poolName === undefined || this.#deps.pool.members.has(node);
-    return isMember ? "the rollout no longer selects the node" : `the node is not in pool ${poolName}`;
+    if (this.#isInPool(node)) return "the rollout no longer selects the node";
+    return `the node is not in pool ${this.#spec.poolName}`;
   }
 
   /** A node that two pools select is in neither if the record of where it was is lost, as in a restore. */

@@ -30,13 +30,13 @@ function isFinal({ settings, work }: NodeView): boolean {
 }
 
 /** A paused work would never go. */
-function whileDeleting(work: ManifestWork): Pick<NodePlan, "message" | "action"> {
-  const message = `waiting for the agent to remove the objects of ManifestWork ${objectKey(work.metadata)}`;
-  return { message, action: isPausedAfterRun(work) ? { type: "UnpauseWork" } : undefined };
+function unpausing(work: ManifestWork | undefined): Action | undefined {
+  return work && isDeleting(work) && isPausedAfterRun(work) ? { type: "UnpauseWork" } : undefined;
 }
 
-function unpausing(work: ManifestWork | undefined): Action | undefined {
-  return work && isDeleting(work) ? whileDeleting(work).action : undefined;
+function whileDeleting(work: ManifestWork): Pick<NodePlan, "message" | "action"> {
+  const message = `waiting for the agent to remove the objects of ManifestWork ${objectKey(work.metadata)}`;
+  return { message, action: unpausing(work) };
 }
 
 /** Trouble after a node has finished still halts the nodes behind it. */
@@ -180,7 +180,7 @@ function planWithoutWork(view: NodeView): NodePlan {
   const { work, isCheckpointed } = view;
   if (!work) return isCheckpointed ? planDone(view) : planStart(view);
   if (isCheckpointed || isFinal(view)) {
-    return { phase: "Succeeded", hasFinished: true, action: whileDeleting(work).action };
+    return { phase: "Succeeded", hasFinished: true, action: unpausing(work) };
   }
   const since = Date.parse(work.metadata.deletionTimestamp ?? "");
   return untilDeadline(view, { phase: "Progressing", since, ...whileDeleting(work) });

@@ -14,6 +14,7 @@ import { stalled, statusOf, warningsOf } from "./rollout-status.ts";
 import { type Settings, settingsOf } from "./settings.ts";
 
 const retryMs = 2000;
+const hold = { [rolloutAnnotations.restored]: "true" };
 
 /** What a reconciler is good for. With any other, it is made anew. */
 export function versionOf({ metadata, spec }: NodeRollout): unknown {
@@ -62,8 +63,12 @@ export class RolloutReconciler {
     if (isCopy || checkpoint.revision !== change.revision || (change.usesMaintenance && !checkpoint.usesMaintenance)) {
       // Its works may be yet to come, and nodes may have finished since the backup. Neither can be seen from here.
       const mustHold = isCopy && (this.#settings.once || change.usesMaintenance);
-      const hold: Record<string, string> = mustHold ? { [rolloutAnnotations.restored]: "true" } : {};
-      return { annotations: { [rolloutAnnotations.roll]: checkpoint.textWith({ ...change, finished: [] }), ...hold } };
+      return {
+        annotations: {
+          [rolloutAnnotations.roll]: checkpoint.textWith({ ...change, finished: [] }),
+          ...(mustHold && hold),
+        },
+      };
     }
     this.nodes.refresh(checkpoint);
     const errors = await this.nodes.advance(rollout, checkpoint);
@@ -128,13 +133,9 @@ export class RolloutReconciler {
     const checkpoint = Checkpoint.create(name, once ? this.#presentAt(beganAt) : []);
     this.nodes.touchAll();
     const text = checkpoint.textWith({ ...this.#changeOf(rollout), finished: [] });
-    return { annotations: { [rolloutAnnotations.roll]: text, ...this.#lostHold(rollout) } };
-  }
-
-  /** A replace drops the hold after a restore along with the checkpoint, and is not a resume. */
-  #lostHold({ status }: NodeRollout): Record<string, string> {
-    const wasHeld = rolloutConditions.rolledOut.find(status?.conditions)?.reason === "Restored";
-    return wasHeld ? { [rolloutAnnotations.restored]: "true" } : {};
+    // A replace drops the hold after a restore along with the checkpoint, and is not a resume.
+    const wasHeld = rolloutConditions.rolledOut.find(rollout.status?.conditions)?.reason === "Restored";
+    return { annotations: { [rolloutAnnotations.roll]: text, ...(wasHeld && hold) } };
   }
 
   #presentAt(timeMs: number): string[] {

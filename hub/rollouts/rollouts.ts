@@ -77,7 +77,7 @@ class PoolRollouts {
         const work = (after ?? before)?.metadata;
         if (work && this.#own.has(work.name)) this.#touch(work.name, owned.nodeOf(work.namespace));
       }),
-      owned.onRequest(({ metadata, spec }) => {
+      owned.requestChanges.add(({ metadata, spec }) => {
         if (metadata.labels?.[rolloutLabel] !== undefined)
           for (const name of this.#own) this.#touch(name, spec.nodeName);
       }),
@@ -149,20 +149,19 @@ class PoolRollouts {
       return obstacle;
     }
     if (!hasFinalizer(rollout, rolloutFinalizer)) return { finalizer: "add" };
+    return this.#pass(rollout);
+  }
+
+  async #pass(rollout: NodeRollout): Promise<Outcome<NodeRollout>> {
+    const { name } = rollout.metadata;
+    const options = { ...this.#deps, notify: () => this.#controller.enqueue(name) };
     try {
-      this.#ensureReconciler(rollout);
+      if (!this.#reconcilers.has(name)) this.#reconcilers.set(name, new RolloutReconciler(options, rollout));
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;
       return stalled(rollout, "InvalidTemplate", `${error.message}; the nodes keep what they have`);
     }
-    return this.#reconcilers.get(rollout.metadata.name)?.pass(rollout) ?? {};
-  }
-
-  #ensureReconciler(rollout: NodeRollout): void {
-    const { name } = rollout.metadata;
-    if (this.#reconcilers.has(name)) return;
-    const notify = (): void => this.#controller.enqueue(name);
-    this.#reconcilers.set(name, new RolloutReconciler({ ...this.#deps, notify }, rollout));
+    return this.#reconcilers.get(name)?.pass(rollout) ?? {};
   }
 
   #obstacleTo(rollout: NodeRollout): Outcome<NodeRollout> | undefined {

@@ -5,6 +5,7 @@ import { isDeleting, objectKey } from "../../api/object.ts";
 import { manifestWorks, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { ignoring } from "../../kube/api-error.ts";
+import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { rewriteWork, unpause } from "./actions.ts";
@@ -16,7 +17,6 @@ import { isUsed } from "./request-plan.ts";
 import { boundsOf, deadlineOf } from "./settings.ts";
 import { preparationOf, type WithdrawalTerms, withdrawingUntil } from "./withdrawal-plan.ts";
 
-const writesAtOnce = 32;
 const orphanAll = { propagationPolicy: "Orphan" } as const;
 
 type Dependencies = Pick<PoolDependencies, "context" | "owned">;
@@ -103,21 +103,15 @@ export async function withdraw(
   };
   const template = { ...rollout.spec.template, ...(owned.isOrphaning(rollout) && { deleteOption: orphanAll }) };
   const going = cause === undefined ? works : inTurn(deps, rollout, works);
-  const writes = [
-    ...going
-      .filter(
-        (work) => (!isDeleting(work) || isPausedAfterRun(work)) && !isPoolPaused(owned.nodeOf(work.metadata.namespace)),
-      )
-      .map((work) => () => withdrawWork(context, work, { cause, template, node: valuesOf(deps, work) })),
-    ...requests.filter(mayEnd).map(
-      ({ metadata: { name, namespace, uid } }) =>
-        () =>
-          context.client.delete(nodeMaintenances, { name, namespace, uid }),
-    ),
-  ];
-  for (let at = 0; at < writes.length; at += writesAtOnce) {
-    await Promise.all(writes.slice(at, at + writesAtOnce).map((write) => ignoring([404, 409], write())));
-  }
+  const due = going.filter(
+    (work) => (!isDeleting(work) || isPausedAfterRun(work)) && !isPoolPaused(owned.nodeOf(work.metadata.namespace)),
+  );
+  await eachAtOnce(due, (work) =>
+    ignoring([404, 409], withdrawWork(context, work, { cause, template, node: valuesOf(deps, work) })),
+  );
+  await eachAtOnce(requests.filter(mayEnd), ({ metadata: { name, namespace, uid } }) =>
+    ignoring([404, 409], context.client.delete(nodeMaintenances, { name, namespace, uid })),
+  );
   const [first] = [...going, ...requests];
   if (!first) return undefined;
   const isHeld = [...workOn.keys(), ...requests.map(({ spec }) => spec.nodeName)].some(isPoolPaused);

@@ -14,7 +14,7 @@ import { objectsOf } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
 
 /** The label by which a test's pool selects its nodes. A node can have several pools' at once. */
-export const labelOf = (pool: string) => `test.nodeward.dev/${pool}`;
+const labelOf = (pool: string) => `test.nodeward.dev/${pool}`;
 
 /** The hub's pools alone, with the test's own features. */
 export async function runPools(plane: TestControlPlane, scope, features, server = plane.server) {

@@ -58,9 +58,10 @@ describe("a NodeRollout with a claim for each node", () => {
     await eventually(() => assert.ok(rig.hub.scope.signal.aborted));
     rig.proxy.fault = undefined;
   }
+  /** The agents start anew too, as their pause before they reconnect grows with each restart of the hub. */
   async function restartHub() {
     await rig.hub.restart();
-    rig.agentClock.skip(10_000);
+    await Promise.all(Object.values(rig.agents).map((agent) => agent.restart()));
   }
 
   it("keeps the claims through a typo in its pool's selector, leaves in turn, says so, and takes them back", async () => {
