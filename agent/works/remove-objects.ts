@@ -1,8 +1,6 @@
 import type { ResourceIdentifier } from "../../api/kinds/manifest-work.ts";
 import { objectKey, qualifiedResource } from "../../api/object.ts";
 import { hasCode } from "../../kube/api-error.ts";
-import type { KubeClient } from "../../kube/client.ts";
-import type { Discovery } from "../../kube/discovery.ts";
 import type { WorkSpec } from "../../proto/generated/agent.ts";
 import { type Desired, workKind } from "../../proto/stream.ts";
 import type { WorksContext } from "./context.ts";
@@ -14,13 +12,8 @@ import { type RecordedObject, recordedIn } from "./records/ledger.ts";
 import { withKeepData } from "./records/ledger-plan.ts";
 import type { Records, WorkRecord } from "./records/records.ts";
 
-interface Cluster {
-  client: KubeClient;
-  discovery: Discovery;
-}
-
 /** A rule may name an object that is not the work's, as when another work has taken it over. */
-async function findObject({ client, discovery }: Cluster, rule: ResourceIdentifier): Promise<Address | undefined> {
+async function findObject({ client, discovery }: WorksContext, rule: ResourceIdentifier): Promise<Address | undefined> {
   try {
     const resource = await discovery.findInGroup(rule.group ?? "", ({ plural }) => plural === rule.resource);
     if (!resource || (resource.namespaced && !rule.namespace)) return undefined;
@@ -34,7 +27,7 @@ async function findObject({ client, discovery }: Cluster, rule: ResourceIdentifi
 
 /** What the orphaning rules name beside the work's own `objects`, and why one of them may be mistyped. */
 async function checkOrphaningRules(
-  cluster: Cluster,
+  context: WorksContext,
   { deleteOption }: WorkSpec,
   objects: readonly Address[],
 ): Promise<{ others: Address[]; problem?: string }> {
@@ -48,7 +41,7 @@ async function checkOrphaningRules(
   const unmatched: string[] = [];
   for (const [at, rule] of rules.entries()) {
     if (objects.some((object) => isNamedBy(rule, object))) continue;
-    const other = await findObject(cluster, rule);
+    const other = await findObject(context, rule);
     if (other) others.push(other);
     else unmatched.push(`[${at}] matches no object (${qualifiedResource(rule)} ${objectKey(rule)})`);
   }

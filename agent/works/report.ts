@@ -1,10 +1,8 @@
 import { type Finding, findCondition, truncate } from "../../api/conditions.ts";
 import type { ConditionRule } from "../../api/kinds/manifest-work.ts";
-import type { ConditionType } from "../../api/reasons/reasons.ts";
 import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import type { ManifestReportFeedback as Feedback, ManifestReport } from "../../proto/generated/agent.ts";
-import type { Report } from "../../proto/stream.ts";
-import { workKind } from "../../proto/stream.ts";
+import { type Report, workKind } from "../../proto/stream.ts";
 import { type Address, describe } from "./objects/address.ts";
 import type { ManifestError } from "./objects/manifest-error.ts";
 import { describePending, type Pending } from "./objects/removal.ts";
@@ -47,22 +45,18 @@ const workApplied = workConditions.applied.make(true, "AppliedManifestWorkComple
 const allExist = workConditions.available.make(true, "ResourcesAvailable", "all objects exist");
 const allHealthy = workConditions.healthy.make(true, "Healthy", "all objects are healthy");
 
-function unobserved(condition: Pick<ConditionType<"NotObserved", string>, "make">, message: string): Finding {
-  return condition.make("Unknown", "NotObserved", truncate(message));
-}
-
 /** The conditions of a work of which nothing can be seen. */
 export function unobservedWork(message: string): Finding[] {
   return [
-    unobserved(workConditions.applied, message),
+    workConditions.applied.make("Unknown", "NotObserved", message),
     workConditions.available.make("Unknown", "ResourcesStatusUnknown", message),
-    unobserved(workConditions.healthy, message),
+    workConditions.healthy.make("Unknown", "NotObserved", message),
   ];
 }
 
 function applicationOf({ error, outage, remarks = [] }: Observation): Finding {
   if (error) return manifestConditions.applied.make(false, error.reason, truncate(error.message));
-  if (outage) return unobserved(manifestConditions.applied, outage);
+  if (outage) return manifestConditions.applied.make("Unknown", "NotObserved", truncate(outage));
   return { ...manifestApplied, message: [manifestApplied.message, ...remarks].join("; ") };
 }
 
@@ -120,7 +114,7 @@ function appliedOf(observations: readonly Observation[]): Finding[] {
   );
   if (message !== undefined) return [workConditions.applied.make(false, "AppliedManifestWorkFailed", message)];
   const unseen = unseenAmong(observations);
-  if (unseen !== undefined) return [unobserved(workConditions.applied, unseen)];
+  if (unseen !== undefined) return [workConditions.applied.make("Unknown", "NotObserved", unseen)];
   return observations.length > 0 ? [workApplied] : [];
 }
 
@@ -155,7 +149,7 @@ function healthyOf(observations: readonly Observation[]): Finding {
   if (message !== undefined)
     return workConditions.healthy.make(false, failed.length > 0 ? "Failed" : "Progressing", message);
   const unseen = unseenAmong(observations);
-  return unseen === undefined ? allHealthy : unobserved(workConditions.healthy, unseen);
+  return unseen === undefined ? allHealthy : workConditions.healthy.make("Unknown", "NotObserved", unseen);
 }
 
 /** An object that is absent, or is not what its manifest says, must not let the others speak for the whole work. */

@@ -150,7 +150,7 @@ export class Applier {
     if (finished || target.strategy === "ReadOnly") return;
     // Only an object that was there before is being repaired.
     const isRepair = memory.baseline !== undefined;
-    if (this.#mustReadBeforeCreate()) {
+    if (this.#input.mayHaveRun || this.#repairWaitMs() > 0) {
       // It may only have lost the label by which we see it.
       this.live = await client.get(resourceAt(target), target);
       if (this.live) return this.#update(this.live);
@@ -283,10 +283,6 @@ export class Applier {
     await this.#permitRepair(live);
     const written = await this.#write(body, live);
     await this.#settle(content, written, before !== (await this.#fingerprint(content, written)));
-  }
-
-  #mustReadBeforeCreate(): boolean {
-    return this.#input.mayHaveRun || this.#repairWaitMs() > 0;
   }
 
   #repairWaitMs(): number {

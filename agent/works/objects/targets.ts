@@ -5,6 +5,7 @@ import { manifestConditions } from "../../../api/reasons/works.ts";
 import type { Discovery, ServedResource } from "../../../kube/discovery.ts";
 import type { WorkSpec } from "../../../proto/generated/agent.ts";
 import { conditionOf } from "../rules/condition-rules.ts";
+import { textAt } from "../rules/object-status.ts";
 import { type Address, addressKey } from "./address.ts";
 import { explain, ManifestError } from "./manifest-error.ts";
 import { isMarkLabel, isRecordReference } from "./marks.ts";
@@ -110,21 +111,17 @@ interface Parsed {
   address: Address;
 }
 
-function text(value: unknown): string {
-  return typeof value === "string" ? value : "";
-}
-
 function parse(bytes: Uint8Array): Parsed {
   const manifest = parseJson(new TextDecoder().decode(bytes)) as AnyObject;
-  const apiVersion = text(field(manifest, "apiVersion"));
+  const apiVersion = textAt(manifest, "apiVersion");
   const slash = apiVersion.indexOf("/");
   const address = {
     group: apiVersion.slice(0, Math.max(0, slash)),
     version: apiVersion.slice(slash + 1),
     resource: "",
-    kind: text(field(manifest, "kind")),
-    namespace: text(fieldAt(manifest, "metadata", "namespace")),
-    name: text(fieldAt(manifest, "metadata", "name")),
+    kind: textAt(manifest, "kind"),
+    namespace: textAt(manifest, "metadata", "namespace"),
+    name: textAt(manifest, "metadata", "name"),
   };
   return { bytes, manifest, address };
 }
@@ -134,7 +131,7 @@ function definedBy(crd: AnyObject, { group, version, kind }: Address): ServedRes
   if (fieldAt(crd, "spec", "group") !== group || fieldAt(crd, "spec", "names", "kind") !== kind) return undefined;
   const served = [fieldAt(crd, "spec", "versions")].flat().find((each) => field(each, "name") === version);
   if (!served) return undefined;
-  const plural = text(fieldAt(crd, "spec", "names", "plural"));
+  const plural = textAt(crd, "spec", "names", "plural");
   const hasStatus = fieldAt(served, "subresources", "status") !== undefined;
   return { group, version, kind, plural, namespaced: fieldAt(crd, "spec", "scope") === "Namespaced", hasStatus };
 }
