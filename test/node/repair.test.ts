@@ -71,15 +71,21 @@ describe("what the agent repairs on a real kernel", () => {
     assert.deepEqual((await guest.run("lvs --noheadings -o lv_name data")).split(/\s+/), ["plain", "pool", "pooled"]);
   });
 
-  it("makes a thin volume again after a power cut between LVM's record of it and the pool's", async () => {
-    // The pool then cannot commit what lvcreate tells it.
-    await beforeLvcreate("dmsetup suspend data-pool_tmeta");
+  it("makes a thin volume again that LVM had recorded, and not yet told the pool of", async () => {
+    await beforeLvcreate('rm "$0"; kill -9 $PPID; /usr/sbin/lvm "$@" >/dev/null 2>&1; exec touch /run/made');
     await volumes.create("cut", thin("cut", "8Mi"));
-    await soon(
-      "cat /proc/$(cat /run/lvcreate.pid)/stack >&2; grep -q pool_message /proc/$(cat /run/lvcreate.pid)/stack",
+    await soon("test -e /run/made");
+    // Back to the moment after lvcreate's first commit: its message is still queued, and the pool is a transaction behind.
+    await guest.run(
+      `read -r _ _ _ transaction _ < <(dmsetup status data-pool-tpool); read -r _ _ _ _ id < <(dmsetup table data-cut)
+      dmsetup remove --retry data-cut
+      dmsetup message data-pool-tpool 0 delete $id
+      dmsetup message data-pool-tpool 0 set_transaction_id $transaction $((transaction - 1))
+      vgcfgbackup -f /run/data.vg data
+      sed -i '/zero_new_blocks/a message1 { create = "cut" }' /run/data.vg
+      vgcfgrestore --force --yes -f /run/data.vg data`,
+      patiently,
     );
-    await guest.cutPower();
-    await guest.boot();
     assert.match((await guest.sh("lvchange -ay data/cut", patiently)).stderr, /No data available/);
     await agent.restart();
     await usable("cut");
