@@ -4,7 +4,7 @@ import type { Scope } from "../../kube/scope.ts";
 import type { Report } from "../../proto/stream.ts";
 import { ProgramError, type Programs } from "../programs.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
-import { unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
+import { clearInactiveTables, unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import { eraseEnds } from "./devices/raw.ts";
 import type { Lvm } from "./lvm/lvm.ts";
@@ -161,6 +161,8 @@ export class Executor {
         return assertBlank(this.#programs, action.path);
       case "assertNoSignature":
         return assertNoSignature(this.#programs, action.path);
+      case "clearInactiveTables":
+        return clearInactiveTables(this.#programs, action.groupUuid);
       case "releaseDisks":
         return this.#releaseDisks(action.pvUuids);
       default:

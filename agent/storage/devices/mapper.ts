@@ -36,17 +36,36 @@ async function holdersOf(path: string): Promise<string[]> {
   return readdir(`${sysfsOfNumber((await stat(path, { bigint: true })).rdev)}/holders`);
 }
 
-async function devicesOf(
-  programs: Programs,
-  groupUuid: string,
-): Promise<{ name: string; open: boolean; uuid: string }[]> {
-  const columns = ["--columns", "--noheadings", "--separator= ", "--options=name,open,uuid"];
+interface MapperDevice {
+  name: string;
+  open: boolean;
+  uuid: string;
+  /** A table is loaded that takes effect at its next resume. */
+  hasInactiveTable: boolean;
+}
+
+async function devicesOf(programs: Programs, groupUuid: string): Promise<MapperDevice[]> {
+  const columns = ["--columns", "--noheadings", "--separator= ", "--options=name,open,uuid,attr"];
   const listing = await programs.run("dmsetup", ["info", ...columns]);
   return listing
     .split("\n")
     .map((line) => line.split(" "))
     .filter(([, , uuid = ""]) => uuid.slice(0, 36) === mapperUuidOf(groupUuid))
-    .map(([name = "", open, uuid = ""]) => ({ name, open: open !== "0", uuid }));
+    .map(([name = "", open, uuid = "", attr]) => ({
+      name,
+      open: open !== "0",
+      uuid,
+      hasInactiveTable: attr?.[1] === "I",
+    }));
+}
+
+/**
+ * A table that a cut-off command loaded may reach onto extents that LVM holds to be free. LVM loads none where the live
+ * one is right, so its resume would put that table to use.
+ */
+export async function clearInactiveTables(programs: Programs, groupUuid: string): Promise<void> {
+  for (const { name, hasInactiveTable } of await devicesOf(programs, groupUuid))
+    if (hasInactiveTable) await programs.run("dmsetup", ["clear", "--", name], { writes: true });
 }
 
 /** The kernel refuses to remove one that is open. */
@@ -59,8 +78,7 @@ export async function unmap(programs: Programs, names: readonly string[]): Promi
  * pool nor takes them down. Those of a working pool are open, and one that a person activated has no suffix.
  */
 export async function unmapPoolParts(programs: Programs, groupUuid: string): Promise<void> {
-  const isLeftOver = ({ open, uuid }: { open: boolean; uuid: string }): boolean =>
-    !open && /-t(pool|meta|data)$/.test(uuid);
+  const isLeftOver = ({ open, uuid }: MapperDevice): boolean => !open && /-t(pool|meta|data)$/.test(uuid);
   // The pool's own device first, if it got that far.
   for (let layer = 0; layer < 2; layer++) {
     const names = (await devicesOf(programs, groupUuid)).filter(isLeftOver).map(({ name }) => name);

@@ -45,6 +45,7 @@ export type Action =
   | { type: "releaseDisks"; pvUuids: readonly string[] }
   | { type: "unmap"; names: readonly string[] }
   | { type: "unmapPoolParts"; groupUuid: string }
+  | { type: "clearInactiveTables"; groupUuid: string }
   | { type: "unmapGroup"; uuid: string; name: string }
   | { type: "allocateFile"; path: string; sizeBytes: bigint }
   | { type: "attachFile"; file: DeviceFile }

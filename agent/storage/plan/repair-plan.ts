@@ -82,8 +82,9 @@ function resumeSuspended(group: Group): Decision | undefined {
   const neededBy = [...suspendedIn(group)].filter(isKeptActive);
   const stuck = neededBy.filter(({ suspended, type }) => suspended || type === "pool").slice(0, volumesPerCommand);
   if (stuck.length === 0) return undefined;
+  const clear: Action = { type: "clearInactiveTables", groupUuid: group.uuid };
   const reload: Action = { type: "lvm", command: refresh(group, stuck), mayFail: true };
-  const operation = operationOf("ActivationFailed", reload, setActive(group, stuck, true));
+  const operation = operationOf("ActivationFailed", clear, reload, setActive(group, stuck, true));
   return { operation: exclusiveIn(group, operation), neededBy };
 }
 

@@ -20,7 +20,10 @@ describe("planning after LVM was cut off", () => {
       [lvg("a")],
       [llv("v", "4Mi")],
     );
-    assert.deepEqual([reasonOf(planned.volumes[0]), repairs(planned)[0]], ["Suspended", "lvchange --refresh"]);
+    assert.deepEqual(
+      [reasonOf(planned.volumes[0]), ...repairs(planned).slice(0, 2)],
+      ["Suspended", "clearInactiveTables", "lvchange --refresh"],
+    );
   });
 
   it("makes an unfinished volume again, unless it was ever reported or handed out", () => {
