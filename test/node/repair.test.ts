@@ -22,7 +22,7 @@ describe("what the agent repairs on a real kernel", () => {
   const usable = (name) =>
     volumes.until(name, ({ conditions }) => ["Ready", "nodeward.dev/Active"].every((type) => isTrue(conditions, type)));
   const write = (name, count, seek = 0) =>
-    `dd if=/dev/zero of=/dev/data/${name} bs=1M count=${count} seek=${seek} oflag=direct conv=fsync`;
+    `dd if=/dev/zero of=/dev/data/${name} bs=1M count=${count} seek=${seek} oflag=direct conv=fsync,nocreat`;
   /** LVM then waits for udev, just after it has recorded and activated its first volume. */
   const holdUdev = () => guest.run("udevadm control --stop-exec-queue");
   /** Until the next boot, the agent's lvcreate notes its process ID, and runs this first. */
@@ -125,7 +125,7 @@ describe("what the agent repairs on a real kernel", () => {
       ${write("pooled", 1, 100)} || true
       dmsetup status data-pool-tpool | grep needs_check
       dmsetup load data-pool_tmeta --table "0 $size linear $disk $at"; dmsetup resume data-pool_tmeta
-      lvchange -an data/pooled data/pool --config 'global/thin_check_executable=""'
+      lvchange -an data/cut data/pooled data/pool --config 'global/thin_check_executable=""'
       printf '#!/bin/sh\\nkill -9 $PPID\\n' >/run/killer; chmod +x /run/killer
       lvchange -ay data/pool --config 'global/thin_check_executable="/run/killer"' || true
       dmsetup ls | grep _tmeta`,

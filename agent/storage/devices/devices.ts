@@ -119,6 +119,12 @@ function contentOf(device: KernelDevice, { all }: NodeDevices): Obstacle | undef
   return ["NotBlank", "it has no known signature, but holds data at its start or end, as an encrypted disk does"];
 }
 
+/** Through a path that multipath has not joined, the same bytes may be in use, and no exclusive open would show it. */
+function hasOnePath(device: KernelDevice, all: NodeDevices["all"]): boolean {
+  const line = [device, ...ancestorsOf(device, all)];
+  return line.some(({ type }) => type === "mpath") || line.every((each) => otherPathsOf(each, all).length === 0);
+}
+
 /** Whether nothing that this node can see uses the device or a partition of it, by any path. */
 function isIdle(device: KernelDevice, node: NodeDevices): boolean {
   const { all, access, state } = node;
@@ -130,7 +136,7 @@ function isIdle(device: KernelDevice, node: NodeDevices): boolean {
     [...all.values()].every(({ type, parents }) => type === "part" || !parents.includes(each.kernelPath));
   return (
     state.unread === undefined &&
-    otherPathsOf(device, all).length === 0 &&
+    hasOnePath(device, all) &&
     [...all.values()].filter(({ kernelPath }) => family.includes(kernelPath)).every(isFree)
   );
 }

@@ -102,9 +102,20 @@ export function withDescendants(paths: readonly string[], all: ReadonlyMap<strin
   return [...found];
 }
 
-/** The other paths to the same disk. */
+/** The other paths to the same disk, or to the same partition. */
 export function otherPathsOf(device: KernelDevice, all: ReadonlyMap<string, KernelDevice>): KernelDevice[] {
   const markOf = ({ type, wwn, serial, sizeBytes }: KernelDevice): string => `${type} ${wwn} ${serial} ${sizeBytes}`;
+  const numberOf = ({ path }: KernelDevice): string | undefined => /\d+$/.exec(path)?.[0];
+  if (device.type === "part") {
+    const disks = device.parents.flatMap((parent) => all.get(parent) ?? []).filter(({ type }) => type === "disk");
+    const paths = disks.flatMap((disk) => otherPathsOf(disk, all)).map(({ kernelPath }) => kernelPath);
+    return [...all.values()].filter(
+      (other) =>
+        other.type === "part" &&
+        numberOf(other) === numberOf(device) &&
+        other.parents.some((parent) => paths.includes(parent)),
+    );
+  }
   if (device.type !== "disk" || device.wwn === "") return [];
   return [...all.values()].filter(
     (other) => other !== device && other.wwn === device.wwn && markOf(other) === markOf(device),

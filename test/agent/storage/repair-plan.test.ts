@@ -155,6 +155,18 @@ describe("planning for a group that other nodes may see", () => {
     );
   });
 
+  it("stops what was active here before it takes a departed node's group over, but nothing that is open or another's", () => {
+    const volumes = [...pool(1024), ours("v", 4), ours("used", 4, { pool: "", open: true }), lv("root", "thick", 4)];
+    const wanted = lvg("a");
+    wanted.spec.departedNode = "there";
+    const { actions } = plan([group("there", { volumes })], [wanted]).group.operation;
+    assert.deepEqual(
+      actions.map(({ command }) => [command.name, ...command.operands].join(" ")),
+      ["lvchange a/v a/pool", "vgchange a"],
+    );
+    assert.deepEqual(actions[0].command.options, ["--activate=n"]);
+  });
+
   it("serves a group of an earlier release that cannot be tagged because a disk is missing", () => {
     const disks = [{ uuid: "gone", path: "", missing: true }];
     const planned = plan([group("", { disks })], [lvg("a")], [llv("v", "4Mi", { thinPool: "" })]);
