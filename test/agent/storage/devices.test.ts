@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { describeDevices } from "../../../agent/storage/devices/devices.ts";
-import { parseLsblk } from "../../../agent/storage/devices/lsblk.ts";
+import { otherPathsOf, parseLsblk } from "../../../agent/storage/devices/lsblk.ts";
 import { stableLocation } from "../../../agent/storage/devices/probe.ts";
 import { filterSettings, parseHostFilters } from "../../../agent/storage/lvm/device-filter.ts";
 
@@ -116,6 +116,18 @@ describe("block device discovery", () => {
       ["sda1 Available", "sda1 StrayPartition", "sda1 StrayPartition", "sda1 StrayPartition"],
     );
     assert.equal(under({ pttype: "gpt" }, row("dm-3", { type: "mpath", pkname: "/dev/sda" })), undefined);
+  });
+
+  it("knows a partition by its disk's other paths, and lets none be wiped that has one", () => {
+    const path = (name) => [
+      row(name, { pttype: "gpt", wwn: "0x6" }),
+      ...[1, 2].map((at) => row(`${name}${at}`, { type: "part", pkname: `/dev/${name}`, fstype: "xfs" })),
+    ];
+    const rows = [...path("sda"), ...path("sdb")];
+    const all = parseLsblk(JSON.stringify({ blockdevices: rows }));
+    assert.deepEqual(otherPathsOf(all.get("/dev/sda1"), all), [all.get("/dev/sdb1")]);
+    const wipeable = (given) => see(given).filter(({ status }) => status.contents !== "").length;
+    assert.deepEqual([wipeable(path("sda")), wipeable(rows), wipeable(rows.slice(0, 4))], [3, 0, 0]);
   });
 
   it("lets a disk be wiped only while nothing uses it or a partition of it", () => {
