@@ -3,7 +3,7 @@ import type { RolloutTemplate } from "./kinds/node-rollout.ts";
 import { labelValueFor, sha256 } from "./names.ts";
 import type { KubeObject } from "./object.ts";
 import type { rolloutConditions } from "./reasons/nodes.ts";
-import { type ReasonOf } from "./reasons/reasons.ts";
+import type { ReasonOf } from "./reasons/reasons.ts";
 
 /** What the hub, the CLI and admission agree on about rollouts. All of it is stored in users' clusters. */
 

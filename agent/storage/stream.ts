@@ -1,4 +1,4 @@
-import { type Finding } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";

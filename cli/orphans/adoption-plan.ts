@@ -4,7 +4,7 @@ import { annotations as names } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { claimKeyOf, uuidOfPv, uuidOfVolume, volumeNameIn } from "../../hub/inventory/inventory.ts";
-import { type Claim, type PersistentVolume } from "../../kube/volume-kinds.ts";
+import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
 import { type Orphan, type Survey, volumeFor } from "./survey.ts";
 
 /** Data that a claim of some name has left: with an object, as an orphan, or for a moment both. */

@@ -1,8 +1,8 @@
 import { type Backoff, backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
-import { type Scope } from "../../kube/scope.ts";
-import { type PoolContext, type PoolFeature } from "../pool-context.ts";
-import { type Membership } from "./membership.ts";
+import type { Scope } from "../../kube/scope.ts";
+import type { PoolContext, PoolFeature } from "../pool-context.ts";
+import type { Membership } from "./membership.ts";
 
 export const startTimeoutMs = 30_000;
 

@@ -1,6 +1,6 @@
 import { jsonEqual } from "../../api/json.ts";
-import { type LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
-import { type LayoutEntry } from "../../api/kinds/node-pool.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import type { LayoutEntry } from "../../api/kinds/node-pool.ts";
 import {
   type LabelRequirement,
   type LabelSelector,

@@ -4,7 +4,7 @@ import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { poolFinalizer } from "../../api/pool-names.ts";
 import { poolConditions } from "../../api/reasons/nodes.ts";
-import { type ReasonOf } from "../../api/reasons/reasons.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { nodePools } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
 import { messageOf } from "../../kube/log.ts";

@@ -1,14 +1,14 @@
 import { type Finding, findCondition } from "../../api/conditions.ts";
-import { type NodePool, type NodePoolStatus } from "../../api/kinds/node-pool.ts";
+import type { NodePool, NodePoolStatus } from "../../api/kinds/node-pool.ts";
 import { poolConditions } from "../../api/reasons/nodes.ts";
-import { type ReasonOf } from "../../api/reasons/reasons.ts";
+import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { someOf } from "../../api/wording.ts";
 import { needsAttention } from "../../diagnosis/diagnosis.ts";
-import { type EventNote } from "../../kube/events.ts";
+import type { EventNote } from "../../kube/events.ts";
 import { type Bounds, countOf } from "../maintenance-limits.ts";
-import { type LayoutFindings } from "./layout.ts";
-import { type Shortfall } from "./layout-plan.ts";
-import { type Membership } from "./membership.ts";
+import type { LayoutFindings } from "./layout.ts";
+import type { Shortfall } from "./layout-plan.ts";
+import type { Membership } from "./membership.ts";
 
 type PoolReason = ReasonOf<(typeof poolConditions)[keyof typeof poolConditions]>;
 

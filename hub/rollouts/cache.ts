@@ -1,6 +1,6 @@
-import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { type NodeRollout } from "../../api/kinds/node-rollout.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isWorkNamespace, labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
@@ -12,10 +12,10 @@ import { namespaces } from "../../kube/built-in.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
-import { type HubContext } from "../context.ts";
-import { type PoolContext, type PoolDirectory } from "../pool-context.ts";
-import { type Checkpoint } from "./checkpoint.ts";
-import { type NodeView } from "./node-state.ts";
+import type { HubContext } from "../context.ts";
+import type { PoolContext, PoolDirectory } from "../pool-context.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import type { NodeView } from "./node-state.ts";
 import { type Settings, skippedNodes } from "./settings.ts";
 import { labelledNamesOn, missingValue } from "./template.ts";
 

@@ -1,14 +1,14 @@
 import { formatDuration } from "../../api/duration.ts";
 import { isJsonMap } from "../../api/json.ts";
-import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { type NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { type RolloutNode, type RolloutRevision } from "../../api/kinds/node-rollout.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import type { RolloutNode, RolloutRevision } from "../../api/kinds/node-rollout.ts";
 import { annotations } from "../../api/names.ts";
-import { type KubeObject } from "../../api/object.ts";
+import type { KubeObject } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
-import { type Node } from "../../kube/nodes.ts";
-import { type Settings } from "./settings.ts";
+import type { Node } from "../../kube/nodes.ts";
+import type { Settings } from "./settings.ts";
 
 // How far a node has come is an annotation, written together with the step that it describes. Unlike status and UIDs
 // it survives a restore. Times are milliseconds since the epoch, since whole seconds would cut a soak short.

@@ -1,15 +1,15 @@
 import { truncate } from "../../api/conditions.ts";
 import { field, fieldAt, isJsonMap, type JsonMap, jsonEqual } from "../../api/json.ts";
-import { type ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { fitName } from "../../api/names.ts";
-import { type AnyObject, type Resource } from "../../api/object.ts";
+import type { AnyObject, Resource } from "../../api/object.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
-import { type KubeClient } from "../../kube/client.ts";
-import { type Node } from "../../kube/nodes.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import type { Node } from "../../kube/nodes.ts";
 import { fitsNode, type Placement } from "../../kube/scheduling.ts";
-import { type HubContext } from "../context.ts";
-import { type NodeView } from "./node-state.ts";
+import type { HubContext } from "../context.ts";
+import type { NodeView } from "./node-state.ts";
 import { groupKindOf, identityOf, isJob, listAt, podTemplateOf, renderWork } from "./template.ts";
 
 /** What to try before a node is given a manifest that makes pods. */

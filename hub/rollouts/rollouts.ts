@@ -1,5 +1,5 @@
 import { jsonEqual } from "../../api/json.ts";
-import { type NodeRollout } from "../../api/kinds/node-rollout.ts";
+import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { manifestWorks, nodeAgents, nodePools, nodeRollouts } from "../../api/resources.ts";
 import { rolloutFinalizer, rolloutLabel } from "../../api/rollout.ts";
@@ -8,7 +8,7 @@ import { isSweptAway, namespaces } from "../../kube/built-in.ts";
 import { Controller, type Outcome } from "../../kube/controller.ts";
 import { messageOf } from "../../kube/log.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { type HubContext } from "../context.ts";
+import type { HubContext } from "../context.ts";
 import { gatheringMs, type PoolFeature } from "../pool-context.ts";
 import { isPoolPausedFor, OwnedObjects, type PoolDependencies } from "./cache.ts";
 import { forgetRevisions, migrateHistory } from "./history.ts";

@@ -1,6 +1,6 @@
 import { field, fieldAt, isJsonMap, type JsonMap, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
-import { type ManifestConfig, type ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { type RolloutTemplate } from "../../api/kinds/node-rollout.ts";
+import type { ManifestConfig, ManifestWork } from "../../api/kinds/manifest-work.ts";
+import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { limits } from "../../api/limits.ts";
 import { annotations, nodeLabelFor, sha256 } from "../../api/names.ts";
 import { rolloutAnnotations, templateDigest } from "../../api/rollout.ts";

@@ -1,7 +1,7 @@
-import { type Condition } from "../../api/conditions.ts";
+import type { Condition } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { timestamp } from "../../api/object.ts";
-import { type ConditionType } from "../../api/reasons/reasons.ts";
+import type { ConditionType } from "../../api/reasons/reasons.ts";
 import { workConditions } from "../../api/reasons/works.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import type { WorkState } from "./node-state.ts";

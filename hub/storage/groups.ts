@@ -1,4 +1,4 @@
-import { type Finding } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector, requirementsOf } from "../../api/label-selector.ts";
 import { isDeleting, type KubeObject } from "../../api/object.ts";

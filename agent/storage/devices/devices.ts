@@ -4,7 +4,7 @@
  */
 
 import { createHash } from "node:crypto";
-import { type Finding } from "../../../api/conditions.ts";
+import type { Finding } from "../../../api/conditions.ts";
 import { deviceConditions } from "../../../api/reasons/storage.ts";
 import { type ConsumableReason, wipeableReasons } from "../../../api/storage-names.ts";
 import type { DeviceStatus } from "../../../proto/generated/agent.ts";

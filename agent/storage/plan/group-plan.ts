@@ -1,4 +1,4 @@
-import { type Finding } from "../../../api/conditions.ts";
+import type { Finding } from "../../../api/conditions.ts";
 import { annotations } from "../../../api/names.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";

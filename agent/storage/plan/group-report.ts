@@ -1,4 +1,4 @@
-import { type Finding } from "../../../api/conditions.ts";
+import type { Finding } from "../../../api/conditions.ts";
 import { percentOf, roundDown } from "../../../api/quantity.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";
 import { defaultAllocationLimit } from "../../../api/storage-names.ts";

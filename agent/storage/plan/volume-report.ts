@@ -1,4 +1,4 @@
-import { type Finding } from "../../../api/conditions.ts";
+import type { Finding } from "../../../api/conditions.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import type { VolumeStatus } from "../../../proto/generated/agent.ts";
 import { type Report, snapshotKind } from "../../../proto/stream.ts";
