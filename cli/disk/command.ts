@@ -1,3 +1,4 @@
+/** `nodeward disk`. This file has its flags; plan.ts, wipe.ts and replace.ts each do one subcommand. */
 import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";

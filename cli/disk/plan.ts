@@ -163,7 +163,7 @@ export async function printPlan(client: KubeClient, options: PlanOptions): Promi
   if (selections.length === 0) return console.log(printable(`Nothing in --filename is for node ${options.node}.`));
   const { items } = await client.list(blockDevices);
   const devicesOn = new MultiMap<BlockDevice>();
-  for (const device of items) devicesOn.add(device.status?.nodeName ?? "", device);
+  for (const device of items) if (device.status) devicesOn.add(device.status.nodeName, device);
   for (const selection of selections) {
     if (selection.title) console.log(printable(selection.title));
     console.log(answer(selection, selection.node === undefined ? items : [...devicesOn.get(selection.node)]));

@@ -43,7 +43,7 @@ function describe(devices: readonly BlockDeviceStatus[]): string {
       SIZE: ({ size }) => String(size),
       MODEL: ({ model = "" }) => model,
       SERIAL: ({ serial = "" }) => serial,
-      FOUND: (status) => status.fsType ?? conditionOf(status).message.split(";")[0] ?? "",
+      FOUND: (status) => status.fsType ?? conditionOf(status).message,
     },
     [...devices],
   );

@@ -2,6 +2,7 @@
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
+import { annotations } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import type { GroupSpec } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
@@ -9,8 +10,20 @@ import type { HubContext } from "../context.ts";
 import { uuidOf } from "./group-status.ts";
 
 /** A node may be alive for as long as it has a Node or its agent has a stream. */
-export function hasDeparted({ fleet, inventory }: HubContext, node: string): boolean {
+function hasDeparted({ fleet, inventory }: HubContext, node: string): boolean {
   return !inventory.nodes.get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
+}
+
+/**
+ * Tells whether a node's groups may go to another node with nobody's further word. That needs a deletion of its Node
+ * that this hub saw: one that is merely absent, as in a cluster that is being rebuilt, may be running and writing.
+ */
+export function watchDeletions(context: HubContext): (node: string) => boolean {
+  const deleted = new Set<string>();
+  context.scope.defer(
+    context.inventory.nodes.onChange((name, after) => void (after ? deleted.delete(name) : deleted.add(name))),
+  );
+  return (node) => deleted.has(node) && hasDeparted(context, node);
 }
 
 /** Calls back with each node that sees a group which is not tagged as its own, when that group may have lost its owner. */
@@ -43,6 +56,7 @@ function diskOf({ status }: BlockDevice): string[] {
  */
 export class DiskArbiter {
   readonly #context: HubContext;
+  readonly #wasDeleted: (node: string) => boolean;
   readonly #withUuid: (uuid: string) => readonly LvmVolumeGroup[];
   /** The BlockDevice through which a disk is being taken. */
   readonly #takers = new Map<string, string>();
@@ -53,6 +67,7 @@ export class DiskArbiter {
     const { devices, groups } = inventory;
     const viewsOf = devices.index(diskOf);
     this.#context = context;
+    this.#wasDeleted = watchDeletions(context);
     this.#withUuid = groups.index((group) => [uuidOf(group)]);
     const release = (device: BlockDevice | undefined): void => {
       for (const disk of device ? diskOf(device) : []) {
@@ -90,7 +105,13 @@ export class DiskArbiter {
         .find((found) => (recorded ? found.uuid === recorded : found.vgName === actualVGNameOnTheNode)) ?? {};
     const isAlive = (other: string): boolean => other !== local.nodeName && !hasDeparted(this.#context, other);
     const isVacant = node === "" && !recorded && !this.#withUuid(uuid).some(({ spec }) => isAlive(spec.local.nodeName));
-    return { departedNode: node === local.nodeName || isAlive(node) ? "" : node, vacantUuid: isVacant ? uuid : "" };
+    return { departedNode: this.#hasGivenUp(node, group) ? node : "", vacantUuid: isVacant ? uuid : "" };
+  }
+
+  #hasGivenUp(node: string, { metadata, spec }: LvmVolumeGroup): boolean {
+    if (node === spec.local.nodeName) return false;
+    const adopts = metadata.annotations?.[annotations.adopt] === "true";
+    return adopts ? hasDeparted(this.#context, node) : this.#wasDeleted(node);
   }
 
   #isBeingTaken(name: string): boolean {

@@ -23,7 +23,7 @@ function otherHostOf(group: Group, item: GroupItem, { scan }: PlanInput): string
   const { departedNode, uuid } = item.spec ?? {};
   const node = otherNodeOf(group, scan);
   if (node && node !== departedNode)
-    return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node`;
+    return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node, and if that is gone already, annotate this object ${annotations.adopt}=true`;
   // An object that has the UUID was this node's before groups were tagged with their node.
   if (!hasOtherSystemId(group, scan) || uuid === group.uuid || wantsAdoption(item)) return undefined;
   return `volume group ${group.name} has the system ID ${group.systemId}; if no such host uses it, annotate this object ${annotations.adopt}=true`;

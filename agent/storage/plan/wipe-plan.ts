@@ -97,7 +97,7 @@ export function startZeroedGrowth(
   volume: Volume,
   space: Reservation,
 ): Operation<VolumeReason> {
-  const name = `growth_${volume.uuid.replaceAll("-", "")}`;
+  const name = `growth_${volume.uuid.replaceAll("-", "").slice(0, 8)}`;
   const growth = { name, sizeBytes: space.amount, tags: { growthOf: volume.uuid, zero: "0" } };
   const command = lvm.createThick(group, growth, volume.contiguous);
   const last = volume.extents.at(-1);

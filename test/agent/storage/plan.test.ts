@@ -18,6 +18,17 @@ describe("planning thin pools", () => {
     assert.deepEqual([group.operation, reasonOf(group), reasonOf(volumes[0])], [undefined, "Applied", "Creating"]);
   });
 
+  it("keeps a pool's discards from the files under it, and passes them down to disks", () => {
+    const inLvm = [
+      vg("a", [], {
+        disks: [{ path: "/dev/loop7", sizeBytes: 0n, deviceBytes: 0n, dataOffset: 0n, trailerBytes: 0n }],
+      }),
+    ];
+    const creation = (files) => commandsOf(plan(inLvm, [lvg("a", [{ size: "1Gi" }])], [], { files }).group)[1];
+    assert.match(creation([{ loopDevice: "/dev/loop7", sizeBytes: 0n }]), /^lvcreate .*--discards=nopassdown/);
+    assert.doesNotMatch(creation([]), /discards/);
+  });
+
   it("names a pool that does not fit or would shrink", () => {
     assert.match(
       plan([vg("a", [])], [lvg("a", [{ size: "10Gi" }])]).group.report.conditions[0].message,

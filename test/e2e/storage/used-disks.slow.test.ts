@@ -289,6 +289,26 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     await groups.phase(rival, "Ready");
   });
 
+  it("leaves a group whose node this cluster never knew, until an object asks to adopt it", async () => {
+    const tags = [
+      "storage.deckhouse.io/enabled=true",
+      `storage.deckhouse.io/lvmVolumeGroupName=${name}`,
+      "nodeward.dev/node=stranger",
+    ];
+    await whileStopped(() => node.group.lvm("vgcreate", ...tags.map((tag) => `--addtag=${tag}`), vgName, paths[0]));
+    const { status } = await devices.get(await deviceAt(paths[0], "InVolumeGroup"));
+    assert.match(findCondition(status.conditions, "Consumable").message, /of node stranger/);
+    // A later import shows that the hub has passed over the first group.
+    await node.group.lvm("vgcreate", `--addtag=${tags[0]}`, `--addtag=${tags[1]}-later`, `${vgName}2`, paths[1]);
+    await groups.phase(`${name}-later`, "Ready");
+    assert.equal(await groups.get(name), undefined);
+
+    await create();
+    assert.match((await groups.reason(name, "NotOurs", "VGReady")).message, /belongs to node stranger.*adopt=true/);
+    await groups.annotate(name, { "nodeward.dev/adopt": "true" });
+    await groups.phase(name, "Ready");
+  });
+
   it("recovers a moved group that lost a disk on the way, and tags one that has no node yet", async () => {
     await create();
     await volume("kept");
