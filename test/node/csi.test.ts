@@ -215,7 +215,7 @@ describe("the CSI driver on a real kernel", () => {
     // Damage that the kernel would mount without a word.
     await sh(`mkdir /run/replay; mount -o nouuid /dev/data/clone /run/replay; umount /run/replay
       xfs_db -x -c 'path /file' -c 'write core.nlinkv2 7' /dev/data/clone`);
-    await refused(stage("clone"), "FAILED_PRECONDITION", /run on the node: xfs_repair \/dev\/data\/clone$/);
+    await refused(stage("clone"), "FAILED_PRECONDITION", /run on the node: xfs_repair \/dev\/mapper\/data-clone$/);
     await claimSays("FilesystemDamaged");
     await sh("xfs_repair /dev/data/clone 2>&1");
     await stage("clone");
