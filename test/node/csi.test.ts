@@ -200,7 +200,7 @@ describe("the CSI driver on a real kernel", () => {
     const size = { storage: "400Mi" };
     const shared = { accessModes: ["ReadWriteOnce"], storageClassName: "" };
     const metadata = { name: uniqueName("damaged"), namespace: "default" };
-    const pv = await plane.client.create(persistentVolumes, {
+    await plane.client.create(persistentVolumes, {
       metadata: { name: metadata.name },
       spec: { ...shared, capacity: size, csi: { driver: csiDriverName, volumeHandle: "clone" } },
     });
@@ -223,7 +223,7 @@ describe("the CSI driver on a real kernel", () => {
     await claimSays(undefined);
     await unstage("clone");
     await plane.client.delete(claims, metadata);
-    await plane.client.delete(persistentVolumes, pv.metadata);
+    await plane.client.delete(persistentVolumes, { name: metadata.name });
   });
 
   it("does not format data that has no signature", async () => {
