@@ -19,7 +19,7 @@ export function addOrphansCommand(program: Command): void {
       await inCluster(flags, (client) => printOrphans(client, flags.node));
     });
 
-  withClusterFlags(orphans.command("adopt").description("bind a claim to the data of its earlier namesake"))
+  withClusterFlags(orphans.command("adopt").description("bind a claim to the data of an earlier claim of its name"))
     .addOption(timeoutFlag("how long to wait for each claim", "2m"))
     .argument("[claim...]", "a claim as NAMESPACE/NAME, or the UUID of its old volume")
     .option("--all", "every claim that waits for its old data")

@@ -7,7 +7,7 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { optionsOf, smallestFilesystemBytes, waitsForConsumer } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
-import { isRoom, type Offer, type Space, soonestRecheckMs } from "./space.ts";
+import { isCandidate, type Offer, type Space, soonestRecheckMs } from "./space.ts";
 
 type Figures = Pick<StorageCapacity, "capacity" | "maximumVolumeSize">;
 
@@ -15,9 +15,9 @@ const ours = { "csi.storage.k8s.io/drivername": csiDriverName, "csi.storage.k8s.
 
 /** The scheduler goes by `maximumVolumeSize`, since a volume cannot span groups. No figures means no object. */
 function figuresOf(offers: readonly Offer[]): Figures | "unknown" | undefined {
-  const free = offers.filter(isRoom).map(({ freeBytes }) => freeBytes);
+  const free = offers.filter(isCandidate).map(({ freeBytes }) => freeBytes);
   const largest = free.reduce((most, each) => (each > most ? each : most), 0n);
-  if (largest === 0n) return offers.some((offer) => !isRoom(offer) && offer.unsure) ? "unknown" : undefined;
+  if (largest === 0n) return offers.some((offer) => !isCandidate(offer) && offer.unsure) ? "unknown" : undefined;
   const sum = free.reduce((total, each) => total + each);
   return { capacity: formatQuantity(sum), maximumVolumeSize: formatQuantity(largest) };
 }
@@ -64,7 +64,7 @@ export function startCapacity(context: HubContext, space: Space, changes: NodeCh
     if (typeof options === "string") return [];
     // The scheduler goes by the request, and would choose a room that is too small for the filesystem again and again.
     const least = smallestFilesystemBytes(options);
-    return space.offersOn(node, options).filter((offer) => !isRoom(offer) || offer.freeBytes >= least);
+    return space.offersOn(node, options).filter((offer) => !isCandidate(offer) || offer.freeBytes >= least);
   }
 
   async function update(node: string): Promise<number | undefined> {

@@ -22,7 +22,7 @@ import { NodeChanges } from "./node-changes.ts";
 import { clonedKeyOf } from "./origin.ts";
 import { PersistentVolumeController } from "./persistent-volumes.ts";
 import { Provisioner } from "./provisioner.ts";
-import { placeOf, Space } from "./space.ts";
+import { locationOf, Space } from "./space.ts";
 
 /** How long a wait that is usually brief goes untold, so that a hub's start does not write to every pending claim. */
 const briefMs = 3000;
@@ -34,11 +34,11 @@ async function expand(
   pv: PersistentVolume,
 ): Promise<ClaimOutcome> {
   const volume = inventory.volumeOf(pv);
-  const { volumeBytes, pvBytes, outcome } = planExpansion(claim, pv, volume, (each) => space.offerIn(placeOf(each)));
+  const { volumeBytes, pvBytes, outcome } = planExpansion(claim, pv, volume, (each) => space.offerIn(locationOf(each)));
   if (volume && volumeBytes) {
     const patch = { spec: { size: formatQuantity(volumeBytes) } };
     const write = () => client.patchSeen(lvmLogicalVolumes, volume, patch);
-    await space.reserve(volume.metadata.name, placeOf(volume), volumeBytes, write);
+    await space.reserve(volume.metadata.name, locationOf(volume), volumeBytes, write);
   }
   if (pvBytes) {
     const patch = { spec: { capacity: { storage: formatQuantity(pvBytes) } } };

@@ -5,7 +5,7 @@ import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { bytesOf, type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
 import type { ClaimOutcome } from "./claim-status.ts";
-import { chooseRoom, isRoom, type Offer } from "./space.ts";
+import { chooseCandidate, isCandidate, type Offer } from "./space.ts";
 
 /** The volume grows first, then the PersistentVolume, and then the claim's status hands over to the kubelet. */
 interface ExpansionPlan {
@@ -75,8 +75,8 @@ function withheld(volume: LvmLogicalVolume): ClaimOutcome | undefined {
 function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
   const [wanted, asked] = [requestedBytes(claim), bytesOf(spec.size)];
   if (asked < wanted) {
-    const room = chooseRoom([offer()], wanted - asked);
-    if (isRoom(room)) return { volumeBytes: wanted, outcome: growing(claim) };
+    const room = chooseCandidate([offer()], wanted - asked);
+    if (isCandidate(room)) return { volumeBytes: wanted, outcome: growing(claim) };
     return { outcome: stuck(room.why, { followsNodes: true, isBrief: room.unsure }) };
   }
   const ready = volumeConditions.ready.find(status?.conditions);

@@ -13,7 +13,7 @@ import { boundKeyOf, claimKeyOf, type Inventory, volumeNameIn } from "../invento
 import { refused } from "./claim-status.ts";
 import { type ClassOptions, classNameOf, optionsOf } from "./class-options.ts";
 import { isDueForDeletion, isUnused, type PvAction, planHandover, planReclaim } from "./persistent-volume-plan.ts";
-import { placeOf, type Space } from "./space.ts";
+import { locationOf, type Space } from "./space.ts";
 
 /**
  * Gives a volume its PersistentVolume, and follows the reclaim policy at the end. All of it is keyed by the volume's
@@ -109,7 +109,7 @@ export class PersistentVolumeController {
       case "patchVolume":
         return volumes.wrote(await client.patchSeen(lvmLogicalVolumes, action.volume, action.patch));
       case "discard":
-        if (action.failure) this.#space.backOff(placeOf(action.volume), action.failure);
+        if (action.failure) this.#space.backOff(locationOf(action.volume), action.failure);
         return this.#discard(action.volume);
       case "reclaim":
         return this.#reclaim(action.volume, action.pv);

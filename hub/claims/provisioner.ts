@@ -31,7 +31,7 @@ import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
 import { originOf, planClone, type VolumeOrigin } from "./origin.ts";
 import { type PodClone, PodClones } from "./pod-clones.ts";
-import { chooseRoom, isRoom, type Obstacle, type Offer, type Room, type Space } from "./space.ts";
+import { type Candidate, chooseCandidate, isCandidate, type Obstacle, type Offer, type Space } from "./space.ts";
 import { UnreportedNodes } from "./unreported-nodes.ts";
 
 /** A volume that is to be made for a claim. */
@@ -175,9 +175,9 @@ export class Provisioner {
     const selected = selectedNodeOf(claim);
     const sizeBytes = neededBytes(claim, options);
     const offer = selected
-      ? chooseRoom(this.#space.offersOn(selected, options), sizeBytes)
+      ? chooseCandidate(this.#space.offersOn(selected, options), sizeBytes)
       : this.#bestAnywhere(options, sizeBytes);
-    if (isRoom(offer)) return this.#create({ claim, options, sizeBytes }, offer);
+    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes }, offer);
     if (!selected || offer.unsure || this.#isPrime(claim)) return withoutRoom(offer);
     // A create whose answer was lost may have gone through.
     const made = await this.#context.client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
@@ -190,8 +190,8 @@ export class Provisioner {
     if (node === undefined)
       return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
     const sizeBytes = neededBytes(claim, options);
-    const offer = chooseRoom(this.#space.offersOn(node, options), sizeBytes);
-    if (isRoom(offer)) return this.#create({ claim, options, sizeBytes }, offer);
+    const offer = chooseCandidate(this.#space.offersOn(node, options), sizeBytes);
+    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes }, offer);
     return withoutRoom({ ...offer, why: `${why}: ${offer.why}` });
   }
 
@@ -210,8 +210,8 @@ export class Provisioner {
     const known = problem ? { why: problem } : this.#refusals.get(key);
     if (known) return known;
     const offers = nodes.flatMap((node) => this.#space.offersOn(node, options));
-    const offer = chooseRoom(offers, sizeBytes, (node) => this.#takesPods(node));
-    if (!isRoom(offer) && offer.recheckMs === undefined) this.#refusals.set(key, offer);
+    const offer = chooseCandidate(offers, sizeBytes, (node) => this.#takesPods(node));
+    if (!isCandidate(offer) && offer.recheckMs === undefined) this.#refusals.set(key, offer);
     return offer;
   }
 
@@ -232,13 +232,13 @@ export class Provisioner {
     if ("why" in plan) return waiting(plan.reason, plan.why, { followsNodes: true });
     const { volume, sizeBytes } = plan;
     const [group, node] = [volume.spec.lvmVolumeGroupName, this.#inventory.nodeOf(volume)];
-    const offer = chooseRoom(node === undefined ? [] : this.#space.offersOn(node, options, group), sizeBytes);
+    const offer = chooseCandidate(node === undefined ? [] : this.#space.offersOn(node, options, group), sizeBytes);
     const source = { kind: "LVMLogicalVolume", name: volume.metadata.name } as const;
-    if (isRoom(offer)) return this.#create({ claim, options, sizeBytes, source }, offer);
+    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes, source }, offer);
     return withoutRoom({ ...offer, why: `a clone must be in its source's LVMVolumeGroup ${group}: ${offer.why}` });
   }
 
-  async #create(wanted: NewVolume, room: Room): Promise<ClaimOutcome> {
+  async #create(wanted: NewVolume, room: Candidate): Promise<ClaimOutcome> {
     const { claim, options, sizeBytes: asked, source } = wanted;
     const { client } = this.#context;
     const { uid = "" } = claim.metadata;

@@ -16,12 +16,12 @@ import { allowsNode, type ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
 
 /** A group, or a thin pool in it. */
-interface Place {
+interface Location {
   group: string;
   pool: string | undefined;
 }
 
-export interface Room extends Place {
+export interface Candidate extends Location {
   node: string;
   /** Less what has been promised. */
   freeBytes: bigint;
@@ -36,31 +36,31 @@ export interface Obstacle {
   recheckMs?: number;
 }
 
-export type Offer = Room | Obstacle;
+export type Offer = Candidate | Obstacle;
 
-export function isRoom(offer: Offer): offer is Room {
+export function isCandidate(offer: Offer): offer is Candidate {
   return "freeBytes" in offer;
 }
 
 export function soonestRecheckMs(offers: readonly Offer[]): number | undefined {
-  const delays = offers.flatMap((offer) => (isRoom(offer) ? [] : (offer.recheckMs ?? [])));
+  const delays = offers.flatMap((offer) => (isCandidate(offer) ? [] : (offer.recheckMs ?? [])));
   return delays.length > 0 ? delays.reduce((least, each) => Math.min(least, each)) : undefined;
 }
 
 const reasonsShown = 3;
 
 /** Without what is free, which would rewrite every waiting claim at each change. */
-function lackIn({ group, pool }: Room, bytes: bigint): string {
+function lackIn({ group, pool }: Candidate, bytes: bigint): string {
   return `not enough space for ${formatQuantity(bytes)} in ${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group}`;
 }
 
 /** The emptiest room that holds the bytes, on a preferred node where possible; or why there is none. */
-export function chooseRoom(offers: readonly Offer[], bytes: bigint, isPreferred = (_node: string) => true): Offer {
-  const fitting = offers.filter(isRoom).filter((room) => roundUp(bytes, room.extentBytes) <= room.freeBytes);
+export function chooseCandidate(offers: readonly Offer[], bytes: bigint, isPreferred = (_node: string) => true): Offer {
+  const fitting = offers.filter(isCandidate).filter((room) => roundUp(bytes, room.extentBytes) <= room.freeBytes);
   const preferred = fitting.filter(({ node }) => isPreferred(node));
   const candidates = preferred.length > 0 ? preferred : fitting;
   if (candidates.length > 0) return candidates.reduce((best, room) => (room.freeBytes > best.freeBytes ? room : best));
-  const obstacles = offers.map((offer): Obstacle => (isRoom(offer) ? { why: lackIn(offer, bytes) } : offer));
+  const obstacles = offers.map((offer): Obstacle => (isCandidate(offer) ? { why: lackIn(offer, bytes) } : offer));
   const reasons = [...new Set(obstacles.map(({ why }) => why))].sort();
   const shown = reasons.slice(0, reasonsShown).join("; ") + (reasons.length > reasonsShown ? "; and more" : "");
   return {
@@ -79,11 +79,11 @@ function atLeastZero(bytes: bigint): bigint {
   return bytes > 0n ? bytes : 0n;
 }
 
-function keyOf({ group, pool = "" }: Place): string {
+function keyOf({ group, pool = "" }: Location): string {
   return `${group}/${pool}`;
 }
 
-export function placeOf({ spec }: LvmLogicalVolume): Place {
+export function locationOf({ spec }: LvmLogicalVolume): Location {
   return { group: spec.lvmVolumeGroupName, pool: spec.thin?.poolName };
 }
 
@@ -114,11 +114,18 @@ export class Space {
     this.#context = context;
     this.#inventory = context.inventory;
     this.#changes = changes;
-    this.#owedIn = context.inventory.volumes.index((volume) => (isOwedSpace(volume) ? [keyOf(placeOf(volume))] : []));
+    this.#owedIn = context.inventory.volumes.index((volume) =>
+      isOwedSpace(volume) ? [keyOf(locationOf(volume))] : [],
+    );
   }
 
   /** Holds the space, as the volume's whole size, while `write` records it. */
-  async reserve(name: string, place: Place, sizeBytes: bigint, write: () => Promise<LvmLogicalVolume>): Promise<void> {
+  async reserve(
+    name: string,
+    place: Location,
+    sizeBytes: bigint,
+    write: () => Promise<LvmLogicalVolume>,
+  ): Promise<void> {
     this.#reserved.set(name, { place: keyOf(place), sizeBytes });
     try {
       this.#inventory.volumes.wrote(await write());
@@ -129,7 +136,7 @@ export class Space {
     }
   }
 
-  backOff(place: Place, why: string): void {
+  backOff(place: Location, why: string): void {
     this.#backOffs.set(keyOf(place), { why, untilMs: this.#context.scope.clock.elapsed() + backOffMs });
   }
 
@@ -149,7 +156,7 @@ export class Space {
     });
   }
 
-  offerIn(place: Place): Offer {
+  offerIn(place: Location): Offer {
     const group = this.#inventory.groups.get(place.group);
     if (!group || isDeleting(group)) return { why: `LVMVolumeGroup ${place.group} is being deleted, or is gone` };
     const node = group.spec.local.nodeName;
@@ -170,7 +177,7 @@ export class Space {
     return isAtLimit ? `is at its limit of ${limits.itemsPerNode} volumes` : undefined;
   }
 
-  #backOffOf(place: Place): Obstacle | undefined {
+  #backOffOf(place: Location): Obstacle | undefined {
     const { why = "", untilMs = 0 } = this.#backOffs.get(keyOf(place)) ?? {};
     const recheckMs = untilMs - this.#context.scope.clock.elapsed();
     if (why && recheckMs > 0)
@@ -202,7 +209,7 @@ export class Space {
       : { why: `LVMVolumeGroup ${name} is not ready: ${message}` };
   }
 
-  #promised(place: Place, node: string, extentBytes: bigint): bigint {
+  #promised(place: Location, node: string, extentBytes: bigint): bigint {
     const key = keyOf(place);
     const sizes = new Map(this.#owedIn(key).map(({ metadata, spec }) => [metadata.name, bytesOf(spec.size)]));
     for (const [name, each] of this.#reserved) if (each.place === key) sizes.set(name, each.sizeBytes);
@@ -214,7 +221,7 @@ export class Space {
   }
 }
 
-function freeIn(seen: GroupStatus, { group, pool }: Place): bigint | string {
+function freeIn(seen: GroupStatus, { group, pool }: Location): bigint | string {
   if (pool === undefined) return BigInt(seen.freeBytes);
   const found = seen.thinPools.find(({ name }) => name === pool);
   if (!found) return `LVMVolumeGroup ${group} has no thin pool ${pool}, which the parameter thinPool names`;

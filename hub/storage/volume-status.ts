@@ -5,6 +5,7 @@ import { hasFinalizer } from "../../api/object.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
+import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { VolumeStatus } from "../../proto/generated/agent.ts";
@@ -21,23 +22,14 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
 }
 
 const { ready, active, sizeApplied, filesystemHealthy, delivered } = volumeConditions;
-const working: ReasonOf<typeof ready>[] = [
-  "Created",
-  "Creating",
-  "Tagging",
-  "Zeroing",
-  "Resizing",
-  "Cleaning",
-  "Deleting",
-];
-const routine = new Set<string>([...working, ...active.reasons]);
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): EventNote[] {
-  return findings.flatMap(({ type, reason, message }): EventNote[] => {
+  return findings.flatMap((found): EventNote[] => {
+    const { type, reason, message } = found;
     const before = findCondition(status?.conditions, type)?.reason;
     if (before === reason) return [];
-    if (!routine.has(reason)) return [{ type: "Warning", reason, message }];
+    if (type !== active.type && needsAttention("volume", found)) return [{ type: "Warning", reason, message }];
     return volumeOutages.some((outage) => outage === before) && reason === "Created"
       ? [{ type: "Normal", reason: "Recovered", message }]
       : [];

@@ -5,7 +5,7 @@ import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
 import { isWrittenOff } from "../../../hub/claims/old-data.ts";
 import { originOf, planClone } from "../../../hub/claims/origin.ts";
 import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
-import { chooseRoom } from "../../../hub/claims/space.ts";
+import { chooseCandidate } from "../../../hub/claims/space.ts";
 import { bytesOf } from "../../../kube/volume-kinds.ts";
 
 const mebibyte = 2n ** 20n;
@@ -48,14 +48,14 @@ describe("planning a claim's place", () => {
   it("rounds odd sizes up, and takes the emptiest room that holds whole extents", () => {
     assert.deepEqual(["221920847", "1181116006400m", "1e3"].map(bytesOf), [221920847n, 1181116007n, 1000n]);
     const rooms = [room("a", 203n), room("b", 300n), room("c", 204n)];
-    assert.equal(chooseRoom(rooms, 203n * mebibyte).node, "b");
-    assert.equal(chooseRoom(rooms, 203n * mebibyte, (node) => node !== "b").node, "c");
-    assert.equal(chooseRoom(rooms, 203n * mebibyte, (node) => node === "a").node, "b");
+    assert.equal(chooseCandidate(rooms, 203n * mebibyte).node, "b");
+    assert.equal(chooseCandidate(rooms, 203n * mebibyte, (node) => node !== "b").node, "c");
+    assert.equal(chooseCandidate(rooms, 203n * mebibyte, (node) => node === "a").node, "b");
   });
 
   it("names a few reasons of thousands, and is unsure if any node is", () => {
     const offers = Array.from({ length: 5000 }, (_, at) => room(`n${at}`, 0n));
-    const { why, unsure } = chooseRoom([...offers, { why: "away", unsure: true }], mebibyte);
+    const { why, unsure } = chooseCandidate([...offers, { why: "away", unsure: true }], mebibyte);
     assert.deepEqual([why.split("; ").length, unsure], [4, true]);
   });
 });
