@@ -25,6 +25,8 @@ export const storageAnnotations = {
   contents: "nodeward.dev/contents",
   /** On a BlockDevice: `contents:nonce` asks for one wipe of just those contents. The hub removes it with the answer. */
   wipe: "nodeward.dev/wipe",
+  /** On a NodeAgent: nodes that this cluster never knew, whose groups its node may take over. Commas part them. */
+  replaces: "nodeward.dev/replaces",
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;
 

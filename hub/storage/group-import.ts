@@ -8,7 +8,7 @@ import type { GroupStatus } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { sizeOf, uuidOf } from "./group-status.ts";
-import { onOwnerChange, watchDeletions } from "./shared-disks.ts";
+import { onOwnerChange, watchInheritance } from "./shared-disks.ts";
 
 /** An object that describes the group as it is, so that applying it changes nothing. */
 function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
@@ -43,13 +43,13 @@ export function startGroupImport(context: HubContext): void {
   const { scope, client, inventory, fleet } = context;
   const { groups } = inventory;
   const withUuid = groups.index((group) => [uuidOf(group)]);
-  const wasDeleted = watchDeletions(context);
+  const mayInherit = watchInheritance(context);
   const reports = fleet.reports(taggedGroupKind);
 
   async function importGroup(node: string, found: GroupStatus): Promise<void> {
     // A group that two nodes see, as on a shared disk, must not get two writers.
     if (withUuid(found.uuid).length > 0) return;
-    if (found.node !== "" && found.node !== node && !wasDeleted(found.node)) return;
+    if (found.node !== "" && found.node !== node && !mayInherit(node, found.node)) return;
     if (inventory.groupsOn(node).some(({ spec }) => spec.actualVGNameOnTheNode === found.vgName)) return;
     const usable = /^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/.test(found.owner) && !groups.get(found.owner);
     const name = usable ? found.owner : `vg-${found.uuid.toLowerCase()}`;
@@ -61,7 +61,7 @@ export function startGroupImport(context: HubContext): void {
     name: "group import",
     workers: 4,
     backoff: { baseMs: 100, maxMs: 10_000 },
-    after: Promise.all([groups.whenSynced, inventory.nodes.whenSynced]),
+    after: Promise.all([groups.whenSynced, inventory.nodes.whenSynced, inventory.agents.whenSynced]),
     async handle(node) {
       if (!reports.isComplete(node)) return;
       const found = [...reports.of(node).values()].map(({ status }) => status);

@@ -77,7 +77,7 @@ export function startGroups(context: HubContext): void {
     kind: groupKind,
     informer: groups,
     finalizer: storageFinalizer,
-    after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced]),
+    after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced, inventory.agents.whenSynced]),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
     holdReason: reasonToHold,

@@ -2,8 +2,8 @@
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import { annotations } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
 import type { GroupSpec } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
@@ -14,16 +14,24 @@ function hasDeparted({ fleet, inventory }: HubContext, node: string): boolean {
   return !inventory.nodes.get(node) && !fleet.sessions.has(node) && !fleet.parked.has(node);
 }
 
+/** Whether the groups of node `former` may go to node `heir`, which has their disks. */
+type MayInherit = (heir: string, former: string) => boolean;
+
 /**
- * Tells whether a node's groups may go to another node with nobody's further word. That needs a deletion of its Node
- * that this hub saw: one that is merely absent, as in a cluster that is being rebuilt, may be running and writing.
+ * A node that is merely absent, as one of another cluster or of one that is being rebuilt, may be running and writing.
+ * So this cluster must have known it, or a person must say that the heir replaces it.
  */
-export function watchDeletions(context: HubContext): (node: string) => boolean {
+export function watchInheritance(context: HubContext): MayInherit {
+  const { nodes, agents } = context.inventory;
   const deleted = new Set<string>();
-  context.scope.defer(
-    context.inventory.nodes.onChange((name, after) => void (after ? deleted.delete(name) : deleted.add(name))),
-  );
-  return (node) => deleted.has(node) && hasDeparted(context, node);
+  const note = (name: string, after: unknown): void => void (after || deleted.add(name));
+  context.scope.defer(nodes.onChange(note));
+  context.scope.defer(agents.onChange(note));
+  return (heir, former) => {
+    const replaced = agents.get(heir)?.metadata.annotations?.[storageAnnotations.replaces]?.split(/\s*,\s*/);
+    const isSaid = deleted.has(former) || agents.get(former) !== undefined || replaced?.includes(former) === true;
+    return isSaid && hasDeparted(context, former);
+  };
 }
 
 /** Calls back with each node that sees a group which is not tagged as its own, when that group may have lost its owner. */
@@ -40,6 +48,7 @@ export function onOwnerChange({ scope, fleet, inventory }: HubContext, listener:
   const tellIfGone = (node: string): void => (inventory.nodes.get(node) ? undefined : tellAll());
   scope.defer(reports.onChange(note));
   scope.defer(inventory.nodes.onChange(tellIfGone));
+  scope.defer(inventory.agents.onChange((node) => (seeingOthers.has(node) ? listener(node) : tellIfGone(node))));
   scope.defer(fleet.onSession(tellIfGone));
   scope.defer(fleet.onEnrolment(tellIfGone));
   // A departed node's object goes after its Node.
@@ -56,7 +65,7 @@ function diskOf({ status }: BlockDevice): string[] {
  */
 export class DiskArbiter {
   readonly #context: HubContext;
-  readonly #wasDeleted: (node: string) => boolean;
+  readonly #mayInherit: MayInherit;
   readonly #withUuid: (uuid: string) => readonly LvmVolumeGroup[];
   /** The BlockDevice through which a disk is being taken. */
   readonly #takers = new Map<string, string>();
@@ -67,7 +76,7 @@ export class DiskArbiter {
     const { devices, groups } = inventory;
     const viewsOf = devices.index(diskOf);
     this.#context = context;
-    this.#wasDeleted = watchDeletions(context);
+    this.#mayInherit = watchInheritance(context);
     this.#withUuid = groups.index((group) => [uuidOf(group)]);
     const release = (device: BlockDevice | undefined): void => {
       for (const disk of device ? diskOf(device) : []) {
@@ -105,13 +114,10 @@ export class DiskArbiter {
         .find((found) => (recorded ? found.uuid === recorded : found.vgName === actualVGNameOnTheNode)) ?? {};
     const isAlive = (other: string): boolean => other !== local.nodeName && !hasDeparted(this.#context, other);
     const isVacant = node === "" && !recorded && !this.#withUuid(uuid).some(({ spec }) => isAlive(spec.local.nodeName));
-    return { departedNode: this.#hasGivenUp(node, group) ? node : "", vacantUuid: isVacant ? uuid : "" };
-  }
-
-  #hasGivenUp(node: string, { metadata, spec }: LvmVolumeGroup): boolean {
-    if (node === spec.local.nodeName) return false;
-    const adopts = metadata.annotations?.[annotations.adopt] === "true";
-    return adopts ? hasDeparted(this.#context, node) : this.#wasDeleted(node);
+    return {
+      departedNode: node !== "" && this.#mayInherit(local.nodeName, node) ? node : "",
+      vacantUuid: isVacant ? uuid : "",
+    };
   }
 
   #isBeingTaken(name: string): boolean {

@@ -10,7 +10,7 @@ import { type ConsumableReason, wipeableReasons } from "../../../api/storage-nam
 import type { DeviceStatus } from "../../../proto/generated/agent.ts";
 import type { DeviceAccess } from "../lvm/device-filter.ts";
 import type { Disk, Group, LvmState } from "../lvm/state.ts";
-import { isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
+import { describeOtherNode, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
 import { ancestorsOf, type KernelDevice, otherPathsOf, withDescendants } from "./lsblk.ts";
 
 /** A device as its BlockDevice shows it. */
@@ -107,7 +107,10 @@ function partitionsOf({ kernelPath }: KernelDevice, all: NodeDevices["all"]): Ke
 function useOf(device: KernelDevice, member: Membership, node: NodeDevices): Obstacle | undefined {
   if (member?.group) {
     const other = otherNodeOf(member.group, node);
-    return ["InVolumeGroup", `it belongs to volume group ${member.group.name}${other ? ` of node ${other}` : ""}`];
+    return [
+      "InVolumeGroup",
+      `it belongs to volume group ${member.group.name}${other ? ` of ${describeOtherNode(other, node)}` : ""}`,
+    ];
   }
   if (device.mountPoint) return ["Mounted", `it is mounted at ${device.mountPoint}`];
   return strayPartition(device, node);

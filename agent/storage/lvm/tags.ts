@@ -1,3 +1,4 @@
+import { storageAnnotations } from "../../../api/storage-names.ts";
 import { snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { Group, Volume } from "./state.ts";
 
@@ -56,6 +57,12 @@ export interface Host {
 export function otherNodeOf(group: Group, { nodeName }: Pick<Host, "nodeName">): string | undefined {
   const node = tagOf(group, "node");
   return node === nodeName ? undefined : node;
+}
+
+/** For a message about a group that `otherNodeOf` says is another's. */
+export function describeOtherNode(other: string, { nodeName }: Pick<Host, "nodeName">): string {
+  const command = `kubectl annotate nodeagent ${nodeName} ${storageAnnotations.replaces}=${other}`;
+  return `node ${other}; if its disks were moved here, delete that Node, or if this cluster has none, run: ${command}`;
 }
 
 /** A group that no node has tagged yet may still be marked as another host's by LVM's own means. */

@@ -2,7 +2,7 @@ import { annotations } from "../../../api/names.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { GroupSpec } from "../../../proto/generated/agent.ts";
 import type { Group } from "../lvm/state.ts";
-import { hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
+import { describeOtherNode, hasOtherSystemId, isManaged, otherNodeOf, tagOf } from "../lvm/tags.ts";
 import { type GroupItem, type PlanInput, wantsAdoption } from "./decision.ts";
 
 export type GroupMatch =
@@ -22,8 +22,7 @@ export function droppedUuids(item: GroupItem): string[] {
 function otherHostOf(group: Group, item: GroupItem, { scan }: PlanInput): string | undefined {
   const { departedNode, uuid } = item.spec ?? {};
   const node = otherNodeOf(group, scan);
-  if (node && node !== departedNode)
-    return `volume group ${group.name} belongs to node ${node}; if its disks were moved here, delete that Node, and if that is gone already, annotate this object ${annotations.adopt}=true`;
+  if (node && node !== departedNode) return `volume group ${group.name} belongs to ${describeOtherNode(node, scan)}`;
   // An object that has the UUID was this node's before groups were tagged with their node.
   if (!hasOtherSystemId(group, scan) || uuid === group.uuid || wantsAdoption(item)) return undefined;
   return `volume group ${group.name} has the system ID ${group.systemId}; if no such host uses it, annotate this object ${annotations.adopt}=true`;

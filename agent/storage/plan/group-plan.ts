@@ -8,7 +8,7 @@ import type { GroupSpec } from "../../../proto/generated/agent.ts";
 import type { groupKind, Report } from "../../../proto/stream.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Disk, type Group, poolsOf } from "../lvm/state.ts";
-import { otherNodeOf, ownerOf, type Tags, tagOf } from "../lvm/tags.ts";
+import { type Tags, tagOf } from "../lvm/tags.ts";
 import {
   type Action,
   type AppliedReason,
@@ -27,6 +27,7 @@ import { chooseDisks, type Drift, filesOf, takeDisks } from "./disk-plan.ts";
 import { droppedUuids, type GroupMatch } from "./group-match.ts";
 import { groupStatus, groupTrouble, healthFindings, poolSpaces } from "./group-report.ts";
 import { poolDrifts } from "./pool-plan.ts";
+import { stopStale } from "./repair-plan.ts";
 
 interface GroupContext {
   item: GroupItem;
@@ -184,23 +185,6 @@ function nothingToAdopt({ item, spec }: GroupContext): GroupDecision | undefined
   return absent({ reason: "NothingToAdopt", message }, "NotCreated");
 }
 
-/**
- * What was activated here while another node wrote to the disks is out of date, a pool's metadata in the kernel above
- * all. So it is stopped before the group is taken over, and then activated like any other. What is in use stays.
- */
-function staleMappings({ input }: GroupContext, group: Group): lvm.LvmCommand[] {
-  if (!otherNodeOf(group, input.scan)) return [];
-  const active = group.volumes.filter((volume) => volume.active);
-  const idlePools = poolsOf(group).filter(
-    ({ name }) => !active.some((volume) => volume.pool === name && (volume.open || !ownerOf(volume))),
-  );
-  const stale = [
-    ...active.filter((volume) => ownerOf(volume) && !volume.open),
-    ...idlePools.filter((pool) => pool.active),
-  ];
-  return stale.length > 0 ? [lvm.setActive(group, stale, false)] : [];
-}
-
 function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "unknown" }>): GroupDecision {
   if (match.is === "new") return nothingToAdopt(context) ?? planNew(context);
   if (match.is === "foreign") return absent({ reason: "VGCheckFailed", message: match.why }, "NotOurs");
@@ -210,7 +194,7 @@ function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "un
   }
   const operation = operationOf(
     "VGUpdateFailed",
-    ...staleMappings(context, match.group),
+    ...stopStale(match.group, context.input.scan),
     lvm.retagGroup(match.group, tagsFor(context)),
   );
   operation.reservations = [exclusive(match.group.uuid)];

@@ -1,7 +1,7 @@
 import { someOf } from "../../../api/wording.ts";
-import { refresh, remove, restoreDisks, retagGroup, setActive } from "../lvm/commands.ts";
+import { type LvmCommand, refresh, remove, restoreDisks, retagGroup, setActive } from "../lvm/commands.ts";
 import { type Group, partsOf, poolsOf, type Volume } from "../lvm/state.ts";
-import { ownerOf, tagOf } from "../lvm/tags.ts";
+import { otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 import { type Action, type Decision, exclusiveIn, type KeyedDecision, operationOf } from "./decision.ts";
 import { leftoversOfNewPool } from "./pool-plan.ts";
@@ -142,6 +142,29 @@ function activation(group: Group, neededBy: Volume[], at: number): KeyedDecision
   return { key: `activate ${group.uuid} ${at}`, operation, neededBy };
 }
 
+/**
+ * What was activated here while another node wrote to the disks is out of date, a pool's metadata in the kernel above
+ * all. So what is active of another node's group is stopped, at the latest as it is taken over. What is in use stays.
+ */
+export function stopStale(group: Group, scan: Scan): LvmCommand[] {
+  if (!otherNodeOf(group, scan)) return [];
+  const active = group.volumes.filter((volume) => volume.active);
+  const idlePools = poolsOf(group).filter(
+    ({ name }) => !active.some((volume) => volume.pool === name && (volume.open || !ownerOf(volume))),
+  );
+  const stale = [
+    ...active.filter((volume) => ownerOf(volume) && !volume.open),
+    ...idlePools.filter((pool) => pool.active),
+  ];
+  return stale.length > 0 ? [setActive(group, stale, false)] : [];
+}
+
+function stopOtherNodes(group: Group, scan: Scan): KeyedDecision[] {
+  const commands = group.ambiguous ? [] : stopStale(group, scan);
+  const operation = exclusiveIn(group, operationOf("ActivationFailed", ...commands));
+  return commands.length > 0 ? [{ key: `stop ${group.uuid}`, operation }] : [];
+}
+
 function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
   const failed = failedPools(group);
   const mustStart = (volume: Volume): boolean =>
@@ -167,6 +190,7 @@ export function planRepairs(scan: Scan, groups: readonly Group[]): KeyedDecision
   return [
     ...detached.map((file) => onFile(`attach ${file.path}`, { type: "attachFile", file })),
     ...punched.map(({ path, sizeBytes }) => onFile(`refill ${path}`, { type: "allocateFile", path, sizeBytes })),
+    ...scan.groups.flatMap((group) => stopOtherNodes(group, scan)),
     ...groups.filter((group) => !group.ambiguous).flatMap((group) => groupRepairs(group, scan)),
   ];
 }

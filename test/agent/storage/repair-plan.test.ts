@@ -155,7 +155,7 @@ describe("planning for a group that other nodes may see", () => {
     );
   });
 
-  it("stops what was active here before it takes a departed node's group over, but nothing that is open or another's", () => {
+  it("stops what is active of another node's group, also as it takes it over, but nothing that is open or not ours", () => {
     const volumes = [...pool(1024), ours("v", 4), ours("used", 4, { pool: "", open: true }), lv("root", "thick", 4)];
     const wanted = lvg("a");
     wanted.spec.departedNode = "there";
@@ -165,6 +165,7 @@ describe("planning for a group that other nodes may see", () => {
       ["lvchange a/v a/pool", "vgchange a"],
     );
     assert.deepEqual(actions[0].command.options, ["--activate=n"]);
+    assert.deepEqual(plan([group("there", { volumes })], []).layout[0].operation.actions, [actions[0]]);
   });
 
   it("serves a group of an earlier release that cannot be tagged because a disk is missing", () => {

@@ -4,7 +4,7 @@ import { constants, existsSync } from "node:fs";
 import { appendFile, open, readFile, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { findCondition } from "../../../api/conditions.ts";
-import { blockDevices } from "../../../api/resources.ts";
+import { blockDevices, nodeAgents } from "../../../api/resources.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
@@ -289,7 +289,7 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     await groups.phase(rival, "Ready");
   });
 
-  it("leaves a group whose node this cluster never knew, until an object asks to adopt it", async () => {
+  it("leaves a group whose node this cluster never knew, until a person says that this node replaces it", async () => {
     const tags = [
       "storage.deckhouse.io/enabled=true",
       `storage.deckhouse.io/lvmVolumeGroupName=${name}`,
@@ -297,15 +297,16 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     ];
     await whileStopped(() => node.group.lvm("vgcreate", ...tags.map((tag) => `--addtag=${tag}`), vgName, paths[0]));
     const { status } = await devices.get(await deviceAt(paths[0], "InVolumeGroup"));
-    assert.match(findCondition(status.conditions, "Consumable").message, /of node stranger/);
+    assert.match(
+      findCondition(status.conditions, "Consumable").message,
+      /of node stranger.*nodeward.dev\/replaces=stranger$/,
+    );
     // A later import shows that the hub has passed over the first group.
     await node.group.lvm("vgcreate", `--addtag=${tags[0]}`, `--addtag=${tags[1]}-later`, `${vgName}2`, paths[1]);
     await groups.phase(`${name}-later`, "Ready");
     assert.equal(await groups.get(name), undefined);
 
-    await create();
-    assert.match((await groups.reason(name, "NotOurs", "VGReady")).message, /belongs to node stranger.*adopt=true/);
-    await groups.annotate(name, { "nodeward.dev/adopt": "true" });
+    await objectsOf(plane.client, nodeAgents).annotate(node.agent.node, { "nodeward.dev/replaces": "old, stranger" });
     await groups.phase(name, "Ready");
   });
 
