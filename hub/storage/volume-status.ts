@@ -29,7 +29,7 @@ function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): E
     const { type, reason, message } = found;
     const before = findCondition(status?.conditions, type)?.reason;
     if (before === reason) return [];
-    if (type !== active.type && needsAttention("volume", found)) return [{ type: "Warning", reason, message }];
+    if (needsAttention("volume", found)) return [{ type: "Warning", reason, message }];
     return volumeOutages.some((outage) => outage === before) && reason === "Created"
       ? [{ type: "Normal", reason: "Recovered", message }]
       : [];
