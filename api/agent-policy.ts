@@ -82,8 +82,8 @@ const objectVariables = {
     other < key && other.startsWith(${holdersNode("key")})))) > size(variables.oldNodes)`,
   keepsContent: `dyn(object).all(key, key == 'metadata' || key in dyn(oldObject) && dyn(object)[key] == dyn(oldObject)[key]) &&
     dyn(oldObject).all(key, key in dyn(object))`,
-  // The holders of a shared object agree on replacing it by each noting a wish.
-  allWish:
+  // The holders of a shared object agree on replacing it by each asking for it.
+  allRequestRecreate:
     "size(variables.oldHolders.filter(key, variables.oldLabels[key].startsWith('wants-'))) >= size(variables.oldNodes)",
   holdsData: `${isResource("", "namespaces", "persistentvolumeclaims", "persistentvolumes")} ||
     request.resource.group in ['apiextensions.k8s.io', '${borrowedApis.storage}']`,
@@ -161,7 +161,7 @@ function objectChecks(namespace: string): Checks {
         ["DELETE"],
         `!variables.wasOthers ? variables.wasHeld || size(variables.oldOwnerLabels) > 0 :
         variables.wasHeld && !variables.holdsData &&
-        (variables.allWish || size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels) == 0)`,
+        (variables.allRequestRecreate || size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels) == 0)`,
       ),
       "an agent may delete only objects that its node holds and no other owns",
     ],

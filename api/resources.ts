@@ -1,3 +1,9 @@
+/**
+ * api/ holds our kinds and every name that is stored in a cluster, and does no I/O. Begin here, with the kinds as clients
+ * and informers take them. Their schemas are in `kinds/`, and their conditions in `reasons/`. `installation.ts` gathers
+ * the CRDs, the `*-policy.ts` and `rights.ts` for the chart. Only types come from the schemas, so no program loads zod.
+ */
+
 import type { AppliedManifestWork } from "./kinds/applied-manifest-work.ts";
 import type { BlockDevice } from "./kinds/block-device.ts";
 import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
@@ -12,8 +18,6 @@ import type { NodeRollout } from "./kinds/node-rollout.ts";
 import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
 import type { Resource } from "./object.ts";
 import { served } from "./served.ts";
-
-/** Our kinds, as clients and informers take them. Only types come from their schemas, so no program need load zod. */
 
 export const manifestWorks: Resource<ManifestWork> = served.manifestWorks;
 export const appliedManifestWorks: Resource<AppliedManifestWork> = served.appliedManifestWorks;

@@ -63,10 +63,10 @@ function kubeconfigFiles(given: string | undefined, env: NodeJS.ProcessEnv): str
   return files;
 }
 
-type Proof = Pick<HubAccess, "token" | "identity" | "impersonated">;
+type CallerIdentity = Pick<HubAccess, "token" | "identity" | "impersonated">;
 
 /** The hub is shown the credentials that the API server is shown, and judges their holder. */
-async function proofOf(credentials: Credentials): Promise<Proof> {
+async function identityOf(credentials: Credentials): Promise<CallerIdentity> {
   const { headers = {}, cert, key } = await credentials.load();
   const bearer = /^Bearer (.+)$/s.exec(String((headers as OutgoingHttpHeaders).Authorization ?? ""))?.[1];
   const token = bearer && checkedToken(bearer, "the kubeconfig");
@@ -92,7 +92,7 @@ export async function resolveConnection(given: ConnectionFlags, env: NodeJS.Proc
     return flags.hubNamespace;
   }
 
-  async function route(): Promise<Omit<HubAccess, keyof Proof>> {
+  async function route(): Promise<Omit<HubAccess, keyof CallerIdentity>> {
     const givenCa = hubCaFile === undefined ? undefined : await readFile(hubCaFile);
     if (hubAddress && givenCa) return { address: hubAddress, ca: givenCa };
     const namespace = await hubNamespace();
@@ -108,11 +108,11 @@ export async function resolveConnection(given: ConnectionFlags, env: NodeJS.Proc
     });
   }
 
-  async function proof(): Promise<Proof> {
-    return tokenFile ? { token: checkedToken(await readFile(tokenFile, "utf8"), tokenFile) } : proofOf(cluster());
+  async function caller(): Promise<CallerIdentity> {
+    return tokenFile ? { token: checkedToken(await readFile(tokenFile, "utf8"), tokenFile) } : identityOf(cluster());
   }
 
-  return { cluster, hubNamespace, hub: async () => ({ ...(await proof()), ...(await route()) }) };
+  return { cluster, hubNamespace, hub: async () => ({ ...(await caller()), ...(await route()) }) };
 }
 
 const clusterRoleBindings = resourceOf<KubeObject & { subjects?: { namespace?: string }[] }>(

@@ -33,8 +33,8 @@ const seenOnNode = ["work", "volume", "snapshot", "group", "device", "pod"];
 /** Nothing that a work leads to can keep its spec from being sent or applied, other than by a wait or an echo. */
 const worksOwn = [workConditions.applied.type, workConditions.delivered.type];
 
-function rankOf({ gravity }: Pick<Cause, "gravity">): number {
-  return gravestFirst.indexOf(gravity);
+function rankOf({ grade }: Pick<Cause, "grade">): number {
+  return gravestFirst.indexOf(grade);
 }
 
 function kindOf({ object }: Link): string {
@@ -46,17 +46,15 @@ function isMereAbsence(link: Link): boolean {
   const { object, troubles, because } = link;
   if (object === "hub") return true;
   if (kindOf(link) === "node") return troubles.every(({ type = "" }) => absences.includes(type));
-  return (
-    troubles.every((trouble) => trouble.gravity === "wait" || awaitsAgent(trouble)) && because.every(isMereAbsence)
-  );
+  return troubles.every((trouble) => trouble.grade === "wait" || awaitsAgent(trouble)) && because.every(isMereAbsence);
 }
 
 /** Whether what is behind the link can account for this trouble of it. */
-function isExplained(link: Link, { type = "", gravity, reason }: Trouble): boolean {
+function isExplained(link: Link, { type = "", grade, reason }: Trouble): boolean {
   const kind = kindOf(link);
   if (link.because.length === 0) return false;
   if (kind === "node") return absences.includes(type);
-  if (gravity !== "error" || echoes.includes(reason) || !seenOnNode.includes(kind)) return true;
+  if (grade !== "error" || echoes.includes(reason) || !seenOnNode.includes(kind)) return true;
   return !(kind === "work" && worksOwn.includes(type)) && !link.because.every(isMereAbsence);
 }
 
@@ -74,5 +72,5 @@ export function causesOf(links: readonly Link[]): Cause[] {
 }
 
 export function hasError({ troubles, because }: Link): boolean {
-  return troubles.some(({ gravity }) => gravity === "error") || because.some(hasError);
+  return troubles.some(({ grade }) => grade === "error") || because.some(hasError);
 }

@@ -8,14 +8,44 @@
 
 import type { Condition } from "../api/conditions.ts";
 import type { KubeObject } from "../api/object.ts";
-import { deliveryConditions, type ReasonOf } from "../api/reasons/reasons.ts";
-import { type Gravity, gravestFirst, type JudgedKind, type Rule, rulesOf, type Subject } from "./rules.ts";
+import { deliveryConditions } from "../api/reasons/reasons.ts";
+import {
+  type DeclaredReason,
+  type Grade,
+  gravestFirst,
+  type JudgedKind,
+  type Rule,
+  rulesOf,
+  type Subject,
+} from "./rules.ts";
+
+/** The reasons of troubles that are seen in an object itself, and not in a condition of ours. */
+type InferredReason =
+  | ("Deleting" | "NoStatus" | "Outdated" | "NotFound" | "HubDown" | "NoNode" | "DisruptionBudget")
+  | ("WaitForFirstConsumer" | "Bound" | "Lost" | "Pending")
+  | (
+      | "NodeDeleted"
+      | "NodeNotFound"
+      | "NodeNotReady"
+      | "Cordoned"
+      | "InMaintenance"
+      | "EvictionPending"
+      | "Orphans"
+      | "Retired"
+    );
+
+export type TroubleReason = DeclaredReason | InferredReason;
+
+/** For a reason that was read from an object. Kubernetes or another release may have written any. */
+export function relayed(reason: string): TroubleReason {
+  return reason as TroubleReason;
+}
 
 export interface Trouble {
   /** The condition that says so, or else one of the `aspects`. It decides on which other objects the trouble bears. */
   type?: string;
-  gravity: Gravity;
-  reason: string;
+  grade: Grade;
+  reason: TroubleReason;
   message: string;
   /** RFC 3339. Absent or empty if it is not known. */
   since?: string;
@@ -35,29 +65,29 @@ export const aspects = {
 } as const;
 
 /** Kubernetes leaves out the reason and the message of some. */
-type Said = Partial<Condition>;
+type AnyCondition = Partial<Condition>;
 
 /** A reason that is not declared, such as another program's, is taken to be as grave as the condition gets. */
-function gravityBy(rule: Rule, { status, reason = "" }: Said): Gravity | undefined {
+function gradeBy(rule: Rule, { status, reason = "" }: AnyCondition): Grade | undefined {
   const isWell = status === rule.wellStatus && !rule.despiteStatus?.includes(reason);
   if (isWell || rule.summary?.includes(reason)) return undefined;
   return gravestFirst.find((each) => rule[each]?.includes(reason)) ?? gravestFirst.find((each) => rule[each]);
 }
 
 /** Undefined if the condition tells of no trouble. */
-export function gravityOf(kind: JudgedKind, said: Said): Gravity | undefined {
-  const rule = rulesOf(kind).find(({ type }) => type === said.type);
-  return rule && gravityBy(rule, said);
+export function gradeOf(kind: JudgedKind, condition: AnyCondition): Grade | undefined {
+  const rule = rulesOf(kind).find(({ type }) => type === condition.type);
+  return rule && gradeBy(rule, condition);
 }
 
 /** Whether a person is needed, so that an Event about the condition is a Warning. */
-export function needsAttention(kind: JudgedKind, said: Said): boolean {
-  const gravity = gravityOf(kind, said);
-  return gravity === "error" || gravity === "warning";
+export function needsAttention(kind: JudgedKind, condition: AnyCondition): boolean {
+  const grade = gradeOf(kind, condition);
+  return grade === "error" || grade === "warning";
 }
 
 /** What the conditions say is amiss, causes first. Fixes are given only for a `subject`. */
-export function troublesOf(kind: JudgedKind, conditions: readonly Said[] = [], subject?: Subject): Trouble[] {
+export function troublesOf(kind: JudgedKind, conditions: readonly AnyCondition[] = [], subject?: Subject): Trouble[] {
   // What is unknown of an item that is kept from its agent is unknown for that reason.
   const isWithheld = conditions.some(
     ({ type, status }) => type === deliveryConditions.delivered.type && status === "False",
@@ -65,18 +95,18 @@ export function troublesOf(kind: JudgedKind, conditions: readonly Said[] = [], s
   const telling = conditions.filter(({ status }) => !isWithheld || status !== "Unknown");
   return rulesOf(kind).flatMap((rule) => {
     const { type, fixes = {} } = rule;
-    const said = telling.find((each) => each.type === type);
-    const gravity = said && gravityBy(rule, said);
-    if (!gravity) return [];
-    const { reason = type, message = "", lastTransitionTime: since } = said;
+    const condition = telling.find((each) => each.type === type);
+    const grade = condition && gradeBy(rule, condition);
+    if (!grade) return [];
+    const { reason = type, message = "", lastTransitionTime: since } = condition;
     const fix = subject && Object.hasOwn(fixes, reason) && fixes[reason]?.(subject);
-    return [{ type, gravity, reason, message, since, ...(fix && { fix }) }];
+    return [{ type, grade, reason: relayed(reason), message, since, ...(fix && { fix }) }];
   });
 }
 
 /** Whether it only repeats that the agent of the object's node is away. */
 export function awaitsAgent({ reason }: Trouble): boolean {
-  return reason === ("AgentDisconnected" satisfies ReasonOf<typeof deliveryConditions.delivered>);
+  return reason === "AgentDisconnected";
 }
 
 export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = [] } }: KubeObject): Trouble[] {
@@ -85,7 +115,7 @@ export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = 
   return [
     {
       type: aspects.hub,
-      gravity: "wait",
+      grade: "wait",
       reason: "Deleting",
       message: `it is deleted, and waits for ${awaited}`,
       since,
@@ -94,7 +124,7 @@ export function deletionOf({ metadata: { deletionTimestamp: since, finalizers = 
 }
 
 export function noStatus(createdAt: string | undefined): Trouble {
-  return { type: aspects.hub, gravity: "wait", reason: "NoStatus", message: "it has no status", since: createdAt };
+  return { type: aspects.hub, grade: "wait", reason: "NoStatus", message: "it has no status", since: createdAt };
 }
 
 export type Reported = KubeObject & { status?: { conditions?: Condition[] } };
@@ -104,20 +134,20 @@ function silenceOf({ metadata: { generation, creationTimestamp }, status }: Repo
   if (conditions.length === 0) return [noStatus(creationTimestamp)];
   const answered = conditions.flatMap(({ observedGeneration }) => observedGeneration ?? []);
   if (answered.length === 0 || answered.includes(generation ?? 0)) return [];
-  return [{ type: aspects.hub, gravity: "wait", reason: "Outdated", message: "its status is about an earlier spec" }];
+  return [{ type: aspects.hub, grade: "wait", reason: "Outdated", message: "its status is about an earlier spec" }];
 }
 
 /** For an object whose status the hub writes: what that says, and what the hub has yet to do about it. */
 export function objectTroubles(kind: JudgedKind, object: Reported, group?: string): Trouble[] {
-  const said = troublesOf(kind, object.status?.conditions, { name: object.metadata.name, group });
-  return [...said, ...[...deletionOf(object), ...silenceOf(object)].slice(0, 1)];
+  const reported = troublesOf(kind, object.status?.conditions, { name: object.metadata.name, group });
+  return [...reported, ...[...deletionOf(object), ...silenceOf(object)].slice(0, 1)];
 }
 
 /** A wait that has lasted this long is worth a warning. */
 const patienceMs = 5 * 60_000;
 
 /** Undefined for what needs nobody's attention, or not yet. */
-export function severityOf({ gravity, since }: Trouble, nowMs: number): "error" | "warning" | undefined {
-  if (gravity === "wait") return since && nowMs - Date.parse(since) >= patienceMs ? "warning" : undefined;
-  return gravity === "intended" ? undefined : gravity;
+export function severityOf({ grade, since }: Trouble, nowMs: number): "error" | "warning" | undefined {
+  if (grade === "wait") return since && nowMs - Date.parse(since) >= patienceMs ? "warning" : undefined;
+  return grade === "intended" ? undefined : grade;
 }

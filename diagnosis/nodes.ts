@@ -14,17 +14,17 @@ export function summaryOf({ metadata: { name, labels = {} }, spec, status }: Nod
 
 export function kubeletTroubles(node: NodeSummary | undefined): Trouble[] {
   const type = aspects.kubelet;
-  if (!node) return [{ type, gravity: "error", reason: "NodeDeleted", message: "the cluster has no such Node" }];
+  if (!node) return [{ type, grade: "error", reason: "NodeDeleted", message: "the cluster has no such Node" }];
   const { name, ready, readyChangedAt: since } = node;
   const troubles: Trouble[] = [];
   if (ready && ready !== "True") {
     const fix = `look at the machine and its kubelet: kubectl describe node ${name}`;
     const message = `the Node's condition Ready is ${ready}`;
-    troubles.push({ type, gravity: "error", reason: "NodeNotReady", message, since, fix });
+    troubles.push({ type, grade: "error", reason: "NodeNotReady", message, since, fix });
   }
   if (node.unschedulable) {
     const message = "no pod is scheduled to it";
-    troubles.push({ type: aspects.schedulable, gravity: "intended", reason: "Cordoned", message });
+    troubles.push({ type: aspects.schedulable, grade: "intended", reason: "Cordoned", message });
   }
   return troubles;
 }
@@ -50,12 +50,12 @@ function evictionTroubles({ evictions = [] }: AgentFacts): Trouble[] {
   const works = `work ${first.work}${more.length > 0 ? ` and ${more.length} more` : ""}`;
   const message = `the objects of ${works} are to be deleted from ${first.deadline}: ${first.message}`;
   const fix = "bring the works back to keep their objects; nodeward evictions list shows them all";
-  return [{ gravity: "error", reason: "EvictionPending", message, since: first.startTime, fix }];
+  return [{ grade: "error", reason: "EvictionPending", message, since: first.startTime, fix }];
 }
 
 function orphanTroubles({ orphanCount = 0 }: AgentFacts): Trouble[] {
   const message = `${counted(orphanCount, "orphan volume")}, with no object, kept on its disks`;
-  return orphanCount > 0 ? [{ gravity: "warning", reason: "Orphans", message, fix: "see nodeward orphans list" }] : [];
+  return orphanCount > 0 ? [{ grade: "warning", reason: "Orphans", message, fix: "see nodeward orphans list" }] : [];
 }
 
 /** `agent` is undefined for a node that has no NodeAgent. */
@@ -63,14 +63,14 @@ export function agentTroubles(name: string, agent: AgentFacts | undefined): Trou
   const type = aspects.enrolled;
   if (!agent) {
     const fix = "see that the agents' DaemonSet has a pod on the node, and read its log";
-    return [{ type, gravity: "error", reason: "NotEnrolled", message: "no agent of it has enrolled", fix }];
+    return [{ type, grade: "error", reason: "NotEnrolled", message: "no agent of it has enrolled", fix }];
   }
-  if (isRetired(agent)) return [{ type, gravity: "intended", reason: "Retired", message: "the node has been retired" }];
+  if (isRetired(agent)) return [{ type, grade: "intended", reason: "Retired", message: "the node has been retired" }];
   return [...troublesOf("node", agent.conditions, { name }), ...evictionTroubles(agent), ...orphanTroubles(agent)];
 }
 
 /** For a Pending maintenance, whose conditions have the reason of one that only awaits its turn. */
 export function nodeNotFound(node: string, since: string | undefined): Trouble {
   const message = `node ${node} does not exist; delete the request, unless that node is yet to join`;
-  return { gravity: "error", reason: "NodeNotFound", message, since };
+  return { grade: "error", reason: "NodeNotFound", message, since };
 }

@@ -1,6 +1,6 @@
 import { type Condition, findCondition } from "../api/conditions.ts";
 import type { Pod } from "../kube/workload-kinds.ts";
-import type { Trouble } from "./diagnosis.ts";
+import { relayed, type Trouble } from "./diagnosis.ts";
 
 interface ContainerStatus {
   name: string;
@@ -32,18 +32,18 @@ function containerTrouble({ metadata }: WholePod, { name, state, lastState }: Co
   const last = lastState?.terminated;
   const ended = last ? `; it last ended with ${last.exitCode} (${last.reason})` : "";
   const fix = `read its log: kubectl logs --previous --all-containers -n ${metadata.namespace} ${metadata.name}`;
-  const gravity = starting.includes(reason) ? "wait" : "error";
+  const grade = starting.includes(reason) ? "wait" : "error";
   return [
     {
-      gravity,
-      reason,
+      grade,
+      reason: relayed(reason),
       message: `container ${name}: ${message}${ended}`,
       ...(reason === "CrashLoopBackOff" && { fix }),
     },
   ];
 }
 
-function unmet(pod: WholePod, type: string, gravity: Trouble["gravity"]): Trouble[] {
+function unmet(pod: WholePod, type: string, grade: Trouble["grade"]): Trouble[] {
   // A kubelet leaves out the reason and the message of some.
   const found: Partial<Condition> | undefined = findCondition(pod.status?.conditions, type);
   if (!found || found.status === "True") return [];
@@ -52,18 +52,18 @@ function unmet(pod: WholePod, type: string, gravity: Trouble["gravity"]): Troubl
     message = `its condition ${type} is ${found.status}`,
     lastTransitionTime: since,
   } = found;
-  return [{ gravity, reason, message, since }];
+  return [{ grade, reason: relayed(reason), message, since }];
 }
 
 function pending({ metadata, spec: { nodeName } }: WholePod): Trouble {
   const message = nodeName ? `the kubelet of ${nodeName} has not started it` : "no scheduler has given it a node";
-  return { gravity: "wait", reason: "Pending", message, since: metadata.creationTimestamp };
+  return { grade: "wait", reason: "Pending", message, since: metadata.creationTimestamp };
 }
 
 export function podTroubles(pod: WholePod): Trouble[] {
   const { phase, reason = "Failed", message = "its containers have failed", ...status } = pod.status ?? {};
   if (phase === "Succeeded") return [];
-  if (phase === "Failed") return [{ gravity: "error", reason, message }];
+  if (phase === "Failed") return [{ grade: "error", reason: relayed(reason), message }];
   const explanations = [
     unmet(pod, "PodScheduled", "error"),
     [status.initContainerStatuses ?? [], status.containerStatuses ?? []]

@@ -60,7 +60,7 @@ function absenceOf(agent: Agent, node: Node | undefined): Trouble[] {
 }
 
 function excused(trouble: Trouble): Trouble {
-  return { ...trouble, gravity: "warning", message: `under maintenance: ${trouble.message}`, fix: undefined };
+  return { ...trouble, grade: "warning", message: `under maintenance: ${trouble.message}`, fix: undefined };
 }
 
 /** A node's troubles have little to do with one another, so each may be a problem of its own. */

@@ -7,9 +7,9 @@ import { storageAnnotations } from "../api/storage-names.ts";
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
 
 /** A `wait` should pass by itself, and soon. What is `intended` was asked for, or may rightly take any time. */
-export type Gravity = "error" | "warning" | "wait" | "intended";
+export type Grade = "error" | "warning" | "wait" | "intended";
 
-export const gravestFirst: readonly Gravity[] = ["error", "warning", "wait", "intended"];
+export const gravestFirst: readonly Grade[] = ["error", "warning", "wait", "intended"];
 
 /** The names that a fix may use. */
 export interface Subject {
@@ -19,7 +19,7 @@ export interface Subject {
 }
 
 /** `well` comes only with the status that is well. A `summary` repeats another condition of the same object. */
-type Grades<Reason> = { [Grade in Gravity | "well" | "summary"]?: readonly Reason[] };
+type Grades<Reason> = { [Each in Grade | "well" | "summary"]?: readonly Reason[] };
 
 interface Remarks<Reason extends string> {
   /** For a reason whose message does not say what to do. */
@@ -370,6 +370,20 @@ const maintenance: RulesFor<typeof maintenanceConditions> = {
 
 /** A kind comes before those whose troubles it can cause. */
 const byKind = { node, device, group, volume, snapshot: volume, claim, work, maintenance, pool, rollout };
+
+type ReasonsOf<Conditions> = Conditions extends Record<string, { reasons: readonly (infer Reason)[] }> ? Reason : never;
+
+export type DeclaredReason = ReasonsOf<
+  | typeof nodeConditions
+  | typeof deviceConditions
+  | typeof groupConditions
+  | typeof volumeConditions
+  | typeof claimConditions
+  | typeof workConditions
+  | typeof maintenanceConditions
+  | typeof poolConditions
+  | typeof rolloutConditions
+>;
 
 export type JudgedKind = keyof typeof byKind;
 

@@ -4,12 +4,13 @@ import type { NodeMaintenance, NodeMaintenanceSpec } from "../api/kinds/node-mai
 import { maintenanceAnnotations } from "../api/maintenance.ts";
 import { type ObjectMeta, timestamp } from "../api/object.ts";
 import { nodeMaintenances } from "../api/resources.ts";
+import { type Node, nodes } from "../kube/nodes.ts";
 import type { HubContext } from "./context.ts";
 
 // How a feature of the hub asks for a node. Another operator may serve the request, so this keeps to upstream's
 // protocol. Each function is one write, and those that change a request fail with 409 unless it is still as it was seen.
 
-const { neverExpire, wasUnschedulable, forceFinish } = maintenanceAnnotations;
+const { neverExpire, wasUnschedulable, forceFinish, cordonedBy, readyGroups } = maintenanceAnnotations;
 
 type DrainFields = Pick<NodeMaintenanceSpec, "waitForPodCompletion" | "drainSpec">;
 
@@ -58,4 +59,33 @@ export function keepCordon(context: HubContext, request: NodeMaintenance): Promi
 
 export function keepsCordon({ metadata: { annotations = {} } }: NodeMaintenance): boolean {
   return annotations[wasUnschedulable] === "true" && annotations[forceFinish] === "true";
+}
+
+/** Another operator leaves no mark on the Node, only its note on the request that the node was schedulable. */
+function isCordonedByAdmin({ metadata, spec }: Node, request: NodeMaintenance | undefined): boolean {
+  if (!spec?.unschedulable || metadata.annotations?.[cordonedBy] !== undefined) return false;
+  const notes = request?.metadata.annotations ?? {};
+  return notes[wasUnschedulable] !== "false" || readyGroups in notes;
+}
+
+/** Notes on the Node whose cordon it is, for one that is to outlast its request. An admin's cordon stays theirs. */
+export async function holdCordon(
+  { client }: HubContext,
+  node: Node,
+  request: NodeMaintenance | undefined,
+  holder: string,
+): Promise<void> {
+  if (isCordonedByAdmin(node, request)) return;
+  await client.patchSeen(nodes, node, {
+    metadata: { annotations: { [cordonedBy]: holder } },
+    spec: { unschedulable: true },
+  });
+}
+
+export async function releaseCordon({ client }: HubContext, node: Node, holder: string): Promise<void> {
+  if (node.metadata.annotations?.[cordonedBy] !== holder) return;
+  await client.patchSeen(nodes, node, {
+    metadata: { annotations: { [cordonedBy]: null } },
+    spec: { unschedulable: null },
+  });
 }

@@ -83,10 +83,10 @@ export class Controller<T extends StatusObject> {
     await this.#client.patchSeen(informer.resource, object, { metadata: { finalizers } });
   }
 
-  async #writeMetadata(object: T, { finalizer: wish, annotations = {} }: Outcome<T>): Promise<T> {
+  async #writeMetadata(object: T, { finalizer: finalizerAction, annotations = {} }: Outcome<T>): Promise<T> {
     const { informer, finalizer = "" } = this.#options;
     const metadata = {
-      ...(wish === "add" && finalizerPatch(object, finalizer)),
+      ...(finalizerAction === "add" && finalizerPatch(object, finalizer)),
       ...annotationPatch(object, annotations),
     };
     if (Object.keys(metadata).length === 0) return object;

@@ -4593,7 +4593,7 @@ spec:
     - expression: "!(request.operation in ['DELETE']) || request.dryRun ||
         (!variables.wasOthers ? variables.wasHeld ||
         size(variables.oldOwnerLabels) > 0 : variables.wasHeld &&
-        !variables.holdsData && (variables.allWish ||
+        !variables.holdsData && (variables.allRequestRecreate ||
         size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels)
         == 0))"
       message: an agent may delete only objects that its node holds and no other owns
@@ -4672,7 +4672,7 @@ spec:
     - expression: size(variables.oldHolders.filter(key,
         variables.oldLabels[key].startsWith('wants-'))) >=
         size(variables.oldNodes)
-      name: allWish
+      name: allRequestRecreate
     - expression: request.resource.group == '' && request.resource.resource in
         ['namespaces', 'persistentvolumeclaims', 'persistentvolumes'] ||
         request.resource.group in ['apiextensions.k8s.io',

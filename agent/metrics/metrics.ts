@@ -1,3 +1,5 @@
+/** The gauges of what the agent has reported. They are read from its reports at each scrape, so they never ask LVM. */
+
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { countBy, type Sample } from "../../kube/meter.ts";
 import type { GroupStatus, GroupStatusThinPool } from "../../proto/generated/agent.ts";

@@ -1,3 +1,5 @@
+/** Each file here is one kind: its schema, from which come its type and its CRD. `../kind.ts` has what they are made of. */
+
 import type { KindDefinition } from "../kind.ts";
 import { appliedManifestWorkKind } from "./applied-manifest-work.ts";
 import { blockDeviceKind } from "./block-device.ts";

@@ -11,11 +11,21 @@ import { type Rule, rights } from "../../api/rights.ts";
 import { someOf } from "../../api/wording.ts";
 import { customResourceDefinitions } from "../../kube/built-in.ts";
 import { isAllowed } from "../../kube/reviews.ts";
-import { failed, isInUse, ok, reinstall, type Site, unless, type Verdict, type Workload, warning } from "./site.ts";
+import {
+  type CheckContext,
+  failed,
+  isInUse,
+  ok,
+  reinstall,
+  unless,
+  type Verdict,
+  type Workload,
+  warning,
+} from "./check.ts";
 
 const oldestMinor = 32;
 
-export async function checkKubernetes({ client }: Site): Promise<Verdict[]> {
+export async function checkKubernetes({ client }: CheckContext): Promise<Verdict[]> {
   const { gitVersion = "", minor = "" } = await client.request<Record<string, string>>({
     method: "GET",
     path: "/version",
@@ -64,13 +74,13 @@ function crdVerdict(
   return lacking.length > 0 && failed(`${name} is older than this command: it lacks ${someOf(lacking)}`, reinstall);
 }
 
-export async function checkCrds(site: Site): Promise<Verdict[]> {
-  const isUsed = await isInUse(site);
+export async function checkCrds(context: CheckContext): Promise<Verdict[]> {
+  const isUsed = await isInUse(context);
   const verdicts = kinds
     .filter(({ resource }) => isUsed(resource))
     .map(async (kind) => {
       const wanted = crdOf(kind);
-      return crdVerdict(wanted, await site.client.get(customResourceDefinitions, wanted.metadata), kind.resource);
+      return crdVerdict(wanted, await context.client.get(customResourceDefinitions, wanted.metadata), kind.resource);
     });
   return unless(await Promise.all(verdicts), `all ${verdicts.length} are served`);
 }
@@ -86,16 +96,16 @@ function accountOf(workload: Workload | undefined, usual: string): string {
   return workload?.spec.template.spec.serviceAccountName ?? usual;
 }
 
-export async function checkPolicies(site: Site): Promise<Verdict[]> {
+export async function checkPolicies(context: CheckContext): Promise<Verdict[]> {
   const [apis, agents, installed, bound] = await Promise.all([
-    site.apis(),
-    site.daemonSet(),
-    site.all(policies),
-    site.all(bindings),
+    context.apis(),
+    context.daemonSet(),
+    context.all(policies),
+    context.all(bindings),
   ]);
   const ofKinds = [...apiObjects()].filter(([file]) => apis.includes("works") || !file.includes("manifestwork"));
   const ofChart: AnyObject[] = agents
-    ? [...agentPolicies(site.namespace, accountOf(agents, "")), ...hubPolicy(site.namespace, ""), ...keepPolicy()]
+    ? [...agentPolicies(context.namespace, accountOf(agents, "")), ...hubPolicy(context.namespace, ""), ...keepPolicy()]
     : [];
   const wanted = [...ofKinds.flatMap(([, objects]) => objects), ...ofChart].filter(
     ({ kind }) => kind === policies.kind,
@@ -135,7 +145,11 @@ function described({ verb, resource, subresource, name, namespace }: Right): str
 const reviewsAtOnce = 16;
 
 /** Asks the API server, so that it holds for any authorizer and however the roles are cut. */
-async function refusedTo({ client, namespace }: Site, account: string, asked: readonly Right[]): Promise<Right[]> {
+async function refusedTo(
+  { client, namespace }: CheckContext,
+  account: string,
+  asked: readonly Right[],
+): Promise<Right[]> {
   const user = `system:serviceaccount:${namespace}:${account}`;
   const groups = ["system:authenticated", "system:serviceaccounts", `system:serviceaccounts:${namespace}`];
   const refused: Right[] = [];
@@ -153,8 +167,12 @@ function refusal(account: string, refused: readonly Right[]): string {
   return `the account ${account} may not ${someOf(refused.map(described), 5)}`;
 }
 
-async function rightsVerdict(site: Site, account: string, needed: readonly Right[]): Promise<Verdict | false> {
-  const refused = await refusedTo(site, account, needed);
+async function rightsVerdict(
+  context: CheckContext,
+  account: string,
+  needed: readonly Right[],
+): Promise<Verdict | false> {
+  const refused = await refusedTo(context, account, needed);
   return refused.length > 0 && failed(refusal(account, refused), reinstall);
 }
 
@@ -164,17 +182,19 @@ const roleBindings = resourceOf<KubeObject & { subjects?: { name: string; namesp
 });
 
 /** Wherever the agents may make pods or Jobs, the hub tries a rollout's before it drains a node. */
-async function dryRunVerdict(site: Site, hub: string, agents: string): Promise<Verdict | false> {
-  const bound = await site.all(roleBindings, ({ metadata, subjects = [] }) =>
-    subjects.some(({ name, namespace }) => name === agents && namespace === site.namespace) ? [metadata.namespace] : [],
+async function dryRunVerdict(context: CheckContext, hub: string, agents: string): Promise<Verdict | false> {
+  const bound = await context.all(roleBindings, ({ metadata, subjects = [] }) =>
+    subjects.some(({ name, namespace }) => name === agents && namespace === context.namespace)
+      ? [metadata.namespace]
+      : [],
   );
   const places = [undefined, ...new Set(bound.flat())];
   const lacking = await refusedTo(
-    site,
+    context,
     hub,
     places.flatMap((place) => rightsIn(rights.hubInWorkNamespace, place)),
   );
-  const needless = await refusedTo(site, agents, lacking);
+  const needless = await refusedTo(context, agents, lacking);
   const refused = lacking.filter((right) => !needless.includes(right));
   const fix = "list the namespace in the value agent.workNamespaces, or set agent.clusterWideRights";
   return (
@@ -183,22 +203,22 @@ async function dryRunVerdict(site: Site, hub: string, agents: string): Promise<V
   );
 }
 
-export async function checkRights(site: Site): Promise<Verdict[]> {
-  const [apis, hub, agents] = await Promise.all([site.apis(), site.deployment(), site.daemonSet()]);
+export async function checkRights(context: CheckContext): Promise<Verdict[]> {
+  const [apis, hub, agents] = await Promise.all([context.apis(), context.deployment(), context.daemonSet()]);
   const ofHub = [
     ...rightsIn([...rights.hub, ...apis.flatMap((api) => rights.hubControllers[api])]),
-    ...rightsIn(rights.hubInOwnNamespace, site.namespace),
+    ...rightsIn(rights.hubInOwnNamespace, context.namespace),
     ...rightsIn(rights.hubInKubeSystem, "kube-system"),
   ];
   const ofAgents = [
     ...rightsIn(apis.includes("works") ? rights.agent : []),
-    ...rightsIn(rights.agentInOwnNamespace, site.namespace),
+    ...rightsIn(rights.agentInOwnNamespace, context.namespace),
   ];
   const [hubAccount, agentAccount] = [accountOf(hub, "nodeward-hub"), accountOf(agents, "nodeward-agent")];
   const verdicts = await Promise.all([
-    rightsVerdict(site, hubAccount, ofHub),
-    rightsVerdict(site, agentAccount, ofAgents),
-    apis.includes("works") && apis.includes("maintenance") && dryRunVerdict(site, hubAccount, agentAccount),
+    rightsVerdict(context, hubAccount, ofHub),
+    rightsVerdict(context, agentAccount, ofAgents),
+    apis.includes("works") && apis.includes("maintenance") && dryRunVerdict(context, hubAccount, agentAccount),
   ]);
   return unless(verdicts, "the hub and the agents have all that they need");
 }

@@ -1,7 +1,7 @@
 /**
  * `nodeward doctor`: checks the installation itself, with or without a running hub, and says how to mend it.
  *
- * Begin with `checks`. Each is a function from the installation, as `site.ts` reads it, to verdicts.
+ * Begin with `checks`. Each is a function from the installation, as `check.ts` reads it, to verdicts.
  */
 
 import { printable } from "../../api/printable.ts";
@@ -11,6 +11,7 @@ import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { type Colour, documentOf, type Screen, screenOf, troubleExitCode } from "../output.ts";
 import { checkCrds, checkKubernetes, checkPolicies, checkRights } from "./api-checks.ts";
+import { type Check, type CheckContext, checkContext, type Verdict } from "./check.ts";
 import {
   checkAgentPods,
   checkAgents,
@@ -20,7 +21,6 @@ import {
   checkWorks,
 } from "./fleet-checks.ts";
 import { checkCertificate, checkEndpoint, checkHubAnswers, checkHubPods, checkLease } from "./hub-checks.ts";
-import { type Check, type Site, siteOf, type Verdict } from "./site.ts";
 import { checkCsiDriver, checkStorageClasses } from "./storage-checks.ts";
 
 export type Outcome = Verdict & { check: string };
@@ -55,9 +55,9 @@ const colours: Record<Verdict["result"], Colour | undefined> = {
 };
 
 /** One check that cannot be made does not keep the others from it. */
-async function examine(site: Site): Promise<Outcome[]> {
+async function examine(context: CheckContext): Promise<Outcome[]> {
   const all = Object.entries(checks).map(async ([check, run]) => {
-    const verdicts = await run(site).catch((error): Verdict[] => {
+    const verdicts = await run(context).catch((error): Verdict[] => {
       const fix = hasCode(error, 403) ? "run it as a user who has that right" : undefined;
       return [{ result: "unknown", message: messageOf(error), fix }];
     });
@@ -85,7 +85,7 @@ export async function runDoctor(connection: Connection, output: "json" | "yaml" 
       .catch((error) => {
         throw new Error(`the API server at ${credentials.server} cannot be asked: ${messageOf(error)}`);
       });
-    return examine(siteOf(client, connection, namespace, Date.now()));
+    return examine(checkContext(client, connection, namespace, Date.now()));
   });
   console.log(
     output ? documentOf({ checks: outcomes }, output) : describe(outcomes, screenOf(process.stdout, process.env)),

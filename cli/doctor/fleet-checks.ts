@@ -9,12 +9,12 @@ import { workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { version } from "../../api/version.ts";
 import { counted, someOf } from "../../api/wording.ts";
-import { gravityOf } from "../../diagnosis/diagnosis.ts";
+import { gradeOf } from "../../diagnosis/diagnosis.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
 import { persistentVolumes } from "../../kube/volume-kinds.ts";
 import { kindNamed } from "../why/target.ts";
+import { type CheckContext, failed, isInUse, ok, reinstall, skipped, unless, type Verdict, warning } from "./check.ts";
 import { podVerdict } from "./hub-checks.ts";
-import { failed, isInUse, ok, reinstall, type Site, skipped, unless, type Verdict, warning } from "./site.ts";
 
 const stuckAfterMs = 10 * 60_000;
 
@@ -22,15 +22,15 @@ export function namesOf(objects: readonly KubeObject[]): string {
   return someOf(objects.map(({ metadata }) => metadata.name));
 }
 
-export async function activeAgents(site: Site): Promise<NodeAgent[]> {
-  return (await site.agents()).filter(({ status }) => !isRetired(status));
+export async function activeAgents(context: CheckContext): Promise<NodeAgent[]> {
+  return (await context.agents()).filter(({ status }) => !isRetired(status));
 }
 
-export async function checkAgentPods(site: Site): Promise<Verdict[]> {
-  const daemonSet = await site.daemonSet();
+export async function checkAgentPods(context: CheckContext): Promise<Verdict[]> {
+  const daemonSet = await context.daemonSet();
   if (!daemonSet) {
     return [
-      (await site.deployment())
+      (await context.deployment())
         ? failed("the agents have no DaemonSet", reinstall)
         : skipped("the agents have no DaemonSet"),
     ];
@@ -39,17 +39,19 @@ export async function checkAgentPods(site: Site): Promise<Verdict[]> {
   if (wanted === 0)
     return [failed("the DaemonSet runs on no node", "mend the values agent.nodeSelector and agent.tolerations")];
   const summary = `${ready} of ${wanted} are ready`;
-  return [ready >= wanted ? ok(summary) : await podVerdict(site, daemonSet, summary, ready === 0 ? failed : warning)];
+  return [
+    ready >= wanted ? ok(summary) : await podVerdict(context, daemonSet, summary, ready === 0 ? failed : warning),
+  ];
 }
 
-export async function checkAgents(site: Site): Promise<Verdict[]> {
-  const [agents, hub] = await Promise.all([activeAgents(site), site.hub()]);
+export async function checkAgents(context: CheckContext): Promise<Verdict[]> {
+  const [agents, hub] = await Promise.all([activeAgents(context), context.hub()]);
   if (agents.length === 0)
     return [failed("none has enrolled", "start one, or read its log: it says why it has no stream to the hub")];
   const lacking = (type: ConditionType, what: string, say: typeof failed = failed): Verdict | false => {
     const unwell = agents.filter(({ status }) => {
-      const gravity = gravityOf("node", type.find(status?.conditions) ?? {});
-      return gravity !== undefined && (gravity === "warning") === (say === warning);
+      const grade = gradeOf("node", type.find(status?.conditions) ?? {});
+      return grade !== undefined && (grade === "warning") === (say === warning);
     });
     return unwell.length > 0 && say(`${what}: ${namesOf(unwell)}`, `nodeward why node/${unwell[0]?.metadata.name}`);
   };
@@ -70,9 +72,9 @@ export async function checkAgents(site: Site): Promise<Verdict[]> {
 }
 
 /** A work that is unhealthy is its author's business. One that its agent cannot see is the installation's. */
-export async function checkWorks(site: Site): Promise<Verdict[]> {
-  if (!(await site.apis()).includes("works")) return [skipped("works are off")];
-  const all = await site.all(manifestWorks, ({ metadata, status }) => {
+export async function checkWorks(context: CheckContext): Promise<Verdict[]> {
+  if (!(await context.apis()).includes("works")) return [skipped("works are off")];
+  const all = await context.all(manifestWorks, ({ metadata, status }) => {
     const health = workConditions.healthy.find(status?.conditions);
     return health?.reason === "NotObserved" ? [{ key: objectKey(metadata), cause: health.message }] : [];
   });
@@ -107,19 +109,19 @@ export function skewVerdicts(reference: { name: string; version: string }, agent
   return unless(findings, `${reference.name} and the agents are ${reference.version}`);
 }
 
-export async function checkVersions(site: Site): Promise<Verdict[]> {
-  const image = (await site.deployment())?.spec.template.spec.containers[0]?.image ?? "";
+export async function checkVersions(context: CheckContext): Promise<Verdict[]> {
+  const image = (await context.deployment())?.spec.template.spec.containers[0]?.image ?? "";
   const tag = /:(v?\d+\.\d+\.\d+[\w.-]*)(@|$)/.exec(image)?.[1];
-  const agents = await activeAgents(site);
+  const agents = await activeAgents(context);
   if (agents.length === 0) return [skipped("no agent has enrolled")];
   return skewVerdicts(tag ? { name: "the hub's image", version: tag } : { name: "this command", version }, agents);
 }
 
-async function stuckOf(site: Site, resource: Resource<KubeObject>): Promise<Verdict | false> {
-  const waitedMs = ({ deletionTimestamp = "" }: ObjectMeta): number => site.nowMs - Date.parse(deletionTimestamp);
+async function stuckOf(context: CheckContext, resource: Resource<KubeObject>): Promise<Verdict | false> {
+  const waitedMs = ({ deletionTimestamp = "" }: ObjectMeta): number => context.nowMs - Date.parse(deletionTimestamp);
   const isOurs = ({ finalizers = [] }: ObjectMeta): boolean =>
     resource.kind === persistentVolumes.kind ? finalizers.includes(persistentVolumeFinalizer) : finalizers.length > 0;
-  const kept = await site.all(resource, ({ metadata }) =>
+  const kept = await context.all(resource, ({ metadata }) =>
     waitedMs(metadata) > stuckAfterMs && isOurs(metadata) ? [metadata] : [],
   );
   const [oldest, ...more] = kept.flat().sort((left, right) => waitedMs(right) - waitedMs(left));
@@ -135,14 +137,14 @@ async function stuckOf(site: Site, resource: Resource<KubeObject>): Promise<Verd
   );
 }
 
-export async function checkFinalizers(site: Site): Promise<Verdict[]> {
-  const resources = [...kinds.map(({ resource }) => resource).filter(await isInUse(site)), persistentVolumes];
-  const findings = await Promise.all(resources.map((resource) => stuckOf(site, resource)));
+export async function checkFinalizers(context: CheckContext): Promise<Verdict[]> {
+  const resources = [...kinds.map(({ resource }) => resource).filter(await isInUse(context)), persistentVolumes];
+  const findings = await Promise.all(resources.map((resource) => stuckOf(context, resource)));
   return unless(findings, `no deletion has waited more than ${formatDuration(stuckAfterMs)}`);
 }
 
-export async function checkEvictions(site: Site): Promise<Verdict[]> {
-  const agents = await site.agents();
+export async function checkEvictions(context: CheckContext): Promise<Verdict[]> {
+  const agents = await context.agents();
   const having = (part: "held" | "deletingObjects"): [number, string] => {
     const some = agents.filter(({ status }) => status?.evictionCounts?.[part]);
     return [some.reduce((sum, { status }) => sum + (status?.evictionCounts?.[part] ?? 0), 0), namesOf(some)];
@@ -154,7 +156,7 @@ export async function checkEvictions(site: Site): Promise<Verdict[]> {
     return [failed(`the brake holds ${counted(held, "eviction")}, on ${holding}`, fix)];
   }
   const fix = "bring the works back to keep their objects; nodeward evictions list shows them";
-  if (pending === 0 && (await site.hub()).state !== "up") {
+  if (pending === 0 && (await context.hub()).state !== "up") {
     return [{ result: "unknown", message: "none was held or pending when a hub last wrote of them" }];
   }
   return unless(

@@ -7,8 +7,8 @@ import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { optionsOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { type StorageClass, storageClasses } from "../../kube/volume-kinds.ts";
+import { argumentsOf, type CheckContext, failed, reinstall, skipped, unless, type Verdict, warning } from "./check.ts";
 import { activeAgents, namesOf } from "./fleet-checks.ts";
-import { argumentsOf, failed, reinstall, type Site, skipped, unless, type Verdict, warning } from "./site.ts";
 
 const csiDrivers = resourceOf<KubeObject & { spec: { attachRequired?: boolean; storageCapacity?: boolean } }>(
   { apiVersion: "storage.k8s.io/v1", kind: "CSIDriver" },
@@ -19,14 +19,14 @@ const csiNodes = resourceOf<KubeObject & { spec: { drivers?: { name: string }[] 
   false,
 );
 
-export async function checkCsiDriver(site: Site): Promise<Verdict[]> {
-  if (!argumentsOf(await site.daemonSet()).some((each) => each.startsWith("--kubelet-directory"))) {
+export async function checkCsiDriver(context: CheckContext): Promise<Verdict[]> {
+  if (!argumentsOf(await context.daemonSet()).some((each) => each.startsWith("--kubelet-directory"))) {
     return [skipped("no DaemonSet runs the agents with CSI")];
   }
   const [driver, nodes, agents] = await Promise.all([
-    site.client.get(csiDrivers, { name: csiDriverName }),
-    site.all(csiNodes),
-    activeAgents(site),
+    context.client.get(csiDrivers, { name: csiDriverName }),
+    context.all(csiNodes),
+    activeAgents(context),
   ]);
   if (!driver)
     return [failed(`${csiDriverName} is not installed, so pods wait for an attachment that never comes`, reinstall)];
@@ -72,10 +72,10 @@ function classVerdict(storageClass: StorageClass, groups: readonly LvmVolumeGrou
   );
 }
 
-export async function checkStorageClasses(site: Site): Promise<Verdict[]> {
-  const classes = (await site.all(storageClasses)).filter(({ provisioner }) => provisioner === csiDriverName);
+export async function checkStorageClasses(context: CheckContext): Promise<Verdict[]> {
+  const classes = (await context.all(storageClasses)).filter(({ provisioner }) => provisioner === csiDriverName);
   if (classes.length === 0) return [skipped(`none has the provisioner ${csiDriverName}`)];
-  if (!(await site.apis()).includes("storage")) {
+  if (!(await context.apis()).includes("storage")) {
     return [
       failed(
         `the hub runs with --storage off, so nothing serves ${namesOf(classes)}`,
@@ -83,7 +83,7 @@ export async function checkStorageClasses(site: Site): Promise<Verdict[]> {
       ),
     ];
   }
-  const groups = await site.all(lvmVolumeGroups);
+  const groups = await context.all(lvmVolumeGroups);
   return unless(
     classes.map((each) => classVerdict(each, groups)),
     `${namesOf(classes)} can be served`,

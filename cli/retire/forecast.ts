@@ -9,7 +9,8 @@ import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
 import { isReady } from "../../kube/nodes.ts";
 import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
-import type { NodeContents, WorkObjects } from "./node-contents.ts";
+import type { NodeContents } from "./node-contents.ts";
+import type { WorkObjects } from "./work-objects.ts";
 
 export interface RetireFlags {
   dryRun?: boolean;

@@ -20,7 +20,8 @@ import { follow } from "../follow.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
 import { forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
-import { forecastWorkObjects, type NodeContents, readNodeContents } from "./node-contents.ts";
+import { type NodeContents, readNodeContents } from "./node-contents.ts";
+import { forecastWorkObjects } from "./work-objects.ts";
 
 function checkNotDoubted(agent: NodeAgent): void {
   if (!isDoubted(agent)) return;

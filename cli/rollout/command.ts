@@ -1,3 +1,5 @@
+/** `nodeward rollout`. The commands are declared here. `status.ts` shows and awaits a rollout, and `steer.ts` changes one. */
+
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, integerBetween, timeoutFlag } from "../flags.ts";

@@ -28,18 +28,18 @@ function warningLines({ status }: NodeRollout): string[] {
 
 const rolloutColumns: Columns<NodeRollout> = {
   NAME: ({ metadata }) => metadata.name,
-  POOL: ({ spec }) => spec.poolName ?? "",
-  NODES: ({ status }) => status?.counts?.total ?? "",
-  SUCCEEDED: ({ status }) => status?.counts?.succeeded ?? "",
-  FAILED: ({ status }) => status?.counts?.failed ?? "",
-  REVISION: ({ status }) => status?.revision ?? "",
+  POOL: ({ spec }) => spec.poolName,
+  NODES: ({ status }) => status?.counts?.total,
+  SUCCEEDED: ({ status }) => status?.counts?.succeeded,
+  FAILED: ({ status }) => status?.counts?.failed,
+  REVISION: ({ status }) => status?.revision,
   STATE: (rollout) => verdictOf(rollout).reason,
 };
 
 const nodeColumns: Columns<RolloutNode> = {
   NODE: ({ name }) => name,
   PHASE: ({ phase }) => phase,
-  SINCE: ({ since }) => since ?? "",
+  SINCE: ({ since }) => since,
   MESSAGE: ({ message }) => message,
 };
 

@@ -173,7 +173,7 @@ export function snapshotColumns(nowMs: number): Columns<Snapshot> {
 
 export const poolColumns: Columns<Pool> = {
   POOL: ({ name }) => name,
-  STATE: ({ conditions }) => poolConditions.running.find(conditions)?.reason ?? "",
+  STATE: ({ conditions }) => poolConditions.running.find(conditions)?.reason,
   "READY NODES": ({ nodes, readyNodes }) => `${readyNodes}/${nodes}`,
   "READY GROUPS": ({ volumeGroups, readyVolumeGroups }) => `${readyVolumeGroups}/${volumeGroups}`,
   NOTE: ({ conditions }) => noteOf("pool", conditions),
@@ -202,7 +202,7 @@ export function maintenanceColumns(nowMs: number): Columns<Maintenance> {
     REQUESTORS: ({ requestorId, additionalRequestors }) => [requestorId, ...additionalRequestors].join(","),
     PHASE: ({ phase, deleting }) => (deleting ? `${phase} (finishing)` : phase),
     AGE: ({ createdAt }) => age(createdAt, nowMs),
-    NOTE: ({ conditions }) => maintenanceConditions.ready.find(conditions)?.message ?? "",
+    NOTE: ({ conditions }) => maintenanceConditions.ready.find(conditions)?.message,
   };
 }
 

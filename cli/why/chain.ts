@@ -30,7 +30,7 @@ const explainers: Record<WhyKind, Explainer> = {
 const maxLinks = 200;
 const absent: Inspection = {
   state: "",
-  troubles: [{ gravity: "error", reason: "NotFound", message: "it does not exist" }],
+  troubles: [{ grade: "error", reason: "NotFound", message: "it does not exist" }],
 };
 /** These would pass if a hub were at work. */
 const hubsBusiness = [aspects.hub, aspects.enrolled, nodeConditions.connected.type];
@@ -39,7 +39,7 @@ export function nameOf(ref: Ref): string {
 }
 
 function hubLink({ message }: HubHealth): Link {
-  const trouble = { gravity: "error", reason: "HubDown", message, fix: "run: nodeward doctor" } as const;
+  const trouble = { grade: "error", reason: "HubDown", message, fix: "run: nodeward doctor" } as const;
   return { object: "hub", state: "", troubles: [trouble], details: [], because: [] };
 }
 

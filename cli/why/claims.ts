@@ -32,7 +32,7 @@ async function budgetsAgainst(reader: Reader, pod: WholePod): Promise<Trouble[]>
   return budgets
     .filter((budget) => covers(budget, pod) && budget.status?.disruptionsAllowed === 0)
     .map(({ metadata, status }) => ({
-      gravity: "warning",
+      grade: "warning",
       reason: "DisruptionBudget",
       message: `budget ${metadata.name} allows no eviction: ${status?.currentHealthy} pods are healthy, and it needs ${status?.desiredHealthy}`,
       fix: "add a replica or mend the others, or relax the PodDisruptionBudget",
@@ -61,8 +61,13 @@ async function usersOf(reader: Reader, { metadata }: Claim): Promise<WholePod[]>
   return pods.filter((pod) => !isFinished(pod) && claimsUsedBy(pod).includes(objectKey(metadata))).slice(0, fanOut);
 }
 
-function pendingFor({ metadata }: Claim, gravity: Trouble["gravity"], reason: string, message: string): Trouble[] {
-  return [{ gravity, reason, message, since: metadata.creationTimestamp }];
+function pendingFor(
+  { metadata }: Claim,
+  grade: Trouble["grade"],
+  reason: Trouble["reason"],
+  message: string,
+): Trouble[] {
+  return [{ grade, reason, message, since: metadata.creationTimestamp }];
 }
 
 async function firstConsumer(reader: Reader, claim: Claim, { from }: Ref): Promise<Part> {
@@ -134,10 +139,10 @@ export async function explainPersistentVolume(reader: Reader, ref: Ref): Promise
   const name = handleOf(volume, csiDriverName);
   const policy = volume.spec.persistentVolumeReclaimPolicy;
   const troubles = deletionOf(volume);
-  if (phase === "Failed") troubles.push({ gravity: "error", reason: phase, message: "it could not be reclaimed" });
+  if (phase === "Failed") troubles.push({ grade: "error", reason: phase, message: "it could not be reclaimed" });
   if (phase === "Released") {
     const message = `its claim is gone, and its reclaim policy is ${policy}`;
-    troubles.push({ type: aspects.hub, gravity: policy === "Delete" ? "wait" : "intended", reason: phase, message });
+    troubles.push({ type: aspects.hub, grade: policy === "Delete" ? "wait" : "intended", reason: phase, message });
   }
   const details = troubles.length > 0 ? await reader.lastWarning(volume) : [];
   if (name) return { state: phase, troubles, details, next: [{ kind: "volume", name }] };

@@ -54,7 +54,7 @@ export function nodeRef(name: string | undefined, ...more: string[]): Ref[] {
 export function troubledAmong(kind: JudgedKind & WhyKind, objects: readonly Reported[]): Ref[] {
   const judged = objects.map((object) => ({ object, troubles: objectTroubles(kind, object) }));
   const hasError = ({ troubles }: (typeof judged)[number]): number =>
-    Number(troubles.some(({ gravity }) => gravity === "error"));
+    Number(troubles.some(({ grade }) => grade === "error"));
   return judged
     .filter(({ troubles }) => troubles.length > 0)
     .sort((left, right) => hasError(right) - hasError(left))

@@ -127,7 +127,7 @@ export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Insp
   if (phase === "Ready" && !isDeleting(request)) {
     const since = maintenanceConditions.ready.find(request.status?.conditions)?.lastTransitionTime;
     const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName}`;
-    troubles.push({ gravity: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
+    troubles.push({ grade: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
   }
   return { state, troubles, details: returnedPodsOf(request), next: await awaitedBy(reader, request) };
 }

@@ -18,7 +18,7 @@ export async function explainPool(reader: Reader, ref: Ref): Promise<Inspection 
   const troubles = objectTroubles("pool", pool).filter(({ reason }) => reason !== "Paused");
   if (pool.spec.paused) {
     const fix = `kubectl patch nodepool ${ref.name} --type merge -p '{"spec":{"paused":false}}'`;
-    troubles.push({ type: aspects.paused, gravity: "intended", reason: "Paused", message: "spec.paused is set", fix });
+    troubles.push({ type: aspects.paused, grade: "intended", reason: "Paused", message: "spec.paused is set", fix });
   }
   const { nodes = 0, readyNodes = 0 } = pool.status ?? {};
   const state = `${readyNodes} of ${nodes} nodes Ready`;

@@ -11,7 +11,7 @@ import { printable } from "../../api/printable.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
 import { type Cause, causesOf, hasError, type Link } from "../../diagnosis/causes.ts";
-import type { Gravity } from "../../diagnosis/rules.ts";
+import type { Grade } from "../../diagnosis/rules.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { claims } from "../../kube/volume-kinds.ts";
 import { pods } from "../../kube/workload-kinds.ts";
@@ -44,7 +44,7 @@ const namespaced: Partial<Record<WhyKind, Resource<KubeObject>>> = {
   maintenance: nodeMaintenances,
 };
 
-const colours: Record<Gravity, Colour | undefined> = {
+const colours: Record<Grade, Colour | undefined> = {
   error: "red",
   warning: "yellow",
   wait: "yellow",
@@ -82,10 +82,10 @@ function linesOf({ object, state, troubles, details, because }: Link, depth: num
   const indent = "  ".repeat(depth);
   return [
     [`${indent}${depth > 0 ? "-> " : ""}${object}${state && ` (${state})`}`, "bold"],
-    ...troubles.map(({ gravity, reason, message, since }): Line => {
+    ...troubles.map(({ grade, reason, message, since }): Line => {
       return [
         `${indent}${depth > 0 ? "   " : "  "}${reason}${since ? `, for ${age(since, nowMs)}` : ""}: ${message}`,
-        colours[gravity],
+        colours[grade],
       ];
     }),
     ...details.map((detail): Line => [`${indent}${depth > 0 ? "   " : "  "}${detail}`]),
@@ -94,8 +94,8 @@ function linesOf({ object, state, troubles, details, because }: Link, depth: num
 }
 
 function verdictOf({ causes, hub, unread }: Explanation): Line[] {
-  const lines = causes.flatMap(({ object, gravity, reason, message, fix }): Line[] => [
-    [`Cause: ${object}: ${reason}: ${message}`, colours[gravity]],
+  const lines = causes.flatMap(({ object, grade, reason, message, fix }): Line[] => [
+    [`Cause: ${object}: ${reason}: ${message}`, colours[grade]],
     ...(fix ? [[`  Fix: ${fix}`] satisfies Line] : []),
   ]);
   const isSure = hub.state !== "down" && unread.length === 0;

@@ -63,7 +63,7 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Inspection 
   if (!node && troubles.some(({ reason }) => reason === "NoStatus")) {
     const message = `namespace ${ref.namespace} is the work namespace of no node that is known to have enrolled`;
     const fix = "make the work in a namespace that kubectl get nodeagents lists";
-    return { state: "", troubles: [{ gravity: "error", reason: "NoNode", message, fix }] };
+    return { state: "", troubles: [{ grade: "error", reason: "NoNode", message, fix }] };
   }
   const unwell = (work.status?.resourceStatus?.manifests ?? []).filter((each) => complaintOf(each).length > 0);
   const objects = unwell

@@ -6,7 +6,7 @@ import type { HubContext } from "../context.ts";
 /** An answer that could not be acted on within this is asked for again. */
 const answerLastsMs = 30_000;
 
-interface Question {
+interface RescanRequest {
   /** New each time, so that no earlier answer can pass for this one's. */
   name: string;
   /** The key of the request that it was asked for. */
@@ -24,7 +24,7 @@ export interface Unanswered {
 /** Asks agents to read their groups again. A stream stays open long after its agent has frozen, and reports grow old. */
 export class Rescans {
   readonly #context: HubContext;
-  readonly #byNode = new Map<string, Question>();
+  readonly #byNode = new Map<string, RescanRequest>();
 
   constructor(context: HubContext, onAnswer: (node: string) => void) {
     const { scope, fleet } = context;
@@ -61,7 +61,7 @@ export class Rescans {
     if (this.#byNode.get(node)?.request === request) this.#drop(node);
   }
 
-  #askAnew(node: string, request: string): Question {
+  #askAnew(node: string, request: string): RescanRequest {
     const { scope, fleet } = this.#context;
     this.#drop(node);
     const question = {

@@ -1,23 +1,13 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { isDeleting, type ObjectName } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { defaultRetirementDrain, drainRequestNameFor, retirementRequestor } from "../../api/retirement.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
-import { type Node, nodes } from "../../kube/nodes.ts";
+import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { amendRequest, keepCordon, requestMaintenance } from "../maintenance-requests.ts";
-
-const { cordonedBy, wasUnschedulable, readyGroups } = maintenanceAnnotations;
-
-/** Another operator leaves no mark on the Node, only its note on the request that the node was schedulable. */
-function isCordonedByAdmin({ metadata, spec }: Node, request: NodeMaintenance | undefined): boolean {
-  if (!spec?.unschedulable || metadata.annotations?.[cordonedBy] !== undefined) return false;
-  const notes = request?.metadata.annotations ?? {};
-  return notes[wasUnschedulable] !== "false" || readyGroups in notes;
-}
+import { amendRequest, holdCordon, keepCordon, releaseCordon, requestMaintenance } from "../maintenance-requests.ts";
 
 /** Each retirement's NodeMaintenance, and the cordon that outlasts it. It works with any operator of that kind. */
 export class DrainRequests {
@@ -58,19 +48,14 @@ export class DrainRequests {
     const { client } = this.#context;
     await client.delete(nodeMaintenances, this.#nameOf(node));
     const live = await client.get(nodes, { name: node });
-    if (live?.metadata.annotations?.[cordonedBy] !== retirementRequestor) return;
-    const patch = { metadata: { annotations: { [cordonedBy]: null } }, spec: { unschedulable: null } };
-    await client.patchSeen(nodes, live, patch);
+    if (live) await releaseCordon(this.#context, live, retirementRequestor);
   }
 
   /** Frees the request's slot in the budget, and keeps pods from coming back to the Node with this UID. */
   async finish(node: string, nodeUid: string | undefined): Promise<void> {
     const { client } = this.#context;
     const [request, live] = await Promise.all([this.read(node), client.get(nodes, { name: node })]);
-    if (live && live.metadata.uid === nodeUid && !isCordonedByAdmin(live, request)) {
-      const metadata = { annotations: { [cordonedBy]: retirementRequestor } };
-      await client.patchSeen(nodes, live, { metadata, spec: { unschedulable: true } });
-    }
+    if (live && live.metadata.uid === nodeUid) await holdCordon(this.#context, live, request, retirementRequestor);
     if (!request) return;
     await ignoring([404], keepCordon(this.#context, request));
     await client.delete(nodeMaintenances, this.#nameOf(node));

@@ -33,7 +33,7 @@ function notRunning(reason: RunningReason, message: string): Finding<RunningReas
   return poolConditions.running.make(false, reason, message);
 }
 
-function saidOf({ status }: NodePool): Finding<RunningReason> | undefined {
+function runningCondition({ status }: NodePool): Finding<RunningReason> | undefined {
   return poolConditions.running.find(status?.conditions);
 }
 
@@ -139,7 +139,7 @@ export class PoolManager {
     if (!isInForce(pool)) return { running: stopped };
     const finishing = { running: notRunning("Deleting", "waiting for the pool's controllers to finish") };
     // Said first, as a withdrawal may be slow to answer. The write brings the next step.
-    if (saidOf(pool)?.reason !== "Deleting" && !this.#withdrawn.has(name)) return finishing;
+    if (runningCondition(pool)?.reason !== "Deleting" && !this.#withdrawn.has(name)) return finishing;
     const awaited = this.#withdrawn.has(name) ? undefined : await this.#withdraw(name);
     if (this.#context.informers.of(nodePools).get(name)?.metadata.resourceVersion !== resourceVersion) return finishing;
     if (awaited) return this.#await(pool, awaited);
@@ -172,7 +172,7 @@ export class PoolManager {
     // After a restart of the hub. What is being withdrawn is still to be reported on.
     if (controllers.state === "Idle") controllers.start(spec.paused ?? false);
     const now = this.#context.scope.clock.now();
-    if (saidOf(pool)?.message !== truncate(awaited)) this.#awaitingSince.set(metadata.name, now);
+    if (runningCondition(pool)?.message !== truncate(awaited)) this.#awaitingSince.set(metadata.name, now);
     const waitedMs = now - (this.#awaitingSince.get(metadata.name) ?? Date.parse(metadata.deletionTimestamp ?? ""));
     return { running: notRunning("Deleting", awaited), requeueAfterMs: Math.min(10_000, Math.max(100, waitedMs / 10)) };
   }

@@ -1,3 +1,9 @@
+/**
+ * NodePools. Begin at `startPools`. membership.ts decides each node's pool. manager.ts keeps a set of controllers
+ * running for each pool (controllers.ts), of which layout.ts is one: it makes the members' LVMVolumeGroups. The files
+ * named *-plan.ts and pool-status.ts decide, and write nothing.
+ */
+
 import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { isDeleting } from "../../api/object.ts";
 import { poolFinalizer } from "../../api/pool-names.ts";
@@ -21,10 +27,6 @@ import {
   limitPart,
   type StatusPart,
 } from "./pool-status.ts";
-
-// NodePools. Begin at `startPools`. membership.ts decides each node's pool. manager.ts keeps a set of controllers
-// running for each pool (controllers.ts), of which layout.ts is one: it makes the members' LVMVolumeGroups. The files
-// named *-plan.ts and pool-status.ts decide, and write nothing.
 
 /** A limit holds from the moment that its pool is seen, whether or not the pool's controllers run. */
 function addPoolLimits({ scope, informers, maintenanceLimits }: HubContext, membership: Membership): void {

@@ -66,7 +66,8 @@ function givingBackUnused(view: NodeView): Action | undefined {
 /** For a covered node that lacks the present work. */
 function planStart(view: NodeView): NodePlan {
   const { settings, work, request, obstacle } = view;
-  if (obstacle) return { phase: "Blocked", message: obstacle, action: givingBackUnused(view) };
+  const message = obstacle ?? view.refusal;
+  if (message) return { phase: "Blocked", message, isRefused: !obstacle, action: givingBackUnused(view) };
   if (request) return planDrain(view, request);
   const isUrgent = work !== undefined && !isPausedAfterRun(work) && !hasBeenHealthy(work);
   const action: Action = { type: settings.maintenance ? "RequestMaintenance" : "ApplyWork" };

@@ -5,9 +5,9 @@ import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import { gatheringMs } from "../pool-context.ts";
 import { perform } from "./actions.ts";
-import { isPoolPausedFor, NodeReader, type PoolDependencies } from "./cache.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { planNode } from "./node-plan.ts";
+import { isPoolPausedFor, NodeReader, type PoolDependencies } from "./node-reader.ts";
 import type { Action, NodePlan, NodeView } from "./node-state.ts";
 import { workStateOf } from "./node-state.ts";
 import { ReturningPods } from "./pinned-claims.ts";
@@ -106,7 +106,7 @@ export class NodeReconciler {
     const facts = this.reader.factsOf(node, checkpoint);
     return {
       ...facts,
-      obstacle: facts.obstacle ?? this.#attempts.get(node)?.refusal,
+      refusal: this.#attempts.get(node)?.refusal,
       claimsAway: (pinned) => this.#returning.claimsAway(node, pinned),
       settings: this.#settings,
       revisions: this.revisions,
@@ -131,8 +131,8 @@ export class NodeReconciler {
     if (plan.action) return plan;
     const trying: NodePlan = { ...plan, action: { type: "Preflight" } };
     if (!attempt) return plan.unused ? trying : plan;
-    const { refusal, retryAt = 0, inputs } = attempt;
-    if (plan.phase !== "Blocked" || plan.message !== refusal) return plan;
+    const { retryAt = 0, inputs } = attempt;
+    if (!plan.isRefused) return plan;
     return retryAt <= view.now || inputs !== inputsOf(view) ? trying : { ...plan, dueAt: retryAt };
   }
 

@@ -114,6 +114,8 @@ export interface NodeView {
   request?: NodeMaintenance;
   /** Why no work can be made for it. */
   obstacle?: string;
+  /** Why the last try to start the node failed. Another try may pass. */
+  refusal?: string;
   /** Whether the stored checkpoint has it as finished. */
   isCheckpointed: boolean;
   /** The digest of the template with which it finished, if the checkpoint has that. */
@@ -163,6 +165,8 @@ export interface NodePlan {
   isOutdated?: boolean;
   /** Its request has not been used, and can be taken back. */
   unused?: "Queued" | "Admitted";
+  /** It is Blocked by a `refusal` alone. */
+  isRefused?: boolean;
   /** Pods that are pinned to it are still down. */
   awaitsPods?: boolean;
   /** The checkpoint is to have it as finished. */

@@ -1,3 +1,11 @@
+/**
+ * NodeRollouts. Begin at `rolloutFeature`, at the end of this file, which the pool manager starts once for each pool.
+ * Each version of a rollout's spec gets a reconciler (reconciler.ts). For every node that has changed, its
+ * node-reconciler.ts reads the informers (node-reader.ts), plans (node-plan.ts), picks what maxConcurrency allows
+ * (schedule.ts), and writes (actions.ts). withdrawal.ts takes a deleted rollout or pool off its nodes. All progress is
+ * stored in annotations (node-state.ts, checkpoint.ts), so a hub may die between any two writes.
+ */
+
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
@@ -10,17 +18,12 @@ import { messageOf } from "../../kube/log.ts";
 import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { gatheringMs, type PoolFeature } from "../pool-context.ts";
-import { isPoolPausedFor, OwnedObjects, type PoolDependencies } from "./cache.ts";
 import { forgetRevisions, migrateHistory } from "./history.ts";
+import { isPoolPausedFor, type PoolDependencies } from "./node-reader.ts";
+import { OwnedObjects } from "./owned-objects.ts";
 import { RolloutReconciler, versionOf } from "./reconciler.ts";
 import { stalled, withoutNodes } from "./rollout-status.ts";
 import { mayHaveRequests, noteFinished, withdraw } from "./withdrawal.ts";
-
-// NodeRollouts. Begin at `rolloutFeature`, at the end of this file, which the pool manager starts once for each pool.
-// Each version of a rollout's spec gets a reconciler (reconciler.ts). For every node that has changed, its
-// node-reconciler.ts reads the informers (cache.ts), plans (node-plan.ts), picks what maxConcurrency allows
-// (schedule.ts), and writes (actions.ts). withdrawal.ts takes a deleted rollout or pool off its nodes. All progress is
-// stored in annotations (node-state.ts, checkpoint.ts), so a hub may die between any two writes.
 
 const retryMs = 2000;
 /** How long the first list of requests may take before status speaks of it. */

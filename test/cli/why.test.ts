@@ -187,8 +187,8 @@ describe("nodeward why", () => {
 
   it("leaves out an object's error only where what is behind it can explain it", () => {
     const link = (object, trouble, ...because) => {
-      const [reason, type, gravity = "error"] = trouble.split(" ");
-      return { object, troubles: [{ reason, type, gravity }], because };
+      const [reason, type, grade = "error"] = trouble.split(" ");
+      return { object, troubles: [{ reason, type, grade }], because };
     };
     const away = link("node/a", "Disconnected Connected");
     const unheard = link("group/a", "AgentDisconnected AgentReady", away);

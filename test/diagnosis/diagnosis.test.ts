@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { maintenanceConditions, nodeConditions, rolloutConditions } from "../../api/reasons/nodes.ts";
 import { claimConditions, groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { workConditions } from "../../api/reasons/works.ts";
-import { gravityOf, needsAttention, troublesOf } from "../../diagnosis/diagnosis.ts";
+import { gradeOf, needsAttention, troublesOf } from "../../diagnosis/diagnosis.ts";
 import { agentTroubles } from "../../diagnosis/nodes.ts";
 import { gravestFirst, judgedKinds, rulesOf } from "../../diagnosis/rules.ts";
 
@@ -21,7 +21,7 @@ describe("the judgement of conditions", () => {
   });
 
   it("grades a reason by its condition and its status", () => {
-    for (const [kind, type, status, reason, gravity] of [
+    for (const [kind, type, status, reason, grade] of [
       ["rollout", rolloutConditions.rolledOut, false, "NoNodes", "error"],
       ["rollout", rolloutConditions.rolledOut, true, "NoNodes", undefined],
       ["rollout", rolloutConditions.rolledOut, false, "Progressing", "intended"],
@@ -41,13 +41,13 @@ describe("the judgement of conditions", () => {
       ["maintenance", maintenanceConditions.released, false, "AwaitingAgent", "wait"],
     ]) {
       const said = type.make(status, reason, "");
-      assert.equal(gravityOf(kind, said), gravity, `${kind} ${reason}`);
-      assert.equal(needsAttention(kind, said), ["error", "warning"].includes(gravity));
+      assert.equal(gradeOf(kind, said), grade, `${kind} ${reason}`);
+      assert.equal(needsAttention(kind, said), ["error", "warning"].includes(grade));
     }
   });
 
   it("takes a reason that it does not know to be as grave as its condition gets", () => {
-    for (const [kind, type, status, gravity] of [
+    for (const [kind, type, status, grade] of [
       ["volume", volumeConditions.ready, "False", "error"],
       ["maintenance", maintenanceConditions.requestorFailed, "True", "error"],
       ["claim", claimConditions.nodeResizeError, "True", "error"],
@@ -55,8 +55,8 @@ describe("the judgement of conditions", () => {
     ]) {
       const troubles = troublesOf(kind, [{ type: type.type, status, reason: "constructor" }], { name: "a" });
       assert.deepEqual(
-        troubles.map((each) => [each.gravity, each.fix]),
-        [[gravity, undefined]],
+        troubles.map((each) => [each.grade, each.fix]),
+        [[grade, undefined]],
       );
     }
   });

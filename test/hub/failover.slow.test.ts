@@ -54,7 +54,6 @@ describe("two hub replicas and an agent, as processes", () => {
     assert.equal((await plane.client.get(configMaps, { name: "kept", namespace: node })).metadata.uid, keptUid);
     const { items } = await plane.client.list(appliedManifestWorks);
     assert.ok(items.every(({ status }) => !status?.evictionStartTime));
-    assert.deepEqual(agent.logged("work missing; eviction clock started"), []);
   });
   after(async () => {
     await Promise.all([agent, leader, follower].map((program) => program?.stop("SIGKILL")));

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { readFile, writeFile } from "node:fs/promises";
 import { Client, credentials, status } from "@grpc/grpc-js";
 import { findCondition } from "../../api/conditions.ts";
+import { workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { openChannel } from "../../proto/channel.ts";
 import { protocolVersion } from "../../proto/stream.ts";
@@ -153,7 +154,15 @@ describe("who may have a stream", () => {
       await eventually(() => assert.equal(hub.logged("agent token renewed").length, 1));
       clock.skip(1_200_000);
       await new Promise((resolve) => clock.after(0, resolve));
-      assert.deepEqual(hub.logged("agent disconnected"), []);
+      await plane.client.create(manifestWorks, configMapWork(node, "past-the-first-token"));
+      await eventually(async () => {
+        const work = await plane.client.get(manifestWorks, {
+          namespace: agent.workNamespace,
+          name: "past-the-first-token",
+        });
+        assert.ok(workConditions.applied.find(work.status?.conditions));
+      });
+      assert.equal(agent.logged("connected to hub").length, 1);
       clock.skip(2_400_000);
       await eventually(() => assert.match(agent.logged("no stream to the hub")[0].err.message, /expired/));
       await agent.stop();

@@ -101,7 +101,7 @@
         expression: dyn(object).all(key, key == 'metadata' || key in dyn(oldObject) &&
           dyn(object)[key] == dyn(oldObject)[key]) && dyn(oldObject).all(key,
           key in dyn(object))
-      - name: allWish
+      - name: allRequestRecreate
         expression: size(variables.oldHolders.filter(key,
           variables.oldLabels[key].startsWith('wants-'))) >=
           size(variables.oldNodes)
@@ -185,7 +185,7 @@
       - expression: "!(request.operation in ['DELETE']) || request.dryRun ||
           (!variables.wasOthers ? variables.wasHeld ||
           size(variables.oldOwnerLabels) > 0 : variables.wasHeld &&
-          !variables.holdsData && (variables.allWish ||
+          !variables.holdsData && (variables.allRequestRecreate ||
           size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels)
           == 0))"
         message: an agent may delete only objects that its node holds and no other owns

@@ -4,6 +4,8 @@ import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
 import { connect } from "node:tls";
 import { hubNames } from "../../../api/hub-names.ts";
+import { workConditions } from "../../../api/reasons/works.ts";
+import { manifestWorks } from "../../../api/resources.ts";
 import { isTrustedBy } from "../../../hub/certificates/certificate-files.ts";
 import { startCertificate } from "../../../hub/certificates/certificates.ts";
 import { dayMs } from "../../../hub/certificates/rotation-plan.ts";
@@ -15,6 +17,7 @@ import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount, sharedControlPlane, systemNamespace } from "../../support/control-plane.ts";
 import { own, publishedCa } from "../../support/replicas.ts";
 import { loggedScope, runAgent, runHub } from "../../support/rig.ts";
+import { configMapWork } from "../../support/scripted-agent.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
 
@@ -114,9 +117,13 @@ describe("the hub's own certificate", () => {
     await assert.rejects(shown(ca, "hub.example"));
     await plane.client.delete(configMaps, own(hubNames.caConfigMap));
     assert.equal(await publishedCa(plane), next);
-    assert.deepEqual(hub.logged("agent disconnected"), []);
+    // Only a new stream needs the new CA, so this arrives on the old one.
+    await plane.client.create(manifestWorks, configMapWork(agent.node, "after-rotation"));
+    await eventually(async () => {
+      const work = await plane.client.get(manifestWorks, { namespace: agent.workNamespace, name: "after-rotation" });
+      assert.ok(workConditions.applied.find(work.status?.conditions));
+    });
 
-    // Only a new stream needs the new CA.
     await hub.restart();
     await eventually(() => assert.match(agent.logged("no stream to the hub").at(-1).err.message, /certificate/));
     await writeFile(agent.options.hubCaFile, next);

@@ -18,7 +18,7 @@ export interface Verdict {
   fix?: string;
 }
 
-export type Check = (site: Site) => Promise<Verdict[]>;
+export type Check = (context: CheckContext) => Promise<Verdict[]>;
 
 export const ok = (message: string): Verdict => ({ result: "ok", message });
 export const skipped = (message: string): Verdict => ({ result: "skipped", message });
@@ -59,7 +59,7 @@ function once<T>(read: () => Promise<T>): () => Promise<T> {
 }
 
 /** An installation, with what several checks need to know of it. Only `hub` depends on a running hub. */
-export interface Site {
+export interface CheckContext {
   client: KubeClient;
   connection: Connection;
   namespace: string;
@@ -75,11 +75,16 @@ export interface Site {
   all: <T extends KubeObject, Kept = T>(resource: Resource<T>, keep?: (object: T) => Kept) => Promise<Kept[]>;
 }
 
-export function siteOf(client: KubeClient, connection: Connection, namespace: string, nowMs: number): Site {
-  const workload = (kind: string, name: string): Site["deployment"] =>
+export function checkContext(
+  client: KubeClient,
+  connection: Connection,
+  namespace: string,
+  nowMs: number,
+): CheckContext {
+  const workload = (kind: string, name: string): CheckContext["deployment"] =>
     once(() => client.get(resourceOf<Workload>({ apiVersion: "apps/v1", kind }), { name, namespace }));
   const deployment = workload("Deployment", hubNames.service);
-  const all: Site["all"] = async (resource, keep) =>
+  const all: CheckContext["all"] = async (resource, keep) =>
     (await ignoring([404], client.list(resource, {}, keep)))?.items ?? [];
 
   /** By the hub's flags or, without its Deployment, by what the chart noted on a CRD. */
@@ -107,7 +112,7 @@ export function siteOf(client: KubeClient, connection: Connection, namespace: st
 }
 
 /** Our own kinds, and those of the borrowed APIs that are on. */
-export async function isInUse(site: Site): Promise<(resource: { group: string }) => boolean> {
-  const groups: string[] = [nodeAgents.group, ...(await site.apis()).map((api) => borrowedApis[api])];
+export async function isInUse(context: CheckContext): Promise<(resource: { group: string }) => boolean> {
+  const groups: string[] = [nodeAgents.group, ...(await context.apis()).map((api) => borrowedApis[api])];
   return ({ group }) => groups.includes(group);
 }
