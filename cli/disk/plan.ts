@@ -96,7 +96,7 @@ function poolSelections(pool: NodePool, fleet: Fleet): Selection[] {
   return selections.length > 0 ? selections : [{ title, obstacle: "its nodeSelector matches no node" }];
 }
 
-async function selectionsIn(client: KubeClient, manifests: readonly Manifest[]): Promise<Selection[]> {
+export async function selectionsIn(client: KubeClient, manifests: readonly Manifest[]): Promise<Selection[]> {
   const groups = objectsOfKind(manifests, lvmVolumeGroupKind, ({ spec }: LvmVolumeGroup) =>
     selectorProblem(spec.blockDeviceSelector),
   );

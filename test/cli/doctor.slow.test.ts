@@ -6,7 +6,7 @@ import { resourceOf } from "../../api/object.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { version } from "../../api/version.ts";
 import { resolveConnection } from "../../cli/connection.ts";
-import { siteOf } from "../../cli/doctor/check.ts";
+import { checkContext } from "../../cli/doctor/check.ts";
 import { checks } from "../../cli/doctor/doctor.ts";
 import { skewVerdicts } from "../../cli/doctor/fleet-checks.ts";
 import { createAuthority } from "../../cli/sandbox/certificates.ts";
@@ -33,7 +33,7 @@ describe("nodeward doctor", () => {
   const says = (check, expected, laterMs = 0) =>
     eventually(async () => {
       const flags = { kubeconfig: plane.kubeconfig, hubAddress: hub.address, hubCaFile: plane.caFile };
-      const site = siteOf(plane.client, await resolveConnection(flags, {}), namespace, Date.now() + laterMs);
+      const site = checkContext(plane.client, await resolveConnection(flags, {}), namespace, Date.now() + laterMs);
       const verdicts = await checks[check](site);
       assert.match(verdicts.map(({ result, message, fix }) => `${result}: ${message} => ${fix}`).join("\n"), expected);
       assert.ok(verdicts.every(({ result, fix }) => fix || !["failed", "warning"].includes(result)));

@@ -84,14 +84,14 @@ describe("the judgement of conditions", () => {
 });
 
 describe("diagnosis/", () => {
-  it("loads nothing but itself and api/, so that it can run in a browser", async () => {
+  it("loads no package and no module of Node.js, so that it can run in a browser", async () => {
     const files = new Set((await readdir("diagnosis")).map((name) => join("diagnosis", name)));
     for (const file of files) {
       for (const [, from] of (await readFile(file, "utf8")).matchAll(
         /^(?:import|export) (?!type )(?:[^;=]* from )?"([^"]+)";$/gm,
       )) {
         const loaded = join(dirname(file), from);
-        assert.ok(from.startsWith(".") && /^(api|diagnosis)\//.test(loaded), `${file} loads ${from}`);
+        assert.ok(from.startsWith("."), `${file} loads ${from}`);
         files.add(loaded);
       }
     }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { findCondition } from "../../../api/conditions.ts";
 import { nodeAgents } from "../../../api/resources.ts";
 import { resolveConnection } from "../../../cli/connection.ts";
-import { siteOf } from "../../../cli/doctor/check.ts";
+import { checkContext } from "../../../cli/doctor/check.ts";
 import { checks } from "../../../cli/doctor/doctor.ts";
 import { readFleet } from "../../../cli/status/fleet.ts";
 import { withHub } from "../../../cli/status/status-client.ts";
@@ -66,7 +66,7 @@ describe("an agent that loses the API server while its stream is up", () => {
     const { kubeconfig, caFile: hubCaFile, client } = lab.plane;
     const connection = await resolveConnection({ kubeconfig, hubAddress: lab.hub.address, hubCaFile }, {});
     const fleet = await withHub(await connection.hub(), (hub) => readFleet(hub, ""));
-    const site = siteOf(client, connection, systemNamespace, Date.now());
+    const site = checkContext(client, connection, systemNamespace, Date.now());
     const verdicts = [...(await checks.Agents(site)), ...(await checks.Works(site))];
     return {
       status: problemsOf(fleet, Date.now()).filter(({ node }) => node === lab.agent.node),

@@ -3,7 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { blockDevices } from "../../../api/resources.ts";
-import { questionsIn } from "../../../cli/disk/plan.ts";
+import { selectionsIn } from "../../../cli/disk/plan.ts";
 import { readManifests } from "../../../cli/manifest-files.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { scratchDirectory } from "../../support/clean-up.ts";
@@ -29,7 +29,7 @@ describe("the files of nodeward disk plan", () => {
     await writeFile(join(dir, name), content);
     return join(dir, name);
   }
-  const questionsOf = async (...files: string[]) => questionsIn(undefined, await readManifests(files));
+  const selectionsOf = async (...files: string[]) => selectionsIn(undefined, await readManifests(files));
   before(async () => {
     dir = await scratchDirectory();
   });
@@ -56,7 +56,7 @@ describe("the files of nodeward disk plan", () => {
     ];
     const selector = one.spec.blockDeviceSelector;
     const expected = ["one", "two"].map((name) => ({ title: `LVMVolumeGroup ${name}`, selector, node: "a" }));
-    for (const files of forms) assert.deepEqual(await questionsOf(...files), expected);
+    for (const files of forms) assert.deepEqual(await selectionsOf(...files), expected);
   });
 
   it("are refused with the cause, and never read as every disk", async () => {
@@ -77,7 +77,7 @@ describe("the files of nodeward disk plan", () => {
       ["kind: Secret", /holds no LVMVolumeGroup and no NodePool/],
     ];
     for (const [given, message] of cases)
-      await assert.rejects(questionsOf(await saved(typeof given === "string" ? given : stringify(given))), message);
+      await assert.rejects(selectionsOf(await saved(typeof given === "string" ? given : stringify(given))), message);
   });
 
   it("give a NodePool's groups the disks that the hub would, from a file and standard input", async () => {
