@@ -1,3 +1,8 @@
+/**
+ * This folder handles a work's single objects. targets.ts turns manifests into targets, `Applier` below brings one
+ * object in line with its target through writes.ts, and removal.ts deletes or releases it. marks.ts says whose it is.
+ */
+
 import { truncate } from "../../../api/conditions.ts";
 import { isDataKind, takesClaimsAlong } from "../../../api/holds-data.ts";
 import type { Executor } from "../../../api/kinds/manifest-work.ts";

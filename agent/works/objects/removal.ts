@@ -27,7 +27,7 @@ interface RemovalOptions {
 }
 
 /** An object is Released if it is not ours alone or is orphaned, and Kept if it stays for its data. */
-export type Fate = "Deleted" | "Released" | "Kept";
+export type RemovalOutcome = "Deleted" | "Released" | "Kept";
 
 /** What a removal must not take with it. */
 interface Survivors {
@@ -51,7 +51,7 @@ export function mayDelete(holder: Holder, entry: RecordedObject, live: AnyObject
   return entry.keep === false && (entry.uid === undefined || entry.uid === live.metadata.uid);
 }
 
-function fateOf(holder: Holder, entry: RecordedObject, live: AnyObject): Fate {
+function outcomeOf(holder: Holder, entry: RecordedObject, live: AnyObject): RemovalOutcome {
   if (!mayDelete(holder, entry, live)) return "Released";
   return entry.keepData === undefined ? "Deleted" : "Kept";
 }
@@ -94,19 +94,19 @@ export class Remover {
     holder: Holder,
     leaving: readonly RecordedObject[],
     all: readonly Holder[],
-  ): Promise<[RecordedObject, Fate][]> {
-    const fates: [RecordedObject, Fate][] = [];
+  ): Promise<[RecordedObject, RemovalOutcome][]> {
+    const outcomes: [RecordedObject, RemovalOutcome][] = [];
     const survivors = await this.#survivors([], leaving);
     await contentsFirst(leaving, async (given) => {
       const { entry, live } = await this.#assess(given, survivors);
       if (!live) return;
       const others = all.filter((other) => other.id !== holder.id && isOwnedBy(other, marksOf(live)));
       const { labels, ownerReferences } = others.reduce((left, other) => withoutHold(other, left), marksOf(live));
-      const fate = fateOf(holder, entry, { ...live, metadata: { ...live.metadata, labels, ownerReferences } });
-      fates.push([{ ...entry, kind: live.kind ?? entry.kind, uid: live.metadata.uid }, fate]);
-      if (fate !== "Deleted") survivors.objects.push(entry);
+      const outcome = outcomeOf(holder, entry, { ...live, metadata: { ...live.metadata, labels, ownerReferences } });
+      outcomes.push([{ ...entry, kind: live.kind ?? entry.kind, uid: live.metadata.uid }, outcome]);
+      if (outcome !== "Deleted") survivors.objects.push(entry);
     });
-    return fates;
+    return outcomes;
   }
 
   /** Returns what is not gone yet. */
@@ -211,15 +211,15 @@ export class Remover {
     seen: AnyObject | undefined,
   ): Promise<AnyObject | undefined> {
     return this.#retrying(entry, seen, async (live) => {
-      const fate = fateOf(holder, entry, live);
-      if (fate === "Deleted") return live;
+      const outcome = outcomeOf(holder, entry, live);
+      if (outcome === "Deleted") return live;
       const { kind, namespace, name, keepData: because = "" } = entry;
       const marks = withoutHold(holder, marksOf(live));
       await ignoring(
         [404],
-        writeMarks(this.#client, entry, live, fate === "Kept" ? asKept(holder, marks, because) : marks),
+        writeMarks(this.#client, entry, live, outcome === "Kept" ? asKept(holder, marks, because) : marks),
       );
-      if (fate === "Kept") this.#log.warn({ kind, namespace, name, because }, "kept, because it holds data");
+      if (outcome === "Kept") this.#log.warn({ kind, namespace, name, because }, "kept, because it holds data");
       return undefined;
     });
   }
@@ -257,3 +257,6 @@ export function describePending(pending: readonly Pending[]): string {
   const others = pending.length - Math.min(3, obstacles.length);
   return obstacles.slice(0, 3).join("; ") + (others > 0 ? `; ${others} more to go` : "");
 }
+
+// TRANSITIONAL
+export type { RemovalOutcome as Fate };

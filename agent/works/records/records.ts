@@ -1,3 +1,8 @@
+/**
+ * An agent's record of each work, the AppliedManifestWork. Begin with `Records` below, which reads and writes them.
+ * ledger.ts is the format of what a record lists, and ledger-plan.ts decides what goes into it and what is pruned.
+ */
+
 import { jsonEqual } from "../../../api/json.ts";
 import type { AppliedManifestWork, AppliedResource } from "../../../api/kinds/applied-manifest-work.ts";
 import { annotations, finalizers, labels, labelValueFor, recordNameFor } from "../../../api/names.ts";

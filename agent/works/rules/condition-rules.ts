@@ -1,3 +1,8 @@
+/**
+ * This folder says what an object's state means: health.ts by built-in rules, feedback.ts by users' JSONPaths, and this
+ * file by users' condition rules. Begin with `evaluateRules`. evaluator.ts runs CEL and jq in the process in child/.
+ */
+
 import { type ConditionStatus, type Finding, truncate } from "../../../api/conditions.ts";
 import type { ConditionRule } from "../../../api/kinds/manifest-work.ts";
 import type { AnyObject } from "../../../api/object.ts";

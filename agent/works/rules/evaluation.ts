@@ -3,13 +3,13 @@ import { truncate } from "../../../api/conditions.ts";
 
 export const deadlineMs = 1000;
 
-export type Question =
+export type EvaluationRequest =
   | { ask: "condition"; expression: string }
   | { ask: "message"; expression: string; result: boolean }
   | { ask: "paths"; expression: string };
 
 export interface Request {
-  question: Question;
+  question: EvaluationRequest;
   objectJson: string;
   /** Errors must quote nothing of the object. */
   confidential: boolean;

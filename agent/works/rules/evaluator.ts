@@ -6,7 +6,7 @@ import { sha256 } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Clock } from "../../../kube/clock.ts";
 import type { Scope } from "../../../kube/scope.ts";
-import { deadlineMs, ExpressionError, type Question, type Reply, type Request } from "./evaluation.ts";
+import { deadlineMs, type EvaluationRequest, ExpressionError, type Reply, type Request } from "./evaluation.ts";
 
 const heapMiB = 128;
 const startDeadlineMs = 30_000;
@@ -162,7 +162,7 @@ export class Evaluator {
     return (await this.#ask({ ask: "paths", expression }, object)) as unknown[][];
   }
 
-  #ask(question: Question, object: AnyObject): Promise<unknown> {
+  #ask(question: EvaluationRequest, object: AnyObject): Promise<unknown> {
     const key = sha256(`${question.ask} ${question.expression}`);
     this.#refuseIfPenalized(key);
     const answer = this.#queue.then(() => this.#run(key, question, object));
@@ -170,7 +170,7 @@ export class Evaluator {
     return answer;
   }
 
-  async #run(key: string, question: Question, object: AnyObject): Promise<unknown> {
+  async #run(key: string, question: EvaluationRequest, object: AnyObject): Promise<unknown> {
     const { clock, signal, log } = this.#scope;
     signal.throwIfAborted();
     this.#refuseIfPenalized(key);
