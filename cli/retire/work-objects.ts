@@ -1,5 +1,5 @@
 import { holderFor } from "../../agent/works/objects/marks.ts";
-import { type Fate, Remover } from "../../agent/works/objects/removal.ts";
+import { type RemovalOutcome, Remover } from "../../agent/works/objects/removal.ts";
 import { type RecordedObject, recordedIn } from "../../agent/works/records/ledger.ts";
 import { planDeletion, planEvicted, withKeepData } from "../../agent/works/records/ledger-plan.ts";
 import type { AppliedManifestWork } from "../../api/kinds/applied-manifest-work.ts";
@@ -18,7 +18,7 @@ import type { NodeContents } from "./node-contents.ts";
 /** An object of one of the node's works, and what the agent will do with it when the work is withdrawn. */
 interface WorkObject extends RecordedObject {
   work: string;
-  fate: Fate;
+  fate: RemovalOutcome;
   /** By its kind or as a claim's owner, even if it is disposable. */
   holdsData: boolean;
 }

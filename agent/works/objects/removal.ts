@@ -257,6 +257,3 @@ export function describePending(pending: readonly Pending[]): string {
   const others = pending.length - Math.min(3, obstacles.length);
   return obstacles.slice(0, 3).join("; ") + (others > 0 ? `; ${others} more to go` : "");
 }
-
-// TRANSITIONAL
-export type { RemovalOutcome as Fate };
