@@ -11,8 +11,10 @@ let onDeadlineSet = () => {};
 const clock: Clock = {
   ...systemClock,
   after(delayMs, callback) {
-    if (delayMs === deadlineMs) onDeadlineSet();
-    return systemClock.after(delayMs, callback);
+    if (delayMs !== deadlineMs) return systemClock.after(delayMs, callback);
+    // No expression's deadline ever passes, however busy the machine.
+    onDeadlineSet();
+    return () => {};
   },
 };
 const evaluator = new Evaluator(new Scope(createLogger("silent"), clock));
