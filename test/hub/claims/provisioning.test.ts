@@ -3,6 +3,7 @@ import { basename } from "node:path";
 import { handoverAnnotations, persistentVolumeFinalizer, selectedNodeOf } from "../../../api/claim-names.ts";
 import { findCondition } from "../../../api/conditions.ts";
 import { topologyKey } from "../../../api/csi-names.ts";
+import { parseQuantity } from "../../../api/quantity.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { claims } from "../../../kube/volume-kinds.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
@@ -282,6 +283,8 @@ describe("a claim", () => {
       await rig.capacityIs(className, { [small.name]: "4Mi", [big.name]: "972Mi" });
     };
     await probe();
+    // Capacity comes from the reports, so the group's status may still lag behind the last test's deletions.
+    await rig.groups.until(big.group.name, ({ vgFree }) => Number(parseQuantity(vgFree)) === mebibytes(972));
     proxy.calls.length = 0;
     await hub.restart();
     await probe();
