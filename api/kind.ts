@@ -5,8 +5,7 @@ import type { KubeObject, Resource } from "./object.ts";
  * A kind is defined once, as zod schemas: its TypeScript type is inferred from them and its CRD is rendered from
  * them. The hub and the agent import definitions with `import type` only, so neither pays for zod.
  */
-export interface KindDefinition {
-  resource: Resource<KubeObject>;
+export interface KindSchema {
   description: string;
   shortNames?: string[];
   spec?: z.ZodType;
@@ -16,6 +15,10 @@ export interface KindDefinition {
   /** Paths that a field selector may name. */
   selectableFields?: string[];
   columns: PrinterColumn[];
+}
+
+export interface KindDefinition extends KindSchema {
+  resource: Resource<KubeObject>;
 }
 
 export interface PrinterColumn {

@@ -16,18 +16,40 @@ import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 import type { NodePool } from "./kinds/node-pool.ts";
 import type { NodeRollout } from "./kinds/node-rollout.ts";
 import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
-import type { Resource } from "./object.ts";
-import { served } from "./served.ts";
+import type { KubeObject, Resource } from "./object.ts";
 
-export const manifestWorks: Resource<ManifestWork> = served.manifestWorks;
-export const appliedManifestWorks: Resource<AppliedManifestWork> = served.appliedManifestWorks;
-export const nodeAgents: Resource<NodeAgent> = served.nodeAgents;
-export const nodeRollouts: Resource<NodeRollout> = served.nodeRollouts;
-export const rolloutRevisions: Resource<NodeRolloutRevision> = served.rolloutRevisions;
-export const nodePools: Resource<NodePool> = served.nodePools;
-export const blockDevices: Resource<BlockDevice> = served.blockDevices;
-export const lvmVolumeGroups: Resource<LvmVolumeGroup> = served.lvmVolumeGroups;
-export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = served.lvmLogicalVolumes;
-export const lvmLogicalVolumeSnapshots: Resource<LvmLogicalVolumeSnapshot> = served.lvmLogicalVolumeSnapshots;
-export const nodeMaintenances: Resource<NodeMaintenance> = served.nodeMaintenances;
-export const maintenanceOperatorConfigs: Resource<MaintenanceOperatorConfig> = served.maintenanceOperatorConfigs;
+type Address = Omit<Resource<KubeObject>, "trim" | "objectType">;
+
+function inApi(group: string, version: string): (kind: string, scope: "Cluster" | "Namespaced") => Address {
+  return (kind, scope) => ({
+    group,
+    version,
+    kind,
+    plural: `${kind.toLowerCase()}s`,
+    namespaced: scope === "Namespaced",
+  });
+}
+
+const workApi = inApi("work.open-cluster-management.io", "v1");
+const storageApi = inApi("storage.deckhouse.io", "v1alpha1");
+const maintenanceApi = inApi("maintenance.nvidia.com", "v1alpha1");
+const ownApi = inApi("nodeward.dev", "v1alpha1");
+
+export const manifestWorks: Resource<ManifestWork> = workApi("ManifestWork", "Namespaced");
+export const appliedManifestWorks: Resource<AppliedManifestWork> = workApi("AppliedManifestWork", "Cluster");
+export const nodeAgents: Resource<NodeAgent> = ownApi("NodeAgent", "Cluster");
+export const nodeRollouts: Resource<NodeRollout> = ownApi("NodeRollout", "Cluster");
+export const rolloutRevisions: Resource<NodeRolloutRevision> = ownApi("NodeRolloutRevision", "Namespaced");
+export const nodePools: Resource<NodePool> = ownApi("NodePool", "Cluster");
+export const blockDevices: Resource<BlockDevice> = storageApi("BlockDevice", "Cluster");
+export const lvmVolumeGroups: Resource<LvmVolumeGroup> = storageApi("LVMVolumeGroup", "Cluster");
+export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = storageApi("LVMLogicalVolume", "Cluster");
+export const lvmLogicalVolumeSnapshots: Resource<LvmLogicalVolumeSnapshot> = storageApi(
+  "LVMLogicalVolumeSnapshot",
+  "Cluster",
+);
+export const nodeMaintenances: Resource<NodeMaintenance> = maintenanceApi("NodeMaintenance", "Namespaced");
+export const maintenanceOperatorConfigs: Resource<MaintenanceOperatorConfig> = maintenanceApi(
+  "MaintenanceOperatorConfig",
+  "Namespaced",
+);

@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, type KindDefinition, time } from "../kind.ts";
+import { ageColumn, type KindSchema, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 
 const spec = z.object({
   hubHash: z.string().describe("The hex SHA-256 of the id of the hub that the work came from."),
@@ -30,8 +29,7 @@ export interface AppliedManifestWork extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const appliedManifestWorkKind: KindDefinition = {
-  resource: served.appliedManifestWorks,
+export const appliedManifestWorkKind: KindSchema = {
   description: "An agent's record of one work. It owns the objects that the work made.",
   spec: spec.describe("Which work, hub and agent the record belongs to."),
   status: status.describe("The inventory and the eviction clock."),

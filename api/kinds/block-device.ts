@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, type KindDefinition } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, type KindSchema } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import { quantity } from "./lvm-fields.ts";
 
 const status = z.object({
@@ -31,8 +30,7 @@ export interface BlockDevice extends KubeObject {
   status?: BlockDeviceStatus;
 }
 
-export const blockDeviceKind: KindDefinition = {
-  resource: served.blockDevices,
+export const blockDeviceKind: KindSchema = {
   description: "A disk, partition or array of one node. The hub keeps these objects; select them by their labels.",
   shortNames: ["bd"],
   statusSubresource: false,

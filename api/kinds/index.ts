@@ -1,6 +1,8 @@
 /** Each file here is one kind: its schema, from which come its type and its CRD. `../kind.ts` has what they are made of. */
 
 import type { KindDefinition } from "../kind.ts";
+import type { KubeObject, Resource } from "../object.ts";
+import * as resources from "../resources.ts";
 import { appliedManifestWorkKind } from "./applied-manifest-work.ts";
 import { blockDeviceKind } from "./block-device.ts";
 import { lvmLogicalVolumeKind } from "./lvm-logical-volume.ts";
@@ -15,16 +17,20 @@ import { nodeRolloutKind } from "./node-rollout.ts";
 import { nodeRolloutRevisionKind } from "./node-rollout-revision.ts";
 
 export const kinds: KindDefinition[] = [
-  blockDeviceKind,
-  lvmVolumeGroupKind,
-  lvmLogicalVolumeKind,
-  lvmLogicalVolumeSnapshotKind,
-  appliedManifestWorkKind,
-  manifestWorkKind,
-  nodeAgentKind,
-  nodePoolKind,
-  nodeRolloutKind,
-  nodeRolloutRevisionKind,
-  nodeMaintenanceKind,
-  maintenanceOperatorConfigKind,
+  { resource: resources.blockDevices, ...blockDeviceKind },
+  { resource: resources.lvmVolumeGroups, ...lvmVolumeGroupKind },
+  { resource: resources.lvmLogicalVolumes, ...lvmLogicalVolumeKind },
+  { resource: resources.lvmLogicalVolumeSnapshots, ...lvmLogicalVolumeSnapshotKind },
+  { resource: resources.appliedManifestWorks, ...appliedManifestWorkKind },
+  { resource: resources.manifestWorks, ...manifestWorkKind },
+  { resource: resources.nodeAgents, ...nodeAgentKind },
+  { resource: resources.nodePools, ...nodePoolKind },
+  { resource: resources.nodeRollouts, ...nodeRolloutKind },
+  { resource: resources.rolloutRevisions, ...nodeRolloutRevisionKind },
+  { resource: resources.nodeMaintenances, ...nodeMaintenanceKind },
+  { resource: resources.maintenanceOperatorConfigs, ...maintenanceOperatorConfigKind },
 ];
+
+export function definitionOf(resource: Resource<KubeObject>): KindDefinition {
+  return kinds.find((each) => each.resource === resource) as KindDefinition;
+}

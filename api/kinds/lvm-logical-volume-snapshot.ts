@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, immutable, type KindDefinition } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, immutable, type KindSchema } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import { lvmName, objectName, observedGeneration, quantity, withFixedPresence } from "./lvm-fields.ts";
 
 const spec = z.object({
@@ -31,8 +30,7 @@ export interface LvmLogicalVolumeSnapshot extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const lvmLogicalVolumeSnapshotKind: KindDefinition = {
-  resource: served.lvmLogicalVolumeSnapshots,
+export const lvmLogicalVolumeSnapshotKind: KindSchema = {
   description: "A snapshot of a thin volume. It lies in the same pool, and outlives its origin.",
   shortNames: ["llvs"],
   spec: withFixedPresence(spec, "actualSnapshotNameOnTheNode").describe("The snapshot that should exist."),

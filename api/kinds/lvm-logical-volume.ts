@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, immutable, type KindDefinition, withRules } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, immutable, type KindSchema, withRules } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import {
   lvmName,
   objectName,
@@ -81,8 +80,7 @@ export interface LvmLogicalVolume extends KubeObject {
   status?: LvmLogicalVolumeStatus;
 }
 
-export const lvmLogicalVolumeKind: KindDefinition = {
-  resource: served.lvmLogicalVolumes,
+export const lvmLogicalVolumeKind: KindSchema = {
   description: "An LVM logical volume. Deleting the object destroys the volume's data.",
   shortNames: ["llv"],
   spec: spec.describe("The volume that should exist."),

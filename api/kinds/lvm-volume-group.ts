@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { ageColumn, conditions, immutable, type KindDefinition, keyedBy, withRules } from "../kind.ts";
+import { ageColumn, conditions, immutable, type KindSchema, keyedBy, withRules } from "../kind.ts";
 import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import { lvmName, objectName, observedGeneration, quantity, sizeOrPercentage } from "./lvm-fields.ts";
 
 const thinPool = z.object({
@@ -106,8 +105,7 @@ export interface LvmVolumeGroup extends KubeObject {
   status?: LvmVolumeGroupStatus;
 }
 
-export const lvmVolumeGroupKind: KindDefinition = {
-  resource: served.lvmVolumeGroups,
+export const lvmVolumeGroupKind: KindSchema = {
   description: "An LVM volume group on one node, with its thin pools.",
   shortNames: ["lvg"],
   spec: spec.describe("The disks and pools that the group should have."),

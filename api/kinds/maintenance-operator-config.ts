@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, int32, type KindDefinition, withRules } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, int32, type KindSchema, withRules } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
 import { maintenanceConfigConditions } from "../reasons/nodes.ts";
-import { served } from "../served.ts";
 
 /** A number of nodes, or a percentage of them. */
 export const nodeCount = withRules(z.union([z.int(), z.string().max(16)]), [
@@ -38,8 +37,7 @@ export interface MaintenanceOperatorConfig extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const maintenanceOperatorConfigKind: KindDefinition = {
-  resource: served.maintenanceOperatorConfigs,
+export const maintenanceOperatorConfigKind: KindSchema = {
   description: "The cluster's budget for maintenance. Only the one named default in the hub's namespace counts.",
   spec: spec.optional().describe("The budget."),
   status: status.describe("Whether the hub uses it."),

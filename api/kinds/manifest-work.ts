@@ -1,18 +1,8 @@
 import { z } from "zod";
-import {
-  ageColumn,
-  conditionColumn,
-  conditions,
-  int32,
-  int64,
-  type KindDefinition,
-  keyedBy,
-  withRules,
-} from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, int32, int64, type KindSchema, keyedBy, withRules } from "../kind.ts";
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
 import { workConditions } from "../reasons/works.ts";
-import { served } from "../served.ts";
 
 const resourceIdentifier = z.object({
   group: z.string().optional().describe("The API group; empty for the core group."),
@@ -180,8 +170,7 @@ export interface ManifestWork extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const manifestWorkKind: KindDefinition = {
-  resource: served.manifestWorks,
+export const manifestWorkKind: KindSchema = {
   description: "Objects to apply for one node. The work's namespace is that node's work namespace.",
   spec: workSpec.describe("What to apply, and how."),
   status: status.describe("What the node's agent saw."),

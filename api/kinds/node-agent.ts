@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, int32, int64, type KindDefinition, time } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, int32, int64, type KindSchema, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import { drainSpec } from "./node-maintenance.ts";
 
 const spec = z.object({
@@ -133,8 +132,7 @@ export interface NodeAgent extends KubeObject {
   status?: NodeAgentStatus;
 }
 
-export const nodeAgentKind: KindDefinition = {
-  resource: served.nodeAgents,
+export const nodeAgentKind: KindSchema = {
   description:
     "The enrolment, health and retirement of one node. The hub makes it when the node's agent first connects.",
   spec: spec.optional().describe("What the node should be."),

@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, immutable, int32, type KindDefinition, withRules } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, immutable, int32, type KindSchema, withRules } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 
 const word = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?";
 const key = `([a-z0-9][a-z0-9.-]*/)?${word}`;
@@ -79,8 +78,7 @@ export interface NodeMaintenance extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const nodeMaintenanceKind: KindDefinition = {
-  resource: served.nodeMaintenances,
+export const nodeMaintenanceKind: KindSchema = {
   description: "A request to take a node out of service. Wait for Ready, do the work, and delete it.",
   spec: spec.describe("The node, and how to prepare it."),
   status: status.describe("How far the node is prepared."),

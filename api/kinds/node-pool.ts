@@ -1,9 +1,8 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, int32, type KindDefinition, keyedBy, withRules } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, int32, type KindSchema, keyedBy, withRules } from "../kind.ts";
 import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
 import { poolConditions } from "../reasons/nodes.ts";
-import { served } from "../served.ts";
 import { observedGeneration } from "./lvm-fields.ts";
 import { thinPools } from "./lvm-volume-group.ts";
 import { nodeCount } from "./maintenance-operator-config.ts";
@@ -90,8 +89,7 @@ export interface NodePool extends KubeObject {
   status?: NodePoolStatus;
 }
 
-export const nodePoolKind: KindDefinition = {
-  resource: served.nodePools,
+export const nodePoolKind: KindSchema = {
   description: "A slice of the nodes, with its own controllers, maintenance limit and disk layout.",
   spec: spec.describe("Which nodes belong to the pool, and what they get."),
   status: status.describe("What the hub sees of the pool."),

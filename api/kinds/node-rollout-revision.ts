@@ -1,7 +1,6 @@
 import { z } from "zod";
-import { ageColumn, int64, type KindDefinition, time } from "../kind.ts";
+import { ageColumn, int64, type KindSchema, time } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
-import { served } from "../served.ts";
 import type { RolloutTemplate } from "./node-rollout.ts";
 
 const spec = z.object({
@@ -15,8 +14,7 @@ export interface NodeRolloutRevision extends KubeObject {
   spec: Omit<z.input<typeof spec>, "template"> & { template: RolloutTemplate };
 }
 
-export const nodeRolloutRevisionKind: KindDefinition = {
-  resource: served.rolloutRevisions,
+export const nodeRolloutRevisionKind: KindSchema = {
   description: "A template that a NodeRollout has had. The hub writes it, and nodeward rollout undo reads it.",
   spec: spec.describe("The template, and its place in the history."),
   statusSubresource: false,

@@ -1,10 +1,9 @@
 import { z } from "zod";
-import { ageColumn, conditionColumn, conditions, int32, int64, type KindDefinition, time, withRules } from "../kind.ts";
+import { ageColumn, conditionColumn, conditions, int32, int64, type KindSchema, time, withRules } from "../kind.ts";
 import { labelSelector } from "../label-selector-schema.ts";
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
 import { rolloutConditions } from "../reasons/nodes.ts";
-import { served } from "../served.ts";
 import { workSpec } from "./manifest-work.ts";
 import { drainSpec, waitForPodCompletion } from "./node-maintenance.ts";
 
@@ -118,8 +117,7 @@ export interface NodeRollout extends KubeObject {
   status?: z.input<typeof status>;
 }
 
-export const nodeRolloutKind: KindDefinition = {
-  resource: served.nodeRollouts,
+export const nodeRolloutKind: KindSchema = {
   description: "One work template, rolled across many nodes as each turns healthy.",
   spec: spec.describe("What to roll out, where, and how fast."),
   status: status.describe("How far it has come."),

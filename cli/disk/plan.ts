@@ -1,7 +1,8 @@
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
-import { type LvmVolumeGroup, lvmVolumeGroupKind } from "../../api/kinds/lvm-volume-group.ts";
+import { definitionOf } from "../../api/kinds/index.ts";
+import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import { type NodePool, nodePoolKind } from "../../api/kinds/node-pool.ts";
+import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { type LabelSelector, matchesSelector } from "../../api/label-selector.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
@@ -97,10 +98,10 @@ function poolSelections(pool: NodePool, fleet: Fleet): Selection[] {
 }
 
 export async function selectionsIn(client: KubeClient, manifests: readonly Manifest[]): Promise<Selection[]> {
-  const groups = objectsOfKind(manifests, lvmVolumeGroupKind, ({ spec }: LvmVolumeGroup) =>
+  const groups = objectsOfKind(manifests, definitionOf(lvmVolumeGroups), ({ spec }: LvmVolumeGroup) =>
     selectorProblem(spec.blockDeviceSelector),
   );
-  const pools = objectsOfKind(manifests, nodePoolKind, ({ spec }: NodePool) =>
+  const pools = objectsOfKind(manifests, definitionOf(nodePools), ({ spec }: NodePool) =>
     selectorProblem(spec.nodeSelector, ...(spec.volumeGroups ?? []).map((entry) => entry.blockDeviceSelector)),
   );
   if (groups.length + pools.length === 0)

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { crdOf } from "../../api/crd.ts";
-import { manifestWorkKind } from "../../api/kinds/manifest-work.ts";
+import { definitionOf } from "../../api/kinds/index.ts";
+import { manifestWorks } from "../../api/resources.ts";
 import { loadAgentService } from "../../proto/load.ts";
 
 /** The hub deletes a finished work itself, and the agent watches feedback with either scrape type. */
@@ -18,7 +19,7 @@ function sampleOf(schema, name = "") {
 
 describe("the .proto files", () => {
   it("carry every field of a manifest's resourceMeta, and of a finding", () => {
-    const status = crdOf(manifestWorkKind).spec.versions[0].schema.openAPIV3Schema.properties.status;
+    const status = crdOf(definitionOf(manifestWorks)).spec.versions[0].schema.openAPIV3Schema.properties.status;
     const { resourceMeta } = sampleOf(status).resourceStatus.manifests[0];
     const work = { manifests: [{ resourceMeta, conditions: [found], feedback: [] }] };
     const { requestSerialize, requestDeserialize } = loadAgentService().Connect;
@@ -27,7 +28,7 @@ describe("the .proto files", () => {
 
   it("carry every field of a ManifestWork's spec", () => {
     const { workload, ...options } = sampleOf(
-      crdOf(manifestWorkKind).spec.versions[0].schema.openAPIV3Schema.properties.spec,
+      crdOf(definitionOf(manifestWorks)).spec.versions[0].schema.openAPIV3Schema.properties.spec,
     );
     assert.deepEqual(Object.keys(workload), ["manifests"]);
     const work = { ...options, manifests: [Buffer.from("{}")] };

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { parseAllDocuments } from "yaml";
 import { crdOf } from "../../../api/crd.ts";
-import { nodeMaintenanceKind } from "../../../api/kinds/node-maintenance.ts";
+import { definitionOf } from "../../../api/kinds/index.ts";
 import { parseSelector } from "../../../api/label-selector.ts";
 import { resourceOf } from "../../../api/object.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../../api/resources.ts";
@@ -51,7 +51,7 @@ describe("bad maintenance specs", () => {
   });
 
   it("stay Pending and hold no slot where the installed CRD lets them in", async () => {
-    const crd = crdOf(nodeMaintenanceKind);
+    const crd = crdOf(definitionOf(nodeMaintenances));
     const install = ({ spec }) => rig.client.patch(customResourceDefinitions, crd.metadata, { spec });
     const isStrict = (key, value) =>
       key === "x-kubernetes-validations" || (key === "required" && value[0] === "byResourceNameRegex");

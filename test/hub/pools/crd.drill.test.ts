@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { crdOf } from "../../../api/crd.ts";
-import { nodePoolKind } from "../../../api/kinds/node-pool.ts";
+import { definitionOf } from "../../../api/kinds/index.ts";
 import { nodePools } from "../../../api/resources.ts";
 import { customResourceDefinitions } from "../../../kube/built-in.ts";
 import { loggedScope } from "../../support/rig.ts";
@@ -17,7 +17,7 @@ describe("NodePools", () => {
     const pools = poolObjects(rig.plane);
     const { scope, stop } = loggedScope("pools");
     const feature = scriptedFeature();
-    const crd = crdOf(nodePoolKind);
+    const crd = crdOf(definitionOf(nodePools));
     await runPools(rig.plane, scope, [feature]);
     const name = await pools.add({ paused: true });
     const node = await pools.node([name]);
