@@ -41,7 +41,7 @@ describe("the judgement of conditions", () => {
       ["maintenance", maintenanceConditions.released, false, "AwaitingAgent", "wait"],
     ]) {
       const said = type.make(status, reason, "");
-      assert.equal(gradeOf(kind, said), grade, `${kind} ${reason}`);
+      assert.equal(gradeOf(kind, said), grade, JSON.stringify([kind, reason]));
       assert.equal(needsAttention(kind, said), ["error", "warning"].includes(grade));
     }
   });

@@ -39,7 +39,7 @@ describe("an agent that floods", () => {
       await eventually(() => assert.equal(hub.logged("agent reports too fast, and is slowed")[0]?.node, loud.node));
       await plane.client.create(manifestWorks, configMapWork(quiet.node, "served"));
       await eventually(() => assert.equal(quiet.latest("ManifestWork", "served")?.intent, "Create"));
-      assert.equal(await Promise.race([loud.ended, "still open"]), "still open");
+      assert.equal(await Promise.race([loud.ended, Promise.resolve("still open")]), "still open");
       clock.skip(200_000);
       assert.match((await loud.ended).details, /the token is not valid/);
     } finally {
