@@ -177,7 +177,7 @@ export function startBlockDevices(context: HubContext): void {
   scope.defer(reports.onChange((node) => queue.add(node)));
   scope.defer(wipes.onChange((node) => queue.add(node)));
   scope.defer(reports.onComplete((node) => queue.add(node)));
-  const enqueue = (node: string | undefined): void => void (node && queue.add(node));
+  const enqueue = (node: string | undefined): void => (node ? queue.add(node) : undefined);
   scope.defer(devices.onChange((_, now, before) => enqueue((now ?? before)?.status?.nodeName)));
   scope.defer(groups.onChange((_, now, before) => enqueue((now ?? before)?.spec.local.nodeName)));
 }

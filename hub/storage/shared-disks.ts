@@ -1,6 +1,7 @@
 /** What keeps two nodes that see one disk, as on a SAN, from both using it. */
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { isDeleting } from "../../api/object.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
@@ -24,12 +25,13 @@ type MayInherit = (heir: string, former: string) => boolean;
 export function watchInheritance(context: HubContext): MayInherit {
   const { nodes, agents } = context.inventory;
   const deleted = new Set<string>();
-  const note = (name: string, after: unknown): void => void (after || deleted.add(name));
-  context.scope.defer(nodes.onChange(note));
-  context.scope.defer(agents.onChange(note));
+  // A NodeAgent that came back from a backup has no status, and its node may be yet to join.
+  const wasSeen = (agent: NodeAgent | undefined): boolean => agent?.status?.agentID !== undefined;
+  context.scope.defer(nodes.onChange((name, after) => after ?? deleted.add(name)));
+  context.scope.defer(agents.onChange((name, after, before) => after ?? (wasSeen(before) && deleted.add(name))));
   return (heir, former) => {
     const replaced = agents.get(heir)?.metadata.annotations?.[storageAnnotations.replaces]?.split(/\s*,\s*/);
-    const isSaid = deleted.has(former) || agents.get(former) !== undefined || replaced?.includes(former) === true;
+    const isSaid = deleted.has(former) || wasSeen(agents.get(former)) || replaced?.includes(former) === true;
     return isSaid && hasDeparted(context, former);
   };
 }

@@ -25,10 +25,10 @@ describe("what the agent repairs on a real kernel", () => {
     `dd if=/dev/zero of=/dev/data/${name} bs=1M count=${count} seek=${seek} oflag=direct conv=fsync,nocreat`;
   /** LVM then waits for udev, just after it has recorded and activated its first volume. */
   const holdUdev = () => guest.run("udevadm control --stop-exec-queue");
-  /** Until the next boot, the agent's lvcreate notes its process ID, and runs this first. */
-  const beforeLvcreate = (shell) =>
+  /** Until the next boot, that command of the agent notes its process ID, and runs this first. */
+  const beforeLvm = (command, shell) =>
     guest.run(["sh", "-c", 'mkdir -p "$0"; cat >"$0/lvm"; chmod +x "$0/lvm"', "/run/guest/shells"], {
-      stdin: `#!/bin/sh\n[ "$1" != lvcreate ] || { echo $$ >/run/lvcreate.pid; ${shell}; }\nexec /usr/sbin/lvm "$@"\n`,
+      stdin: `#!/bin/sh\n[ "$1" != ${command} ] || { echo $$ >/run/${command}.pid; ${shell}; }\nexec /usr/sbin/lvm "$@"\n`,
     });
 
   before(async () => {
@@ -48,7 +48,7 @@ describe("what the agent repairs on a real kernel", () => {
 
   it("makes a volume again whose lvcreate was killed before it erased the filesystem of the one before", async () => {
     await guest.run("lvcreate -L16m -n old data; mkfs.ext4 -q /dev/data/old; lvremove -y data/old");
-    await beforeLvcreate("true");
+    await beforeLvm("lvcreate", "true");
     await holdUdev();
     await volumes.create("plain", thick(group, "plain", "16Mi"));
     await soon("dmsetup table data-plain | grep linear");
@@ -72,7 +72,7 @@ describe("what the agent repairs on a real kernel", () => {
   });
 
   it("makes a thin volume again that LVM had recorded, and not yet told the pool of", async () => {
-    await beforeLvcreate('rm "$0"; kill -9 $PPID; /usr/sbin/lvm "$@" >/dev/null 2>&1; exec touch /run/made');
+    await beforeLvm("lvcreate", 'rm "$0"; kill -9 $PPID; /usr/sbin/lvm "$@" >/dev/null 2>&1; exec touch /run/made');
     await volumes.create("cut", thin("cut", "8Mi"));
     await soon("test -e /run/made");
     // Back to the moment after lvcreate's first commit: its message is still queued, and the pool is a transaction behind.
@@ -148,6 +148,23 @@ describe("what the agent repairs on a real kernel", () => {
     await volumes.phase("raw", "Created");
     await guest.run("cmp -n 32M /dev/data/raw /dev/zero", patiently);
     await user.kill();
+  });
+
+  it("ends a growth after a power cut in its lvextend, with the data, and zeros after it", async () => {
+    const names = () => guest.run("lvs --noheadings -o lv_name data");
+    const before = await names();
+    await guest.run("echo kept | dd of=/dev/data/raw bs=1M seek=31 conv=fsync,nocreat");
+    await beforeLvm("lvextend", "udevadm control --stop-exec-queue");
+    await agent.restart();
+    await volumes.patch("raw", { spec: { size: "48Mi" } });
+    await soon("test $(blockdev --getsize64 /dev/data/raw) = $((48 << 20)) && kill -0 $(cat /run/lvextend.pid)");
+    await guest.cutPower();
+    await guest.boot();
+    await agent.restart();
+    await volumes.until("raw", ({ phase, actualSize }) => phase === "Created" && actualSize === "48Mi");
+    await usable("raw");
+    assert.equal(await soon("dd if=/dev/data/raw bs=1M skip=31 status=none | tr -d '\\0'"), "kept");
+    assert.equal(await names(), before);
   });
 
   it("takes down a tenant's group that the node's LVM activated, once the kubelet detaches its loop device", async () => {

@@ -295,6 +295,8 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
       `storage.deckhouse.io/lvmVolumeGroupName=${name}`,
       "nodeward.dev/node=stranger",
     ];
+    // As from a backup, ahead of its node.
+    await plane.client.create(nodeAgents, { metadata: { name: "stranger" }, spec: {} });
     await whileStopped(() => node.group.lvm("vgcreate", ...tags.map((tag) => `--addtag=${tag}`), vgName, paths[0]));
     const { status } = await devices.get(await deviceAt(paths[0], "InVolumeGroup"));
     assert.match(
@@ -308,6 +310,7 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
 
     await objectsOf(plane.client, nodeAgents).annotate(node.agent.node, { "nodeward.dev/replaces": "old, stranger" });
     await groups.phase(name, "Ready");
+    await plane.client.delete(nodeAgents, { name: "stranger" });
   });
 
   it("recovers a moved group that lost a disk on the way, and tags one that has no node yet", async () => {
