@@ -155,7 +155,6 @@ describe("what the agent repairs on a real kernel", () => {
     const before = await names();
     await guest.run("echo kept | dd of=/dev/data/raw bs=1M seek=31 conv=fsync,nocreat");
     await beforeLvm("lvextend", "udevadm control --stop-exec-queue");
-    await agent.restart();
     await volumes.patch("raw", { spec: { size: "48Mi" } });
     await soon("test $(blockdev --getsize64 /dev/data/raw) = $((48 << 20)) && kill -0 $(cat /run/lvextend.pid)");
     await guest.cutPower();
