@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { isTrue } from "../../api/conditions.ts";
 import { events } from "../../kube/built-in.ts";
-import { sharedControlPlane, uniqueName } from "../support/control-plane.ts";
+import { startControlPlane, uniqueName } from "../support/control-plane.ts";
 import { runHub } from "../support/rig.ts";
 import { groupSpec, storageObjects, thick } from "../support/storage-rig.ts";
 import { eventually } from "../support/wait.ts";
@@ -32,7 +32,8 @@ describe("what the agent repairs on a real kernel", () => {
     });
 
   before(async () => {
-    plane = await sharedControlPlane();
+    // Of its own, since its volumes have plain names and are left behind.
+    plane = await startControlPlane();
     ({ groups, volumes } = storageObjects(plane.client, patiently));
     hub = await runHub(plane);
     guest = await bootGuest({ udev: true, disks: [{}], ports: agentPorts(plane, hub) });
@@ -44,6 +45,7 @@ describe("what the agent repairs on a real kernel", () => {
   after(async () => {
     await guest?.stop();
     await hub?.stop();
+    await plane?.stop();
   });
 
   it("makes a volume again whose lvcreate was killed before it erased the filesystem of the one before", async () => {
