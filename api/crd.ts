@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { isJsonMap, type JsonMap } from "./json.ts";
 import type { KindDefinition } from "./kind.ts";
-import type { AnyObject } from "./object.ts";
+import { type AnyObject, crdNameOf } from "./object.ts";
 
 /** Rewrites what zod emits and a structural schema forbids. */
 function makeStructural(node: JsonMap): void {
@@ -41,7 +41,7 @@ export function crdOf(definition: KindDefinition): AnyObject {
   return {
     apiVersion: "apiextensions.k8s.io/v1",
     kind: "CustomResourceDefinition",
-    metadata: { name: `${plural}.${group}` },
+    metadata: { name: crdNameOf(definition.resource) },
     spec: {
       group,
       scope: namespaced ? "Namespaced" : "Cluster",

@@ -48,6 +48,8 @@ export interface Resource<T extends KubeObject = AnyObject> {
   plural: string;
   kind: string;
   namespaced: boolean;
+  /** A cluster may lack its CRD. An informer then counts as synced and empty, until the CRD comes. */
+  optional?: boolean;
   /** What an informer keeps of each object, where that is less than all of it. */
   trim?(this: void, object: T): T;
   /** Never set: it only carries `T`. */
@@ -68,6 +70,10 @@ export function qualifiedResource({ group, resource }: { group?: string; resourc
   return group ? `${resource}.${group}` : resource;
 }
 
+export function crdNameOf({ group, plural }: { group: string; plural: string }): string {
+  return `${plural}.${group}`;
+}
+
 export function objectKey({ namespace, name }: ObjectName): string {
   return namespace ? `${namespace}/${name}` : name;
 }
@@ -83,6 +89,12 @@ export function hasFinalizer(object: KubeObject, finalizer: string): boolean {
 /** RFC 3339 in whole seconds, the form in which the API server stores times. */
 export function timestamp(epochMs: number): string {
   return new Date(epochMs).toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+/** The inverse of `timestamp`. */
+export function epochMsOf(time: string | undefined): number | undefined {
+  const epochMs = time === undefined ? Number.NaN : Date.parse(time);
+  return Number.isNaN(epochMs) ? undefined : epochMs;
 }
 
 /** Where a kind is served, without asking the API server. Good for kinds whose plurals are regular. */

@@ -25,9 +25,14 @@ function inApi(group: string, version: string): (kind: string, scope: "Cluster" 
     group,
     version,
     kind,
-    plural: `${kind.toLowerCase()}s`,
+    plural: `${kind.toLowerCase().replace(/y$/, "ie")}s`,
     namespaced: scope === "Namespaced",
   });
+}
+
+/** All else goes on in a cluster that lacks its CRD, as one does between the two steps of an upgrade. */
+function optional(address: Address): Address {
+  return { ...address, optional: true };
 }
 
 const workApi = inApi("work.open-cluster-management.io", "v1");
@@ -40,7 +45,7 @@ export const appliedManifestWorks: Resource<AppliedManifestWork> = workApi("Appl
 export const nodeAgents: Resource<NodeAgent> = ownApi("NodeAgent", "Cluster");
 export const nodeRollouts: Resource<NodeRollout> = ownApi("NodeRollout", "Cluster");
 export const rolloutRevisions: Resource<NodeRolloutRevision> = ownApi("NodeRolloutRevision", "Namespaced");
-export const nodePools: Resource<NodePool> = ownApi("NodePool", "Cluster");
+export const nodePools: Resource<NodePool> = optional(ownApi("NodePool", "Cluster"));
 export const blockDevices: Resource<BlockDevice> = storageApi("BlockDevice", "Cluster");
 export const lvmVolumeGroups: Resource<LvmVolumeGroup> = storageApi("LVMVolumeGroup", "Cluster");
 export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = storageApi("LVMLogicalVolume", "Cluster");

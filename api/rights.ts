@@ -13,6 +13,7 @@ export interface Rule {
 
 const { works: work, storage, maintenance } = borrowedApis;
 const own = "nodeward.dev";
+const snapshot = "snapshot.storage.k8s.io";
 const read = ["get", "list", "watch"];
 const write = ["create", "patch", "delete"];
 
@@ -39,8 +40,8 @@ const storageKinds = ["blockdevices", "lvmvolumegroups", "lvmlogicalvolumes", "l
 const hub: Rule[] = [
   rule("authentication.k8s.io", ["tokenreviews"], ["create"]),
   rule("authorization.k8s.io", ["subjectaccessreviews"], ["create"]),
-  // To tell a deletion from that of its CRD.
-  rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get"]),
+  // To tell a deletion from that of its CRD, and to learn of a CRD that comes later.
+  rule("apiextensions.k8s.io", ["customresourcedefinitions"], read),
   rule("", ["events"], ["create"]),
   // Enrolment makes work namespaces. Maintenance and retirement cordon and mark Nodes.
   rule("", ["namespaces"], [...read, "create"]),
@@ -75,6 +76,9 @@ const hubControllers: Record<BorrowedApi, Rule[]> = {
     rule("", ["persistentvolumeclaims"], ["patch"]),
     statusOf("", "persistentvolumeclaims"),
     rule("storage.k8s.io", ["storageclasses", "csistoragecapacities"], read),
+    rule(snapshot, ["volumesnapshots", "volumesnapshotcontents"], [...read, "patch"]),
+    statusOf(snapshot, "volumesnapshotcontents"),
+    rule(snapshot, ["volumesnapshotclasses"], ["get"]),
   ],
   maintenance: [
     rule(maintenance, ["maintenanceoperatorconfigs"], read),

@@ -1,4 +1,4 @@
-import { isDeleting, type KubeObject, type Resource, resourceOf } from "../api/object.ts";
+import { crdNameOf, isDeleting, type KubeObject, type Resource, resourceOf } from "../api/object.ts";
 import type { KubeClient } from "./client.ts";
 
 export const namespaces = resourceOf({ apiVersion: "v1", kind: "Namespace" }, false);
@@ -18,7 +18,7 @@ export async function isSweptAway(
   namespace: string | undefined,
 ): Promise<boolean> {
   const containers = await Promise.all([
-    client.get(customResourceDefinitions, { name: `${resource.plural}.${resource.group}` }),
+    client.get(customResourceDefinitions, { name: crdNameOf(resource) }),
     ...(namespace ? [client.get(namespaces, { name: namespace })] : []),
   ]);
   return containers.some((container) => container === undefined || isDeleting(container));

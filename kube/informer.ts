@@ -1,6 +1,7 @@
 import { jsonEqual } from "../api/json.ts";
-import { type KubeObject, objectKey, type Resource } from "../api/object.ts";
-import { ApiError } from "./api-error.ts";
+import { crdNameOf, type KubeObject, objectKey, type Resource } from "../api/object.ts";
+import { ApiError, hasCode } from "./api-error.ts";
+import { customResourceDefinitions } from "./built-in.ts";
 import type { KubeClient, Selection, WatchEvent } from "./client.ts";
 import { backoffMs } from "./clock.ts";
 import { Listeners } from "./listeners.ts";
@@ -121,11 +122,12 @@ export class Informer<T extends KubeObject> extends Store<T> {
       const startedAt = clock.elapsed();
       try {
         countList({ resource: this.resource.plural });
-        await this.#list();
+        const isServed = await this.#listIfServed();
         this.#synced = true;
         this.#following = true;
         onSynced();
-        while (await this.#watch());
+        if (isServed) while (await this.#watch());
+        else await this.#awaitDefinition();
       } catch (error) {
         signal.throwIfAborted();
         onError(error, this.#following ? "watch" : "list");
@@ -154,6 +156,28 @@ export class Informer<T extends KubeObject> extends Store<T> {
     await watch.sleep(acceptedAfterMs);
     this.#failingSinceMs = undefined;
     this.#setOutage(undefined);
+  }
+
+  /** A 404 alone proves nothing: a CRD that exists may not be served yet. */
+  async #listIfServed(): Promise<boolean> {
+    try {
+      await this.#list();
+      return true;
+    } catch (error) {
+      if (!this.resource.optional || !hasCode(error, 404)) throw error;
+      if (await this.#client.get(customResourceDefinitions, { name: crdNameOf(this.resource) })) throw error;
+      for (const key of this.keys()) this.remove(key);
+      this.#failingSinceMs = undefined;
+      this.#setOutage(undefined);
+      return false;
+    }
+  }
+
+  async #awaitDefinition(): Promise<void> {
+    const wait = this.#scope.child();
+    const selection = { fieldSelector: `metadata.name=${crdNameOf(this.resource)}` };
+    const definitions = new Informer(wait, this.#client, customResourceDefinitions, { selection });
+    await wait.until(new Promise((resolve) => definitions.onChange(resolve))).finally(() => wait.close());
   }
 
   async #list(): Promise<void> {

@@ -1,4 +1,4 @@
-import type { KubeObject, Resource } from "../api/object.ts";
+import { crdNameOf, type KubeObject, type Resource } from "../api/object.ts";
 import type { KubeClient } from "./client.ts";
 import { Informer } from "./informer.ts";
 import type { Scope } from "./scope.ts";
@@ -33,9 +33,9 @@ export class SharedInformers {
   }
 
   of<T extends KubeObject>(resource: Resource<T>): Informer<T> {
-    const key = `${resource.plural}.${resource.group}`;
+    const key = crdNameOf(resource);
     if (!this.#informers.has(key)) {
-      const isIgnored = this.#ignored.some(({ plural, group }) => `${plural}.${group}` === key);
+      const isIgnored = this.#ignored.some((each) => crdNameOf(each) === key);
       this.#informers.set(key, new (isIgnored ? BlindInformer : Informer)(this.#scope, this.#client, resource));
     }
     return this.#informers.get(key) as Informer<T>;

@@ -2,8 +2,7 @@ import { type BorrowedApi, borrowedApis } from "../../api/borrowed-apis.ts";
 import { hubNames } from "../../api/hub-names.ts";
 import { installAnnotations } from "../../api/install-names.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
-import type { KubeObject, Resource } from "../../api/object.ts";
-import { resourceOf } from "../../api/object.ts";
+import { crdNameOf, type KubeObject, type Resource, resourceOf } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { customResourceDefinitions } from "../../kube/built-in.ts";
@@ -92,7 +91,7 @@ export function checkContext(
     const every = Object.keys(borrowedApis) as BorrowedApi[];
     const hub = await deployment();
     if (hub) return every.filter((api) => !argumentsOf(hub).includes(`--${api}=off`));
-    const crd = await client.get(customResourceDefinitions, { name: `${nodeAgents.plural}.${nodeAgents.group}` });
+    const crd = await client.get(customResourceDefinitions, { name: crdNameOf(nodeAgents) });
     const noted = crd?.metadata.annotations?.[installAnnotations.controllers]?.split(",");
     return every.filter((api) => noted?.includes(api) ?? true);
   }

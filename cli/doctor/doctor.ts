@@ -21,7 +21,7 @@ import {
   checkWorks,
 } from "./fleet-checks.ts";
 import { checkCertificate, checkEndpoint, checkHubAnswers, checkHubPods, checkLease } from "./hub-checks.ts";
-import { checkCsiDriver, checkStorageClasses } from "./storage-checks.ts";
+import { checkCsiDriver, checkStorageClasses, checkVolumeSnapshots } from "./storage-checks.ts";
 
 export type Outcome = Verdict & { check: string };
 
@@ -42,6 +42,7 @@ export const checks = {
   Versions: checkVersions,
   CSIDriver: checkCsiDriver,
   StorageClasses: checkStorageClasses,
+  VolumeSnapshots: checkVolumeSnapshots,
   Finalizers: checkFinalizers,
   Evictions: checkEvictions,
 } satisfies Record<string, Check>;

@@ -1,13 +1,24 @@
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import type { KubeObject } from "../../api/object.ts";
-import { resourceOf } from "../../api/object.ts";
+import { crdNameOf, type KubeObject, resourceOf } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { optionsOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
+import { customResourceDefinitions } from "../../kube/built-in.ts";
+import { snapshotClasses, snapshotContents, volumeSnapshots } from "../../kube/snapshot-kinds.ts";
 import { type StorageClass, storageClasses } from "../../kube/volume-kinds.ts";
-import { argumentsOf, type CheckContext, failed, reinstall, skipped, unless, type Verdict, warning } from "./check.ts";
+import {
+  argumentsOf,
+  type CheckContext,
+  failed,
+  reinstall,
+  skipped,
+  unless,
+  type Verdict,
+  type Workload,
+  warning,
+} from "./check.ts";
 import { activeAgents, namesOf } from "./fleet-checks.ts";
 
 const csiDrivers = resourceOf<KubeObject & { spec: { attachRequired?: boolean; storageCapacity?: boolean } }>(
@@ -88,4 +99,37 @@ export async function checkStorageClasses(context: CheckContext): Promise<Verdic
     classes.map((each) => classVerdict(each, groups)),
     `${namesOf(classes)} can be served`,
   );
+}
+
+const deployments = resourceOf<Workload>({ apiVersion: "apps/v1", kind: "Deployment" });
+
+/** Nothing else needs the standard snapshot API, so its absence is no fault until a class asks for it. */
+export async function checkVolumeSnapshots(context: CheckContext): Promise<Verdict[]> {
+  const { client } = context;
+  if (!(await context.apis()).includes("storage")) return [skipped("the hub runs with --storage off")];
+  const names = [volumeSnapshots, snapshotContents, snapshotClasses].map(crdNameOf);
+  const crds = await Promise.all(names.map((name) => client.get(customResourceDefinitions, { name })));
+  const lacking = names.filter((_, at) => !crds[at]);
+  const install = "install the CRDs and the snapshot-controller of kubernetes-csi/external-snapshotter";
+  if (lacking.length === names.length)
+    return [{ ...skipped("the cluster lacks their CRDs, which backups and clones do not need"), fix: install }];
+  if (lacking.length > 0) return [warning(`the cluster lacks the CRD ${lacking.join(" and ")}`, install)];
+  const classes = (await context.all(snapshotClasses)).filter(({ driver }) => driver === csiDriverName);
+  if (classes.length === 0) {
+    const fix = `make a VolumeSnapshotClass with driver: ${csiDriverName} and deletionPolicy: Delete`;
+    return [{ ...skipped(`no VolumeSnapshotClass has the driver ${csiDriverName}`), fix }];
+  }
+  const images = await context.all(deployments, ({ spec, status }) =>
+    status?.readyReplicas ? spec.template.spec.containers.map(({ image }) => image) : [],
+  );
+  const hasController = images.flat().some((image) => image?.includes("snapshot-controller"));
+  const findings = [
+    !hasController &&
+      warning("no Deployment has a ready snapshot-controller, and no snapshot is cut without one", install),
+    ...classes.map(({ metadata: { name }, parameters = {} }) => {
+      const [unknown] = Object.keys(parameters);
+      return unknown !== undefined && failed(`${name} has the parameter ${unknown}`, "take its parameters out");
+    }),
+  ];
+  return unless(findings, `${namesOf(classes)} can be served`);
 }

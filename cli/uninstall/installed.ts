@@ -4,7 +4,7 @@ import { hubNames } from "../../api/hub-names.ts";
 import { installAnnotations, installedLabels } from "../../api/install-names.ts";
 import { apiObjects } from "../../api/installation.ts";
 import { kinds } from "../../api/kinds/index.ts";
-import { isDeleting, type KubeObject, type Resource, resourceOf } from "../../api/object.ts";
+import { crdNameOf, isDeleting, type KubeObject, type Resource, resourceOf } from "../../api/object.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { configMaps, customResourceDefinitions, endpointSlices, leases, secrets } from "../../kube/built-in.ts";
@@ -98,7 +98,7 @@ export function groupOf({ metadata: { name } }: KubeObject): string {
 }
 
 async function findCrds(client: KubeClient): Promise<Found[]> {
-  const names = kinds.map(({ resource }) => `${resource.plural}.${resource.group}`);
+  const names = kinds.map(({ resource }) => crdNameOf(resource));
   const crds = await Promise.all(names.map((name) => client.get(customResourceDefinitions, { name })));
   return crds.flatMap((crd) => (crd ? { resource: customResourceDefinitions, metadata: crd.metadata } : []));
 }

@@ -2,10 +2,8 @@ import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { NodePool } from "../../api/kinds/node-pool.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import { isDeleting } from "../../api/object.ts";
+import { isDeleting, type KubeObject } from "../../api/object.ts";
 import { nodeAgents, nodePools } from "../../api/resources.ts";
-import { customResourceDefinitions } from "../../kube/built-in.ts";
-import { backoffMs } from "../../kube/clock.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -19,22 +17,6 @@ type Move = [node: string, after: Placement | undefined, before: Placement | und
 
 function poolFacts(pool: NodePool | undefined): unknown {
   return pool && [pool.spec, isDeleting(pool), isInForce(pool)];
-}
-
-/** A cluster that lacks the CRD has no pools, and its maintenance must not wait for a list that cannot come. */
-async function whenPoolsAreKnown({ scope, client, informers }: HubContext): Promise<void> {
-  const pools = informers.of(nodePools);
-  const name = `${nodePools.plural}.${nodePools.group}`;
-  for (let failures = 1; !pools.synced; failures++) {
-    try {
-      if (await client.get(customResourceDefinitions, { name })) await scope.until(pools.whenSynced);
-      return;
-    } catch (err) {
-      scope.signal.throwIfAborted();
-      scope.log.warn({ err }, "NodePool CRD not read");
-    }
-    await scope.sleep(backoffMs({ baseMs: 200, maxMs: 5000 }, failures));
-  }
 }
 
 /** Decides each node's pool. It is one decision for all pools, and does not depend on whether their controllers run. */
@@ -55,7 +37,7 @@ export class Membership implements PoolDirectory {
     this.#context = context;
     this.#moves = new Listeners(scope.log);
     this.#changes = new Listeners(scope.log);
-    const caches = [whenPoolsAreKnown(context), informers.of(nodes).whenSynced, informers.of(nodeAgents).whenSynced];
+    const caches = [nodePools, nodes, nodeAgents].map((kind) => informers.of<KubeObject>(kind).whenSynced);
     // It stays pending if the hub stops first, as an informer's does.
     this.whenSynced = new Promise((resolve) =>
       scope.spawn("pool membership", async () => {

@@ -17,6 +17,7 @@ import { systemNamespace as namespace, startControlPlane } from "../support/cont
 import { runHub } from "../support/rig.ts";
 import { nodeward } from "../support/sandbox.ts";
 import { configMapWork, evictionReport, scriptedAgent } from "../support/scripted-agent.ts";
+import { installSnapshotCrds, volumeSnapshotsIn } from "../support/snapshot-controller.ts";
 import { eventually } from "../support/wait.ts";
 
 const dayMs = 86_400_000;
@@ -128,6 +129,30 @@ describe("nodeward doctor", () => {
     const stranger = await readFile((await createAuthority(`${plane.dir}/stranger.crt`)).caFile, "utf8");
     await plane.client.patch(secrets, { name: "given", namespace }, { stringData: { "tls.crt": stranger } });
     await says("Certificate", /\nfailed: .* is not signed by the published CA/);
+  });
+
+  it("says what VolumeSnapshots lack", async () => {
+    await says("VolumeSnapshots", /^skipped: the cluster lacks their CRDs.* => install the CRDs and the snapshot-c/);
+    await installSnapshotCrds(plane.client);
+    await says("VolumeSnapshots", /^skipped: no VolumeSnapshotClass has the driver csi.nodeward.dev => make a/);
+    await volumeSnapshotsIn(plane.client, namespace).addClass("local");
+    await says("VolumeSnapshots", /^warning: no Deployment has a ready snapshot-controller/);
+    await plane.kubectl(
+      "create",
+      "deployment",
+      "cutter",
+      "-n",
+      namespace,
+      "--image=example.test/snapshot-controller:v8",
+    );
+    await eventually(async () => {
+      const [{ metadata }] = (await plane.client.list(pods, { namespace, labelSelector: "app=cutter" })).items;
+      const status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
+      await plane.client.patch(pods, metadata, { status }, { subresource: "status" });
+    });
+    await says("VolumeSnapshots", /^ok: local can be served/);
+    await plane.client.delete(customResourceDefinitions, { name: "volumesnapshots.snapshot.storage.k8s.io" });
+    await says("VolumeSnapshots", /^warning: the cluster lacks the CRD volumesnapshots\./);
   });
 
   it("finds bad StorageClasses, held evictions and stuck deletions", async () => {

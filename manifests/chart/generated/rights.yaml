@@ -18,6 +18,8 @@ hub:
       - customresourcedefinitions
     verbs:
       - get
+      - list
+      - watch
   - apiGroups:
       - ""
     resources:
@@ -206,6 +208,28 @@ hubControllers:
         - get
         - list
         - watch
+    - apiGroups:
+        - snapshot.storage.k8s.io
+      resources:
+        - volumesnapshots
+        - volumesnapshotcontents
+      verbs:
+        - get
+        - list
+        - watch
+        - patch
+    - apiGroups:
+        - snapshot.storage.k8s.io
+      resources:
+        - volumesnapshotcontents/status
+      verbs:
+        - patch
+    - apiGroups:
+        - snapshot.storage.k8s.io
+      resources:
+        - volumesnapshotclasses
+      verbs:
+        - get
   maintenance:
     - apiGroups:
         - maintenance.nvidia.com
