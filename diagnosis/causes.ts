@@ -2,7 +2,7 @@ import { nodeConditions } from "../api/reasons/nodes.ts";
 import type { ReasonOf } from "../api/reasons/reasons.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { aspects, awaitsAgent, type Trouble } from "./diagnosis.ts";
-import { gravestFirst } from "./rules.ts";
+import { gravestFirst } from "./rule.ts";
 
 /** An object, and those behind it that are in trouble or lead to one that is. */
 export interface Link {

@@ -9,15 +9,8 @@
 import type { Condition } from "../api/conditions.ts";
 import type { KubeObject } from "../api/object.ts";
 import { deliveryConditions } from "../api/reasons/reasons.ts";
-import {
-  type DeclaredReason,
-  type Grade,
-  gravestFirst,
-  type JudgedKind,
-  type Rule,
-  rulesOf,
-  type Subject,
-} from "./rules.ts";
+import { type Grade, gravestFirst, type Rule, type Subject } from "./rule.ts";
+import { type DeclaredReason, type JudgedKind, rulesOf } from "./rules.ts";
 
 /** The reasons of troubles that are seen in an object itself, and not in a condition of ours. */
 type InferredReason =

@@ -1,51 +1,10 @@
 import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../api/reasons/nodes.ts";
-import type { ConditionType } from "../api/reasons/reasons.ts";
 import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
+import { type Rule, type RulesFor, rule } from "./rule.ts";
 
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
-
-/** A `wait` should pass by itself, and soon. What is `intended` was asked for, or may rightly take any time. */
-export type Grade = "error" | "warning" | "wait" | "intended";
-
-export const gravestFirst: readonly Grade[] = ["error", "warning", "wait", "intended"];
-
-/** The names that a fix may use. */
-export interface Subject {
-  name: string;
-  /** The LVMVolumeGroup of a volume or a device. */
-  group?: string | undefined;
-}
-
-/** `well` comes only with the status that is well. A `summary` repeats another condition of the same object. */
-type Grades<Reason> = { [Each in Grade | "well" | "summary"]?: readonly Reason[] };
-
-interface Remarks<Reason extends string> {
-  /** For a reason whose message does not say what to do. */
-  fixes?: { [Each in Reason]?: (subject: Subject) => string };
-  /** These are troubles although the status is well. */
-  despiteStatus?: readonly Reason[];
-}
-
-export interface Rule extends Grades<string>, Remarks<string> {
-  type: string;
-  wellStatus: "True" | "False";
-}
-
-type Unjudged<Reason, Given> = Exclude<Reason, Extract<Given[keyof Given], readonly unknown[]>[number]>;
-
-function rule<Reason extends string, const Given extends Grades<Reason>>(
-  { type }: ConditionType<Reason, string>,
-  wellStatus: Rule["wellStatus"],
-  grades: Given & ([Unjudged<Reason, Given>] extends [never] ? unknown : { unjudged: Unjudged<Reason, Given> }),
-  remarks: Remarks<NoInfer<Reason>> = {},
-): Rule {
-  return { type, wellStatus, ...grades, ...remarks };
-}
-
-/** A cause comes before what follows from it. A condition that is only `informative` never is a trouble. */
-type RulesFor<Conditions> = Record<keyof Conditions, Rule | "informative">;
 
 const outdated = ["AgentOutdated"] as const;
 const undeliverable = ["AgentDisconnected", "NodeRetired", "LimitReached"] as const;

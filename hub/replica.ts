@@ -3,11 +3,10 @@ import { hostname } from "node:os";
 import type { Server } from "@grpc/grpc-js";
 import { hubNames } from "../api/hub-names.ts";
 import { sha256 } from "../api/names.ts";
+import type { KubeObject } from "../api/object.ts";
 import { version } from "../api/version.ts";
 import { hasCode } from "../kube/api-error.ts";
-import { namespaces } from "../kube/built-in.ts";
 import { KubeClient } from "../kube/client.ts";
-import { backoffMs } from "../kube/clock.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import { Election, Term } from "../kube/leader-election.ts";
 import { splitAddress } from "../kube/listen.ts";
@@ -40,16 +39,12 @@ const leaderMetric = { name: "nodeward_hub_leader", help: "1 on the replica that
  * forbids everything until it has read its roles.
  */
 async function defaultHubId(scope: Scope, client: KubeClient, namespace: string): Promise<string> {
-  for (let failures = 1; ; failures++) {
-    try {
-      const system = await client.get(namespaces, { name: "kube-system" });
-      if (system) return `${system.metadata.uid}/${namespace}`;
-    } catch (err) {
-      if (hasCode(err, 401)) throw err;
-      scope.log.warn({ err }, "waiting for the API server");
-    }
-    await scope.sleep(backoffMs({ baseMs: 200, maxMs: 5000 }, failures));
-  }
+  const read = (): Promise<KubeObject> => client.request({ method: "GET", path: "/api/v1/namespaces/kube-system" });
+  const system = await scope.retry({ baseMs: 200, maxMs: 5000 }, read, (err) => {
+    if (hasCode(err, 401)) throw err;
+    scope.log.warn({ err }, "waiting for the API server");
+  });
+  return `${system.metadata.uid}/${namespace}`;
 }
 
 /** Where the command line can dial a hub that is in no pod. */

@@ -126,8 +126,8 @@ export class Informer<T extends KubeObject> extends Store<T> {
         this.#synced = true;
         this.#following = true;
         onSynced();
-        if (isServed) while (await this.#watch());
-        else await this.#awaitDefinition();
+        if (!isServed) await this.#awaitDefinition();
+        while (isServed && (await this.#watch()));
       } catch (error) {
         signal.throwIfAborted();
         onError(error, this.#following ? "watch" : "list");

@@ -1,4 +1,4 @@
-import type { V1SubjectAccessReviewSpec, V1TokenReviewStatus } from "@kubernetes/client-node";
+import type { V1ResourceAttributes, V1SubjectAccessReviewSpec, V1TokenReviewStatus } from "@kubernetes/client-node";
 import type { KubeClient } from "./client.ts";
 
 /** Asks the API server whose token this is. With no audiences, it must be a token for the API server itself. */
@@ -15,13 +15,19 @@ export async function reviewToken(
   return review.status ?? {};
 }
 
-export async function isAllowed(client: KubeClient, spec: V1SubjectAccessReviewSpec): Promise<boolean> {
-  const review = await client.request<{ status?: { allowed?: boolean } }>({
-    method: "POST",
-    path: "/apis/authorization.k8s.io/v1/subjectaccessreviews",
-    body: { apiVersion: "authorization.k8s.io/v1", kind: "SubjectAccessReview", spec },
-  });
+async function reviewAccess(client: KubeClient, plural: string, spec: object): Promise<boolean> {
+  const path = `/apis/authorization.k8s.io/v1/${plural}`;
+  const review = await client.request<{ status?: { allowed?: boolean } }>({ method: "POST", path, body: { spec } });
   return review.status?.allowed === true;
+}
+
+export function isAllowed(client: KubeClient, spec: V1SubjectAccessReviewSpec): Promise<boolean> {
+  return reviewAccess(client, "subjectaccessreviews", spec);
+}
+
+/** As `kubectl auth can-i`. */
+export function canI(client: KubeClient, resourceAttributes: V1ResourceAttributes): Promise<boolean> {
+  return reviewAccess(client, "selfsubjectaccessreviews", { resourceAttributes });
 }
 
 /** What a service account's token says of itself, with no check of its signature. Any other text says nothing. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { type Clock, delay } from "./clock.ts";
+import { type Backoff, backoffMs, type Clock, delay } from "./clock.ts";
 import type { Logger } from "./log.ts";
 import { type Meter, type Metric, noMeter, type Sample } from "./meter.ts";
 
@@ -68,6 +68,19 @@ export class Scope {
 
   sleep(delayMs: number): Promise<void> {
     return delay(this.clock, delayMs, this.signal);
+  }
+
+  /** Calls `action` until it returns. `onFailure` is told of each error, and gives up by throwing. */
+  async retry<T>(backoff: Backoff, action: () => Promise<T>, onFailure: (err: unknown) => void): Promise<T> {
+    for (let failures = 1; ; failures++) {
+      try {
+        return await action();
+      } catch (err) {
+        this.signal.throwIfAborted();
+        onFailure(err);
+      }
+      await this.sleep(backoffMs(backoff, failures));
+    }
   }
 
   /** Waits for a promise that knows nothing of this scope, and rejects if the scope ends first. */

@@ -77,7 +77,7 @@ export class WorkQueue {
     // Also when there is nothing to wait for: `add` is called from handlers, which must finish first.
     await this.#scope.until(this.#options.after ?? Promise.resolve());
     while (this.#waiting.size > 0 && !this.#scope.signal.aborted) {
-      const key = this.#inOrder.next().value ?? "";
+      const key = this.#inOrder.next().value as string;
       this.#waiting.delete(key);
       this.#running.add(key);
       this.#timers.get(key)?.();

@@ -29,7 +29,7 @@ interface Selection {
 }
 
 /** The cluster as it would be with the files applied. */
-interface Fleet {
+interface Cluster {
   nodes: Node[];
   pools: NodePool[];
   agents: Map<string, NodeAgent>;
@@ -49,7 +49,7 @@ function byName<T extends KubeObject>(objects: readonly T[]): Map<string, T> {
   return new Map(objects.map((object) => [object.metadata.name, object]));
 }
 
-async function fleetWith(client: KubeClient, pools: NodePool[], given: LvmVolumeGroup[]): Promise<Fleet> {
+async function clusterWith(client: KubeClient, pools: NodePool[], given: LvmVolumeGroup[]): Promise<Cluster> {
   const all = async <T extends KubeObject>(resource: Resource<T>): Promise<T[]> => (await client.list(resource)).items;
   const live = await Promise.all([all(nodes), all(nodePools), all(nodeAgents), all(lvmVolumeGroups)]);
   const groups = byName([...live[3], ...given]);
@@ -64,10 +64,10 @@ async function fleetWith(client: KubeClient, pools: NodePool[], given: LvmVolume
   };
 }
 
-function layoutSelections({ metadata: { name: pool }, spec }: NodePool, node: string, fleet: Fleet): Selection[] {
+function layoutSelections({ metadata: { name: pool }, spec }: NodePool, node: string, cluster: Cluster): Selection[] {
   const entries = spec.volumeGroups ?? [];
-  const groups = [...fleet.groupsOn.get(node)];
-  const plans = planLayout({ pool, node, entries, groups, isTaken: (name) => fleet.groups.has(name) });
+  const groups = [...cluster.groupsOn.get(node)];
+  const plans = planLayout({ pool, node, entries, groups, isTaken: (name) => cluster.groups.has(name) });
   return entries.map(({ name }, at) => {
     const { write, shortfall } = plans[at] ?? {};
     const title = `${nodePools.kind} ${pool}, group ${name} on ${node}`;
@@ -80,19 +80,19 @@ function layoutSelections({ metadata: { name: pool }, spec }: NodePool, node: st
   });
 }
 
-function poolSelections(pool: NodePool, fleet: Fleet): Selection[] {
+function poolSelections(pool: NodePool, cluster: Cluster): Selection[] {
   const { name } = pool.metadata;
   const title = `${nodePools.kind} ${name}`;
   if (!pool.spec.volumeGroups?.length) return [{ title, obstacle: "it has no volumeGroups" }];
-  const selections = fleet.nodes.flatMap(({ metadata: { name: node, labels } }): Selection[] => {
-    const agent = fleet.agents.get(node);
-    const placed = placeNode(labels, agent?.status?.pool, fleet.pools);
+  const selections = cluster.nodes.flatMap(({ metadata: { name: node, labels } }): Selection[] => {
+    const agent = cluster.agents.get(node);
+    const placed = placeNode(labels, agent?.status?.pool, cluster.pools);
     const passedOver = (obstacle: string): Selection[] => [{ title: `${title} on ${node}`, node, obstacle }];
     if (placed.pool !== name)
       return placed.rivals.includes(name)
         ? passedOver(`the pools ${placed.rivals.join(", ")} all select the node`)
         : [];
-    return isRetiring(agent) ? passedOver("the node is being retired") : layoutSelections(pool, node, fleet);
+    return isRetiring(agent) ? passedOver("the node is being retired") : layoutSelections(pool, node, cluster);
   });
   return selections.length > 0 ? selections : [{ title, obstacle: "its nodeSelector matches no node" }];
 }
@@ -116,8 +116,8 @@ export async function selectionsIn(client: KubeClient, manifests: readonly Manif
     node: spec.local.nodeName,
   }));
   if (pools.length === 0) return ofGroups;
-  const fleet = await fleetWith(client, pools, groups);
-  return [...ofGroups, ...pools.flatMap((pool) => poolSelections(pool, fleet))];
+  const cluster = await clusterWith(client, pools, groups);
+  return [...ofGroups, ...pools.flatMap((pool) => poolSelections(pool, cluster))];
 }
 
 export interface PlanOptions {
@@ -127,11 +127,11 @@ export interface PlanOptions {
 }
 
 const columns: Columns<BlockDevice> = {
-  NODE: ({ status }) => status?.nodeName ?? "",
-  PATH: ({ status }) => status?.path ?? "",
-  SIZE: ({ status }) => status?.size ?? "",
-  MODEL: ({ status }) => status?.model ?? "",
-  SERIAL: ({ status }) => status?.serial ?? "",
+  NODE: ({ status }) => status?.nodeName,
+  PATH: ({ status }) => status?.path,
+  SIZE: ({ status }) => status?.size,
+  MODEL: ({ status }) => status?.model,
+  SERIAL: ({ status }) => status?.serial,
   NAME: ({ metadata }) => metadata.name,
   PLAN: ({ status }) =>
     status?.consumable ? "take" : `leave: ${deviceConditions.consumable.find(status?.conditions)?.message}`,

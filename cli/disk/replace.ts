@@ -87,7 +87,7 @@ async function describeLostVolumes(client: KubeClient, group: string): Promise<s
       KIND: ({ kind = "" }) => kind,
       NAME: ({ metadata }) => metadata.name,
       SIZE: ({ size = "" }) => size,
-      CLAIM: ({ metadata }) => metadata.annotations?.[storageAnnotations.claim] ?? "",
+      CLAIM: ({ metadata }) => metadata.annotations?.[storageAnnotations.claim],
     },
     rows,
   );

@@ -15,7 +15,7 @@ import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { isAllowed } from "../../kube/reviews.ts";
+import { canI, isAllowed } from "../../kube/reviews.ts";
 import { handleOf, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
@@ -42,12 +42,8 @@ function tally(objects: readonly Found[]): string {
 
 /** With fewer rights, an applied object that cannot be read would pass for one that does not exist. */
 async function requireClusterAdmin(client: KubeClient): Promise<void> {
-  const { status } = await client.request<{ status: { allowed: boolean } }>({
-    method: "POST",
-    path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-    body: { spec: { resourceAttributes: { group: "*", resource: "*", verb: "*" } } },
-  });
-  if (!status.allowed) throw new Error("uninstalling takes a cluster admin's rights, which this user lacks");
+  if (!(await canI(client, { group: "*", resource: "*", verb: "*" })))
+    throw new Error("uninstalling takes a cluster admin's rights, which this user lacks");
 }
 
 async function showPlan(client: KubeClient, found: Installation, held: Held[], deleteCrds = false): Promise<void> {

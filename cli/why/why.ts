@@ -11,7 +11,7 @@ import { printable } from "../../api/printable.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
 import { type Cause, causesOf, hasError, type Link } from "../../diagnosis/causes.ts";
-import type { Grade } from "../../diagnosis/rules.ts";
+import type { Grade } from "../../diagnosis/rule.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { claims } from "../../kube/volume-kinds.ts";
 import { pods } from "../../kube/workload-kinds.ts";

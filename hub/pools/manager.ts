@@ -1,7 +1,7 @@
 import { type Finding, truncate } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { NodePool } from "../../api/kinds/node-pool.ts";
-import { hasFinalizer, isDeleting } from "../../api/object.ts";
+import { epochMsOf, hasFinalizer, isDeleting } from "../../api/object.ts";
 import { poolFinalizer } from "../../api/pool-names.ts";
 import { poolConditions } from "../../api/reasons/nodes.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
@@ -173,7 +173,7 @@ export class PoolManager {
     if (controllers.state === "Idle") controllers.start(spec.paused ?? false);
     const now = this.#context.scope.clock.now();
     if (runningCondition(pool)?.message !== truncate(awaited)) this.#awaitingSince.set(metadata.name, now);
-    const waitedMs = now - (this.#awaitingSince.get(metadata.name) ?? Date.parse(metadata.deletionTimestamp ?? ""));
+    const waitedMs = now - (this.#awaitingSince.get(metadata.name) ?? epochMsOf(metadata.deletionTimestamp) ?? now);
     return { running: notRunning("Deleting", awaited), requeueAfterMs: Math.min(10_000, Math.max(100, waitedMs / 10)) };
   }
 }

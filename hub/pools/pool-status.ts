@@ -1,9 +1,9 @@
-import { type Finding, findCondition } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { NodePool, NodePoolStatus } from "../../api/kinds/node-pool.ts";
 import { poolConditions } from "../../api/reasons/nodes.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { someOf } from "../../api/wording.ts";
-import { needsAttention } from "../../diagnosis/diagnosis.ts";
+import { eventsOf } from "../../diagnosis/events.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { type Bounds, countOf } from "../maintenance-limits.ts";
 import type { LayoutFindings } from "./layout.ts";
@@ -86,15 +86,10 @@ export function isUnsettled(running: Finding<PoolReason>, all: readonly Finding<
 }
 
 /** An Event for each condition whose reason is new, unless it is a passing state or was never in doubt. */
-export function eventsOf({ status }: NodePool, findings: readonly Finding<PoolReason>[]): EventNote[] {
+export function poolEvents({ status }: NodePool, findings: readonly Finding<PoolReason>[]): EventNote[] {
   const passing: PoolReason[] = ["Starting", "Pending", "NotEnrolled"];
-  return findings.flatMap((found): EventNote[] => {
-    const { type, reason, message } = found;
-    const before = findCondition(status?.conditions, type);
-    if (before?.reason === reason || passing.includes(reason)) return [];
-    if (needsAttention("pool", found)) return [{ type: "Warning", reason, message }];
-    return before ? [{ type: "Normal", reason, message }] : [];
-  });
+  const lasting = findings.filter(({ reason }) => !passing.includes(reason));
+  return eventsOf("pool", status?.conditions, lasting, ({ reason }, before) => before && reason);
 }
 
 /** `key` is the MaintenanceOperatorConfig's namespace/name. */

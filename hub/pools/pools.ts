@@ -21,10 +21,10 @@ import { isInForce } from "./membership-plan.ts";
 import {
   type ClusterBudget,
   conflictPart,
-  eventsOf,
   isUnsettled,
   layoutPart,
   limitPart,
+  poolEvents,
   type StatusPart,
 } from "./pool-status.ts";
 
@@ -87,7 +87,7 @@ export function startPools(context: HubContext, features: readonly PoolFeature[]
       status: Object.assign({}, ...parts.map(({ status }) => status)),
       conditions,
       removeConditions: [poolConditions.volumeGroups.type, poolConditions.maintenance.type],
-      events: eventsOf(pool, conditions),
+      events: poolEvents(pool, conditions),
     };
   }
 

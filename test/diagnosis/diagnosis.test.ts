@@ -6,7 +6,8 @@ import { claimConditions, groupConditions, volumeConditions } from "../../api/re
 import { workConditions } from "../../api/reasons/works.ts";
 import { gradeOf, needsAttention, troublesOf } from "../../diagnosis/diagnosis.ts";
 import { agentTroubles } from "../../diagnosis/nodes.ts";
-import { gravestFirst, judgedKinds, rulesOf } from "../../diagnosis/rules.ts";
+import { gravestFirst } from "../../diagnosis/rule.ts";
+import { judgedKinds, rulesOf } from "../../diagnosis/rules.ts";
 
 describe("the judgement of conditions", () => {
   it("tells a thin pool that is nearly full from LVM's metadata area", () => {
