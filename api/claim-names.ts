@@ -21,6 +21,22 @@ export const handoverAnnotations = {
   retain: "nodeward.dev/retain",
 } as const;
 
+/** On an LVMLogicalVolume, while a claim changes from one volume to another. */
+export const swapAnnotations = {
+  /**
+   * On the claim's volume: the work that is about to replace it, such as `VolumeMove shop/off-node-1`. Whoever writes it
+   * must find it absent, so only one such work runs. The volume does not grow meanwhile.
+   */
+  heldBy: "nodeward.dev/held-by",
+  /** On the coming volume: a `SwapRecord` as JSON. From this write on, the swap only goes forward. */
+  record: "nodeward.dev/swap",
+  /** On the former volume, in place of its claim annotation: that claim. The hub never deletes it for that alone. */
+  replaced: "nodeward.dev/replaced",
+} as const;
+
+/** On a claim: the UID of the PersistentVolume that a swap gave it. The write makes Kubernetes bind it again at once. */
+export const swappedToAnnotation = "nodeward.dev/swapped-to";
+
 /**
  * On a PersistentVolume: its own UID, once it has had a claim in this cluster. One that is restored from a backup is
  * Released at once, since its claim has a new UID. It has a new UID too, and so that release deletes nothing.
@@ -69,4 +85,14 @@ export function canUndoDeletion(volume: LvmLogicalVolume): boolean {
   const isHeld = volumeConditions.delivered.find(conditions)?.reason === "UsedByPersistentVolume";
   const isOursAlone = volume.metadata.finalizers?.join() === storageFinalizer;
   return isDeleting(volume) && isHeld && isOursAlone && phase !== "Cleaning";
+}
+
+/** The work that is about to replace the volume. */
+export function holderOf(volume: LvmLogicalVolume | undefined): string | undefined {
+  return volume?.metadata.annotations?.[swapAnnotations.heldBy];
+}
+
+/** The namespace and name of the claim that had this volume until a swap gave it another. */
+export function replacedFor(volume: LvmLogicalVolume | undefined): string | undefined {
+  return volume?.metadata.annotations?.[swapAnnotations.replaced];
 }
