@@ -62,51 +62,60 @@ export interface SwapTarget {
   node: string;
   /** True for a copy of the former's bytes, which may still be formatted if the former could. Other data never is. */
   isCopy: boolean;
+  /** For a volume that is known never to have been formatted: the filesystem that it is to get. */
+  blankAs?: string;
 }
 
-/** The former PersistentVolume, which may be another driver's, with all that its users gave it and the new volume. */
-export function swapRecordFor(former: PersistentVolume, { volume, node, isCopy }: SwapTarget): SwapRecord {
-  const { name, uid = "", labels, ownerReferences } = former.metadata;
-  const { [boundAsAnnotation]: _, ...annotations } = former.metadata.annotations ?? {};
-  const { claimRef, csi, capacity } = former.spec;
+type CsiSource = PersistentVolume["spec"]["csi"];
+
+function metadataAfter({ metadata }: PersistentVolume): PersistentVolume["metadata"] {
+  const { name, labels, ownerReferences } = metadata;
+  const { [boundAsAnnotation]: _, ...annotations } = metadata.annotations ?? {};
+  const { provisionedBy } = provisioningAnnotations;
+  if (!(provisionedBy in annotations)) return { name, labels, ownerReferences, annotations };
+  const provisioned = { ...annotations, [provisionedBy]: csiDriverName };
+  return { name, labels, ownerReferences, annotations: provisioned, finalizers: [persistentVolumeFinalizer] };
+}
+
+function sourceAfter(ours: CsiSource, { volume, isCopy, blankAs }: SwapTarget, uuid: string): CsiSource {
+  const { fsType, volumeAttributes: had = {} } = (isCopy ? ours : undefined) ?? {};
+  const mayFormat = blankAs !== undefined || had[volumeAttributes.mayFormat] === "true";
+  return {
+    driver: csiDriverName,
+    volumeHandle: volume.metadata.name,
+    // Without one, the driver mounts whatever the volume holds.
+    fsType: blankAs ?? fsType,
+    volumeAttributes: { [volumeAttributes.uuid]: uuid, ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }) },
+  };
+}
+
+/** Its UUID and size in LVM. Kubernetes lets no claim's volume shrink. */
+function madeFor({ metadata, spec }: PersistentVolume, volume: LvmLogicalVolume): { uuid: string; sizeBytes: bigint } {
   const uuid = volume.metadata.annotations?.[storageAnnotations.uuid];
   const sizeBytes = bytesOf(volume.status?.actualSize);
   const object = `LVMLogicalVolume ${volume.metadata.name}`;
-  if (!claimRef?.uid) throw new Error(`PersistentVolume ${name} has no claim`);
   if (!uuid) throw new Error(`${object} has not been made yet`);
-  if (sizeBytes < bytesOf(capacity?.storage)) throw new Error(`${object} is smaller than PersistentVolume ${name}`);
-  const isOurs = csi?.driver === csiDriverName;
-  const isProvisioned = provisioningAnnotations.provisionedBy in annotations;
-  const mayFormat = isCopy && isOurs && csi.volumeAttributes?.[volumeAttributes.mayFormat] === "true";
-  const pv: PersistentVolume = {
-    metadata: {
-      name,
-      labels,
-      ownerReferences,
-      annotations: { ...annotations, ...(isProvisioned && { [provisioningAnnotations.provisionedBy]: csiDriverName }) },
-      finalizers: isProvisioned ? [persistentVolumeFinalizer] : undefined,
-    },
-    spec: {
-      ...former.spec,
-      capacity: { storage: formatQuantity(sizeBytes) },
-      claimRef: {
-        apiVersion: "v1",
-        kind: claims.kind,
-        namespace: claimRef.namespace,
-        name: claimRef.name,
-        uid: claimRef.uid,
-      },
-      csi: {
-        driver: csiDriverName,
-        volumeHandle: volume.metadata.name,
-        // Without one, the driver mounts whatever the volume holds.
-        fsType: isCopy && isOurs ? csi.fsType : undefined,
-        volumeAttributes: { [volumeAttributes.uuid]: uuid, ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }) },
-      },
-      nodeAffinity: affinityTo(node),
-    },
+  if (sizeBytes < bytesOf(spec.capacity?.storage))
+    throw new Error(`${object} is smaller than PersistentVolume ${metadata.name}`);
+  return { uuid, sizeBytes };
+}
+
+/** The former PersistentVolume, which may be another driver's, with all that its users gave it and the new volume. */
+export function swapRecordFor(former: PersistentVolume, target: SwapTarget): SwapRecord {
+  const { claimRef, csi } = former.spec;
+  if (!claimRef?.uid) throw new Error(`PersistentVolume ${former.metadata.name} has no claim`);
+  const { namespace, name, uid } = claimRef;
+  const { uuid, sizeBytes } = madeFor(former, target.volume);
+  const ours = csi?.driver === csiDriverName ? csi : undefined;
+  const spec = {
+    ...former.spec,
+    capacity: { storage: formatQuantity(sizeBytes) },
+    claimRef: { apiVersion: "v1", kind: claims.kind, namespace, name, uid },
+    csi: sourceAfter(ours, target, uuid),
+    nodeAffinity: affinityTo(target.node),
   };
-  return { formerUid: uid, formerVolume: isOurs ? csi.volumeHandle : undefined, pv, node };
+  const pv = { metadata: metadataAfter(former), spec };
+  return { formerUid: former.metadata.uid ?? "", formerVolume: ours?.volumeHandle, pv, node: target.node };
 }
 
 /** The swap that is bringing this volume to a claim. One that was restored from a backup of the objects is void. */
@@ -161,20 +170,28 @@ function planRemoval(pv: PersistentVolume): SwapStep {
   return { do: isDeleting(pv) ? "release" : "delete", pv };
 }
 
+function planRebinding({ node }: SwapRecord, pv: PersistentVolume, claim: Claim): SwapStep {
+  const { uid = "" } = pv.metadata;
+  if (claim.metadata.annotations?.[swappedToAnnotation] === uid) return { do: "finish", pv };
+  if ((pv.status?.phase ?? "Pending") === "Pending") return { do: "wait" };
+  const selected = selectedNodeOf(claim) !== undefined && { [provisioningAnnotations.selectedNode]: node };
+  return { do: "rebind", claim, annotations: { [swappedToAnnotation]: uid, ...selected } };
+}
+
+function sourceOf({ spec: { csi } }: PersistentVolume): string | undefined {
+  return csi && `${csi.driver} ${csi.volumeHandle}`;
+}
+
 /** The next step, from live reads of the PersistentVolume and the claim of the record's names. */
 export function planSwap(record: SwapRecord, pv: PersistentVolume | undefined, claim: Claim | undefined): SwapStep {
   // Also if the claim is gone. It is then Released at once, and its policy decides.
   if (!pv) return { do: "create", pv: record.pv };
-  const { name, uid = "" } = pv.metadata;
+  const { name, uid } = pv.metadata;
   if (uid === record.formerUid) return planRemoval(pv);
-  const [has, wanted] = [pv.spec.csi, record.pv.spec.csi];
-  if (has?.driver !== wanted?.driver || has?.volumeHandle !== wanted?.volumeHandle)
+  if (sourceOf(pv) !== sourceOf(record.pv))
     return { do: "blocked", why: `another PersistentVolume has taken the name ${name}, and must be deleted` };
-  if (!claim || claim.metadata.uid !== record.pv.spec.claimRef?.uid) return { do: "finish", pv };
-  if (claim.metadata.annotations?.[swappedToAnnotation] === uid) return { do: "finish", pv };
-  if ((pv.status?.phase ?? "Pending") === "Pending") return { do: "wait" };
-  const selected = selectedNodeOf(claim) !== undefined && { [provisioningAnnotations.selectedNode]: record.node };
-  return { do: "rebind", claim, annotations: { [swappedToAnnotation]: uid, ...selected } };
+  const isOwn = claim !== undefined && claim.metadata.uid === record.pv.spec.claimRef?.uid;
+  return isOwn ? planRebinding(record, pv, claim) : { do: "finish", pv };
 }
 
 /** Takes steps for as long as they are writes, and gives the first that is none. */
@@ -197,7 +214,10 @@ export async function advanceSwap(
 function takeSwapStep(client: KubeClient, step: Exclude<SwapStep, { do: "wait" | "blocked" | "finish" }>) {
   if (step.do === "rebind") {
     const { claim, annotations } = step;
-    return ignoring([404], client.patch(claims, claim.metadata, { metadata: { uid: claim.metadata.uid, annotations } }));
+    return ignoring(
+      [404],
+      client.patch(claims, claim.metadata, { metadata: { uid: claim.metadata.uid, annotations } }),
+    );
   }
   const { name, uid, resourceVersion } = step.pv.metadata;
   const patch = (change: { metadata?: object; spec?: object }): Promise<unknown> =>

@@ -14,6 +14,7 @@ import { Controller } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
+import type { VolumePlacer } from "../volume-placer.ts";
 import { startCapacity } from "./capacity.ts";
 import { type ClaimOutcome, notWaiting, refused, withHealth } from "./claim-status.ts";
 import { classNameOf } from "./class-options.ts";
@@ -21,6 +22,7 @@ import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
 import { NodeChanges } from "./node-changes.ts";
 import { clonedKeyOf } from "./origin.ts";
 import { PersistentVolumeController } from "./persistent-volumes.ts";
+import { volumePlacer } from "./placer.ts";
 import { Provisioner } from "./provisioner.ts";
 import { locationOf, Space } from "./space.ts";
 
@@ -47,11 +49,12 @@ async function expand(
   return { ...outcome, removeConditions: [...(outcome.removeConditions ?? []), claimConditions.waiting.type] };
 }
 
-export function startClaims(context: HubContext): void {
+export function startClaims(context: HubContext): VolumePlacer {
   const { scope, client, inventory } = context;
   const changes = new NodeChanges(context);
   const space = new Space(context, changes);
   const provisioner = new Provisioner(context, space, changes);
+  const placer = volumePlacer(space, changes);
   const followingNodes = new Set<string>();
   const waitingSince = new Map<string, number>();
   const unboundOf = inventory.claims.index((claim) => (claim.status?.phase === "Bound" ? [] : [classNameOf(claim)]));
@@ -60,6 +63,8 @@ export function startClaims(context: HubContext): void {
 
   async function decide(claim: Claim): Promise<ClaimOutcome> {
     if (isDeleting(claim)) return {};
+    // For a moment it has no PersistentVolume, and its own data would pass for that of an earlier claim.
+    if (inventory.swapOfPv(claim.spec.volumeName)) return {};
     const pv = inventory.pvBoundTo(claim);
     if (!pv) return provisioner.provide(claim);
     if (volumeNameIn(pv) === undefined) return notWaiting;
@@ -108,4 +113,5 @@ export function startClaims(context: HubContext): void {
       waitingSince.delete(key);
     }),
   );
+  return placer;
 }

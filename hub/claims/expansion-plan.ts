@@ -1,3 +1,4 @@
+import { holderOf } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
@@ -106,6 +107,8 @@ export function planExpansion(
   if (capacity >= wanted)
     return { outcome: isWithKubelet(claim) ? { removeConditions: [failed.type] } : grown(claim, capacity) };
   if (!volume) return { outcome: stuck(`PersistentVolume ${pv.metadata.name} has no LVMLogicalVolume behind it`) };
+  // The volume that is to take its place has been given its size, and the PersistentVolume must not outgrow that.
+  if (holderOf(volume)) return { outcome: stuck(`it is held by ${holderOf(volume)}, and grows once that has ended`) };
   const actual = bytesOf(volume.status?.actualSize);
   if (actual >= wanted) return { pvBytes: actual, outcome: grown(claim, actual) };
   const outcome = withheld(volume);

@@ -5,10 +5,9 @@ import {
   provisioningAnnotations,
   wasBoundHere,
 } from "../../api/claim-names.ts";
-import { csiDriverName, topologyKey, volumeAttributes } from "../../api/csi-names.ts";
+import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
-import { labelValueFor } from "../../api/names.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
@@ -17,6 +16,7 @@ import { storageAnnotations } from "../../api/storage-names.ts";
 import { bytesOf, type Claim, isReclaimable, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
 import type { Observed, volumeKind } from "../../proto/stream.ts";
 import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/inventory.ts";
+import { affinityTo } from "../volume-swap.ts";
 import type { ClassOptions } from "./class-options.ts";
 import { originOf } from "./origin.ts";
 
@@ -90,13 +90,7 @@ function persistentVolumeFor(
           ...(isBlank && { [volumeAttributes.mayFormat]: "true" }),
         },
       },
-      nodeAffinity: {
-        required: {
-          nodeSelectorTerms: [
-            { matchExpressions: [{ key: topologyKey, operator: "In", values: [labelValueFor(node)] }] },
-          ],
-        },
-      },
+      nodeAffinity: affinityTo(node),
     },
   };
 }

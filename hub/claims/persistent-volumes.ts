@@ -14,6 +14,7 @@ import { refused } from "./claim-status.ts";
 import { type ClassOptions, classNameOf, optionsOf } from "./class-options.ts";
 import { isDueForDeletion, isUnused, type PvAction, planHandover, planReclaim } from "./persistent-volume-plan.ts";
 import { locationOf, type Space } from "./space.ts";
+import { carryOutSwap, hasSwapRecord } from "./swap.ts";
 
 /**
  * Gives a volume its PersistentVolume, and follows the reclaim policy at the end. All of it is keyed by the volume's
@@ -31,6 +32,8 @@ export class PersistentVolumeController {
     this.#inventory = inventory;
     this.#space = space;
     const handle = async (name: string): Promise<void> => {
+      const volume = inventory.volumes.get(name);
+      if (volume && hasSwapRecord(volume)) return carryOutSwap(context, volume);
       for (const action of await this.#plan(name)) await this.#take(action);
     };
     const queue = new WorkQueue(scope, { name: "handover", workers: 16, after: inventory.whenClaimsSynced(), handle });
@@ -38,8 +41,16 @@ export class PersistentVolumeController {
     const awaitedAmong = (volumes: Iterable<LvmLogicalVolume>): void => {
       for (const volume of volumes) if (awaitedBy(volume)) add(volume.metadata.name);
     };
-    scope.defer(inventory.volumes.onChange((name, now) => (awaitedBy(now) || inventory.pvsOf(name)[0]) && add(name)));
-    scope.defer(inventory.pvs.onChange((_, now, before) => add(volumeNameIn(now ?? before))));
+    scope.defer(
+      inventory.volumes.onChange(
+        (name, now) => (awaitedBy(now) || hasSwapRecord(now) || inventory.pvsOf(name)[0]) && add(name),
+      ),
+    );
+    scope.defer(
+      inventory.pvs.onChange((name, now, before) =>
+        [now ?? before, inventory.swapOfPv(name)?.pv].map(volumeNameIn).forEach(add),
+      ),
+    );
     scope.defer(inventory.claims.onChange((key) => awaitedAmong(inventory.volumesFor(key))));
     const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
     scope.defer(inventory.classes.onChange(() => awaitedAmong(awaited(""))));
@@ -49,6 +60,7 @@ export class PersistentVolumeController {
   async #plan(name: string): Promise<PvAction[]> {
     const inventory = this.#inventory;
     const volume = inventory.volumes.get(name);
+    if (inventory.pvsOf(name).some(({ metadata }) => inventory.swapOfPv(metadata.name))) return [];
     if (!volume || !awaitedBy(volume) || isDeleting(volume)) return planReclaim(volume, inventory.pvsOf(name));
     const claim = await this.#claimOf(volume);
     const options = claim && this.#optionsFor(claim);

@@ -8,15 +8,15 @@ import {
   volumeNameFor,
 } from "../../api/claim-names.ts";
 import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
-import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type ObjectName, objectKey } from "../../api/object.ts";
-import { formatQuantity, roundUp } from "../../api/quantity.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
-import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import { bytesOf, type Claim } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
+import type { Obstacle } from "../volume-placer.ts";
 import { awaitingOthers, type ClaimOutcome, notWaiting, progressOf, reschedule, waiting } from "./claim-status.ts";
 import {
   type ClassOptions,
@@ -31,7 +31,7 @@ import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
 import { originOf, planClone, type VolumeOrigin } from "./origin.ts";
 import { type PodClone, PodClones } from "./pod-clones.ts";
-import { type Candidate, chooseCandidate, isCandidate, type Obstacle, type Offer, type Space } from "./space.ts";
+import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn } from "./space.ts";
 import { UnreportedNodes } from "./unreported-nodes.ts";
 
 /** A volume that is to be made for a claim. */
@@ -239,34 +239,22 @@ export class Provisioner {
   }
 
   async #create(wanted: NewVolume, room: Candidate): Promise<ClaimOutcome> {
-    const { claim, options, sizeBytes: asked, source } = wanted;
-    const { client } = this.#context;
+    const { claim, options, sizeBytes, source } = wanted;
     const { uid = "" } = claim.metadata;
-    const name = volumeNameFor(uid);
-    const sizeBytes = roundUp(asked, room.extentBytes);
-    const size = formatQuantity(sizeBytes);
+    const spec = specIn(room, sizeBytes, options);
     const limit = claim.spec.resources?.limits?.storage;
-    if (limit && bytesOf(limit) < sizeBytes)
-      return waiting("Unsupported", `spec.resources.limits.storage is ${limit}, and the volume would have ${size}`);
+    if (limit && bytesOf(limit) < bytesOf(spec.size))
+      return waiting(
+        "Unsupported",
+        `spec.resources.limits.storage is ${limit}, and the volume would have ${spec.size}`,
+      );
     const annotations = {
       [storageAnnotations.claim]: objectKey(claim.metadata),
       [handoverAnnotations.awaitedBy]: uid,
       [handoverAnnotations.unused]: this.#inventory.groups.get(room.group)?.metadata.uid ?? "",
       ...zeroMark(wanted),
     };
-    const volume: LvmLogicalVolume = {
-      // With the finalizer from the start, no delete can overtake it and leave an orphan.
-      metadata: { name, annotations, finalizers: [storageFinalizer] },
-      spec: {
-        lvmVolumeGroupName: room.group,
-        actualLVNameOnTheNode: name,
-        size,
-        volumeCleanup: options.cleanup,
-        ...(room.pool ? { type: "Thin", thin: { poolName: room.pool } } : { type: "Thick" }),
-        source,
-      },
-    };
-    await this.#space.reserve(name, room, sizeBytes, () => client.create(lvmLogicalVolumes, volume));
+    await this.#space.create({ name: volumeNameFor(uid), annotations }, { ...spec, source });
     return notWaiting;
   }
 }

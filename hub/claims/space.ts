@@ -1,17 +1,22 @@
+import { topologyKey } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { limits } from "../../api/limits.ts";
-import { isDeleting } from "../../api/object.ts";
+import { isDeleting, type ObjectMeta } from "../../api/object.ts";
 import { formatQuantity, percentOf, roundUp } from "../../api/quantity.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
+import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
+import { storageFinalizer } from "../../api/storage-names.ts";
+import { isNotReady, type Node } from "../../kube/nodes.ts";
 import { bytesOf } from "../../kube/volume-kinds.ts";
 import type { GroupStatus } from "../../proto/generated/agent.ts";
 import { groupKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
+import type { Obstacle, VolumeShape } from "../volume-placer.ts";
 import { allowsNode, type ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
 
@@ -26,14 +31,6 @@ export interface Candidate extends Location {
   /** Less what has been promised. */
   freeBytes: bigint;
   extentBytes: bigint;
-}
-
-/** Why there is no room. While it is `unsure`, that may change in a moment, and nothing is given up for it. */
-export interface Obstacle {
-  why: string;
-  unsure?: boolean;
-  /** When it ends or hardens by itself. */
-  recheckMs?: number;
 }
 
 export type Offer = Candidate | Obstacle;
@@ -70,6 +67,10 @@ export function chooseCandidate(offers: readonly Offer[], bytes: bigint, isPrefe
   };
 }
 
+export function takesPods(node: Node | undefined): boolean {
+  return node?.metadata.labels?.[topologyKey] !== undefined && !node.spec?.unschedulable && !isNotReady(node);
+}
+
 /** An agent that restarts keeps its node's claims and capacity. One that is away for longer does not. */
 const disconnectedForLongMs = 60_000;
 /** How long a place that failed to make a volume is passed over. */
@@ -83,7 +84,17 @@ function keyOf({ group, pool = "" }: Location): string {
   return `${group}/${pool}`;
 }
 
-export function locationOf({ spec }: LvmLogicalVolume): Location {
+/** Of a volume of at least that size in that room. */
+export function specIn(room: Candidate, sizeBytes: bigint, { cleanup }: ClassOptions): VolumeShape {
+  return {
+    lvmVolumeGroupName: room.group,
+    size: formatQuantity(roundUp(sizeBytes, room.extentBytes)),
+    volumeCleanup: cleanup,
+    ...(room.pool ? { type: "Thin", thin: { poolName: room.pool } } : { type: "Thick" }),
+  };
+}
+
+export function locationOf({ spec }: { spec: VolumeShape }): Location {
   return { group: spec.lvmVolumeGroupName, pool: spec.thin?.poolName };
 }
 
@@ -136,6 +147,17 @@ export class Space {
     }
   }
 
+  /** Makes the volume's object. With the finalizer from the start, no delete can overtake it and leave an orphan. */
+  create(metadata: ObjectMeta, spec: VolumeShape): Promise<void> {
+    const { name } = metadata;
+    const volume = {
+      metadata: { ...metadata, finalizers: [storageFinalizer] },
+      spec: { ...spec, actualLVNameOnTheNode: name },
+    };
+    const write = (): Promise<LvmLogicalVolume> => this.#context.client.create(lvmLogicalVolumes, volume);
+    return this.reserve(name, locationOf(volume), bytesOf(spec.size), write);
+  }
+
   backOff(place: Location, why: string): void {
     this.#backOffs.set(keyOf(place), { why, untilMs: this.#context.scope.clock.elapsed() + backOffMs });
   }
@@ -150,10 +172,14 @@ export class Space {
       .filter(({ metadata: { name, labels } }) => name === (only ?? name) && matchesSelector(groupSelector, labels));
     if (groups.length === 0)
       return [{ why: `node ${node} has no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for` }];
-    return groups.map(({ metadata }) => {
-      const place = { group: metadata.name, pool: thinPool };
-      return this.#backOffOf(place) ?? this.offerIn(place);
-    });
+    return groups.map(({ metadata }) => this.offerForNew({ group: metadata.name, pool: thinPool }));
+  }
+
+  offerForNew(place: Location): Offer {
+    const node = this.#inventory.nodeOfGroup(place.group) ?? "";
+    if (this.#context.fleet.reports(volumeKind).of(node).size >= limits.itemsPerNode)
+      return { why: `node ${node} is at its limit of ${limits.itemsPerNode} volumes` };
+    return this.#backOffOf(place) ?? this.offerIn(place);
   }
 
   offerIn(place: Location): Offer {
@@ -172,9 +198,9 @@ export class Space {
     const node = this.#inventory.nodes.get(name);
     if (!node) return "does not exist";
     if (isRetiring(this.#inventory.agents.get(name))) return "is being retired";
-    if (!allowsNode(storageClass, node.metadata.labels)) return "is outside the StorageClass's allowedTopologies";
-    const isAtLimit = this.#context.fleet.reports(volumeKind).of(name).size >= limits.itemsPerNode;
-    return isAtLimit ? `is at its limit of ${limits.itemsPerNode} volumes` : undefined;
+    return allowsNode(storageClass, node.metadata.labels)
+      ? undefined
+      : "is outside the StorageClass's allowedTopologies";
   }
 
   #backOffOf(place: Location): Obstacle | undefined {

@@ -5,6 +5,7 @@
  * Begin with `Inventory`. Pods are too many to cache, so `node-claims.ts` joins them to claims from live reads.
  */
 
+import { replacedFor } from "../../api/claim-names.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
@@ -35,13 +36,14 @@ import {
   storageClasses,
 } from "../../kube/volume-kinds.ts";
 import type { Switches } from "../switches.ts";
+import { type SwapRecord, swapOf } from "../volume-swap.ts";
 
 /** An absent key has no objects. */
 type Lookup<T> = (key: string | undefined) => T[];
 
 /** The namespace and name of the claim that the volume was made for, or was last bound to. */
 export function claimKeyOf(volume: LvmLogicalVolume | undefined): string | undefined {
-  return volume?.metadata.annotations?.[storageAnnotations.claim];
+  return volume?.metadata.annotations?.[storageAnnotations.claim] || undefined;
 }
 
 /** The namespace and name of the claim that it is, or was, bound to. */
@@ -86,6 +88,9 @@ export class Inventory {
   readonly volumesFor = this.#index(lvmLogicalVolumes, claimKeyOf);
   /** The same, and of any driver. */
   readonly pvsFor = this.#index(persistentVolumes, boundKeyOf);
+  /** By a claim's namespace and name: the volumes that it had until a swap gave it another. */
+  readonly replacedVolumesFor = this.#index(lvmLogicalVolumes, replacedFor);
+  readonly #swappingInto = this.#index(lvmLogicalVolumes, (volume) => swapOf(volume)?.pv.metadata.name);
   /** By a node's work namespace. */
   readonly worksIn = this.#index(manifestWorks, ({ metadata }) => metadata.namespace);
   readonly agentsOfNamespace = this.#index(nodeAgents, ({ metadata }) => workNamespaceFor(metadata.name));
@@ -149,6 +154,11 @@ export class Inventory {
   pvBoundTo(claim: Claim | undefined): PersistentVolume | undefined {
     const pv = claim?.spec.volumeName ? this.pvs.get(claim.spec.volumeName) : undefined;
     return pv?.spec.claimRef?.uid === claim?.metadata.uid ? pv : undefined;
+  }
+
+  /** While there is one, the PV of that name may be absent, Released or about to go, and none of that means anything. */
+  swapOfPv(name: string | undefined): SwapRecord | undefined {
+    return swapOf(this.#swappingInto(name)[0]);
   }
 
   volumesOn(node: string): LvmLogicalVolume[] {
