@@ -32,6 +32,9 @@ export const retirementKind = "Retirement" as const;
  * The agent reports an item of that name once it has reported its groups from a read that began later.
  */
 export const rescanKind = "Rescan" as const;
+/** backup.proto says how these two run. */
+export const backupKind = "Backup" as const;
+export const restoreKind = "Restore" as const;
 
 export const filesystemsName = "mounted";
 export const maxFilesystems = 64;
@@ -60,6 +63,8 @@ const kinds = {
   [filesystemsKind]: { status: "filesystems", statusRequired: true },
   [retirementKind]: { spec: "retirement" },
   [rescanKind]: {},
+  [backupKind]: { spec: "backup", status: "backup" },
+  [restoreKind]: { spec: "restore", status: "restore" },
 } as const satisfies Record<string, Declaration>;
 
 type Kinds = typeof kinds;

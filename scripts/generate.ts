@@ -27,7 +27,7 @@ async function emit(name: string, wanted: string, folder = "manifests"): Promise
   }
 }
 
-for (const name of ["agent", "status", "csi", "csi-registration"]) {
+for (const name of ["agent", "backup", "status", "csi", "csi-registration"]) {
   await emit(`${name}.ts`, messageTypes(`${name}.proto`), "proto/generated");
 }
 for (const [name, objects] of apiObjects()) await emit(name, yamlOf("api/", objects));

@@ -24,6 +24,33 @@ export interface HubMessage {
   completeKinds: string[];
 }
 
+export interface SignRequest {
+  /** The item on whose behalf the node asks. */
+  kind: string;
+  name: string;
+  /** The `id` of one of that item's repositories. */
+  repository: string;
+  /** One of Stat, Read, Write, Remove or List. They are HEAD, GET, PUT, DELETE and a GET of ListObjectsV2. A node writes only data, index, snapshots and locks, and removes only locks. */
+  action: "Stat" | "Read" | "Write" | "Remove" | "List";
+  /** One of config, keys, locks, snapshots, index or data. */
+  type: "config" | "keys" | "locks" | "snapshots" | "index" | "data";
+  /** The SHA-256 of the file, in hex, by which restic names it. Empty for the config and for List. */
+  file: string;
+  /** For Write. */
+  sizeBytes: string;
+  /** For the later pages of List. */
+  continuationToken: string;
+}
+
+export interface SignedRequest {
+  /** Good for five minutes at least. The agent may use it again within one, and adds an unsigned Range header to a Read. */
+  url: string;
+  /** What else was signed, and must be sent. The Write of a lock has `lockOwnerHeader` of backup.ts. */
+  headers: Record<string, string>;
+  /** In PEM. Empty for the authorities that Node.js trusts. */
+  caBundle: string;
+}
+
 export interface Hello {
   /** The hub refuses an agent of another version. */
   protocolVersion: number;
@@ -56,6 +83,8 @@ export interface Observed {
   volume?: VolumeStatus;
   device?: DeviceStatus;
   orphan?: OrphanStatus;
+  backup?: BackupStatus;
+  restore?: RestoreStatus;
 }
 
 export interface Welcome {
@@ -80,6 +109,8 @@ export interface Desired {
   group?: GroupSpec;
   volume?: VolumeSpec;
   retirement?: RetirementSpec;
+  backup?: BackupSpec;
+  restore?: RestoreSpec;
 }
 
 export type State = "Pending" | "Created" | "Deleted";
@@ -171,6 +202,19 @@ export interface OrphanStatus {
   thinPool: string;
 }
 
+export interface BackupStatus {
+  volumes: BackupStatusVolume[];
+  /** In RFC 3339, to the second. It is also the time of restic's snapshots. Empty until the cut. */
+  cutAt: string;
+}
+
+export interface RestoreStatus {
+  progress: JobProgress | null;
+  /** What could not be read: a file's path or a range of the device, and the cause. At most the first 20. */
+  damage: string[];
+  damageCount: number;
+}
+
 export type Intent = "Hold" | "Create" | "Delete";
 
 export interface WorkSpec {
@@ -222,6 +266,29 @@ export interface RetirementSpec {
   emptyKinds: string[];
 }
 
+/** The kind Backup: volumes that are cut at one instant. It runs once for its UID, and a change of its spec after the start is ignored. An agent that restarts takes the snapshots that it finds for all of the volumes with one time, and otherwise cuts and sends them all again. The state is Created once every volume has Succeeded or Failed, and only then are results final. The intent Delete, which needs the spec too, stops the run, and is answered with Deleted once no mount, temporary snapshot or lock is left. It never removes anything else from the store. An item that goes missing is stopped too, and leaves its lock to the hub. Hold neither starts nor stops a run. */
+export interface BackupSpec {
+  volumes: BackupSpecVolume[];
+  /** In place of the node's own limit, unless it is 0. */
+  bytesPerSecond: string;
+}
+
+/** The kind Restore, named as the LVMLogicalVolume that it fills, which must be marked as filled from outside. The state is Created once it has Succeeded or Failed. It waits and tries again for as long as the cause may pass. After Failed the volume stays incomplete, and a change of the repository, the snapshot or `salvage` starts afresh. A volume that is complete is never written, and its item is answered with Succeeded. The intent Delete stops the run, and leaves the volume to its own item. */
+export interface RestoreSpec {
+  /** Of the volume, if the hub knows it yet. */
+  uuid: string;
+  repository: Repository | null;
+  /** In full. */
+  snapshotId: string;
+  /** One of ext4, xfs, block or blank. It and `volume_bytes` are as the backup reported them, and as its tags have them. */
+  content: "ext4" | "xfs" | "block" | "blank";
+  volumeBytes: string;
+  /** Complete the volume with what can be read, leave zeros for the rest, and list that as damage. */
+  salvage: boolean;
+  /** In place of the node's own limit, unless it is 0. */
+  bytesPerSecond: string;
+}
+
 export interface ManifestReport {
   resourceMeta?: ResourceMeta;
   conditions: Finding[];
@@ -260,6 +327,30 @@ export interface GroupStatusThinPool {
   metadataBytes: string;
 }
 
+export interface BackupStatusVolume {
+  name: string;
+  progress: JobProgress | null;
+  /** The rest is set once it has Succeeded. A snapshot reaches the store only if it is whole, so a failed run leaves none. */
+  snapshotId: string;
+  /** One of empty, ext4, xfs, block or blank. A blank volume was never formatted, and its snapshot has no files. */
+  content: "" | "ext4" | "xfs" | "block" | "blank";
+  /** The volume's size. */
+  volumeBytes: string;
+  /** What the run added to the store, after compression. */
+  addedBytes: string;
+}
+
+export interface JobProgress {
+  /** One of Waiting, Running, Succeeded or Failed. */
+  phase: "Waiting" | "Running" | "Succeeded" | "Failed";
+  /** Of Waiting and Failed, and of Running while the hub or the store does not answer: a `JobReason` of backup.ts. */
+  reason: string;
+  message: string;
+  /** Of the files or the device, before compression. The total is 0 until it is known. */
+  doneBytes: string;
+  totalBytes: string;
+}
+
 export interface GroupSpecThinPool {
   name: string;
   size: string;
@@ -276,6 +367,26 @@ export interface GroupSpecFileDevice {
 export interface VolumeSpecSource {
   kind: string;
   name: string;
+}
+
+export interface BackupSpecVolume {
+  /** The LVMLogicalVolume, and the UUID that its volume must have. */
+  name: string;
+  uuid: string;
+  /** The claim's volumeMode is Block. */
+  block: boolean;
+  repository: Repository | null;
+  /** restic's tags, none with a comma. Together they must be those of this run alone. The node adds those of backup.ts. */
+  tags: string[];
+  /** Read every file, and trust nothing of the last snapshot. For after a check has found damage. */
+  reread: boolean;
+}
+
+/** A restic repository. The hub has made it: a node that died between its key and its config could not mend that. */
+export interface Repository {
+  /** Means nothing to the node, which runs one backup at a time in each. */
+  id: string;
+  password: string;
 }
 
 export interface ManifestReportFeedback {
