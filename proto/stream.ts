@@ -20,6 +20,8 @@ export const deviceKind = "BlockDevice" as const;
 export const diskWipeKind = "DiskWipe" as const;
 /** Every group that is tagged as managed, by UUID, whether or not it has an object. */
 export const taggedGroupKind = "TaggedVolumeGroup" as const;
+/** Every group that the node may use, by UUID, with the volumes in it that are not ours. */
+export const foreignGroupKind = "ForeignGroup" as const;
 export const orphanKind = "OrphanVolume" as const;
 /** One report, named as the node, whose conditions go on the NodeAgent. */
 export const storageHealthKind = "StorageHealth" as const;
@@ -35,6 +37,9 @@ export const rescanKind = "Rescan" as const;
 /** backup.proto says how these two run. */
 export const backupKind = "Backup" as const;
 export const restoreKind = "Restore" as const;
+/** The two ends of a move, both named as its target volume. move.proto says how they are used. */
+export const moveSenderKind = "MoveSender" as const;
+export const moveReceiverKind = "MoveReceiver" as const;
 
 export const filesystemsName = "mounted";
 export const maxFilesystems = 64;
@@ -58,6 +63,7 @@ const kinds = {
   [deviceKind]: { status: "device", statusRequired: true },
   [diskWipeKind]: {},
   [taggedGroupKind]: { status: "group", statusRequired: true },
+  [foreignGroupKind]: { status: "foreignGroup", statusRequired: true },
   [orphanKind]: { status: "orphan", statusRequired: true },
   [storageHealthKind]: {},
   [filesystemsKind]: { status: "filesystems", statusRequired: true },
@@ -65,6 +71,8 @@ const kinds = {
   [rescanKind]: {},
   [backupKind]: { spec: "backup", status: "backup" },
   [restoreKind]: { spec: "restore", status: "restore" },
+  [moveSenderKind]: { spec: "move", status: "move" },
+  [moveReceiverKind]: { spec: "move", status: "move" },
 } as const satisfies Record<string, Declaration>;
 
 type Kinds = typeof kinds;

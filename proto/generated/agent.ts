@@ -85,6 +85,8 @@ export interface Observed {
   orphan?: OrphanStatus;
   backup?: BackupStatus;
   restore?: RestoreStatus;
+  move?: MoveStatus;
+  foreignGroup?: ForeignGroup;
 }
 
 export interface Welcome {
@@ -111,6 +113,7 @@ export interface Desired {
   retirement?: RetirementSpec;
   backup?: BackupSpec;
   restore?: RestoreSpec;
+  move?: MoveSpec;
 }
 
 export type State = "Pending" | "Created" | "Deleted";
@@ -215,6 +218,39 @@ export interface RestoreStatus {
   damageCount: number;
 }
 
+/** The status of both ends. Progress is reported every two seconds at most. */
+export interface MoveStatus {
+  /** One of Waiting, Listening, Copying, Comparing, CaughtUp, AwaitingClose, Finishing, Verified or Complete. A receiver goes from Waiting through Listening to Verified, and with `finish` to Complete. A sender is Copying and Comparing in each round, and CaughtUp once more rounds would not shorten the stop: that is when to set `last` and evict. It goes on with small rounds meanwhile. With `last` it is AwaitingClose, Finishing and Verified. After a failure either end may go back. */
+  phase: "Waiting" | "Listening" | "Copying" | "Comparing" | "CaughtUp" | "AwaitingClose" | "Finishing" | "Verified" | "Complete";
+  /** Of the last attempt, until the next gets further. */
+  problem?: MoveProblem;
+  /** Where the receiver listens. An empty host means all of the node's addresses: use the Node's InternalIP. */
+  host: string;
+  port: number;
+  /** With Verified: a digest of all that was compared, as this end read it from its own disk. The hub switches only when both ends are Verified with the same digest. The target is then synced. */
+  digest: string;
+  /** The rest is the sender's. Rounds count from 1, and the bytes are those of the present phase of the present round. */
+  round: number;
+  totalBytes: string;
+  doneBytes: string;
+  /** How fast `done_bytes` has lately grown. */
+  bytesPerSecond: string;
+  /** The data that has crossed the network in all rounds, since the agent started. */
+  sentBytes: string;
+  /** Whether the source has this move's fence. It is absent until that has been read back from LVM. */
+  fenced?: boolean;
+  /** With Verified. */
+  contents?: MoveContents;
+}
+
+/** A volume group that the node may use, whether or not it is ours. */
+export interface ForeignGroup {
+  name: string;
+  uuid: string;
+  /** Its pools, and its volumes that lack our tags. */
+  volumes: ForeignGroupVolume[];
+}
+
 export type Intent = "Hold" | "Create" | "Delete";
 
 export interface WorkSpec {
@@ -289,6 +325,22 @@ export interface RestoreSpec {
   bytesPerSecond: string;
 }
 
+/** The spec of both ends. */
+export interface MoveSpec {
+  source: MoveVolume | null;
+  /** It must be incomplete, and at least as large as the source. */
+  target: MoveVolume | null;
+  ticket?: MoveTicket;
+  /** For the sender: the receiver's `host:port`, with an IPv6 host in brackets. */
+  address: string;
+  /** For the sender: bytes a second, or 0 for no limit. It does not hold for the last changes, for which a pod waits. */
+  bandwidthLimit: string;
+  /** For the sender: fence the source, and send the last changes once it is closed. While it is false, this move's fence is lifted. It may be changed at any time before the switch. */
+  last: boolean;
+  /** For the receiver, once the switch is recorded: stop listening, and make the target complete, so that it can be mounted. This is the sender's `contents`. It needs no ticket, and cannot be taken back. */
+  finish?: MoveContents;
+}
+
 export interface ManifestReport {
   resourceMeta?: ResourceMeta;
   conditions: Finding[];
@@ -351,6 +403,33 @@ export interface JobProgress {
   totalBytes: string;
 }
 
+export interface MoveProblem {
+  /** One of Unreachable, TicketRefused, TicketExpired, CannotListen, TargetFull, TargetInUse, TargetTooSmall, TooLarge, SourceUnusable, TargetUnusable, WrongBase, DigestMismatch or Interrupted. Waiting does not mend TargetTooSmall (the source has grown) or TooLarge. The sender repeats the receiver's refusals. */
+  reason: "Unreachable" | "TicketRefused" | "TicketExpired" | "CannotListen" | "TargetFull" | "TargetInUse" | "TargetTooSmall" | "TooLarge" | "SourceUnusable" | "TargetUnusable" | "WrongBase" | "DigestMismatch" | "Interrupted";
+  /** A whole explanation for a person. That of Unreachable names the address and the port. */
+  message: string;
+}
+
+/** The source's LVM tags that its copy must have too. */
+export interface MoveContents {
+  /** What the volume was used for. Empty if it never was. */
+  content: string;
+  /** Whether a check of its filesystem is due, or has failed. */
+  check: string;
+}
+
+export interface ForeignGroupVolume {
+  name: string;
+  uuid: string;
+  /** One of thick, thin, pool or other. */
+  type: "thick" | "thin" | "pool" | "other";
+  sizeBytes: string;
+  /** Of a thin volume. */
+  pool: string;
+  /** Of a snapshot. */
+  origin: string;
+}
+
 export interface GroupSpecThinPool {
   name: string;
   size: string;
@@ -387,6 +466,21 @@ export interface Repository {
   /** Means nothing to the node, which runs one backup at a time in each. */
   id: string;
   password: string;
+}
+
+export interface MoveVolume {
+  /** The LVMLogicalVolume. */
+  name: string;
+  /** Its UUID in LVM. */
+  uuid: string;
+}
+
+/** Both ends are given the same one. It is the pre-shared key of their TLS 1.3 connection, so each proves it to the other, and it opens nothing but this move. The hub keeps it in memory only, and replaces it well before it expires. */
+export interface MoveTicket {
+  /** 32 random bytes, in hex. */
+  key: string;
+  /** Counted from when the agent first sees this key, so that no clocks need agree. An agent allows an hour at most. */
+  validSeconds: number;
 }
 
 export interface ManifestReportFeedback {
