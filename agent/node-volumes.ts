@@ -1,7 +1,9 @@
 /** Where the CSI driver meets storage: storage provides these, and the driver uses them. */
 
+export type FsType = "ext4" | "xfs";
+
 /** What a volume has been used for. It is kept in an LVM tag, and a volume that was never used has none. */
-export type Content = "formatting" | "ext4" | "xfs" | "block";
+export type Content = "formatting" | FsType | "block";
 
 /** Where its filesystem stands: a check is due after a shutdown, and one that failed needs a person. Kept in an LVM tag. */
 export type CheckState = "due" | "failed";
@@ -36,8 +38,8 @@ export function damageAdvice(fsType: string | undefined, devicePath: string): st
 
 export class VolumeError extends Error {
   override readonly name = "VolumeError";
-  /** "Unknown" means that LVM gave no answer. */
-  readonly reason: "NotFound" | "Unusable" | "Unknown";
+  /** "Unknown" means that LVM gave no answer. Those after it are explained in volume-data.ts. */
+  readonly reason: "NotFound" | "Unusable" | "Unknown" | "Complete" | "NoRoom" | "Overflowed" | "PoolFull" | "Recalled";
 
   constructor(reason: VolumeError["reason"], message: string) {
     super(message);

@@ -17,6 +17,15 @@ export const storageAnnotations = {
   dropDisks: "nodeward.dev/drop-disks",
   /** On a thick volume. "true": if it is made blank, it is zeroed first. "false": nor is what a raw one grows by. */
   zero: "nodeward.dev/zero",
+  /**
+   * On a new volume: what is to fill it, such as `VolumeMove shop/off-node-1`. It is made incomplete, and is Ready only
+   * once its node's agent has filled it. On a volume that is complete it has no effect.
+   */
+  filledBy: "nodeward.dev/filled-by",
+  /** On a volume: the UID in the fence that a move has left on it. That fence is lifted. */
+  unfence: "nodeward.dev/unfence",
+  /** On a snapshot: when it was cut. The hub writes it once the cut was seen, which for a thick one is before Created. */
+  cutAt: "nodeward.dev/cut-at",
   /** On a group, as "false": its thin pools keep the size of the spec however full they get. */
   growThinPools: "nodeward.dev/grow-thin-pools",
   /** On a group: `pool=size` of each thin pool's metadata, for which the status has no field. The hub writes it. */
@@ -29,6 +38,9 @@ export const storageAnnotations = {
   replaces: "nodeward.dev/replaces",
   deletionProtection: "storage.deckhouse.io/deletion-protection",
 } as const;
+
+/** The kind of source, on the stream, of a volume with the annotation `filledBy`. */
+export const externalSource = "External";
 
 export type ConsumableReason = ReasonOf<typeof deviceConditions.consumable>;
 

@@ -81,6 +81,8 @@ export const volumeConditions = {
     "Creating",
     "Tagging",
     "Zeroing",
+    "Filling",
+    "Copying",
     "Resizing",
     "Cleaning",
     "Deleting",
@@ -98,6 +100,10 @@ export const volumeConditions = {
     "CreationFailed",
     "TaggingFailed",
     "ZeroingFailed",
+    "CopyFailed",
+    "SnapshotLost",
+    "Incomplete",
+    "Fenced",
     "ResizeFailed",
     "Lost",
     "Remapping",
@@ -118,6 +124,8 @@ export const volumeConditions = {
   sizeApplied: condition("nodeward.dev/SizeApplied", ["ShrinkRefused"]),
   /** Present, and False, only while its filesystem needs a person. */
   filesystemHealthy: condition("nodeward.dev/FilesystemHealthy", ["FilesystemDamaged"]),
+  /** Present, and False, only while a move has fenced the volume. */
+  stageable: condition("nodeward.dev/Stageable", ["Fenced"]),
 };
 
 /** Of a PersistentVolumeClaim. */
