@@ -4,7 +4,14 @@
  */
 
 import type { Scope } from "../kube/scope.ts";
-import type { Content, FsType, NodeVolumes, VolumeName } from "./node-volumes.ts";
+import type { Content, FsType, HeldVolume, NodeVolumes, VolumeName } from "./node-volumes.ts";
+
+/** A run of bytes on a device. */
+export interface Range {
+  path: string;
+  offset: bigint;
+  length: bigint;
+}
 
 /** A device that storage lends out until a scope ends. */
 export interface LentDevice {
@@ -12,8 +19,10 @@ export interface LentDevice {
   volume: Required<VolumeName>;
   devicePath: string;
   sizeBytes: bigint;
-  /** Undefined for a thick one. The pool hands out and takes back whole chunks. */
-  thin?: { pool: string; id: string; chunkBytes: bigint };
+  /** Only on a node without device-mapper, where `devicePath` leads nowhere: where its bytes lie on the disks, in order. */
+  extents?: Range[];
+  /** Undefined for a thick one. The pool hands out and takes back whole chunks, which it `zeroes` first or not. */
+  thin?: { pool: string; id: string; chunkBytes: bigint; zeroes: boolean };
   /**
    * Aborts when storage needs the device back, with a VolumeError that says why: "Overflowed", "PoolFull" or "Recalled".
    * Whatever has the device or its mount open must then stop. It also aborts when the scope ends.
@@ -21,6 +30,11 @@ export interface LentDevice {
   signal: AbortSignal;
   /** Reads LVM anew, and throws if the device has been lost. It names the cause of an I/O error. */
   assertWhole(): Promise<void>;
+  /**
+   * For a thin one. Gives the device to pass to `thin_dump -m` or `thin_delta -m`, while the pool's one metadata
+   * snapshot is reserved. Tasks take turns, so list the blocks and return before copying them.
+   */
+  withPoolMetadata<T>(task: (metadataPath: string) => Promise<T>): Promise<T>;
   /** Unmounts it and gives it back before the scope ends. A snapshot is removed. It never throws: storage tries again. */
   release(): Promise<void>;
 }
@@ -30,14 +44,10 @@ export interface TemporarySnapshot extends LentDevice {
   /** The origin's tags, as in HeldVolume. */
   content: string | undefined;
   check: string | undefined;
+  history: HeldVolume["history"];
   cutAt: Date;
   /** Makes the directory, replays the filesystem's journal and mounts it read-only there. That changes the snapshot. */
   mount(directory: string, fsType: FsType): Promise<void>;
-  /**
-   * For a thin snapshot. Gives the device to pass to `thin_dump -m` or `thin_delta -m`, while the pool's one metadata
-   * snapshot is reserved. Tasks take turns, so list the blocks and return before copying them.
-   */
-  withPoolMetadata<T>(task: (metadataPath: string) => Promise<T>): Promise<T>;
 }
 
 export interface Filled {
@@ -58,6 +68,8 @@ export interface FillTarget extends LentDevice {
   blank(): Promise<void>;
   /** Has the range read as zeros. A thin volume gives back the whole chunks in it. Both are multiples of 512. */
   zero(offset: bigint, length: bigint): Promise<void>;
+  /** Reads LVM anew: what its thin pool can take before it is recalled as "PoolFull". Undefined for a thick volume. */
+  roomBytes(): Promise<bigint | undefined>;
   /** Blanks and formats it as the CSI driver would, makes the directory, and mounts it there. */
   makeFilesystem(directory: string, fsType: FsType): Promise<void>;
   /** Unmounts and syncs it, records its content, and releases it. It is then Ready. Close the device first. */
@@ -69,6 +81,7 @@ export interface VolumeFacts {
   sizeBytes: bigint;
   isThin: boolean;
   content: string | undefined;
+  check: string | undefined;
   /** False until a filler has finished it. */
   isComplete: boolean;
   /** Who has fenced it. */
@@ -86,6 +99,8 @@ export interface VolumeData extends Pick<NodeVolumes, "hold"> {
    * thick volume is recalled once that volume has waited a minute to grow or to be deleted.
    */
   cut(scope: Scope, names: readonly VolumeName[]): Promise<TemporarySnapshot[]>;
+  /** Lends the volume itself, to be read while it may be in use. It is recalled when its object is deleted. */
+  borrow(scope: Scope, name: VolumeName): Promise<LentDevice>;
   /**
    * Lends an incomplete volume to one filler at a time. It throws "NotFound" until the volume is made, "Complete" once
    * it is finished, and "Unusable" while another filler has it. It is recalled when its object is deleted.

@@ -11,7 +11,11 @@ export const storageAnnotations = {
   uuid: "nodeward.dev/uuid",
   /** On a snapshot: its LVMVolumeGroup, which must be known after the origin is gone. */
   volumeGroup: "nodeward.dev/volume-group",
-  /** On a volume: the `namespace/name` of its claim. */
+  /** On a snapshot: its thin pool, or nothing if it is thick. */
+  thinPool: "nodeward.dev/thin-pool",
+  /** On a thin volume or snapshot, as "true": it needs room in its pool, but not under the pool's allocationLimit. */
+  temporary: "nodeward.dev/temporary",
+  /** On a volume: the `namespace/name` of its claim. An empty one takes the claim's tag off the volume. */
   claim: "nodeward.dev/claim",
   /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
   dropDisks: "nodeward.dev/drop-disks",
@@ -22,7 +26,9 @@ export const storageAnnotations = {
    * once its node's agent has filled it. On a volume that is complete it has no effect.
    */
   filledBy: "nodeward.dev/filled-by",
-  /** On a volume: the UID in the fence that a move has left on it. That fence is lifted. */
+  /** On a volume: the UID of what fences it, after which it is staged nowhere new. Removing this lifts no fence. */
+  fence: "nodeward.dev/fence",
+  /** On a volume: the UID in a fence. That fence is lifted, whatever `fence` says. */
   unfence: "nodeward.dev/unfence",
   /** On a snapshot: when it was cut. The hub writes it once the cut was seen, which for a thick one is before Created. */
   cutAt: "nodeward.dev/cut-at",
@@ -67,4 +73,5 @@ export const volumeOutages: readonly string[] = [
   "Suspended",
   "ThinPoolFailed",
   "ActivationFailed",
+  "Incomplete",
 ];

@@ -190,7 +190,7 @@ const volumeDelivered = {
 } as const;
 const volumeReady = {
   well: ["Created"],
-  intended: ["Zeroing"],
+  intended: ["Zeroing", "Filling", "Copying"],
   wait: ["Creating", "Tagging", "Resizing", "Cleaning", "Deleting", "SourceNotReady"],
   error: [
     "GroupNotFound",
@@ -206,6 +206,9 @@ const volumeReady = {
     "CreationFailed",
     "TaggingFailed",
     "ZeroingFailed",
+    "CopyFailed",
+    "SnapshotLost",
+    "Incomplete",
     "ResizeFailed",
     "Lost",
     "Remapping",
@@ -234,6 +237,7 @@ const volume: RulesFor<typeof volumeConditions> = {
   }),
   filesystemHealthy: rule(volumeConditions.filesystemHealthy, "True", { error: ["FilesystemDamaged"] }),
   sizeApplied: rule(volumeConditions.sizeApplied, "True", { warning: ["ShrinkRefused"] }),
+  stageable: rule(volumeConditions.stageable, "True", { intended: ["Fencing", "Fenced"] }),
   active: "informative",
   guarded,
 };

@@ -103,7 +103,6 @@ export const volumeConditions = {
     "CopyFailed",
     "SnapshotLost",
     "Incomplete",
-    "Fenced",
     "ResizeFailed",
     "Lost",
     "Remapping",
@@ -124,8 +123,8 @@ export const volumeConditions = {
   sizeApplied: condition("nodeward.dev/SizeApplied", ["ShrinkRefused"]),
   /** Present, and False, only while its filesystem needs a person. */
   filesystemHealthy: condition("nodeward.dev/FilesystemHealthy", ["FilesystemDamaged"]),
-  /** Present, and False, only while a move has fenced the volume. */
-  stageable: condition("nodeward.dev/Stageable", ["Fenced"]),
+  /** Present, and False, only while the volume has a fence. It is Fenced once it is also closed. */
+  stageable: condition("nodeward.dev/Stageable", ["Fencing", "Fenced"]),
 };
 
 /** Of a PersistentVolumeClaim. */
