@@ -13,6 +13,9 @@ export interface MountInfo {
   fsOptions: string[];
 }
 
+/** For mount and umount: no helper programs, no bookkeeping outside the kernel, and paths taken as they are. */
+export const plainMounting: readonly string[] = ["--internal-only", "--no-mtab", "--no-canonicalize"];
+
 /** The kernel writes white space and backslashes in its mount tables as octal escapes. */
 export function unescapeMountField(text: string): string {
   return text.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));

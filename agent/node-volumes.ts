@@ -28,6 +28,14 @@ export interface HeldVolume {
   check: string | undefined;
   /** Undefined takes the tag off. */
   recordCheck(check: CheckState | undefined): Promise<void>;
+  /** The UID of what keeps it from being staged or published anywhere new. */
+  fence: string | undefined;
+  /** Present until a pod has had a volume that was filled from outside. A move keeps its source until then. */
+  recordPublished?: () => Promise<void>;
+}
+
+export function describeFence(name: string, fence: string): string {
+  return `volume ${name} is fenced by the move or restore with the UID ${fence}, and is mounted nowhere new`;
 }
 
 /** The same words go to the pod, the volume and its claim. */
@@ -52,6 +60,8 @@ export interface NodeVolumes {
   hold<T>(name: VolumeName, task: (volume: HeldVolume) => Promise<T>): Promise<T>;
   /** What the last look at LVM showed to be wrong with the volume. It does no I/O. */
   troubleOf(id: string): string | undefined;
+  /** As of the last look at LVM. It does no I/O. */
+  isFenced(id: string): boolean;
   /** Which volume the device is, if the last look at LVM showed it. */
   idOfDevice(deviceNumber: string): Promise<string | undefined>;
   /** Whether it is thin, and known to have no `volumeCleanup`: a wipe cannot reach blocks that the pool took back. */

@@ -1,7 +1,6 @@
 import type { Capability } from "../../proto/generated/csi.ts";
+import type { FsType } from "../node-volumes.ts";
 import { CsiError, required } from "./csi-error.ts";
-
-export type FsType = "ext4" | "xfs";
 
 /** A request's capability, checked. */
 export interface Access {

@@ -1,5 +1,5 @@
-import type { HeldVolume } from "../node-volumes.ts";
-import { type FsType, isFsType } from "./access.ts";
+import type { FsType, HeldVolume } from "../node-volumes.ts";
+import { isFsType } from "./access.ts";
 
 /** What was read from the device. */
 export interface Probe {

@@ -49,4 +49,9 @@ export class KubeletDirectory {
   scratchPathOf(volumeId: string): string {
     return join(this.#real, "plugins", csiDriverName, sha256(volumeId));
   }
+
+  /** A file that is there while the kubelet holds a volume to be staged which the driver has unstaged by itself. */
+  withdrawalPathOf(volumeId: string): string {
+    return `${this.scratchPathOf(volumeId)}.withdrawn`;
+  }
 }

@@ -1,7 +1,6 @@
 import { constants, open } from "node:fs/promises";
 import { messageOf } from "../../kube/log.ts";
-import { type CheckState, damageAdvice } from "../node-volumes.ts";
-import type { FsType } from "./access.ts";
+import { type CheckState, damageAdvice, type FsType } from "../node-volumes.ts";
 import type { Call, Staging } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import { check } from "./filesystem.ts";

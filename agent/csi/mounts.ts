@@ -1,6 +1,6 @@
 import { lstat, mkdir, readFile, rmdir, stat, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import { deviceNumberOf, type MountInfo, readMountInfo } from "../mount-info.ts";
+import { deviceNumberOf, type MountInfo, plainMounting, readMountInfo } from "../mount-info.ts";
 import type { Runner } from "../node-volumes.ts";
 import { isFsType } from "./access.ts";
 import { CsiError } from "./csi-error.ts";
@@ -9,9 +9,6 @@ import { CsiError } from "./csi-error.ts";
 export interface VolumeMount extends MountInfo {
   block: boolean;
 }
-
-/** No helper programs, no bookkeeping outside the kernel, and paths taken as they are. */
-const plainly = ["--internal-only", "--no-mtab", "--no-canonicalize"];
 
 /** Throws if what is mounted there cannot be a volume. */
 export async function mountAt(path: string): Promise<VolumeMount | undefined> {
@@ -33,12 +30,12 @@ export async function assertAnswers(runner: Runner, mountPoint: string): Promise
 }
 
 export async function mount(runner: Runner, options: readonly string[], source: string, target: string): Promise<void> {
-  await runner.run("mount", [...plainly, ...options, "--", source, target], { writes: true });
+  await runner.run("mount", [...plainMounting, ...options, "--", source, target], { writes: true });
 }
 
 /** Never lazily: a filesystem that is still in use must not be reported as let go. */
 export async function unmount(runner: Runner, path: string): Promise<void> {
-  while (await mountAt(path)) await runner.run("umount", [...plainly, "--", path], { writes: true });
+  while (await mountAt(path)) await runner.run("umount", [...plainMounting, "--", path], { writes: true });
 }
 
 function unlessCode(code: string): (error: NodeJS.ErrnoException) => undefined {

@@ -1,6 +1,9 @@
-import { basename } from "node:path";
+import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { basename, dirname } from "node:path";
 import type { PublishRequest, UnpublishRequest } from "../../proto/generated/csi.ts";
 import { readMountInfo } from "../mount-info.ts";
+import type { HeldVolume } from "../node-volumes.ts";
 import { accessOf, mountFlagsOf } from "./access.ts";
 import { type Call, type Staging, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
@@ -14,7 +17,7 @@ import {
   removeMount,
   type VolumeMount,
 } from "./mounts.ts";
-import { flagMismatch, kindMismatch, stagedAt } from "./stage.ts";
+import { fenceRefusal, flagMismatch, kindMismatch, mayFormatOf, stageAnew, stagedAt, unstageAt } from "./stage.ts";
 
 interface Publishing extends Omit<Staging, "path" | "mayFormat"> {
   staged: VolumeMount;
@@ -29,6 +32,29 @@ async function assertSame({ id, runner, volume, access, target }: Publishing, fo
   if (mismatch) throw new CsiError("ALREADY_EXISTS", `volume ${id} is already published ${mismatch}`);
   if (found.block && isDirect === access.readOnly)
     throw new CsiError("ALREADY_EXISTS", `volume ${id} is already published ${isDirect ? "writable" : "read-only"}`);
+}
+
+/** The volume's mounts in the kubelet's directory. The last one left is where it is staged. */
+async function mountsOf({ runner, directory }: Call, volume: HeldVolume): Promise<VolumeMount[]> {
+  const mounts = (await readMountInfo()).filter(({ mountPoint }) => directory.contains(mountPoint));
+  const filesystems = mounts.filter(({ deviceNumber }) => deviceNumber === volume.deviceNumber);
+  if (filesystems.length > 0) return filesystems.map((each) => ({ ...each, block: false }));
+  const numbers = [volume.deviceNumber, ...(await readOnlyNumbers(runner, volume.devicePath))];
+  const nodes = mounts.filter(({ fsType, root }) => ["devtmpfs", "tmpfs"].includes(fsType) && root !== "/");
+  const found = await Promise.all(nodes.map(({ mountPoint }) => mountAt(mountPoint).catch(() => undefined)));
+  return found.flatMap((each) => (each?.block && numbers.includes(each.deviceNumber) ? [each] : []));
+}
+
+/**
+ * Unstages a fenced volume that no pod has. The kubelet would not, for as long as a new pod waits for it on this node.
+ * Nor does it stage the volume again when the fence is lifted, so a file tells `publish` to.
+ */
+async function withdraw(call: Call, id: string, volume: HeldVolume): Promise<void> {
+  const [staged, ...others] = await mountsOf(call, volume);
+  if (!staged || volume.fence === undefined || others.some(({ mountPoint }) => mountPoint !== staged.mountPoint)) return;
+  await writeFile(call.directory.withdrawalPathOf(id), "", { mode: 0o600 });
+  await unstageAt(call, id, staged.block ? dirname(staged.mountPoint) : staged.mountPoint);
+  call.log.info({ volume: id }, "unstaged fenced volume");
 }
 
 async function assertUnshared({ id, runner, directory, volume, staged }: Publishing): Promise<void> {
@@ -89,18 +115,31 @@ export async function publish(call: Call, request: PublishRequest): Promise<void
   if (!stagingTargetPath) throw new CsiError("FAILED_PRECONDITION", "staging_target_path is required");
   const stagingPath = await directory.confine(stagingTargetPath, "staging_target_path");
   await volumes.hold(volumeNameOf(request), async (volume) => {
+    if (volume.fence !== undefined && !(await mountAt(target))) {
+      await withdraw(call, id, volume);
+      throw fenceRefusal(id, volume.fence);
+    }
+    if (existsSync(directory.withdrawalPathOf(id)) && !(await stagedAt(stagingPath)))
+      await stageAnew({ ...call, id, volume, access: asked, path: stagingPath, mayFormat: mayFormatOf(request) });
     // Binding the bare directory would have the pod write to the node's own disk.
     const staged = await stagedAt(stagingPath);
     if (staged?.deviceNumber !== volume.deviceNumber)
       throw new CsiError("FAILED_PRECONDITION", `volume ${id} is not staged at ${stagingPath}`);
     await removeMount(runner, directory.scratchPathOf(id));
     await publishStaged({ ...call, id, volume, access, staged, target });
+    await volume.recordPublished?.().catch((err: unknown) => call.log.warn({ err }, "cannot record the publishing"));
   });
 }
 
-export async function unpublish({ runner, directory }: Call, request: UnpublishRequest): Promise<void> {
+export async function unpublish(call: Call, request: UnpublishRequest): Promise<void> {
+  const { runner, directory, volumes, log } = call;
+  const id = request.volumeId;
   const target = await directory.confine(request.targetPath, "target_path");
   // A killed agent may have left this one, and the kubelet does not unstage a volume that has another mount.
-  await removeMount(runner, directory.scratchPathOf(request.volumeId));
+  await removeMount(runner, directory.scratchPathOf(id));
   await removeMount(runner, target);
+  if (!volumes.isFenced(id)) return;
+  await volumes
+    .hold({ id }, (volume) => withdraw(call, id, volume))
+    .catch((err: unknown) => log.warn({ err, volume: id }, "cannot unstage fenced volume"));
 }

@@ -1,11 +1,13 @@
+import { rm } from "node:fs/promises";
 import { volumeAttributes } from "../../api/csi-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { StageRequest, UnstageRequest } from "../../proto/generated/csi.ts";
-import type { Content } from "../node-volumes.ts";
-import { type Access, accessOf, type FsType, isFsType, mountFlagsOf } from "./access.ts";
+import { format } from "../mkfs.ts";
+import { type Content, describeFence, type FsType } from "../node-volumes.ts";
+import { type Access, accessOf, isFsType, mountFlagsOf } from "./access.ts";
 import { type Call, type Staging, stagedDeviceOf, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
-import { format, grow, probe } from "./filesystem.ts";
+import { grow, probe } from "./filesystem.ts";
 import { planFormat } from "./format-plan.ts";
 import { hasShutDown, mountChecked, mountFilesystem, noteCheck, noteShutdown } from "./mount-filesystem.ts";
 import { detachReadOnly, makeMountPoint, mount, mountAt, removeMount, unmount, type VolumeMount } from "./mounts.ts";
@@ -87,32 +89,53 @@ async function stageAgain({ id, runner, volume, access, path }: Staging, found: 
   if (!found.block && !access.readOnly) await grow(runner, volume, found);
 }
 
+export function fenceRefusal(id: string, fence: string): CsiError {
+  return new CsiError("FAILED_PRECONDITION", describeFence(id, fence));
+}
+
+export async function stageAnew(staging: Staging): Promise<void> {
+  const { id, runner, directory, access, path, log } = staging;
+  // A crash may have left it mounted there, which would fail its check.
+  await removeMount(runner, directory.scratchPathOf(id));
+  await makeMountPoint(path, "directory");
+  await (access.block ? stageDevice(staging) : stageFilesystem(staging));
+  await rm(directory.withdrawalPathOf(id), { force: true });
+  log.info("staged volume");
+}
+
+export function mayFormatOf({ volumeContext }: StageRequest): boolean {
+  return volumeContext[volumeAttributes.mayFormat] === "true";
+}
+
 export async function stage(call: Call, request: StageRequest): Promise<void> {
   const path = await call.directory.confine(request.stagingTargetPath, "staging_target_path");
   const access = accessOf(request.volumeCapability);
-  const mayFormat = request.volumeContext[volumeAttributes.mayFormat] === "true";
+  const mayFormat = mayFormatOf(request);
   await call.volumes.hold(volumeNameOf(request), async (volume) => {
     const staging = { ...call, id: request.volumeId, volume, access, path, mayFormat };
     const found = await stagedAt(path);
     if (found) return stageAgain(staging, found);
-    // A crash may have left it mounted there, which would fail its check.
-    await removeMount(call.runner, call.directory.scratchPathOf(request.volumeId));
-    await makeMountPoint(path, "directory");
-    await (access.block ? stageDevice(staging) : stageFilesystem(staging));
-    call.log.info("staged volume");
+    if (volume.fence !== undefined) throw fenceRefusal(request.volumeId, volume.fence);
+    await stageAnew(staging);
   });
 }
 
 /** Goes by the mount table alone, so it works when the volume or LVM is gone. The directory is the kubelet's to remove. */
 export async function unstage(call: Call, request: UnstageRequest): Promise<void> {
-  const { runner, directory } = call;
+  const { directory } = call;
   const path = await directory.confine(request.stagingTargetPath, "staging_target_path");
-  await removeMount(runner, directory.scratchPathOf(request.volumeId));
+  await rm(directory.withdrawalPathOf(request.volumeId), { force: true });
+  await unstageAt(call, request.volumeId, path);
+}
+
+export async function unstageAt(call: Call, id: string, path: string): Promise<void> {
+  const { runner, directory } = call;
+  await removeMount(runner, directory.scratchPathOf(id));
   const found = await mountAt(path);
   if (found) {
     const needsCheck = await hasShutDown(call, found);
     await unmount(runner, path);
-    return needsCheck ? noteShutdown(call, request.volumeId) : undefined;
+    return needsCheck ? noteShutdown(call, id) : undefined;
   }
   // Refuses a link, through which the device's path could lead out of the kubelet's directory.
   const device = await directory.confine(stagedDeviceOf(path), "staging_target_path");

@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { constants } from "node:fs";
 import { open } from "node:fs/promises";
-import { basename } from "node:path";
 import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
 import { hasHoles } from "./devices/files.ts";
+import { mapperNameOf, poolMapperNameOf } from "./devices/mapper.ts";
 import { alignedBuffer } from "./devices/raw.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { detachingLoops } from "./devices/tenant-volumes.ts";
@@ -14,18 +14,19 @@ import { type LvmState, poolsOf } from "./lvm/state.ts";
 const headBytes = 68 * 1024;
 const deadlineMs = 10_000;
 
-/** The device-mapper names of the pools that are in use. */
-function poolDevices({ groups }: LvmState): string[] {
-  return groups.flatMap((group) =>
-    poolsOf(group)
+/** The device-mapper names of what fills up as volumes are written: the pools that are in use, and classic snapshots. */
+function fillingDevices({ groups }: LvmState): string[] {
+  return groups.flatMap((group) => [
+    ...poolsOf(group)
       .filter((pool) => pool.active && group.volumes.some((volume) => volume.pool === pool.name && volume.active))
-      .map((pool) => `${basename(pool.devicePath)}-tpool`),
-  );
+      .map(poolMapperNameOf),
+    ...group.volumes.filter(({ type, active }) => type === "classic" && active).map(mapperNameOf),
+  ]);
 }
 
-/** Turns the used/total block counts in `dmsetup status` into whole percents. */
+/** Turns the used/total block counts in `dmsetup status` into whole percents, and drops the count that ends a snapshot's. */
 function inPercents(status: string): string {
-  return status.replace(/(\d+)\/(\d+)/g, (_, used, total) => String(Math.floor((100 * used) / total)));
+  return status.replace(/(\d+)\/(\d+)( \d+$)?/gm, (_, used, total) => String(Math.floor((100 * used) / total)));
 }
 
 /**
@@ -38,7 +39,7 @@ export class ChangeDetector {
   readonly #programs: Programs;
   #buffer: Buffer | undefined;
   #disks: string[] = [];
-  #pools: string[] = [];
+  #filling: string[] = [];
   #files: readonly string[] = [];
   #reading: Promise<string> | undefined;
 
@@ -50,7 +51,7 @@ export class ChangeDetector {
   watch(disks: readonly string[], state: LvmState, files: readonly string[]): void {
     this.#files = files;
     this.#disks = [...new Set(disks)].sort();
-    this.#pools = poolDevices(state);
+    this.#filling = fillingDevices(state);
   }
 
   /** Undefined when a disk does not answer. Only one read is ever under way, so a dead disk ties up one thread. */
@@ -73,8 +74,8 @@ export class ChangeDetector {
     const hash = createHash("sha1").update([partitions, ...(await detachingLoops(partitions))].join());
     for (const path of this.#files) hash.update(await hasHoles(path).then(String, () => "absent"));
     for (const path of this.#disks) hash.update(path).update(await this.#head(path).catch(() => "unreadable"));
-    for (const pool of this.#pools) {
-      const status = this.#programs.run("dmsetup", ["status", "--noflush", "--", pool]);
+    for (const name of this.#filling) {
+      const status = this.#programs.run("dmsetup", ["status", "--noflush", "--", name]);
       hash.update(await status.then(inPercents, () => "absent"));
     }
     return hash.digest("hex");

@@ -4,7 +4,8 @@ import type { Scope } from "../../kube/scope.ts";
 import type { Report } from "../../proto/stream.ts";
 import { ProgramError, type Programs } from "../programs.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
-import { clearInactiveTables, unmap, unmapGroup, unmapPoolParts } from "./devices/mapper.ts";
+import { clearInactiveTables, unmap, unmapGroup, unmapPoolParts, unmountAll } from "./devices/mapper.ts";
+import { releaseStaleMetadata } from "./devices/pool-metadata.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import { eraseEnds } from "./devices/raw.ts";
 import type { Lvm } from "./lvm/lvm.ts";
@@ -30,7 +31,8 @@ function wasCutOff(error: unknown): boolean {
 }
 
 function signatureOf({ actions }: Operation): string {
-  return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : value));
+  // A group or volume counts by its UUID, since its figures change from read to read.
+  return JSON.stringify(actions, (_, value) => (typeof value === "bigint" ? String(value) : (value?.uuid ?? value)));
 }
 
 type ItemReport = Report<ItemKind>;
@@ -163,6 +165,10 @@ export class Executor {
         return assertNoSignature(this.#programs, action.path);
       case "clearInactiveTables":
         return clearInactiveTables(this.#programs, action.groupUuid);
+      case "unmount":
+        return unmountAll(this.#programs, action.found);
+      case "releasePoolMetadata":
+        return releaseStaleMetadata(this.#programs, action.pool);
       case "releaseDisks":
         return this.#releaseDisks(action.pvUuids);
       default:

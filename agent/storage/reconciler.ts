@@ -2,8 +2,10 @@ import { inPass } from "../../kube/pass-context.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
 import { Executor, Reservations } from "./executor.ts";
+import { Copier, type CopyJob } from "./jobs/copy.ts";
 import { JobRunner } from "./jobs/jobs.ts";
 import { type WipeJob, Wiper } from "./jobs/wipe.ts";
+import type { Loans } from "./loans.ts";
 import type { LvmCommand } from "./lvm/commands.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { DesiredState, KeyedDecision } from "./plan/decision.ts";
@@ -27,6 +29,7 @@ interface ReconcilerParts {
   programs: Programs;
   lvm: Lvm;
   stream: StorageStream;
+  loans: Loans;
   /** Asks for another pass. */
   wake(): void;
 }
@@ -36,10 +39,11 @@ export interface LockedLvm {
   /** The last scan if it still holds, or else a new one. */
   read(): Promise<Scan>;
   reread(): Promise<Scan>;
-  /** Gives the scan from after the command. */
-  write(command: LvmCommand): Promise<Scan>;
+  /** Gives the scan from after the commands. */
+  write(...commands: LvmCommand[]): Promise<Scan>;
   /** Has the volume count as open until the function that it returns is called. */
   hold(uuid: string): () => void;
+  isHeld(uuid: string): boolean;
 }
 
 function withOpen(scan: Scan, uuids: ReadonlySet<string>): Scan {
@@ -61,7 +65,7 @@ export class Reconciler {
   readonly #stream: StorageStream;
   readonly #scanner: Scanner;
   readonly #executor: Executor;
-  readonly #jobs: JobRunner<WipeJob>;
+  readonly #jobs: JobRunner<WipeJob | CopyJob>;
   readonly #fileDeviceDirectory: string | undefined;
   #last: Pass | undefined;
   /** The scan from before the last pass's writes, if those were only to volumes. */
@@ -80,7 +84,12 @@ export class Reconciler {
     this.#executor = new Executor(scope, parts.programs, parts.lvm);
     const wiper = new Wiper(parts.programs);
     const limits = { limit: maxJobs, onProgress: () => parts.wake() };
-    this.#jobs = new JobRunner(scope, (job, context) => wiper.wipe(job, context), limits);
+    const copier = new Copier();
+    this.#jobs = new JobRunner(
+      scope,
+      (job, context) => ("source" in job ? copier.copy(job, context) : wiper.wipe(job, context)),
+      limits,
+    );
     this.#fileDeviceDirectory = options.fileDeviceDirectory;
   }
 
@@ -112,12 +121,16 @@ export class Reconciler {
         scan = await this.#scanner.current();
         return scan ?? reread();
       },
-      write: async (command) => {
+      write: async (...commands) => {
         this.#scanner.discard();
-        this.#scope.log.info({ command: command.name, operands: command.operands }, "running LVM");
-        await this.#parts.lvm.write(command);
+        this.#parts.wake();
+        for (const command of commands) {
+          this.#scope.log.info({ command: command.name, operands: command.operands }, "running LVM");
+          await this.#parts.lvm.write(command);
+        }
         return reread();
       },
+      isHeld: (uuid) => [...this.#holds].some((hold) => hold.uuid === uuid),
       hold: (uuid) => {
         const hold = { uuid };
         this.#holds.add(hold);
@@ -146,6 +159,7 @@ export class Reconciler {
     const pass = await this.#planPass(rescans.length > 0);
     this.#last = pass;
     this.#executor.keepOnly(pass.decisions);
+    this.#parts.loans.recall(pass.decisions.flatMap(({ recalls = [] }) => recalls));
     await this.#jobs.keepOnly(pass.volumes.flatMap(({ job }) => job ?? []));
     const attachments = pass.layout.filter((decision) => decision.scanIsPartial && !this.#executor.hasFailed(decision));
     if (attachments.length === 0) this.#reportPass(pass, rescans);
@@ -200,7 +214,7 @@ export class Reconciler {
   }
 
   #plan(scan: Scan, desired: DesiredState): Pass {
-    const memory = { seen: this.#stream.seen, jobs: this.#jobs.progress };
+    const memory = { seen: this.#stream.seen, jobs: this.#jobs.progress, lent: this.#parts.loans.uuids };
     const fileDeviceDirectory = this.#fileDeviceDirectory;
     const plan = planNode({ scan: withOpen(scan, this.#held), desired, ...memory, fileDeviceDirectory });
     return { ...plan, scan, desired, decisions: [...plan.layout, ...plan.volumes] };

@@ -1,7 +1,7 @@
 /**
  * The node's half of storage. Begin with reconciler.ts, whose pass goes one way: scanner.ts reads the node through lvm/
  * and devices/, plan/ compares that with what came down stream.ts, and executor.ts and jobs/ do what was planned. The
- * CSI driver comes in through volume-access.ts.
+ * CSI driver comes in through volume-access.ts, and backups and moves through data-access.ts.
  */
 
 import { nodeConditions } from "../../api/reasons/nodes.ts";
@@ -13,18 +13,22 @@ import { volumeKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import { type NodeVolumes, VolumeError } from "../node-volumes.ts";
 import { ProgramError, Programs } from "../programs.ts";
+import type { VolumeData } from "../volume-data.ts";
+import { DataAccess } from "./data-access.ts";
 import { startDiskWipes } from "./devices/disk-wipe.ts";
+import { Loans } from "./loans.ts";
 import { environmentBesideHost } from "./lvm/beside-host.ts";
 import { Lvm } from "./lvm/lvm.ts";
 import { Reconciler } from "./reconciler.ts";
 import type { StorageOptions } from "./scanner.ts";
 import { StorageStream } from "./stream.ts";
-import { VolumeAccess } from "./volume-access.ts";
 
 /** How often the change detector is read. A loss shows within this and one scan. */
 const tickMs = 1500;
 /** A shorter failure is not worth a status write for every volume. */
 const unknownAfterMs = 3000;
+/** Formatting, replaying a journal and flushing can each take minutes. */
+const dataTimeoutMs = 30 * 60_000;
 
 /** Ends only by throwing. `onPass` is told of each pass that ended well. */
 async function reconcileForever(
@@ -56,14 +60,19 @@ function reportFailure(stream: StorageStream, error: unknown, failingForMs: numb
 }
 
 /** Makes the node's groups, volumes and snapshots match the hub's, and reports them and the node's disks. */
-export function startStorage(context: AgentContext, options: StorageOptions): NodeVolumes {
+export function startStorage(context: AgentContext, options: StorageOptions): NodeVolumes & VolumeData {
   const scope = context.scope.child();
   const wakeup = new Wakeup(scope);
   const stream = new StorageStream(context, () => wakeup.wake());
   const env = environmentBesideHost(options.storageEnv, options.hostRoot);
   const programs = new Programs(scope, env, options.lvmTimeoutMs ?? 60_000);
-  const parts = { programs, stream, wake: () => wakeup.wake() };
-  const access = new VolumeAccess((id) => context.link.mirror(volumeKind).items.get(id)?.spec?.cleanup === "");
+  const wake = (): void => wakeup.wake();
+  const loans = new Loans(scope, wake);
+  const parts = { programs, stream, loans, wake };
+  const access = new DataAccess(
+    { scope, programs, loans, newPrograms: () => new Programs(scope, env, dataTimeoutMs) },
+    (id) => context.link.mirror(volumeKind).items.get(id)?.spec?.cleanup === "",
+  );
   // Or a call that waits for the first pass would keep the agent from ending.
   scope.defer(() => access.note(undefined, "the agent is stopping"));
   startDiskWipes({ ...context, scope }, programs, (task) => access.withLock(task));
@@ -99,7 +108,7 @@ export function startStorage(context: AgentContext, options: StorageOptions): No
 }
 
 /** With storage off, a group or volume that is meant for the node says why nothing happens. */
-export function declineStorage(context: AgentContext): NodeVolumes {
+export function declineStorage(context: AgentContext): NodeVolumes & VolumeData {
   const why = "the node's agent runs with --storage off";
   const wakeup = new Wakeup(context.scope);
   const stream = new StorageStream(context, () => wakeup.wake());
@@ -110,8 +119,17 @@ export function declineStorage(context: AgentContext): NodeVolumes {
       stream.reportUnknown("StorageOff", why);
     }
   });
+  const refuse = (): Promise<never> => Promise.reject(new VolumeError("Unusable", why));
   return {
-    hold: () => Promise.reject(new VolumeError("Unusable", why)),
+    hold: refuse,
+    describe: refuse,
+    cut: refuse,
+    borrow: refuse,
+    fill: refuse,
+    fence: refuse,
+    unfence: refuse,
+    whenClosed: refuse,
+    isFenced: () => false,
     troubleOf: () => why,
     idOfDevice: async () => undefined,
     mayTrim: () => false,

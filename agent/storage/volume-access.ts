@@ -6,16 +6,11 @@ import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from 
 import { isDeviceOf, mapperUuidOf } from "./devices/mapper.ts";
 import { readMapperUuid, readTrimmed, sysfsOfNumber } from "./devices/sysfs.ts";
 import { retag, setActive } from "./lvm/commands.ts";
-import type { Group, LvmState, Volume } from "./lvm/state.ts";
-import { type Host, otherNodeOf, ownerOf, type Tags, tagOf } from "./lvm/tags.ts";
+import type { Located, LvmState, Volume } from "./lvm/state.ts";
+import { type Host, otherNodeOf, ownerOf, type Tags, tagOf, tagOptions } from "./lvm/tags.ts";
 import { describeFailure, failedPools } from "./plan/repair-plan.ts";
 import { missingDisksOf } from "./plan/volume-report.ts";
 import type { LockedLvm, Reconciler } from "./reconciler.ts";
-
-interface Located {
-  group: Group;
-  volume: Volume;
-}
 
 type NodeLvmState = LvmState & Pick<Host, "nodeName">;
 
@@ -28,7 +23,8 @@ function volumesOf(state: NodeLvmState, id: string): Located[] {
   return groups.flatMap((group) => group.volumes.filter(isOwn).map((volume) => ({ group, volume })));
 }
 
-function obstacleTo({ group, volume }: Located): string | undefined {
+export function obstacleTo({ group, volume }: Located): string | undefined {
+  if (group.ambiguous) return `several volume groups on the node are named ${group.name}`;
   if (tagOf(volume, "wipe") !== undefined) return `volume ${volume.name} was deleted, and its wipe has begun`;
   const zeroed = tagOf(volume, "zero");
   if (zeroed !== undefined) return `volume ${volume.name} is still being zeroed: ${zeroed}% done`;
@@ -43,20 +39,29 @@ function absence({ unread }: LvmState, id: string, unmatchedUuid: string | undef
   return new VolumeError("NotFound", `volume ${id} is not on this node${other}`);
 }
 
-/** Goes by tags and the UUID, so it needs no hub. Throws unless there is exactly one such volume, and it is whole. */
-export function locate(state: NodeLvmState, { id, uuid }: VolumeName): Located {
+function incompleteness({ volume }: Located): string | undefined {
+  return tagOf(volume, "incomplete") && `volume ${volume.name} is incomplete: it does not hold all of its data yet`;
+}
+
+/** Goes by tags and the UUID, so it needs no hub. Throws unless there is exactly one such volume. */
+export function find(state: NodeLvmState, { id, uuid }: VolumeName): Located {
   const named = volumesOf(state, id);
   const [found, second] = named.filter(({ volume }) => uuid === undefined || volume.uuid === uuid);
   if (!found) throw absence(state, id, named.length > 0 ? uuid : undefined);
   if (second) throw new VolumeError("Unusable", `several volumes on this node are tagged as ${id}`);
-  const { name, ambiguous } = found.group;
-  const obstacle = ambiguous ? `several volume groups on the node are named ${name}` : obstacleTo(found);
+  return found;
+}
+
+/** Finds a volume that is whole. */
+export function locate(state: NodeLvmState, name: VolumeName): Located {
+  const found = find(state, name);
+  const obstacle = obstacleTo(found) ?? incompleteness(found);
   if (obstacle) throw new VolumeError("Unusable", obstacle);
   return found;
 }
 
 /** In a pool that does not zero its blocks, LVM itself writes to the start of each new volume. */
-function historyOf({ origin, type, zeroes, dataPercent }: Volume): HeldVolume["history"] {
+export function historyOf({ origin, type, zeroes, dataPercent }: Volume): HeldVolume["history"] {
   if (origin !== "") return "copied";
   return type === "thin" && zeroes && dataPercent > 0 ? "written" : undefined;
 }
@@ -74,7 +79,7 @@ export function troubleOf(state: NodeLvmState, id: string): string | undefined {
   return obstacleTo(found) ?? (pool?.health ? `thin pool ${pool.name} reports ${pool.health}` : undefined);
 }
 
-async function deviceOf({ group, volume }: Located): Promise<Pick<HeldVolume, "deviceNumber" | "sizeBytes">> {
+export async function deviceOf({ group, volume }: Located): Promise<Pick<HeldVolume, "deviceNumber" | "sizeBytes">> {
   const { rdev } = await stat(volume.devicePath, { bigint: true });
   if (!(await isDeviceOf(group, volume, rdev)))
     throw new VolumeError("Unusable", `${volume.devicePath} is not the device of volume ${volume.name}`);
@@ -93,10 +98,13 @@ async function activate(lvm: LockedLvm, name: VolumeName): Promise<Located> {
   return mayBeStale ? locate(await lvm.reread(), name) : { group, volume };
 }
 
-async function record(lvm: LockedLvm, name: VolumeName, key: keyof Tags, value?: string): Promise<void> {
-  const { group, volume } = locate(await lvm.read(), name);
-  const after = locate(await lvm.write(retag(group, volume, { [key]: value })), name);
-  if (tagOf(after.volume, key) !== value) throw new Error(`the tag on volume ${name.id} was not written`);
+/** Returns once the tags have been read back. */
+export async function record(lvm: LockedLvm, name: VolumeName, tags: Tags): Promise<void> {
+  const { group, volume } = find(await lvm.read(), name);
+  if (tagOptions(tags, volume.tags).length === 0) return;
+  if (group.ambiguous) throw new VolumeError("Unusable", `several volume groups on the node are named ${group.name}`);
+  const after = find(await lvm.write(retag(group, volume, tags)), name);
+  if (tagOptions(tags, after.volume.tags).length > 0) throw new Error(`the tag on volume ${name.id} was not written`);
 }
 
 /** The CSI driver's way to the volumes. All that it does in LVM happens under the reconciler's lock. */
@@ -128,15 +136,18 @@ export class VolumeAccess implements NodeVolumes {
       return { volume: found.volume, device: await deviceOf(found), release: lvm.hold(found.volume.uuid) };
     });
     const name = { id: given.id, uuid: volume.uuid };
+    const write = (tags: Tags): Promise<void> => this.withLock((lvm) => record(lvm, name, tags));
     try {
       return await task({
         ...device,
         devicePath: volume.devicePath,
         content: tagOf(volume, "content"),
         history: historyOf(volume),
-        record: (content) => this.withLock((lvm) => record(lvm, name, "content", content)),
+        record: (content) => write({ content }),
         check: tagOf(volume, "check"),
-        recordCheck: (check) => this.withLock((lvm) => record(lvm, name, "check", check)),
+        recordCheck: (check) => write({ check }),
+        fence: tagOf(volume, "fence"),
+        recordPublished: tagOf(volume, "unpublished") ? () => write({ unpublished: undefined }) : undefined,
       });
     } finally {
       release();
@@ -147,6 +158,11 @@ export class VolumeAccess implements NodeVolumes {
     const scan = this.#reconciler?.lastScan;
     if (scan && this.#failure === undefined) return troubleOf(scan, id);
     return this.#failure && `the state of the node's storage is unknown: ${this.#failure}`;
+  }
+
+  isFenced(id: string): boolean {
+    const scan = this.#reconciler?.lastScan;
+    return scan !== undefined && volumesOf(scan, id).some(({ volume }) => tagOf(volume, "fence") !== undefined);
   }
 
   mayTrim(id: string): boolean {

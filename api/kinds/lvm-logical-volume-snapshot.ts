@@ -4,7 +4,7 @@ import type { KubeObject } from "../object.ts";
 import { lvmName, objectName, observedGeneration, quantity, withFixedPresence } from "./lvm-fields.ts";
 
 const spec = z.object({
-  lvmLogicalVolumeName: immutable(objectName).describe("The Thin LVMLogicalVolume to take a snapshot of."),
+  lvmLogicalVolumeName: immutable(objectName).describe("The LVMLogicalVolume to take a snapshot of."),
   actualSnapshotNameOnTheNode: immutable(lvmName)
     .optional()
     .describe("The snapshot's name in LVM. The default is the object's name."),
@@ -31,7 +31,7 @@ export interface LvmLogicalVolumeSnapshot extends KubeObject {
 }
 
 export const lvmLogicalVolumeSnapshotKind: KindSchema = {
-  description: "A snapshot of a thin volume. It lies in the same pool, and outlives its origin.",
+  description: "A snapshot of a volume. It lies in the same group or thin pool, and outlives its origin.",
   shortNames: ["llvs"],
   spec: withFixedPresence(spec, "actualSnapshotNameOnTheNode").describe("The snapshot that should exist."),
   status: status.describe("What the node's agent read from LVM."),

@@ -14,7 +14,7 @@ const source = z.object({
   kind: z
     .enum(["LVMLogicalVolume", "LVMLogicalVolumeSnapshot"])
     .describe("LVMLogicalVolume to clone, or LVMLogicalVolumeSnapshot to restore."),
-  name: objectName.describe("The object's name. It must be in the same group and thin pool."),
+  name: objectName.describe("The object's name. It must have the same group, type and thin pool."),
 });
 
 const fields = z.object({
@@ -35,7 +35,7 @@ const fields = z.object({
     .object({ contiguous: z.boolean().optional().describe("Allocate one unbroken run of extents.") })
     .optional()
     .describe("Options of a Thick volume."),
-  source: immutable(source).optional().describe("What a Thin volume starts as a copy of."),
+  source: immutable(source).optional().describe("What the volume starts as a copy of."),
   volumeCleanup: z
     .enum(["RandomFillSinglePass", "RandomFillThreePass", "Discard"])
     .optional()
@@ -50,7 +50,6 @@ const spec = withFixedPresence(
     fields,
     ["(self.type == 'Thin') == has(self.thin)", "a Thin volume needs thin.poolName, and a Thick one takes no thin"],
     ["self.type == 'Thick' || !has(self.thick)", "a Thin volume takes no thick"],
-    ["self.type == 'Thin' || !has(self.source)", "only a Thin volume can have a source"],
     [
       "self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup != 'Discard'",
       "volumeCleanup Discard is for Thick volumes only",

@@ -21,7 +21,7 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
   status?: { phase?: Phase; reason?: string; observedGeneration?: number };
 }
 
-const { ready, active, sizeApplied, filesystemHealthy, delivered } = volumeConditions;
+const { ready, active, sizeApplied, filesystemHealthy, stageable, delivered } = volumeConditions;
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): EventNote[] {
@@ -62,7 +62,7 @@ function sharedOutcome(
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type] : [],
+    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, stageable.type] : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf(object, conditions),
   };
@@ -74,6 +74,14 @@ export function volumeOutcome(object: LvmLogicalVolume, report: VolumeReport | u
   const shared = sharedOutcome(object, report);
   const figures = seen && { actualSize: sizeOf(seen.sizeBytes), contiguous: seen.contiguous || undefined };
   return { ...shared, status: { ...shared.status, ...figures } };
+}
+
+function snapshotAnnotations({ cutAt, thinPool }: VolumeStatus): Record<string, string> {
+  const time = new Date(Number(cutAt) * 1000);
+  return {
+    ...(time.getTime() > 0 && { [storageAnnotations.cutAt]: time.toISOString().replace(".000", "") }),
+    ...(thinPool && { [storageAnnotations.thinPool]: thinPool }),
+  };
 }
 
 export function snapshotOutcome(
@@ -93,7 +101,8 @@ export function snapshotOutcome(
     ...(seen.originLvName && { actualLVNameOnTheNode: seen.originLvName }),
   };
   const shown = phase === "Created" || phase === "Failed" ? phase : "Pending";
-  return { ...shared, status: { ...shared.status, ...figures, nodeName, phase: shown } };
+  const annotations = seen ? { ...shared.annotations, ...snapshotAnnotations(seen) } : shared.annotations;
+  return { ...shared, annotations, status: { ...shared.status, ...figures, nodeName, phase: shown } };
 }
 
 /** For an object that is for no node. One that was never sent gets no Ready condition, which would pass for an answer. */
@@ -101,10 +110,10 @@ export function unplacedOutcome(
   object: VolumeOrSnapshot,
   reason: ReasonOf<typeof ready> & ReasonOf<typeof delivered>,
   message: string,
-): SharedOutcome<"Pending" | "Failed"> {
+): SharedOutcome<"Pending"> {
   const unknown = hasFinalizer(object, storageFinalizer) ? [ready.make("Unknown", reason, message)] : [];
   return {
-    status: { phase: reason === "ValidationFailed" ? "Failed" : "Pending", reason: message },
+    status: { phase: "Pending", reason: message },
     conditions: [aside(delivered.make(false, reason, message)), ...unknown],
     events: [{ type: "Warning", reason, message }],
   };

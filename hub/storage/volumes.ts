@@ -5,7 +5,7 @@ import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volum
 import { isDeleting } from "../../api/object.ts";
 import { volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
-import { groupOfSnapshot, storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
+import { externalSource, groupOfSnapshot, storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import { isReclaimable, type PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { VolumeSpec } from "../../proto/generated/agent.ts";
@@ -16,14 +16,15 @@ import { Delivery } from "../streams/delivery.ts";
 import { heldByOthers } from "./groups.ts";
 import { snapshotOutcome, unplacedOutcome, type VolumeOrSnapshot, volumeOutcome } from "./volume-status.ts";
 
-function volumeSpecOf({ spec, status }: LvmLogicalVolume): VolumeSpec {
+function volumeSpecOf({ metadata, spec, status }: LvmLogicalVolume): VolumeSpec {
+  const filler = metadata.annotations?.[storageAnnotations.filledBy];
   return {
     group: spec.lvmVolumeGroupName,
     lvName: spec.actualLVNameOnTheNode,
     size: String(spec.size),
     thinPool: spec.thin?.poolName ?? "",
     contiguous: spec.thick?.contiguous ?? false,
-    source: spec.source,
+    source: filler === undefined ? spec.source : { kind: externalSource, name: filler },
     cleanup: spec.volumeCleanup ?? "",
     existed: Boolean(status?.actualSize) && String(status?.actualSize) !== "0",
   };
@@ -59,10 +60,15 @@ function onGroupPresence({ scope, inventory }: HubContext, listener: (group: str
   scope.defer(inventory.groups.onChange((name, after, before) => (after && before ? undefined : listener(name))));
 }
 
+/** A thick clone has its volume before its source is cut. */
+function holdsCopy(volume: LvmLogicalVolume): boolean {
+  return volume.spec.type === "Thin" ? Boolean(uuidOfVolume(volume)) : volume.status?.phase === "Created";
+}
+
 /** The source of a claim's clone that has yet to be made. */
 function copiedBy(volume: LvmLogicalVolume | undefined): string[] {
   if (volume?.spec.source?.kind !== "LVMLogicalVolume" || isDeleting(volume)) return [];
-  const isUnmade = volume.metadata.annotations?.[handoverAnnotations.unused] && !uuidOfVolume(volume);
+  const isUnmade = volume.metadata.annotations?.[handoverAnnotations.unused] && !holdsCopy(volume);
   return isUnmade ? [volume.spec.source.name] : [];
 }
 
@@ -119,13 +125,13 @@ export function startSnapshots(context: HubContext): void {
   async function place(snapshot: LvmLogicalVolumeSnapshot): Promise<Outcome<LvmLogicalVolumeSnapshot>> {
     const name = snapshot.spec.lvmLogicalVolumeName;
     const origin = groupOfSnapshot(snapshot) ? undefined : volumes.get(name)?.spec;
-    if (origin?.type === "Thin")
-      return { annotations: { [storageAnnotations.volumeGroup]: origin.lvmVolumeGroupName } };
+    if (origin) {
+      const { volumeGroup, thinPool } = storageAnnotations;
+      return { annotations: { [volumeGroup]: origin.lvmVolumeGroupName, [thinPool]: origin.thin?.poolName ?? "" } };
+    }
     if (groupOfSnapshot(snapshot) || isDeleting(snapshot))
       return withoutGroup(context, snapshot, groupOfSnapshot(snapshot));
-    if (!origin) return unplacedOutcome(snapshot, "SourceNotReady", `waiting for LVMLogicalVolume ${name} to exist`);
-    const why = `LVMLogicalVolume ${name} is Thick, and only Thin volumes have snapshots`;
-    return unplacedOutcome(snapshot, "ValidationFailed", why);
+    return unplacedOutcome(snapshot, "SourceNotReady", `waiting for LVMLogicalVolume ${name} to exist`);
   }
 
   const delivery = new Delivery<LvmLogicalVolumeSnapshot, typeof snapshotKind>(context, {

@@ -1,14 +1,23 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { readMountInfo } from "../../mount-info.ts";
+import { deviceNumberOf, plainMounting, readMountInfo } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
-import type { Disk, Group, LvmState, Volume } from "../lvm/state.ts";
+import type { Disk, Group, Located, LvmState, Volume } from "../lvm/state.ts";
 import { readMapperUuid, readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
 
 /** How device-mapper knows a volume. Without the volume's UUID, it is what all of a group's devices start with. */
 export function mapperUuidOf(groupUuid: string, volumeUuid: string = ""): string {
   return `LVM-${`${groupUuid}${volumeUuid}`.replaceAll("-", "")}`;
+}
+
+export function mapperNameOf({ devicePath }: Volume): string {
+  return basename(devicePath);
+}
+
+/** The device that takes a pool's messages, and gives its status. */
+export function poolMapperNameOf(pool: Volume): string {
+  return `${mapperNameOf(pool)}-tpool`;
 }
 
 /** Asks the kernel whether the device is that very volume, since a path may have come to lead to another. */
@@ -129,4 +138,27 @@ export async function markBoundAsOpen({ groups }: LvmState): Promise<void> {
   if (active.length === 0) return;
   const bound = await boundMapperNames();
   for (const volume of active) volume.open ||= bound.has(basename(volume.devicePath));
+}
+
+/** Asks only the kernel, so it is cheap enough to wait on. */
+export async function isOpen(programs: Programs, volume: Volume): Promise<boolean> {
+  if (!volume.active) return false;
+  const name = mapperNameOf(volume);
+  const count = await programs.run("dmsetup", ["info", "--columns", "--noheadings", "--options=open", "--", name]);
+  return count.trim() !== "0" || (await boundMapperNames()).has(name);
+}
+
+/** Where its filesystem is mounted, lower mounts first. */
+export async function mountPointsOf({ group, volume }: Located): Promise<string[]> {
+  const node = await stat(volume.devicePath, { bigint: true }).catch(() => undefined);
+  if (!node || !(await isDeviceOf(group, volume, node.rdev))) return [];
+  const mounts = (await readMountInfo()).filter(({ deviceNumber }) => deviceNumber === deviceNumberOf(node.rdev));
+  return mounts.map(({ mountPoint }) => mountPoint);
+}
+
+/** For a temporary snapshot or an incomplete volume, which no pod has. */
+export async function unmountAll(programs: Programs, found: Located): Promise<void> {
+  // One unmount may take others with it, where mounts are shared.
+  for (let left = await mountPointsOf(found); left.length > 0; left = await mountPointsOf(found))
+    await programs.run("umount", [...plainMounting, "--", ...left.slice(-1)]);
 }

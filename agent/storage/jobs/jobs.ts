@@ -8,6 +8,9 @@ import { backoffMs } from "../../../kube/clock.ts";
 import { messageOf } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 
+/** Each checkpoint is a write to LVM's metadata and to the status. */
+export const checkpointEveryMs = 1000;
+
 export interface Job {
   /** Jobs with one ID do the same work. */
   id: string;

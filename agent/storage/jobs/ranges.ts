@@ -1,18 +1,11 @@
-import { basename } from "node:path";
 import { formatQuantity } from "../../../api/quantity.ts";
 import type { Programs } from "../../programs.ts";
-import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
+import type { Range } from "../../volume-data.ts";
+import { withPoolMetadata } from "../devices/pool-metadata.ts";
+import { type Located, poolOf, type Volume } from "../lvm/state.ts";
 import { poolRefusesAt } from "../plan/group-report.ts";
 
-export interface Range {
-  path: string;
-  offset: bigint;
-  length: bigint;
-}
-
-interface Target {
-  group: Group;
-  volume: Volume;
+interface Target extends Located {
   mapped: boolean;
 }
 
@@ -97,28 +90,17 @@ function assertRoom(listing: string, volume: Volume, pool: Volume): void {
   );
 }
 
-/** A pool has room for one snapshot of its metadata, so calls must not overlap. */
 async function thinRanges(programs: Programs, { group, volume }: Target): Promise<Iterable<Range>> {
-  const pool = poolsOf(group).find(({ name }) => name === volume.pool);
+  const pool = poolOf(group, volume);
   if (!pool) throw new Error(`thin pool ${volume.pool} is not in the group`);
-  const metadata = `${pool.devicePath}_tmeta`;
-  const tell = (message: string): Promise<string> =>
-    programs.run("dmsetup", ["message", "--", `${basename(pool.devicePath)}-tpool`, "0", message], { writes: true });
-  // One that a crash left behind is out of date.
-  await tell("reserve_metadata_snap").catch(async () => {
-    await tell("release_metadata_snap");
-    await tell("reserve_metadata_snap");
-  });
-  try {
+  return withPoolMetadata(programs, pool, async (metadata) => {
     const listing = ["-m", "--no-headers", "-o", "DEV,SHARED_BYTES", metadata];
     assertRoom(await programs.run("thin_ls", listing, { slow: true }), volume, pool);
     const dump = new ThinDump();
     const onLine = (line: string): void => dump.take(line);
     await programs.run("thin_dump", ["-m", "--dev-id", volume.thinId, metadata], { slow: true, onLine });
     return dump.ranges(volume.devicePath, volume.sizeBytes);
-  } finally {
-    await tell("release_metadata_snap");
-  }
+  });
 }
 
 function extentRanges({ group, volume }: Target): Range[] {
@@ -132,14 +114,30 @@ function extentRanges({ group, volume }: Target): Range[] {
       })),
   );
   if (ranges.reduce((sum, { length }) => sum + length, 0n) === volume.sizeBytes) return ranges;
-  throw new Error("without device-mapper only a plain thick volume can be wiped");
+  throw new Error("without device-mapper only a plain thick volume can be read or written");
+}
+
+/** Where all of the volume's bytes lie, in order. */
+export function layoutOf(target: Target): Range[] {
+  const { volume, mapped } = target;
+  if (!mapped) return extentRanges(target);
+  if (!volume.active) throw new Error("the volume is not active");
+  return [{ path: volume.devicePath, offset: 0n, length: volume.sizeBytes }];
+}
+
+/** The part of a layout that holds these bytes of its volume. */
+export function slice(layout: readonly Range[], from: bigint, to: bigint): Range[] {
+  let end = 0n;
+  return layout.flatMap(({ path, offset, length }) => {
+    const start = end;
+    end += length;
+    const [first, last] = [from > start ? from : start, to < end ? to : end];
+    return first < last ? [{ path, offset: offset + first - start, length: last - first }] : [];
+  });
 }
 
 /** Where the volume's data lies. */
 export async function rangesOf(programs: Programs, target: Target): Promise<Iterable<Range>> {
-  const { volume, mapped } = target;
-  if (!mapped) return extentRanges(target);
-  if (!volume.active) throw new Error("the volume is not active");
-  if (volume.type === "thin") return thinRanges(programs, target);
-  return [{ path: volume.devicePath, offset: 0n, length: volume.sizeBytes }];
+  const layout = layoutOf(target);
+  return target.volume.type === "thin" ? thinRanges(programs, target) : layout;
 }

@@ -5,11 +5,12 @@ import { basename } from "node:path";
 import { promisify } from "node:util";
 import type { Scope } from "../../../kube/scope.ts";
 import type { Programs } from "../../programs.ts";
+import type { Range } from "../../volume-data.ts";
 import { isDeviceOf } from "../devices/mapper.ts";
 import { alignedBuffer } from "../devices/raw.ts";
 import type { Group, Volume } from "../lvm/state.ts";
-import type { Job, JobContext } from "./jobs.ts";
-import { type Range, rangesOf } from "./ranges.ts";
+import { checkpointEveryMs, type Job, type JobContext } from "./jobs.ts";
+import { rangesOf } from "./ranges.ts";
 
 const passesByMethod = { RandomFillSinglePass: 1n, RandomFillThreePass: 3n, Discard: 1n, Zero: 1n } as const;
 
@@ -60,8 +61,6 @@ const fillBytes = 4 * 2 ** 20;
 const discardBytes = 2 ** 30;
 /** A disk that cannot zero by itself is written to, and a slow one must still keep to the deadline. */
 const zeroBytes = 128 * 2 ** 20;
-/** Each checkpoint is a write to LVM's metadata and to the status. */
-const checkpointEveryMs = 1000;
 
 interface Writer {
   pieceBytes: number;
@@ -90,7 +89,7 @@ export class Wiper {
 
   async wipe(job: WipeJob, context: JobContext): Promise<void> {
     const { scope } = context;
-    const ranges = await this.#inTurn(scope, () => rangesOf(this.#programs, job));
+    const ranges = await rangesOf(this.#programs, job);
     const handles = new Map<string, FileHandle>();
     const flush = (): Promise<unknown> => Promise.all([...handles.values()].map((handle) => handle.datasync()));
     try {

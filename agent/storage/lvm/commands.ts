@@ -74,6 +74,21 @@ export function createCopy(group: Group, volume: NewVolume, source: Volume, perm
   return command(group, "lvcreate", [...creation(volume), ...layout], pathOf(group, source));
 }
 
+/** Small enough that scattered writes copy little, and large enough that the kernel's table of them stays small. */
+export const classicChunkBytes = 32_768n;
+
+/** Its size is that of the space for the origin's overwritten blocks. */
+export function createClassicSnapshot(group: Group, snapshot: NewVolume, origin: Volume): LvmCommand {
+  const layout = ["--snapshot", `--size=${snapshot.sizeBytes}b`, `--chunksize=${classicChunkBytes}b`];
+  return command(group, "lvcreate", [...creation(snapshot), ...layout], pathOf(group, origin));
+}
+
+/** No boot activates it. */
+export function createThinSnapshot(group: Group, snapshot: NewVolume, origin: Volume, active: boolean): LvmCommand {
+  const layout = ["--snapshot", "--setactivationskip=y", ...(active ? ["--ignoreactivationskip"] : [])];
+  return command(group, "lvcreate", [...creation(snapshot), ...layout, "--permission=rw"], pathOf(group, origin));
+}
+
 export function extend(group: Group, volume: Volume, sizeBytes: bigint): LvmCommand {
   return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
 }
@@ -91,6 +106,11 @@ export function markFinished(group: Group, volume: NewVolume): LvmCommand {
 
 export function retag(group: Group, volume: Volume, tags: Tags): LvmCommand {
   return command(group, "lvchange", [unchanged(volume), ...tagOptions(tags, volume.tags)], pathOf(group, volume));
+}
+
+export function retagReadOnly(group: Group, volume: Volume, tags: Tags): LvmCommand {
+  const retagging = retag(group, volume, tags);
+  return { ...retagging, options: [...retagging.options, "--permission=r"] };
 }
 
 export function remove(group: Group, volume: Volume): LvmCommand {

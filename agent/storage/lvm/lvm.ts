@@ -28,6 +28,7 @@ const outputSettings = [
   'report/compact_output_cols=""',
   'report/list_item_separator=","',
   "report/mark_hidden_devices=1",
+  'report/time_format="%s"',
   // The names that lsblk has.
   'devices/preferred_names=["^/dev/mapper/","^/dev/[^/]+$"]',
 ];
@@ -35,6 +36,8 @@ const outputSettings = [
 const behaviourSettings = [
   // It would switch our filter off. And its format differs between releases: a node that cannot read it does not boot.
   "devices/use_devicesfile=0",
+  // Ending asynchronous I/O takes the kernel as long as the whole of a small command.
+  "global/use_aio=0",
   // Debian's default leaves the flag, and the pool then stays read-only however often it passes the check.
   'global/thin_check_options=["-q","--clear-needs-check-flag"]',
 ];

@@ -5,9 +5,9 @@ import type { Disk, Extents, Group, LvmState, Volume } from "./state.ts";
 const columns = {
   vg: "vg_uuid,vg_name,vg_systemid,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
   pv: "pv_uuid,pv_name,pv_missing,pv_in_use,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
-  lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path",
-  pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
-  seg: "lv_uuid,thin_id,segtype",
+  lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path,lv_time",
+  pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size,seg_start_pe",
+  seg: "lv_uuid,thin_id,segtype,chunk_size",
 };
 
 /** One command reads each group under one lock, so its disks and volumes are of the same moment. */
@@ -73,14 +73,16 @@ function diskOf(row: unknown): Disk {
 interface Segment {
   type: string;
   thinId: string;
+  chunkBytes: bigint;
 }
 
-const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick", r: "thick", V: "thin", t: "pool" };
+const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick", r: "thick", s: "classic", V: "thin", t: "pool" };
 
 function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<Extents>): Volume {
   const [uuid, name, attributes] = [text(row, "lv_uuid"), text(row, "lv_name"), text(row, "lv_attr")];
   if (uuid === "" || attributes.length < 10) throw new GarbledReport("a volume lacks its UUID or attributes");
   const state = attributes.charAt(4);
+  const [{ thinId, chunkBytes } = { thinId: "", chunkBytes: 0n }] = segments.get(uuid);
   const health = "cC".includes(state) ? "needs_check" : text(row, "lv_health_status");
   return {
     uuid,
@@ -89,7 +91,9 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
     sizeBytes: integer(row, "lv_size"),
     tags: list(row, "lv_tags"),
     pool: text(row, "pool_lv"),
-    thinId: [...segments.get(uuid)][0]?.thinId ?? "",
+    createdAt: Number(integer(row, "lv_time")),
+    thinId,
+    chunkBytes,
     linear: [...segments.get(uuid)].every(({ type }) => type === "linear"),
     origin: text(row, "origin"),
     active: !"-X".includes(state),
@@ -98,6 +102,7 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
     zeroes: attributes.charAt(7) === "z",
     contiguous: attributes.charAt(2).toLowerCase() === "c",
     hasThickSnapshots: attributes.startsWith("o"),
+    overflowed: "IS".includes(state),
     partial: attributes.charAt(8) === "p",
     health: health === "partial" ? "" : health,
     dataPercent: percent(row, "data_percent"),
@@ -111,9 +116,14 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
 function volumesOf(section: unknown): Volume[] {
   const segments = new MultiMap<Segment>();
   for (const row of rows(section, "seg"))
-    segments.add(text(row, "lv_uuid"), { type: text(row, "segtype"), thinId: text(row, "thin_id") });
+    segments.add(text(row, "lv_uuid"), {
+      type: text(row, "segtype"),
+      thinId: text(row, "thin_id"),
+      chunkBytes: integer(row, "chunk_size"),
+    });
   const extents = new MultiMap<Extents>();
-  for (const row of rows(section, "pvseg")) {
+  const placeOf = (row: unknown): number => Number(integer(row, "seg_start_pe"));
+  for (const row of [...rows(section, "pvseg")].sort((left, right) => placeOf(left) - placeOf(right))) {
     const run = {
       diskUuid: text(row, "pv_uuid"),
       first: integer(row, "pvseg_start"),

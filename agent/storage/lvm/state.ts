@@ -10,9 +10,12 @@ export interface Volume {
   uuid: string;
   /** The parts of a pool have theirs in brackets. */
   name: string;
-  type: "thick" | "thin" | "pool" | "part" | "other";
+  /** A "classic" snapshot's size is that of the space which holds its origin's overwritten blocks. */
+  type: "thick" | "thin" | "classic" | "pool" | "part" | "other";
   sizeBytes: bigint;
   tags: string[];
+  /** In seconds since 1970, or 0 if LVM did not record it. */
+  createdAt: number;
   /** Of a thin volume. */
   pool: string;
   thinId: string;
@@ -28,6 +31,8 @@ export interface Volume {
   linear: boolean;
   /** Removing it would remove old-style snapshots with it. */
   hasThickSnapshots: boolean;
+  /** Of a classic snapshot: the kernel has given it up, and every read of it fails. */
+  overflowed: boolean;
   /** Some of it lies on a missing disk. */
   partial: boolean;
   /** Of a pool: failed, needs_check, out_of_data or metadata_read_only. */
@@ -36,7 +41,10 @@ export interface Volume {
   dataPercent: number;
   metadataPercent: number;
   metadataBytes: bigint;
+  /** Of a pool: the unit in which it hands out space. */
+  chunkBytes: bigint;
   devicePath: string;
+  /** In the volume's own order. */
   extents: Extents[];
 }
 
@@ -72,6 +80,11 @@ export interface Group {
   volumes: Volume[];
 }
 
+export interface Located {
+  group: Group;
+  volume: Volume;
+}
+
 export interface LvmState {
   groups: Group[];
   /** Physical volumes that are in no group. */
@@ -82,6 +95,10 @@ export interface LvmState {
 
 export function poolsOf(group: Group): Volume[] {
   return group.volumes.filter((volume) => volume.type === "pool");
+}
+
+export function poolOf(group: Group, volume: Volume): Volume | undefined {
+  return volume.pool ? poolsOf(group).find(({ name }) => name === volume.pool) : undefined;
 }
 
 /** The hidden volumes that hold a pool's data and metadata. */

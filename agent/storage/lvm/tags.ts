@@ -27,6 +27,25 @@ const tagKeys = {
   unfinished: "nodeward.dev/unfinished",
   /** On a volume that holds extents while they are zeroed: the UUID of the volume that will grow onto them. */
   growthOf: "nodeward.dev/growth-of",
+  /** On a snapshot that no object asks for. Unless it serves a copy, it is removed once no job of the agent has it. */
+  temporary: "nodeward.dev/temporary",
+  /** On a thin volume or snapshot that does not count against its pool's allocationLimit. */
+  uncounted: "nodeward.dev/uncounted",
+  /**
+   * On a volume that does not hold its data yet, and is not used until it does. Only lvcreate adds it. It is `fill` for
+   * one that is filled from outside. For a copy it is `copy:percent`, or else `overflowed` or `lost` with its cut.
+   */
+  incomplete: "nodeward.dev/incomplete",
+  /** On a thick copy: the UUID of its source. */
+  copyOf: "nodeward.dev/copy-of",
+  /** On a temporary snapshot: the UUID of the volume that it is copied to. */
+  copyFor: "nodeward.dev/copy-for",
+  /** On a thick copy: when its source was cut, in seconds since 1970. */
+  cutAt: "nodeward.dev/cut-at",
+  /** On a volume that was filled from outside, until a pod has had it. */
+  unpublished: "nodeward.dev/unpublished",
+  /** The UID of what keeps the volume from being staged and published. */
+  fence: "nodeward.dev/fence",
 } as const;
 
 export type Tags = Partial<Record<keyof typeof tagKeys, string>>;
@@ -80,7 +99,13 @@ export function ownerOf(volume: Volume): Owner | undefined {
 /** The other kind's key is named with no value, so that retagging takes it off. */
 export function ownerTags({ kind, name, uid }: Owner, claim: string | undefined): Tags {
   const names = kind === snapshotKind ? { snapshot: name, volume: undefined } : { volume: name, snapshot: undefined };
+  if (claim === "") return { ...names, uid, claim: undefined };
   return { ...names, uid, ...(claim && /^[a-z0-9.-]{1,63}\/[a-z0-9.-]{1,253}$/.test(claim) && { claim }) };
+}
+
+/** Whether the text can be the value of a fence's tag. */
+export function isFenceId(text: string): boolean {
+  return /^[\w.:/-]{1,253}$/.test(text);
 }
 
 export function tagsOf(tags: Tags): string[] {

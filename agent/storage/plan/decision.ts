@@ -5,10 +5,11 @@ import { storageAnnotations } from "../../../api/storage-names.ts";
 import { someOf } from "../../../api/wording.ts";
 import type { Desired, groupKind, Report, snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { DeviceFile } from "../devices/files.ts";
+import type { CopyJob } from "../jobs/copy.ts";
 import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob } from "../jobs/wipe.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
-import type { Group, Volume } from "../lvm/state.ts";
+import type { Group, Located, Volume } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
 
 export type VolumeKind = typeof volumeKind | typeof snapshotKind;
@@ -35,6 +36,8 @@ export interface PlanInput {
   seen: ReadonlyMap<string, string>;
   /** By ID, of those that have started. */
   jobs: ReadonlyMap<string, JobProgress>;
+  /** The UUIDs of the volumes and temporary snapshots that backups and moves have. */
+  lent: ReadonlySet<string>;
   fileDeviceDirectory: string | undefined;
 }
 
@@ -44,6 +47,8 @@ export type Action =
   | { type: "assertNoSignature"; path: string }
   | { type: "releaseDisks"; pvUuids: readonly string[] }
   | { type: "unmap"; names: readonly string[] }
+  | { type: "unmount"; found: Located }
+  | { type: "releasePoolMetadata"; pool: Volume }
   | { type: "unmapPoolParts"; groupUuid: string }
   | { type: "clearInactiveTables"; groupUuid: string }
   | { type: "unmapGroup"; uuid: string; name: string }
@@ -71,13 +76,22 @@ export interface Operation<Reason = AppliedReason | VolumeReason> {
   creates?: boolean;
 }
 
+/** Takes a lent device back, once every pass has asked for that for `afterMs`. */
+export interface Recall {
+  uuid: string;
+  reason: "Overflowed" | "PoolFull" | "Recalled";
+  message: string;
+  afterMs: number;
+}
+
 /** What to report of one thing, and what to do about it. */
 export interface Decision<Kind extends ItemKind = ItemKind, Reason = AppliedReason | VolumeReason> {
   /** What was seen. With an operation, it is what to say while the operation waits; its first condition then shows a failure. */
   report?: Report<Kind>;
   operation?: Operation<Reason>;
   /** Runs beside the loop for as long as each pass names it. */
-  job?: WipeJob;
+  job?: WipeJob | CopyJob;
+  recalls?: Recall[];
   /** Of a repair: the volumes that cannot be used until its operation has worked. */
   neededBy?: readonly Volume[];
   /** Of such a volume's item: that repair, whose failure the report then shows. */

@@ -16,6 +16,8 @@ import type { Scan } from "../scanner.ts";
 /** Percents of a pool's data or metadata. A full pool stalls writes, then fails them, and damages filesystems. */
 export const poolWarnsAt = 80;
 export const poolRefusesAt = 90;
+/** Temporary snapshots are removed, and volumes are filled no further. */
+export const poolRecallsAt = 95;
 
 export interface PoolSpace {
   pool: Volume;
@@ -30,14 +32,19 @@ export interface PoolSpace {
 }
 
 /** Names only the threshold, so that the status is not written again for each percent. */
-function fullness({ dataPercent, metadataPercent }: Volume, threshold: number): string | undefined {
+export function fullness({ dataPercent, metadataPercent }: Volume, threshold: number): string | undefined {
   const full = [dataPercent >= threshold && "data", metadataPercent >= threshold && "metadata"].filter(Boolean);
   return full.length > 0 ? `its ${full.join(" and ")} space is at least ${threshold}% full` : undefined;
 }
 
-function refusalOf(pool: Volume): string | undefined {
+export function refusalOf(pool: Volume): string | undefined {
   if (pool.partial) return "a disk under it is missing";
   return fullness(pool, poolRefusesAt) ?? (pool.health ? `LVM reports it as ${pool.health}` : undefined);
+}
+
+/** What is there only for a while is held to the pool's real room, or a volume of half its pool could have no backup. */
+function isCounted(volume: Volume): boolean {
+  return tagOf(volume, "temporary") === undefined && tagOf(volume, "uncounted") === undefined;
 }
 
 export function poolSpaces(group: Group, specs: readonly GroupSpecThinPool[]): PoolSpace[] {
@@ -46,7 +53,7 @@ export function poolSpaces(group: Group, specs: readonly GroupSpecThinPool[]): P
     const allocationLimit = wanted && percentOf(wanted) !== undefined ? wanted : defaultAllocationLimit;
     const limitBytes = roundDown((pool.sizeBytes * (percentOf(allocationLimit) ?? 0n)) / 100n, group.extentBytes);
     const allocatedBytes = group.volumes.reduce(
-      (sum, each) => sum + (each.pool === pool.name ? each.sizeBytes : 0n),
+      (sum, each) => sum + (each.pool === pool.name && isCounted(each) ? each.sizeBytes : 0n),
       0n,
     );
     const availableBytes = limitBytes > allocatedBytes ? limitBytes - allocatedBytes : 0n;

@@ -1,21 +1,24 @@
 /**
  * Pure planning, from one scan and the hub's desired state to what to report and to do. Begin with planNode. A group goes
  * through group-match.ts to group-plan.ts, which asks disk-plan.ts and pool-plan.ts. A volume goes through
- * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts. The two report files word what was seen,
- * and repair-plan.ts plans what no object asks for.
+ * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts and incomplete volumes to copy-plan.ts. The
+ * two report files word what was seen. repair-plan.ts and temporary-plan.ts plan what no object asks for.
  */
 
 import type { ConditionType } from "../../../api/reasons/reasons.ts";
 import { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
+import { MultiMap } from "../../../kube/multi-map.ts";
 import type { OrphanStatus } from "../../../proto/generated/agent.ts";
 import type { Desired } from "../../../proto/stream.ts";
-import type { Group } from "../lvm/state.ts";
-import { isManaged, otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
+import type { Group, Volume } from "../lvm/state.ts";
+import { isManaged, type Owner, otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
+import { noteCopies } from "./copy-plan.ts";
 import type { Decision, ItemKind, KeyedDecision, PlanInput } from "./decision.ts";
 import { type GroupMatch, matchGroup } from "./group-match.ts";
 import { planGroup } from "./group-plan.ts";
 import { poolSpaces } from "./group-report.ts";
 import { failedPools, planRepairs, suspendedIn, wronglyMapped } from "./repair-plan.ts";
+import { planTemporaries } from "./temporary-plan.ts";
 import { itemKey, type MatchedVolume, originOf, type VolumeContext, VolumeMatcher } from "./volume-match.ts";
 import { planVolume, planWithoutGroup } from "./volume-plan.ts";
 import { growthsIn } from "./wipe-plan.ts";
@@ -53,6 +56,20 @@ function repairsByVolume(repairs: readonly KeyedDecision[]): Map<string, KeyedDe
   return new Map(repairs.flatMap((decision) => (decision.neededBy ?? []).map(({ uuid }) => [uuid, decision])));
 }
 
+function orphanStatus(group: Group, volume: Volume, owner: Owner): OrphanStatus {
+  const state = tagOf(volume, "incomplete") ? "Incomplete" : tagOf(volume, "fence") ? "Fenced" : "";
+  return {
+    vgName: group.name,
+    lvName: volume.name,
+    sizeBytes: String(volume.sizeBytes),
+    ownerKind: owner.kind,
+    ownerName: owner.name,
+    claim: state ? "" : (tagOf(volume, "claim") ?? ""),
+    thinPool: volume.pool,
+    state,
+  };
+}
+
 function orphansOf(
   { scan, desired }: PlanInput,
   matched: ReadonlyMap<string, MatchedVolume>,
@@ -64,14 +81,7 @@ function orphansOf(
     for (const volume of group.volumes) {
       const owner = ownerOf(volume);
       if (!owner || wanted.has(volume) || undecided.has(itemKey(owner))) continue;
-      const where = { vgName: group.name, lvName: volume.name, sizeBytes: String(volume.sizeBytes) };
-      orphans.set(volume.uuid, {
-        ...where,
-        ownerKind: owner.kind,
-        ownerName: owner.name,
-        claim: tagOf(volume, "claim") ?? "",
-        thinPool: volume.pool,
-      });
+      orphans.set(volume.uuid, orphanStatus(group, volume, owner));
     }
   }
   return orphans;
@@ -99,7 +109,8 @@ function planGroups(input: PlanInput): { decisions: KeyedDecision[]; groups: Map
       suspended: suspendedIn(group),
       failedPools: failedPools(group),
     };
-    parent.present = { group, groupItem, groupIsBusy, input, matcher, pools, growths: growthsIn(group), ...outages };
+    const underWay = { growths: growthsIn(group), copies: new MultiMap<Volume>() };
+    parent.present = { group, groupItem, groupIsBusy, input, matcher, pools, ...underWay, ...outages };
   }
   return { decisions, groups };
 }
@@ -123,7 +134,14 @@ export function planNode(input: PlanInput): NodePlan {
     if (parent)
       matched.set(itemKey(item), { context: { ...parent, item, spec }, match: parent.matcher.match(item, spec) });
   }
-  const repairs = planRepairs(scan, groupsOfThisNode(input, groups));
+  const orphans = desired.complete && !scan.unread ? orphansOf(input, matched) : undefined;
+  const abandoned = new Set([...(orphans?.keys() ?? []), ...noteCopies(matched.values())]);
+  const changing = new Set([...groups.values()].map(({ present }) => present?.groupIsBusy && present.group));
+  const ownGroups = groupsOfThisNode(input, groups);
+  const repairs = [
+    ...planRepairs(scan, ownGroups),
+    ...ownGroups.flatMap((group) => planTemporaries({ group, input, abandoned, groupIsBusy: changing.has(group) })),
+  ];
   const awaited = repairsByVolume(repairs);
   const volumes = desired.volumes.flatMap((item) => {
     const { spec } = item;
@@ -143,6 +161,5 @@ export function planNode(input: PlanInput): NodePlan {
       ? decisionsOf(item, [planWithoutGroup(item, spec, parent?.match, input)])
       : [];
   });
-  const orphans = desired.complete && !scan.unread ? orphansOf(input, matched) : undefined;
   return { layout: [...repairs, ...decisions], volumes, orphans };
 }

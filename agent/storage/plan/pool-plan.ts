@@ -149,7 +149,7 @@ function requestsIn(item: GroupItem, spec: GroupSpec, group: Group, input: PlanI
   const sizes = new Map(group.volumes.map(({ name, sizeBytes }) => [name, sizeBytes]));
   const volumes = input.desired.volumes.flatMap((each) => {
     const { spec: volume, intent } = each;
-    if (volume?.group !== item.name || volume.thinPool || volume.source || intent === "Delete") return [];
+    if (volume?.group !== item.name || volume.thinPool || intent === "Delete") return [];
     const isLost = !sizes.has(volume.lvName) && hasExisted(each, input);
     return isLost ? [] : [{ name: volume.lvName, size: volume.size }];
   });

@@ -1,4 +1,6 @@
 import { annotations } from "../../../api/names.ts";
+import { externalSource } from "../../../api/storage-names.ts";
+import type { MultiMap } from "../../../kube/multi-map.ts";
 import type { VolumeSpec } from "../../../proto/generated/agent.ts";
 import { snapshotKind, volumeKind } from "../../../proto/stream.ts";
 import type { Group, Volume } from "../lvm/state.ts";
@@ -35,6 +37,8 @@ export interface VolumeContext {
   suspended: ReadonlySet<Volume>;
   /** By the UUID of a volume, the one that holds the extents which it is about to grow onto. */
   growths: ReadonlyMap<string, Volume>;
+  /** By the UUID of a volume or snapshot, those that are being copied from it. It is filled once all are matched. */
+  copies: MultiMap<Volume>;
   failedPools: ReadonlyMap<string, FailedPool>;
   /** The group is about to change, so what it lacks now it may soon have. */
   groupIsBusy: boolean;
@@ -49,7 +53,9 @@ export interface MatchedVolume {
 /** What a new volume starts as. */
 export type Origin =
   | { type: "blank" }
-  /** A thin snapshot of another volume or snapshot, which is sound and in the same group. */
+  /** A restore or a move fills it. */
+  | { type: "external" }
+  /** Of another volume or snapshot, which is sound and in the same group. */
   | { type: "copy"; of: Volume }
   | { type: "notReady"; why: string }
   /** A later hub may name a kind of source that this agent does not know. It must not become a blank volume. */
@@ -68,20 +74,27 @@ export function isBeingWiped(match: VolumeMatch): boolean {
 export function originOf({ spec, group }: VolumeContext, matched: ReadonlyMap<string, MatchedVolume>): Origin {
   if (!spec.source) return { type: "blank" };
   const { kind, name } = spec.source;
+  if (kind === externalSource) return { type: "external" };
   if (kind !== volumeKind && kind !== snapshotKind) return { type: "unsupported", kind };
   const notReady = (why: string): Origin => ({ type: "notReady", why });
   const source = matched.get(itemKey(spec.source));
   if (source?.context.group !== group)
     return notReady(`waiting for ${kind} ${name} to exist in LVMVolumeGroup ${spec.group}`);
-  const { context, match } = source;
-  if (context.item.intent === "Delete" || isBeingWiped(match)) return notReady(`${kind} ${name} is being deleted`);
-  return match.is === "ours" && tagOf(match.volume, "unfinished") === undefined
-    ? { type: "copy", of: match.volume }
-    : notReady(`waiting for ${kind} ${name} to have a volume`);
+  const found = copyable(source);
+  return typeof found === "string" ? notReady(`${kind} ${name} ${found}`) : { type: "copy", of: found };
+}
+
+/** Its volume, or what keeps that from being copied. */
+function copyable({ context, match }: MatchedVolume): Volume | string {
+  if (context.item.intent === "Delete" || isBeingWiped(match)) return "is being deleted";
+  if (match.is !== "ours" || tagOf(match.volume, "unfinished") !== undefined) return "has no volume yet";
+  const { volume } = match;
+  if ((tagOf(volume, "incomplete") ?? tagOf(volume, "zero")) !== undefined) return "does not hold all of its data yet";
+  return tagOf(volume, "fence") === undefined ? volume : "is fenced, so its data may be out of date";
 }
 
 function fits(volume: Volume, item: VolumeItem, spec: VolumeSpec): boolean {
-  if (item.kind === snapshotKind) return volume.type === "thin";
+  if (item.kind === snapshotKind) return volume.type === "thin" || ownerOf(volume)?.kind === snapshotKind;
   return spec.thinPool ? volume.type === "thin" && volume.pool === spec.thinPool : volume.type === "thick";
 }
 

@@ -7,7 +7,8 @@ import { snapshotKind } from "../../../proto/stream.ts";
 import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
-import { ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
+import { isFenceId, ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
+import { planIncomplete } from "./copy-plan.ts";
 import {
   exclusive,
   hasExisted,
@@ -21,6 +22,7 @@ import {
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";
 import { groupTrouble, type PoolSpace } from "./group-report.ts";
+import { leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
 import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
 import {
@@ -39,13 +41,33 @@ export function planVolume({ context, match }: MatchedVolume, origin: Origin): V
   if (intent === "Delete") return planDeletion(context, match);
   if (isBeingWiped(match)) return {};
   const decision = planPresence(context, match, origin);
-  if (intent === "Create") return decision;
+  if (intent === "Create") return { ...decision, polls: isClosing(match) };
   // A held volume is still watched.
   return match.is === "ours" || match.is === "lost" ? { report: decision.report } : {};
 }
 
-function tagsFor({ item }: VolumeContext): Tags {
-  return ownerTags(item, item.annotations[storageAnnotations.claim]);
+/** The change detector does not see a fenced volume being closed. */
+function isClosing(match: VolumeMatch): boolean {
+  return match.is === "ours" && match.volume.open && tagOf(match.volume, "fence") !== undefined;
+}
+
+function isUncounted({ item }: VolumeContext): boolean {
+  return item.annotations[storageAnnotations.temporary] === "true";
+}
+
+/** A move sets its fence with no annotation, so only one that names a fence lifts it. */
+function fenceFor({ item }: VolumeContext, present: string | undefined): string | undefined {
+  const { [storageAnnotations.fence]: wanted, [storageAnnotations.unfence]: lifted } = item.annotations;
+  return [present, wanted].find((id) => id !== undefined && id !== lifted && isFenceId(id));
+}
+
+function tagsFor(context: VolumeContext, volume?: Volume): Tags {
+  const { item } = context;
+  return {
+    ...ownerTags(item, item.annotations[storageAnnotations.claim]),
+    uncounted: isUncounted(context) ? "true" : undefined,
+    fence: fenceFor(context, volume && tagOf(volume, "fence")),
+  };
 }
 
 function targetOf({ spec, group }: VolumeContext, pool: PoolSpace | undefined): bigint {
@@ -54,13 +76,23 @@ function targetOf({ spec, group }: VolumeContext, pool: PoolSpace | undefined): 
 
 /** The reservation of the space, or the reason and message of its refusal. */
 function reserveSpace(
+  context: VolumeContext,
+  pool: PoolSpace | undefined,
+  amount: bigint,
+): Reservation | [VolumeReason, string] {
+  const { group } = context;
+  const trouble = groupTrouble(group);
+  if (trouble) return ["GroupNotReady", trouble.message];
+  if (pool?.refusal) return ["ThinPoolNotReady", `thin pool ${pool.pool.name} takes no more: ${pool.refusal}`];
+  if (pool && isUncounted(context)) return { on: `uncounted ${context.item.uid}`, amount, available: amount };
+  return reserveFree(context, pool, amount);
+}
+
+function reserveFree(
   { group }: VolumeContext,
   pool: PoolSpace | undefined,
   amount: bigint,
 ): Reservation | [VolumeReason, string] {
-  const trouble = groupTrouble(group);
-  if (trouble) return ["GroupNotReady", trouble.message];
-  if (pool?.refusal) return ["ThinPoolNotReady", `thin pool ${pool.pool.name} takes no more: ${pool.refusal}`];
   const available = pool?.availableBytes ?? group.freeBytes;
   if (amount <= available) return { on: pool?.pool.uuid ?? `space ${group.uuid}`, amount, available };
   // Without what is free, which would rewrite every waiting volume's status at each change.
@@ -94,18 +126,34 @@ function create(
   };
 }
 
+function tooSmallFor(source: Volume): VolumeDecision {
+  return invalid(`spec.size is less than the source's ${formatQuantity(source.sizeBytes)}`);
+}
+
+/** Makes the volume that copy-plan.ts then copies the source to. */
+function planThickCopy(context: VolumeContext, source: Volume): VolumeDecision {
+  const { item, spec, group, input } = context;
+  if (spec.thinPool) return invalid("spec.type must be the source's, Thick");
+  const sizeBytes = item.kind === snapshotKind ? source.sizeBytes : targetOf(context, undefined);
+  if (sizeBytes < source.sizeBytes) return tooSmallFor(source);
+  const copy = { name: spec.lvName, sizeBytes, tags: { ...tagsFor(context), incomplete: "copy:0", copyOf: source.uuid } };
+  const commands = creation(context, copy, (each) => lvm.createThick(group, each, spec.contiguous));
+  const isCut = input.scan.canActivate && spec.source?.kind !== snapshotKind;
+  return create(context, undefined, sizeBytes + (isCut ? leastClassicSize(group, source) : 0n), commands);
+}
+
 function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
   const { item, spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === source.pool);
-  if (!pool) return invalid("only a Thin volume can be copied, and the source is Thick");
+  if (!pool) return planThickCopy(context, source);
   const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(context) };
   const copying = (permission: "r" | "rw"): lvm.LvmCommand[] =>
     creation(context, copy, (each) => lvm.createCopy(group, each, source, permission));
   if (item.kind === snapshotKind) return create(context, pool, source.sizeBytes, copying("r"));
+  if (!spec.thinPool) return invalid("spec.type must be the source's, Thin");
   if (source.pool !== spec.thinPool) return invalid(`spec.thin.poolName must be the source's pool, ${source.pool}`);
   const target = targetOf(context, pool);
-  if (target < source.sizeBytes)
-    return invalid(`spec.size is less than the source's ${formatQuantity(source.sizeBytes)}`);
+  if (target < source.sizeBytes) return tooSmallFor(source);
   return create(context, pool, target, copying("rw"));
 }
 
@@ -141,7 +189,7 @@ function planUnfinished(context: VolumeContext, volume: Volume): VolumeDecision 
   };
 }
 
-function planBlank(context: VolumeContext): VolumeDecision {
+function planBlank(context: VolumeContext, isFilled: boolean): VolumeDecision {
   const { spec, group, pools } = context;
   const pool = pools.find((each) => each.pool.name === spec.thinPool);
   if (spec.thinPool && !pool) {
@@ -150,7 +198,8 @@ function planBlank(context: VolumeContext): VolumeDecision {
   }
   const volume = { name: spec.lvName, sizeBytes: targetOf(context, pool), tags: tagsFor(context) };
   if (volume.sizeBytes === 0n) return invalid("spec.size must not be zero");
-  if (!pool && context.item.annotations[storageAnnotations.zero] === "true") volume.tags.zero = "0";
+  if (isFilled) volume.tags.incomplete = "fill";
+  else if (!pool && context.item.annotations[storageAnnotations.zero] === "true") volume.tags.zero = "0";
   const commands = creation(context, volume, (each) =>
     pool ? lvm.createThin(group, each, pool.pool) : lvm.createThick(group, each, spec.contiguous),
   );
@@ -160,7 +209,8 @@ function planBlank(context: VolumeContext): VolumeDecision {
 function planFromOrigin(context: VolumeContext, origin: Origin): VolumeDecision {
   switch (origin.type) {
     case "blank":
-      return planBlank(context);
+    case "external":
+      return planBlank(context, origin.type === "external");
     case "copy":
       return planCopy(context, origin.of);
     case "notReady":
@@ -189,6 +239,9 @@ function planSize(context: VolumeContext, volume: Volume): VolumeDecision {
   const { item, spec, pools } = context;
   const pool = pools.find((each) => each.pool.name === volume.pool);
   const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(context, pool);
+  const readers = target > volume.sizeBytes ? readersOf(context, volume, "grow") : undefined;
+  if (readers)
+    return { report: observedReport(context, volume, ["Resizing", "Resizing", readers.why]), recalls: readers.recalls };
   const growth = context.growths.get(volume.uuid);
   if (growth) return planZeroedGrowth(context, volume, growth, target);
   if (target <= volume.sizeBytes) {
@@ -222,20 +275,21 @@ function planOwned(context: VolumeContext, volume: Volume): VolumeDecision {
   const unfinished = planUnfinished(context, volume);
   if (unfinished) return unfinished;
   const outage = outageReport(context, volume);
-  return outage ? { report: outage } : (planZeroing(context, volume) ?? planSize(context, volume));
+  if (outage) return { report: outage };
+  return planIncomplete(context, volume) ?? planZeroing(context, volume) ?? planSize(context, volume);
 }
 
 function planExisting(context: VolumeContext, volume: Volume, proven: boolean): VolumeDecision {
   const { group } = context;
   const missing = missingDisksOf(group, volume);
   if (missing) return { report: lostReport(missing, "The volume comes back when the disk does") };
-  if (tagOptions(tagsFor(context), volume.tags).length === 0) return planOwned(context, volume);
+  if (tagOptions(tagsFor(context, volume), volume.tags).length === 0) return planOwned(context, volume);
   const trouble = groupTrouble(group);
   if (trouble)
     return proven ? planOwned(context, volume) : { report: reportOf("Pending", "GroupNotReady", trouble.message) };
   // What is adopted is taken as it is: it is neither zeroed nor made again, whatever was begun for its former owner.
   const adopted = !proven && wantsAdoption(context.item);
-  const tags = { ...tagsFor(context), ...(adopted && { zero: undefined, unfinished: undefined }) };
+  const tags = { ...tagsFor(context, volume), ...(adopted && { zero: undefined, unfinished: undefined }) };
   return {
     report: reportOf(proven ? "" : "Pending", "Tagging", "writing the owner's tags on the existing volume"),
     operation: {
@@ -289,6 +343,12 @@ function planDeletion(context: VolumeContext, match: VolumeMatch): VolumeDecisio
   const { volume } = match;
   const { group } = context;
   if (group.ambiguous) return waiting("GroupNotReady", `several volume groups on the node are named ${group.name}`);
+  if (context.input.lent.has(volume.uuid)) {
+    const recalls = [recallOf(volume, "Recalled", `volume ${volume.name} is being deleted`)];
+    return { ...waiting("Deleting", "waiting for a restore or a move to let go of the volume"), recalls };
+  }
+  const readers = readersOf(context, volume, "be deleted");
+  if (readers) return { ...waiting("Deleting", readers.why), recalls: readers.recalls };
   if (volume.hasThickSnapshots) return waiting("HasSnapshots", "LVM would remove snapshots that are not ours with it");
   const cleanup = planCleanup(context, volume);
   if (cleanup) return cleanup;

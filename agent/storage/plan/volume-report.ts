@@ -2,7 +2,7 @@ import type { Finding } from "../../../api/conditions.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import type { VolumeStatus } from "../../../proto/generated/agent.ts";
 import { type Report, snapshotKind } from "../../../proto/stream.ts";
-import { damageAdvice } from "../../node-volumes.ts";
+import { damageAdvice, describeFence } from "../../node-volumes.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import { uuidsOf, type VolumeKind, type VolumeReason } from "./decision.ts";
@@ -12,7 +12,7 @@ import type { VolumeContext } from "./volume-match.ts";
 
 type VolumePhase = VolumeStatus["phase"];
 
-const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "" };
+const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "", cutAt: "0", thinPool: "", incomplete: false, fence: "", mounted: false };
 
 /** For an item that has no volume to show. */
 export function reportOf(
@@ -66,6 +66,21 @@ function damage({ group }: VolumeContext, volume: Volume): Finding[] {
   return [volumeConditions.filesystemHealthy.make(false, "FilesystemDamaged", message)];
 }
 
+function fencing(volume: Volume): Finding[] {
+  const fence = tagOf(volume, "fence");
+  if (fence === undefined) return [];
+  const [reason, state] = volume.open ? (["Fencing", "still open"] as const) : (["Fenced", "closed"] as const);
+  return [volumeConditions.stageable.make(false, reason, `${describeFence(volume.name, fence)}; it is ${state}`)];
+}
+
+function snapshotFigures({ group }: VolumeContext, volume: Volume): Partial<VolumeStatus> {
+  if (volume.type === "thin")
+    return { usedBytes: String(usedBytesOf(volume)), originLvName: volume.origin, cutAt: String(volume.createdAt) };
+  const [sourceUuid, cutAt = ""] = [tagOf(volume, "copyOf"), tagOf(volume, "cutAt")];
+  const originLvName = group.volumes.find(({ uuid }) => uuid === sourceUuid)?.name ?? "";
+  return { usedBytes: String(volume.sizeBytes), originLvName, cutAt: /^\d{1,11}$/.test(cutAt) ? cutAt : "0" };
+}
+
 /** For a volume that was read from LVM. `state` is the phase, and the reason and message of the Ready condition. */
 export function observedReport(
   context: VolumeContext,
@@ -73,6 +88,7 @@ export function observedReport(
   state: [VolumePhase, VolumeReason, string],
 ): Report<VolumeKind> {
   const [phase, reason, message] = state;
+  const incomplete = tagOf(volume, "incomplete") !== undefined;
   const status: VolumeStatus = {
     ...unseen,
     phase,
@@ -80,7 +96,11 @@ export function observedReport(
     sizeBytes: String(volume.sizeBytes),
     contiguous: volume.contiguous,
     vgName: context.group.name,
-    ...(context.item.kind === snapshotKind && { usedBytes: String(usedBytesOf(volume)), originLvName: volume.origin }),
+    thinPool: volume.pool,
+    incomplete,
+    fence: tagOf(volume, "fence") ?? "",
+    mounted: !incomplete && tagOf(volume, "unpublished") === undefined,
+    ...(context.item.kind === snapshotKind && snapshotFigures(context, volume)),
   };
   return {
     state: phase === "Created" ? "Created" : "Pending",
@@ -88,6 +108,7 @@ export function observedReport(
       volumeConditions.ready.make(phase === "Created", reason, message),
       activity(context, volume),
       ...damage(context, volume),
+      ...fencing(volume),
     ],
     status,
   };

@@ -63,7 +63,7 @@ describe("the CSI driver's mounts", () => {
     scope = loggedScope("csi").scope;
     await startCsi(scope, kubelet, {
       nodeName: "node-1",
-      volumes: { hold, troubleOf: () => undefined, idOfDevice: async () => undefined },
+      volumes: { hold, troubleOf: () => undefined, isFenced: (id) => id in fences, idOfDevice: async () => undefined },
       newRunner: (timeoutMs) => new Programs(scope, process.env, timeoutMs),
     });
   }

@@ -70,7 +70,7 @@ export function llv(name, size, spec = {}, more = {}) {
   });
 }
 
-export function plan(inLvm, groups, volumes = [], { complete = true, jobs = new Map(), ...seen } = {}) {
+export function plan(inLvm, groups, volumes = [], { complete = true, jobs = new Map(), lent = [], ...seen } = {}) {
   const scan = {
     nodeName: "here",
     groups: inLvm,
@@ -82,7 +82,7 @@ export function plan(inLvm, groups, volumes = [], { complete = true, jobs = new 
     tenantVolumes: new Map(),
     ...seen,
   };
-  const planned = planNode({ scan, desired: { groups, volumes, complete }, seen: new Map(), jobs });
+  const planned = planNode({ scan, desired: { groups, volumes, complete }, seen: new Map(), jobs, lent: new Set(lent) });
   return { ...planned, group: planned.layout.find((decision) => decision.item) };
 }
 

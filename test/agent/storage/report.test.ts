@@ -19,6 +19,7 @@ const pool = {
   metadata_percent: "",
   lv_metadata_size: "8",
   lv_dm_path: "/dev/mapper/data-pool",
+  lv_time: "1798700000",
 };
 const report = JSON.stringify({ report: [{ vg: [vg], pv: [], lv: [pool], pvseg: [], seg: [] }] }, null, 2);
 
