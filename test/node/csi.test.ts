@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { xfsOptionsFor } from "../../agent/csi/filesystem.ts";
+import { xfsOptionsFor } from "../../agent/mkfs.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";

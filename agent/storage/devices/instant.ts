@@ -72,6 +72,6 @@ export async function cutAtOneInstant(programs: Programs, cuts: readonly Cut[]):
   const args = ["--eval", whileSuspended, JSON.stringify(task)];
   await programs.run(process.execPath, args, { writes: true, mustFinish: true });
   // udev may have read the first cut into the cache.
-  const classic = cuts.filter(({ pool }) => !pool).map(({ snapshot }) => snapshot.devicePath);
-  if (classic.length > 0) await programs.run("blockdev", ["--flushbufs", ...classic]);
+  for (const { snapshot } of cuts.filter(({ pool }) => !pool))
+    await programs.run("dd", [`if=${snapshot.devicePath}`, "iflag=nocache", "count=0", "status=none"]);
 }

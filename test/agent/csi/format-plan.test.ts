@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { xfsOptionsFor } from "../../../agent/csi/filesystem.ts";
+import { xfsOptionsFor } from "../../../agent/mkfs.ts";
 import { planFormat } from "../../../agent/csi/format-plan.ts";
 
 const headWith = (offset) => Buffer.alloc(4096).fill(1, offset, offset + 1);

@@ -24,6 +24,7 @@ describe("the CSI driver's mounts", () => {
   const devices: Record<string, string> = {};
   const contents: Record<string, string> = {};
   const checks: Record<string, string> = {};
+  const fences: Record<string, string> = {};
 
   const sh = async (script) => (await run("bash", ["-euo", "pipefail", "-c", script])).trim();
   // Agents of other tests leave mounts under this path out of their reports.
@@ -55,6 +56,7 @@ describe("the CSI driver's mounts", () => {
       sizeBytes: (await stat(join(disks, id), { bigint: true })).size,
       content: contents[id],
       check: checks[id],
+      fence: fences[id],
       recordCheck: async (check) => Object.assign(checks, { [id]: check }),
       record: async (content) => Object.assign(contents, { [id]: content }),
     });
@@ -86,6 +88,33 @@ describe("the CSI driver's mounts", () => {
     await start();
   });
   after(() => cleanUp?.());
+
+  for (const id of ["files", "raw"]) {
+    it(`of fenced ${id} end with the last pod, and come back when the fence is lifted`, async () => {
+      const next = { targetPath: target(id, "next") };
+      await attach(id);
+      fences[id] = "move-1";
+      // As a kubelet that has restarted asks.
+      await attach(id);
+      await refused(publish(id, next), "FAILED_PRECONDITION", /fenced by the move or restore with the UID move-1/);
+      assert.equal((await mountPoints()).length, 2);
+      await unpublish(id);
+      assert.deepEqual(await mountPoints(), []);
+      await refused(stage(id), "FAILED_PRECONDITION", /is fenced/);
+
+      delete fences[id];
+      await publish(id, next);
+      assert.equal((await mountPoints()).length, 2);
+      await unpublish(id, next);
+      fences[id] = "move-2";
+      await refused(publish(id, next), "FAILED_PRECONDITION", /is fenced/);
+      assert.deepEqual(await mountPoints(), []);
+
+      delete fences[id];
+      await unstage(id);
+      await refused(publish(id), "FAILED_PRECONDITION", /is not staged/);
+    });
+  }
 
   it("are made once, also by a driver that was started after them", async () => {
     await refused(publish("files"), "FAILED_PRECONDITION", /is not staged/);

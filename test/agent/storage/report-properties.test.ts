@@ -20,7 +20,7 @@ describe("any LVM report", () => {
   );
   const blank = (columns: string) => Object.fromEntries(columns.split(" ").map((column) => [column, ""]));
   const volumeRow = (each, at) => ({
-    ...blank("pool_lv origin lv_health_status data_percent metadata_percent lv_metadata_size lv_dm_path"),
+    ...blank("pool_lv origin lv_health_status data_percent metadata_percent lv_metadata_size lv_dm_path lv_time"),
     lv_uuid: `L${at}`,
     lv_name: each.name,
     lv_size: String(each.sizeBytes),

@@ -21,7 +21,7 @@ describe("storage specs at kubectl apply", () => {
       [{ ...thin, thin: { poolName: "-y" } }, /poolName/],
       [{ ...thin, thick: {} }, /takes no thick/],
       [{ ...thin, volumeCleanup: "Discard" }, /Thick volumes only/],
-      [{ source: { kind: "LVMLogicalVolume", name: "other" } }, /only a Thin volume/],
+      [{ source: { kind: "External", name: "other" } }, /source.kind/],
     ];
     for (const [more, message] of bad)
       await assert.rejects(tryOut(lvmLogicalVolumes, thick("group", "lv", "1Gi", more)), message);

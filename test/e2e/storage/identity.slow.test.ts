@@ -191,11 +191,11 @@ describe("whose a volume is", () => {
     await eventually(async () => assert.ok(await orphan()));
   });
 
-  it("says why there is no snapshot of a volume that is absent, or thick", async () => {
-    await snapshots.create(name, { lvmLogicalVolumeName: name });
+  it("says why there is no snapshot of a volume that is absent, and cuts it once it is there", async () => {
+    await snapshots.create(name, { lvmLogicalVolumeName: name, actualSnapshotNameOnTheNode: `${name}-cut` });
     await snapshots.reason(name, "SourceNotReady", "nodeward.dev/Delivered");
     await made();
-    assert.match((await snapshots.until(name, ({ phase }) => phase === "Failed")).status.reason, /only Thin volumes/);
+    await snapshots.phase(name, "Created");
   });
 });
 
