@@ -78,17 +78,15 @@ export class DataAccess extends VolumeAccess implements VolumeData {
       for (const name of names) found.push(await this.#activate(lvm, (scan) => locate(scan, name)));
       return found;
     });
-    if (origins.some(({ volume }) => !volume.active))
-      throw new VolumeError("Unusable", "no snapshot can be cut: the node has no device-mapper");
     // Writes wait while a cut flushes the cache, so most of it is flushed beforehand.
-    await scope.until(Promise.all(origins.map((origin) => this.#flush(origin))));
+    await scope.until(Promise.all(origins.filter(({ volume }) => volume.active).map((origin) => this.#flush(origin))));
     return this.withLock((lvm) => this.#cut(lvm, scope, names));
   }
 
   borrow(scope: Scope, name: VolumeName): Promise<LentDevice> {
     return this.withLock(async (lvm) => {
       const found = await this.#activate(lvm, (scan) => locate(scan, name));
-      return lentDevice(this.#lend(scope, found, { id: name.id, uuid: found.volume.uuid }, async () => {}));
+      return lentDevice(this.#lendItself(scope, found, name.id));
     });
   }
 
@@ -162,9 +160,11 @@ export class DataAccess extends VolumeAccess implements VolumeData {
     scope.signal.throwIfAborted();
     const before = await lvm.read();
     const origins = names.map((name) => ({ ...locate(before, name), id: name.id }));
+    let cutAt = new Date(scope.clock.now());
+    // Without device-mapper nothing can write to a volume, so it is its own snapshot.
+    if (!before.canActivate) return origins.map((each) => temporarySnapshot(this.#lendItself(scope, each, each.id), each, cutAt));
     const stem = `cut_${randomBytes(4).toString("hex")}`;
     const nameOf = (at: number): string => `${stem}_${at}`;
-    let cutAt = new Date(scope.clock.now());
     let scan = await lvm.write(...planCuts(origins, nameOf));
     if (origins.length > 1) {
       const made = origins.map((origin, at) => ({ ...snapshotIn(scan, origin, nameOf(at)), origin: origin.volume }));
@@ -187,6 +187,10 @@ export class DataAccess extends VolumeAccess implements VolumeData {
     const programs = this.#parts.newPrograms();
     const loan = this.#parts.loans.lend(scope, found.volume.uuid, () => cleanUp(programs));
     return { ...found, name, loan, programs, access: this, mapped: found.volume.active };
+  }
+
+  #lendItself(scope: Scope, found: Located, id: string): Lending {
+    return this.#lend(scope, found, { id, uuid: found.volume.uuid }, async () => {});
   }
 
   async #removeSnapshot(programs: Programs, snapshot: Located): Promise<void> {

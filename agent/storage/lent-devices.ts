@@ -75,7 +75,13 @@ export function lentDevice(lending: Lending): LentDevice {
   };
 }
 
-async function mount({ programs, volume }: Lending, directory: string, fsType: FsType, mode: "ro" | "rw"): Promise<void> {
+function assertMapped({ mapped }: Lending): void {
+  if (!mapped) throw new VolumeError("Unusable", "no filesystem can be mounted: the node has no device-mapper");
+}
+
+async function mount(lending: Lending, directory: string, fsType: FsType, mode: "ro" | "rw"): Promise<void> {
+  const { programs, volume } = lending;
+  assertMapped(lending);
   await mkdir(directory, { recursive: true, mode: 0o700 });
   // A snapshot has its origin's UUID, and xfs would refuse to mount both.
   const options = [mode, "nosuid,nodev,noexec,noatime", ...(fsType === "xfs" ? ["nouuid"] : [])].join();
@@ -136,7 +142,7 @@ async function blank(lending: Lending): Promise<void> {
 }
 
 async function makeFilesystem(lending: Lending, directory: string, fsType: FsType): Promise<void> {
-  if (!lending.mapped) throw new VolumeError("Unusable", "no filesystem can be made: the node has no device-mapper");
+  assertMapped(lending);
   await blank(lending);
   await format(lending.programs, lending.volume, fsType);
   await mount(lending, directory, fsType, "rw");
