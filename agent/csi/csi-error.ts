@@ -14,11 +14,11 @@ export class CsiError extends Error {
   }
 }
 
-const codeByVolumeReason = { NotFound: "NOT_FOUND", Unusable: "FAILED_PRECONDITION", Unknown: "UNAVAILABLE" } as const;
+const codeByVolumeReason: Partial<Record<VolumeError["reason"], Status>> = { NotFound: "NOT_FOUND", Unknown: "UNAVAILABLE" };
 
 export function codeOf(error: unknown): status {
-  if (error instanceof CsiError) return status[error.reason];
-  return error instanceof VolumeError ? status[codeByVolumeReason[error.reason]] : status.INTERNAL;
+  if (error instanceof CsiError) return status[error.reason] ?? "FAILED_PRECONDITION";
+  return error instanceof VolumeError ? status[codeByVolumeReason[error.reason] ?? "FAILED_PRECONDITION"] : status.INTERNAL;
 }
 
 export function required<T>(value: T | null, field: string): T {

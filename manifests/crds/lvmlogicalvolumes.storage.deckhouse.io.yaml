@@ -113,7 +113,7 @@ spec:
                       description: Allocate one unbroken run of extents.
                       type: boolean
                 source:
-                  description: What a Thin volume starts as a copy of.
+                  description: What the volume starts as a copy of.
                   type: object
                   properties:
                     kind:
@@ -126,7 +126,7 @@ spec:
                       type: string
                       maxLength: 253
                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
-                      description: The object's name. It must be in the same group and thin pool.
+                      description: The object's name. It must have the same group, type and thin pool.
                   required:
                     - kind
                     - name
@@ -151,8 +151,6 @@ spec:
                   message: a Thin volume needs thin.poolName, and a Thick one takes no thin
                 - rule: self.type == 'Thick' || !has(self.thick)
                   message: a Thin volume takes no thick
-                - rule: self.type == 'Thin' || !has(self.source)
-                  message: only a Thin volume can have a source
                 - rule: self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup !=
                     'Discard'
                   message: volumeCleanup Discard is for Thick volumes only

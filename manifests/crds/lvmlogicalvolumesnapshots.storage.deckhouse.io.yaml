@@ -41,8 +41,8 @@ spec:
           jsonPath: .metadata.creationTimestamp
       schema:
         openAPIV3Schema:
-          description: A snapshot of a thin volume. It lies in the same pool, and outlives
-            its origin.
+          description: A snapshot of a volume. It lies in the same group or thin pool, and
+            outlives its origin.
           type: object
           properties:
             metadata:
@@ -61,7 +61,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: self == oldSelf
                       message: cannot be changed
-                  description: The Thin LVMLogicalVolume to take a snapshot of.
+                  description: The LVMLogicalVolume to take a snapshot of.
                 actualSnapshotNameOnTheNode:
                   description: The snapshot's name in LVM. The default is the object's name.
                   type: string

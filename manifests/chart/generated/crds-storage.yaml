@@ -691,7 +691,7 @@
                         description: Allocate one unbroken run of extents.
                         type: boolean
                   source:
-                    description: What a Thin volume starts as a copy of.
+                    description: What the volume starts as a copy of.
                     type: object
                     properties:
                       kind:
@@ -704,7 +704,7 @@
                         type: string
                         maxLength: 253
                         pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
-                        description: The object's name. It must be in the same group and thin pool.
+                        description: The object's name. It must have the same group, type and thin pool.
                     required:
                       - kind
                       - name
@@ -729,8 +729,6 @@
                     message: a Thin volume needs thin.poolName, and a Thick one takes no thin
                   - rule: self.type == 'Thick' || !has(self.thick)
                     message: a Thin volume takes no thick
-                  - rule: self.type == 'Thin' || !has(self.source)
-                    message: only a Thin volume can have a source
                   - rule: self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup !=
                       'Discard'
                     message: volumeCleanup Discard is for Thick volumes only
@@ -858,8 +856,8 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A snapshot of a thin volume. It lies in the same pool, and outlives
-              its origin.
+            description: A snapshot of a volume. It lies in the same group or thin pool, and
+              outlives its origin.
             type: object
             properties:
               metadata:
@@ -878,7 +876,7 @@
                     x-kubernetes-validations:
                       - rule: self == oldSelf
                         message: cannot be changed
-                    description: The Thin LVMLogicalVolume to take a snapshot of.
+                    description: The LVMLogicalVolume to take a snapshot of.
                   actualSnapshotNameOnTheNode:
                     description: The snapshot's name in LVM. The default is the object's name.
                     type: string
