@@ -385,7 +385,7 @@ spec:
                   pattern: ^([0-9]{1,20}(\.[0-9]{1,9})?(E|P|T|G|M|k|Ei|Pi|Ti|Gi|Mi|Ki)?|[1-9][0-9]?%|100%)$
                   x-kubernetes-int-or-string: true
                 source:
-                  description: What a Thin volume starts as a copy of.
+                  description: What the volume starts as a copy of.
                   properties:
                     kind:
                       description: LVMLogicalVolume to clone, or LVMLogicalVolumeSnapshot to restore.
@@ -394,7 +394,7 @@ spec:
                         - LVMLogicalVolumeSnapshot
                       type: string
                     name:
-                      description: The object's name. It must be in the same group and thin pool.
+                      description: The object's name. It must have the same group, type and thin pool.
                       maxLength: 253
                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                       type: string
@@ -454,8 +454,6 @@ spec:
                   rule: (self.type == 'Thin') == has(self.thin)
                 - message: a Thin volume takes no thick
                   rule: self.type == 'Thick' || !has(self.thick)
-                - message: only a Thin volume can have a source
-                  rule: self.type == 'Thin' || !has(self.source)
                 - message: volumeCleanup Discard is for Thick volumes only
                   rule: self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup !=
                     'Discard'
@@ -593,8 +591,8 @@ spec:
       name: v1alpha1
       schema:
         openAPIV3Schema:
-          description: A snapshot of a thin volume. It lies in the same pool, and outlives
-            its origin.
+          description: A snapshot of a volume. It lies in the same group or thin pool, and
+            outlives its origin.
           properties:
             apiVersion:
               type: string
@@ -614,7 +612,7 @@ spec:
                     - message: cannot be changed
                       rule: self == oldSelf
                 lvmLogicalVolumeName:
-                  description: The Thin LVMLogicalVolume to take a snapshot of.
+                  description: The LVMLogicalVolume to take a snapshot of.
                   maxLength: 253
                   pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                   type: string

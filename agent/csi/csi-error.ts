@@ -14,11 +14,16 @@ export class CsiError extends Error {
   }
 }
 
-const codeByVolumeReason: Partial<Record<VolumeError["reason"], Status>> = { NotFound: "NOT_FOUND", Unknown: "UNAVAILABLE" };
+const codeByVolumeReason: Partial<Record<VolumeError["reason"], CsiError["reason"]>> = {
+  NotFound: "NOT_FOUND",
+  Unknown: "UNAVAILABLE",
+};
 
 export function codeOf(error: unknown): status {
   if (error instanceof CsiError) return status[error.reason] ?? "FAILED_PRECONDITION";
-  return error instanceof VolumeError ? status[codeByVolumeReason[error.reason] ?? "FAILED_PRECONDITION"] : status.INTERNAL;
+  return error instanceof VolumeError
+    ? status[codeByVolumeReason[error.reason] ?? "FAILED_PRECONDITION"]
+    : status.INTERNAL;
 }
 
 export function required<T>(value: T | null, field: string): T {

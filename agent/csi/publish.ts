@@ -51,7 +51,8 @@ async function mountsOf({ runner, directory }: Call, volume: HeldVolume): Promis
  */
 async function withdraw(call: Call, id: string, volume: HeldVolume): Promise<void> {
   const [staged, ...others] = await mountsOf(call, volume);
-  if (!staged || volume.fence === undefined || others.some(({ mountPoint }) => mountPoint !== staged.mountPoint)) return;
+  if (!staged || volume.fence === undefined || others.some(({ mountPoint }) => mountPoint !== staged.mountPoint))
+    return;
   await writeFile(call.directory.withdrawalPathOf(id), "", { mode: 0o600 });
   await unstageAt(call, id, staged.block ? dirname(staged.mountPoint) : staged.mountPoint);
   call.log.info({ volume: id }, "unstaged fenced volume");

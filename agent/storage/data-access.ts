@@ -162,7 +162,8 @@ export class DataAccess extends VolumeAccess implements VolumeData {
     const origins = names.map((name) => ({ ...locate(before, name), id: name.id }));
     let cutAt = new Date(scope.clock.now());
     // Without device-mapper nothing can write to a volume, so it is its own snapshot.
-    if (!before.canActivate) return origins.map((each) => temporarySnapshot(this.#lendItself(scope, each, each.id), each, cutAt));
+    if (!before.canActivate)
+      return origins.map((each) => temporarySnapshot(this.#lendItself(scope, each, each.id), each, cutAt));
     const stem = `cut_${randomBytes(4).toString("hex")}`;
     const nameOf = (at: number): string => `${stem}_${at}`;
     let scan = await lvm.write(...planCuts(origins, nameOf));
@@ -212,7 +213,8 @@ export class DataAccess extends VolumeAccess implements VolumeData {
   async #awaitLastFiller({ programs, group, volume, loan }: Lending): Promise<void> {
     await unmountAll(programs, { group, volume });
     for (let polls = 0; await isOpen(programs, volume); polls++) {
-      if (polls === udevPolls) throw new VolumeError("Unusable", `something on the node has volume ${volume.name} open`);
+      if (polls === udevPolls)
+        throw new VolumeError("Unusable", `something on the node has volume ${volume.name} open`);
       await delay(this.#parts.scope.clock, pollMs, loan.signal);
     }
   }

@@ -35,7 +35,9 @@ const edgeBytes = 2n ** 20n;
 const pieceBytes = { zero: 256n * 2n ** 20n, discard: 64n * 2n ** 30n };
 
 export function findByUuid({ groups }: LvmState, uuid: string): Located | undefined {
-  return groups.flatMap((group) => group.volumes.filter((each) => each.uuid === uuid).map((volume) => ({ group, volume })))[0];
+  return groups.flatMap((group) =>
+    group.volumes.filter((each) => each.uuid === uuid).map((volume) => ({ group, volume })),
+  )[0];
 }
 
 async function reread({ access, volume, loan }: Lending): Promise<Located> {
@@ -107,7 +109,10 @@ async function clear({ programs, loan }: Lending, how: "zero" | "discard", range
   for (const { path, offset, length } of ranges) {
     for (let at = 0n; at < length; at += pieceBytes[how]) {
       loan.signal.throwIfAborted();
-      const piece = [`--offset=${offset + at}`, `--length=${length - at < pieceBytes[how] ? length - at : pieceBytes[how]}`];
+      const piece = [
+        `--offset=${offset + at}`,
+        `--length=${length - at < pieceBytes[how] ? length - at : pieceBytes[how]}`,
+      ];
       await programs.run("blkdiscard", ["--force", ...piece, ...(how === "zero" ? ["--zeroout"] : []), "--", path]);
     }
   }

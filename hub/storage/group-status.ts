@@ -5,7 +5,7 @@ import { formatQuantity } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { groupConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
-import { needsAttention } from "../../diagnosis/diagnosis.ts";
+import { eventsOf } from "../../diagnosis/events.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { GroupStatus, GroupStatusDisk } from "../../proto/generated/agent.ts";
@@ -86,18 +86,6 @@ function summaryOf(group: LvmVolumeGroup, known: readonly Finding[]): [LvmVolume
   return ["Ready", ready.make(true, "ValidConditionStates", "the group takes volumes")];
 }
 
-/** Trouble, and its end. */
-function eventsOf({ status }: LvmVolumeGroup, findings: readonly Finding[]): EventNote[] {
-  return findings.flatMap((found): EventNote[] => {
-    const { type, reason, message } = found;
-    const before = findCondition(status?.conditions, type);
-    if (before?.reason === reason) return [];
-    if (needsAttention("group", found)) return [{ type: "Warning", reason, message }];
-    const hasEnded = found.status === "True" && before && needsAttention("group", before);
-    return hasEnded ? [{ type: "Normal", reason, message }] : [];
-  });
-}
-
 /** A report about another group than the recorded one is out of date, unless the user gave that one up. */
 function isCurrent(group: LvmVolumeGroup, { status: seen }: Observed<typeof groupKind>): boolean {
   const recorded = uuidOf(group);
@@ -137,7 +125,7 @@ function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected:
   return {
     status: { phase, configurationApplied: applied.find(known)?.status },
     conditions: [...reported, agent, readiness],
-    events: eventsOf(group, reported),
+    events: eventsOf("group", group.status?.conditions, reported),
   };
 }
 

@@ -34,15 +34,17 @@ function startOrphanLists({ scope, fleet, inventory, nodeStatus }: HubContext): 
       crowded.add(node);
       orphans.sort((left, right) => rank(right.claim) - rank(left.claim));
     }
-    const shown = orphans.slice(0, orphansShown).map(({ vgName, lvName, sizeBytes, claim, thinPool, state, ...owner }) => ({
-      ...owner,
-      volumeGroup: vgName,
-      name: lvName,
-      size: sizeOf(sizeBytes),
-      ...(claim && { claim }),
-      ...(thinPool && { thinPool }),
-      ...(state && { state }),
-    }));
+    const shown = orphans
+      .slice(0, orphansShown)
+      .map(({ vgName, lvName, sizeBytes, claim, thinPool, state, ...owner }) => ({
+        ...owner,
+        volumeGroup: vgName,
+        name: lvName,
+        size: sizeOf(sizeBytes),
+        ...(claim && { claim }),
+        ...(thinPool && { thinPool }),
+        ...(state && { state }),
+      }));
     return { status: { orphans: shown.length > 0 ? shown : undefined, orphanCount: orphans.length || undefined } };
   }
 

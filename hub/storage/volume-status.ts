@@ -1,13 +1,12 @@
-import { aside, type Finding, findCondition } from "../../api/conditions.ts";
+import { aside, type Finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { hasFinalizer } from "../../api/object.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { volumeConditions } from "../../api/reasons/storage.ts";
 import { storageAnnotations, storageFinalizer, volumeOutages } from "../../api/storage-names.ts";
-import { needsAttention } from "../../diagnosis/diagnosis.ts";
+import { eventsOf } from "../../diagnosis/events.ts";
 import type { Outcome } from "../../kube/controller.ts";
-import type { EventNote } from "../../kube/events.ts";
 import type { VolumeStatus } from "../../proto/generated/agent.ts";
 import type { Observed, snapshotKind, volumeKind } from "../../proto/stream.ts";
 import { sizeOf } from "./group-status.ts";
@@ -24,16 +23,8 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
 const { ready, active, sizeApplied, filesystemHealthy, stageable, delivered } = volumeConditions;
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
-function eventsOf({ status }: VolumeOrSnapshot, findings: readonly Finding[]): EventNote[] {
-  return findings.flatMap((found): EventNote[] => {
-    const { type, reason, message } = found;
-    const before = findCondition(status?.conditions, type)?.reason;
-    if (before === reason) return [];
-    if (needsAttention("volume", found)) return [{ type: "Warning", reason, message }];
-    return volumeOutages.some((outage) => outage === before) && reason === "Created"
-      ? [{ type: "Normal", reason: "Recovered", message }]
-      : [];
-  });
+function recovery({ reason }: Finding, before: Finding | undefined): string | false {
+  return reason === "Created" && volumeOutages.includes(before?.reason ?? "") && "Recovered";
 }
 
 /** The volume in the report, if there is one and it is not another than the recorded one. */
@@ -64,7 +55,7 @@ function sharedOutcome(
     conditions,
     removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, stageable.type] : [],
     // When a whole node cannot be read, its groups say so.
-    events: volume && eventsOf(object, conditions),
+    events: volume && eventsOf("volume", object.status?.conditions, conditions, recovery),
   };
 }
 

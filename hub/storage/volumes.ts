@@ -13,18 +13,24 @@ import { snapshotKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, uuidOfVolume } from "../inventory/inventory.ts";
 import { Delivery } from "../streams/delivery.ts";
+import { swapOf } from "../volume-swap.ts";
 import { heldByOthers } from "./groups.ts";
 import { snapshotOutcome, unplacedOutcome, type VolumeOrSnapshot, volumeOutcome } from "./volume-status.ts";
 
-function volumeSpecOf({ metadata, spec, status }: LvmLogicalVolume): VolumeSpec {
+function sourceOf({ metadata, spec }: LvmLogicalVolume): VolumeSpec["source"] {
   const filler = metadata.annotations?.[storageAnnotations.filledBy];
+  return filler === undefined ? spec.source : { kind: externalSource, name: filler };
+}
+
+function volumeSpecOf(volume: LvmLogicalVolume): VolumeSpec {
+  const { spec, status } = volume;
   return {
     group: spec.lvmVolumeGroupName,
     lvName: spec.actualLVNameOnTheNode,
     size: String(spec.size),
     thinPool: spec.thin?.poolName ?? "",
     contiguous: spec.thick?.contiguous ?? false,
-    source: filler === undefined ? spec.source : { kind: externalSource, name: filler },
+    source: sourceOf(volume),
     cleanup: spec.volumeCleanup ?? "",
     existed: Boolean(status?.actualSize) && String(status?.actualSize) !== "0",
   };
@@ -82,6 +88,13 @@ function heldBy(pvs: readonly PersistentVolume[], [clone]: readonly LvmLogicalVo
   return delivered.make(false, "UsedByPersistentVolume", message);
 }
 
+/** For a moment no PersistentVolume names it, and it carries the record from which the next one is made. */
+function heldBySwap(volume: LvmLogicalVolume): Finding | undefined {
+  const message =
+    "a claim's PersistentVolume is being switched to the volume, and nothing is removed until that is done";
+  return swapOf(volume) && volumeConditions.delivered.make(false, "UsedByPersistentVolume", message);
+}
+
 /** Sends each LVMLogicalVolume to the node of its group. */
 export function startVolumes(context: HubContext): void {
   const { scope, inventory } = context;
@@ -97,7 +110,10 @@ export function startVolumes(context: HubContext): void {
     unplaced: (volume) => withoutGroup(context, volume, volume.spec.lvmVolumeGroupName),
     holdReason(volume) {
       const { name } = volume.metadata;
-      return (isDeleting(volume) ? heldBy(inventory.pvsOf(name), clonesOf(name)) : undefined) ?? heldByOthers(volume);
+      const held = isDeleting(volume)
+        ? (heldBySwap(volume) ?? heldBy(inventory.pvsOf(name), clonesOf(name)))
+        : undefined;
+      return held ?? heldByOthers(volume);
     },
     specOf: volumeSpecOf,
     outcomeOf: volumeOutcome,

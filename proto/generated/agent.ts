@@ -170,6 +170,15 @@ export interface VolumeStatus {
   /** For a snapshot. */
   usedBytes: string;
   originLvName: string;
+  /** For a snapshot that has been cut: when, in seconds since 1970. */
+  cutAt: string;
+  thinPool: string;
+  /** It has yet to be filled or copied. */
+  incomplete: boolean;
+  /** The UID in its fence. */
+  fence: string;
+  /** False for a volume that was filled from outside, until it has been published to a pod. */
+  mounted: boolean;
 }
 
 export interface DeviceStatus {
@@ -203,6 +212,8 @@ export interface OrphanStatus {
   claim: string;
   /** Empty for a thick volume. */
   thinPool: string;
+  /** One of empty, Incomplete or Fenced. Such a volume is no claim's data, and is reported with no claim. */
+  state: "" | "Incomplete" | "Fenced";
 }
 
 export interface BackupStatus {

@@ -59,7 +59,10 @@ describe("snapshots on a real kernel", () => {
     const isClean = () =>
       eventually(async () => {
         assert.deepEqual(await leftovers("lent"), []);
-        assert.equal(await sh("grep ' /run/cut' /proc/mounts || true; lvs --noheadings -o name lent | grep cut_ || true"), "");
+        assert.equal(
+          await sh("grep ' /run/cut' /proc/mounts || true; lvs --noheadings -o name lent | grep cut_ || true"),
+          "",
+        );
       }, patiently);
 
     before(async () => {
@@ -105,14 +108,19 @@ describe("snapshots on a real kernel", () => {
         await raw.assertWhole();
         const blocks = await log.withPoolMetadata((path) => sh(`thin_dump -m --dev-id ${log.thin.id} ${path}`));
         await job.close();
-        return [...read.split("\n").map(Number), Number(raw.sizeBytes), raw.content, Number(log.thin.chunkBytes), /_mapping/.test(blocks)];
+        return [
+          ...read.split("\n").map(Number),
+          Number(raw.sizeBytes),
+          raw.content,
+          Number(log.thin.chunkBytes),
+          /_mapping/.test(blocks),
+        ];
       });
       const [files, log, raw, live, ...facts] = counts;
       assert.ok(files >= log && log >= raw && raw >= files - 1 && live > files + 1, counts.join());
       assert.deepEqual(facts, [8 * 2 ** 20, "block", 65_536, true]);
       assert.deepEqual(await leftovers("lent"), []);
     });
-
 
     it("resumes the volumes with no agent, when that is killed while they are suspended", async () => {
       await beforeDmsetup("*create_snap*", "touch /run/reached; until [ -e /run/go ]; do sleep 0.1; done");
@@ -164,7 +172,10 @@ describe("snapshots on a real kernel", () => {
         await (await volumes.fill(scope, { id: "thinfill" })).makeFilesystem("/run/cut/fill", "ext4");
         await sh("echo first >/run/cut/fill/first");
         await assert.rejects(volumes.fill(scope, { id: "thinfill" }), /is being filled/);
-        await assert.rejects(volumes.hold({ id: "thinfill" }, async () => {}), /is incomplete/);
+        await assert.rejects(
+          volumes.hold({ id: "thinfill" }, async () => {}),
+          /is incomplete/,
+        );
         await assert.rejects(volumes.cut(scope, [{ id: "thinfill" }]), /is incomplete/);
       });
       await lender.kill();
@@ -174,14 +185,18 @@ describe("snapshots on a real kernel", () => {
         const thin = await volumes.fill(scope, { id: "thinfill" });
         await thin.blank();
         assert.match(await sh(`cmp -n 32M ${thin.devicePath} /dev/zero; dmsetup status lent-thinfill`), /thin 0 -$/);
-        await sh(`head -c 1M /dev/zero | tr '\\0' x | dd of=${thin.devicePath} bs=1M iflag=fullblock oflag=direct status=none`);
+        await sh(
+          `head -c 1M /dev/zero | tr '\\0' x | dd of=${thin.devicePath} bs=1M iflag=fullblock oflag=direct status=none`,
+        );
         await thin.zero(512n, 200n * 1024n);
         assert.equal(await sh(`tr -d '\\0' <${thin.devicePath} | wc -c`), String(824 * 1024));
         await thin.makeFilesystem("/run/cut/fill", "ext4");
         await thin.finish({ content: "ext4" });
         const raw = await volumes.fill(scope, { id: "thickfill" });
         await raw.finish({ content: "block", writtenBytes: 4096n });
-        await sh(`cmp -i 4096 -n 8188K ${raw.devicePath} /dev/zero; if cmp -sn 4096 ${raw.devicePath} /dev/zero; then false; fi`);
+        await sh(
+          `cmp -i 4096 -n 8188K ${raw.devicePath} /dev/zero; if cmp -sn 4096 ${raw.devicePath} /dev/zero; then false; fi`,
+        );
         await assert.rejects(volumes.fill(scope, { id: "thickfill" }), { reason: "Complete" });
         assert.equal(await volumes.hold({ id: "thinfill" }, async ({ content }) => content), "ext4");
       });
@@ -193,9 +208,12 @@ describe("snapshots on a real kernel", () => {
         const fill = (name) => sh(`dd if=/dev/zero of=/dev/lent/${name} bs=1M count=32 oflag=direct status=none`);
         const cuts = [];
         // Three rounds of 32 MiB, and then a fourth that takes the pool of 128 MiB to 95%.
-        for (let round = 0; round < 3; round++) cuts.push(...(await fill("thinfill").then(() => volumes.cut(scope, [{ id: "thinfill" }]))));
+        for (let round = 0; round < 3; round++)
+          cuts.push(...(await fill("thinfill").then(() => volumes.cut(scope, [{ id: "thinfill" }]))));
         const [used, total] = (await sh("dmsetup status lent-pool-tpool")).split(" ")[5].split("/").map(Number);
-        await sh(`dd if=/dev/zero of=/dev/lent/thinfill bs=64K count=${Math.ceil(total * 0.96) - used} oflag=direct status=none`);
+        await sh(
+          `dd if=/dev/zero of=/dev/lent/thinfill bs=64K count=${Math.ceil(total * 0.96) - used} oflag=direct status=none`,
+        );
         while (!cuts[0].signal.aborted) await scope.sleep(100);
         return cuts[0].signal.reason.reason;
       });
@@ -223,7 +241,16 @@ describe("snapshots on a real kernel", () => {
 
   describe("of thick volumes", () => {
     const kubelet = "/run/kubelet";
-    const flags = ["--filesystem-interval", "off", "--works", "off", "--lvm-timeout", "4m", "--kubelet-directory", kubelet];
+    const flags = [
+      "--filesystem-interval",
+      "off",
+      "--works",
+      "off",
+      "--lvm-timeout",
+      "4m",
+      "--kubelet-directory",
+      kubelet,
+    ];
     let agent, volumes, snapshots, group, env, sum;
     const target = (id) => `${kubelet}/pods/a/${id}`;
     const { attach, stage, stats } = volumeCalls(
@@ -245,9 +272,12 @@ describe("snapshots on a real kernel", () => {
       let groups;
       ({ groups, volumes, snapshots } = storageObjects(plane.client, patiently));
       // Until the next boot, no copy is finished.
-      const refuse = 'case "$*" in *deltag=nodeward.dev/incomplete=copy*content=*) [ -e /run/unfinished ] && exit 5 ;; esac';
+      const refuse =
+        'case "$*" in *deltag=nodeward.dev/incomplete=copy*content=*) [ -e /run/unfinished ] && exit 5 ;; esac';
       await mkdir(join(guest.sharedDir, "lvm"));
-      await writeFile(join(guest.sharedDir, "lvm/lvm"), `#!/bin/sh\n${refuse}\nexec /usr/sbin/lvm "$@"\n`, { mode: 0o755 });
+      await writeFile(join(guest.sharedDir, "lvm/lvm"), `#!/bin/sh\n${refuse}\nexec /usr/sbin/lvm "$@"\n`, {
+        mode: 0o755,
+      });
       env = { PATH: `${guest.sharedDir}/lvm:/usr/sbin:/usr/bin` };
       await sh("touch /run/unfinished");
       await prepareBoot();
@@ -263,7 +293,9 @@ describe("snapshots on a real kernel", () => {
       await attach("ledger");
       sum = await sh(`head -c 4M /dev/urandom | tee ${target("ledger")}/file | md5sum`);
       await snapshots.create("ledger-monday", { lvmLogicalVolumeName: "ledger" });
-      const { metadata } = await snapshots.reason("ledger-monday", "CopyFailed").then(() => snapshots.get("ledger-monday"));
+      const { metadata } = await snapshots
+        .reason("ledger-monday", "CopyFailed")
+        .then(() => snapshots.get("ledger-monday"));
       assert.ok(metadata.annotations[storageAnnotations.cutAt]);
       await sh(`head -c 4M /dev/urandom | dd of=${target("ledger")}/file conv=notrunc,fsync status=none`);
       // So that the rest must be copied again, from the cut that has come through the boot.
@@ -293,7 +325,10 @@ describe("snapshots on a real kernel", () => {
 
     it("give a clone of a mounted volume, which cannot be staged before it is whole", async () => {
       await sh("touch /run/unfinished");
-      await volumes.create("twin", thick(group, "twin", "64Mi", { source: { kind: "LVMLogicalVolume", name: "restored" } }));
+      await volumes.create(
+        "twin",
+        thick(group, "twin", "64Mi", { source: { kind: "LVMLogicalVolume", name: "restored" } }),
+      );
       await volumes.reason("twin", "CopyFailed");
       await refused(stage("twin"), "FAILED_PRECONDITION", /is incomplete/);
       await sh("rm /run/unfinished");

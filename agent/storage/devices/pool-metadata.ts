@@ -7,7 +7,9 @@ const turns = new Map<string, Promise<unknown>>();
 
 function inTurn<T>({ uuid }: Volume, task: () => Promise<T>): Promise<T> {
   const result = (turns.get(uuid) ?? Promise.resolve()).then(task);
-  const over: Promise<unknown> = Promise.allSettled([result]).then(() => turns.get(uuid) === over && turns.delete(uuid));
+  const over: Promise<unknown> = Promise.allSettled([result]).then(
+    () => turns.get(uuid) === over && turns.delete(uuid),
+  );
   turns.set(uuid, over);
   return result;
 }

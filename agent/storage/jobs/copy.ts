@@ -1,9 +1,9 @@
 import { constants } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import type { Scope } from "../../../kube/scope.ts";
+import { alignedBuffer } from "../../aligned-buffer.ts";
 import type { Range } from "../../volume-data.ts";
 import { isDeviceOf } from "../devices/mapper.ts";
-import { alignedBuffer } from "../devices/raw.ts";
 import type { Group, Volume } from "../lvm/state.ts";
 import { checkpointEveryMs, type Job, type JobContext } from "./jobs.ts";
 import { layoutOf, slice } from "./ranges.ts";
@@ -52,7 +52,8 @@ class Side {
     let done = 0;
     for (const { path, offset, length } of slice(this.#layout, from, from + BigInt(buffer.length))) {
       const [handle, part] = [this.#handles.get(path), [buffer, done, Number(length), Number(offset)] as const];
-      const count = how === "read" ? (await handle?.read(...part))?.bytesRead : (await handle?.write(...part))?.bytesWritten;
+      const count =
+        how === "read" ? (await handle?.read(...part))?.bytesRead : (await handle?.write(...part))?.bytesWritten;
       if (count !== Number(length)) throw new Error(`${path} did only part of a ${how} at byte ${offset}`);
       done += count;
     }

@@ -76,7 +76,14 @@ interface Segment {
   chunkBytes: bigint;
 }
 
-const typeByLetter: Record<string, Volume["type"]> = { "-": "thick", o: "thick", r: "thick", s: "classic", V: "thin", t: "pool" };
+const typeByLetter: Record<string, Volume["type"]> = {
+  "-": "thick",
+  o: "thick",
+  r: "thick",
+  s: "classic",
+  V: "thin",
+  t: "pool",
+};
 
 function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<Extents>): Volume {
   const [uuid, name, attributes] = [text(row, "lv_uuid"), text(row, "lv_name"), text(row, "lv_attr")];

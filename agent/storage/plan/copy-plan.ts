@@ -108,13 +108,26 @@ function planTransfer(copy: Copy, source: Volume, fromPercent: number): VolumeDe
   const { item, group, input } = context;
   const [content, check, mapped] = [tagOf(source, "content"), tagOf(source, "check"), input.scan.canActivate];
   const id = `copy ${target.name} ${target.uuid} ${source.uuid}`;
-  const job: CopyJob = { id, group, source, target, fromPercent, mapped, awaitsStop: !mapped, zeroesRest: zeroesRest(context, content) };
+  const job: CopyJob = {
+    id,
+    group,
+    source,
+    target,
+    fromPercent,
+    mapped,
+    awaitsStop: !mapped,
+    zeroesRest: zeroesRest(context, content),
+  };
   const { percent = fromPercent, error } = input.jobs.get(id) ?? {};
   const decision = error
     ? pending(copy, "CopyFailed", `copying failed and is tried again: ${error}`)
     : pending(copy, "Copying", `copying the data: ${fromPercent}% done`);
   if (percent < 100)
-    return { ...decision, job, operation: percent > fromPercent ? record(copy, { incomplete: `copy:${percent}` }) : undefined };
+    return {
+      ...decision,
+      job,
+      operation: percent > fromPercent ? record(copy, { incomplete: `copy:${percent}` }) : undefined,
+    };
   const finish = item.kind === snapshotKind ? lvm.retagReadOnly : lvm.retag;
   const operation = operationOf("CopyFailed", finish(group, target, { incomplete: undefined, content, check }));
   return { ...decision, job, operation };

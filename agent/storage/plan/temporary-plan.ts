@@ -5,7 +5,15 @@ import { VolumeError } from "../../node-volumes.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Group, type Located, poolOf, type Volume } from "../lvm/state.ts";
 import { type Tags, tagOf } from "../lvm/tags.ts";
-import { type Action, exclusiveIn, type KeyedDecision, namesOf, operationOf, type PlanInput, type Recall } from "./decision.ts";
+import {
+  type Action,
+  exclusiveIn,
+  type KeyedDecision,
+  namesOf,
+  operationOf,
+  type PlanInput,
+  type Recall,
+} from "./decision.ts";
 import { fullness, groupTrouble, poolRecallsAt, refusalOf } from "./group-report.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
@@ -118,7 +126,7 @@ function isWanted({ group, input, abandoned }: TemporaryContext, snapshot: Volum
   if (targetUuid === undefined) return input.lent.has(snapshot.uuid);
   const target = group.volumes.find(({ uuid }) => uuid === targetUuid && !abandoned.has(uuid));
   // lvcreate records a plain volume first.
-  return snapshot.type === "classic" && target !== undefined && /^copy:/.test(tagOf(target, "incomplete") ?? "");
+  return snapshot.type === "classic" && target !== undefined && (tagOf(target, "incomplete") ?? "").startsWith("copy:");
 }
 
 function sweep(group: Group, volume: Volume): KeyedDecision {

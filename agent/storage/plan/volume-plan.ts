@@ -136,7 +136,11 @@ function planThickCopy(context: VolumeContext, source: Volume): VolumeDecision {
   if (spec.thinPool) return invalid("spec.type must be the source's, Thick");
   const sizeBytes = item.kind === snapshotKind ? source.sizeBytes : targetOf(context, undefined);
   if (sizeBytes < source.sizeBytes) return tooSmallFor(source);
-  const copy = { name: spec.lvName, sizeBytes, tags: { ...tagsFor(context), incomplete: "copy:0", copyOf: source.uuid } };
+  const copy = {
+    name: spec.lvName,
+    sizeBytes,
+    tags: { ...tagsFor(context), incomplete: "copy:0", copyOf: source.uuid },
+  };
   const commands = creation(context, copy, (each) => lvm.createThick(group, each, spec.contiguous));
   const isCut = input.scan.canActivate && spec.source?.kind !== snapshotKind;
   return create(context, undefined, sizeBytes + (isCut ? leastClassicSize(group, source) : 0n), commands);

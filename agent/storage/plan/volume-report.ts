@@ -12,7 +12,19 @@ import type { VolumeContext } from "./volume-match.ts";
 
 type VolumePhase = VolumeStatus["phase"];
 
-const unseen = { uuid: "", sizeBytes: "0", contiguous: false, vgName: "", usedBytes: "0", originLvName: "", cutAt: "0", thinPool: "", incomplete: false, fence: "", mounted: false };
+const unseen = {
+  uuid: "",
+  sizeBytes: "0",
+  contiguous: false,
+  vgName: "",
+  usedBytes: "0",
+  originLvName: "",
+  cutAt: "0",
+  thinPool: "",
+  incomplete: false,
+  fence: "",
+  mounted: false,
+};
 
 /** For an item that has no volume to show. */
 export function reportOf(

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { xfsOptionsFor } from "../../../agent/mkfs.ts";
 import { planFormat } from "../../../agent/csi/format-plan.ts";
+import { xfsOptionsFor } from "../../../agent/mkfs.ts";
 
 const headWith = (offset) => Buffer.alloc(4096).fill(1, offset, offset + 1);
 const blank = { signatures: [], head: Buffer.alloc(4096), mayFormat: true, readOnly: false };

@@ -24,7 +24,12 @@ function planned(volumes, items, more = {}, group = {}) {
   const { layout, volumes: decisions, orphans } = plan([vg("a", volumes, group)], [lvg("a")], items, more);
   const repairs = layout.filter(({ item }) => !item);
   const recalls = [...layout, ...decisions].flatMap((each) => each.recalls ?? []);
-  return { decisions, orphans, recalls, repairs: repairs.flatMap(commandsOf).map((each) => each.split(" --select")[0]) };
+  return {
+    decisions,
+    orphans,
+    recalls,
+    repairs: repairs.flatMap(commandsOf).map((each) => each.split(" --select")[0]),
+  };
 }
 
 describe("a copy of a thick volume", () => {
@@ -66,15 +71,23 @@ describe("a copy of a thick volume", () => {
   it("is not finished from a cut that has overflowed, even at 100%", () => {
     const jobs = new Map([["copy monday uuid-monday uuid-cut", { percent: 100 }]]);
     const last = (state) =>
-      commandsOf(planned([origin, snapshot(copying), classic(forMonday, state)], [db, snapshotItem], { jobs }).decisions[1]);
-    assert.match(last({})[0], /deltag=nodeward.dev\/incomplete=copy:40 --addtag=nodeward.dev\/content=ext4 --permission=r$/);
+      commandsOf(
+        planned([origin, snapshot(copying), classic(forMonday, state)], [db, snapshotItem], { jobs }).decisions[1],
+      );
+    assert.match(
+      last({})[0],
+      /deltag=nodeward.dev\/incomplete=copy:40 --addtag=nodeward.dev\/content=ext4 --permission=r$/,
+    );
     assert.match(last({ overflowed: true })[0], /addtag=nodeward.dev\/incomplete=overflowed$/);
   });
 
   it("that has lost its cut fails if it is a snapshot, and starts again if it is a clone", () => {
     const lost = { incomplete: "overflowed", "cut-at": 1234, "copy-of": "uuid-db" };
     const failed = planned([origin, snapshot(lost)], [db, snapshotItem]).decisions[1];
-    assert.deepEqual([reasonOf(failed), failed.report.status.phase, commandsOf(failed)], ["SnapshotLost", "Failed", []]);
+    assert.deepEqual(
+      [reasonOf(failed), failed.report.status.phase, commandsOf(failed)],
+      ["SnapshotLost", "Failed", []],
+    );
     assert.match(failed.report.conditions[0].message, /snapshot of db overflowed/);
     const again = planned([origin, thick("monday", 2000, lost)], [db, cloneItem]).decisions[1];
     assert.match(commandsOf(again)[0], /addtag=nodeward.dev\/incomplete=copy:0 --deltag=nodeward.dev\/cut-at/);
@@ -95,11 +108,16 @@ describe("a copy of a thick volume", () => {
   it("finds each byte of a volume once, however its extents lie", () => {
     const lengths = fc.array(fc.integer({ min: 1, max: 9 }), { minLength: 1 });
     const bytesOf = (ranges) =>
-      ranges.flatMap(({ path, offset, length }) => Array.from({ length: Number(length) }, (_, at) => `${path}@${Number(offset) + at}`));
+      ranges.flatMap(({ path, offset, length }) =>
+        Array.from({ length: Number(length) }, (_, at) => `${path}@${Number(offset) + at}`),
+      );
     fc.assert(
       fc.property(lengths, fc.nat(50), fc.nat(50), (each, from, count) => {
         const layout = each.map((length, at) => ({ path: `disk${at}`, offset: 100n, length: BigInt(length) }));
-        assert.deepEqual(bytesOf(slice(layout, BigInt(from), BigInt(from + count))), bytesOf(layout).slice(from, from + count));
+        assert.deepEqual(
+          bytesOf(slice(layout, BigInt(from), BigInt(from + count))),
+          bytesOf(layout).slice(from, from + count),
+        );
       }),
     );
   });
@@ -132,13 +150,19 @@ describe("a temporary snapshot", () => {
     assert.throws(() => cut(vg("a", at(90))), { reason: "NoRoom", message: /thin pool pool takes no more/ });
     const recalls = (percent) => planned(at(percent), [], { lent }, { freeBytes: 0n }).recalls;
     assert.deepEqual(recalls(94), []);
-    assert.deepEqual(recalls(95).map(({ reason, afterMs }) => [reason, afterMs]), [["PoolFull", 0]]);
+    assert.deepEqual(
+      recalls(95).map(({ reason, afterMs }) => [reason, afterMs]),
+      [["PoolFull", 0]],
+    );
   });
 
   it("gives way after a minute to an origin that is to grow or go", () => {
     for (const wish of [{ ...db, intent: "Delete" }, thickItem("db", "2Gi")]) {
       const { recalls, decisions } = planned([origin, classic()], [wish], { lent });
-      assert.deepEqual(recalls.map(({ uuid, afterMs }) => [uuid, afterMs]), [["uuid-cut", 60_000]]);
+      assert.deepEqual(
+        recalls.map(({ uuid, afterMs }) => [uuid, afterMs]),
+        [["uuid-cut", 60_000]],
+      );
       assert.deepEqual(commandsOf(decisions[0]), []);
     }
   });

@@ -82,7 +82,13 @@ export function plan(inLvm, groups, volumes = [], { complete = true, jobs = new 
     tenantVolumes: new Map(),
     ...seen,
   };
-  const planned = planNode({ scan, desired: { groups, volumes, complete }, seen: new Map(), jobs, lent: new Set(lent) });
+  const planned = planNode({
+    scan,
+    desired: { groups, volumes, complete },
+    seen: new Map(),
+    jobs,
+    lent: new Set(lent),
+  });
   return { ...planned, group: planned.layout.find((decision) => decision.item) };
 }
 

@@ -84,7 +84,10 @@ describe("thick copies, incomplete volumes and fences", () => {
   it("finishes a clone that its agent was stopped in, before the source's deletion goes ahead", async () => {
     await made(name, "8Mi");
     const data = await contents(name, randomBytes(2 * extentBytes));
-    const fault = await node.wrapper.fault("lvchange", 'case "$*" in *deltag=nodeward.dev/incomplete*) exit 5;; esac; lvm "$@"');
+    const fault = await node.wrapper.fault(
+      "lvchange",
+      'case "$*" in *deltag=nodeward.dev/incomplete*) exit 5;; esac; lvm "$@"',
+    );
     await create(`${name}-clone`, "8Mi", { source: { kind: "LVMLogicalVolume", name } });
     await volumes.reason(`${name}-clone`, "CopyFailed");
     await volumes.delete(name);
