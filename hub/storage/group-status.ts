@@ -1,4 +1,4 @@
-import { type Finding, findCondition } from "../../api/conditions.ts";
+import type { Finding } from "../../api/conditions.ts";
 import type { LvmVolumeGroup, LvmVolumeGroupStatus } from "../../api/kinds/lvm-volume-group.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
