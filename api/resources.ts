@@ -16,6 +16,7 @@ import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 import type { NodePool } from "./kinds/node-pool.ts";
 import type { NodeRollout } from "./kinds/node-rollout.ts";
 import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
+import type { VolumeMove } from "./kinds/volume-move.ts";
 import type { KubeObject, Resource } from "./object.ts";
 
 type Address = Omit<Resource<KubeObject>, "trim" | "objectType">;
@@ -46,6 +47,7 @@ export const nodeAgents: Resource<NodeAgent> = ownApi("NodeAgent", "Cluster");
 export const nodeRollouts: Resource<NodeRollout> = ownApi("NodeRollout", "Cluster");
 export const rolloutRevisions: Resource<NodeRolloutRevision> = ownApi("NodeRolloutRevision", "Namespaced");
 export const nodePools: Resource<NodePool> = optional(ownApi("NodePool", "Cluster"));
+export const volumeMoves: Resource<VolumeMove> = optional(ownApi("VolumeMove", "Namespaced"));
 export const blockDevices: Resource<BlockDevice> = storageApi("BlockDevice", "Cluster");
 export const lvmVolumeGroups: Resource<LvmVolumeGroup> = storageApi("LVMVolumeGroup", "Cluster");
 export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = storageApi("LVMLogicalVolume", "Cluster");

@@ -52,6 +52,7 @@ const hub: Rule[] = [
   rule(own, ["nodeagents"], [...read, ...write]),
   rule(own, ["nodepools", "noderollouts"], [...read, "patch"]),
   statusOf(own, "nodeagents", "nodepools", "noderollouts"),
+  rule(own, ["volumemoves"], read),
   rule(work, ["manifestworks"], read),
   rule(storage, storageKinds, read),
   // Rollouts and retirement are requestors, also of another operator.
@@ -76,6 +77,12 @@ const hubControllers: Record<BorrowedApi, Rule[]> = {
     rule("", ["persistentvolumeclaims"], ["patch"]),
     statusOf("", "persistentvolumeclaims"),
     rule("storage.k8s.io", ["storageclasses", "csistoragecapacities"], read),
+    rule(own, ["volumemoves"], write),
+    statusOf(own, "volumemoves"),
+    // A move restarts the claim's pods, and goes by a workload's template while it has none.
+    rule("", ["pods/eviction"], ["create"]),
+    rule("apps", ["statefulsets", "deployments"], ["list"]),
+    rule("batch", ["cronjobs"], ["list"]),
     rule(snapshot, ["volumesnapshots", "volumesnapshotcontents"], [...read, "patch"]),
     statusOf(snapshot, "volumesnapshotcontents"),
     rule(snapshot, ["volumesnapshotclasses"], ["get"]),

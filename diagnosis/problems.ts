@@ -89,6 +89,12 @@ function isForNoNode({ items, gaps }: Fleet): (request: Maintenance) => boolean 
   return ({ phase, node }) => phase === "Pending" && !gaps.Node && !nodes.has(node);
 }
 
+/** Without what retired nodes have left behind, which is neither a problem nor capacity. */
+export function inService<Item extends { node: string }>({ items }: Fleet, all: readonly Item[]): Item[] {
+  const retired = new Set(items.Agent.filter(isRetired).map(({ name }) => name));
+  return all.filter(({ node }) => !retired.has(node));
+}
+
 function objectCandidates(fleet: Fleet): Candidate[] {
   const { items } = fleet;
   const isStray = isForNoNode(fleet);
@@ -104,9 +110,9 @@ function objectCandidates(fleet: Fleet): Candidate[] {
       return { kind, key: objectKey(item), node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
     });
   return [
-    judge("group", items.Group),
-    judge("volume", items.Volume),
-    judge("snapshot", items.Snapshot),
+    judge("group", inService(fleet, items.Group)),
+    judge("volume", inService(fleet, items.Volume)),
+    judge("snapshot", inService(fleet, items.Snapshot)),
     judge("claim", items.Claim),
     judge("work", items.Work),
     items.Maintenance.flatMap((request) =>

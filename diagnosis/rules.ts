@@ -1,8 +1,10 @@
+import type { moveConditions } from "../api/reasons/moves.ts";
 import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../api/reasons/nodes.ts";
 import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
 import { type Rule, type RulesFor, rule } from "./rule.ts";
+import { move } from "./rules-moves.ts";
 
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
 
@@ -40,6 +42,7 @@ const node: RulesFor<typeof nodeConditions> = {
   }),
   retired: rule(nodeConditions.retired, "True", {
     well: ["Acknowledged", "Forced"],
+    intended: ["MovingVolumes"],
     wait: [
       "Draining",
       "WithdrawingWorks",
@@ -50,7 +53,7 @@ const node: RulesFor<typeof nodeConditions> = {
       "OrphansUnknown",
       "AgentDisconnected",
     ],
-    error: ["VolumesInUse", "MachineChanged", "MachineUnknown", "StepFailed"],
+    error: ["CannotMove", "VolumesInUse", "MachineChanged", "MachineUnknown", "StepFailed"],
   }),
   filesystemsKnown: rule(nodeConditions.filesystemsKnown, "True", { well: ["Probed"], warning: ["NotProbed"] }),
   dataKept: rule(nodeConditions.dataKept, "False", { warning: ["OutlivedWork"] }),
@@ -332,7 +335,7 @@ const maintenance: RulesFor<typeof maintenanceConditions> = {
 };
 
 /** A kind comes before those whose troubles it can cause. */
-const byKind = { node, device, group, volume, snapshot: volume, claim, work, maintenance, pool, rollout };
+const byKind = { node, device, group, volume, snapshot: volume, claim, move, work, maintenance, pool, rollout };
 
 type ReasonsOf<Conditions> = Conditions extends Record<string, { reasons: readonly (infer Reason)[] }> ? Reason : never;
 
@@ -342,6 +345,7 @@ export type DeclaredReason = ReasonsOf<
   | typeof groupConditions
   | typeof volumeConditions
   | typeof claimConditions
+  | typeof moveConditions
   | typeof workConditions
   | typeof maintenanceConditions
   | typeof poolConditions

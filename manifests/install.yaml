@@ -1907,10 +1907,11 @@ spec:
                   type: boolean
                 volumePolicy:
                   default: Retain
-                  description: Whether a retirement keeps the node's volumes and groups, or
-                    destroys them.
+                  description: Whether a retirement keeps the node's volumes, first moves its
+                    claims to other nodes, or destroys them.
                   enum:
                     - Retain
+                    - Move
                     - Delete
                   type: string
               type: object
@@ -2136,6 +2137,13 @@ spec:
                       size:
                         description: The volume's size.
                         type: string
+                      state:
+                        description: Incomplete if it was never filled, and Fenced if a move closed it.
+                          Neither counts as a claim's old data.
+                        enum:
+                          - Incomplete
+                          - Fenced
+                        type: string
                       thinPool:
                         description: The thin pool that it is in.
                         type: string
@@ -2198,6 +2206,7 @@ spec:
                       description: How far it has come. The condition Retired says what the step waits
                         for.
                       enum:
+                        - MovingVolumes
                         - Draining
                         - WithdrawingWorks
                         - RemovingVolumes
@@ -3630,6 +3639,307 @@ spec:
       subresources:
         status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
+  name: volumemoves.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: VolumeMove
+    plural: volumemoves
+    singular: volumemove
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .spec.claimName
+          name: Claim
+          type: string
+        - jsonPath: .status.fromNode
+          name: From
+          type: string
+        - jsonPath: .status.toNode
+          name: To
+          type: string
+        - jsonPath: .status.phase
+          name: Phase
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          name: Reason
+          type: string
+        - jsonPath: .status.progress
+          name: Progress
+          type: string
+        - jsonPath: .status.downtime
+          name: Downtime
+          type: string
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+        - jsonPath: .status.conditions[?(@.type=="Ready")].message
+          name: Message
+          priority: 1
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Moves a claim's volume to another node or group, once. Deleting it
+            before the switch cancels it.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: What is to move, and where to.
+              properties:
+                bandwidthLimit:
+                  anyOf:
+                    - type: integer
+                    - type: string
+                  description: Bytes a second, such as 200Mi. It can be changed, and does not hold
+                    while the pods are stopped.
+                  maxLength: 24
+                  pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                  x-kubernetes-int-or-string: true
+                  x-kubernetes-validations:
+                    - message: must be at least 64Ki; leave it out for no limit
+                      rule: "type(self) == int ? self >= 65536 : (isQuantity(self) &&
+                        !quantity(self).isLessThan(quantity('64Ki')))"
+                claimName:
+                  description: A claim in this namespace. The other local claims of its pods move
+                    with it.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                    - message: cannot be changed
+                      rule: self == oldSelf
+                toGroup:
+                  description: The LVMVolumeGroup to move the claim to, which may be on its own
+                    node. It overrides the class's choice.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                    - message: cannot be changed
+                      rule: self == oldSelf
+                toNode:
+                  description: The node to move to. By default the hub picks one that has the
+                    room, and that the pods can run on.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                    - message: cannot be changed
+                      rule: self == oldSelf
+              required:
+                - claimName
+              type: object
+              x-kubernetes-validations:
+                - message: toNode cannot be added or dropped
+                  rule: has(self.toNode) == has(oldSelf.toNode)
+                - message: toGroup cannot be added or dropped
+                  rule: has(self.toGroup) == has(oldSelf.toGroup)
+            status:
+              description: How far the move has come.
+              properties:
+                attempt:
+                  description: How often the pods have been stopped. A stop that cannot end is
+                    taken back.
+                  format: int32
+                  type: integer
+                bytesPerSecond:
+                  description: The recent rate, while data is being copied.
+                  format: int64
+                  type: integer
+                completedAt:
+                  description: When it succeeded or failed.
+                  format: date-time
+                  type: string
+                conditions:
+                  description: The latest observations.
+                  items:
+                    properties:
+                      lastTransitionTime:
+                        description: When the status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        maxLength: 32768
+                        type: string
+                      observedGeneration:
+                        description: The generation of the spec that this describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        maxLength: 316
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                    type: object
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - type
+                  x-kubernetes-list-type: map
+                copiedBytes:
+                  description: How much of totalBytes is done.
+                  format: int64
+                  type: integer
+                downtime:
+                  description: The time from stoppedAt until the claims could be mounted again.
+                  type: string
+                failure:
+                  description: Why the move is being undone, or was.
+                  properties:
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The reason that the condition Ready ends with.
+                      type: string
+                  required:
+                    - reason
+                    - message
+                  type: object
+                fromNode:
+                  description: The node that the claim was on.
+                  type: string
+                phase:
+                  description: The pods run until Stopping. The claims change their volumes in
+                    Switching.
+                  enum:
+                    - Pending
+                    - Copying
+                    - Stopping
+                    - Switching
+                    - Cancelling
+                    - Succeeded
+                    - Failed
+                  type: string
+                pods:
+                  description: The pods that are evicted, and that a controller makes again.
+                  items:
+                    type: string
+                  type: array
+                progress:
+                  description: How much of the first copy is done, such as 42%.
+                  type: string
+                snapshots:
+                  description: The first 100 LVMLogicalVolumeSnapshots that stay behind.
+                  items:
+                    type: string
+                  type: array
+                startedAt:
+                  description: When the target was chosen.
+                  format: date-time
+                  type: string
+                stoppedAt:
+                  description: When the source was last closed to new mounts, just before the
+                    eviction.
+                  format: date-time
+                  type: string
+                toNode:
+                  description: The node that was chosen.
+                  type: string
+                totalBytes:
+                  description: "What the first copy has to read: of a thin volume, only what is
+                    allocated."
+                  format: int64
+                  type: integer
+                volumes:
+                  description: The claims that move together.
+                  items:
+                    properties:
+                      address:
+                        description: The host and port at which the target's agent takes the data.
+                        type: string
+                      claimName:
+                        description: The claim.
+                        type: string
+                      claimUID:
+                        description: Its UID. A later claim of that name is another one.
+                        type: string
+                      contents:
+                        description: The source's tags, which the target gets once the two are seen to
+                          be equal.
+                        properties:
+                          check:
+                            description: Whether a check of its filesystem is due.
+                            type: string
+                          content:
+                            description: What the volume has been used for.
+                            type: string
+                        required:
+                          - content
+                          - check
+                        type: object
+                      sizeBytes:
+                        description: The volume's size.
+                        format: int64
+                        type: integer
+                      source:
+                        description: The LVMLogicalVolume that it had.
+                        type: string
+                      target:
+                        description: The LVMLogicalVolume that it gets.
+                        type: string
+                      toGroup:
+                        description: The target's LVMVolumeGroup.
+                        type: string
+                      totalBytes:
+                        description: Its share of the move's totalBytes, once its node has said.
+                        format: int64
+                        type: integer
+                    required:
+                      - claimName
+                      - claimUID
+                      - source
+                      - target
+                      - toGroup
+                      - sizeBytes
+                    type: object
+                  type: array
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -3797,6 +4107,14 @@ rules:
     verbs:
       - patch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumemoves
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
       - work.open-cluster-management.io
     resources:
       - manifestworks
@@ -3901,6 +4219,39 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumemoves
+    verbs:
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumemoves/status
+    verbs:
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - pods/eviction
+    verbs:
+      - create
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+      - deployments
+    verbs:
+      - list
+  - apiGroups:
+      - batch
+    resources:
+      - cronjobs
+    verbs:
+      - list
   - apiGroups:
       - snapshot.storage.k8s.io
     resources:

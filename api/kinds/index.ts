@@ -15,6 +15,7 @@ import { nodeMaintenanceKind } from "./node-maintenance.ts";
 import { nodePoolKind } from "./node-pool.ts";
 import { nodeRolloutKind } from "./node-rollout.ts";
 import { nodeRolloutRevisionKind } from "./node-rollout-revision.ts";
+import { volumeMoveKind } from "./volume-move.ts";
 
 export const kinds: KindDefinition[] = [
   { resource: resources.blockDevices, ...blockDeviceKind },
@@ -27,6 +28,7 @@ export const kinds: KindDefinition[] = [
   { resource: resources.nodePools, ...nodePoolKind },
   { resource: resources.nodeRollouts, ...nodeRolloutKind },
   { resource: resources.rolloutRevisions, ...nodeRolloutRevisionKind },
+  { resource: resources.volumeMoves, ...volumeMoveKind },
   { resource: resources.nodeMaintenances, ...nodeMaintenanceKind },
   { resource: resources.maintenanceOperatorConfigs, ...maintenanceOperatorConfigKind },
 ];

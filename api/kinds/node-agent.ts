@@ -9,9 +9,11 @@ const spec = z.object({
     .default("Create")
     .describe("Create keeps the node enrolled. Delete retires it."),
   volumePolicy: z
-    .enum(["Retain", "Delete"])
+    .enum(["Retain", "Move", "Delete"])
     .default("Retain")
-    .describe("Whether a retirement keeps the node's volumes and groups, or destroys them."),
+    .describe(
+      "Whether a retirement keeps the node's volumes, first moves its claims to other nodes, or destroys them.",
+    ),
   force: z
     .boolean()
     .optional()
@@ -24,7 +26,7 @@ const spec = z.object({
 
 const retirement = z.object({
   step: z
-    .enum(["Draining", "WithdrawingWorks", "RemovingVolumes", "Acknowledging", "Revoking", "Done"])
+    .enum(["MovingVolumes", "Draining", "WithdrawingWorks", "RemovingVolumes", "Acknowledging", "Revoking", "Done"])
     .describe("How far it has come. The condition Retired says what the step waits for."),
   since: time.describe("When the step began."),
   ending: z
@@ -85,6 +87,12 @@ const orphan = z.object({
   ownerName: z.string().describe("The object that it was made for."),
   claim: z.string().optional().describe("The namespace/name of the claim that it was made for."),
   thinPool: z.string().optional().describe("The thin pool that it is in."),
+  state: z
+    .enum(["Incomplete", "Fenced"])
+    .optional()
+    .describe(
+      "Incomplete if it was never filled, and Fenced if a move closed it. Neither counts as a claim's old data.",
+    ),
 });
 
 const status = z.object({

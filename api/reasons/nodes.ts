@@ -13,6 +13,8 @@ export const nodeConditions = {
   filesystemsKnown: condition("FilesystemsKnown", ["Probed", "NotProbed"]),
   /** Present while `desiredState` is Delete. */
   retired: condition("Retired", [
+    "MovingVolumes",
+    "CannotMove",
     "Draining",
     "WithdrawingWorks",
     "RemovingVolumes",

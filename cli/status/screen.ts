@@ -3,7 +3,7 @@ import { printable } from "../../api/printable.ts";
 import { counted } from "../../api/wording.ts";
 import { capacitiesOf, fillOf, totalOf } from "../../diagnosis/capacity.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
-import { type Fleet, folded, type Problem } from "../../diagnosis/problems.ts";
+import { type Fleet, folded, inService, type Problem } from "../../diagnosis/problems.ts";
 import type { StatusItems, StatusKind } from "../../proto/status-service.ts";
 import type { Colour, Screen } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
@@ -117,7 +117,7 @@ function agentSection(view: View): Section {
 }
 
 function capacitySection({ fleet }: View): Section {
-  const groups = fleet.items.Group;
+  const groups = inService(fleet, fleet.items.Group);
   const total = totalOf(groups.map(fillOf));
   const amounts = `${columns.roughSize(total.usedBytes)} of ${columns.roughSize(total.sizeBytes)} allocated`;
   const summary =

@@ -19,6 +19,7 @@ import {
 import { isRetiring } from "../../api/retirement.ts";
 import { countBy, type Metric, type Sample } from "../../kube/meter.ts";
 import type { HubContext } from "../context.ts";
+import { isRevoked } from "../streams/fleet.ts";
 
 function metric(name: string, help: string, label: string): Metric {
   return { name: `nodeward_hub_${name}`, help, labelNames: [label] };
@@ -79,7 +80,9 @@ export function startMetrics({ scope, informers, fleet, switches }: HubContext):
     );
   }
   if (switches.storage) {
-    gaugeOf(lvmVolumeGroups, metric("capacity_bytes", "Space in Ready volume groups.", "state"), capacitySamples);
+    gaugeOf(lvmVolumeGroups, metric("capacity_bytes", "Space in Ready volume groups.", "state"), (groups) =>
+      capacitySamples(groups.filter(({ spec }) => !isRevoked(fleet.enrolmentOf(spec.local.nodeName)))),
+    );
     gaugeOf(lvmVolumeGroups, metric("volume_groups", "LVMVolumeGroups.", "phase"), (groups) =>
       countBy(
         "phase",

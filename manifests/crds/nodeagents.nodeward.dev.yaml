@@ -72,11 +72,12 @@ spec:
                     - Delete
                 volumePolicy:
                   default: Retain
-                  description: Whether a retirement keeps the node's volumes and groups, or
-                    destroys them.
+                  description: Whether a retirement keeps the node's volumes, first moves its
+                    claims to other nodes, or destroys them.
                   type: string
                   enum:
                     - Retain
+                    - Move
                     - Delete
                 force:
                   description: While the agent is disconnected, retire the node without it. No
@@ -162,6 +163,7 @@ spec:
                     step:
                       type: string
                       enum:
+                        - MovingVolumes
                         - Draining
                         - WithdrawingWorks
                         - RemovingVolumes
@@ -391,6 +393,13 @@ spec:
                       thinPool:
                         description: The thin pool that it is in.
                         type: string
+                      state:
+                        description: Incomplete if it was never filled, and Fenced if a move closed it.
+                          Neither counts as a claim's old data.
+                        type: string
+                        enum:
+                          - Incomplete
+                          - Fenced
                     required:
                       - volumeGroup
                       - name

@@ -14,6 +14,7 @@ const exportsByKind = {
   BlockDevice: "deviceConditions",
   LVMVolumeGroup: "groupConditions",
   LVMLogicalVolume: "volumeConditions",
+  VolumeMove: "moveConditions",
   PersistentVolumeClaim: "claimConditions",
 };
 /** The first only travels on the stream, and the second is a part of each kind that does. */

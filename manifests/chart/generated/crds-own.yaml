@@ -72,11 +72,12 @@
                       - Delete
                   volumePolicy:
                     default: Retain
-                    description: Whether a retirement keeps the node's volumes and groups, or
-                      destroys them.
+                    description: Whether a retirement keeps the node's volumes, first moves its
+                      claims to other nodes, or destroys them.
                     type: string
                     enum:
                       - Retain
+                      - Move
                       - Delete
                   force:
                     description: While the agent is disconnected, retire the node without it. No
@@ -162,6 +163,7 @@
                       step:
                         type: string
                         enum:
+                          - MovingVolumes
                           - Draining
                           - WithdrawingWorks
                           - RemovingVolumes
@@ -391,6 +393,13 @@
                         thinPool:
                           description: The thin pool that it is in.
                           type: string
+                        state:
+                          description: Incomplete if it was never filled, and Fenced if a move closed it.
+                            Neither counts as a claim's old data.
+                          type: string
+                          enum:
+                            - Incomplete
+                            - Fenced
                       required:
                         - volumeGroup
                         - name
@@ -1550,5 +1559,296 @@
                   - creationTime
                   - template
                 description: The template, and its place in the history.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: volumemoves.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Namespaced
+    names:
+      kind: VolumeMove
+      plural: volumemoves
+      singular: volumemove
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        subresources:
+          status: {}
+        additionalPrinterColumns:
+          - name: Claim
+            type: string
+            jsonPath: .spec.claimName
+          - name: From
+            type: string
+            jsonPath: .status.fromNode
+          - name: To
+            type: string
+            jsonPath: .status.toNode
+          - name: Phase
+            type: string
+            jsonPath: .status.phase
+          - name: Reason
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          - name: Progress
+            type: string
+            jsonPath: .status.progress
+          - name: Downtime
+            type: string
+            jsonPath: .status.downtime
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+          - name: Message
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].message
+            priority: 1
+        schema:
+          openAPIV3Schema:
+            description: Moves a claim's volume to another node or group, once. Deleting it
+              before the switch cancels it.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  claimName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf
+                        message: cannot be changed
+                    description: A claim in this namespace. The other local claims of its pods move
+                      with it.
+                  toNode:
+                    description: The node to move to. By default the hub picks one that has the
+                      room, and that the pods can run on.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf
+                        message: cannot be changed
+                  toGroup:
+                    description: The LVMVolumeGroup to move the claim to, which may be on its own
+                      node. It overrides the class's choice.
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf
+                        message: cannot be changed
+                  bandwidthLimit:
+                    description: Bytes a second, such as 200Mi. It can be changed, and does not hold
+                      while the pods are stopped.
+                    anyOf:
+                      - type: integer
+                      - type: string
+                    x-kubernetes-validations:
+                      - rule: "type(self) == int ? self >= 65536 : (isQuantity(self) &&
+                          !quantity(self).isLessThan(quantity('64Ki')))"
+                        message: must be at least 64Ki; leave it out for no limit
+                    maxLength: 24
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    x-kubernetes-int-or-string: true
+                required:
+                  - claimName
+                x-kubernetes-validations:
+                  - rule: has(self.toNode) == has(oldSelf.toNode)
+                    message: toNode cannot be added or dropped
+                  - rule: has(self.toGroup) == has(oldSelf.toGroup)
+                    message: toGroup cannot be added or dropped
+                description: What is to move, and where to.
+              status:
+                type: object
+                properties:
+                  phase:
+                    description: The pods run until Stopping. The claims change their volumes in
+                      Switching.
+                    type: string
+                    enum:
+                      - Pending
+                      - Copying
+                      - Stopping
+                      - Switching
+                      - Cancelling
+                      - Succeeded
+                      - Failed
+                  progress:
+                    description: How much of the first copy is done, such as 42%.
+                    type: string
+                  copiedBytes:
+                    description: How much of totalBytes is done.
+                    type: integer
+                    format: int64
+                  totalBytes:
+                    description: "What the first copy has to read: of a thin volume, only what is
+                      allocated."
+                    type: integer
+                    format: int64
+                  bytesPerSecond:
+                    description: The recent rate, while data is being copied.
+                    type: integer
+                    format: int64
+                  fromNode:
+                    description: The node that the claim was on.
+                    type: string
+                  toNode:
+                    description: The node that was chosen.
+                    type: string
+                  volumes:
+                    description: The claims that move together.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        claimName:
+                          type: string
+                          description: The claim.
+                        claimUID:
+                          type: string
+                          description: Its UID. A later claim of that name is another one.
+                        source:
+                          type: string
+                          description: The LVMLogicalVolume that it had.
+                        target:
+                          type: string
+                          description: The LVMLogicalVolume that it gets.
+                        toGroup:
+                          type: string
+                          description: The target's LVMVolumeGroup.
+                        sizeBytes:
+                          type: integer
+                          format: int64
+                          description: The volume's size.
+                        totalBytes:
+                          description: Its share of the move's totalBytes, once its node has said.
+                          type: integer
+                          format: int64
+                        address:
+                          description: The host and port at which the target's agent takes the data.
+                          type: string
+                        contents:
+                          description: The source's tags, which the target gets once the two are seen to
+                            be equal.
+                          type: object
+                          properties:
+                            content:
+                              type: string
+                              description: What the volume has been used for.
+                            check:
+                              type: string
+                              description: Whether a check of its filesystem is due.
+                          required:
+                            - content
+                            - check
+                      required:
+                        - claimName
+                        - claimUID
+                        - source
+                        - target
+                        - toGroup
+                        - sizeBytes
+                  pods:
+                    description: The pods that are evicted, and that a controller makes again.
+                    type: array
+                    items:
+                      type: string
+                  snapshots:
+                    description: The first 100 LVMLogicalVolumeSnapshots that stay behind.
+                    type: array
+                    items:
+                      type: string
+                  attempt:
+                    description: How often the pods have been stopped. A stop that cannot end is
+                      taken back.
+                    type: integer
+                    format: int32
+                  startedAt:
+                    description: When the target was chosen.
+                    type: string
+                    format: date-time
+                  stoppedAt:
+                    description: When the source was last closed to new mounts, just before the
+                      eviction.
+                    type: string
+                    format: date-time
+                  completedAt:
+                    description: When it succeeded or failed.
+                    type: string
+                    format: date-time
+                  downtime:
+                    description: The time from stoppedAt until the claims could be mounted again.
+                    type: string
+                  failure:
+                    description: Why the move is being undone, or was.
+                    type: object
+                    properties:
+                      reason:
+                        type: string
+                        description: The reason that the condition Ready ends with.
+                      message:
+                        type: string
+                        description: The cause, for people.
+                    required:
+                      - reason
+                      - message
+                  conditions:
+                    description: The latest observations.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 316
+                          description: What the condition is about.
+                        status:
+                          type: string
+                          enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                          description: Whether it holds.
+                        reason:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          description: The cause, as one word for programs.
+                        message:
+                          type: string
+                          maxLength: 32768
+                          description: The cause, for people.
+                        lastTransitionTime:
+                          type: string
+                          format: date-time
+                          description: When the status last changed.
+                        observedGeneration:
+                          description: The generation of the spec that this describes.
+                          type: integer
+                          format: int64
+                      required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - lastTransitionTime
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - type
+                description: How far the move has come.
             required:
               - spec

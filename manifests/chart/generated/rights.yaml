@@ -96,6 +96,14 @@ hub:
     verbs:
       - patch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumemoves
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
       - work.open-cluster-management.io
     resources:
       - manifestworks
@@ -208,6 +216,39 @@ hubControllers:
         - get
         - list
         - watch
+    - apiGroups:
+        - nodeward.dev
+      resources:
+        - volumemoves
+      verbs:
+        - create
+        - patch
+        - delete
+    - apiGroups:
+        - nodeward.dev
+      resources:
+        - volumemoves/status
+      verbs:
+        - patch
+    - apiGroups:
+        - ""
+      resources:
+        - pods/eviction
+      verbs:
+        - create
+    - apiGroups:
+        - apps
+      resources:
+        - statefulsets
+        - deployments
+      verbs:
+        - list
+    - apiGroups:
+        - batch
+      resources:
+        - cronjobs
+      verbs:
+        - list
     - apiGroups:
         - snapshot.storage.k8s.io
       resources:
