@@ -70,8 +70,10 @@ export class Election {
     }
     const waitMs = this.#waitMs();
     if (waitMs > 0) return waitMs;
+    // Counted from the start, or two slow renewals and the pause between them would outlast the term.
+    const nextAt = this.#scope.clock.elapsed() + renewalMs;
     try {
-      return (await this.#claim()) ? renewalMs : 0;
+      return (await this.#claim()) ? Math.max(0, nextAt - this.#scope.clock.elapsed()) : 0;
     } catch (err) {
       this.#scope.signal.throwIfAborted();
       this.#scope.log.warn({ err }, "lease not written");

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { hasCode } from "./api-error.ts";
 import { type Backoff, backoffMs } from "./clock.ts";
 import type { Labels } from "./meter.ts";
@@ -27,6 +28,9 @@ const metrics = {
 /** Fewer failures in a row are the ordinary way to learn that a cache was behind. */
 const troubleAfterFailures = 5;
 
+/** How long a queue may keep the event loop to itself. */
+const sliceMs = 20;
+
 /** Keys waiting for a handler, in order of arrival. A key waits once however often it is added, and never runs twice at once. */
 export class WorkQueue {
   readonly #scope: Scope;
@@ -41,6 +45,7 @@ export class WorkQueue {
   readonly #count: (labels: Labels) => void;
   readonly #time: (seconds: number, labels: Labels) => void;
   #workers = 0;
+  #slice: { endsAt: number; next: Promise<void> } | undefined;
 
   constructor(scope: Scope, options: QueueOptions) {
     this.#scope = scope;
@@ -86,8 +91,16 @@ export class WorkQueue {
       this.#running.delete(key);
       if (this.#addedWhileRunning.delete(key)) this.#waiting.add(key);
       else if (againInMs !== undefined) this.#addLater(key, againInMs);
+      await this.#giveWay();
     }
     this.#workers--;
+  }
+
+  /** Passes that find nothing to write do no I/O. A whole fleet's would keep the Lease from being renewed. */
+  #giveWay(): Promise<void> | undefined {
+    const now = this.#scope.clock.elapsed();
+    this.#slice ??= { endsAt: now + sliceMs, next: nextTurn().then(() => void (this.#slice = undefined)) };
+    return now >= this.#slice.endsAt ? this.#slice.next : undefined;
   }
 
   #addLater(key: string, delayMs: number): void {

@@ -59,7 +59,7 @@ describe("leadership", () => {
   });
   after(() => proxy.stop());
 
-  async function candidate(identity: string, server = plane.server) {
+  async function candidate(identity: string, server = plane.server, duration = leaseMs) {
     const clock = skippingClock();
     const logged = loggedScope(identity, clock);
     const client = KubeClient.open(
@@ -68,7 +68,7 @@ describe("leadership", () => {
       "test",
     );
     const terms = [];
-    new Election(logged.scope, client, { lease, identity, leaseMs, lead: (term) => terms.push(term) });
+    new Election(logged.scope, client, { lease, identity, leaseMs: duration, lead: (term) => terms.push(term) });
     running.push(logged);
     return { ...logged, clock, terms, leads: (count = 1) => eventually(() => terms[count - 1] ?? assert.fail()) };
   }
@@ -86,6 +86,19 @@ describe("leadership", () => {
     await first.stop();
     assert.deepEqual(duringCleanUp, [before, 0]);
     await second.leads();
+  });
+
+  it("lasts while each renewal takes nearly as long as a request may", async () => {
+    const slow = await candidate("a", proxy.server, 75_000);
+    const term = await slow.leads();
+    let renewals = 0;
+    proxy.fault = ({ method }) => {
+      if (method === "PATCH" && ++renewals <= 5) slow.clock.skip(21_000);
+      return false;
+    };
+    slow.clock.skip(10_000);
+    await eventually(() => assert.ok(renewals > 5));
+    assert.ok(term.holds());
   });
 
   it("ends for a leader cut off from the API server before a rival may begin, and comes back to it later", async () => {

@@ -46,6 +46,16 @@ describe("WorkQueue", () => {
     assert.deepEqual(runs, ["a", "b", "c", "a"]);
   });
 
+  it("lets timers and sockets in between passes that do no I/O", async () => {
+    let nowMs = 0;
+    rig.scope.clock.elapsed = () => nowMs;
+    const queue = queueOf(() => void nowMs++);
+    for (let key = 0; key < 1000; key++) queue.add(String(key));
+    const seen = [0];
+    while (runs.length < 1000) seen.push(await nextTurn().then(() => runs.length));
+    assert.ok(Math.max(...seen.map((count, at) => count - (seen[at - 1] ?? 0))) < 50, seen.join());
+  });
+
   it("backs off each key by itself, up to the limit, and starts over after a success", async () => {
     let failing = true;
     const queue = queueOf((key) => assert.ok(key === "good" || !failing), { backoff: { baseMs: 100, maxMs: 400 } });
