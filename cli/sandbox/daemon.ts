@@ -9,6 +9,8 @@ export interface Launch {
   args: string[];
   /** Default: ours. */
   env?: NodeJS.ProcessEnv;
+  /** Default: ours. */
+  cwd?: string;
 }
 
 function readOrEmpty(path: string): string {
@@ -71,11 +73,11 @@ export class Daemon {
     return birth !== "" && birth === readOrEmpty(this.#birthFile) ? pid : undefined;
   }
 
-  async start({ program, args, env }: Launch): Promise<void> {
+  async start({ program, args, env, cwd }: Launch): Promise<void> {
     for (const file of [this.pidFile, this.logFile]) mkdirSync(dirname(file), { recursive: true });
     this.#logStart = readOrEmpty(this.logFile).length;
     const log = openSync(this.logFile, "a");
-    const child = spawn(program, args, { env, detached: true, stdio: ["ignore", log, log] });
+    const child = spawn(program, args, { env, cwd, detached: true, stdio: ["ignore", log, log] });
     closeSync(log);
     if (child.pid !== undefined) {
       writeFileSync(this.#birthFile, birthOf(child.pid));

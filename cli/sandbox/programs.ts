@@ -5,6 +5,9 @@ import { messageOf } from "../../kube/log.ts";
 import { kubernetesVersion, officialReleases, type Progress, type Release, unpackRelease } from "./releases.ts";
 import { findExecutable, pathDirectories, run } from "./run.ts";
 
+/** The images ship the same. */
+export const resticVersion = "0.18.1";
+
 const condaPackages = {
   "kube-apiserver": `kubernetes-server=${kubernetesVersion}`,
   "kube-controller-manager": `kubernetes-server=${kubernetesVersion}`,
@@ -15,6 +18,9 @@ const condaPackages = {
   etcd: "etcd",
   grpcurl: "grpcurl",
   helm: "kubernetes-helm",
+  restic: `restic=${resticVersion}`,
+  // 4.18 holds up writes for its first 15 s.
+  weed: "seaweedfs=4.09",
 };
 
 export type ProgramName = keyof typeof condaPackages;
@@ -32,9 +38,19 @@ function cacheDirectory(env: NodeJS.ProcessEnv): string {
   return resolve(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "nodeward", kubernetesVersion);
 }
 
+/** These are never taken from PATH: Debian 12's restic is too old, and each SeaweedFS has other flags. */
+function isPinned(name: ProgramName): boolean {
+  return name === "restic" || name === "weed";
+}
+
 function locate(name: ProgramName, env: NodeJS.ProcessEnv): string | undefined {
   const own = [env.KUBEBUILDER_ASSETS || [], pathDirectories(env)].flat().map((path) => resolve(path));
   const cache = cacheDirectory(env);
+  if (isPinned(name))
+    return findExecutable(
+      name,
+      [env.KUBEBUILDER_ASSETS || [], cache].flat().map((path) => resolve(path)),
+    );
   if (name !== "kubectl") return findExecutable(name, [...own, cache]);
   // The kubectl that came with the API server is of its version, which another need not be.
   const server = findExecutable("kube-apiserver", own);
@@ -56,7 +72,8 @@ export async function findPrograms<Name extends ProgramName>(
     });
   }
   if (missing().length > 0) {
-    const advice = "Put them on PATH or in KUBEBUILDER_ASSETS, or install micromamba.";
+    const onPath = missing().some(isPinned) ? "" : "on PATH or ";
+    const advice = `Put them ${onPath}in KUBEBUILDER_ASSETS, or install micromamba.`;
     throw new Error(`cannot find or install ${missing().join(", ")}. ${advice}${failures.join("")}`);
   }
   return Object.fromEntries(names.map((name) => [name, locate(name, search.env)])) as Record<Name, string>;
