@@ -9,6 +9,7 @@ import type { AgentContext } from "./context.ts";
 import { startCsi } from "./csi/csi.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
 import { startMetrics } from "./metrics/metrics.ts";
+import { type MoveOptions, startMoves } from "./moves/moves.ts";
 import { Programs } from "./programs.ts";
 import type { StorageOptions } from "./storage/scanner.ts";
 import { declineStorage, startStorage } from "./storage/storage.ts";
@@ -23,6 +24,7 @@ export interface AgentOptions
   extends Omit<ConnectionOptions, "agentId">,
     WorksOptions,
     FilesystemOptions,
+    MoveOptions,
     Partial<StorageOptions> {
   kubeconfig?: string;
   agentId?: string;
@@ -52,6 +54,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   const { storageEnv = {}, kubeletDirectory } = options;
   const volumes =
     options.storage === "on" ? startStorage(context, { ...options, storageEnv }) : declineStorage(context);
+  startMoves(context, volumes, { ...options, storageEnv });
   if (kubeletDirectory !== undefined) {
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
     await startCsi(scope, kubeletDirectory, { nodeName, volumes, newRunner, trimIntervalMs: options.trimIntervalMs });

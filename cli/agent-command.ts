@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { AgentOptions } from "../agent/main.ts";
 import { keepHeapSmall } from "../agent/small-heap.ts";
@@ -35,6 +36,16 @@ const parseTimeout = (text: string): number => atLeastASecond(parseDuration(text
 function absolutePath(text: string): string {
   if (!text.startsWith("/")) throw new InvalidArgumentError(`${JSON.stringify(text)} is not an absolute path.`);
   return text;
+}
+
+function ipAddress(text: string): string {
+  if (!isIP(text)) throw new InvalidArgumentError("It must be an IP address.");
+  return text;
+}
+
+function port(text: string): number {
+  if (!/^\d+$/.test(text) || Number(text) > 65_535) throw new InvalidArgumentError("It must be from 0 to 65535.");
+  return Number(text);
 }
 
 function pathsFlag(flags: string, description: string): Option {
@@ -95,6 +106,16 @@ export function addAgentCommand(program: Command): void {
         .default("/opt/deckhouse/sds/file-devices"),
     )
     .addOption(durationFlag("lvm-timeout", "the deadline of each storage command", "60s", parseTimeout))
+    .addOption(
+      flag("--move-host <address>", "the IP address at which to take in moved volumes (default: all)").argParser(
+        ipAddress,
+      ),
+    )
+    .addOption(
+      flag("--move-port <port>", "the TCP port for that, open only during a move; 0 takes any")
+        .argParser(port)
+        .default(9743),
+    )
     .addOption(httpListenFlag())
     .addOption(logLevelFlag())
     .action(
