@@ -5,6 +5,7 @@ import { version } from "../api/version.ts";
 import { KubeClient } from "../kube/client.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
+import { type BackupOptions, startBackups } from "./backups/backups.ts";
 import type { AgentContext } from "./context.ts";
 import { startCsi } from "./csi/csi.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
@@ -23,6 +24,7 @@ import { startWorks } from "./works/works.ts";
 export interface AgentOptions
   extends Omit<ConnectionOptions, "agentId">,
     WorksOptions,
+    BackupOptions,
     FilesystemOptions,
     MoveOptions,
     Partial<StorageOptions> {
@@ -59,6 +61,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
     await startCsi(scope, kubeletDirectory, { nodeName, volumes, newRunner, trimIntervalMs: options.trimIntervalMs });
   }
+  await startBackups(context, volumes, options);
 
   stayConnected(scope, link, { ...options, agentId });
   return link;

@@ -4,6 +4,7 @@ import type { AgentOptions } from "../agent/main.ts";
 import { keepHeapSmall } from "../agent/small-heap.ts";
 import { parseDuration, parseGracePeriod } from "../api/duration.ts";
 import type { Scope } from "../kube/scope.ts";
+import { addBackupFlags, type BackupFlags, backupOptionsOf } from "./agent-backup-flags.ts";
 import {
   durationFlag,
   flag,
@@ -16,7 +17,7 @@ import {
   switchFlag,
 } from "./flags.ts";
 
-interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs"> {
+interface AgentFlags extends Omit<AgentOptions, "evictionGracePeriodMs">, BackupFlags {
   evictionGracePeriod: number;
   filesystemInterval: number;
   trimInterval: number;
@@ -55,8 +56,7 @@ function pathsFlag(flags: string, description: string): Option {
 }
 
 export function addAgentCommand(program: Command): void {
-  program
-    .command("agent")
+  addBackupFlags(program.command("agent"))
     .description("run a node's agent, which makes its volumes and works match the hub")
     .addOption(kubeconfigFlag())
     .addOption(
@@ -130,6 +130,7 @@ export function addAgentCommand(program: Command): void {
         const start = async (scope: Scope): Promise<void> => {
           const link = await startAgent(scope, {
             ...flags,
+            ...backupOptionsOf(flags),
             evictionGracePeriodMs: evictionGracePeriod,
             filesystemIntervalMs: filesystemInterval,
             trimIntervalMs: trimInterval,

@@ -10,6 +10,7 @@ export const bundleOptions = {
     nodeward: "cli/main.ts",
     evaluator: "agent/works/rules/child/main.ts",
     "filesystem-probe": "agent/filesystems/child.ts",
+    salvage: "agent/backups/salvage.ts",
   },
   outdir: "dist",
   bundle: true,
