@@ -5,6 +5,8 @@
  */
 
 import type { AppliedManifestWork } from "./kinds/applied-manifest-work.ts";
+import type { BackupPolicy } from "./kinds/backup-policy.ts";
+import type { BackupStore } from "./kinds/backup-store.ts";
 import type { BlockDevice } from "./kinds/block-device.ts";
 import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "./kinds/lvm-logical-volume-snapshot.ts";
@@ -16,6 +18,7 @@ import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
 import type { NodePool } from "./kinds/node-pool.ts";
 import type { NodeRollout } from "./kinds/node-rollout.ts";
 import type { NodeRolloutRevision } from "./kinds/node-rollout-revision.ts";
+import type { VolumeBackup } from "./kinds/volume-backup.ts";
 import type { VolumeMove } from "./kinds/volume-move.ts";
 import type { KubeObject, Resource } from "./object.ts";
 
@@ -48,6 +51,9 @@ export const nodeRollouts: Resource<NodeRollout> = ownApi("NodeRollout", "Cluste
 export const rolloutRevisions: Resource<NodeRolloutRevision> = ownApi("NodeRolloutRevision", "Namespaced");
 export const nodePools: Resource<NodePool> = optional(ownApi("NodePool", "Cluster"));
 export const volumeMoves: Resource<VolumeMove> = optional(ownApi("VolumeMove", "Namespaced"));
+export const backupStores: Resource<BackupStore> = optional(ownApi("BackupStore", "Cluster"));
+export const backupPolicies: Resource<BackupPolicy> = optional(ownApi("BackupPolicy", "Namespaced"));
+export const volumeBackups: Resource<VolumeBackup> = optional(ownApi("VolumeBackup", "Namespaced"));
 export const blockDevices: Resource<BlockDevice> = storageApi("BlockDevice", "Cluster");
 export const lvmVolumeGroups: Resource<LvmVolumeGroup> = storageApi("LVMVolumeGroup", "Cluster");
 export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = storageApi("LVMLogicalVolume", "Cluster");

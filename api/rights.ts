@@ -76,6 +76,9 @@ const hubControllers: Record<BorrowedApi, Rule[]> = {
     rule("", ["persistentvolumes"], write),
     rule("", ["persistentvolumeclaims"], ["patch"]),
     statusOf("", "persistentvolumeclaims"),
+    rule(own, ["backupstores", "backuppolicies"], read),
+    rule(own, ["volumebackups"], [...read, ...write]),
+    statusOf(own, "backupstores", "backuppolicies", "volumebackups"),
     rule("storage.k8s.io", ["storageclasses", "csistoragecapacities"], read),
     rule(own, ["volumemoves"], write),
     statusOf(own, "volumemoves"),
@@ -100,6 +103,8 @@ const hubInOwnNamespace: Rule[] = [
   rule("discovery.k8s.io", ["endpointslices"], ["delete"], [hubNames.service]),
   ...oneObject("", "secrets", hubNames.authoritySecret),
   ...oneObject("", "configmaps", hubNames.caConfigMap),
+  // A BackupStore may name any. Without list and watch, the hub reads no other.
+  rule("", ["secrets"], ["get"]),
   // To end the streams whose tokens a deleted account takes with it.
   rule("", ["serviceaccounts"], read),
   rule(own, ["noderolloutrevisions"], ["list", "create", "delete"]),

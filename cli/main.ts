@@ -7,6 +7,7 @@ import { Command } from "commander";
 import { printable } from "../api/printable.ts";
 import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
+import { addBackupCommands } from "./backup/command.ts";
 import { addDiskCommand } from "./disk/command.ts";
 import { addDoctorCommand } from "./doctor/command.ts";
 import { addHubCommand } from "./hub-command.ts";
@@ -30,6 +31,7 @@ const program = new Command(name)
 addHubCommand(program);
 addAgentCommand(program);
 addDiskCommand(program);
+addBackupCommands(program);
 addOrphansCommand(program);
 addKeptCommand(program);
 addSandboxCommand(program);

@@ -1,9 +1,11 @@
+import type { backupConditions, backupPolicyConditions, storeConditions } from "../api/reasons/backups.ts";
 import type { moveConditions } from "../api/reasons/moves.ts";
 import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../api/reasons/nodes.ts";
 import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
 import { type Rule, type RulesFor, rule } from "./rule.ts";
+import { backup, backuppolicy, store } from "./rules-backups.ts";
 import { move } from "./rules-moves.ts";
 
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
@@ -335,7 +337,22 @@ const maintenance: RulesFor<typeof maintenanceConditions> = {
 };
 
 /** A kind comes before those whose troubles it can cause. */
-const byKind = { node, device, group, volume, snapshot: volume, claim, move, work, maintenance, pool, rollout };
+const byKind = {
+  node,
+  device,
+  group,
+  volume,
+  snapshot: volume,
+  claim,
+  move,
+  work,
+  maintenance,
+  pool,
+  rollout,
+  store,
+  backuppolicy,
+  backup,
+};
 
 type ReasonsOf<Conditions> = Conditions extends Record<string, { reasons: readonly (infer Reason)[] }> ? Reason : never;
 
@@ -350,6 +367,9 @@ export type DeclaredReason = ReasonsOf<
   | typeof maintenanceConditions
   | typeof poolConditions
   | typeof rolloutConditions
+  | typeof storeConditions
+  | typeof backupPolicyConditions
+  | typeof backupConditions
 >;
 
 export type JudgedKind = keyof typeof byKind;

@@ -4,6 +4,7 @@
 import { hostname } from "node:os";
 import type { Server } from "@grpc/grpc-js";
 import type { Scope } from "../kube/scope.ts";
+import { startBackups } from "./backups/backups.ts";
 import { startClaims } from "./claims/claims.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
@@ -35,6 +36,7 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   const works = switches.works ? startWorks(context, options) : undefined;
   if (switches.storage) startStorage(context);
   if (switches.storage) startClaims(context);
+  if (switches.storage) startBackups(context, server, options.agentServiceAccount);
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
   startPools(context, [rolloutFeature(context)]);

@@ -29,6 +29,10 @@ export interface Outcome<T extends StatusObject> {
 
 export interface ControllerOptions<T extends StatusObject> {
   informer: Informer<T>;
+  /** Of its queue, for a second controller of one kind. The default is the kind's plural. */
+  name?: string;
+  /** With false, a change of the object brings no pass. */
+  only?: (object: T) => boolean;
   finalizer?: string;
   /** Default 16. */
   workers?: number;
@@ -52,12 +56,14 @@ export class Controller<T extends StatusObject> {
     this.#client = client.within(scope);
     this.#options = options;
     this.#queue = new WorkQueue(scope, {
-      name: informer.resource.plural,
+      name: options.name ?? informer.resource.plural,
       workers,
       after: Promise.all([informer.whenSynced, options.after]),
       handle: (key) => this.#pass(key),
     });
-    scope.defer(informer.onChange((key) => this.enqueue(key)));
+    scope.defer(
+      informer.onChange((key, now) => (now && options.only?.(now) === false ? undefined : this.enqueue(key))),
+    );
   }
 
   /** For a change in something else that the object depends on. */

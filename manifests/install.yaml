@@ -127,6 +127,565 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
     nodeward.dev/keep: "true"
+  name: backuppolicies.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: BackupPolicy
+    plural: backuppolicies
+    singular: backuppolicy
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .status.conditions[?(@.type=="Ready")].status
+          name: Ready
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          name: Reason
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
+          name: Backups
+          type: string
+        - jsonPath: .spec.storeName
+          name: Store
+          type: string
+        - jsonPath: .spec.schedule
+          name: Schedule
+          type: string
+        - jsonPath: .status.claims
+          name: Claims
+          type: integer
+        - jsonPath: .status.lastSuccessfulTime
+          name: Last success
+          type: date
+        - jsonPath: .status.nextScheduleTime
+          name: Next
+          priority: 1
+          type: string
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Backs up a namespace's claims on a schedule. Deleting the object
+            deletes no backup.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: What is backed up, when, and how much of it stays.
+              properties:
+                claimSelector:
+                  description: The claims to back up. By default, all of ours in the namespace.
+                  properties:
+                    matchExpressions:
+                      description: Requirements that must all be met.
+                      items:
+                        properties:
+                          key:
+                            description: The label's key.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          operator:
+                            description: How the label relates to the values.
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            type: string
+                          values:
+                            description: The values, for In and NotIn.
+                            items:
+                              maxLength: 253
+                              type: string
+                            type: array
+                        required:
+                          - key
+                          - operator
+                        type: object
+                        x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
+                              size(self.values) > 0)
+                      maxItems: 64
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                        type: string
+                      description: Labels that must have exactly these values.
+                      maxProperties: 64
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                    - message: matchLabels has a key that no label can have
+                      rule: "!has(self.matchLabels) || self.matchLabels.all(key,
+                        key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]\
+                        *[A-Za-z0-9])?$'))"
+                    - message: matchExpressions has a key that no label can have
+                      rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
+                        each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-\
+                        9_.-]*[A-Za-z0-9])?$'))"
+                keep:
+                  description: Which of each claim's backups stay. By default all do.
+                  properties:
+                    daily:
+                      description: Keeps the newest of each of the last this many days that have one.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    hourly:
+                      description: Keeps the newest of each of the last this many hours that have one.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    last:
+                      description: Keeps this many of the newest backups.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    monthly:
+                      description: Keeps the newest of each of the last this many months that have
+                        one.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    weekly:
+                      description: Keeps the newest of each of the last this many weeks that have one.
+                        They begin on Monday.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    yearly:
+                      description: Keeps the newest of each of the last this many years that have one.
+                      format: int32
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                    - message: must keep something; leave keep out to keep every backup
+                      rule: (has(self.last) && self.last > 0) || (has(self.hourly) && self.hourly > 0)
+                        || (has(self.daily) && self.daily > 0) ||
+                        (has(self.weekly) && self.weekly > 0) ||
+                        (has(self.monthly) && self.monthly > 0) ||
+                        (has(self.yearly) && self.yearly > 0)
+                schedule:
+                  description: When to back up, as in a CronJob.
+                  maxLength: 128
+                  type: string
+                  x-kubernetes-validations:
+                    - message: must be a minute, an hour, a day of the month, a month and a weekday,
+                        as in '0 3 * * *', or a word such as @daily
+                      rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
+                        +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
+                        +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
+                        +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
+                        +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                spread:
+                  description: The longest delay of a claim's start. The default is 10m, or a
+                    quarter of the interval if that is less.
+                  maxLength: 32
+                  type: string
+                  x-kubernetes-validations:
+                    - message: must be a duration such as 0s, 90s or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,5}[hms])+)$')
+                storeName:
+                  description: The BackupStore that takes the backups.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                suspend:
+                  description: Begins no more backups, and removes none.
+                  type: boolean
+                timeZone:
+                  description: The time zone of the schedule, and of the days in keep. The default
+                    is UTC.
+                  maxLength: 64
+                  minLength: 1
+                  type: string
+                  x-kubernetes-validations:
+                    - message: must be a time zone's name, such as Europe/Berlin
+                      rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
+                        timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
+              required:
+                - storeName
+                - schedule
+              type: object
+            status:
+              description: How the claims' backups stand.
+              properties:
+                claims:
+                  description: How many claims the policy backs up.
+                  format: int32
+                  type: integer
+                conditions:
+                  description: The latest observations.
+                  items:
+                    properties:
+                      lastTransitionTime:
+                        description: When the status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        maxLength: 32768
+                        type: string
+                      observedGeneration:
+                        description: The generation of the spec that this describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        maxLength: 316
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                    type: object
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - type
+                  x-kubernetes-list-type: map
+                failedClaims:
+                  description: Those whose newest backup failed.
+                  format: int32
+                  type: integer
+                lastScheduleTime:
+                  description: The scheduled time of the last run.
+                  format: date-time
+                  type: string
+                lastSuccessfulTime:
+                  description: Each claim has a good backup that was cut at this time or later.
+                  format: date-time
+                  type: string
+                nextScheduleTime:
+                  description: When the next run is due.
+                  format: date-time
+                  type: string
+                observedGeneration:
+                  description: The generation of the spec that the status describes.
+                  format: int64
+                  type: integer
+                overdueClaims:
+                  description: Those whose backup is overdue.
+                  format: int32
+                  type: integer
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
+  name: backupstores.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: BackupStore
+    plural: backupstores
+    singular: backupstore
+  scope: Cluster
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .status.conditions[?(@.type=="Ready")].status
+          name: Ready
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          name: Reason
+          type: string
+        - jsonPath: .spec.s3.endpoint
+          name: Endpoint
+          priority: 1
+          type: string
+        - jsonPath: .spec.s3.bucket
+          name: Bucket
+          type: string
+        - jsonPath: .spec.s3.prefix
+          name: Prefix
+          type: string
+        - jsonPath: .spec.readOnly
+          name: Read-only
+          type: boolean
+        - jsonPath: .status.lastCheckTime
+          name: Checked
+          type: date
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: A place in an S3 bucket that holds encrypted backups. Deleting the
+            object deletes none of them.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: Where the store is, and how it is opened.
+              properties:
+                check:
+                  description: How the backups are checked by reading them back.
+                  properties:
+                    readPercent:
+                      description: How much of a repository over 1 GiB a check reads back, another
+                        part each time. The default is 10.
+                      format: int32
+                      maximum: 100
+                      minimum: 1
+                      type: integer
+                    schedule:
+                      description: When every repository is checked. The default is '0 12 * * 0'.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be a minute, an hour, a day of the month, a month and a weekday,
+                            as in '0 3 * * *', or a word such as @daily
+                          rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
+                            +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
+                            +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
+                            +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
+                            +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                    suspend:
+                      description: Begins no more scheduled checks.
+                      type: boolean
+                    timeZone:
+                      description: The schedule's time zone. The default is UTC.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be a time zone's name, such as Europe/Berlin
+                          rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
+                            timestamp('2030-01-01T00:00:00Z').getHours(self) >=
+                            0
+                  type: object
+                readOnly:
+                  description: Lists, checks and restores, and never writes to the bucket.
+                  type: boolean
+                s3:
+                  description: Where the backups lie.
+                  properties:
+                    bucket:
+                      description: The bucket, which must exist.
+                      maxLength: 255
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be a bucket's name, of letters, digits, dots, dashes and
+                            underscores
+                          rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._-]*$')
+                    caBundle:
+                      description: The authorities to trust in place of the public ones, in PEM or in
+                        base64 of it.
+                      maxLength: 65536
+                      type: string
+                    endpoint:
+                      description: The server's URL. The hub and every node must reach it.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                        - message: "must be like https://s3.example.com or http://10.0.0.5:9000, with no
+                            path: the bucket and the prefix have fields"
+                          rule: self.matches('^https?://[^/?#@ ]+/?$') && isURL(self)
+                    prefix:
+                      description: The folder of the bucket that holds everything. The repositories'
+                        passwords depend on it.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be like prod or clusters/prod, of letters, digits, dots, dashes
+                            and underscores
+                          rule: self.matches('^([A-Za-z0-9][A-Za-z0-9._-]*(/[A-Za-z0-9][A-Za-z0-9._-]*)*/?)?$')
+                    region:
+                      description: The region that requests are signed for. The default is us-east-1.
+                      maxLength: 64
+                      pattern: ^[A-Za-z0-9_-]+$
+                      type: string
+                  required:
+                    - endpoint
+                    - bucket
+                  type: object
+                  x-kubernetes-validations:
+                    - message: caBundle needs an https endpoint
+                      rule: "!has(self.caBundle) || self.endpoint.startsWith('https://')"
+                secretName:
+                  description: A Secret in the hub's namespace with AWS_ACCESS_KEY_ID,
+                    AWS_SECRET_ACCESS_KEY and BACKUP_KEY.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                sharing:
+                  description: The namespaces that may restore another's backups.
+                  items:
+                    properties:
+                      fromNamespace:
+                        description: The namespace whose claims were backed up.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                      toNamespace:
+                        description: The namespace that may list and restore those backups, but not
+                          delete them.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                    required:
+                      - fromNamespace
+                      - toNamespace
+                    type: object
+                    x-kubernetes-validations:
+                      - message: a namespace has its own backups already
+                        rule: self.fromNamespace != self.toNamespace
+                  maxItems: 64
+                  type: array
+              required:
+                - s3
+                - secretName
+              type: object
+            status:
+              description: What the hub saw when it last used the store.
+              properties:
+                checks:
+                  description: How many scheduled checks have begun. It chooses the part that is
+                    read.
+                  format: int32
+                  type: integer
+                conditions:
+                  description: The latest observations.
+                  items:
+                    properties:
+                      lastTransitionTime:
+                        description: When the status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        maxLength: 32768
+                        type: string
+                      observedGeneration:
+                        description: The generation of the spec that this describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        maxLength: 316
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                    type: object
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - type
+                  x-kubernetes-list-type: map
+                keyID:
+                  description: A fingerprint of the key, which does not give it away.
+                  type: string
+                lastCheckTime:
+                  description: When the last scheduled check began.
+                  format: date-time
+                  type: string
+                listRequest:
+                  description: The value of nodeward.dev/list that this listing answered.
+                  type: string
+                listedAt:
+                  description: When the hub last listed the store's backups.
+                  format: date-time
+                  type: string
+                nextCheckTime:
+                  description: When the next is due.
+                  format: date-time
+                  type: string
+                observedGeneration:
+                  description: The generation of the spec that the status describes.
+                  format: int64
+                  type: integer
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
   name: blockdevices.storage.deckhouse.io
 spec:
   group: storage.deckhouse.io
@@ -3651,6 +4210,287 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
     nodeward.dev/keep: "true"
+  name: volumebackups.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: VolumeBackup
+    plural: volumebackups
+    singular: volumebackup
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .spec.claimName
+          name: Claim
+          type: string
+        - jsonPath: .spec.storeName
+          name: Store
+          type: string
+        - jsonPath: .status.phase
+          name: Phase
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          name: Reason
+          type: string
+        - jsonPath: .status.progress
+          name: Progress
+          type: string
+        - jsonPath: .status.cutAt
+          name: Cut
+          type: date
+        - jsonPath: .status.sizeBytes
+          name: Size
+          priority: 1
+          type: integer
+        - jsonPath: .status.addedBytes
+          name: Added
+          priority: 1
+          type: integer
+        - jsonPath: .status.nodeName
+          name: Node
+          priority: 1
+          type: string
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: One backup of a claim. Deleting the object by name deletes the
+            backup from its store.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: What is backed up, and where to.
+              properties:
+                claimName:
+                  description: The PersistentVolumeClaim to back up, in the same namespace.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                    - message: cannot be changed
+                      rule: self == oldSelf
+                storeName:
+                  description: The BackupStore that takes the backup.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                  x-kubernetes-validations:
+                    - message: cannot be changed
+                      rule: self == oldSelf
+              required:
+                - storeName
+                - claimName
+              type: object
+            status:
+              description: How the backup went, and where it lies.
+              properties:
+                addedBytes:
+                  description: What it added to the store, after deduplication and compression.
+                  format: int64
+                  type: integer
+                check:
+                  description: The checks of its repository.
+                  properties:
+                    at:
+                      description: When the last check ended.
+                      format: date-time
+                      type: string
+                    doneBytes:
+                      description: What a running check that was asked for has read.
+                      format: int64
+                      type: integer
+                    readPercent:
+                      description: How much of the repository's data it read back.
+                      format: int32
+                      type: integer
+                    request:
+                      description: The last value of nodeward.dev/verify that was answered.
+                      type: string
+                    totalBytes:
+                      description: What it has to read.
+                      format: int64
+                      type: integer
+                  type: object
+                claim:
+                  description: The claim as it was when it was backed up.
+                  properties:
+                    accessModes:
+                      description: Its access modes.
+                      items:
+                        type: string
+                      type: array
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Its labels.
+                      type: object
+                    namespace:
+                      description: Its namespace, which is another for a backup that is shared or has
+                        lost its own.
+                      type: string
+                    size:
+                      description: The size that it had. A claim that restores the backup must ask for
+                        as much.
+                      type: string
+                    storageClassName:
+                      description: Its StorageClass.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                    volumeMode:
+                      description: Whether it was a filesystem or a raw device.
+                      enum:
+                        - Filesystem
+                        - Block
+                      type: string
+                  required:
+                    - namespace
+                    - uid
+                    - volumeMode
+                    - size
+                  type: object
+                completedAt:
+                  description: When it succeeded or failed.
+                  format: date-time
+                  type: string
+                conditions:
+                  description: The latest observations.
+                  items:
+                    properties:
+                      lastTransitionTime:
+                        description: When the status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        maxLength: 32768
+                        type: string
+                      observedGeneration:
+                        description: The generation of the spec that this describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        maxLength: 316
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                    type: object
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - type
+                  x-kubernetes-list-type: map
+                content:
+                  description: ext4, xfs, block, or blank for a volume that was never formatted.
+                  type: string
+                cutAt:
+                  description: The instant whose data it holds.
+                  format: date-time
+                  type: string
+                doneBytes:
+                  description: How much a running backup has read.
+                  format: int64
+                  type: integer
+                found:
+                  description: The object was made from what the store holds.
+                  type: boolean
+                missing:
+                  description: The store said that it does not have the snapshot.
+                  type: boolean
+                nodeName:
+                  description: The node that held the volume.
+                  type: string
+                observedGeneration:
+                  description: The generation of the spec that the status describes.
+                  format: int64
+                  type: integer
+                phase:
+                  description: Succeeded means that all of it reached the store. Ready says
+                    whether it is still whole there.
+                  enum:
+                    - Pending
+                    - Running
+                    - Succeeded
+                    - Failed
+                  type: string
+                progress:
+                  description: How much has been read, as a percentage.
+                  type: string
+                repository:
+                  description: The path in the bucket of the claim's restic repository.
+                  type: string
+                runID:
+                  description: Backups that are cut at one instant have the same.
+                  type: string
+                sizeBytes:
+                  description: The size of the files, or of the raw device.
+                  format: int64
+                  type: integer
+                snapshotID:
+                  description: Its snapshot in that repository.
+                  type: string
+                startedAt:
+                  description: When it was given to its node.
+                  format: date-time
+                  type: string
+                volumeBytes:
+                  description: The size of the volume in LVM.
+                  format: int64
+                  type: integer
+                volumeName:
+                  description: The LVMLogicalVolume that is read.
+                  type: string
+              type: object
+          required:
+            - spec
+          type: object
+      selectableFields:
+        - jsonPath: .spec.claimName
+        - jsonPath: .spec.storeName
+        - jsonPath: .status.phase
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
   name: volumemoves.nodeward.dev
 spec:
   group: nodeward.dev
@@ -4211,6 +5051,34 @@ rules:
     verbs:
       - patch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - backupstores
+      - backuppolicies
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumebackups
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - backupstores/status
+      - backuppolicies/status
+      - volumebackups/status
+    verbs:
+      - patch
+  - apiGroups:
       - storage.k8s.io
     resources:
       - storageclasses
@@ -4402,6 +5270,12 @@ rules:
       - list
       - watch
       - patch
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
   - apiGroups:
       - ""
     resources:

@@ -4,6 +4,8 @@ import type { KindDefinition } from "../kind.ts";
 import type { KubeObject, Resource } from "../object.ts";
 import * as resources from "../resources.ts";
 import { appliedManifestWorkKind } from "./applied-manifest-work.ts";
+import { backupPolicyKind } from "./backup-policy.ts";
+import { backupStoreKind } from "./backup-store.ts";
 import { blockDeviceKind } from "./block-device.ts";
 import { lvmLogicalVolumeKind } from "./lvm-logical-volume.ts";
 import { lvmLogicalVolumeSnapshotKind } from "./lvm-logical-volume-snapshot.ts";
@@ -15,6 +17,7 @@ import { nodeMaintenanceKind } from "./node-maintenance.ts";
 import { nodePoolKind } from "./node-pool.ts";
 import { nodeRolloutKind } from "./node-rollout.ts";
 import { nodeRolloutRevisionKind } from "./node-rollout-revision.ts";
+import { volumeBackupKind } from "./volume-backup.ts";
 import { volumeMoveKind } from "./volume-move.ts";
 
 export const kinds: KindDefinition[] = [
@@ -22,6 +25,9 @@ export const kinds: KindDefinition[] = [
   { resource: resources.lvmVolumeGroups, ...lvmVolumeGroupKind },
   { resource: resources.lvmLogicalVolumes, ...lvmLogicalVolumeKind },
   { resource: resources.lvmLogicalVolumeSnapshots, ...lvmLogicalVolumeSnapshotKind },
+  { resource: resources.backupStores, ...backupStoreKind },
+  { resource: resources.backupPolicies, ...backupPolicyKind },
+  { resource: resources.volumeBackups, ...volumeBackupKind },
   { resource: resources.appliedManifestWorks, ...appliedManifestWorkKind },
   { resource: resources.manifestWorks, ...manifestWorkKind },
   { resource: resources.nodeAgents, ...nodeAgentKind },

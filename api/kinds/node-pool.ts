@@ -15,7 +15,7 @@ const labelValue = z
   .regex(new RegExp(`^(${labelName})?$`));
 
 /** A selector that names an impossible label would silently select nothing, or everything. */
-const selector = withRules(
+export const selector = withRules(
   labelSelector.extend({
     matchLabels: z
       .record(z.string(), labelValue)

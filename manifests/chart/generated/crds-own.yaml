@@ -2,6 +2,816 @@
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    name: backupstores.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Cluster
+    names:
+      kind: BackupStore
+      plural: backupstores
+      singular: backupstore
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        subresources:
+          status: {}
+        additionalPrinterColumns:
+          - name: Ready
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].status
+          - name: Reason
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          - name: Endpoint
+            type: string
+            jsonPath: .spec.s3.endpoint
+            priority: 1
+          - name: Bucket
+            type: string
+            jsonPath: .spec.s3.bucket
+          - name: Prefix
+            type: string
+            jsonPath: .spec.s3.prefix
+          - name: Read-only
+            type: boolean
+            jsonPath: .spec.readOnly
+          - name: Checked
+            type: date
+            jsonPath: .status.lastCheckTime
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+        schema:
+          openAPIV3Schema:
+            description: A place in an S3 bucket that holds encrypted backups. Deleting the
+              object deletes none of them.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  s3:
+                    type: object
+                    properties:
+                      endpoint:
+                        type: string
+                        maxLength: 512
+                        x-kubernetes-validations:
+                          - rule: self.matches('^https?://[^/?#@ ]+/?$') && isURL(self)
+                            message: "must be like https://s3.example.com or http://10.0.0.5:9000, with no
+                              path: the bucket and the prefix have fields"
+                        description: The server's URL. The hub and every node must reach it.
+                      bucket:
+                        type: string
+                        maxLength: 255
+                        x-kubernetes-validations:
+                          - rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._-]*$')
+                            message: must be a bucket's name, of letters, digits, dots, dashes and
+                              underscores
+                        description: The bucket, which must exist.
+                      prefix:
+                        description: The folder of the bucket that holds everything. The repositories'
+                          passwords depend on it.
+                        type: string
+                        maxLength: 256
+                        x-kubernetes-validations:
+                          - rule: self.matches('^([A-Za-z0-9][A-Za-z0-9._-]*(/[A-Za-z0-9][A-Za-z0-9._-]*)*/?)?$')
+                            message: must be like prod or clusters/prod, of letters, digits, dots, dashes
+                              and underscores
+                      region:
+                        description: The region that requests are signed for. The default is us-east-1.
+                        type: string
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9_-]+$
+                      caBundle:
+                        description: The authorities to trust in place of the public ones, in PEM or in
+                          base64 of it.
+                        type: string
+                        maxLength: 65536
+                    required:
+                      - endpoint
+                      - bucket
+                    x-kubernetes-validations:
+                      - rule: "!has(self.caBundle) || self.endpoint.startsWith('https://')"
+                        message: caBundle needs an https endpoint
+                    description: Where the backups lie.
+                  secretName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    description: A Secret in the hub's namespace with AWS_ACCESS_KEY_ID,
+                      AWS_SECRET_ACCESS_KEY and BACKUP_KEY.
+                  readOnly:
+                    description: Lists, checks and restores, and never writes to the bucket.
+                    type: boolean
+                  check:
+                    description: How the backups are checked by reading them back.
+                    type: object
+                    properties:
+                      schedule:
+                        description: When every repository is checked. The default is '0 12 * * 0'.
+                        type: string
+                        maxLength: 128
+                        x-kubernetes-validations:
+                          - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
+                              +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
+                              +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
+                              +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
+                              +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                            message: must be a minute, an hour, a day of the month, a month and a weekday,
+                              as in '0 3 * * *', or a word such as @daily
+                      timeZone:
+                        description: The schedule's time zone. The default is UTC.
+                        type: string
+                        minLength: 1
+                        maxLength: 64
+                        x-kubernetes-validations:
+                          - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
+                              timestamp('2030-01-01T00:00:00Z').getHours(self)
+                              >= 0
+                            message: must be a time zone's name, such as Europe/Berlin
+                      suspend:
+                        description: Begins no more scheduled checks.
+                        type: boolean
+                      readPercent:
+                        description: How much of a repository over 1 GiB a check reads back, another
+                          part each time. The default is 10.
+                        type: integer
+                        minimum: 1
+                        maximum: 100
+                        format: int32
+                  sharing:
+                    description: The namespaces that may restore another's backups.
+                    maxItems: 64
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        fromNamespace:
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          description: The namespace whose claims were backed up.
+                        toNamespace:
+                          type: string
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          description: The namespace that may list and restore those backups, but not
+                            delete them.
+                      required:
+                        - fromNamespace
+                        - toNamespace
+                      x-kubernetes-validations:
+                        - rule: self.fromNamespace != self.toNamespace
+                          message: a namespace has its own backups already
+                required:
+                  - s3
+                  - secretName
+                description: Where the store is, and how it is opened.
+              status:
+                type: object
+                properties:
+                  keyID:
+                    description: A fingerprint of the key, which does not give it away.
+                    type: string
+                  listedAt:
+                    description: When the hub last listed the store's backups.
+                    type: string
+                    format: date-time
+                  listRequest:
+                    description: The value of nodeward.dev/list that this listing answered.
+                    type: string
+                  lastCheckTime:
+                    description: When the last scheduled check began.
+                    type: string
+                    format: date-time
+                  nextCheckTime:
+                    description: When the next is due.
+                    type: string
+                    format: date-time
+                  checks:
+                    description: How many scheduled checks have begun. It chooses the part that is
+                      read.
+                    type: integer
+                    format: int32
+                  observedGeneration:
+                    description: The generation of the spec that the status describes.
+                    type: integer
+                    format: int64
+                  conditions:
+                    description: The latest observations.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 316
+                          description: What the condition is about.
+                        status:
+                          type: string
+                          enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                          description: Whether it holds.
+                        reason:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          description: The cause, as one word for programs.
+                        message:
+                          type: string
+                          maxLength: 32768
+                          description: The cause, for people.
+                        lastTransitionTime:
+                          type: string
+                          format: date-time
+                          description: When the status last changed.
+                        observedGeneration:
+                          description: The generation of the spec that this describes.
+                          type: integer
+                          format: int64
+                      required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - lastTransitionTime
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - type
+                description: What the hub saw when it last used the store.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: backuppolicies.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Namespaced
+    names:
+      kind: BackupPolicy
+      plural: backuppolicies
+      singular: backuppolicy
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        subresources:
+          status: {}
+        additionalPrinterColumns:
+          - name: Ready
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].status
+          - name: Reason
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          - name: Backups
+            type: string
+            jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
+          - name: Store
+            type: string
+            jsonPath: .spec.storeName
+          - name: Schedule
+            type: string
+            jsonPath: .spec.schedule
+          - name: Claims
+            type: integer
+            jsonPath: .status.claims
+          - name: Last success
+            type: date
+            jsonPath: .status.lastSuccessfulTime
+          - name: Next
+            type: string
+            jsonPath: .status.nextScheduleTime
+            priority: 1
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+        schema:
+          openAPIV3Schema:
+            description: Backs up a namespace's claims on a schedule. Deleting the object
+              deletes no backup.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  storeName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    description: The BackupStore that takes the backups.
+                  claimSelector:
+                    description: The claims to back up. By default, all of ours in the namespace.
+                    type: object
+                    properties:
+                      matchLabels:
+                        description: Labels that must have exactly these values.
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                        maxProperties: 64
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        maxItems: 64
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              type: string
+                              minLength: 1
+                              maxLength: 317
+                              description: The label's key.
+                            operator:
+                              type: string
+                              enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                              description: How the label relates to the values.
+                            values:
+                              description: The values, for In and NotIn.
+                              type: array
+                              items:
+                                type: string
+                                maxLength: 253
+                          required:
+                            - key
+                            - operator
+                          x-kubernetes-validations:
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
+                                size(self.values) > 0)
+                              message: In and NotIn need values, and Exists and DoesNotExist take none
+                    x-kubernetes-validations:
+                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
+                          key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.\
+                          -]*[A-Za-z0-9])?$'))"
+                        message: matchLabels has a key that no label can have
+                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
+                          each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z\
+                          0-9_.-]*[A-Za-z0-9])?$'))"
+                        message: matchExpressions has a key that no label can have
+                  schedule:
+                    type: string
+                    maxLength: 128
+                    x-kubernetes-validations:
+                      - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
+                          +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
+                          +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
+                          +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
+                          +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                        message: must be a minute, an hour, a day of the month, a month and a weekday,
+                          as in '0 3 * * *', or a word such as @daily
+                    description: When to back up, as in a CronJob.
+                  timeZone:
+                    description: The time zone of the schedule, and of the days in keep. The default
+                      is UTC.
+                    type: string
+                    minLength: 1
+                    maxLength: 64
+                    x-kubernetes-validations:
+                      - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
+                          timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
+                        message: must be a time zone's name, such as Europe/Berlin
+                  suspend:
+                    description: Begins no more backups, and removes none.
+                    type: boolean
+                  spread:
+                    description: The longest delay of a claim's start. The default is 10m, or a
+                      quarter of the interval if that is less.
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                      - rule: self.matches('^(0|([0-9]{1,5}[hms])+)$')
+                        message: must be a duration such as 0s, 90s or 1h30m
+                  keep:
+                    description: Which of each claim's backups stay. By default all do.
+                    type: object
+                    properties:
+                      last:
+                        description: Keeps this many of the newest backups.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                      hourly:
+                        description: Keeps the newest of each of the last this many hours that have one.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                      daily:
+                        description: Keeps the newest of each of the last this many days that have one.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                      weekly:
+                        description: Keeps the newest of each of the last this many weeks that have one.
+                          They begin on Monday.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                      monthly:
+                        description: Keeps the newest of each of the last this many months that have
+                          one.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                      yearly:
+                        description: Keeps the newest of each of the last this many years that have one.
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        format: int32
+                    x-kubernetes-validations:
+                      - rule: (has(self.last) && self.last > 0) || (has(self.hourly) && self.hourly > 0)
+                          || (has(self.daily) && self.daily > 0) ||
+                          (has(self.weekly) && self.weekly > 0) ||
+                          (has(self.monthly) && self.monthly > 0) ||
+                          (has(self.yearly) && self.yearly > 0)
+                        message: must keep something; leave keep out to keep every backup
+                required:
+                  - storeName
+                  - schedule
+                description: What is backed up, when, and how much of it stays.
+              status:
+                type: object
+                properties:
+                  claims:
+                    description: How many claims the policy backs up.
+                    type: integer
+                    format: int32
+                  failedClaims:
+                    description: Those whose newest backup failed.
+                    type: integer
+                    format: int32
+                  overdueClaims:
+                    description: Those whose backup is overdue.
+                    type: integer
+                    format: int32
+                  lastScheduleTime:
+                    description: The scheduled time of the last run.
+                    type: string
+                    format: date-time
+                  nextScheduleTime:
+                    description: When the next run is due.
+                    type: string
+                    format: date-time
+                  lastSuccessfulTime:
+                    description: Each claim has a good backup that was cut at this time or later.
+                    type: string
+                    format: date-time
+                  observedGeneration:
+                    description: The generation of the spec that the status describes.
+                    type: integer
+                    format: int64
+                  conditions:
+                    description: The latest observations.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 316
+                          description: What the condition is about.
+                        status:
+                          type: string
+                          enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                          description: Whether it holds.
+                        reason:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          description: The cause, as one word for programs.
+                        message:
+                          type: string
+                          maxLength: 32768
+                          description: The cause, for people.
+                        lastTransitionTime:
+                          type: string
+                          format: date-time
+                          description: When the status last changed.
+                        observedGeneration:
+                          description: The generation of the spec that this describes.
+                          type: integer
+                          format: int64
+                      required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - lastTransitionTime
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - type
+                description: How the claims' backups stand.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: volumebackups.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Namespaced
+    names:
+      kind: VolumeBackup
+      plural: volumebackups
+      singular: volumebackup
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        subresources:
+          status: {}
+        selectableFields:
+          - jsonPath: .spec.claimName
+          - jsonPath: .spec.storeName
+          - jsonPath: .status.phase
+        additionalPrinterColumns:
+          - name: Claim
+            type: string
+            jsonPath: .spec.claimName
+          - name: Store
+            type: string
+            jsonPath: .spec.storeName
+          - name: Phase
+            type: string
+            jsonPath: .status.phase
+          - name: Reason
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].reason
+          - name: Progress
+            type: string
+            jsonPath: .status.progress
+          - name: Cut
+            type: date
+            jsonPath: .status.cutAt
+          - name: Size
+            type: integer
+            jsonPath: .status.sizeBytes
+            priority: 1
+          - name: Added
+            type: integer
+            jsonPath: .status.addedBytes
+            priority: 1
+          - name: Node
+            type: string
+            jsonPath: .status.nodeName
+            priority: 1
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+        schema:
+          openAPIV3Schema:
+            description: One backup of a claim. Deleting the object by name deletes the
+              backup from its store.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  storeName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf
+                        message: cannot be changed
+                    description: The BackupStore that takes the backup.
+                  claimName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    x-kubernetes-validations:
+                      - rule: self == oldSelf
+                        message: cannot be changed
+                    description: The PersistentVolumeClaim to back up, in the same namespace.
+                required:
+                  - storeName
+                  - claimName
+                description: What is backed up, and where to.
+              status:
+                type: object
+                properties:
+                  phase:
+                    description: Succeeded means that all of it reached the store. Ready says
+                      whether it is still whole there.
+                    type: string
+                    enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                  progress:
+                    description: How much has been read, as a percentage.
+                    type: string
+                  doneBytes:
+                    description: How much a running backup has read.
+                    type: integer
+                    format: int64
+                  sizeBytes:
+                    description: The size of the files, or of the raw device.
+                    type: integer
+                    format: int64
+                  addedBytes:
+                    description: What it added to the store, after deduplication and compression.
+                    type: integer
+                    format: int64
+                  startedAt:
+                    description: When it was given to its node.
+                    type: string
+                    format: date-time
+                  cutAt:
+                    description: The instant whose data it holds.
+                    type: string
+                    format: date-time
+                  completedAt:
+                    description: When it succeeded or failed.
+                    type: string
+                    format: date-time
+                  repository:
+                    description: The path in the bucket of the claim's restic repository.
+                    type: string
+                  snapshotID:
+                    description: Its snapshot in that repository.
+                    type: string
+                  content:
+                    description: ext4, xfs, block, or blank for a volume that was never formatted.
+                    type: string
+                  volumeBytes:
+                    description: The size of the volume in LVM.
+                    type: integer
+                    format: int64
+                  claim:
+                    description: The claim as it was when it was backed up.
+                    type: object
+                    properties:
+                      namespace:
+                        type: string
+                        description: Its namespace, which is another for a backup that is shared or has
+                          lost its own.
+                      uid:
+                        type: string
+                        description: Its UID.
+                      storageClassName:
+                        description: Its StorageClass.
+                        type: string
+                      volumeMode:
+                        type: string
+                        enum:
+                          - Filesystem
+                          - Block
+                        description: Whether it was a filesystem or a raw device.
+                      accessModes:
+                        description: Its access modes.
+                        type: array
+                        items:
+                          type: string
+                      size:
+                        type: string
+                        description: The size that it had. A claim that restores the backup must ask for
+                          as much.
+                      labels:
+                        description: Its labels.
+                        type: object
+                        additionalProperties:
+                          type: string
+                    required:
+                      - namespace
+                      - uid
+                      - volumeMode
+                      - size
+                  nodeName:
+                    description: The node that held the volume.
+                    type: string
+                  volumeName:
+                    description: The LVMLogicalVolume that is read.
+                    type: string
+                  runID:
+                    description: Backups that are cut at one instant have the same.
+                    type: string
+                  found:
+                    description: The object was made from what the store holds.
+                    type: boolean
+                  missing:
+                    description: The store said that it does not have the snapshot.
+                    type: boolean
+                  check:
+                    description: The checks of its repository.
+                    type: object
+                    properties:
+                      at:
+                        description: When the last check ended.
+                        type: string
+                        format: date-time
+                      readPercent:
+                        description: How much of the repository's data it read back.
+                        type: integer
+                        format: int32
+                      request:
+                        description: The last value of nodeward.dev/verify that was answered.
+                        type: string
+                      doneBytes:
+                        description: What a running check that was asked for has read.
+                        type: integer
+                        format: int64
+                      totalBytes:
+                        description: What it has to read.
+                        type: integer
+                        format: int64
+                  observedGeneration:
+                    description: The generation of the spec that the status describes.
+                    type: integer
+                    format: int64
+                  conditions:
+                    description: The latest observations.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 316
+                          description: What the condition is about.
+                        status:
+                          type: string
+                          enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                          description: Whether it holds.
+                        reason:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          description: The cause, as one word for programs.
+                        message:
+                          type: string
+                          maxLength: 32768
+                          description: The cause, for people.
+                        lastTransitionTime:
+                          type: string
+                          format: date-time
+                          description: When the status last changed.
+                        observedGeneration:
+                          description: The generation of the spec that this describes.
+                          type: integer
+                          format: int64
+                      required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - lastTransitionTime
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - type
+                description: How the backup went, and where it lies.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
     name: nodeagents.nodeward.dev
   spec:
     group: nodeward.dev

@@ -208,6 +208,34 @@ hubControllers:
       verbs:
         - patch
     - apiGroups:
+        - nodeward.dev
+      resources:
+        - backupstores
+        - backuppolicies
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
+        - nodeward.dev
+      resources:
+        - volumebackups
+      verbs:
+        - get
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+    - apiGroups:
+        - nodeward.dev
+      resources:
+        - backupstores/status
+        - backuppolicies/status
+        - volumebackups/status
+      verbs:
+        - patch
+    - apiGroups:
         - storage.k8s.io
       resources:
         - storageclasses
@@ -369,6 +397,12 @@ hubInOwnNamespace:
       - list
       - watch
       - patch
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
   - apiGroups:
       - ""
     resources:
