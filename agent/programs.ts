@@ -68,7 +68,7 @@ function complaintOf(title: string, stderr: string): string {
 export class Programs {
   readonly #scope: Scope;
   readonly #env: NodeJS.ProcessEnv;
-  readonly #timeoutMs: number;
+  readonly timeoutMs: number;
   readonly #waiting: (() => void)[] = [];
   /** Children past their deadline: left to finish, or waiting on a dead disk, where SIGKILL does not reach them. */
   readonly #overdue = new Map<ChildProcess, { title: string; writes: boolean }>();
@@ -78,7 +78,7 @@ export class Programs {
   constructor(scope: Scope, env: NodeJS.ProcessEnv, timeoutMs: number) {
     this.#scope = scope;
     this.#env = { ...env, LC_ALL: "C", LVM_SUPPRESS_FD_WARNINGS: "1" };
-    this.#timeoutMs = timeoutMs;
+    this.timeoutMs = timeoutMs;
   }
 
   /** Gives the standard output. */
@@ -130,7 +130,7 @@ export class Programs {
   /** Holds the child's slot until it has ended, and rejects at its deadline. */
   #supervise(child: ChildProcess, title: string, { writes = false, mustFinish, slow }: RunOptions): Promise<never> {
     const { clock, signal } = this.#scope;
-    const timeoutMs = this.#timeoutMs * (slow ? patience : 1);
+    const timeoutMs = this.timeoutMs * (slow ? patience : 1);
     const kill = (): void => killGroup(child);
     const stop = mustFinish ? (): void => void child.kill("SIGTERM") : kill;
     this.#children++;

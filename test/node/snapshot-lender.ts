@@ -26,5 +26,6 @@ createInterface(socket).on("line", async (line) => {
     (value) => ({ value }),
     (error) => ({ error: { reason: error.reason, message: error.message } }),
   );
+  scope.log.info(answer, "answering");
   socket.write(`${JSON.stringify(answer)}\n`);
 });

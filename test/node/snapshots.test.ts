@@ -16,10 +16,11 @@ import { agentPorts, runGuestAgent } from "./support/agent.ts";
 import { bootGuest, checkout } from "./support/guest.ts";
 import { socketRelay } from "./support/socket-relay.ts";
 
-const patiently = { timeoutMs: 240_000, pauseMs: 500 };
+const patiently = { timeoutMs: 240_000, pauseMs: 3000 };
 
 // The tests share one boot and build on one another: each LVM command takes a second under emulation.
-describe("snapshots on a real kernel", () => {
+describe("snapshots on a real kernel", function () {
+  this.bail(true);
   let plane, hub, relay, server, guest;
   const sh = (script) => guest.run(script, patiently);
   const mapped = async (group) =>
@@ -41,7 +42,7 @@ describe("snapshots on a real kernel", () => {
 
     async function start() {
       const connected = once(server, "connection");
-      const env = { PATH: `${guest.sharedDir}/bin:/usr/sbin:/usr/bin` };
+      const env = { PATH: "/run/bin:/usr/sbin:/usr/bin" };
       lender = guest.start([process.execPath, program, String(server.address().port)], { env });
       guest.logs.set("the lender's log", () => lender.log());
       [socket] = await connected;
@@ -75,6 +76,8 @@ describe("snapshots on a real kernel", () => {
       await writeFile(join(guest.sharedDir, "bin/dmsetup"), wrapper, { mode: 0o755 });
       await sh(`
         vgcreate -q --addtag storage.deckhouse.io/enabled=true --addtag nodeward.dev/node=here lent ${await guest.disks[0].path()}
+        cp -r ${guest.sharedDir}/bin /run/bin
+        mkfifo /run/reached /run/go
         lvcreate -q -T lent/pool -L 128M
         make() { name=$1 tag=$2; shift 2; lvcreate -qy -n $name --addtag nodeward.dev/volume=$name --addtag nodeward.dev/$tag "$@"; }
         make files content=ext4 -L 64M lent
@@ -92,19 +95,22 @@ describe("snapshots on a real kernel", () => {
 
     it("cuts thick and thin filesystems and a raw device at one instant, while they are written", async () => {
       const counts = await inGuest(async ({ scope, volumes, sh }) => {
-        const { spawn } = process.getBuiltinModule("node:child_process");
-        const { once } = process.getBuiltinModule("node:events");
+        const { open } = process.getBuiltinModule("node:fs/promises");
+        const handles = [await open("/run/files/n", "w"), await open("/run/log/n", "w"), await open("/dev/lent/raw", "rs+")];
+        const writing = scope.child();
         // Each number reaches the volumes in turn, and only the raw device's is synced.
-        const count = `for ((n = 1000000; ; n++)); do echo $n 1<>/run/files/n; echo $n 1<>/run/log/n
-          echo $n | dd of=/dev/lent/raw bs=512 conv=sync,notrunc oflag=direct status=none; [ $n != 1000000 ] || echo; done`;
-        const writer = spawn("bash", ["-c", count]);
-        await once(writer.stdout, "data");
+        writing.spawn("write", async () => {
+          for (let count = 1_000_000; ; count++) {
+            for (const handle of handles) await handle.write(`${count}\n`, 0).then(() => writing.sleep(30));
+          }
+        });
         const job = scope.child();
         const [files, log, raw] = await volumes.cut(job, [{ id: "files" }, { id: "log" }, { id: "raw" }]);
         await files.mount("/run/cut/files", "ext4");
         await log.mount("/run/cut/log", "ext4");
         const read = await sh(`cat /run/cut/{files,log}/n; head -c 8 ${raw.devicePath}; cat /run/files/n`);
-        writer.kill();
+        await writing.close();
+        for (const handle of handles) await handle.close();
         await raw.assertWhole();
         const blocks = await log.withPoolMetadata((path) => sh(`thin_dump -m --dev-id ${log.thin.id} ${path}`));
         await job.close();
@@ -123,12 +129,12 @@ describe("snapshots on a real kernel", () => {
     });
 
     it("resumes the volumes with no agent, when that is killed while they are suspended", async () => {
-      await beforeDmsetup("*create_snap*", "touch /run/reached; until [ -e /run/go ]; do sleep 0.1; done");
+      await beforeDmsetup("*create_snap*", "echo >/run/reached; read _ </run/go");
       await inGuest(async ({ scope, volumes }) => void volumes.cut(scope, [{ id: "files" }, { id: "log" }]));
-      await sh("until [ -e /run/reached ]; do sleep 0.1; done; rm /run/reached /run/fault");
+      await sh("read </run/reached; rm /run/fault");
       assert.ok((await mapped("lent")).includes("lent-files:Suspended"));
       await lender.kill();
-      await sh("touch /run/go; echo written | tee /run/files/after /run/log/after; sync /run/{files,log}/after");
+      await sh("echo >/run/go; echo written | tee /run/files/after /run/log/after; sync /run/{files,log}/after");
       await start();
       await isClean();
     });
@@ -140,9 +146,9 @@ describe("snapshots on a real kernel", () => {
         await new Promise((reserved) => log.withPoolMetadata(() => new Promise(reserved)));
       });
       const agentPid = '$(cut -d" " -f4 /proc/$PPID/stat)';
-      await beforeDmsetup("*create_snap*", `kill -KILL ${agentPid} $PPID; touch /run/reached; exit 1`);
+      await beforeDmsetup("*create_snap*", `kill -KILL ${agentPid} $PPID; echo >/run/reached; exit 1`);
       await inGuest(async ({ scope, volumes }) => void volumes.cut(scope, [{ id: "log" }, { id: "files" }]));
-      await sh("until [ -e /run/reached ]; do sleep 0.1; done; rm /run/reached /run/fault");
+      await sh("read </run/reached; rm /run/fault");
       await lender.ended;
       assert.ok((await mapped("lent")).includes("lent-files:Suspended"));
       await start();

@@ -17,9 +17,6 @@ export interface Cut {
   pool: Volume | undefined;
 }
 
-/** Writes wait no longer than this for a volume that is slow to flush. */
-const pauseLimitMs = 15_000;
-
 /**
  * Runs as a process of its own, so that the origins are resumed even if the agent is killed. If both are, the next agent
  * resumes them. It gives up once the agent is gone, since the next one may have removed the snapshots.
@@ -56,7 +53,9 @@ async function empty(programs: Programs, { origin, snapshot, pool }: Cut): Promi
   }
   const name = mapperNameOf(snapshot);
   const table = (await dmsetup("table", "--", name)).trim();
-  await dmsetup("load", `--table=${table.replace(/ snapshot .*/, " error")}`, "--", name);
+  // For now it shows the header of its store, which udev can read without errors.
+  const [, , , , store] = table.split(" ");
+  await dmsetup("load", `--table=0 ${classicChunkBytes / 512n} linear ${store} 0`, "--", name);
   await dmsetup("resume", "--noudevsync", "--", name);
   // The kernel takes a store with no header for a new one, and copies nothing to it until its table is resumed.
   const header = [`of=${snapshot.devicePath}-cow`, `bs=${classicChunkBytes}`, "count=1", "oflag=direct"];
@@ -68,7 +67,9 @@ async function empty(programs: Programs, { origin, snapshot, pool }: Cut): Promi
 export async function cutAtOneInstant(programs: Programs, cuts: readonly Cut[]): Promise<void> {
   const steps: string[][] = [];
   for (const cut of cuts) steps.push(await empty(programs, cut));
-  const task = { origins: cuts.map(({ origin }) => mapperNameOf(origin)), steps, limitMs: pauseLimitMs };
+  // Writes wait no longer than this for a volume that is slow to flush.
+  const limitMs = programs.timeoutMs / 4;
+  const task = { origins: cuts.map(({ origin }) => mapperNameOf(origin)), steps, limitMs };
   const args = ["--eval", whileSuspended, JSON.stringify(task)];
   await programs.run(process.execPath, args, { writes: true, mustFinish: true });
   // udev may have read the first cut into the cache.
