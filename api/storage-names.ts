@@ -17,6 +17,8 @@ export const storageAnnotations = {
   temporary: "nodeward.dev/temporary",
   /** On a volume: the `namespace/name` of its claim. An empty one takes the claim's tag off the volume. */
   claim: "nodeward.dev/claim",
+  /** On a volume that is not to be adopted, as "true": our tags come off it, so deleting the object then leaves its data. */
+  disown: "nodeward.dev/disown",
   /** On a group: the UUIDs of missing disks to give up, or the group's own UUID if all of it is gone. */
   dropDisks: "nodeward.dev/drop-disks",
   /** On a thick volume. "true": if it is made blank, it is zeroed first. "false": nor is what a raw one grows by. */

@@ -2,10 +2,11 @@ import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
-import type { OrphanStatus } from "../../proto/generated/agent.ts";
+import type { ForeignGroup, OrphanStatus } from "../../proto/generated/agent.ts";
 import {
   type Desired,
   deviceKind,
+  foreignGroupKind,
   groupKind,
   type Kind,
   orphanKind,
@@ -18,7 +19,8 @@ import {
 import type { AgentContext } from "../context.ts";
 import { Rescans } from "../stream/rescans.ts";
 import type { HubLink } from "../stream/stream.ts";
-import { hasOtherSystemId, isManaged } from "./lvm/tags.ts";
+import type { Group } from "./lvm/state.ts";
+import { hasOtherSystemId, isManaged, otherNodeOf, ownerOf, tagOf } from "./lvm/tags.ts";
 import type { DesiredState, ItemKind } from "./plan/decision.ts";
 import { groupStatus, poolSpaces } from "./plan/group-report.ts";
 import type { Scan } from "./scanner.ts";
@@ -34,6 +36,19 @@ function healthOf({ canActivate, devicesProblem, unread }: Scan): Finding {
   return ready.make(true, "NoDeviceMapper", message);
 }
 
+function foreignPartOf({ name, uuid, volumes }: Group): ForeignGroup {
+  const foreign = volumes.filter((each) => !ownerOf(each) && !tagOf(each, "temporary") && !tagOf(each, "growthOf"));
+  return {
+    name,
+    uuid,
+    volumes: foreign.flatMap(({ name, uuid, type, sizeBytes, pool, origin }) =>
+      type === "part"
+        ? []
+        : { name, uuid, type: type === "classic" ? "other" : type, sizeBytes: `${sizeBytes}`, pool, origin },
+    ),
+  };
+}
+
 /** Storage's end of the stream: the desired state that come down it, and the reports that go up. */
 export class StorageStream {
   readonly rescans: Rescans;
@@ -45,7 +60,8 @@ export class StorageStream {
     this.#link = link;
     this.#nodeName = nodeName;
     this.rescans = new Rescans(link, onChange);
-    for (const kind of [...itemKinds, deviceKind, taggedGroupKind, orphanKind, storageHealthKind]) link.reporter(kind);
+    for (const kind of [...itemKinds, deviceKind, taggedGroupKind, foreignGroupKind, orphanKind, storageHealthKind])
+      link.reporter(kind);
     for (const kind of itemKinds) {
       scope.defer(link.mirror(kind).onChange(onChange));
       scope.defer(link.mirror(kind).onSync(onChange));
@@ -94,6 +110,10 @@ export class StorageStream {
     const { devices, groups } = scan;
     this.reportHealth(healthOf(scan));
     if (orphans) this.#replace(orphanKind, [...orphans], ([uuid, status]) => [uuid, { status }]);
+    const usable = groups.filter(
+      (group) => !group.ambiguous && !otherNodeOf(group, scan) && !hasOtherSystemId(group, scan),
+    );
+    this.#replace(foreignGroupKind, usable, (group) => [group.uuid, { status: foreignPartOf(group) }]);
     // An import needs the devices' names, and the last report may hold a group that has since been removed.
     const tagged = groups.filter((group) => isManaged(group) && !group.ambiguous && !hasOtherSystemId(group, scan));
     if (devices)

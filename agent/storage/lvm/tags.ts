@@ -108,6 +108,9 @@ export function isFenceId(text: string): boolean {
   return /^[\w.:/-]{1,253}$/.test(text);
 }
 
+/** Names every key with no value, so that retagging takes all of ours off. */
+export const noTags: Tags = Object.fromEntries(Object.keys(tagKeys).map((key) => [key, undefined]));
+
 export function tagsOf(tags: Tags): string[] {
   return Object.entries(tags).flatMap(([key, value]) => (value ? [`${tagKeys[key as keyof Tags]}=${value}`] : []));
 }

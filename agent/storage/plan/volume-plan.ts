@@ -7,7 +7,7 @@ import { snapshotKind } from "../../../proto/stream.ts";
 import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
-import { isFenceId, ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
+import { isFenceId, noTags, ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
 import { planIncomplete } from "./copy-plan.ts";
 import {
   exclusive,
@@ -311,7 +311,17 @@ function planPresence(context: VolumeContext, match: VolumeMatch, origin: Origin
     const hope = `It is not made again: for an empty one, delete this object and create it without the ${storageAnnotations.uuid} annotation`;
     return { report: lostReport(match.why, hope, match.uuid) };
   }
-  return planExisting(context, match.volume, match.is === "ours");
+  return planDisowning(context, match.volume) ?? planExisting(context, match.volume, match.is === "ours");
+}
+
+/** The next scan finds the volume NotOurs. */
+function planDisowning({ item, group }: VolumeContext, volume: Volume): VolumeDecision | undefined {
+  if (item.annotations[storageAnnotations.disown] !== "true" || wantsAdoption(item)) return undefined;
+  const operation = operationOf("TaggingFailed", lvm.retag(group, volume, noTags));
+  return {
+    report: reportOf("", "Tagging", "taking our tags off the volume"),
+    operation: { ...operation, reservations: [exclusive(volume.uuid)] },
+  };
 }
 
 function waiting(reason: VolumeReason, message: string): VolumeDecision {
