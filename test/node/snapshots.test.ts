@@ -96,7 +96,11 @@ describe("snapshots on a real kernel", function () {
     it("cuts thick and thin filesystems and a raw device at one instant, while they are written", async () => {
       const counts = await inGuest(async ({ scope, volumes, sh }) => {
         const { open } = process.getBuiltinModule("node:fs/promises");
-        const handles = [await open("/run/files/n", "w"), await open("/run/log/n", "w"), await open("/dev/lent/raw", "rs+")];
+        const handles = [
+          await open("/run/files/n", "w"),
+          await open("/run/log/n", "w"),
+          await open("/dev/lent/raw", "rs+"),
+        ];
         const writing = scope.child();
         // Each number reaches the volumes in turn, and only the raw device's is synced.
         writing.spawn("write", async () => {

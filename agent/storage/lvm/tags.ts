@@ -108,8 +108,13 @@ export function isFenceId(text: string): boolean {
   return /^[\w.:/-]{1,253}$/.test(text);
 }
 
-/** Names every key with no value, so that retagging takes all of ours off. */
-export const noTags: Tags = Object.fromEntries(Object.keys(tagKeys).map((key) => [key, undefined]));
+/** These say that a volume's data is not whole or not current, whoever owns it. */
+const warningKeys: readonly string[] = ["wipe", "zero", "unfinished", "incomplete", "fence"] satisfies (keyof Tags)[];
+
+/** Names every other key with no value, so that retagging takes it off. */
+export const noTags: Tags = Object.fromEntries(
+  Object.keys(tagKeys).flatMap((key) => (warningKeys.includes(key) ? [] : [[key, undefined]])),
+);
 
 export function tagsOf(tags: Tags): string[] {
   return Object.entries(tags).flatMap(([key, value]) => (value ? [`${tagKeys[key as keyof Tags]}=${value}`] : []));

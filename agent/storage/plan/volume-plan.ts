@@ -38,7 +38,9 @@ import {
 /** For a volume or snapshot whose group is on the node. */
 export function planVolume({ context, match }: MatchedVolume, origin: Origin): VolumeDecision {
   const { intent } = context.item;
-  if (intent === "Delete") return planDeletion(context, match);
+  // A deletion that overtakes the disowning must not take the data.
+  if (intent === "Delete")
+    return (match.is === "ours" && planDisowning(context, match.volume)) || planDeletion(context, match);
   if (isBeingWiped(match)) return {};
   const decision = planPresence(context, match, origin);
   if (intent === "Create") return { ...decision, polls: isClosing(match) };

@@ -178,3 +178,11 @@ describe("a temporary snapshot", () => {
     );
   });
 });
+
+describe("a disowned volume", () => {
+  it("is untagged in place of being deleted, and keeps its fence", () => {
+    const item = { ...db, intent: "Delete", annotations: { "nodeward.dev/disown": "true" } };
+    const [command] = commandsOf(planned([thick("db", 1000, { fence: "move" })], [item]).decisions[0]);
+    assert.match(command, /^lvchange .* --deltag=nodeward.dev\/volume=db --deltag=nodeward.dev\/uid=uid-db$/);
+  });
+});
