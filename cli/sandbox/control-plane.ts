@@ -35,6 +35,8 @@ export interface ControlPlaneOptions {
   apiServerFlags?: string[];
   /** Leaves out our kinds and accounts, for a test that installs the chart. */
   bare?: boolean;
+  /** Whether real kubelets renew their Nodes' leases. Default: false. */
+  kubelets?: boolean;
 }
 
 /** Anyone on the machine can reach a loopback port, so etcd takes only clients with a certificate. */
@@ -105,14 +107,14 @@ async function prepareApiServer(pki: string, authority: Authority, port: number,
  */
 const programEnv = { GOGC: "200" };
 
-function controllerManagerArgs(dir: string, kubeconfig: string, caFile: string): string[] {
+function controllerManagerArgs({ dir, kubelets }: ControlPlaneOptions, kubeconfig: string, caFile: string): string[] {
   return flags({
     kubeconfig,
     "root-ca-file": caFile,
     "secure-port": 0,
     "leader-elect": false,
     // With no kubelet to renew their leases, it would mark every Node unreachable.
-    controllers: "*,-node-lifecycle-controller",
+    controllers: kubelets ? "*" : "*,-node-lifecycle-controller",
     "kube-api-qps": 500,
     "kube-api-burst": 1000,
     // The default is a system directory, which it would create.
@@ -142,7 +144,7 @@ export async function launchControlPlane(scope: Scope, options: ControlPlaneOpti
       ...(await prepareApiServer(pki, authority, port, access.token)),
       ...apiServerFlags,
     ],
-    "kube-controller-manager": controllerManagerArgs(dir, kubeconfig, authority.caFile),
+    "kube-controller-manager": controllerManagerArgs(options, kubeconfig, authority.caFile),
   };
   const daemons = {
     etcd: new Daemon(dir, "etcd"),

@@ -24,7 +24,8 @@ add() {
 files=
 for name in "$@"; do
   program=$(command -v "$name") || { echo "$name is not installed" >&2; exit 1; }
-  needs=$(ldd "$(realpath "$program")")
+  # ldd fails on a program that needs no library.
+  needs=$(ldd "$(realpath "$program")" 2>/dev/null) || needs=
   for file in "$program" $(echo "$needs" | grep -o '/[^ ]*'); do files="$files $(add "$file")"; done
 done
 

@@ -72,6 +72,8 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            # restic's few temporary files. See below for why this is no emptyDir.
+            - {name: TMPDIR, value: /dev/shm}
             {{- range $hub.extraEnv }}
             - {{ toJson . }}
             {{- end }}

@@ -1,4 +1,4 @@
-import { statSync, truncateSync, writeFileSync } from "node:fs";
+import { existsSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { waitFor } from "../../../cli/poll.ts";
 import { run } from "../../../cli/sandbox/run.ts";
@@ -25,7 +25,8 @@ export class Disk {
   readonly #id: string;
   readonly #slot: string;
   readonly #machine: () => Machine | undefined;
-  #plugged = true;
+  /** It exists while the disk is out, so that every process knows. */
+  readonly #pulledFile: string;
 
   constructor(spec: DiskSpec, place: { dir: string; index: number; machine: () => Machine | undefined }) {
     this.#id = `disk${place.index}`;
@@ -34,12 +35,14 @@ export class Disk {
     this.#bus = spec.bus ?? "virtio";
     this.serial = spec.serial ?? (this.#bus === "nvme" ? this.#id : undefined);
     this.file = join(place.dir, `${this.#id}.img`);
+    this.#pulledFile = join(place.dir, `${this.#id}.pulled`);
+    if (existsSync(this.file)) return;
     writeFileSync(this.file, "");
     truncateSync(this.file, spec.sizeBytes ?? 2 ** 30);
   }
 
   get plugged(): boolean {
-    return this.#plugged;
+    return !existsSync(this.#pulledFile);
   }
 
   /** Its present name in the guest, such as /dev/vdb. */
@@ -47,7 +50,7 @@ export class Disk {
     const names = this.#bus === "nvme" ? "nvme/*/nvme*n1" : "virtio*/block/*";
     const script = `set -- /sys/bus/pci/devices/0000:00:${this.#slot}.0/${names}; p=/dev/\${1##*/}; [ -b "$p" ] && echo "$p"`;
     const giveUp = () => {
-      if (!this.#plugged || !this.#machine()) throw new Error(`${this.#id} is not in a running guest`);
+      if (!this.plugged || !this.#machine()) throw new Error(`${this.#id} is not in a running guest`);
     };
     const find = async () => (await this.#machine().jobs.exec(["sh", "-c", script])).stdout.trim();
     return waitFor(`${this.#id} to appear`, find, { giveUp });
@@ -57,7 +60,7 @@ export class Disk {
   async pull(): Promise<void> {
     await this.#machine()?.monitor.unplug(this.#id);
     await this.#machine()?.monitor.send("blockdev-del", { "node-name": this.#id });
-    this.#plugged = false;
+    writeFileSync(this.#pulledFile, "");
   }
 
   /** Puts it back. It gets a new name if a volume still holds the old one, or another disk has taken it. */
@@ -65,7 +68,7 @@ export class Disk {
     const machine = this.#machine();
     await machine?.monitor.send("blockdev-add", this.#backend());
     await machine?.monitor.send("device_add", this.#device());
-    this.#plugged = true;
+    rmSync(this.#pulledFile, { force: true });
     if (machine) await this.path();
   }
 
@@ -73,7 +76,7 @@ export class Disk {
   async grow(sizeBytes: number): Promise<void> {
     if (sizeBytes <= statSync(this.file).size) throw new Error(`${this.#id} already has ${sizeBytes} bytes or more`);
     const machine = this.#machine();
-    if (!machine || !this.#plugged) return truncateSync(this.file, sizeBytes);
+    if (!machine || !this.plugged) return truncateSync(this.file, sizeBytes);
     if (this.#bus === "nvme") throw new Error("QEMU cannot grow an NVMe disk that is plugged in: pull it first");
     await machine.monitor.send("block_resize", { "node-name": this.#id, size: sizeBytes });
     const command = ["blockdev", "--getsize64", await this.path()];
@@ -89,7 +92,7 @@ export class Disk {
   }
 
   qemuArguments(): string[] {
-    if (!this.#plugged) return [];
+    if (!this.plugged) return [];
     return ["-blockdev", JSON.stringify(this.#backend()), "-device", JSON.stringify(this.#device())];
   }
 

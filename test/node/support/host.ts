@@ -23,10 +23,7 @@ const packages = {
 export const clusterPackages = {
   buildah: "buildah",
   mmdebstrap: "mmdebstrap",
-  // With it, containerd unpacks layers much sooner under emulation.
-  pigz: "unpigz",
   nftables: "nft",
-  iproute2: "ss",
   "dnsmasq-base": "dnsmasq",
 };
 const kernelPackage = "linux-image-amd64";

@@ -1,12 +1,15 @@
 import { existsSync } from "node:fs";
-import { copyFile, mkdir, rm, symlink } from "node:fs/promises";
+import { copyFile, mkdir, rm, symlink, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { findConda } from "../../../cli/sandbox/programs.ts";
+import { waitFor } from "../../../cli/poll.ts";
+import { Daemon } from "../../../cli/sandbox/daemon.ts";
+import { findConda, resticVersion } from "../../../cli/sandbox/programs.ts";
 import { run } from "../../../cli/sandbox/run.ts";
-import { scratchDirectory } from "../../support/clean-up.ts";
+import { atEnd, scratchDirectory } from "../../support/clean-up.ts";
+import { resticProgram } from "../../support/s3.ts";
 import { checkout } from "./guest.ts";
-import { cache, hostProgram } from "./host.ts";
+import { cache, cachedContainerRuntime, hostProgram } from "./host.ts";
 
 export const images = {
   hub: "localhost/nodeward-hub:test",
@@ -32,11 +35,11 @@ async function buildah(...args: string[]): Promise<string> {
 }
 
 /** `gather` works in an empty directory, and names the directories and archives that make up the image. */
-async function ensureImage(name: string, gather: (dir: string) => Promise<string[]>, config: string[]): Promise<void> {
+async function ensureImage(name: string, gather: (dir: string) => Promise<string[]>, config: string[], from = "scratch"): Promise<void> {
   if ((await buildah("images", "--format={{.Name}}:{{.Tag}}")).split("\n").includes(name)) return;
   const dir = await scratchDirectory();
   const parts = await gather(dir);
-  const container = await buildah("from", "scratch");
+  const container = await buildah("from", "--pull=never", from);
   try {
     for (const part of parts) await buildah("add", "--quiet", container, part, "/");
     await buildah("config", ...config, container);
@@ -67,13 +70,22 @@ async function gatherStandIn(dir: string): Promise<string[]> {
   return [debian, added];
 }
 
+/** The Dockerfiles download no restic if the base has it. */
+async function gatherRestic(dir: string): Promise<string[]> {
+  await mkdir(join(dir, "usr/local/bin"), { recursive: true });
+  await copyFile(await resticProgram(), join(dir, "usr/local/bin/restic"));
+  return [dir];
+}
+
 async function baseImage(): Promise<string> {
   if (process.env.TEST_BASE_IMAGE) return process.env.TEST_BASE_IMAGE;
   await ensureImage(standIn, gatherStandIn, [
     "--env=PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     `--env=NODE_EXTRA_CA_CERTS=${trustedFile}`,
   ]);
-  return standIn;
+  const withRestic = `${standIn}-restic${resticVersion}`;
+  await ensureImage(withRestic, gatherRestic, [], standIn);
+  return withRestic;
 }
 
 async function gatherBusybox(dir: string): Promise<string[]> {
@@ -95,5 +107,30 @@ export async function buildImages(layout: string): Promise<void> {
     await buildah("bud", ...options, `--file=${file}`, `--tag=${images[name]}`, checkout);
   }
   await ensureImage(images.busybox, gatherBusybox, ["--env=PATH=/bin", '--entrypoint=["/bin/sleep", "infinity"]']);
-  for (const image of Object.values(images)) await buildah("push", "--quiet", image, `oci:${layout}:${image}`);
+  await rm(layout, { recursive: true, force: true });
+  for (const image of Object.values(images))
+    await buildah("push", "--quiet", "--disable-compression", image, `oci:${layout}:${image}`);
+}
+
+/** Fills `root` as a node's containerd would by importing the layout. The one that runs here serves only its own socket. */
+export async function unpackImages(layout: string, root: string): Promise<void> {
+  const programs = join(await cachedContainerRuntime(), "usr/bin");
+  const dir = await scratchDirectory();
+  const [config, socket, archive] = ["config.toml", "socket", "images.tar"].map((name) => join(dir, name));
+  const unused = ["grpc.v1.cri", "internal.v1.opt", "snapshotter.v1.aufs"].map((name) => `io.containerd.${name}`);
+  await writeFile(config, `version = 2\ndisabled_plugins = ${JSON.stringify(unused)}\n`);
+  const containerd = new Daemon(dir, "containerd");
+  const stop = atEnd(() => containerd.kill());
+  const places = [`--config=${config}`, `--root=${root}`, `--state=${join(dir, "state")}`, `--address=${socket}`];
+  const args = ["--mount", "--net", "--propagation=private", join(programs, "containerd"), ...places];
+  try {
+    await containerd.start({ program: hostProgram("unshare"), args });
+    await run("tar", ["-C", layout, "-cf", archive, "."], { timeoutMs });
+    await waitFor("containerd", () => existsSync(socket), { giveUp: () => containerd.assertRunning() });
+    const command = [`--address=${socket}`, "--namespace=k8s.io", "images", "import", archive];
+    await run(join(programs, "ctr"), command, { timeoutMs });
+  } finally {
+    await stop();
+    await rm(dir, { recursive: true });
+  }
 }

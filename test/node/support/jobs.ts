@@ -1,8 +1,9 @@
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import type { Socket } from "node:net";
+import { randomBytes } from "node:crypto";
+import { closeSync, constants, mkdirSync, openSync, readFileSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import { waitFor } from "../../../cli/poll.ts";
+import type { Daemon } from "../../../cli/sandbox/daemon.ts";
 import { shellWord } from "../../../cli/terminal.ts";
 
 export interface StartOptions {
@@ -34,31 +35,36 @@ export interface GuestProcess {
   kill(signal?: NodeJS.Signals): Promise<void>;
 }
 
+/** Undefined until the guest has written a whole line there. */
+function lineIn(file: string): string | undefined {
+  try {
+    return /^(.*)\n/.exec(readFileSync(file, "utf8"))?.[1];
+  } catch {
+    return undefined;
+  }
+}
+
 /**
- * Runs commands in one boot of a guest. A job's script and output are files in the shared directory. The serial port
- * carries only a job's number one way, and its number and exit code back.
+ * Runs commands in a guest. A job's script, output and exit code are files in the shared directory. Only its name goes
+ * to the guest's serial port, through a named pipe to which any process may write.
  */
 export class Jobs {
-  static #count = 0;
+  readonly #qemu: Daemon;
   readonly #dir: string;
-  readonly #port: Socket;
-  readonly #waiting = new Map<string, (code?: number) => void>();
-  ready = false;
+  readonly pipe: string;
+  /** The guest writes it when it takes jobs, and removes it when it shuts down. */
+  readonly bootFile: string;
 
-  constructor(sharedDir: string, port: Socket) {
+  constructor(qemu: Daemon, { dir, sharedDir }: { dir: string; sharedDir: string }) {
+    this.#qemu = qemu;
     this.#dir = join(sharedDir, "jobs");
-    this.#port = port;
+    this.pipe = join(dir, "jobs");
+    this.bootFile = join(sharedDir, "boot-id");
     mkdirSync(this.#dir, { recursive: true });
-    createInterface(port)
-      .on("error", () => port.destroy())
-      .on("line", (line) => {
-        const [job, code] = line.split(" ");
-        if (job === "ready") this.ready = true;
-        else this.#finish(job, Number(code));
-      });
-    port.on("close", () => {
-      for (const job of this.#waiting.keys()) this.#finish(job);
-    });
+  }
+
+  bootID(): string | undefined {
+    return this.#qemu.pid === undefined ? undefined : lineIn(this.bootFile);
   }
 
   async exec(argv: string[], { timeoutMs = 120_000, ...options }: ExecOptions = {}): Promise<Outcome> {
@@ -89,8 +95,9 @@ export class Jobs {
   }
 
   #launch(argv: string[], { env = {}, stdin = "" }: StartOptions, errorsTo: "out" | "err") {
-    if (!this.#port.writable) throw new Error(`${argv.join(" ")}: the guest is not running`);
-    const job = String(++Jobs.#count);
+    const bootID = this.bootID();
+    if (!bootID) throw new Error(`${argv.join(" ")}: the guest is not running`);
+    const job = randomBytes(6).toString("hex");
     const file = (suffix: string) => join(this.#dir, `${job}.${suffix}`);
     const word = (suffix: string) => shellWord(file(suffix));
     const script = [
@@ -101,19 +108,21 @@ export class Jobs {
     ];
     const contents = { in: stdin, out: "", err: "", sh: script.join("\n") };
     for (const [suffix, content] of Object.entries(contents)) writeFileSync(file(suffix), content);
-    const ended = new Promise<number | undefined>((resolve) => this.#waiting.set(job, resolve));
-    this.#port.write(`${job}\n`);
+    const pipe = openSync(this.pipe, constants.O_WRONLY | constants.O_NONBLOCK);
+    writeSync(pipe, `${job}\n`);
+    closeSync(pipe);
+    const running = () => lineIn(file("code")) === undefined && this.bootID() === bootID;
+    const ended = (async () => {
+      for (let pauseMs = 10; running(); pauseMs = Math.min(250, pauseMs * 1.1)) await sleep(pauseMs);
+      const code = lineIn(file("code"));
+      return code === undefined ? undefined : Number(code);
+    })();
     const signalGroup = 'until [ -s "$0" ]; do sleep 0.05; done; read -r pid <"$0"; kill -s "$1" -- "-$pid"';
     return {
       ended,
-      running: () => this.#waiting.has(job),
+      running,
       read: (suffix: string) => readFileSync(file(suffix), "utf8"),
       signalCommand: (signal: NodeJS.Signals) => ["sh", "-c", signalGroup, `/run/guest/${job}.pid`, signal.slice(3)],
     };
-  }
-
-  #finish(job: string, code?: number): void {
-    this.#waiting.get(job)?.(code);
-    this.#waiting.delete(job);
   }
 }

@@ -1,15 +1,14 @@
-import { once } from "node:events";
-import { createServer, type Socket } from "node:net";
-import { join } from "node:path";
+import { rm } from "node:fs/promises";
 import { waitFor } from "../../../cli/poll.ts";
 import type { Daemon } from "../../../cli/sandbox/daemon.ts";
+import { run } from "../../../cli/sandbox/run.ts";
 import { type Host, hostProgram } from "./host.ts";
 import { Jobs } from "./jobs.ts";
-import { Monitor } from "./monitor.ts";
+import { Monitor, monitorSocket } from "./monitor.ts";
 
 /** Where, on QEMU's private network, the forwarded ports are. */
 export const relayAddress = "10.0.2.100";
-export const guestAddress = "10.0.2.15";
+const guestAddress = "10.0.2.15";
 
 const kernelOptions = [
   "console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off cryptomgr.notests",
@@ -19,6 +18,12 @@ const kernelOptions = [
   "norandmaps",
 ];
 
+export interface Link {
+  /** The other guest's directory, from this one's. */
+  peerDir: string;
+  mac: string;
+}
+
 export interface MachineSpec extends Host {
   dir: string;
   sharedDir: string;
@@ -27,9 +32,10 @@ export interface MachineSpec extends Host {
   servedPorts: number[];
   memoryMiB: number;
   kernelOptions: string[];
+  link: Link | undefined;
+  lasting: boolean;
 }
 
-/** One boot of a guest. */
 export interface Machine {
   jobs: Jobs;
   monitor: Monitor;
@@ -40,15 +46,22 @@ function optionValue(text: string): string {
   return text.replaceAll(",", ",,");
 }
 
-function qemuArguments(spec: MachineSpec): string[] {
-  const { kernel, accelerator, dir, sharedDir, initramfs, ports, servedPorts, memoryMiB } = spec;
+/** Each frame is a datagram between two unix sockets, and is dropped while the other guest is off. */
+function linkArguments({ peerDir, mac }: Link): string[] {
+  const ends = `local.type=unix,local.path=link,remote.type=unix,remote.path=${optionValue(peerDir)}/link`;
+  return ["-netdev", `dgram,id=link,${ends}`, "-device", `virtio-net-pci,netdev=link,mac=${mac},romfile=`];
+}
+
+function qemuArguments(spec: MachineSpec, pipe: string): string[] {
+  const { kernel, accelerator, sharedDir, initramfs, ports, servedPorts, memoryMiB } = spec;
   const forwards = [
     ...ports.map((port) => `guestfwd=tcp:${relayAddress}:${port}-cmd:socat - TCP:127.0.0.1:${port},nodelay`),
     ...servedPorts.map((port) => `hostfwd=tcp:127.0.0.1:${port}-${guestAddress}:${port}`),
   ];
   const export9p = "security_model=none,multidevs=remap";
   return [
-    ["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-m", String(memoryMiB)],
+    ["-nodefaults", "-no-user-config", "-display", "none", "-m", String(memoryMiB)],
+    spec.lasting ? [] : ["-no-reboot"],
     // This board hot-plugs PCI devices through ACPI, with none of the pauses of PCI Express.
     ["-machine", "pc", "-accel", accelerator],
     accelerator === "kvm" ? ["-cpu", "host", "-smp", "2"] : ["-cpu", "Nehalem,+rdrand", "-smp", "1"],
@@ -58,33 +71,32 @@ function qemuArguments(spec: MachineSpec): string[] {
     ["-virtfs", `local,path=${optionValue(sharedDir)},mount_tag=shared,${export9p}`],
     ["-netdev", ["user,id=net,restrict=on,ipv6=off", ...forwards.map(optionValue)].join(",")],
     ["-device", "virtio-net-pci,netdev=net,romfile="],
-    ["monitor", "jobs"].flatMap((id) => ["-chardev", `socket,id=${id},path=${optionValue(join(dir, id))}`]),
+    spec.link ? linkArguments(spec.link) : [],
+    ["-chardev", `pipe,id=jobs,path=${optionValue(pipe)}`],
+    ["-chardev", `socket,id=monitor,path=${monitorSocket},server=on,wait=off`],
     ["-mon", "chardev=monitor,mode=control"],
     ["-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=jobs"],
   ].flat();
 }
 
+export function machineIn(daemon: Daemon, place: { dir: string; sharedDir: string }): Machine {
+  return { jobs: new Jobs(daemon, place), monitor: new Monitor(daemon) };
+}
+
 /** Starts QEMU as `daemon`, whose log is then the guest's console, and returns when the guest takes commands. */
-export async function startMachine(daemon: Daemon, spec: MachineSpec, diskArguments: string[]): Promise<Machine> {
-  const machine: Partial<Machine> = {};
-  const listeners: Record<keyof Machine, (socket: Socket) => unknown> = {
-    monitor: (socket) => Object.assign(machine, { monitor: new Monitor(socket) }),
-    jobs: (socket) => Object.assign(machine, { jobs: new Jobs(spec.sharedDir, socket) }),
-  };
-  const servers = Object.entries(listeners).map(([id, accept]) => createServer(accept).listen(join(spec.dir, id)));
+export async function startMachine(daemon: Daemon, spec: MachineSpec, diskArguments: string[]): Promise<void> {
+  const { jobs } = machineIn(daemon, spec);
+  for (const file of [jobs.pipe, jobs.bootFile]) await rm(file, { force: true });
+  await run("mkfifo", ["--mode=600", jobs.pipe]);
+  // With setpriv, QEMU ends with this process even if that is killed outright.
+  const tie = spec.lasting ? [] : [hostProgram("setpriv"), "--pdeathsig", "KILL"];
+  const [program, ...args] = [...tie, hostProgram("qemu-system-x86_64"), ...qemuArguments(spec, jobs.pipe)];
   try {
-    await Promise.all(servers.map((server) => once(server, "listening")));
-    // With setpriv, QEMU ends with this process even if that is killed outright.
-    const qemu = [hostProgram("qemu-system-x86_64"), ...qemuArguments(spec), ...diskArguments];
-    await daemon.start({ program: hostProgram("setpriv"), args: ["--pdeathsig", "KILL", ...qemu] });
+    await daemon.start({ program, args: [...args, ...diskArguments], cwd: spec.dir });
     const giveUp = () => daemon.assertRunning();
-    await waitFor("the guest to boot", () => machine.monitor && machine.jobs?.ready, { timeoutMs: 240_000, giveUp });
-    await machine.monitor.send("qmp_capabilities");
-    return machine as Machine;
+    await waitFor("the guest to boot", () => jobs.bootID(), { timeoutMs: 420_000, giveUp });
   } catch (error) {
     await daemon.kill();
     throw new Error(`the guest did not boot. Its console:\n${daemon.log()}`, { cause: error });
-  } finally {
-    for (const server of servers) server.close();
   }
 }

@@ -1,42 +1,43 @@
-import type { Socket } from "node:net";
+import { connect } from "node:net";
 import { createInterface } from "node:readline";
-import { waitFor } from "../../../cli/poll.ts";
+import type { Daemon } from "../../../cli/sandbox/daemon.ts";
 
-/** A client of QMP, the protocol of QEMU's monitor. */
+/** In QEMU's working directory. */
+export const monitorSocket = "monitor";
+
+/** A client of QMP, the protocol of QEMU's monitor. It connects for each command, so that any process may send one. */
 export class Monitor {
-  readonly #socket: Socket;
-  readonly #answers = new Map<number, { error?: { desc: string } }>();
-  readonly #deleted = new Set<string>();
-  #count = 0;
+  readonly #qemu: Daemon;
 
-  constructor(socket: Socket) {
-    this.#socket = socket;
-    createInterface(socket)
-      .on("error", () => socket.destroy())
-      .on("line", (line) => {
-        const message = JSON.parse(line);
-        if (message.id !== undefined) this.#answers.set(message.id, message);
-        if (message.event === "DEVICE_DELETED") this.#deleted.add(message.data.device);
-      });
+  constructor(qemu: Daemon) {
+    this.#qemu = qemu;
   }
 
-  async send(execute: string, args: object = {}): Promise<void> {
-    const id = ++this.#count;
-    this.#socket.write(`${JSON.stringify({ execute, arguments: args, id })}\n`);
-    const { error } = await this.#waitFor(`QEMU to answer ${execute}`, () => this.#answers.get(id));
-    if (error) throw new Error(`${execute} ${JSON.stringify(args)}: ${error.desc}`);
+  send(execute: string, args: object = {}): Promise<void> {
+    return this.#converse(execute, args, (message) => message.id === execute);
   }
 
   /** Returns when the guest's kernel has let the device go. */
-  async unplug(id: string): Promise<void> {
-    await this.send("device_del", { id });
-    await this.#waitFor(`the guest to release ${id}`, () => this.#deleted.delete(id));
+  unplug(id: string): Promise<void> {
+    return this.#converse("device_del", { id }, ({ event, data }) => event === "DEVICE_DELETED" && data.device === id);
   }
 
-  #waitFor<T>(what: string, check: () => T) {
-    const giveUp = () => {
-      if (!this.#socket.writable) throw new Error(`the guest stopped during the wait for ${what}`);
-    };
-    return waitFor(what, check, { giveUp });
+  async #converse(execute: string, args: object, isLast: (message) => boolean): Promise<void> {
+    const what = `${execute} ${JSON.stringify(args)}`;
+    // A socket's path must be short, which the guest's directory need not be.
+    const socket = connect(`/proc/${this.#qemu.pid}/cwd/${monitorSocket}`);
+    socket.setTimeout(60_000, () => socket.destroy(new Error(`${what}: no answer from QEMU`)));
+    for (const command of [{ execute: "qmp_capabilities" }, { execute, arguments: args, id: execute }])
+      socket.write(`${JSON.stringify(command)}\n`);
+    try {
+      for await (const line of createInterface(socket)) {
+        const message = JSON.parse(line);
+        if (message.error) throw new Error(`${what}: ${message.error.desc}`);
+        if (isLast(message)) return;
+      }
+      throw new Error(`${what}: the guest stopped`);
+    } finally {
+      socket.destroy();
+    }
   }
 }

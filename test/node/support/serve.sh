@@ -3,6 +3,7 @@ set -eu
 . /run/guest/settings
 export PATH="$path" HOME=/root LC_ALL=C
 
+rm -f "$shared/boot-id"
 # Other modules, such as the filesystems and md, load when they are first used.
 /sbin/modprobe -a virtio_console virtio_net virtio_blk nvme loop
 [ "$device_mapper" = false ] || /sbin/modprobe -a dm-thin-pool dm-snapshot
@@ -27,13 +28,29 @@ else
 devices { obtain_device_list_from_udev = 0 }' >/etc/lvm/lvm.conf
 fi
 
+[ ! -e "$shared/node/boot.sh" ] || sh "$shared/node/boot.sh" || poweroff -f
+
+# What systemd does on SIGRTMIN+5.
+restart() {
+  rm "$shared/boot-id"
+  kill -TERM -1
+  sleep 2
+  kill -KILL -1
+  sync
+  echo u >/proc/sysrq-trigger
+  sleep 1
+  reboot -f
+}
+
 until [ -e /dev/vport*p1 ]; do sleep 0.05; done
-exec 3<>"$(echo /dev/vport*p1)"
+exec 3<"$(echo /dev/vport*p1)"
 set +e
-echo ready >&3
 while read -r job <&3; do
   {
     setsid sh "$shared/jobs/$job.sh" </dev/null 3>&-
-    echo "$job $?" >&3
+    echo $? >"$shared/jobs/$job.code"
   } 2>/dev/null &
-done
+done &
+trap restart 39
+cat /proc/sys/kernel/random/boot_id >"$shared/boot-id"
+wait

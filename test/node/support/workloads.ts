@@ -1,5 +1,5 @@
 import { images } from "./images.ts";
-import { appNamespace, named } from "./installation.ts";
+import { appNamespace, named } from "./lab-handles.ts";
 
 interface PodOptions {
   script?: string;
@@ -33,6 +33,14 @@ export function statefulSet(name: string, options: PodOptions, volumeClaimTempla
     ...named("apps/v1", "StatefulSet", name, appNamespace),
     spec: { replicas: 1, selector: { matchLabels: template.metadata.labels }, template, volumeClaimTemplates },
   };
+}
+
+export function claim(name: string) {
+  return named("v1", "PersistentVolumeClaim", name, appNamespace);
+}
+
+export function claimSpec(storageClassName: string, storage: string, more: object = {}) {
+  return { storageClassName, accessModes: ["ReadWriteOnce"], resources: { requests: { storage } }, ...more };
 }
 
 export function workObject({ name, namespace }: { name: string; namespace: string }) {
