@@ -1,35 +1,16 @@
 import assert from "node:assert/strict";
 import { findCondition } from "../../api/conditions.ts";
-import { csiDriverName } from "../../api/csi-names.ts";
 import { parseQuantity } from "../../api/quantity.ts";
 import { appliedManifestWorks, lvmLogicalVolumes } from "../../api/resources.ts";
-import { systemNamespace } from "../support/control-plane.ts";
 import { recordStates } from "../support/storage-rig.ts";
 import { workHandle } from "../support/works.ts";
-import { nodeName } from "./support/cluster.ts";
-import { ensureVolumeGroup, vgName, volumeGroup, volumesOnNode } from "./support/data-disk.ts";
 import { appNamespace, named, sharedInstallation, workloads } from "./support/installation.ts";
-import { pod, statefulSet, workObject } from "./support/workloads.ts";
+import { nodeNames } from "./support/kubernetes-node.ts";
+import { claim, claimSpec, pod, statefulSet, workObject } from "./support/workloads.ts";
 
 const mebibyte = 2 ** 20;
+const [nodeName, otherName] = nodeNames;
 const node = named("v1", "Node", nodeName);
-const claim = (name) => named("v1", "PersistentVolumeClaim", name, appNamespace);
-const claimSpec = (storageClassName, storage, more = {}) => ({
-  storageClassName,
-  accessModes: ["ReadWriteOnce"],
-  resources: { requests: { storage } },
-  ...more,
-});
-
-function storageClass(name, parameters) {
-  return {
-    ...named("storage.k8s.io/v1", "StorageClass", name),
-    provisioner: csiDriverName,
-    volumeBindingMode: "WaitForFirstConsumer",
-    allowVolumeExpansion: true,
-    parameters: { volumeGroupSelector: `nodeward.dev/volume-group=${vgName}`, ...parameters },
-  };
-}
 
 const database = statefulSet(
   "db",
@@ -38,6 +19,7 @@ const database = statefulSet(
       volumeMounts: ["tables", "logs"].map((name) => ({ name, mountPath: `/${name}` })),
       volumeDevices: [{ name: "raw", devicePath: "/raw" }],
     },
+    spec: { nodeSelector: { "kubernetes.io/hostname": nodeName } },
   },
   [
     { metadata: { name: "tables" }, spec: claimSpec("thin-xfs", "320Mi") },
@@ -64,7 +46,7 @@ const copy = pod("copy", {
 // One database's life, so these run in order.
 describe("a database on a real kubelet", function () {
   this.bail(true);
-  let lab, emptyGroup, written, work;
+  let lab, machine, emptyGroup, written, work;
   const sh = (where, script) => lab.exec(where, "sh", "-ec", script);
   /** Read from the disk, not from the page cache. */
   const checksums = async (where, ...files) =>
@@ -73,26 +55,21 @@ describe("a database on a real kubelet", function () {
     );
   const databaseChecksums = () => checksums(db, "/tables/data", "/logs/data", "/raw");
   const containerOf = async (object) => (await lab.get(object)).status.containerStatuses[0].containerID;
-  const scaleHub = async (replicas) => {
-    await lab.patch(workloads.hub, { spec: { replicas } });
-    await lab.rolledOut("hub");
-  };
   const freeSpace = async () => {
-    const { pool } = await volumesOnNode(lab);
+    const { pool } = await machine.volumes();
     return { group: pool.vg_free, poolUsed: pool.data_percent };
   };
   const offeredToScheduler = async () => {
     const path = "/apis/storage.k8s.io/v1/csistoragecapacities";
     const { items } = await lab.plane.client.request({ method: "GET", path });
-    return parseQuantity(items.find(({ storageClassName }) => storageClassName === "thick").capacity);
+    const isOwn = ({ nodeTopology }) => Object.values(nodeTopology.matchLabels).includes(nodeName);
+    return parseQuantity(items.find((item) => item.storageClassName === "thick" && isOwn(item)).capacity);
   };
 
   before(async function () {
     lab = await sharedInstallation(this);
-    await ensureVolumeGroup(lab);
+    machine = lab.node(nodeName);
     emptyGroup = await freeSpace();
-    await lab.create(storageClass("thick", {}));
-    await lab.create(storageClass("thin-xfs", { thinPool: "pool", "csi.storage.k8s.io/fstype": "xfs" }));
   });
 
   it("gives a StatefulSet xfs, ext4 and a raw device, to which it writes as an ordinary user", async () => {
@@ -153,10 +130,10 @@ describe("a database on a real kubelet", function () {
       return status === "True" && observedGeneration === metadata.generation;
     });
     const all = [...old, ...(await programs())];
-    assert.equal(new Set(all.map(({ metadata }) => metadata.uid)).size, 6);
+    assert.equal(new Set(all.map(({ metadata }) => metadata.uid)).size, 8);
     assert.deepEqual(
       all.map(({ status }) => status.containerStatuses[0].restartCount),
-      [0, 0, 0, 0, 0, 0],
+      [0, 0, 0, 0, 0, 0, 0, 0],
     );
     await records.stop();
     const record = await work.record();
@@ -167,10 +144,12 @@ describe("a database on a real kubelet", function () {
   });
 
   it("is drained for maintenance, while the leading hub, the agent and the work's pod stay", async () => {
-    const lease = await lab.get(named("coordination.k8s.io/v1", "Lease", "nodeward-hub", systemNamespace));
-    const leader = named("v1", "Pod", lease.spec.holderIdentity.split("_")[0], systemNamespace);
+    // A leading hub stays only if it has nowhere else to go.
+    await lab.kubectl("cordon", otherName);
+    for (const hub of await lab.podsOf("hub")) if (hub.spec.nodeName === otherName) await lab.remove({ ...hub, apiVersion: "v1", kind: "Pod" });
+    await lab.patiently(async () => assert.equal(await lab.leader(), nodeName));
     const staying = async () =>
-      [await lab.get(leader), ...(await lab.podsOf("agent")), await lab.get(copy)].map(
+      [await lab.leaderPod(), ...(await lab.podsOf("agent")), await lab.get(copy)].map(
         ({ metadata }) => `${metadata.uid} ${metadata.deletionTimestamp}`,
       );
     const before = await staying();
@@ -182,7 +161,7 @@ describe("a database on a real kubelet", function () {
 
     const stillUsed = await Promise.all(["copy", "tables-db-0"].map((name) => lab.get(claim(name))));
     await lab.patiently(async () => {
-      const open = Object.values(await volumesOnNode(lab)).filter(({ lv_attr }) => /^[V-]....o/.test(lv_attr));
+      const open = Object.values(await machine.volumes()).filter(({ lv_attr }) => /^[V-]....o/.test(lv_attr));
       assert.deepEqual(
         new Set(open.map(({ lv_name }) => lv_name)),
         new Set(stillUsed.map(({ spec }) => spec.volumeName)),
@@ -192,11 +171,11 @@ describe("a database on a real kubelet", function () {
 
   it("has its volumes mounted again after a reboot, with no udev and while the hub is down", async () => {
     const container = await containerOf(copy);
-    await scaleHub(0);
-    await lab.guest.run(["sync"]);
-    await lab.guest.cutPower();
-    await lab.guest.boot({ udev: false });
-    await lab.node.start();
+    await lab.patch(workloads.hub, { spec: { replicas: 0 } });
+    await lab.rolledOut("hub");
+    await machine.guest.run(["sync"]);
+    await machine.cut();
+    await machine.boot({ udev: false });
 
     await lab.until(copy, ({ containerStatuses: [now] }) => now.state.running && now.containerID !== container);
     assert.deepEqual(await checksums(copy, "/tables/data", "/origin/data"), [written[0], written[0]]);
@@ -205,10 +184,8 @@ describe("a database on a real kubelet", function () {
   });
 
   it("comes back when the maintenance ends, and its checksums still match", async () => {
-    // The node is cordoned, and there is no other for the hub.
-    const tolerations = [{ key: "node.kubernetes.io/unschedulable", operator: "Exists" }];
-    await lab.patch(workloads.hub, { spec: { template: { spec: { tolerations } } } });
-    await scaleHub(1);
+    await lab.kubectl("uncordon", otherName);
+    await lab.patch(workloads.hub, { spec: { replicas: 2 } });
     await lab.remove(maintenance);
     await lab.gone(maintenance);
     assert.ok(!(await lab.get(node)).spec.unschedulable);
@@ -224,9 +201,10 @@ describe("a database on a real kubelet", function () {
       const { items } = await lab.plane.client.request({ method: "GET", path: "/api/v1/persistentvolumes" });
       assert.deepEqual([...items, ...(await lab.plane.client.list(lvmLogicalVolumes)).items], []);
     });
-    assert.deepEqual(Object.keys(await volumesOnNode(lab)), ["pool"]);
+    assert.deepEqual(Object.keys(await machine.volumes()), ["pool"]);
     assert.deepEqual(await freeSpace(), emptyGroup);
-    assert.doesNotMatch(await lab.guest.run(["find", "/dev"]), /pvc-/);
+    assert.doesNotMatch(await machine.guest.run(["find", "/dev"]), /pvc-/);
+    const volumeGroup = named("storage.deckhouse.io/v1alpha1", "LVMVolumeGroup", machine.volumeGroup);
     await lab.until(volumeGroup, ({ vgFree }) => parseQuantity(vgFree) === BigInt(emptyGroup.group));
     await lab.patiently(async () => assert.equal(await offeredToScheduler(), BigInt(emptyGroup.group)));
   });

@@ -4,7 +4,7 @@ import { csiDriverName } from "../../../api/csi-names.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { atEnd, scratchDirectory } from "../../support/clean-up.ts";
-import { appNamespace, type Installation, named, openLab } from "./lab-handles.ts";
+import { appNamespace, type Installation, named, openLab, workloads } from "./lab-handles.ts";
 import { removeLab, replaceCluster, startLab } from "./lab.ts";
 
 export { appNamespace, type Installation, named, workloads } from "./lab-handles.ts";
@@ -47,6 +47,7 @@ async function clear(lab: Installation): Promise<void> {
   }
   await lab.kubectl("uncordon", ...lab.nodes.map(({ name }) => name));
   for (const { blankDisks } of lab.nodes) for (const disk of blankDisks) if (!disk.plugged) await disk.plug();
+  await lab.patch(workloads.hub, { spec: { replicas: lab.nodes.length } });
   await lab.settled();
 }
 
