@@ -55,7 +55,14 @@ describe("the chart on a real kubelet", function () {
       }`,
     );
     const hub = ["Uid:\t65532", "CapEff:\t0000000000000000", "NoNewPrivs:\t1"];
-    assert.deepEqual(seen, { version: "24", programs: ["node", "restic"], hub, write: "EROFS", temporary: true, restic: resticVersion });
+    assert.deepEqual(seen, {
+      version: "24",
+      programs: ["node", "restic"],
+      hub,
+      write: "EROFS",
+      temporary: true,
+      restic: resticVersion,
+    });
   });
 
   it("gives the agent each program that it calls, and no shell or writable root, in its image or on the node", async () => {

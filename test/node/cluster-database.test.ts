@@ -146,7 +146,8 @@ describe("a database on a real kubelet", function () {
   it("is drained for maintenance, while the leading hub, the agent and the work's pod stay", async () => {
     // A leading hub stays only if it has nowhere else to go.
     await lab.kubectl("cordon", otherName);
-    for (const hub of await lab.podsOf("hub")) if (hub.spec.nodeName === otherName) await lab.remove({ ...hub, apiVersion: "v1", kind: "Pod" });
+    for (const hub of await lab.podsOf("hub"))
+      if (hub.spec.nodeName === otherName) await lab.remove({ ...hub, apiVersion: "v1", kind: "Pod" });
     await lab.patiently(async () => assert.equal(await lab.leader(), nodeName));
     const staying = async () =>
       [await lab.leaderPod(), ...(await lab.podsOf("agent")), await lab.get(copy)].map(

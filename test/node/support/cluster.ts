@@ -97,7 +97,9 @@ export async function createCluster(scope: Scope, dir: string, ports: number[]) 
   await joinNetworks(plane.client, apiPort);
   const nodes: LabNode[] = [];
   for (const name of nodeNames)
-    nodes.push(await createNode({ ...plane, nodesDir, name, ports: [apiPort, ...ports], kubeletPort: await freePort() }));
+    nodes.push(
+      await createNode({ ...plane, nodesDir, name, ports: [apiPort, ...ports], kubeletPort: await freePort() }),
+    );
   return { plane, nodes };
 }
 

@@ -35,7 +35,12 @@ async function buildah(...args: string[]): Promise<string> {
 }
 
 /** `gather` works in an empty directory, and names the directories and archives that make up the image. */
-async function ensureImage(name: string, gather: (dir: string) => Promise<string[]>, config: string[], from = "scratch"): Promise<void> {
+async function ensureImage(
+  name: string,
+  gather: (dir: string) => Promise<string[]>,
+  config: string[],
+  from = "scratch",
+): Promise<void> {
   if ((await buildah("images", "--format={{.Name}}:{{.Tag}}")).split("\n").includes(name)) return;
   const dir = await scratchDirectory();
   const parts = await gather(dir);

@@ -4,8 +4,8 @@ import { csiDriverName } from "../../../api/csi-names.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { atEnd, scratchDirectory } from "../../support/clean-up.ts";
-import { appNamespace, type Installation, named, openLab, workloads } from "./lab-handles.ts";
 import { removeLab, replaceCluster, startLab } from "./lab.ts";
+import { appNamespace, type Installation, named, openLab, workloads } from "./lab-handles.ts";
 
 export { appNamespace, type Installation, named, workloads } from "./lab-handles.ts";
 
@@ -26,7 +26,11 @@ const testsMake = [
 
 async function addStorageClasses(lab: Installation): Promise<Installation> {
   for (const [name, parameters] of Object.entries(storageClasses)) {
-    const fields = { provisioner: csiDriverName, volumeBindingMode: "WaitForFirstConsumer", allowVolumeExpansion: true };
+    const fields = {
+      provisioner: csiDriverName,
+      volumeBindingMode: "WaitForFirstConsumer",
+      allowVolumeExpansion: true,
+    };
     await ignoring([409], lab.create({ ...named("storage.k8s.io/v1", "StorageClass", name), ...fields, parameters }));
   }
   return lab;
@@ -37,7 +41,10 @@ async function clear(lab: Installation): Promise<void> {
   for (const node of lab.nodes) {
     await node.assertRunning();
     const agent = await lab.get(named("nodeward.dev/v1alpha1", "NodeAgent", node.name));
-    assert.ok(agent && !agent.metadata.deletionTimestamp && agent.spec.desiredState !== "Delete", `${node.name} is retired`);
+    assert.ok(
+      agent && !agent.metadata.deletionTimestamp && agent.spec.desiredState !== "Delete",
+      `${node.name} is retired`,
+    );
   }
   const served = (await lab.kubectl("api-resources", "--output=name")).split("\n").map((name) => name.split(".")[0]);
   for (const group of testsMake) {

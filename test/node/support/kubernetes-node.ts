@@ -212,7 +212,8 @@ export function openNode(nodesDir: string, name: string) {
     async assertRunning() {
       const running = (await guest.sh("cat /proc/[0-9]*/comm")).stdout.split("\n");
       for (const daemon of daemons)
-        if (!running.includes(daemon)) throw new Error(`${daemon} has ended on ${name}:\n${logOf(daemon).slice(-2000)}`);
+        if (!running.includes(daemon))
+          throw new Error(`${daemon} has ended on ${name}:\n${logOf(daemon).slice(-2000)}`);
     },
   };
 }

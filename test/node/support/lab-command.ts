@@ -7,8 +7,8 @@ import { messageOf } from "../../../kube/log.ts";
 import { atEnd, cleanUpAll } from "../../support/clean-up.ts";
 import { checkout } from "./guest.ts";
 import { cache } from "./host.ts";
-import { type Installation, labFile, openLab } from "./lab-handles.ts";
 import { removeLab, replaceCluster, startLab } from "./lab.ts";
+import { type Installation, labFile, openLab } from "./lab-handles.ts";
 
 // `npm run lab`. See docs/testing.md.
 
@@ -66,8 +66,16 @@ async function reset(lab: Installation): Promise<string> {
 
 const program = new Command("npm run lab --").description("two Kubernetes nodes in QEMU, the chart and an S3 server");
 const dirFlag = ["--dir <dir>", "where the lab keeps its files"] as const;
-program.command("up").description("start it in the background").requiredOption(...dirFlag).action(up);
-program.command("down").description("remove its processes and files").requiredOption(...dirFlag).action(down);
+program
+  .command("up")
+  .description("start it in the background")
+  .requiredOption(...dirFlag)
+  .action(up);
+program
+  .command("down")
+  .description("remove its processes and files")
+  .requiredOption(...dirFlag)
+  .action(down);
 for (const [usage, description, action] of [
   ["cut <node>", "pull a node's power", cut],
   ["boot <node>", "start a node again, and wait until it is Ready", boot],
