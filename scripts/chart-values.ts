@@ -61,6 +61,7 @@ const values = z.strictObject({
     csi: z.boolean(),
     hostNetwork: z.boolean(),
     httpPort: port,
+    movePort: port,
     hostPaths: z.strictObject({
       root: path,
       dev: path,

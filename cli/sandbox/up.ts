@@ -81,6 +81,8 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   const agentFlags = flags({
     "hub-address": hub.address,
     "hub-ca-file": hub.caFile,
+    "move-host": "127.0.0.1",
+    "move-port": 0,
     ...(options.evictionGracePeriod && { "eviction-grace-period": options.evictionGracePeriod }),
   });
   const standInArgs = ["sandbox", "stand-in", `--kubeconfig=${plane.kubeconfig}`, ...names];

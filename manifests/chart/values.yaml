@@ -50,6 +50,7 @@ agent:
   csi: true
   hostNetwork: true
   httpPort: 9742
+  movePort: 9743 # TCP, from agent to agent
   hostPaths:
     root: /
     dev: /dev

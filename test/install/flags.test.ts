@@ -30,6 +30,7 @@ describe("the flags that the chart passes", () => {
     assert.deepEqual([hub.leaderElect, hub.advertiseAddress, hub.podName], [true, "10.0.0.1", "hub-1"]);
     assert.equal(agent.hubAddress, "nodeward-hub.nodeward-system.svc:8443");
     assert.equal(agent.kubeletDirectory, "/var/lib/kubelet");
+    assert.deepEqual([agent.moveHost, agent.movePort], ["10.0.0.1", 9743]);
   });
 
   it("put the address that agents dial into the hub's certificate", async () => {

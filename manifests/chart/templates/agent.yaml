@@ -49,6 +49,8 @@ spec:
             - --log-level={{ .Values.logLevel }}
             {{- if $storage }}
             - {{ printf "--file-device-directory=%s" $paths.fileDevices | quote }}
+            - --move-host=$(POD_IP)
+            - --move-port={{ $agent.movePort }}
             {{- end }}
             {{- if $csi }}
             - {{ printf "--kubelet-directory=%s" $paths.kubelet | quote }}
@@ -58,11 +60,15 @@ spec:
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- range $agent.extraEnv }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $agent.httpPort }}}
+            {{- if $storage }}
+            - {name: move, containerPort: {{ $agent.movePort }}}
+            {{- end }}
           {{- include "nodeward.probes" $agent.probes | nindent 10 }}
           resources: {{- toYaml $agent.resources | nindent 12 }}
           # The default lies in /dev, which is the host's.
