@@ -5473,15 +5473,23 @@ spec:
             - --host-root=/host
             - --log-level=info
             - --file-device-directory=/var/lib/nodeward/file-devices
+            - --move-host=$(POD_IP)
+            - --move-port=9743
             - --kubelet-directory=/var/lib/kubelet
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
           ports:
             - name: http
               containerPort: 9742
+            - name: move
+              containerPort: 9743
           startupProbe:
             httpGet:
               path: /healthz
@@ -5671,6 +5679,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            - name: TMPDIR
+              value: /dev/shm
           ports:
             - name: grpc
               containerPort: 8443

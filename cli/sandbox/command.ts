@@ -33,6 +33,7 @@ export function addSandboxCommand(program: Command): void {
         parsedBy(checkedGracePeriod),
       ),
     )
+    .addOption(flag("--backups", "also start an S3 server, and make it the BackupStore named sandbox"))
     .action(async (options: UpOptions & DirFlag) => (await actions()).up(options));
   sandbox
     .command("down")

@@ -2,6 +2,13 @@ import { mkdir, readdir, readFile, realpath, rename, rm, rmdir, writeFile } from
 import { join } from "node:path";
 import { birthOf, Daemon } from "./daemon.ts";
 import { releaseLoopDevices } from "./loop-devices.ts";
+import type { S3Access } from "./s3-server.ts";
+
+export interface SandboxStore extends S3Access {
+  /** Of the BackupStore, and of its Secret. */
+  name: string;
+  backupKey: string;
+}
 
 export interface SandboxNode {
   name: string;
@@ -21,11 +28,13 @@ export interface Sandbox {
   token: string;
   hub: { address: string; caFile: string; pidFile: string };
   nodes: SandboxNode[];
+  /** Absent without --backups. */
+  store?: SandboxStore;
 }
 
 /** Written before anything else, and removed last. Without it nothing in a directory is ours. */
 const markerName = ".nodeward-sandbox";
-const ownEntries = ["sandbox.json", "kubeconfig", "bin", "etcd", "logs", "nodes", "pki", "run", "volume-plugins"];
+const ownEntries = ["sandbox.json", "kubeconfig", "bin", "etcd", "logs", "nodes", "pki", "run", "s3", "volume-plugins"];
 
 interface Marker {
   /** The `up` that made it. */

@@ -1,9 +1,10 @@
 import { readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { delimiter, join } from "node:path";
 import { waitFor } from "../poll.ts";
 import { Daemon } from "./daemon.ts";
 import { readSandbox } from "./directory.ts";
 import type { Progress } from "./releases.ts";
+import { pathDirectories } from "./run.ts";
 
 /** The hub, the agents and the stand-in: the processes that are this program itself. */
 
@@ -39,11 +40,12 @@ export async function launchMember(context: SandboxContext, name: string): Promi
   const NODEWARD_LOG_LEVEL = env.NODEWARD_LOG_LEVEL === "debug" ? "debug" : "info";
   // It would show an agent disks that are not the sandbox's.
   const { NODEWARD_EXTRA_DEVICES: _, ...inherited } = env;
+  const PATH = [join(dir, "bin"), ...pathDirectories(env)].join(delimiter);
   const daemon = new Daemon(dir, name);
   await daemon.start({
     program,
     args: [...selfArgs, ...plan.args],
-    env: { ...inherited, ...plan.env, NODEWARD_LOG_LEVEL },
+    env: { ...inherited, ...plan.env, PATH, NODEWARD_LOG_LEVEL },
   });
   return async () => {
     const giveUp = (): void => {

@@ -1,8 +1,9 @@
 import { mkdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { tokenAudience, workNamespaceFor } from "../../api/names.ts";
+import { storeConditions } from "../../api/reasons/backups.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
-import { blockDevices, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
+import { backupStores, blockDevices, lvmVolumeGroups, nodeAgents } from "../../api/resources.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -10,6 +11,7 @@ import { isReady, nodes as nodeObjects } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
+import { addBackupStore } from "./backup-store.ts";
 import {
   agentAccount,
   createNode,
@@ -44,6 +46,8 @@ export interface UpOptions {
   spareDisks?: number;
   /** As the agent's flag takes it. Default: the agent's. */
   evictionGracePeriod?: string;
+  /** Whether it gets an S3 server and a BackupStore. Default: false. */
+  backups?: boolean;
 }
 
 /** Starts a sandbox in the background. If that fails, only its files remain, and if it is interrupted, nothing. */
@@ -74,6 +78,7 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress("Starting etcd, the API server and the controller manager");
   const plane = await launchControlPlane(scope, { dir, programs });
   if (options.scheduler) await addScheduler(context, plane);
+  const store = options.backups ? await addBackupStore(context, plane.client) : undefined;
   const hub = await prepareHub(dir, plane);
   const noStorage = whyNoLoopGroups(env);
   if (noStorage) progress(`Storage is off: ${noStorage}`);
@@ -91,16 +96,17 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress(`Starting the hub and ${names.length === 1 ? "1 agent" : `${names.length} agents`}`);
   const whenUp = [await launchMember(context, "hub"), await launchMember(context, "stand-in")];
   const nodes: SandboxNode[] = [];
-  const { spareDisks = 0 } = options;
   for (const name of names)
-    nodes.push(await prepareNode(context, plane, { name, agentFlags, storage: !noStorage, spareDisks }));
+    nodes.push(
+      await prepareNode(context, plane, { name, agentFlags, storage: !noStorage, spareDisks: options.spareDisks }),
+    );
   for (const wait of whenUp.splice(0)) await wait();
   for (const name of names) whenUp.push(await launchMember(context, name));
   for (const wait of whenUp) await wait();
-  await waitUntilSettled(context, plane.client, nodes, spareDisks);
+  await waitUntilSettled(context, plane.client, { nodes, store }, options.spareDisks);
 
   const { kubeconfig, server, caFile, token } = plane;
-  return { kubeconfig, server, caFile, token, hub, nodes };
+  return { kubeconfig, server, caFile, token, hub, nodes, store };
 }
 
 /** All else works without it, so a machine that cannot get the program still has a sandbox. */
@@ -138,8 +144,8 @@ async function prepareNode(
     name,
     agentFlags,
     storage,
-    spareDisks,
-  }: { name: string; agentFlags: string[]; storage: boolean; spareDisks: number },
+    spareDisks = 0,
+  }: { name: string; agentFlags: string[]; storage: boolean; spareDisks?: number },
 ): Promise<SandboxNode> {
   const nodeDir = join(dir, "nodes", name);
   await mkdir(nodeDir, { recursive: true, mode: 0o700 });
@@ -176,8 +182,8 @@ async function prepareNode(
 async function waitUntilSettled(
   { dir, signal }: SandboxContext,
   client: KubeClient,
-  nodes: SandboxNode[],
-  spareDisks: number,
+  { nodes, store }: Pick<Sandbox, "nodes" | "store">,
+  spareDisks = 0,
 ): Promise<void> {
   const giveUp = (): void => {
     signal?.throwIfAborted();
@@ -200,6 +206,11 @@ async function waitUntilSettled(
       const { items } = await client.list(blockDevices, { labelSelector: `kubernetes.io/hostname=${name}` });
       return items.filter(({ status }) => status?.consumable).length >= spareDisks;
     });
+  }
+  if (store) {
+    await until(`BackupStore ${store.name} to be Ready`, async () =>
+      storeConditions.ready.isTrue((await client.get(backupStores, store))?.status?.conditions),
+    );
   }
   // Until the controller manager has made this account, a pod in the namespace is refused.
   const path = "/api/v1/namespaces/default/serviceaccounts/default";

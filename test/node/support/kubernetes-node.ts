@@ -142,9 +142,10 @@ export async function createNode(spec: NodeSpec): Promise<LabNode> {
   const dir = filesOf(guest);
   const file = (path: string) => join(dir, path);
   for (const folder of ["cni", "cni-bin", "logs"]) await mkdir(file(folder), { recursive: true });
+  const runtime = await cachedContainerRuntime();
   await Promise.all([
     writeNetwork(dir, spec),
-    writeFile(file("settings"), settingsOf(spec, await cachedContainerRuntime())),
+    writeFile(file("settings"), settingsOf(spec, runtime)),
     writeFile(file("containerd.toml"), containerdConfig(dir)),
     writeFile(file("kubelet.json"), JSON.stringify(kubeletConfig(dir, spec))),
     writeFile(file("hosts"), ""),

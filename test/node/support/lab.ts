@@ -79,7 +79,10 @@ async function startCluster(dir: string, store: S3Access, building?: Promise<voi
     const { plane, nodes } = await createCluster(scope, dir, [Number(new URL(store.endpoint).port)]);
     const { kubeconfig, server, caFile, token } = plane;
     const described: LabFile = {
-      ...{ kubeconfig, server, caFile, token },
+      kubeconfig,
+      server,
+      caFile,
+      token,
       image: images.busybox,
       store,
       nodes: nodes.map(({ name, volumeGroup, dataDisk, blankDisks }) => {
