@@ -1,4 +1,5 @@
 import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
+import type { KubeObject } from "./object.ts";
 import { maintenanceConditions } from "./reasons/nodes.ts";
 import type { ReasonOf } from "./reasons/reasons.ts";
 
@@ -22,10 +23,16 @@ export const maintenanceAnnotations = {
   forceFinish: "nodeward.dev/force-finish",
   /** A requestor sets it to a duration: how long past its grace period a terminating pod is still awaited. */
   skipStuckPodsAfter: "nodeward.dev/skip-stuck-pods-after",
+  /** A requestor sets it to "true" to pass the policies' windows, freezes and holds. It passes no budget. */
+  urgent: "nodeward.dev/urgent",
+  /** A requestor sets it to say why, in words. */
+  reason: "nodeward.dev/reason",
   /** The node's volume groups that were Ready at admission, with commas between. */
   readyGroups: "nodeward.dev/ready-groups",
   /** Likewise, the disruption budgets of the node's pinned pods. */
   pinnedBudgets: "nodeward.dev/pinned-budgets",
+  /** Likewise, on a request for a reboot, the claims of the node's pinned pods. */
+  pinnedClaims: "nodeward.dev/pinned-claims",
   /** The UID of the Node at admission. */
   nodeUid: "nodeward.dev/node-uid",
   /** A digest of the drainSpec with which the request became Ready. */
@@ -50,10 +57,15 @@ export function phaseOf(request: NodeMaintenance): MaintenancePhase {
 }
 
 export function annotationOf(
-  { metadata }: NodeMaintenance,
+  { metadata }: KubeObject,
   name: keyof typeof maintenanceAnnotations,
 ): string | undefined {
   return metadata.annotations?.[maintenanceAnnotations[name]];
+}
+
+/** Of a request, or of a rollout, whose requests then are. */
+export function isUrgent(object: KubeObject): boolean {
+  return annotationOf(object, "urgent") === "true";
 }
 
 /** The entries of an annotation that has commas between them. */

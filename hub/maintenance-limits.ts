@@ -1,4 +1,5 @@
 import type { MaintenanceOperatorConfig } from "../api/kinds/maintenance-operator-config.ts";
+import type { NodePool } from "../api/kinds/node-pool.ts";
 import { objectKey } from "../api/object.ts";
 import { Listeners } from "../kube/listeners.ts";
 import type { Logger } from "../kube/log.ts";
@@ -30,10 +31,36 @@ export function clusterBoundsOf(config: MaintenanceOperatorConfig | undefined): 
   return { maxParallelOperations, maxUnavailable };
 }
 
+export function clusterLimitOf(key: string, config: MaintenanceOperatorConfig | undefined): Omit<MaintenanceLimit, "nodes"> {
+  return { name: `the cluster's budget (MaintenanceOperatorConfig ${key})`, ...clusterBoundsOf(config) };
+}
+
+/** None for a pool that sets no bound and is not paused. */
+export function poolLimitOf({ metadata: { name }, spec }: NodePool, nodes: ReadonlySet<string>): MaintenanceLimit[] {
+  return spec.maintenance || spec.paused ? [{ ...spec.maintenance, name: `NodePool ${name}`, nodes, paused: spec.paused }] : [];
+}
+
+/** Upstream's CRD lets any string through. */
+export function boundsProblem({ maxParallelOperations, maxUnavailable }: Bounds): string | undefined {
+  const isValid = (bound: number | string): boolean => (typeof bound === "number" ? bound >= 0 : /^\d+%$/.test(bound));
+  const [name, bound] =
+    Object.entries({ maxParallelOperations, maxUnavailable }).find(([, each]) => !isValid(each ?? 0)) ?? [];
+  return name && `${name} is ${JSON.stringify(bound)}, which is neither a number of nodes nor a percentage`;
+}
+
 /** A bound as a number of nodes, out of `total`. */
 export function countOf(bound: number | string | undefined, total: number, round: (share: number) => number): number {
   if (typeof bound === "string") return round((Number.parseInt(bound, 10) * total) / 100);
   return bound ?? Number.POSITIVE_INFINITY;
+}
+
+/** Of the candidates, in their order, the first `count` that the MaintenancePolicies would admit together now. */
+export type NodeChooser = (candidates: readonly string[], count: number, terms: { isUrgent: boolean }) => string[];
+
+/** How the admitter helps a requestor that has a choice of nodes. */
+interface Adviser {
+  /** Undefined while there is no policy. */
+  chooser(): NodeChooser | undefined;
 }
 
 interface LimitSource {
@@ -48,8 +75,13 @@ export class MaintenanceLimits {
   readonly #sources: LimitSource[] = [];
   readonly #unsynced = new Set<LimitSource>();
   readonly #listeners: Listeners;
+  /** Set by the admitter, where this hub runs one. */
+  adviser: Adviser | undefined;
+  /** Called when its advice may have changed. */
+  readonly adviceChanges: Listeners;
 
   constructor(log: Logger) {
+    this.adviceChanges = new Listeners(log);
     this.#listeners = new Listeners(log);
   }
 

@@ -12,7 +12,7 @@ import type { HubContext } from "./context.ts";
 
 const { neverExpire, wasUnschedulable, forceFinish, cordonedBy, readyGroups } = maintenanceAnnotations;
 
-type DrainFields = Pick<NodeMaintenanceSpec, "waitForPodCompletion" | "drainSpec">;
+export type DrainFields = Pick<NodeMaintenanceSpec, "waitForPodCompletion" | "drainSpec">;
 
 /** The request is in the hub's namespace, cordons its node, and never expires. Deleting it gives the node back. */
 export async function requestMaintenance(
@@ -42,10 +42,10 @@ export function amendRequest(
   return patch(context, request, { metadata: { annotations }, spec });
 }
 
-/** Sets the requestor's own condition, RequestorFailed. While it is True the node is not given back. */
-export function reportOnRequest(context: HubContext, request: NodeMaintenance, found: Finding): Promise<void> {
+/** Sets the requestor's own conditions. While RequestorFailed is True the node is not given back. */
+export function reportOnRequest(context: HubContext, request: NodeMaintenance, ...findings: Finding[]): Promise<void> {
   const stamp = { now: timestamp(context.scope.clock.now()), generation: request.metadata.generation };
-  const conditions = mergeConditions(request.status?.conditions ?? [], { findings: [found] }, stamp);
+  const conditions = mergeConditions(request.status?.conditions ?? [], { findings }, stamp);
   return patch(context, request, { status: { conditions } });
 }
 

@@ -90,6 +90,7 @@ export const nodeMaintenanceKind: KindSchema = {
     conditionColumn("Phase", "Ready", "reason"),
     conditionColumn("Failed", "RequestorFailed"),
     ageColumn,
+    { name: "Reason", type: "string", jsonPath: ".metadata.annotations.nodeward\\.dev/reason" },
     { ...conditionColumn("Message", "Ready", "message"), priority: 1 },
   ],
 };

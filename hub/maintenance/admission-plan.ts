@@ -1,38 +1,17 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { isUrgent } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
-import { someOf } from "../../api/wording.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
-import { type Bounds, countOf, type MaintenanceLimit } from "../maintenance-limits.ts";
+import { boundsProblem, countOf, type MaintenanceLimit, type NodeChooser } from "../maintenance-limits.ts";
 import { unreleasedCopyOn } from "./cordon.ts";
-import { wasAdmitted } from "./request-state.ts";
-
-/** Upstream's CRD lets any string through. */
-export function boundsProblem({ maxParallelOperations, maxUnavailable }: Bounds): string | undefined {
-  const isValid = (bound: number | string): boolean => (typeof bound === "number" ? bound >= 0 : /^\d+%$/.test(bound));
-  const [name, bound] =
-    Object.entries({ maxParallelOperations, maxUnavailable }).find(([, each]) => !isValid(each ?? 0)) ?? [];
-  return name && `${name} is ${JSON.stringify(bound)}, which is neither a number of nodes nor a percentage`;
-}
+import { type Obstacle, type Use, usedUp } from "./obstacle.ts";
+import { PolicyBudget, type PolicyInput } from "./policies/policy-plan.ts";
+import { hasBegun, holdsSlot, wasAdmitted } from "./request-state.ts";
 
 export function whyUnavailable(node: Node): string | undefined {
   if (isNotReady(node)) return "not Ready";
   return node.spec?.unschedulable ? "cordoned" : undefined;
 }
-
-/** Why a request waits. */
-export interface Obstacle {
-  message: string;
-  /** The keys of the first few requests that use up what it waits for. */
-  behind?: string[];
-}
-
-/** What makes a node count against a limit, in words, and the key of the request if it is one. */
-interface Use {
-  cause: string;
-  request?: string;
-}
-
-const usesNamed = 5;
 
 /** One limit, and how much of it is used. */
 class Budget {
@@ -96,18 +75,9 @@ class Budget {
   }
 }
 
-function usedUp(limit: string, verb: string, uses: ReadonlyMap<string, Use>): Obstacle {
-  const sorted = [...uses].sort(([left], [right]) => (left < right ? -1 : 1));
-  const named = sorted.map(([node, { cause }]) => `${node} (${cause})`);
-  return {
-    message: uses.size > 0 ? `${limit}, ${verb} by ${someOf(named, usesNamed)}` : limit,
-    behind: sorted.flatMap(([, { request }]) => request ?? []).slice(0, usesNamed),
-  };
-}
-
 /**
  * Upstream's order: requestors with something under way, then those with the fewest requests queued, then the oldest.
- * Before them all goes a request that had been admitted and lost its status, since work on its node may have begun.
+ * Urgent ones go before them. Before all goes one that had been admitted and lost its status, as its work may have begun.
  */
 export function ranked(queued: readonly NodeMaintenance[], holders: readonly NodeMaintenance[]): NodeMaintenance[] {
   const underWay = new Set(holders.map(({ spec }) => spec.requestorID));
@@ -115,7 +85,7 @@ export function ranked(queued: readonly NodeMaintenance[], holders: readonly Nod
   for (const { spec } of queued) counts.set(spec.requestorID, (counts.get(spec.requestorID) ?? 0) + 1);
   const entries = queued.map((request) => {
     const { requestorID, nodeName } = request.spec;
-    const bonus = (wasAdmitted(request) ? 10_000 : 0) + (underWay.has(requestorID) ? 1000 : 0);
+    const bonus = (wasAdmitted(request) ? 10_000 : 0) + (isUrgent(request) ? 5000 : 0) + (underWay.has(requestorID) ? 1000 : 0);
     return {
       request,
       score: bonus + 100 - Math.min(100, counts.get(requestorID) ?? 0),
@@ -133,6 +103,10 @@ export interface AdmissionInput {
   nodes: { get(name: string): Node | undefined; values(): Iterable<Node> };
   clusterLimit: Omit<MaintenanceLimit, "nodes">;
   limits: readonly MaintenanceLimit[];
+  /** Absent where there is no MaintenancePolicy. */
+  policies?: PolicyInput;
+  /** Why a request could not be carried out, so that no other cause is worth naming. */
+  vetoOf?(request: NodeMaintenance): string | undefined;
   /** The disruption budgets of the pods pinned to the request's node, as far as they are known. */
   pinnedBudgetsOf(request: NodeMaintenance): readonly string[];
   /** What keeps a request out, whatever the budgets say. */
@@ -146,6 +120,36 @@ export interface AdmissionPlan {
   waits: Map<string, Obstacle>;
 }
 
+/** A node keeps its slot if its request went without the checks. */
+function leftBehindOn(node: Node): Use | undefined {
+  const key = unreleasedCopyOn(node)?.request;
+  if (!key) return undefined;
+  const cure = `if it is well, run: kubectl uncordon ${node.metadata.name}`;
+  return { cause: `${key}, which was removed before the node was checked; ${cure}` };
+}
+
+/** Whether windows, freezes and holds do not apply to it. Work that has begun is finished. */
+export function isExempt(request: NodeMaintenance, node: Node | undefined): boolean {
+  return isUrgent(request) || hasBegun(request) || unreleasedCopyOn(node)?.request === objectKey(request.metadata);
+}
+
+/** What the policies alone hold against a request. Urgency passes no mistake in one, since that may hide any limit. */
+export function closureFor(budget: PolicyBudget | undefined, request: NodeMaintenance, node: Node): Obstacle | undefined {
+  const closed = budget?.closureOn(node.metadata.name);
+  if (!closed || !isExempt(request, node)) return closed;
+  return closed.closure?.reason === "InvalidSpec" && !hasBegun(request) ? closed : undefined;
+}
+
+function policyBudgetOf({ policies, nodes }: Pick<AdmissionInput, "policies" | "nodes">): PolicyBudget | undefined {
+  if (!policies) return undefined;
+  const budget = new PolicyBudget(policies);
+  for (const node of nodes.values()) {
+    const cause = whyUnavailable(node);
+    if (cause) budget.take(node.metadata.name, { cause });
+  }
+  return budget;
+}
+
 /** Walks the whole queue, so that a request that does not fit holds up none behind it. */
 export function planAdmissions(input: AdmissionInput): AdmissionPlan {
   const { nodes, clusterLimit, limits, queued } = input;
@@ -156,13 +160,14 @@ export function planAdmissions(input: AdmissionInput): AdmissionPlan {
     new Budget(clusterLimit, nodes.values()),
     ...limits.map((limit) => new Budget(limit, existing(limit.nodes))),
   ];
+  const policies = policyBudgetOf(input);
   const holderOfNode = new Map<string, string>();
   const holderOfPinned = new Map<string, { node: string; key: string }>();
 
   function take(request: NodeMaintenance): void {
     const [node, key] = [request.spec.nodeName, objectKey(request.metadata)];
     holderOfNode.set(node, key);
-    for (const budget of budgets) budget.take(node, { cause: key, request: key });
+    for (const budget of [...budgets, policies]) budget?.take(node, { cause: key, request: key });
     for (const name of input.pinnedBudgetsOf(request)) holderOfPinned.set(name, { node, key });
   }
 
@@ -173,25 +178,32 @@ export function planAdmissions(input: AdmissionInput): AdmissionPlan {
     return { message, behind: [holder.key] };
   }
 
-  function obstacle(request: NodeMaintenance): Obstacle | undefined {
+  function lackOfRoom(request: NodeMaintenance): Obstacle | undefined {
     const node = request.spec.nodeName;
-    if (!nodes.get(node)) return { message: `node ${node} does not exist` };
-    const holder = holderOfNode.get(node);
-    if (holder) return { message: `node ${node} is held by ${holder}`, behind: [holder] };
-    const problem = input.problemOf(request);
     return (
       budgets.map((budget) => budget.obstacle(node)).find(Boolean) ??
-      input.pinnedBudgetsOf(request).map(sharedBudget).find(Boolean) ??
-      (problem ? { message: problem } : undefined)
+      policies?.spreadObstacle(node) ??
+      input.pinnedBudgetsOf(request).map(sharedBudget).find(Boolean)
     );
   }
 
-  // A node keeps its slot if its request went without the checks. Where the request is still there, that takes over.
+  function obstacle(request: NodeMaintenance): Obstacle | undefined {
+    const name = request.spec.nodeName;
+    const [node, holder] = [nodes.get(name), holderOfNode.get(name)];
+    if (!node) return { message: `node ${name} does not exist` };
+    if (holder) return { message: `node ${name} is held by ${holder}`, behind: [holder] };
+    return (
+      saying(input.vetoOf?.(request)) ??
+      closureFor(policies, request, node) ??
+      lackOfRoom(request) ??
+      saying(input.problemOf(request))
+    );
+  }
+
   for (const node of nodes.values()) {
-    const [{ name }, key] = [node.metadata, unreleasedCopyOn(node)?.request];
-    if (!key) continue;
-    const cause = `${key}, which was removed before the node was checked; if it is well, run: kubectl uncordon ${name}`;
-    for (const budget of budgets) budget.take(name, { cause });
+    // Where the request is still there, that takes over below.
+    const use = leftBehindOn(node);
+    if (use) for (const budget of budgets) budget.take(node.metadata.name, use);
   }
   const holders = input.holders.filter(({ spec }) => nodes.get(spec.nodeName));
   holders.forEach(take);
@@ -205,4 +217,25 @@ export function planAdmissions(input: AdmissionInput): AdmissionPlan {
     }
   }
   return plan;
+}
+
+function saying(message: string | undefined): Obstacle | undefined {
+  return message ? { message } : undefined;
+}
+
+/** For a requestor that may take its nodes in any order. Only the policies are asked: other budgets favour no zone. */
+export function chooserFor(input: Pick<AdmissionInput, "policies" | "nodes" | "holders">): NodeChooser {
+  return (candidates, count, { isUrgent: passesClosures }) => {
+    const budget = policyBudgetOf(input);
+    const held = new Set(input.holders.filter(holdsSlot).map(({ spec }) => spec.nodeName));
+    for (const { spec } of input.holders) budget?.take(spec.nodeName, { cause: "under maintenance" });
+    const chosen: string[] = [];
+    for (const node of candidates) {
+      if (chosen.length >= count) break;
+      if (held.has(node) || (!passesClosures && budget?.closureOn(node)) || budget?.spreadObstacle(node)) continue;
+      budget?.take(node, { cause: "chosen" });
+      chosen.push(node);
+    }
+    return chosen;
+  };
 }

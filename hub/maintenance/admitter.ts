@@ -1,6 +1,6 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { annotationOf } from "../../api/maintenance.ts";
+import { annotationOf, isUrgent } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { isSweptAway } from "../../kube/built-in.ts";
@@ -9,22 +9,24 @@ import { type Node, nodes } from "../../kube/nodes.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import { type DisruptionBudget, disruptionBudgets } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
-import {
-  type AdmissionInput,
-  type AdmissionPlan,
-  type Obstacle,
-  planAdmissions,
-  whyUnavailable,
-} from "./admission-plan.ts";
+import type { NodeChooser } from "../maintenance-limits.ts";
+import { type AdmissionInput, type AdmissionPlan, chooserFor, closureFor, isExempt, planAdmissions, whyUnavailable } from "./admission-plan.ts";
 import { unreleasedCopyOn, withCopy } from "./cordon.ts";
 import { budgetsOfPinned, type PinnedPod, type PodReader } from "./node-pods.ts";
+import type { Obstacle } from "./obstacle.ts";
 import type { OperatorConfig } from "./operator-config.ts";
 import { podRulesOf } from "./pod-rules.ts";
+import type { Policies } from "./policies/policies.ts";
+import type { Policy } from "./policies/policy-index.ts";
+import { PolicyBudget } from "./policies/policy-plan.ts";
+import type { Reboots } from "./reboots/reboots.ts";
 import { holdsSlot, isQueued, recorded } from "./request-state.ts";
 
 interface AdmitterOptions {
   config: OperatorConfig;
   podReader: PodReader;
+  policies: Policies;
+  reboots: Reboots;
   /** Resolves when every cache that a decision reads has synced. */
   whenSynced: Promise<unknown>;
   /** Told of a request that has been admitted, or that waits for another cause than before. */
@@ -47,7 +49,7 @@ const rightOfWayMs = 500;
 
 function requestFacts(request: NodeMaintenance | undefined): string | undefined {
   if (!request) return undefined;
-  const facts = [request.metadata.generation, holdsSlot(request), isQueued(request)];
+  const facts = [request.metadata.generation, holdsSlot(request), isQueued(request), isUrgent(request)];
   return [...facts, annotationOf(request, "skipStuckPodsAfter")].join();
 }
 
@@ -98,6 +100,7 @@ export class Admitter {
       },
     });
     this.#follow();
+    context.maintenanceLimits.adviser = { chooser: () => this.#chooser() };
   }
 
   /** The pods pinned to the request's node, if it has been granted a slot. */
@@ -105,12 +108,24 @@ export class Admitter {
     return this.#grants.get(key);
   }
 
+  /** The window or freeze that stands against the request now, whatever was so when it was granted a slot. */
+  closureOn(request: NodeMaintenance, node: Node): Obstacle | undefined {
+    const input = this.#options.policies.input(() => undefined);
+    return closureFor(input && new PolicyBudget(input), request, node);
+  }
+
+  /** For a grant that is known not to have been written. */
+  revoke(key: string): void {
+    if (this.#grants.delete(key)) this.#changed();
+  }
+
   waitOf(key: string): Obstacle | undefined {
     return this.#currentPlan().waits.get(key);
   }
 
   /** Why a request that does not exist would wait, if it were made now. */
-  wouldWait(request: NodeMaintenance, pinned: PinnedPod[]): string | undefined {
+  async wouldWait(request: NodeMaintenance, pinned: PinnedPod[]): Promise<string | undefined> {
+    await this.#askHolds([request]);
     return this.#planFor({ request, pinned }).waits.get(objectKey(request.metadata))?.message;
   }
 
@@ -119,6 +134,8 @@ export class Admitter {
     const subscriptions = [
       maintenanceLimits.onChange(() => this.#changed()),
       this.#options.config.onChange(() => this.#changed()),
+      this.#options.policies.onChange(() => this.#changed()),
+      this.#options.reboots.onChange(() => this.#changed()),
       informers.of(nodes).onChange((name, after, before) => {
         if (!after) this.#revokeGrantsFor(name);
         if (nodeFacts(after) !== nodeFacts(before)) this.#changed();
@@ -160,25 +177,42 @@ export class Admitter {
     return this.#plan;
   }
 
+  #holds(request: NodeMaintenance): boolean {
+    return holdsSlot(request) || this.#grants.has(objectKey(request.metadata));
+  }
+
+  /** A hold's last answer counts however old it is. Otherwise a node that was passed over would at once look free again. */
+  #chooser(): NodeChooser | undefined {
+    const { informers } = this.#context;
+    const { policies } = this.#options;
+    const input = policies.input((policy) => policies.holds.lastOn(policy));
+    if (!input) return undefined;
+    const holders = [...informers.of(nodeMaintenances).values()].filter((request) => this.#holds(request));
+    return chooserFor({ policies: input, nodes: informers.of(nodes), holders });
+  }
+
   #planFor(imagined?: { request: NodeMaintenance; pinned: PinnedPod[] }): AdmissionPlan {
     const { informers, maintenanceLimits } = this.#context;
     const requests = [...informers.of(nodeMaintenances).values(), ...(imagined ? [imagined.request] : [])];
-    const holds = (request: NodeMaintenance): boolean =>
-      holdsSlot(request) || this.#grants.has(objectKey(request.metadata));
+    const { config, policies, reboots } = this.#options;
+    const holds = (request: NodeMaintenance): boolean => this.#holds(request);
     const preflightOf = (request: NodeMaintenance): Preflight | undefined =>
       request === imagined?.request ? imagined : this.#preflights.get(objectKey(request.metadata));
     const limits = maintenanceLimits.all();
+    const unread = [!limits && "every pool's limits", !policies.synced && "the MaintenancePolicies"].find(Boolean);
     const input: AdmissionInput = {
       holders: requests.filter(holds),
       queued: requests.filter((request) => isQueued(request) && !holds(request)),
       nodes: informers.of(nodes),
-      clusterLimit: this.#options.config.clusterLimit,
+      clusterLimit: config.clusterLimit,
       limits: limits ?? [],
+      policies: policies.input(),
+      vetoOf: reboots.vetoes(),
       pinnedBudgetsOf: (request) => [
         ...recorded(withCopy(request, informers.of(nodes).get(request.spec.nodeName)), "pinnedBudgets"),
         ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? preflightOf(request)?.pinned ?? []),
       ],
-      problemOf: (request) => (limits ? preflightOf(request)?.problem : "the hub has not yet read every pool's limits"),
+      problemOf: (request) => (unread ? `the hub has not yet read ${unread}` : preflightOf(request)?.problem),
     };
     return planAdmissions(input);
   }
@@ -187,16 +221,42 @@ export class Admitter {
     const candidates = this.#currentPlan().admit.slice(0, preflightsAtOnce);
     if (candidates.length > 0) {
       await Promise.all(candidates.map((request) => this.#preflight(request)));
+      const asked = await this.#askHolds(candidates);
       // Anything may have changed meanwhile, so the decision is made again, and acted on without a pause.
       const checked = new Set(candidates.map(({ metadata }) => objectKey(metadata)));
-      for (const { metadata } of this.#planFor().admit) {
-        if (checked.has(objectKey(metadata))) this.#grant(objectKey(metadata));
+      for (const request of this.#planFor().admit) {
+        const key = objectKey(request.metadata);
+        if (checked.has(key) && this.#holdsOver(request).every((policy) => asked.has(policy))) this.#grant(key);
       }
       this.#changed();
     }
     const { waits } = this.#currentPlan();
     for (const [key, why] of waits) if (!jsonEqual(this.#announced.get(key), why)) this.#messages.add(key);
     this.#announced = waits;
+    this.#keepAsking(waits);
+    if (this.#options.policies.index.policies.length > 0) this.#context.maintenanceLimits.adviceChanges.emit();
+  }
+
+  /** The policies whose queries must be clear before the request is admitted. */
+  #holdsOver(request: NodeMaintenance): Policy[] {
+    const { nodeName } = request.spec;
+    if (isExempt(request, this.#context.informers.of(nodes).get(nodeName))) return [];
+    return this.#options.policies.index.policiesOf(nodeName).filter(({ source }) => source.spec.holdWhile?.length);
+  }
+
+  async #askHolds(requests: readonly NodeMaintenance[]): Promise<Set<Policy>> {
+    const asked = new Set(requests.flatMap((request) => this.#holdsOver(request)));
+    await Promise.all([...asked].map((policy) => this.#options.policies.holds.ask(policy)));
+    return asked;
+  }
+
+  #keepAsking(waits: ReadonlyMap<string, Obstacle>): void {
+    const { index, holds } = this.#options.policies;
+    const awaited = new Set<string>();
+    for (const { closure } of waits.values()) {
+      if (closure?.reason === "Held" || closure?.reason === "QueryFailed") awaited.add(closure.policy);
+    }
+    holds.keepAsking(index.policies.filter(({ name }) => awaited.has(name)));
   }
 
   #grant(key: string): void {

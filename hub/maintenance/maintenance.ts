@@ -3,7 +3,8 @@
  *
  * Begin with `reconciler.ts`, which takes a request through its phases. `admitter.ts` lets it out of Pending,
  * `drain.ts` clears its node, and `release.ts` checks the node once the request is deleted. They decide through the pure
- * `admission-plan.ts`, `drain-plan.ts` and `ready-plan.ts`. `preview.ts` answers `nodeward maintenance plan`.
+ * `admission-plan.ts`, `drain-plan.ts` and `ready-plan.ts`. `preview.ts` answers `nodeward maintenance plan`, and
+ * `forecast.ts` plays the queue forward. `policies/` adds the limits of MaintenancePolicies, and `reboots/` is a requestor.
  */
 
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
@@ -22,7 +23,10 @@ import { dropStaleCopy } from "./cordon.ts";
 import { Drains } from "./drain.ts";
 import { type OwnPods, PodReader } from "./node-pods.ts";
 import { OperatorConfig } from "./operator-config.ts";
+import { Policies } from "./policies/policies.ts";
+import { reportPolicies } from "./policies/policy-status.ts";
 import { previewMaintenance } from "./preview.ts";
+import { Reboots } from "./reboots/reboots.ts";
 import { Reconciler } from "./reconciler.ts";
 import { holdsSlot, isWanted } from "./request-state.ts";
 import { Rescans } from "./rescans.ts";
@@ -56,7 +60,10 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
   const notify = (key: string): void => controller.enqueue(key);
   const podReader = new PodReader(context, own);
   const drains = new Drains(context, podReader, notify);
-  const admitter = new Admitter(context, { config, podReader, whenSynced, notify });
+  const policies = new Policies(context);
+  const reboots = new Reboots(context, policies, whenSynced);
+  const admitter = new Admitter(context, { config, podReader, policies, reboots, whenSynced, notify });
+  reportPolicies(context, { policies, reboots, whenSynced });
   const rescans = new Rescans(context, nodeChanged);
   const reconciler = new Reconciler(context, { admitter, config, rescans, drains });
   const copies = new WorkQueue(scope, {
@@ -95,7 +102,7 @@ export function startMaintenance(hub: HubContext, own: OwnPods): Maintenance {
     }),
   ];
   for (const unsubscribe of subscriptions) scope.defer(unsubscribe);
-  return { whenSynced, plan: (request) => previewMaintenance(context, { podReader, admitter }, request) };
+  return { whenSynced, plan: (request) => previewMaintenance(context, { podReader, admitter, reboots }, request) };
 }
 
 /** Writes each request's events in order. The next step waits for a warning, but not for a mere change of phase. */

@@ -9,8 +9,7 @@ import { maintenanceOperatorConfigs } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { HubContext } from "../context.ts";
-import { clusterBoundsOf, configKeyIn, type MaintenanceLimit } from "../maintenance-limits.ts";
-import { boundsProblem } from "./admission-plan.ts";
+import { boundsProblem, clusterLimitOf, configKeyIn, type MaintenanceLimit } from "../maintenance-limits.ts";
 
 /** The MaintenanceOperatorConfig that counts, or the defaults while there is none. */
 export class OperatorConfig {
@@ -37,8 +36,7 @@ export class OperatorConfig {
   }
 
   get clusterLimit(): Omit<MaintenanceLimit, "nodes"> {
-    const name = `the cluster's budget (MaintenanceOperatorConfig ${this.#key})`;
-    return { name, ...clusterBoundsOf(this.#configs.get(this.#key)) };
+    return clusterLimitOf(this.#key, this.#configs.get(this.#key));
   }
 
   get expiryMs(): number {

@@ -1,4 +1,6 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { isRebootRequest } from "../../api/maintenance-reboots.ts";
 import { objectKey, timestamp } from "../../api/object.ts";
 import { budgetHoldup, isAwaited, verdictOn } from "../../diagnosis/forecast-drain.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -14,6 +16,7 @@ import { claimsOn, type NodeClaim } from "../inventory/node-claims.ts";
 import type { Admitter } from "./admitter.ts";
 import { goneDaemonSetsOf, type PodReader } from "./node-pods.ts";
 import { podRulesOf } from "./pod-rules.ts";
+import type { Reboots } from "./reboots/reboots.ts";
 
 function planned({ volume: { metadata, spec }, claim, pods }: NodeClaim): PlannedClaim[] {
   return claim ? [{ name: claim, persistentVolume: metadata.name, size: spec.capacity?.storage ?? "", pods }] : [];
@@ -21,13 +24,14 @@ function planned({ volume: { metadata, spec }, claim, pods }: NodeClaim): Planne
 
 /** What a request would meet if it were made now. Undefined if there is no such node; a RangeError names bad input. */
 export async function previewMaintenance(
-  { scope, client, informers }: HubContext,
-  { podReader, admitter }: { podReader: PodReader; admitter: Admitter },
-  { node, requestorId, drainSpec, waitForPodCompletion }: PlanRequest,
+  { scope, client, informers, namespace }: HubContext,
+  { podReader, admitter, reboots }: { podReader: PodReader; admitter: Admitter; reboots: Reboots },
+  { node, requestorId, drainSpec, waitForPodCompletion, urgent }: PlanRequest,
 ): Promise<MaintenancePlan | undefined> {
   if (!informers.of(nodes).get(node)) return undefined;
+  const annotations = { [maintenanceAnnotations.urgent]: String(urgent) };
   const request: NodeMaintenance = {
-    metadata: { name: "planned", creationTimestamp: timestamp(scope.clock.now()) },
+    metadata: { name: "planned", namespace, annotations, creationTimestamp: timestamp(scope.clock.now()) },
     spec: {
       nodeName: node,
       requestorID: requestorId,
@@ -36,7 +40,8 @@ export async function previewMaintenance(
     },
   };
   const { wait, drain, problem } = await podRulesOf(request);
-  if (problem) throw new RangeError(problem);
+  const refusal = problem ?? (isRebootRequest(request) ? reboots.whyUnable(node) : undefined);
+  if (refusal) throw new RangeError(refusal);
   const found = await podReader.podsOn(node);
   const facts = podReader.factsOf(node, await goneDaemonSetsOf(client, found));
   const pinned = await podReader.pinnedAmong(found, node);
@@ -56,5 +61,5 @@ export async function previewMaintenance(
     disruptionBudgets: podReader.budgetsOf(pod).map(({ metadata }) => metadata.name),
   }));
   const claims = (await claimsOn(client, node, found)).flatMap(planned);
-  return { node, waitsFor: admitter.wouldWait(request, pinned) ?? "", pods, claims };
+  return { node, waitsFor: (await admitter.wouldWait(request, pinned)) ?? "", pods, claims };
 }

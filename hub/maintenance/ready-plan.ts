@@ -8,6 +8,7 @@ import {
   maintenanceFinalizer,
   phaseOf,
 } from "../../api/maintenance.ts";
+import { rebootRequestor } from "../../api/maintenance-reboots.ts";
 import { sha256 } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
@@ -39,7 +40,7 @@ export function needsNewDrain(request: NodeMaintenance): boolean {
 }
 
 /** A person or a controller ends these. The field cannot be changed, so this holds whatever becomes of the annotation. */
-const ownRequestors = [commandRequestor, rolloutRequestor, retirementRequestor];
+const ownRequestors = [commandRequestor, rolloutRequestor, retirementRequestor, rebootRequestor];
 
 /** Infinite for a request that never expires, and NaN if its annotation cannot be read. */
 function lifetimeMs(request: NodeMaintenance, usualMs: number): number {
@@ -169,6 +170,7 @@ export function nodeGoneOutcome(request: NodeMaintenance, fate: string): Request
     "readyTime",
     "readyGroups",
     "pinnedBudgets",
+    "pinnedClaims",
     "nodeUid",
     "drainedWith",
     "queuedBehind",

@@ -2,6 +2,7 @@ import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { annotationOf, listOf, maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
+import { isRebootRequest } from "../../api/maintenance-reboots.ts";
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
@@ -11,11 +12,13 @@ import { recordEvent } from "../../kube/events.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
+import { pinnedClaimsOn } from "../pinned-claims.ts";
 import type { Admitter } from "./admitter.ts";
 import { copyOf, cordon, isCordonedByOthers, keepCopy, restoreCordon, unreleasedCopyOn, withCopy } from "./cordon.ts";
 import type { Drains } from "./drain.ts";
 import { beginWait, endWait, returnedFinding, waitForPods } from "./drain-plan.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./node-pods.ts";
+import { type Obstacle, permission, urgencyOf } from "./obstacle.ts";
 import type { OperatorConfig } from "./operator-config.ts";
 import { podRulesOf } from "./pod-rules.ts";
 import {
@@ -120,28 +123,39 @@ export class Reconciler {
     const key = objectKey(request.metadata);
     const pinned = admitter.grantOf(key);
     const wasSeen = maintenanceConditions.ready.find(request.status?.conditions);
-    if (pinned && wasSeen) return this.#schedule(request, node, pinned);
+    if (pinned && wasSeen) return this.#useGrant(request, node, pinned);
     const { problem } = await podRulesOf(request);
-    const obstacle = problem ? { message: problem } : admitter.waitOf(key);
+    const obstacle: Obstacle | undefined = problem ? { message: problem } : admitter.waitOf(key);
     const finalizer = sharersOf(request).length > 0 ? "add" : undefined;
     if (obstacle) {
       const annotations = { [maintenanceAnnotations.queuedBehind]: obstacle.behind?.join() || null };
       const message = `waiting since ${request.metadata.creationTimestamp}: ${obstacle.message}`;
-      return inPhase(request, "Pending", message, { finalizer, annotations });
+      return inPhase(request, "Pending", message, { finalizer, annotations, conditions: permission(request, obstacle) });
     }
     return wasSeen
       ? { finalizer }
       : inPhase(request, "Pending", "the hub is looking at the node's pods", { finalizer });
   }
 
-  #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): RequestOutcome {
+  /** The window may have closed since the grant, as while the API server was away. */
+  async #useGrant(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): Promise<RequestOutcome> {
+    const { admitter } = this.#parts;
+    const claims = isRebootRequest(request) ? await pinnedClaimsOn(this.#context, node.metadata.name) : undefined;
+    if (!admitter.closureOn(request, node)) return this.#schedule(request, node, pinned, claims);
+    const live = await this.#context.client.get(nodeMaintenances, request.metadata);
+    if (live?.metadata.resourceVersion === request.metadata.resourceVersion) admitter.revoke(objectKey(request.metadata));
+    return { requeueAfterMs: retryMs };
+  }
+
+  #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[], claims: string[] | undefined): RequestOutcome {
     // The work on a node that was never given back may have begun, and have cost it a group.
     const earlier = unreleasedCopyOn(node)?.annotations;
-    const remember = (name: "readyGroups" | "pinnedBudgets", found: string[]): Record<string, string> => {
+    const remember = (name: "readyGroups" | "pinnedBudgets" | "pinnedClaims", found: string[]): Record<string, string> => {
       const key = maintenanceAnnotations[name];
       return { [key]: [...new Set([...recorded(request, name), ...listOf(earlier?.[key]), ...found])].sort().join() };
     };
-    const warning = pinnedFinding(pinned);
+    const [warning, urgency] = [pinnedFinding(pinned), urgencyOf(request)];
+    const warnings = [...(pinned.length > 0 ? [warning] : []), ...urgency];
     return inPhase(request, "Scheduled", "admitted within the budget", {
       finalizer: "add",
       annotations: {
@@ -155,9 +169,10 @@ export class Reconciler {
         [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
         ...remember("readyGroups", readyGroupsOn(this.#context, request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),
+        ...(claims && remember("pinnedClaims", claims)),
       },
-      conditions: [warning],
-      events: pinned.length > 0 ? [{ type: "Warning", reason: warning.reason, message: warning.message }] : [],
+      conditions: [warning, ...permission(request, undefined), ...urgency],
+      events: warnings.map(({ reason, message }) => ({ type: "Warning", reason, message })),
     });
   }
 

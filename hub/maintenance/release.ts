@@ -1,6 +1,7 @@
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { annotationOf, maintenanceFinalizer } from "../../api/maintenance.ts";
+import { isRebootRequest, rebootIdOf, rebootRecordOn } from "../../api/maintenance-reboots.ts";
 import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { groupConditions } from "../../api/reasons/storage.ts";
 import { isRetiring } from "../../api/retirement.ts";
@@ -39,13 +40,20 @@ function groupProblem({ fleet }: HubContext, group: LvmVolumeGroup, fails: strin
   return `volume group ${name} ${fails} (${cause?.message})`;
 }
 
+/** Until its reboot begins, a node that has had the order looks as well as any. */
+function rebootProblems(request: NodeMaintenance, node: Node): string[] {
+  const record = isRebootRequest(request) ? rebootRecordOn(node) : undefined;
+  if (record?.request !== rebootIdOf(request) || record.backAt) return [];
+  return [`node ${node.metadata.name} was told at ${record.orderedAt} to reboot, and has not come back from that`];
+}
+
 /**
  * Empty if the node is well. A group that has been deleted since is not missed: somebody said so. If it is not known
  * which groups were Ready before, all of them must be.
  */
 function healthProblems(context: HubContext, request: NodeMaintenance, node: Node): string[] {
   const { name } = node.metadata;
-  const kubelet = isNotReady(node) ? [`node ${name} is not Ready`] : [];
+  const kubelet = [...rebootProblems(request, node), ...(isNotReady(node) ? [`node ${name} is not Ready`] : [])];
   if (!expectsAgent(context, name)) return kubelet;
   if (!context.fleet.sessions.has(name)) return [...kubelet, `the agent of node ${name} is not connected`];
   const readyBefore = annotationOf(request, "readyGroups") === undefined ? undefined : recorded(request, "readyGroups");

@@ -13,13 +13,19 @@ export function timeOf(request: NodeMaintenance, name: "waitStartTime" | "readyT
 }
 
 /** A list that the hub recorded at admission. */
-export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets"): string[] {
+export function recorded(request: NodeMaintenance, name: "readyGroups" | "pinnedBudgets" | "pinnedClaims"): string[] {
   return listOf(annotationOf(request, name));
 }
 
 /** Also true of a request whose status was lost, as in a restore. */
 export function wasAdmitted(request: NodeMaintenance): boolean {
   return hasFinalizer(request, maintenanceFinalizer) && annotationOf(request, "readyGroups") !== undefined;
+}
+
+/** Whether it has done anything to its node. Such a one is finished, whatever has become of the window. */
+export function hasBegun(request: NodeMaintenance): boolean {
+  const traces = ["wasUnschedulable", "waitStartTime", "readyTime"] as const;
+  return wasAdmitted(request) && traces.some((name) => annotationOf(request, name) !== undefined);
 }
 
 export function sharersOf(request: NodeMaintenance): string[] {

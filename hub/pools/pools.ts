@@ -12,7 +12,7 @@ import { maintenanceOperatorConfigs, nodePools } from "../../api/resources.ts";
 import { Controller, type Outcome } from "../../kube/controller.ts";
 import { isReady, nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
-import { clusterBoundsOf, configKeyIn, type MaintenanceLimit } from "../maintenance-limits.ts";
+import { clusterBoundsOf, configKeyIn, type MaintenanceLimit, poolLimitOf } from "../maintenance-limits.ts";
 import type { PoolDirectory, PoolFeature } from "../pool-context.ts";
 import { Layout } from "./layout.ts";
 import { PoolManager } from "./manager.ts";
@@ -32,13 +32,8 @@ import {
 function addPoolLimits({ scope, informers, maintenanceLimits }: HubContext, membership: Membership): void {
   const limits = (): MaintenanceLimit[] =>
     [...informers.of(nodePools).values()]
-      .filter((pool) => isInForce(pool) && (pool.spec.maintenance || pool.spec.paused))
-      .map(({ metadata: { name }, spec }) => ({
-        ...spec.maintenance,
-        name: `NodePool ${name}`,
-        nodes: membership.membersOf(name),
-        paused: spec.paused,
-      }));
+      .filter(isInForce)
+      .flatMap((pool) => poolLimitOf(pool, membership.membersOf(pool.metadata.name)));
   maintenanceLimits.add({ whenSynced: membership.whenSynced, limits });
   scope.defer(membership.onChange(() => maintenanceLimits.changed()));
 }

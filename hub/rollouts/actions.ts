@@ -16,7 +16,7 @@ import {
   type WorkState,
   workStateOf,
 } from "./node-state.ts";
-import { pinnedClaimsOn } from "./pinned-claims.ts";
+import { pinnedClaimsOn } from "../pinned-claims.ts";
 import { inputsDigest, isJob, mapAt, renderWork } from "./template.ts";
 import { keepCausesOf, keeping, unaskedDrop } from "./withdrawal-plan.ts";
 

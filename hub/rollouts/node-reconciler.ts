@@ -10,7 +10,7 @@ import { planNode } from "./node-plan.ts";
 import { isPoolPausedFor, NodeReader, type PoolDependencies } from "./node-reader.ts";
 import type { Action, NodePlan, NodeView } from "./node-state.ts";
 import { workStateOf } from "./node-state.ts";
-import { ReturningPods } from "./pinned-claims.ts";
+import { ReturningPods } from "../pinned-claims.ts";
 import { Preflight } from "./preflight.ts";
 import { type NodeAction, NodePlans, nextActions } from "./schedule.ts";
 import type { Settings } from "./settings.ts";

@@ -1,10 +1,10 @@
-import { isDeleting, objectKey } from "../../api/object.ts";
-import { Informer } from "../../kube/informer.ts";
-import { nodes } from "../../kube/nodes.ts";
-import { lastingClaimsOf, pinningVolumes, volumesOf } from "../../kube/pinning.ts";
-import type { Scope } from "../../kube/scope.ts";
-import { controllerOf, type Pod, pods, podsOn, trimPod } from "../../kube/workload-kinds.ts";
-import type { HubContext } from "../context.ts";
+import { isDeleting, objectKey } from "../api/object.ts";
+import { Informer } from "../kube/informer.ts";
+import { nodes } from "../kube/nodes.ts";
+import { lastingClaimsOf, pinningVolumes, volumesOf } from "../kube/pinning.ts";
+import type { Scope } from "../kube/scope.ts";
+import { controllerOf, type Pod, pods, podsOn, trimPod } from "../kube/workload-kinds.ts";
+import type { HubContext } from "./context.ts";
 
 // A pod that comes back has another UID, and maybe another name. Its claims are the same.
 
