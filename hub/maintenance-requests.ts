@@ -31,11 +31,11 @@ async function patch({ client, informers }: HubContext, request: NodeMaintenance
   informers.of(nodeMaintenances).wrote(written);
 }
 
-/** Adds the annotations. `drain`, if given, takes the place of both of its fields. */
+/** Adds the annotations, or with null removes one. `drain`, if given, takes the place of both of its fields. */
 export function amendRequest(
   context: HubContext,
   request: NodeMaintenance,
-  { annotations, drain }: { annotations?: Record<string, string>; drain?: DrainFields },
+  { annotations, drain }: { annotations?: Record<string, string | null>; drain?: DrainFields },
 ): Promise<void> {
   const { waitForPodCompletion, drainSpec } = request.spec;
   const spec = drain && mergePatch({ waitForPodCompletion, drainSpec }, drain);

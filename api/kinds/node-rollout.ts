@@ -4,6 +4,7 @@ import { labelSelector } from "../label-selector-schema.ts";
 import { limits } from "../limits.ts";
 import type { KubeObject } from "../object.ts";
 import { rolloutConditions } from "../reasons/nodes.ts";
+import { hostPath } from "./maintenance-policy.ts";
 import { workSpec } from "./manifest-work.ts";
 import { drainSpec, waitForPodCompletion } from "./node-maintenance.ts";
 
@@ -16,7 +17,24 @@ function nodeCount(least: 0 | 1): z.ZodUnion<[z.ZodInt, z.ZodString]> {
   ]);
 }
 
+const step = z.object({
+  nodes: nodeCount(1).describe(
+    "How many nodes have the revision by the end of this step, those of earlier steps included. A share is rounded up.",
+  ),
+  pause: withRules(z.string().max(32), [
+    `self.matches('^(manual|0|${duration})$')`,
+    "must be manual, or a duration like 90s, 15m or 1h30m",
+  ])
+    .optional()
+    .describe("How long to wait once they are done, or manual to wait for nodeward rollout promote. The default is 0."),
+});
+
 const strategy = z.object({
+  steps: z.array(step).max(32).optional().describe("Canaries. After the last step the remaining nodes follow."),
+  onFailure: z
+    .enum(["Halt", "Undo"])
+    .optional()
+    .describe("Past maxFailures, Undo puts the last good template back on the nodes. The default is Halt."),
   maxConcurrency: nodeCount(1)
     .optional()
     .describe(
@@ -39,7 +57,15 @@ const strategy = z.object({
 const maintenance = z.object({
   waitForPodCompletion: waitForPodCompletion.optional().describe("Pods that may finish before the drain."),
   drainSpec: drainSpec.optional().describe("How to evict the node's pods. Without it, the defaults apply."),
-  expectReboot: z.boolean().optional().describe("A node is done only once its bootID has changed."),
+  // A schema has no type for a boolean or a string.
+  expectReboot: z
+    .literal([true, false, "IfNeeded", "if needed"])
+    .meta({ "x-kubernetes-preserve-unknown-fields": true })
+    .optional()
+    .describe("With true, a node is done only once its bootID has changed. IfNeeded reboots it if it has rebootFile."),
+  rebootFile: hostPath
+    .optional()
+    .describe("With IfNeeded, the file by which an upgrade asks for a reboot. Default /var/run/reboot-required."),
 });
 
 // Not embedded resources: the API server would refuse a placeholder in a name or a label.
@@ -64,6 +90,10 @@ const spec = withRules(
   [
     "(has(self.once) && self.once) == (has(oldSelf.once) && oldSelf.once)",
     "once cannot be changed: make a new rollout",
+  ],
+  [
+    "!(has(self.once) && self.once && has(self.strategy) && has(self.strategy.onFailure) && self.strategy.onFailure == 'Undo')",
+    "onFailure: Undo does not go with once, under which no node is given a second template",
   ],
 );
 
@@ -96,7 +126,16 @@ const revision = z.object({
   undone: z.boolean().optional().describe("A template from before it has come back since."),
 });
 
+const stepStatus = z.object({
+  number: int32.describe("Its place in strategy.steps, counted from 1."),
+  nodes: int32.describe("How many nodes have the revision by its end."),
+  pausedAt: time.optional().describe("When its pause began."),
+  resumesAt: time.optional().describe("When its pause ends, unless that is manual."),
+});
+
 const status = z.object({
+  step: stepStatus.optional().describe("The canary step that the present template is at."),
+  lastGoodRevision: int64.optional().describe("The last revision with which every node was done and healthy."),
   counts: counts.optional().describe("The nodes, by where they stand."),
   nodes: z.array(node).optional().describe("The first 50 nodes that have failed, are in flight, blocked or leaving."),
   hadNodes: z.boolean().optional().describe("It has covered a node, so that covering none is a problem."),
@@ -110,6 +149,7 @@ const status = z.object({
 export type RolloutTemplate = z.input<typeof template>;
 export type RolloutCounts = z.input<typeof counts>;
 export type RolloutNode = z.input<typeof node>;
+export type StepStatus = z.input<typeof stepStatus>;
 export type RolloutRevision = z.input<typeof revision>;
 
 export interface NodeRollout extends KubeObject {

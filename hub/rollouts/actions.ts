@@ -1,6 +1,8 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { maintenanceAnnotations } from "../../api/maintenance.ts";
+import { rebootAnnotations } from "../../api/maintenance-reboots.ts";
 import { annotations, labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
@@ -56,6 +58,7 @@ function maintenanceState({ settings, node, request }: NodeView): WorkState["mai
   return {
     // Empty for a Node that reports none, which any bootID then differs from.
     bootID: expectReboot ? (node?.status?.nodeInfo?.bootID ?? "") : undefined,
+    rebootFile: maintenance?.rebootFile,
     pinned: requestStateOf(request).pinned,
     rebootEndsJobs: expectReboot && template.isJobsOnly && !template.asksForComplete,
   };
@@ -105,11 +108,11 @@ function record(
 }
 
 async function ask(context: HubContext, { name: nodeName, settings, now }: NodeView): Promise<void> {
-  const { rules = { drainSpec: {} }, digest } = settings.maintenance ?? {};
+  const { rules = { drainSpec: {} }, digest, notes } = settings.maintenance ?? {};
   const metadata = {
     name: nameWithin(settings.name, nodeName),
     labels: { [rolloutLabel]: labelValueFor(settings.name) },
-    annotations: noted({ requestedAt: now, pinned: await pinnedClaimsOn(context, nodeName), rules: digest }),
+    annotations: { ...notes, ...noted({ requestedAt: now, pinned: await pinnedClaimsOn(context, nodeName), rules: digest }) },
   };
   await requestMaintenance(context, metadata, { nodeName, requestorID: rolloutRequestor, ...rules });
 }
@@ -155,10 +158,13 @@ function performOnRequest(context: HubContext, view: NodeView, action: Action): 
     case "RequestMaintenance":
       return ask(context, view);
     case "AmendRequest": {
-      const { rules: drain, digest } = view.settings.maintenance ?? {};
+      const { rules: drain, digest, notes } = view.settings.maintenance ?? {};
       const state = noted({ ...requestStateOf(request), rules: digest, drainingAt: undefined });
-      return amendRequest(context, request, { annotations: state, drain });
+      const dropped = { [maintenanceAnnotations.urgent]: null, [maintenanceAnnotations.reason]: null };
+      return amendRequest(context, request, { annotations: { ...dropped, ...notes, ...state }, drain });
     }
+    case "AskForReboot":
+      return amendRequest(context, request, { annotations: { [rebootAnnotations.ifExists]: action.question } });
     case "NoteDraining":
       return amendRequest(context, request, {
         annotations: noted({ ...requestStateOf(request), drainingAt: view.now }),

@@ -5,7 +5,6 @@ import { type KubeObject, type Resource, timestamp } from "../../api/object.ts";
 import { rolloutRevisions } from "../../api/resources.ts";
 import { nameWithin, rolloutLabel, templateDigest } from "../../api/rollout.ts";
 import { ignoring } from "../../kube/api-error.ts";
-import { backoffMs } from "../../kube/clock.ts";
 import type { HubContext } from "../context.ts";
 import type { Settings } from "./settings.ts";
 
@@ -29,10 +28,11 @@ export const controllerRevisions: Resource<ControllerRevision> = {
 };
 
 /** Each is copied under its own name before it is deleted, so this may be cut off and repeated at any point. */
-async function moveControllerRevisions({ client, namespace }: HubContext, labelSelector: string): Promise<void> {
+async function moveControllerRevisions({ client, namespace, scope }: HubContext, labelSelector: string): Promise<void> {
   const { items } = await client.list(controllerRevisions, { namespace, labelSelector });
   for (const { metadata, revision, data: template } of items) {
-    const { name, labels, uid, creationTimestamp: creationTime = "" } = metadata;
+    const { name, labels, uid, creationTimestamp } = metadata;
+    const creationTime = creationTimestamp ?? timestamp(scope.clock.now());
     const spec = { revision, firstRevision: revision, creationTime, template };
     await ignoring([409], client.create(rolloutRevisions, { metadata: { name, namespace, labels }, spec }));
     await client.delete(controllerRevisions, { name, namespace, uid });
@@ -40,17 +40,13 @@ async function moveControllerRevisions({ client, namespace }: HubContext, labelS
 }
 
 /** Also reaches the history of a rollout that cannot run, or that went with its CRD. */
-export async function migrateHistory(context: HubContext): Promise<void> {
+export function migrateHistory(context: HubContext): Promise<void> {
   const { scope } = context;
-  for (let failures = 1; ; failures++) {
-    try {
-      return await moveControllerRevisions(context, rolloutLabel);
-    } catch (err) {
-      scope.signal.throwIfAborted();
-      scope.log.warn({ err }, "rollout history not moved");
-      await scope.sleep(backoffMs({ baseMs: 1000, maxMs: 300_000 }, failures));
-    }
-  }
+  return scope.retry(
+    { baseMs: 1000, maxMs: 300_000 },
+    () => moveControllerRevisions(context, rolloutLabel),
+    (err) => scope.log.warn({ err }, "rollout history not moved"),
+  );
 }
 
 async function revisionsOf(context: HubContext, rollout: string): Promise<NodeRolloutRevision[]> {
@@ -73,8 +69,8 @@ function summariesOf(all: readonly NodeRolloutRevision[]): RolloutRevision[] {
   }));
 }
 
-/** Makes the template the newest revision. One that comes back, as by an undo, moves to a new number. */
-export async function recordRevision(context: HubContext, { name, template }: Settings): Promise<RolloutRevision[]> {
+/** Makes the template the newest revision. One that comes back, as by an undo, moves to a new number. `good` is never dropped. */
+export async function recordRevision(context: HubContext, { name, specTemplate: template }: Settings, good: string | undefined): Promise<RolloutRevision[]> {
   const { client, namespace, scope } = context;
   const stored = await revisionsOf(context, name);
   const [newest, same] = [
@@ -92,10 +88,15 @@ export async function recordRevision(context: HubContext, { name, template }: Se
   const all = summariesOf(stored);
   const kept = all
     .filter(({ digest }, at) => !all.slice(at + 1).some((later) => later.digest === digest))
-    .slice(-keptRevisions);
+    .filter(({ digest }, at, distinct) => at >= distinct.length - keptRevisions || digest === good);
   const dropped = all.filter((each) => !kept.includes(each));
   await Promise.all(dropped.map((each) => client.delete(rolloutRevisions, { name: each.name, namespace })));
   return kept;
+}
+
+export async function storedTemplate(context: HubContext, rollout: string, digest: string): Promise<RolloutTemplate | undefined> {
+  const all = await revisionsOf(context, rollout);
+  return all.map(({ spec }) => spec.template).find((template) => templateDigest(template) === digest);
 }
 
 export async function forgetRevisions(context: HubContext, rollout: string): Promise<void> {

@@ -1,5 +1,5 @@
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { epochMsOf, isDeleting, objectKey } from "../../api/object.ts";
 import { workConditions } from "../../api/reasons/works.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import {
@@ -183,7 +183,7 @@ function planWithoutWork(view: NodeView): NodePlan {
   if (isCheckpointed || isFinal(view)) {
     return { phase: "Succeeded", hasFinished: true, action: unpausing(work) };
   }
-  const since = Date.parse(work.metadata.deletionTimestamp ?? "");
+  const since = epochMsOf(work.metadata.deletionTimestamp) ?? view.now;
   return untilDeadline(view, { phase: "Progressing", since, ...whileDeleting(work) });
 }
 

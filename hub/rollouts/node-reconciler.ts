@@ -7,7 +7,7 @@ import { gatheringMs } from "../pool-context.ts";
 import { perform } from "./actions.ts";
 import type { Checkpoint } from "./checkpoint.ts";
 import { planNode } from "./node-plan.ts";
-import { isPoolPausedFor, NodeReader, type PoolDependencies } from "./node-reader.ts";
+import { candidatesOf, isPoolPausedFor, NodeReader, type PoolDependencies, sourcesOf } from "./node-reader.ts";
 import type { Action, NodePlan, NodeView } from "./node-state.ts";
 import { workStateOf } from "./node-state.ts";
 import { ReturningPods } from "../pinned-claims.ts";
@@ -35,6 +35,7 @@ export interface ReconcilerOptions extends PoolDependencies {
 export class NodeReconciler {
   readonly plans = new NodePlans();
   readonly reader: NodeReader;
+  readonly candidates: () => string[];
   readonly preflight: Preflight;
   /** Nodes that the checkpoint is to have as finished, and does not yet, each with its template's digest. */
   readonly unrecorded = new Map<string, string | undefined>();
@@ -51,10 +52,11 @@ export class NodeReconciler {
   constructor(options: ReconcilerOptions, rollout: NodeRollout, settings: Settings) {
     this.#options = options;
     this.#settings = settings;
-    this.reader = new NodeReader(options, rollout, settings);
+    this.reader = new NodeReader(sourcesOf(options), rollout, settings);
+    this.candidates = () => candidatesOf(options, rollout);
     this.preflight = new Preflight(options.context);
     this.#returning = new ReturningPods(options.context, (node) => this.touch(node));
-    this.#changed = new Set(this.reader.candidates());
+    this.#changed = new Set(this.candidates());
     options.context.scope.defer(() => {
       for (const cancel of this.#timers.values()) cancel();
     });
@@ -66,7 +68,7 @@ export class NodeReconciler {
   }
 
   touchAll(): void {
-    for (const node of this.reader.candidates()) this.#changed.add(node);
+    for (const node of this.candidates()) this.#changed.add(node);
     this.#options.notify();
   }
 
@@ -93,8 +95,9 @@ export class NodeReconciler {
   }
 
   /** Takes the actions that the strategy allows, and gives the errors of those that are to be tried again. */
-  async advance(rollout: NodeRollout, checkpoint: Checkpoint): Promise<unknown[]> {
-    const actions = nextActions(this.plans, rollout, actionsPerPass);
+  async advance(rollout: NodeRollout, checkpoint: Checkpoint, quota: number | undefined): Promise<unknown[]> {
+    const choose = this.#settings.maintenance && this.#options.context.maintenanceLimits.adviser?.chooser();
+    const actions = nextActions(this.plans, rollout, actionsPerPass, { quota, choose });
     this.#hasActionsLeft = actions.length >= actionsPerPass;
     const results = await Promise.allSettled(actions.map((next) => this.#make(next, checkpoint)));
     this.#options.context.scope.signal.throwIfAborted();

@@ -4,7 +4,7 @@ import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import type { RolloutNode, RolloutRevision } from "../../api/kinds/node-rollout.ts";
 import { annotations } from "../../api/names.ts";
-import type { KubeObject } from "../../api/object.ts";
+import { epochMsOf, type KubeObject } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import type { Node } from "../../kube/nodes.ts";
@@ -25,6 +25,8 @@ export interface WorkState {
   maintenance?: {
     /** The bootID before the work, if a reboot is expected. */
     bootID?: string;
+    /** Set if it is expected only where the work leaves this file on the node. */
+    rebootFile?: string;
     /** The namespace/name of the claims whose pods can run only on this node. */
     pinned: string[];
     /** Whether the reboot may cut the work's Jobs short. */
@@ -67,7 +69,7 @@ export function workStateOf(work: ManifestWork | undefined): WorkState | undefin
 }
 
 export function requestStateOf(request: NodeMaintenance): RequestState {
-  const requestedAt = Date.parse(request.metadata.creationTimestamp ?? "");
+  const requestedAt = epochMsOf(request.metadata.creationTimestamp) ?? 0;
   return { requestedAt, pinned: [], ...(jsonOn(request, rolloutAnnotations.state) as object | undefined) };
 }
 
@@ -144,6 +146,7 @@ export type Action =
   | { type: "RequestMaintenance" }
   | { type: "AmendRequest" }
   | { type: "NoteDraining" }
+  | { type: "AskForReboot"; question: string }
   | { type: "ReportFailure"; failure: string | undefined }
   | { type: "KeepCordon" }
   | { type: "EndMaintenance" };

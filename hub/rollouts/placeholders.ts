@@ -32,10 +32,10 @@ export function valueFor(placeholder: Placeholder, node: NodeValues): string | u
   return field(node[placeholder.source], placeholder.key) as string | undefined;
 }
 
-/** One pass, so a value that itself looks like a placeholder stays text. The node must have every value. */
+/** One pass, so a value that itself looks like a placeholder stays text. One whose value the node lacks stays as it is. */
 export function fillText(text: string, node: NodeValues): string {
   return text.replace(marked, (whole, inner: string | undefined) =>
-    whole === escaped ? "${{" : (valueFor(parse(inner), node) ?? ""),
+    whole === escaped ? "${{" : (valueFor(parse(inner), node) ?? whole),
   );
 }
 

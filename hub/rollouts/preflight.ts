@@ -5,8 +5,8 @@ import { fitName } from "../../api/names.ts";
 import type { AnyObject, Resource } from "../../api/object.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
-import type { KubeClient } from "../../kube/client.ts";
 import type { Node } from "../../kube/nodes.ts";
+import { canI } from "../../kube/reviews.ts";
 import { fitsNode, type Placement } from "../../kube/scheduling.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeView } from "./node-state.ts";
@@ -109,17 +109,6 @@ const pods: Resource = { group: "", version: "v1", plural: "pods", kind: "Pod", 
 const jobs: Resource = { group: "batch", version: "v1", plural: "jobs", kind: "Job", namespaced: true };
 const resourceOf = ({ kind }: AnyObject): Resource => (kind === jobs.kind ? jobs : pods);
 
-/** Tells RBAC's refusal from that of admission, which has the same code. */
-async function mayCreate(client: KubeClient, { group, plural }: Resource, namespace: string): Promise<boolean> {
-  const resourceAttributes = { verb: "create", group, resource: plural, namespace };
-  const review = await client.request<{ status?: { allowed?: boolean } }>({
-    method: "POST",
-    path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-    body: { apiVersion: "authorization.k8s.io/v1", kind: "SelfSubjectAccessReview", spec: { resourceAttributes } },
-  });
-  return review.status?.allowed === true;
-}
-
 /** Finds out, by dry runs, whether a node could run the work's pods, before it is drained for them or given them. */
 export class Preflight {
   /** The API server's, and ours about what could not be tried. */
@@ -158,7 +147,9 @@ export class Preflight {
         admitted = await this.#create(object, dryRun);
       } catch (error) {
         if (!hasCode(error, 400, 403, 404, 422)) throw error;
-        if (await mayCreate(client, resourceOf(object), namespace)) return withoutEnvValues(error.message, dryRun);
+        // This tells RBAC's refusal from that of admission, which has the same code.
+        const { group, plural: resource } = resourceOf(object);
+        if (await canI(client, { verb: "create", group, resource, namespace })) return withoutEnvValues(error.message, dryRun);
         return this.#unopened(dryRun, node, drains);
       }
     }

@@ -1,7 +1,9 @@
-import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
+import { jsonEqual } from "../../api/json.ts";
+import type { NodeRollout, RolloutTemplate } from "../../api/kinds/node-rollout.ts";
+import { epochMsOf } from "../../api/object.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
-import { rolloutAnnotations } from "../../api/rollout.ts";
+import { type Progress, progressAnnotation, progressOf, rolloutAnnotations, undoneTo } from "../../api/rollout.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -11,15 +13,18 @@ import { recordRevision } from "./history.ts";
 import { NodeReconciler, type ReconcilerOptions } from "./node-reconciler.ts";
 import { workStateOf } from "./node-state.ts";
 import { stalled, statusOf, warningsOf } from "./rollout-status.ts";
-import { type Settings, settingsOf } from "./settings.ts";
+import { notesOf, type Settings, settingsOf } from "./settings.ts";
+import { nextProgress, stepOf } from "./steps.ts";
 
 const retryMs = 2000;
 const hold = { [rolloutAnnotations.restored]: "true" };
 
 /** What a reconciler is good for. With any other, it is made anew. */
-export function versionOf({ metadata, spec }: NodeRollout): unknown {
+export function versionOf(rollout: NodeRollout): unknown {
+  const { metadata, spec } = rollout;
   const { skipNodes, skipPreflight } = rolloutAnnotations;
-  return [metadata.uid, metadata.annotations?.[skipNodes], metadata.annotations?.[skipPreflight], spec];
+  const skips = [metadata.annotations?.[skipNodes], metadata.annotations?.[skipPreflight]];
+  return [metadata.uid, skips, notesOf(metadata), undoneTo(rollout), spec];
 }
 
 /** How many nodes may have finished, by the status. Without counts, a deleted pool has taken the works. */
@@ -39,8 +44,8 @@ export class RolloutReconciler {
   #stored: { text: string; checkpoint: Checkpoint } | undefined;
 
   /** Throws a RangeError that names the field, if the spec is not valid. */
-  constructor(options: ReconcilerOptions, rollout: NodeRollout) {
-    this.#settings = settingsOf(rollout);
+  constructor(options: ReconcilerOptions, rollout: NodeRollout, undoTo: RolloutTemplate | undefined) {
+    this.#settings = settingsOf(rollout, undoTo);
     this.#scope = options.context.scope.child({ rollout: rollout.metadata.name });
     const context = { ...options.context, scope: this.#scope, client: options.context.client.within(this.#scope) };
     this.#options = { ...options, context };
@@ -55,7 +60,8 @@ export class RolloutReconciler {
   async pass(rollout: NodeRollout): Promise<Outcome<NodeRollout>> {
     const { context } = this.#options;
     await this.nodes.gather();
-    this.nodes.revisions ??= await recordRevision(context, this.#settings);
+    const progress = progressOf(rollout, this.#settings.specTemplate.digest);
+    this.nodes.revisions ??= await recordRevision(context, this.#settings, progress.good);
     const checkpoint = this.#checkpointOn(rollout);
     if (!checkpoint) return this.#newCheckpoint(rollout);
     const change = this.#changeOf(rollout);
@@ -71,17 +77,32 @@ export class RolloutReconciler {
       };
     }
     this.nodes.refresh(checkpoint);
-    const errors = await this.nodes.advance(rollout, checkpoint);
+    const errors = await this.nodes.advance(rollout, checkpoint, stepOf(rollout, progress, this.nodes.plans.counts.total)?.nodes);
     this.nodes.refresh(checkpoint);
-    return this.#report(rollout, checkpoint, errors);
+    return this.#withProgress(rollout, progress, (next) => this.#report(rollout, checkpoint, next, errors));
   }
 
-  #report(rollout: NodeRollout, checkpoint: Checkpoint, errors: readonly unknown[]): Outcome<NodeRollout> {
+  /** Adds the write of the progress to the report, and the pass that ends a timed pause. */
+  #withProgress(rollout: NodeRollout, progress: Progress, report: (next: Progress) => Outcome<NodeRollout>): Outcome<NodeRollout> {
+    const { plans } = this.nodes;
+    const now = this.#scope.clock.now();
+    const next = nextProgress(rollout, plans, progress, now);
+    // These plans are for the template that has failed, so its undoing is not spoken of before the next pass.
+    const outcome = report({ ...next, undone: progress.undone });
+    const isNeeded = next.good !== undefined || rollout.metadata.annotations?.[rolloutAnnotations.progress] !== undefined;
+    const stored = isNeeded || !jsonEqual(next, progress) ? progressAnnotation(next) : {};
+    const { pausedAt = Number.POSITIVE_INFINITY } = next;
+    const leftMs = pausedAt + (stepOf(rollout, next, plans.counts.total)?.pauseMs ?? 0) - now;
+    const requeueAfterMs = [outcome.requeueAfterMs, leftMs].find(Number.isFinite);
+    return { ...outcome, annotations: { ...outcome.annotations, ...stored }, requeueAfterMs };
+  }
+
+  #report(rollout: NodeRollout, checkpoint: Checkpoint, progress: Progress, errors: readonly unknown[]): Outcome<NodeRollout> {
     const { plans, unrecorded, revisions } = this.nodes;
     // A conflict only means that a cache was behind, and the change that it lacks brings the next pass.
     const err = errors.find((each) => !hasCode(each, 409));
     if (err) this.#scope.log.warn({ err }, "rollout step failed");
-    const outcome = statusOf(rollout, plans, err ? messageOf(err) : undefined);
+    const outcome = statusOf(rollout, plans, { progress, revisions }, err ? messageOf(err) : undefined);
     const finished = [...unrecorded];
     const text = finished.length > 0 && checkpoint.textWith({ ...this.#changeOf(rollout), finished });
     const history = { revision: revisions?.at(-1)?.revision, revisions };
@@ -98,7 +119,7 @@ export class RolloutReconciler {
   #changeOf({ metadata, spec }: NodeRollout): { uid?: string; revision: string; usesMaintenance: boolean } {
     return {
       uid: metadata.uid,
-      revision: spec.once ? "" : this.#settings.template.digest,
+      revision: spec.once ? "" : this.#settings.specTemplate.digest,
       usesMaintenance: spec.maintenance !== undefined,
     };
   }
@@ -142,8 +163,8 @@ export class RolloutReconciler {
     const { context, owned } = this.#options;
     const { reader } = this.nodes;
     const enrolledAt = (node: string): number =>
-      Date.parse(context.informers.of(nodeAgents).get(node)?.metadata.creationTimestamp ?? "");
-    return reader
+      epochMsOf(context.informers.of(nodeAgents).get(node)?.metadata.creationTimestamp) ?? Number.POSITIVE_INFINITY;
+    return this.nodes
       .candidates()
       .filter((node) => reader.isPresent(node))
       .filter((node) => enrolledAt(node) <= timeMs || owned.workNamedLike(this.#settings.name, node));

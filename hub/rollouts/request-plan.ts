@@ -1,7 +1,8 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, phaseOf } from "../../api/maintenance.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { epochMsOf, isDeleting, objectKey } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
+import { requestPolicyConditions } from "../../api/reasons/policies.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import { keepsCordon } from "../maintenance-requests.ts";
 import {
@@ -69,9 +70,16 @@ function giving(view: NodeView, since: number, plan: NodePlan): NodePlan {
   return { ...plan, ...(upWait(view, since) ?? { action: { type: "ApplyWork" }, isAdvance: true }) };
 }
 
+/** From when a deadline may run. None does while a policy's window, freeze or hold keeps the request waiting. */
+function clockStartOf(request: NodeMaintenance): number {
+  const said = requestPolicyConditions.permitted.find(request.status?.conditions);
+  if (said?.status === "False") return Number.POSITIVE_INFINITY;
+  return Math.max(requestStateOf(request).requestedAt, epochMsOf(said?.lastTransitionTime) ?? 0);
+}
+
 /** Waiting for the budget or for pods to finish is no failure. A drain that is stuck is, and so is an offline node. */
 function drainWait(view: NodeView, request: NodeMaintenance, plan: NodePlan): NodePlan {
-  const { requestedAt, drainingAt } = requestStateOf(request);
+  const { drainingAt } = requestStateOf(request);
   const phase = phaseOf(request);
   if (phase === "Draining") {
     if (drainingAt !== undefined) return untilDeadline(view, { ...plan, since: drainingAt });
@@ -79,14 +87,16 @@ function drainWait(view: NodeView, request: NodeMaintenance, plan: NodePlan): No
   }
   const { isConnected, offlineSince } = view;
   if (isConnected || offlineSince === undefined) return plan;
-  const since = Math.max(requestedAt, offlineSince);
+  const since = Math.max(clockStartOf(request), offlineSince);
+  if (!Number.isFinite(since)) return plan;
   return untilDeadline(view, { ...plan, since, message: `its agent is offline; ${plan.message}` });
 }
 
 /** For a node that has a request, and is yet to be given the present work. */
 export function planDrain(view: NodeView, request: NodeMaintenance): NodePlan {
   const { maintenance } = view.settings;
-  const { requestedAt: since, rules } = requestStateOf(request);
+  const { requestedAt, rules } = requestStateOf(request);
+  const since = [clockStartOf(request)].find(Number.isFinite) ?? requestedAt;
   const message = describeRequest(request);
   if (isDeleting(request)) return untilDeadline(view, { phase: "Releasing", since, message });
   const wasUsed = isUsed(view, request);

@@ -1,14 +1,15 @@
 import { type Finding, truncate } from "../../api/conditions.ts";
-import type { NodeRollout, RolloutNode } from "../../api/kinds/node-rollout.ts";
+import type { NodeRollout, RolloutNode, RolloutRevision, StepStatus } from "../../api/kinds/node-rollout.ts";
 import { timestamp } from "../../api/object.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
-import { isRestored, type RolloutReason, rolloutAnnotations } from "../../api/rollout.ts";
+import { isRestored, type Progress, type RolloutReason, rolloutAnnotations } from "../../api/rollout.ts";
 import { needsAttention } from "../../diagnosis/diagnosis.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { maxWarnings } from "./preflight.ts";
 import { isHalted, isPaused, type NodePlans } from "./schedule.ts";
 import { boundsOf } from "./settings.ts";
+import { stepOf } from "./steps.ts";
 
 const { rolledOut } = rolloutConditions;
 const maxListedNodes = 50;
@@ -114,6 +115,61 @@ function verdictOf(rollout: NodeRollout, plans: NodePlans, listed: readonly Roll
   return rolledOut.make(false, reason, `${tally}; ${detail}`);
 }
 
+/** Where the present template stands as a whole. */
+export interface Standing {
+  progress: Progress;
+  revisions: readonly RolloutRevision[] | undefined;
+}
+
+function numberOf({ revisions }: Standing, template: string | undefined): number | undefined {
+  return revisions?.find(({ digest }) => digest === template)?.revision;
+}
+
+function stepStatusOf(rollout: NodeRollout, plans: NodePlans, { progress }: Standing): StepStatus | undefined {
+  const step = stepOf(rollout, progress, plans.counts.total);
+  if (!step) return undefined;
+  const { pausedAt = Number.NaN } = progress;
+  const [began, resumesAt] = [pausedAt, pausedAt + step.pauseMs].map((at) => (Number.isFinite(at) ? timestamp(at) : undefined));
+  return { number: step.number, nodes: step.nodes, pausedAt: began, resumesAt };
+}
+
+/** For a rollout that is Progressing. */
+function withStep(rollout: NodeRollout, plans: NodePlans, step: StepStatus, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+  const named = `step ${step.number} of ${rollout.spec.strategy?.steps?.length}`;
+  const [lapsed] = plans.first("Unwell", 1);
+  if (!step.pausedAt) {
+    const note = lapsed ? `, which waits until ${lapsed[0]} is healthy again` : "";
+    return { ...verdict, message: `${verdict.message}; it is at ${named}${note}` };
+  }
+  const promote = `run: nodeward rollout promote ${rollout.metadata.name}`;
+  const paused = `${tallyOf(plans)}; ${named} is paused`;
+  return step.resumesAt
+    ? rolledOut.make(false, "StepPaused", `${paused} until ${step.resumesAt}; to go on sooner, ${promote}`)
+    : rolledOut.make(false, "AwaitingPromotion", `${paused} since ${step.pausedAt}; to go on, ${promote}`);
+}
+
+/** The verdict is about the good template, which the nodes are being given again. */
+function withUndo({ metadata }: NodeRollout, standing: Standing, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+  const { template, good, undone } = standing.progress;
+  const [failed, back] = [`revision ${numberOf(standing, template)} failed (${undone})`, `revision ${numberOf(standing, good)}`];
+  if (verdict.status === "True" || verdict.reason === "NoNodes") {
+    const next = `change the template, or try it again with: nodeward rollout resume ${metadata.name}`;
+    return rolledOut.make(false, "Undone", `${failed}, and the nodes that it had touched have ${back} again; ${next}`);
+  }
+  const reason = verdict.reason === "Progressing" ? "Undoing" : verdict.reason;
+  return rolledOut.make(false, reason, `${failed}, so ${back} is being put back: ${verdict.message}`);
+}
+
+function withStanding(rollout: NodeRollout, plans: NodePlans, standing: Standing, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+  const { good, undone } = standing.progress;
+  if (undone !== undefined) return withUndo(rollout, standing, verdict);
+  if (verdict.reason === "Halted" && rollout.spec.strategy?.onFailure === "Undo" && good === undefined) {
+    return { ...verdict, message: `no revision has been good yet, so there is none to go back to; ${verdict.message}` };
+  }
+  const step = verdict.reason === "Progressing" && stepStatusOf(rollout, plans, standing);
+  return step ? withStep(rollout, plans, step, verdict) : verdict;
+}
+
 /** Sets RolledOut, with an event if its reason changes. */
 function saying(rollout: NodeRollout, verdict: Finding<RolloutReason>): Outcome<NodeRollout> {
   const { reason, message } = verdict;
@@ -128,9 +184,9 @@ export function stalled(rollout: NodeRollout, reason: RolloutReason, message: st
 }
 
 /** `error` is that of a write which the hub is trying again. */
-export function statusOf(rollout: NodeRollout, plans: NodePlans, error?: string): Outcome<NodeRollout> {
+export function statusOf(rollout: NodeRollout, plans: NodePlans, standing: Standing, error?: string): Outcome<NodeRollout> {
   const listed = listedNodes(plans);
-  const verdict = verdictOf(rollout, plans, listed);
+  const verdict = withStanding(rollout, plans, standing, verdictOf(rollout, plans, listed));
   const message = error
     ? `the hub keeps trying after an error: ${truncate(error, 300)}; ${verdict.message}`
     : verdict.message;
@@ -142,6 +198,8 @@ export function statusOf(rollout: NodeRollout, plans: NodePlans, error?: string)
   return {
     status: {
       counts: plans.counts,
+      step: stepStatusOf(rollout, plans, standing),
+      lastGoodRevision: numberOf(standing, standing.progress.good),
       nodes: listed.length > 0 ? listed : undefined,
       hadNodes: hadNodes(rollout, plans.counts),
     },

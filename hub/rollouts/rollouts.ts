@@ -2,7 +2,7 @@
  * NodeRollouts. Begin at `rolloutFeature`, at the end of this file, which the pool manager starts once for each pool.
  * Each version of a rollout's spec gets a reconciler (reconciler.ts). For every node that has changed, its
  * node-reconciler.ts reads the informers (node-reader.ts), plans (node-plan.ts), picks what maxConcurrency allows
- * (schedule.ts), and writes (actions.ts). withdrawal.ts takes a deleted rollout or pool off its nodes. All progress is
+ * (schedule.ts) and the canary step (steps.ts), and writes (actions.ts). forecast.ts plays that forward. withdrawal.ts takes a deleted rollout or pool off its nodes. All progress is
  * stored in annotations (node-state.ts, checkpoint.ts), so a hub may die between any two writes.
  */
 
@@ -10,7 +10,7 @@ import { jsonEqual } from "../../api/json.ts";
 import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { manifestWorks, nodeAgents, nodePools, nodeRollouts } from "../../api/resources.ts";
-import { rolloutFinalizer, rolloutLabel } from "../../api/rollout.ts";
+import { rolloutFinalizer, rolloutLabel, undoneTo } from "../../api/rollout.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import { isSweptAway, namespaces } from "../../kube/built-in.ts";
 import { Controller, type Outcome } from "../../kube/controller.ts";
@@ -18,11 +18,12 @@ import { messageOf } from "../../kube/log.ts";
 import { nodes } from "../../kube/nodes.ts";
 import type { HubContext } from "../context.ts";
 import { gatheringMs, type PoolFeature } from "../pool-context.ts";
-import { forgetRevisions, migrateHistory } from "./history.ts";
+import { forgetRevisions, migrateHistory, storedTemplate } from "./history.ts";
 import { isPoolPausedFor, type PoolDependencies } from "./node-reader.ts";
 import { OwnedObjects } from "./owned-objects.ts";
 import { RolloutReconciler, versionOf } from "./reconciler.ts";
 import { stalled, withoutNodes } from "./rollout-status.ts";
+import { rebootsIfNeeded } from "./settings.ts";
 import { mayHaveRequests, noteFinished, withdraw } from "./withdrawal.ts";
 
 const retryMs = 2000;
@@ -83,6 +84,9 @@ class PoolRollouts {
       owned.requestChanges.add(({ metadata, spec }) => {
         if (metadata.labels?.[rolloutLabel] !== undefined)
           for (const name of this.#own) this.#touch(name, spec.nodeName);
+      }),
+      context.maintenanceLimits.adviceChanges.add(() => {
+        for (const [name, { nodes: { plans } }] of this.#reconcilers) if (plans.count("Unused") > 0) this.#controller.enqueue(name);
       }),
       this.#deps.directory.onChange(() => this.#poolsChanged()),
     ];
@@ -158,8 +162,21 @@ class PoolRollouts {
   async #pass(rollout: NodeRollout): Promise<Outcome<NodeRollout>> {
     const { name } = rollout.metadata;
     const options = { ...this.#deps, notify: () => this.#controller.enqueue(name) };
+    const { context } = this.#deps;
+    const good = this.#reconcilers.has(name) ? undefined : undoneTo(rollout);
+    const undoTo = good === undefined ? undefined : await storedTemplate(context, name, good);
+    if (context.informers.of(nodeRollouts).get(name) !== rollout) return {};
+    if (good !== undefined && !undoTo) {
+      const message = `it cannot be undone, as the NodeRolloutRevision of its last good template is gone; change the template, or run: nodeward rollout resume ${name}`;
+      return stalled(rollout, "Halted", message);
+    }
+    return this.#run(rollout, () => new RolloutReconciler(options, rollout, undoTo));
+  }
+
+  async #run(rollout: NodeRollout, create: () => RolloutReconciler): Promise<Outcome<NodeRollout>> {
+    const { name } = rollout.metadata;
     try {
-      if (!this.#reconcilers.has(name)) this.#reconcilers.set(name, new RolloutReconciler(options, rollout));
+      if (!this.#reconcilers.has(name)) this.#reconcilers.set(name, create());
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;
       return stalled(rollout, "InvalidTemplate", `${error.message}; the nodes keep what they have`);
@@ -168,10 +185,17 @@ class PoolRollouts {
   }
 
   #obstacleTo(rollout: NodeRollout): Outcome<NodeRollout> | undefined {
-    const { informers, switches } = this.#deps.context;
+    const { switches } = this.#deps.context;
     const { poolName } = rollout.spec;
     if (!switches.works) return stalled(rollout, "WorksOff", "the hub runs with --works off, and so makes no works");
-    if (poolName === undefined) return undefined;
+    if (!switches.maintenance && rebootsIfNeeded(rollout)) {
+      return stalled(rollout, "MaintenanceUnavailable", "expectReboot: IfNeeded needs the hub's own maintenance, and it runs with --maintenance off");
+    }
+    return poolName === undefined ? undefined : this.#poolObstacleTo(rollout, poolName);
+  }
+
+  #poolObstacleTo(rollout: NodeRollout, poolName: string): Outcome<NodeRollout> | undefined {
+    const { informers } = this.#deps.context;
     const pool = informers.of(nodePools).get(poolName);
     const isBare = this.#deps.owned.worksOf(rollout.metadata.name).length === 0;
     const status = isBare ? withoutNodes(rollout) : undefined;

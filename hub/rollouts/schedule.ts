@@ -1,6 +1,8 @@
 import type { NodeRollout, RolloutCounts } from "../../api/kinds/node-rollout.ts";
+import { isUrgent as passesWindows } from "../../api/maintenance.ts";
 import { isRestored } from "../../api/rollout.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
+import type { NodeChooser } from "../maintenance-limits.ts";
 import type { Action, NodePlan, Phase } from "./node-state.ts";
 import { boundsOf } from "./settings.ts";
 
@@ -15,7 +17,7 @@ export interface NodeAction {
 }
 
 type Queue = "Urgent" | "Next" | "UrgentToLeave" | "NextToLeave" | "Acting" | "Unused" | "PoolPaused";
-type Bucket = Phase | Queue | "InFlight" | "Withdrawing" | "AwaitsPods" | "Outdated";
+type Bucket = Phase | Queue | "InFlight" | "Withdrawing" | "AwaitsPods" | "Outdated" | "Current" | "Unwell";
 
 const inFlight: Phase[] = ["Draining", "Progressing", "Releasing", "Soaking"];
 
@@ -27,13 +29,18 @@ function queuesOf({ phase, isPoolPaused, isUrgent, action, unused, withdrawal }:
   return [...(action ? ["Acting" as const] : []), ...(unused ? ["Unused" as const] : [])];
 }
 
+/** For a node that has succeeded. One with a message has lapsed since, and fails at its deadline. */
+function verdictsOn({ isOutdated, message }: IndexedPlan): Bucket[] {
+  return [...(isOutdated ? [] : ["Current" as const]), ...(message === undefined ? [] : ["Unwell" as const])];
+}
+
 function bucketsOf(plan: IndexedPlan): Bucket[] {
   const { phase, awaitsPods, withdrawal, isOutdated } = plan;
   const buckets: Bucket[] = [inFlight.includes(phase) ? "InFlight" : phase, ...queuesOf(plan)];
   if (awaitsPods && phase !== "Failed") buckets.push("AwaitsPods");
   if (withdrawal === "UnderWay") buckets.push("Withdrawing");
   if (isOutdated) buckets.push("Outdated");
-  return buckets;
+  return phase === "Succeeded" ? [...buckets, ...verdictsOn(plan)] : buckets;
 }
 
 /** The plan of every node of a rollout, kept so that a change to one node costs no look at the others. */
@@ -115,9 +122,46 @@ function cancellations(plans: NodePlans, rollout: NodeRollout): NodeAction[] {
     .map(([node]) => ({ node, action: { type: "EndMaintenance" } }));
 }
 
-function nextToStart(plans: NodePlans, rollout: NodeRollout, atMost: number): [string, IndexedPlan][] {
-  const { total, inFlight: taken } = plans.counts;
-  const room = plans.count("AwaitsPods") > 0 ? 0 : Math.min(atMost, boundsOf(rollout, total).concurrency - taken);
+/** What holds a rollout back beside its `maxConcurrency`. */
+export interface Pace {
+  /** How many nodes may have the present template, in a canary step. */
+  quota?: number;
+  /** For a rollout that drains, where there are MaintenancePolicies. */
+  choose?: NodeChooser;
+}
+
+type Entry = [node: string, plan: IndexedPlan];
+
+/**
+ * Nodes that the policies would admit go first, and take the place of queued requests that they would not. Where there
+ * are too few of them the others still queue, so that the wait is seen and explained.
+ */
+function chosenToStart(plans: NodePlans, room: number, choose: (nodes: string[], count: number) => string[]): Entry[] {
+  const all = (bucket: Bucket): Entry[] => plans.first(bucket, Number.POSITIVE_INFINITY);
+  const queued = all("Unused").filter(([, { unused, phase }]) => unused === "Queued" && phase !== "Failed");
+  if (room + queued.length <= 0) return [];
+  const waiting = [...all("Urgent"), ...all("Next")];
+  const asks = ([, { action }]: Entry): boolean => action?.type === "RequestMaintenance";
+  const drained = waiting.filter((entry) => !asks(entry));
+  const candidates = [...queued, ...waiting.filter(asks)].map(([node]) => node);
+  const chosen = new Set(choose(candidates, room + queued.length - drained.length));
+  const preferred = [...drained, ...waiting.filter(([node]) => chosen.has(node))];
+  const free = Math.max(0, room);
+  const others = waiting.filter((entry) => asks(entry) && !chosen.has(entry[0]));
+  const displaced = queued.filter(([node]) => !chosen.has(node)).slice(0, Math.max(0, preferred.length - free));
+  return [
+    ...[...preferred, ...others].slice(0, free),
+    ...displaced.map(([node, plan]): Entry => [node, { ...plan, action: { type: "EndMaintenance" } }]),
+  ];
+}
+
+function nextToStart(plans: NodePlans, rollout: NodeRollout, atMost: number, pace: Pace): Entry[] {
+  const { quota = Number.POSITIVE_INFINITY, choose } = pace;
+  const { total, inFlight: taken, waiting } = plans.counts;
+  if (plans.count("AwaitsPods") > 0 || waiting === 0) return [];
+  const room = Math.min(atMost, boundsOf(rollout, total).concurrency - taken, quota - plans.count("Current") - taken);
+  const terms = { isUrgent: passesWindows(rollout) };
+  if (choose) return chosenToStart(plans, room, (nodes, count) => choose(nodes, count, terms));
   const urgent = plans.first("Urgent", room);
   return [...urgent, ...plans.first("Next", room - urgent.length)];
 }
@@ -131,7 +175,7 @@ function nextToLeave(plans: NodePlans, rollout: NodeRollout, atMost: number): [s
 }
 
 /** What to do now, across the nodes. The actions may be taken in any order, and all at once. */
-export function nextActions(plans: NodePlans, rollout: NodeRollout, atMost: number): NodeAction[] {
+export function nextActions(plans: NodePlans, rollout: NodeRollout, atMost: number, pace: Pace = {}): NodeAction[] {
   const withdrawals = cancellations(plans, rollout);
   if (withdrawals.length > 0) return withdrawals.slice(0, atMost);
   const paused = isPaused(rollout);
@@ -141,7 +185,10 @@ export function nextActions(plans: NodePlans, rollout: NodeRollout, atMost: numb
     return isAdvance ? mayAdvance : !paused || (action?.type !== "DeleteWork" && action?.type !== "PrepareDeletion");
   };
   const acting = plans.first("Acting", mayAdvance ? atMost : Number.POSITIVE_INFINITY);
-  return [...acting, ...nextToStart(plans, rollout, atMost), ...nextToLeave(plans, rollout, atMost)]
-    .flatMap(([node, plan]) => (plan.action && isAllowed(plan) ? [{ node, action: plan.action }] : []))
-    .slice(0, 2 * atMost);
+  const starting = mayAdvance ? nextToStart(plans, rollout, atMost, pace) : [];
+  const actions = [...acting, ...starting, ...nextToLeave(plans, rollout, atMost)].flatMap(([node, plan]) =>
+    plan.action && isAllowed(plan) ? [{ node, action: plan.action }] : [],
+  );
+  // A node has one action at a time, and the later one counts.
+  return [...new Map(actions.map((each) => [each.node, each])).values()].slice(0, 2 * atMost);
 }

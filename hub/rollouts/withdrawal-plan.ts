@@ -2,11 +2,11 @@ import { fieldAt, isJsonMap, type JsonMap, jsonEqual } from "../../api/json.ts";
 import type { DeleteOption, ManifestWork, ResourceIdentifier } from "../../api/kinds/manifest-work.ts";
 import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { annotations } from "../../api/names.ts";
-import { isDeleting } from "../../api/object.ts";
+import { epochMsOf } from "../../api/object.ts";
 import { rolloutAnnotations } from "../../api/rollout.ts";
 import { jsonOn, type WorkChange, workStateOf } from "./node-state.ts";
 import { couldGive, fill, type NodeValues } from "./placeholders.ts";
-import type { Settings } from "./settings.ts";
+import { isUndo, type Settings } from "./settings.ts";
 import { dependsOnLabels, identityOf } from "./template.ts";
 
 // Data goes only when a person deletes the rollout or the work, or takes the object out of the template. Before any
@@ -52,6 +52,7 @@ export function unaskedDrop(settings: Settings, work: ManifestWork, spec: Spec):
     .map(identityOf)
     .filter((identity) => !staying.has(identity));
   if (dropped.length === 0) return undefined;
+  if (isUndo(settings)) return "the rollout failed, and was undone";
   const patterns = template.source.workload.manifests.map(identityOf).filter(dependsOnLabels);
   const isRenamed = dropped.some((identity) => patterns.some((pattern) => couldGive(pattern, identity)));
   if (isRenamed) return "a label or an annotation of the node changed its name";
@@ -112,6 +113,7 @@ export function preparationOf(work: ManifestWork, terms: WithdrawalTerms): WorkC
 
 /** Until when the work counts against `maxConcurrency`. A node that never answers must not hold up the rest for good. */
 export function withdrawingUntil(work: ManifestWork, deadlineMs: number): number {
-  if (isDeleting(work)) return Date.parse(work.metadata.deletionTimestamp ?? "") + deadlineMs;
+  const deletedAt = epochMsOf(work.metadata.deletionTimestamp);
+  if (deletedAt !== undefined) return deletedAt + deadlineMs;
   return keepCausesOf(work).leaving === undefined ? 0 : Number.POSITIVE_INFINITY;
 }

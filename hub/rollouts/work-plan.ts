@@ -3,6 +3,8 @@ import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import { timestamp } from "../../api/object.ts";
 import type { ConditionType } from "../../api/reasons/reasons.ts";
 import { workConditions } from "../../api/reasons/works.ts";
+import { rebootAnnotations } from "../../api/maintenance-reboots.ts";
+import { requestPolicyConditions } from "../../api/reasons/policies.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import type { WorkState } from "./node-state.ts";
 import { type NodePlan, type NodeView, untilDeadline } from "./node-state.ts";
@@ -42,18 +44,43 @@ function nodeAwaited({ node }: NodeView, bootIDBefore: string | undefined): stri
   return !node || isNotReady(node) ? "waiting for the node to be Ready" : undefined;
 }
 
+/** Under IfNeeded, the hub's reboots look for the file once the work is done. Undefined once they have found none. */
+function rebootIfNeeded(view: NodeView, { startedAt: since }: WorkState, file: string): NodePlan | undefined {
+  const { metadata, status } = view.request ?? {};
+  const question = `${since}:${file}`;
+  if (metadata?.annotations?.[rebootAnnotations.notNeeded] === question) return undefined;
+  const isAsked = metadata?.annotations?.[rebootAnnotations.ifExists] === question;
+  const said = isAsked ? requestPolicyConditions.rebooted.find(status?.conditions)?.message : undefined;
+  const message = said ?? `the work is done, and the node is rebooted if it has ${file}`;
+  const plan = holdingNode(view, untilDeadline(view, { phase: "Progressing", since, message }));
+  return isAsked || !metadata || plan.action ? plan : { ...plan, action: { type: "AskForReboot", question } };
+}
+
+/** The file to look for, while a node under IfNeeded has not rebooted. */
+function undecidedReboot({ node }: NodeView, { maintenance }: WorkState): string | undefined {
+  const bootID = node?.status?.nodeInfo?.bootID;
+  return bootID && bootID !== maintenance?.bootID ? undefined : maintenance?.rebootFile;
+}
+
+function passing({ now }: NodeView, since: number, suspendJobs: boolean): NodePlan {
+  const action = { type: "RecordProgress", change: { passedAt: now }, suspendJobs } as const;
+  return { phase: "Progressing", since, message: "the work is done", action };
+}
+
+/** A Job that the reboot cut short would try again, and reboot a node that is back in service. */
+function isCutShort(view: NodeView, work: ManifestWork, state: WorkState): boolean {
+  const mayBe = state.maintenance?.rebootEndsJobs === true && undecidedReboot(view, state) === undefined;
+  return mayBe && view.isConnected && holds(work, workConditions.applied);
+}
+
 function planMaintained(view: NodeView, work: ManifestWork, state: WorkState): NodePlan {
-  const { now, isConnected } = view;
-  const { bootID, rebootEndsJobs } = state.maintenance ?? {};
   const [since, failure] = [state.startedAt, failureOf(work)];
   if (failure) return holdingNode(view, { phase: "Failed", since, message: failure });
-  const [ofWork, ofNode] = [awaitedOf(view, work, state), nodeAwaited(view, bootID)];
-  const isCutShort = ofWork !== undefined && rebootEndsJobs && isConnected && holds(work, workConditions.applied);
-  if (!ofNode && (!ofWork || isCutShort)) {
-    // A Job that the reboot cut short would try again, and reboot a node that is back in service.
-    const action = { type: "RecordProgress", change: { passedAt: now }, suspendJobs: isCutShort } as const;
-    return { phase: "Progressing", since, message: "the work is done", action };
-  }
+  const file = undecidedReboot(view, state);
+  const ofWork = awaitedOf(view, work, state);
+  const ofNode = nodeAwaited(view, file ? undefined : state.maintenance?.bootID);
+  if (!ofNode && !ofWork) return (file && rebootIfNeeded(view, state, file)) || passing(view, since, false);
+  if (!ofNode && isCutShort(view, work, state)) return passing(view, since, true);
   const message = [ofWork, ofNode].filter(Boolean).join("; ");
   return holdingNode(view, untilDeadline(view, { phase: "Progressing", since, message }));
 }
