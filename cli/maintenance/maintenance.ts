@@ -1,6 +1,7 @@
 /**
  * `nodeward maintenance`. `start` and `finish` are here: they make and delete a NodeMaintenance, and need only the API
- * server. `plan` and `list` ask the hub, in `overview.ts`. `command.ts` declares the flags.
+ * server, as does `calendar.ts`. `plan` and `list` ask the hub, in `overview.ts`, and so does `reboot.ts` before it makes
+ * its request. `command.ts` declares the flags.
  */
 
 import type { Finding } from "../../api/conditions.ts";
@@ -27,6 +28,7 @@ export interface SpecFlags {
   podSelector?: string;
   resource?: string[];
   waitForPods?: string;
+  urgent?: boolean;
 }
 
 interface WaitFlags {
@@ -35,7 +37,12 @@ interface WaitFlags {
   timeout?: number;
 }
 
-export interface StartFlags extends SpecFlags, WaitFlags {
+export interface RequestFlags extends SpecFlags, WaitFlags {
+  reason?: string;
+  dryRun?: boolean;
+}
+
+export interface StartFlags extends RequestFlags {
   namespace: string;
   expireAfter?: string;
 }
@@ -62,7 +69,7 @@ export function specOf(nodeName: string, flags: SpecFlags): NodeMaintenanceSpec 
 
 const { ready, pinnedPods } = maintenanceConditions;
 
-function preparationLines({ status: { conditions, drain } = {} }: NodeMaintenance): string[] {
+export function preparationLines({ status: { conditions, drain } = {} }: NodeMaintenance): string[] {
   const phase = ready.find(conditions);
   const percent = phase?.reason === "Draining" && drain ? ` ${drain.drainProgress}%` : "";
   return [
@@ -72,7 +79,7 @@ function preparationLines({ status: { conditions, drain } = {} }: NodeMaintenanc
 }
 
 /** A namesake of the request counts as its being gone. */
-async function followRequest(
+export async function followRequest(
   client: KubeClient,
   { metadata }: NodeMaintenance,
   { timeoutMs, linesOf, resultOf }: Omit<Following<NodeMaintenance, true>, "afterTimeout">,
@@ -86,17 +93,22 @@ async function followRequest(
   });
 }
 
-const { neverExpire, expireAfter } = maintenanceAnnotations;
+const { neverExpire, expireAfter, urgent, reason } = maintenanceAnnotations;
+
+export function notesOf(flags: RequestFlags): Record<string, string> {
+  return { ...(flags.urgent && { [urgent]: "true" }), ...(flags.reason !== undefined && { [reason]: flags.reason }) };
+}
 
 /** Running the command again changes the request, which is how a blocked drain is given `--force`. */
-async function createOrUpdate(client: KubeClient, wanted: NodeMaintenance): Promise<NodeMaintenance> {
+export async function createOrUpdate(client: KubeClient, wanted: NodeMaintenance, dropped: readonly string[] = []): Promise<NodeMaintenance> {
   const existing = await client.get(nodeMaintenances, wanted.metadata);
   if (!existing) return client.create(nodeMaintenances, wanted);
   if (isDeleting(existing)) {
     throw new Error(`${objectKey(existing.metadata)} is still being finished: see nodeward maintenance list`);
   }
   const { additionalRequestors: _, ...before } = existing.spec;
-  const annotations = { [neverExpire]: null, [expireAfter]: null, ...wanted.metadata.annotations };
+  const unset = [neverExpire, expireAfter, urgent, ...dropped].map((name) => [name, null]);
+  const annotations = { ...Object.fromEntries(unset), ...wanted.metadata.annotations };
   const metadata = { uid: existing.metadata.uid, annotations };
   return client.patch(nodeMaintenances, wanted.metadata, { metadata, spec: mergePatch(before, wanted.spec) });
 }
@@ -113,7 +125,7 @@ export function startMaintenance(connection: Connection, node: string, flags: St
     metadata: {
       name: `${labelValueFor(node)}.${flags.requestor.toLowerCase()}`,
       namespace: flags.namespace,
-      annotations: flags.expireAfter ? { [expireAfter]: flags.expireAfter } : { [neverExpire]: "true" },
+      annotations: { ...notesOf(flags), ...(flags.expireAfter ? { [expireAfter]: flags.expireAfter } : { [neverExpire]: "true" }) },
     },
     spec: specOf(node, flags),
   };

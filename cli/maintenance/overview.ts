@@ -5,6 +5,7 @@ import type {
   MaintenancePlanPod as PlannedPod,
 } from "../../proto/generated/status.ts";
 import type { Connection } from "../connection.ts";
+import { documentOf } from "../output.ts";
 import { maintenanceColumns, queuedLast } from "../status/columns.ts";
 import { withHub } from "../status/status-client.ts";
 import { type Columns, formatTable } from "../table.ts";
@@ -25,7 +26,7 @@ const claimColumns: Columns<PlannedClaim> = {
   "USED BY": ({ pods }) => pods.join(","),
 };
 
-function describePlan({ node, waitsFor, pods, claims }: MaintenancePlan): string {
+export function describePlan({ node, waitsFor, pods, claims }: MaintenancePlan): string {
   const count = (action: PlannedPod["action"]): number => pods.filter((pod) => pod.action === action).length;
   const pinned = pods.filter(({ pinnedBy }) => pinnedBy.length > 0).length;
   const totals = `Evicted: ${count("Evict")}. Awaited: ${count("Wait")}. Staying: ${count("Stay")}. Blocking: ${count("Block")}.`;
@@ -38,15 +39,25 @@ function describePlan({ node, waitsFor, pods, claims }: MaintenancePlan): string
   return lines.filter(Boolean).join("\n");
 }
 
-export async function printPlan(connection: Connection, node: string, flags: SpecFlags): Promise<void> {
+export async function planOf(connection: Connection, node: string, flags: SpecFlags): Promise<MaintenancePlan> {
   const { requestorID: requestorId, drainSpec, waitForPodCompletion } = specOf(node, flags);
-  const request = { node, requestorId, drainSpec, waitForPodCompletion };
-  console.log(describePlan(await withHub(await connection.hub(), (hub) => hub.planMaintenance(request))));
+  const request = { node, requestorId, drainSpec, waitForPodCompletion, urgent: flags.urgent === true };
+  return withHub(await connection.hub(), (hub) => hub.planMaintenance(request));
 }
 
-export async function printMaintenances(connection: Connection, node: string | undefined): Promise<void> {
+export interface OutputFlags {
+  output?: "json" | "yaml";
+}
+
+export async function printPlan(connection: Connection, node: string, flags: SpecFlags & OutputFlags): Promise<void> {
+  const plan = await planOf(connection, node, flags);
+  console.log(flags.output ? documentOf(plan, flags.output) : describePlan(plan));
+}
+
+export async function printMaintenances(connection: Connection, { node, output }: OutputFlags & { node?: string }): Promise<void> {
   const requests = await withHub(await connection.hub(), (hub) => hub.list("Maintenance", node));
   requests.sort(queuedLast);
+  if (output) return console.log(documentOf({ requests }, output));
   console.log(
     requests.length === 0 ? "No maintenance is requested." : formatTable(maintenanceColumns(Date.now()), requests),
   );

@@ -1,9 +1,12 @@
-/** `nodeward rollout`. The commands are declared here. `status.ts` shows and awaits a rollout, and `steer.ts` changes one. */
+/** `nodeward rollout`. The commands are declared here. `status.ts` shows and awaits a rollout, `steer.ts` changes one, and `plan.ts` forecasts one. */
 
 import type { Command } from "commander";
-import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, integerBetween, timeoutFlag } from "../flags.ts";
-import type { UndoOptions } from "./steer.ts";
+import { type ConnectionFlags, connect, inCluster, withClusterFlags } from "../connection-flags.ts";
+import { filenameFlag, flag, integerBetween, nonEmpty, timeoutFlag } from "../flags.ts";
+import { limitFlag, outputFlag } from "../maintenance/command.ts";
+import type { OutputFlags } from "../maintenance/overview.ts";
+import type { PlanFlags } from "./plan.ts";
+import type { PromoteOptions, UndoOptions } from "./steer.ts";
 
 export function addRolloutCommands(program: Command): void {
   const rollout = program.command("rollout").description("follow and steer NodeRollouts");
@@ -13,13 +16,34 @@ export function addRolloutCommands(program: Command): void {
   subcommand("status [name]", "show a rollout's nodes and revisions, or list all rollouts")
     .addOption(flag("--wait", "show progress until it is rolled out, and fail if it cannot go on"))
     .addOption(timeoutFlag("wait, but no longer than this"))
-    .action(async (name: string | undefined, flags: ConnectionFlags & { wait?: boolean; timeout?: number }) => {
+    .addOption(outputFlag().conflicts(["wait", "timeout"]))
+    .action(async (name: string | undefined, flags: ConnectionFlags & OutputFlags & { wait?: boolean; timeout?: number }) => {
       const { awaitRollout, printRollout, printRollouts } = await import("./status.ts");
       const waits = flags.wait === true || flags.timeout !== undefined;
       if (name === undefined && waits) throw new Error("name the rollout to wait for");
       await inCluster(flags, (client) => {
-        if (name === undefined) return printRollouts(client);
-        return waits ? awaitRollout(client, name, flags.timeout) : printRollout(client, name);
+        if (name === undefined) return printRollouts(client, flags.output);
+        return waits ? awaitRollout(client, name, flags.timeout) : printRollout(client, name, flags.output);
+      });
+    });
+  subcommand("plan", "show the order of the nodes and what would change on them, and apply nothing")
+    .addOption(filenameFlag("its NodeRollouts are planned, with any MaintenancePolicies beside them").makeOptionMandatory())
+    .addOption(flag("--hub-namespace <name>", "the hub's namespace (default: where it is installed)").argParser(nonEmpty))
+    .addOption(limitFlag())
+    .addOption(outputFlag())
+    .action(async (flags: ConnectionFlags & PlanFlags) => {
+      const { printRolloutPlans } = await import("./plan.ts");
+      await printRolloutPlans(await connect(flags), flags);
+    });
+  subcommand("promote <name>", "end the pause of a canary step")
+    .addOption(flag("--full", "skip all the remaining steps"))
+    .addOption(flag("--dry-run", "only say what it would do"))
+    .addOption(flag("--wait", "then show progress until it is rolled out").conflicts("dryRun"))
+    .action(async (name: string, flags: ConnectionFlags & PromoteOptions & { wait?: boolean }) => {
+      const [{ promote }, { awaitRollout }] = await Promise.all([import("./steer.ts"), import("./status.ts")]);
+      await inCluster(flags, async (client) => {
+        await promote(client, name, flags);
+        if (flags.wait) await awaitRollout(client, name);
       });
     });
   const pausing = (paused: boolean) => async (name: string, flags: ConnectionFlags) => {
@@ -27,7 +51,7 @@ export function addRolloutCommands(program: Command): void {
     await inCluster(flags, (client) => setPaused(client, name, paused));
   };
   subcommand("pause <name>", "let the nodes in flight finish, and begin no other").action(pausing(true));
-  subcommand("resume <name>", "go on after a pause or a restore").action(pausing(false));
+  subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again").action(pausing(false));
   subcommand("undo <name>", "roll out an earlier template")
     .addOption(
       flag("--to-revision <number>", "which one (default: the one before)").argParser(

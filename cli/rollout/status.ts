@@ -2,18 +2,34 @@ import type { Finding } from "../../api/conditions.ts";
 import type { NodeRollout, RolloutNode, RolloutRevision } from "../../api/kinds/node-rollout.ts";
 import { printable } from "../../api/printable.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
-import { nodeRollouts } from "../../api/resources.ts";
-import type { RolloutReason } from "../../api/rollout.ts";
+import { nodeRollouts, rolloutRevisions } from "../../api/resources.ts";
+import { progressOf, type RolloutReason, undoneTo } from "../../api/rollout.ts";
 import { needsAttention } from "../../diagnosis/diagnosis.ts";
+import { planNode } from "../../hub/rollouts/node-plan.ts";
+import { settingsOf } from "../../hub/rollouts/settings.ts";
+import { hasCode } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { messageOf } from "../../kube/log.ts";
 import { follow } from "../follow.ts";
+import { readFleet } from "../maintenance/fleet-state.ts";
+import type { OutputFlags } from "../maintenance/overview.ts";
+import { documentOf } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
+import { readNodeViews, revisionOn } from "./node-views.ts";
 import { readRollout } from "./steer.ts";
 
+/** A promotion and a second try change an annotation, and so not the generation. */
+function isOvertaken(rollout: NodeRollout, reason: RolloutReason): boolean {
+  const { undone, pausedAt } = progressOf(rollout);
+  if (reason === "Undone") return undone === undefined;
+  return (reason === "AwaitingPromotion" || reason === "StepPaused") && pausedAt === undefined;
+}
+
 /** What the hub said of an earlier spec does not count. */
-function verdictOf({ metadata, status }: NodeRollout): Omit<Finding<RolloutReason | "Pending">, "type"> {
+function verdictOf(rollout: NodeRollout): Omit<Finding<RolloutReason | "Pending">, "type"> {
+  const { metadata, status } = rollout;
   const said = rolloutConditions.rolledOut.find(status?.conditions);
-  if (said && said.observedGeneration === metadata.generation) return said;
+  if (said && said.observedGeneration === metadata.generation && !isOvertaken(rollout, said.reason)) return said;
   return { status: "Unknown", reason: "Pending", message: "waiting for the hub to see this spec" };
 }
 
@@ -36,9 +52,16 @@ const rolloutColumns: Columns<NodeRollout> = {
   STATE: (rollout) => verdictOf(rollout).reason,
 };
 
-const nodeColumns: Columns<RolloutNode> = {
+interface NodeRow extends Omit<RolloutNode, "phase" | "message"> {
+  phase: string;
+  message?: string;
+  revision?: number;
+}
+
+const nodeColumns: Columns<NodeRow> = {
   NODE: ({ name }) => name,
   PHASE: ({ phase }) => phase,
+  REVISION: ({ revision }) => revision,
   SINCE: ({ since }) => since,
   MESSAGE: ({ message }) => message,
 };
@@ -49,14 +72,36 @@ const revisionColumns: Columns<RolloutRevision> = {
   DIGEST: ({ digest }) => digest,
 };
 
-export async function printRollouts(client: KubeClient): Promise<void> {
+export async function printRollouts(client: KubeClient, output: OutputFlags["output"]): Promise<void> {
   const { items } = await client.list(nodeRollouts);
-  console.log(items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts.");
+  const rollouts = items.map(({ metadata: { name }, status }) => ({ name, ...status }));
+  if (output) console.log(documentOf({ rollouts }, output));
+  else console.log(items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts.");
 }
 
-export async function printRollout(client: KubeClient, name: string): Promise<void> {
+/** The status has room for only 50 nodes, so the others are read from their works. Those that it has come first. */
+async function allNodesOf(client: KubeClient, rollout: NodeRollout): Promise<NodeRow[]> {
+  const said = new Map(rollout.status?.nodes?.map((each) => [each.name, each]));
+  const good = rollout.status?.revisions?.find(({ digest }) => digest === undoneTo(rollout));
+  const stored = good && (await client.get(rolloutRevisions, { name: good.name, namespace: rollout.status?.revisionNamespace }));
+  const views = await readNodeViews(client, await readFleet(client), rollout, settingsOf(rollout, stored?.spec.template));
+  const rows = views.map((view): NodeRow => {
+    const { phase, message } = planNode(view);
+    return { name: view.name, phase, message, ...said.get(view.name), revision: revisionOn(view) };
+  });
+  const covered = rows.filter(({ phase }) => phase !== "Out");
+  return [...covered.filter(({ name }) => said.has(name)), ...covered.filter(({ name }) => !said.has(name))];
+}
+
+export async function printRollout(client: KubeClient, name: string, output: OutputFlags["output"]): Promise<void> {
   const rollout = await readRollout(client, name);
-  const { nodes = [], revisions = [] } = rollout.status ?? {};
+  const { nodes: listed = [], revisions = [] } = rollout.status ?? {};
+  const nodes = await allNodesOf(client, rollout).catch((error): NodeRow[] => {
+    if (!(error instanceof RangeError) && !hasCode(error, 403)) throw error;
+    console.error(printable(`Only the nodes in flight or in trouble are shown: ${messageOf(error)}`));
+    return listed;
+  });
+  if (output) return console.log(documentOf({ name, ...rollout.status, nodes }, output));
   console.log([headline(rollout), ...warningLines(rollout)].join("\n"));
   if (nodes.length > 0) console.log(`\n${formatTable(nodeColumns, nodes)}`);
   if (revisions.length > 0) console.log(`\n${formatTable(revisionColumns, revisions)}`);

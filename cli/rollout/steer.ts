@@ -4,8 +4,10 @@ import type { NodeRollout, RolloutRevision, RolloutTemplate } from "../../api/ki
 import { resourceOf } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeRollouts, rolloutRevisions } from "../../api/resources.ts";
-import { isRestored, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
+import { isRestored, progressAnnotation, progressOf, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
+import { isPaused } from "../../hub/rollouts/schedule.ts";
+import { promoted, stepOf } from "../../hub/rollouts/steps.ts";
 import { identityOf } from "../../hub/rollouts/template.ts";
 import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -16,19 +18,51 @@ export async function readRollout(client: KubeClient, name: string): Promise<Nod
   return rollout;
 }
 
+/** The annotations that end the hold after a restore, and have an undone template tried again from its first step. */
+function holdsEnded(rollout: NodeRollout): Record<string, string | null> | undefined {
+  const progress = progressOf(rollout);
+  if (isRestored(rollout)) return { [rolloutAnnotations.restored]: null };
+  // The first resume of a paused rollout only lets its undoing go on.
+  if (progress.undone === undefined || rollout.spec.paused) return undefined;
+  return progressAnnotation({ ...promoted(progress, 0), undone: undefined });
+}
+
 export async function setPaused(client: KubeClient, name: string, paused: boolean): Promise<void> {
   const rollout = await readRollout(client, name);
   const { metadata, spec } = rollout;
-  const endsHold = !paused && isRestored(rollout);
-  if ((spec.paused ?? false) === paused && !endsHold) {
+  const annotations = paused ? undefined : holdsEnded(rollout);
+  if ((spec.paused ?? false) === paused && !annotations) {
     return console.log(`${name} is ${paused ? "already" : "not"} paused.`);
   }
-  const annotations = endsHold ? { [rolloutAnnotations.restored]: null } : undefined;
   await client.patch(nodeRollouts, metadata, {
     metadata: { uid: metadata.uid, annotations },
     spec: { paused: paused || null },
   });
   console.log(paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`);
+}
+
+export interface PromoteOptions {
+  full?: boolean;
+  dryRun?: boolean;
+}
+
+/** It is written with the template's digest, so it never carries over to another template. */
+async function promoteAsSeen(client: KubeClient, rollout: NodeRollout, { full, dryRun }: PromoteOptions): Promise<void> {
+  const [{ name }, steps] = [rollout.metadata, rollout.spec.strategy?.steps?.length ?? 0];
+  const progress = progressOf(rollout);
+  const step = `step ${progress.stepsDone + 1} of ${steps}`;
+  if (!stepOf(rollout, progress, 0)) throw new Error(`${name} has no step ahead of it: see nodeward rollout status ${name}`);
+  if (!full && progress.pausedAt === undefined) {
+    throw new Error(`the nodes of ${step} are not all done and healthy; wait for the pause, or skip all steps with --full`);
+  }
+  const annotations = progressAnnotation(promoted(progress, full ? steps : undefined));
+  await client.patchSeen(nodeRollouts, rollout, { metadata: { annotations } }, { dryRun });
+  console.log(`${dryRun ? "Would promote" : "Promoted"} ${name} past ${full ? "all its steps" : step}.`);
+  if (isPaused(rollout)) console.log(`It is paused. To go on, run: nodeward rollout resume ${name}`);
+}
+
+export function promote(client: KubeClient, name: string, options: PromoteOptions): Promise<void> {
+  return retryOnConflict(async () => promoteAsSeen(client, await readRollout(client, name), options));
 }
 
 /** The present template is told by its digest, since the hub may not have given it a number yet. */
@@ -49,7 +83,7 @@ function holdsData(manifest: JsonMap): boolean {
 }
 
 /** An undo names none of the objects that it takes out of the template. */
-function dataDropped(from: RolloutTemplate, to: RolloutTemplate): string[] {
+export function dataDropped(from: RolloutTemplate, to: RolloutTemplate): string[] {
   if (to.deleteOption?.propagationPolicy === "Orphan") return [];
   const staying = new Set(to.workload.manifests.map(identityOf));
   return from.workload.manifests

@@ -12,7 +12,7 @@ import { Checkpoint } from "./checkpoint.ts";
 import { recordRevision } from "./history.ts";
 import { NodeReconciler, type ReconcilerOptions } from "./node-reconciler.ts";
 import { workStateOf } from "./node-state.ts";
-import { stalled, statusOf, warningsOf } from "./rollout-status.ts";
+import { stalled, statusOf, undoBegun, warningsOf } from "./rollout-status.ts";
 import { notesOf, type Settings, settingsOf } from "./settings.ts";
 import { nextProgress, stepOf } from "./steps.ts";
 
@@ -87,8 +87,8 @@ export class RolloutReconciler {
     const { plans } = this.nodes;
     const now = this.#scope.clock.now();
     const next = nextProgress(rollout, plans, progress, now);
-    // These plans are for the template that has failed, so its undoing is not spoken of before the next pass.
-    const outcome = report({ ...next, undone: progress.undone });
+    if (next.undone !== progress.undone) return { ...undoBegun(rollout, plans), annotations: progressAnnotation(next) };
+    const outcome = report(next);
     const isNeeded = next.good !== undefined || rollout.metadata.annotations?.[rolloutAnnotations.progress] !== undefined;
     const stored = isNeeded || !jsonEqual(next, progress) ? progressAnnotation(next) : {};
     const { pausedAt = Number.POSITIVE_INFINITY } = next;

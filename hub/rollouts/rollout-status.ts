@@ -183,6 +183,21 @@ export function stalled(rollout: NodeRollout, reason: RolloutReason, message: st
   return saying(rollout, rolledOut.make(false, reason, message));
 }
 
+function failureEvents({ status }: NodeRollout, listed: readonly RolloutNode[]): EventNote[] {
+  const known = new Set(status?.nodes?.filter(({ phase }) => phase === "Failed").map(({ name }) => name));
+  return listed
+    .filter(({ name, phase }) => phase === "Failed" && !known.has(name))
+    .slice(0, 5)
+    .map(({ name, message }): EventNote => ({ type: "Warning", reason: "NodeFailed", message: `${name}: ${message}` }));
+}
+
+/** For the pass that decides on an undo. Its plans are still those of the template that has failed. */
+export function undoBegun(rollout: NodeRollout, plans: NodePlans): Outcome<NodeRollout> {
+  const message = `${plans.counts.failed} failed, so the last good template is being put back`;
+  const { conditions, events = [] } = saying(rollout, rolledOut.make(false, "Undoing", message));
+  return { conditions, events: [...failureEvents(rollout, listedNodes(plans)), ...events] };
+}
+
 /** `error` is that of a write which the hub is trying again. */
 export function statusOf(rollout: NodeRollout, plans: NodePlans, standing: Standing, error?: string): Outcome<NodeRollout> {
   const listed = listedNodes(plans);
@@ -191,10 +206,6 @@ export function statusOf(rollout: NodeRollout, plans: NodePlans, standing: Stand
     ? `the hub keeps trying after an error: ${truncate(error, 300)}; ${verdict.message}`
     : verdict.message;
   const { conditions, events = [] } = saying(rollout, { ...verdict, message });
-  const known = new Set(rollout.status?.nodes?.filter(({ phase }) => phase === "Failed").map(({ name }) => name));
-  const failures = listed
-    .filter(({ name, phase }) => phase === "Failed" && !known.has(name))
-    .map(({ name, message }): EventNote => ({ type: "Warning", reason: "NodeFailed", message: `${name}: ${message}` }));
   return {
     status: {
       counts: plans.counts,
@@ -204,7 +215,7 @@ export function statusOf(rollout: NodeRollout, plans: NodePlans, standing: Stand
       hadNodes: hadNodes(rollout, plans.counts),
     },
     conditions,
-    events: [...failures.slice(0, 5), ...events],
+    events: [...failureEvents(rollout, listed), ...events],
   };
 }
 
