@@ -1,50 +1,58 @@
-# Upgrades the kernel of each Debian node in the pool db, one node at a time: drain, install, reboot, give back.
-# The agents must be allowed to apply works in the Job's namespace, and that namespace must admit privileged pods.
+# Upgrades the kernel of each Debian node with the label tier=db. The DaemonSet installs it while the node is in service,
+# and the policy then drains and reboots one node of one zone at a time.
+#
+# Only an admin applies this. Nodeward's own namespace is closed to works, so no namespace has to be opened to privileged
+# pods, and no node gains a way into another. To look for a newer kernel, restart the DaemonSet.
 apiVersion: nodeward.dev/v1alpha1
-kind: NodeRollout
+kind: MaintenancePolicy
 metadata:
   name: kernel-upgrade
 spec:
-  poolName: db
-  once: true
-  strategy:
-    maxConcurrency: 1
-    maxFailures: 0
-    minSuccessTime: 2m
-    progressDeadline: 45m
-  maintenance:
-    drainSpec:
-      deleteEmptyDir: true
-    expectReboot: true
+  nodeSelector:
+    matchLabels: { tier: db }
+  spread:
+    - { topologyKey: topology.kubernetes.io/zone, maxUnavailable: 1, maxDomains: 1 }
+  reboot:
+    whenFileExists: /var/run/reboot-required
+    drainSpec: { deleteEmptyDir: true }
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kernel-upgrade
+  namespace: nodeward-system
+spec:
+  selector:
+    matchLabels: { app: kernel-upgrade }
   template:
-    # With this rule a reboot is not enough: the Job must have succeeded too.
-    manifestConfigs:
-      - resourceIdentifier: { group: batch, resource: jobs, namespace: "*", name: "*" }
-        conditionRules:
-          - { type: WellKnownConditions, condition: Complete }
-    workload:
-      manifests:
-        - apiVersion: batch/v1
-          kind: Job
-          metadata:
-            name: upgrade-${{ node.name }}
-            namespace: default
-          spec:
-            backoffLimit: 0
-            template:
-              spec:
-                restartPolicy: Never
-                hostPID: true
-                containers:
-                  - name: upgrade
-                    image: debian:stable-slim
-                    securityContext:
-                      privileged: true
-                    command: [nsenter, --target=1, --mount, --uts, --ipc, --net, --pid, --, sh, -ec]
-                    # The reboot is put off, so that the kubelet can report the Job's success first.
-                    args:
-                      - |
-                        export DEBIAN_FRONTEND=noninteractive
-                        apt-get update
-                        apt-get install -y "linux-image-$(dpkg --print-architecture)"
-                        systemd-run --on-active=30 systemctl reboot
+    metadata:
+      labels: { app: kernel-upgrade }
+    spec:
+      nodeSelector: { tier: db }
+      automountServiceAccountToken: false
+      hostPID: true
+      initContainers:
+        - name: install
+          image: busybox:1.37
+          securityContext:
+            privileged: true
+          env:
+            - { name: DEBIAN_FRONTEND, value: noninteractive }
+            - { name: PACKAGE, value: linux-image-amd64 }
+          command: [sh, -ec]
+          # It runs again after each boot. Only a new kernel asks for a reboot, so one that fails to start causes no loop.
+          args:
+            - |
+              on_node() { nsenter -t 1 -m -u -i -n -- "$@"; }
+              before=$(on_node ls /boot)
+              on_node apt-get update
+              on_node apt-get install -y "$PACKAGE"
+              [ "$(on_node ls /boot)" = "$before" ] || on_node touch /var/run/reboot-required
+      containers:
+        - name: idle
+          image: busybox:1.37
+          command: [sh, -c, "trap exit TERM; sleep infinity & wait"]
+          securityContext:
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }

@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { readFile } from "node:fs/promises";
 import { findCondition } from "../../../api/conditions.ts";
 import { maintenanceAnnotations, phaseOf } from "../../../api/maintenance.ts";
 import { nodeAgents, nodeRollouts } from "../../../api/resources.ts";
@@ -14,16 +13,16 @@ describe("a NodeRollout with maintenance", () => {
   const rig = useRollouts();
   const cordons = () => Promise.all([a, b, c].map(rig.cluster.isCordoned));
 
-  it("runs the shipped kernel upgrade, and waits for the drain, the reboot and the pinned pod", async () => {
+  it("runs a Job that reboots its node, and waits for the drain, the reboot and the pinned pod", async () => {
     const { cluster } = rig;
     await rig.label(a, { "kubernetes.io/hostname": a });
     const volume = await cluster.volumeOn(a);
     const database = await cluster.pod(a, { spec: volume });
     await rig.pool("db", a, b);
-    rig.id.name = "kernel-upgrade";
-    const example = await readFile("manifests/examples/kernel-upgrade.yaml", "utf8");
-    const file = await rig.plane.writeFile(example.replace("namespace: default", `namespace: ${cluster.namespace}`));
-    await rig.plane.kubectl("apply", "-f", file);
+    const resourceIdentifier = { group: "batch", resource: "jobs", namespace: "*", name: "*" };
+    const conditionRules = [{ type: "WellKnownConditions", condition: "Complete" }];
+    const spec = { poolName: "db", once: true, strategy: { minSuccessTime: "2m" }, maintenance: { expectReboot: true } };
+    await rig.create([rig.job()], spec, { manifestConfigs: [{ resourceIdentifier, conditionRules }] });
 
     await cluster.evicted(database);
     await rig.nodeIs(a, "Draining", new RegExp(database));
