@@ -12,6 +12,7 @@ import { type FilesystemOptions, startFilesystems } from "./filesystems/filesyst
 import { startMetrics } from "./metrics/metrics.ts";
 import { type MoveOptions, startMoves } from "./moves/moves.ts";
 import { Programs } from "./programs.ts";
+import { type RebootOptions, startReboots } from "./reboots/reboots.ts";
 import type { StorageOptions } from "./storage/scanner.ts";
 import { declineStorage, startStorage } from "./storage/storage.ts";
 import { acknowledgeRetirement } from "./stream/acknowledgement.ts";
@@ -27,6 +28,7 @@ export interface AgentOptions
     BackupOptions,
     FilesystemOptions,
     MoveOptions,
+    RebootOptions,
     Partial<StorageOptions> {
   kubeconfig?: string;
   agentId?: string;
@@ -52,6 +54,7 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   else startWorks(context, options);
   startFilesystems(context, options);
   startMetrics(context);
+  startReboots(context, options);
   acknowledgeRetirement(context, { keepsRecords: options.works !== "off" });
   const { storageEnv = {}, kubeletDirectory } = options;
   const volumes =

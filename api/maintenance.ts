@@ -56,10 +56,7 @@ export function phaseOf(request: NodeMaintenance): MaintenancePhase {
   return maintenanceConditions.ready.find(request.status?.conditions)?.reason ?? "Pending";
 }
 
-export function annotationOf(
-  { metadata }: KubeObject,
-  name: keyof typeof maintenanceAnnotations,
-): string | undefined {
+export function annotationOf({ metadata }: KubeObject, name: keyof typeof maintenanceAnnotations): string | undefined {
   return metadata.annotations?.[maintenanceAnnotations[name]];
 }
 

@@ -12,6 +12,7 @@ import type { LvmLogicalVolume } from "./kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "./kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "./kinds/lvm-volume-group.ts";
 import type { MaintenanceOperatorConfig } from "./kinds/maintenance-operator-config.ts";
+import type { MaintenancePolicy } from "./kinds/maintenance-policy.ts";
 import type { ManifestWork } from "./kinds/manifest-work.ts";
 import type { NodeAgent } from "./kinds/node-agent.ts";
 import type { NodeMaintenance } from "./kinds/node-maintenance.ts";
@@ -54,6 +55,7 @@ export const volumeMoves: Resource<VolumeMove> = optional(ownApi("VolumeMove", "
 export const backupStores: Resource<BackupStore> = optional(ownApi("BackupStore", "Cluster"));
 export const backupPolicies: Resource<BackupPolicy> = optional(ownApi("BackupPolicy", "Namespaced"));
 export const volumeBackups: Resource<VolumeBackup> = optional(ownApi("VolumeBackup", "Namespaced"));
+export const maintenancePolicies: Resource<MaintenancePolicy> = optional(ownApi("MaintenancePolicy", "Cluster"));
 export const blockDevices: Resource<BlockDevice> = storageApi("BlockDevice", "Cluster");
 export const lvmVolumeGroups: Resource<LvmVolumeGroup> = storageApi("LVMVolumeGroup", "Cluster");
 export const lvmLogicalVolumes: Resource<LvmLogicalVolume> = storageApi("LVMLogicalVolume", "Cluster");

@@ -53,6 +53,8 @@ const hub: Rule[] = [
   rule(own, ["nodepools", "noderollouts"], [...read, "patch"]),
   statusOf(own, "nodeagents", "nodepools", "noderollouts"),
   rule(own, ["volumemoves"], read),
+  rule(own, ["maintenancepolicies"], read),
+  statusOf(own, "maintenancepolicies"),
   rule(work, ["manifestworks"], read),
   rule(storage, storageKinds, read),
   // Rollouts and retirement are requestors, also of another operator.

@@ -71,7 +71,13 @@ export function progressOf(rollout: NodeRollout, template: string = templateDige
   const number = (key: string): number | undefined => [field(stored, key)].find((each) => typeof each === "number");
   const good = text("good") ?? revisions?.find(({ revision }) => revision === lastGoodRevision)?.digest;
   if (text("template") !== template) return { template, stepsDone: 0, good };
-  return { template, stepsDone: number("stepsDone") ?? 0, pausedAt: number("pausedAt"), good, undone: good && text("undone") };
+  return {
+    template,
+    stepsDone: number("stepsDone") ?? 0,
+    pausedAt: number("pausedAt"),
+    good,
+    undone: good && text("undone"),
+  };
 }
 
 /** The digest of the template that the nodes get in place of the spec's, if that has been undone. */

@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { type Command, InvalidArgumentError, type Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import type { AgentOptions } from "../agent/main.ts";
 import { keepHeapSmall } from "../agent/small-heap.ts";
 import { parseDuration, parseGracePeriod } from "../api/duration.ts";
@@ -14,6 +14,7 @@ import {
   logLevelFlag,
   nodeName,
   nonEmpty,
+  parsedBy,
   switchFlag,
 } from "./flags.ts";
 
@@ -53,6 +54,12 @@ function pathsFlag(flags: string, description: string): Option {
   return flag(flags, `${description}; separated by commas, with * allowed in the last part`).argParser((text) =>
     text.split(",").map(absolutePath),
   );
+}
+
+function wordsIn(text: string): string[] {
+  const words: unknown = JSON.parse(text);
+  if (Array.isArray(words) && words[0] && words.every((word) => typeof word === "string")) return words;
+  throw new RangeError("It must be a JSON list of a program and its arguments.");
 }
 
 export function addAgentCommand(program: Command): void {
@@ -115,6 +122,12 @@ export function addAgentCommand(program: Command): void {
       flag("--move-port <port>", "the TCP port for that, open only during a move; 0 takes any")
         .argParser(port)
         .default(9743),
+    )
+    // It has no variable, so that no agent inherits the means to reboot its machine.
+    .addOption(
+      new Option("--reboot-command <json>", "what reboots the node (default: nothing can)").argParser(
+        parsedBy(wordsIn),
+      ),
     )
     .addOption(httpListenFlag())
     .addOption(logLevelFlag())

@@ -1,12 +1,14 @@
 import type { backupConditions, backupPolicyConditions, storeConditions } from "../api/reasons/backups.ts";
 import type { moveConditions } from "../api/reasons/moves.ts";
 import { maintenanceConditions, nodeConditions, poolConditions, rolloutConditions } from "../api/reasons/nodes.ts";
+import type { policyConditions, requestPolicyConditions } from "../api/reasons/policies.ts";
 import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
 import { type Rule, type RulesFor, rule } from "./rule.ts";
 import { backup, backuppolicy, store } from "./rules-backups.ts";
 import { move } from "./rules-moves.ts";
+import { maintenancePolicyRules, requestPolicyRules } from "./rules-policies.ts";
 
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
 
@@ -298,9 +300,10 @@ const pool: RulesFor<typeof poolConditions> = {
 const rollout: RulesFor<typeof rolloutConditions> = {
   rolledOut: rule(rolloutConditions.rolledOut, "True", {
     well: ["Complete"],
-    intended: ["Progressing", "Paused", "PoolPaused"],
-    wait: ["Deleting"],
+    intended: ["Progressing", "Paused", "PoolPaused", "StepPaused", "AwaitingPromotion"],
+    wait: ["Deleting", "Undoing"],
     error: [
+      "Undone",
       "NoNodes",
       "Restored",
       "Halted",
@@ -317,10 +320,11 @@ const rollout: RulesFor<typeof rolloutConditions> = {
   }),
 };
 
-const maintenance: RulesFor<typeof maintenanceConditions> = {
+const maintenance: RulesFor<typeof maintenanceConditions & typeof requestPolicyConditions> = {
+  ...requestPolicyRules,
   requestorFailed: rule(maintenanceConditions.requestorFailed, "False", {
-    well: ["RolloutGoesOn"],
-    error: ["RolloutFailed", "Restored"],
+    well: ["RolloutGoesOn", "RebootDone"],
+    error: ["RolloutFailed", "RebootFailed", "Restored"],
   }),
   released: rule(maintenanceConditions.released, "True", {
     well: ["Released"],
@@ -346,6 +350,7 @@ const byKind = {
   claim,
   move,
   work,
+  maintenancepolicy: maintenancePolicyRules,
   maintenance,
   pool,
   rollout,
@@ -365,6 +370,8 @@ export type DeclaredReason = ReasonsOf<
   | typeof moveConditions
   | typeof workConditions
   | typeof maintenanceConditions
+  | typeof requestPolicyConditions
+  | typeof policyConditions
   | typeof poolConditions
   | typeof rolloutConditions
   | typeof storeConditions

@@ -9,6 +9,7 @@ import { startClaims } from "./claims/claims.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
 import { startMaintenance } from "./maintenance/maintenance.ts";
+import { declinePolicies } from "./maintenance/policies/policy-status.ts";
 import { startMetrics } from "./metrics/metrics.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { startPools } from "./pools/pools.ts";
@@ -39,6 +40,7 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   if (switches.storage) startBackups(context, server, options.agentServiceAccount);
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
+  if (!maintenance) declinePolicies(context);
   startPools(context, [rolloutFeature(context)]);
   startStatus(context, server, works && ((node) => works.evictionsOf(node)), maintenance);
   serveAgents(context, server, options.agentServiceAccount);

@@ -31,13 +31,18 @@ export function clusterBoundsOf(config: MaintenanceOperatorConfig | undefined): 
   return { maxParallelOperations, maxUnavailable };
 }
 
-export function clusterLimitOf(key: string, config: MaintenanceOperatorConfig | undefined): Omit<MaintenanceLimit, "nodes"> {
+export function clusterLimitOf(
+  key: string,
+  config: MaintenanceOperatorConfig | undefined,
+): Omit<MaintenanceLimit, "nodes"> {
   return { name: `the cluster's budget (MaintenanceOperatorConfig ${key})`, ...clusterBoundsOf(config) };
 }
 
 /** None for a pool that sets no bound and is not paused. */
 export function poolLimitOf({ metadata: { name }, spec }: NodePool, nodes: ReadonlySet<string>): MaintenanceLimit[] {
-  return spec.maintenance || spec.paused ? [{ ...spec.maintenance, name: `NodePool ${name}`, nodes, paused: spec.paused }] : [];
+  return spec.maintenance || spec.paused
+    ? [{ ...spec.maintenance, name: `NodePool ${name}`, nodes, paused: spec.paused }]
+    : [];
 }
 
 /** Upstream's CRD lets any string through. */

@@ -40,6 +40,8 @@ export const restoreKind = "Restore" as const;
 /** The two ends of a move, both named as its target volume. move.proto says how they are used. */
 export const moveSenderKind = "MoveSender" as const;
 export const moveReceiverKind = "MoveReceiver" as const;
+/** One item and one report, named as the node: the files that ask for a reboot, and the order for one. */
+export const rebootKind = "Reboot" as const;
 
 export const filesystemsName = "mounted";
 export const maxFilesystems = 64;
@@ -69,6 +71,7 @@ const kinds = {
   [filesystemsKind]: { status: "filesystems", statusRequired: true },
   [retirementKind]: { spec: "retirement" },
   [rescanKind]: {},
+  [rebootKind]: { spec: "reboot", status: "reboot", statusRequired: true },
   [backupKind]: { spec: "backup", status: "backup" },
   [restoreKind]: { spec: "restore", status: "restore" },
   [moveSenderKind]: { spec: "move", status: "move" },

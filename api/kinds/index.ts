@@ -11,6 +11,7 @@ import { lvmLogicalVolumeKind } from "./lvm-logical-volume.ts";
 import { lvmLogicalVolumeSnapshotKind } from "./lvm-logical-volume-snapshot.ts";
 import { lvmVolumeGroupKind } from "./lvm-volume-group.ts";
 import { maintenanceOperatorConfigKind } from "./maintenance-operator-config.ts";
+import { maintenancePolicyKind } from "./maintenance-policy.ts";
 import { manifestWorkKind } from "./manifest-work.ts";
 import { nodeAgentKind } from "./node-agent.ts";
 import { nodeMaintenanceKind } from "./node-maintenance.ts";
@@ -32,6 +33,7 @@ export const kinds: KindDefinition[] = [
   { resource: resources.manifestWorks, ...manifestWorkKind },
   { resource: resources.nodeAgents, ...nodeAgentKind },
   { resource: resources.nodePools, ...nodePoolKind },
+  { resource: resources.maintenancePolicies, ...maintenancePolicyKind },
   { resource: resources.nodeRollouts, ...nodeRolloutKind },
   { resource: resources.rolloutRevisions, ...nodeRolloutRevisionKind },
   { resource: resources.volumeMoves, ...volumeMoveKind },

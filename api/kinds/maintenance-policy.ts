@@ -84,7 +84,12 @@ const prometheus = z.object({
     .regex(/^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$/)
     .optional()
     .describe("An Opaque Secret in the hub's namespace, whose key token is sent as a bearer token."),
-  caBundle: z.string().min(1).max(65536).optional().describe("The authorities to trust, in PEM. By default, the usual."),
+  caBundle: z
+    .string()
+    .min(1)
+    .max(65536)
+    .optional()
+    .describe("The authorities to trust, in PEM. By default, the usual."),
 });
 
 const hold = z.object({

@@ -8,7 +8,7 @@ import { thinPools } from "./lvm-volume-group.ts";
 import { nodeCount } from "./maintenance-operator-config.ts";
 
 const labelName = "[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?";
-const labelKey = `'^([a-z0-9.-]+/)?${labelName}$'`;
+export const labelKey = `'^([a-z0-9.-]+/)?${labelName}$'`;
 const labelValue = z
   .string()
   .max(63)

@@ -90,7 +90,13 @@ export const maintenanceConditions = {
     "RequestorFailed",
   ]),
   /** The requestor's to set. */
-  requestorFailed: openCondition("RequestorFailed", ["RolloutFailed", "RolloutGoesOn", "Restored"]),
+  requestorFailed: openCondition("RequestorFailed", [
+    "RolloutFailed",
+    "RolloutGoesOn",
+    "RebootFailed",
+    "RebootDone",
+    "Restored",
+  ]),
   pinnedPods: condition("nodeward.dev/PinnedPods", ["NonePinned", "PinnedByVolumes"]),
   returnedPods: condition("nodeward.dev/ReturnedPods", ["ToleratesCordon"]),
   /** Present only on a request that has been deleted, and is still there. */
@@ -115,6 +121,10 @@ export const rolloutConditions = {
     "Progressing",
     "Paused",
     "PoolPaused",
+    "StepPaused",
+    "AwaitingPromotion",
+    "Undoing",
+    "Undone",
     "Restored",
     "Halted",
     "NodesFailed",

@@ -75,7 +75,10 @@ function timesOf(state: MaintenanceState, days: number): Pick<Calendar, "windows
   const windows = [...new Set(sets)]
     .filter(({ policies }) => !policies.some(({ problem }) => problem))
     .flatMap((set) => {
-      const bound = { policies: set.policies.map(({ name }) => name), nodes: sets.filter((each) => each === set).length };
+      const bound = {
+        policies: set.policies.map(({ name }) => name),
+        nodes: sets.filter((each) => each === set).length,
+      };
       return openTimes(set.schedules, now, now + days * 24 * 3_600_000).map((times) => ({ ...bound, ...times }));
     });
   const freezes = index.policies.flatMap(({ name: policy, schedule }) =>
@@ -83,7 +86,9 @@ function timesOf(state: MaintenanceState, days: number): Pick<Calendar, "windows
       .filter(({ end }) => end > now)
       .map(({ name, start, end }) => ({ policy, name, start: timestamp(start), end: timestamp(end) })),
   );
-  const shut = [...new Set(sets)].flatMap((set) => set.closureAt(now) ?? []).filter(({ opensAt }) => opensAt === undefined);
+  const shut = [...new Set(sets)]
+    .flatMap((set) => set.closureAt(now) ?? [])
+    .filter(({ opensAt }) => opensAt === undefined);
   const ignored = state.policies.flatMap(({ metadata, status }) => {
     const said = policyConditions.ready.find(status?.conditions);
     return said?.reason === "MaintenanceOff" ? [`MaintenancePolicy ${metadata.name}: ${said.message}`] : [];

@@ -13,7 +13,9 @@ export function outputFlag(): Option {
 }
 
 export function limitFlag(): Option {
-  return flag("--limit <number>", "for how many nodes to work out the order").argParser(integerBetween(1, 5000)).default(100);
+  return flag("--limit <number>", "for how many nodes to work out the order")
+    .argParser(integerBetween(1, 5000))
+    .default(100);
 }
 
 function withDrainFlags(command: Command): Command {
@@ -63,13 +65,16 @@ export function addMaintenanceCommands(program: Command): void {
   const subcommand = (name: string, description: string): Command =>
     withConnectionFlags(maintenance.command(name).description(description));
 
-  withSpecFlags(subcommand("plan <node>", "show what would be evicted, what is pinned and what would block")).addOption(outputFlag()).action(
-    async (node: string, flags: ConnectionFlags & SpecFlags & OutputFlags) => {
+  withSpecFlags(subcommand("plan <node>", "show what would be evicted, what is pinned and what would block"))
+    .addOption(outputFlag())
+    .action(async (node: string, flags: ConnectionFlags & SpecFlags & OutputFlags) => {
       const { printPlan } = await import("./overview.ts");
       await printPlan(await connect(flags), node, flags);
-    },
-  );
-  withRequestFlags(withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")), "it is Ready")
+    });
+  withRequestFlags(
+    withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")),
+    "it is Ready",
+  )
     .addOption(flag("--namespace <name>", "where to make the request").default("nodeward-system").argParser(nonEmpty))
     .addOption(
       flag("--expire-after <duration>", "end the request by itself this long after it is Ready")
@@ -82,12 +87,13 @@ export function addMaintenanceCommands(program: Command): void {
       const { startMaintenance } = await import("./maintenance.ts");
       await startMaintenance(await connect(flags), node, flags);
     });
-  withRequestFlags(withDrainFlags(subcommand("reboot <node>", "drain a node, reboot it and give it back")), "it is back").action(
-    async (node: string, flags: ConnectionFlags & RebootFlags) => {
-      const { rebootNode } = await import("./reboot.ts");
-      await rebootNode(await connect(flags), node, flags);
-    },
-  );
+  withRequestFlags(
+    withDrainFlags(subcommand("reboot <node>", "drain a node, reboot it and give it back")),
+    "it is back",
+  ).action(async (node: string, flags: ConnectionFlags & RebootFlags) => {
+    const { rebootNode } = await import("./reboot.ts");
+    await rebootNode(await connect(flags), node, flags);
+  });
   subcommand("calendar", "show the coming windows, and the order in which the queued nodes will go")
     .addOption(flag("--days <number>", "how far ahead to show windows").argParser(integerBetween(1, 366)).default(14))
     .addOption(limitFlag())

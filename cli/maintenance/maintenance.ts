@@ -100,7 +100,11 @@ export function notesOf(flags: RequestFlags): Record<string, string> {
 }
 
 /** Running the command again changes the request, which is how a blocked drain is given `--force`. */
-export async function createOrUpdate(client: KubeClient, wanted: NodeMaintenance, dropped: readonly string[] = []): Promise<NodeMaintenance> {
+export async function createOrUpdate(
+  client: KubeClient,
+  wanted: NodeMaintenance,
+  dropped: readonly string[] = [],
+): Promise<NodeMaintenance> {
   const existing = await client.get(nodeMaintenances, wanted.metadata);
   if (!existing) return client.create(nodeMaintenances, wanted);
   if (isDeleting(existing)) {
@@ -125,7 +129,10 @@ export function startMaintenance(connection: Connection, node: string, flags: St
     metadata: {
       name: `${labelValueFor(node)}.${flags.requestor.toLowerCase()}`,
       namespace: flags.namespace,
-      annotations: { ...notesOf(flags), ...(flags.expireAfter ? { [expireAfter]: flags.expireAfter } : { [neverExpire]: "true" }) },
+      annotations: {
+        ...notesOf(flags),
+        ...(flags.expireAfter ? { [expireAfter]: flags.expireAfter } : { [neverExpire]: "true" }),
+      },
     },
     spec: specOf(node, flags),
   };

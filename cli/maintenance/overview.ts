@@ -54,7 +54,10 @@ export async function printPlan(connection: Connection, node: string, flags: Spe
   console.log(flags.output ? documentOf(plan, flags.output) : describePlan(plan));
 }
 
-export async function printMaintenances(connection: Connection, { node, output }: OutputFlags & { node?: string }): Promise<void> {
+export async function printMaintenances(
+  connection: Connection,
+  { node, output }: OutputFlags & { node?: string },
+): Promise<void> {
   const requests = await withHub(await connection.hub(), (hub) => hub.list("Maintenance", node));
   requests.sort(queuedLast);
   if (output) return console.log(documentOf({ requests }, output));

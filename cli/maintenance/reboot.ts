@@ -34,7 +34,9 @@ async function awaitReboot(client: KubeClient, request: NodeMaintenance, timeout
       const said = rebooted.find(now?.status?.conditions);
       wasSeen ||= said?.status === "True";
       if (said?.reason !== "NotReturned") return now === undefined;
-      throw new Error(`node ${name} has not come back, and stays cordoned until it does, or until: nodeward maintenance finish ${name} --force`);
+      throw new Error(
+        `node ${name} has not come back, and stays cordoned until it does, or until: nodeward maintenance finish ${name} --force`,
+      );
     },
   });
   // A watch that was broken meanwhile has missed the condition.

@@ -17,18 +17,24 @@ export function addRolloutCommands(program: Command): void {
     .addOption(flag("--wait", "show progress until it is rolled out, and fail if it cannot go on"))
     .addOption(timeoutFlag("wait, but no longer than this"))
     .addOption(outputFlag().conflicts(["wait", "timeout"]))
-    .action(async (name: string | undefined, flags: ConnectionFlags & OutputFlags & { wait?: boolean; timeout?: number }) => {
-      const { awaitRollout, printRollout, printRollouts } = await import("./status.ts");
-      const waits = flags.wait === true || flags.timeout !== undefined;
-      if (name === undefined && waits) throw new Error("name the rollout to wait for");
-      await inCluster(flags, (client) => {
-        if (name === undefined) return printRollouts(client, flags.output);
-        return waits ? awaitRollout(client, name, flags.timeout) : printRollout(client, name, flags.output);
-      });
-    });
+    .action(
+      async (name: string | undefined, flags: ConnectionFlags & OutputFlags & { wait?: boolean; timeout?: number }) => {
+        const { awaitRollout, printRollout, printRollouts } = await import("./status.ts");
+        const waits = flags.wait === true || flags.timeout !== undefined;
+        if (name === undefined && waits) throw new Error("name the rollout to wait for");
+        await inCluster(flags, (client) => {
+          if (name === undefined) return printRollouts(client, flags.output);
+          return waits ? awaitRollout(client, name, flags.timeout) : printRollout(client, name, flags.output);
+        });
+      },
+    );
   subcommand("plan", "show the order of the nodes and what would change on them, and apply nothing")
-    .addOption(filenameFlag("its NodeRollouts are planned, with any MaintenancePolicies beside them").makeOptionMandatory())
-    .addOption(flag("--hub-namespace <name>", "the hub's namespace (default: where it is installed)").argParser(nonEmpty))
+    .addOption(
+      filenameFlag("its NodeRollouts are planned, with any MaintenancePolicies beside them").makeOptionMandatory(),
+    )
+    .addOption(
+      flag("--hub-namespace <name>", "the hub's namespace (default: where it is installed)").argParser(nonEmpty),
+    )
     .addOption(limitFlag())
     .addOption(outputFlag())
     .action(async (flags: ConnectionFlags & PlanFlags) => {
@@ -51,7 +57,9 @@ export function addRolloutCommands(program: Command): void {
     await inCluster(flags, (client) => setPaused(client, name, paused));
   };
   subcommand("pause <name>", "let the nodes in flight finish, and begin no other").action(pausing(true));
-  subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again").action(pausing(false));
+  subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again").action(
+    pausing(false),
+  );
   subcommand("undo <name>", "roll out an earlier template")
     .addOption(
       flag("--to-revision <number>", "which one (default: the one before)").argParser(

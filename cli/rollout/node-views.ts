@@ -12,7 +12,11 @@ import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type FleetState, listed } from "../maintenance/fleet-state.ts";
 
-async function sourcesOf(client: KubeClient, fleet: FleetState, { metadata, spec }: NodeRollout): Promise<RolloutSources> {
+async function sourcesOf(
+  client: KubeClient,
+  fleet: FleetState,
+  { metadata, spec }: NodeRollout,
+): Promise<RolloutSources> {
   const [works, requests, allNamespaces] = await Promise.all([
     listed(client, manifestWorks, { fieldSelector: `metadata.name=${metadata.name}` }),
     listed(client, nodeMaintenances),
@@ -46,7 +50,11 @@ export async function readNodeViews(
 ): Promise<NodeView[]> {
   const reader = new NodeReader(await sourcesOf(client, fleet, rollout), rollout, settings);
   const names = [...fleet.nodes.keys()].sort();
-  const checkpoint = checkpointFor(rollout, settings, names.filter((name) => reader.isPresent(name)));
+  const checkpoint = checkpointFor(
+    rollout,
+    settings,
+    names.filter((name) => reader.isPresent(name)),
+  );
   for (const name of names) reader.claimNames(name, checkpoint);
   const common = { settings, revisions: rollout.status?.revisions, now: Date.now(), claimsAway: () => [] };
   return names.map((name) => ({ ...reader.factsOf(name, checkpoint), ...common }));

@@ -23,7 +23,14 @@ import { type FleetState, readFleet, readMaintenance } from "../maintenance/flee
 import { type Manifest, readManifests } from "../manifest-files.ts";
 import { documentOf } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
-import { type FieldChange, fieldChanges, fieldLine, type ObjectChange, objectChanges, objectLines } from "./differences.ts";
+import {
+  type FieldChange,
+  fieldChanges,
+  fieldLine,
+  type ObjectChange,
+  objectChanges,
+  objectLines,
+} from "./differences.ts";
 import { readNodeViews, revisionOn } from "./node-views.ts";
 import { dataDropped } from "./steer.ts";
 
@@ -73,7 +80,11 @@ async function tried<T extends Specified>(
     // As with kubectl apply, a pause and the hub's annotations outlast a file that does not speak of them.
     const patch = [
       { op: "replace", path: "/spec", value: { paused: field(live.spec, "paused"), ...given.spec } },
-      { op: "add", path: "/metadata/annotations", value: { ...live.metadata.annotations, ...given.metadata.annotations } },
+      {
+        op: "add",
+        path: "/metadata/annotations",
+        value: { ...live.metadata.annotations, ...given.metadata.annotations },
+      },
     ];
     return { live, wanted: await client.patch(resource, { name }, patch, options) };
   } catch (error) {
@@ -98,9 +109,12 @@ function notesOn(live: NodeRollout | undefined, wanted: NodeRollout, fleet: Flee
   const { poolName, template } = wanted.spec;
   const lost = live ? dataDropped(live.spec.template, template) : [];
   return [
-    poolName !== undefined && !fleet.pools.has(poolName) && `There is no NodePool ${poolName}, so nothing would happen.`,
+    poolName !== undefined &&
+      !fleet.pools.has(poolName) &&
+      `There is no NodePool ${poolName}, so nothing would happen.`,
     isPaused(wanted) && `It is paused. This is the order after: nodeward rollout resume ${name}`,
-    undoneTo(wanted) !== undefined && `This template was undone. This is the order after: nodeward rollout resume ${name}`,
+    undoneTo(wanted) !== undefined &&
+      `This template was undone. This is the order after: nodeward rollout resume ${name}`,
     lost.length > 0 && `It would DELETE ${someOf(lost)}, with the data, on each node that gets the template.`,
   ].filter((note) => typeof note === "string");
 }
@@ -108,7 +122,9 @@ function notesOn(live: NodeRollout | undefined, wanted: NodeRollout, fleet: Flee
 /** A node whose request is only queued has not begun, and takes its place in the order anew. */
 function withoutQueued(views: readonly NodeView[], state: MaintenanceState): [NodeView[], MaintenanceState] {
   const isQueued = ({ request }: NodeView): boolean => request !== undefined && phaseOf(request) === "Pending";
-  const own = new Set(views.flatMap((view) => (view.request && isQueued(view) ? [objectKey(view.request.metadata)] : [])));
+  const own = new Set(
+    views.flatMap((view) => (view.request && isQueued(view) ? [objectKey(view.request.metadata)] : [])),
+  );
   return [
     views.map((view) => (isQueued(view) ? { ...view, request: undefined } : view)),
     { ...state, requests: state.requests.filter(({ metadata }) => !own.has(objectKey(metadata))) },
@@ -132,16 +148,29 @@ interface Surroundings {
   limit: number;
 }
 
-async function planRollout({ client, fleet, state: whole, namespace, limit }: Surroundings, file: Manifest): Promise<RolloutPlan> {
+async function planRollout(
+  { client, fleet, state: whole, namespace, limit }: Surroundings,
+  file: Manifest,
+): Promise<RolloutPlan> {
   const { live, wanted } = await tried(client, nodeRollouts, file);
   const [rollout, settings] = [resumed(wanted), settingsOf(wanted)];
   const hasPool = wanted.spec.poolName === undefined || fleet.pools.has(wanted.spec.poolName);
   const [views, state] = withoutQueued(hasPool ? await readNodeViews(client, fleet, rollout, settings) : [], whole);
-  const isPoolPaused = (node: string): boolean => [...fleet.pools].some(([name, { spec }]) => spec.paused && name === fleet.poolOf(node));
+  const isPoolPaused = (node: string): boolean =>
+    [...fleet.pools].some(([name, { spec }]) => spec.paused && name === fleet.poolOf(node));
   const plans = new Map(views.map((view) => [view.name, { ...planNode(view), isPoolPaused: isPoolPaused(view.name) }]));
   const progress = { ...progressOf(rollout), undone: undefined };
-  const forecast = new RolloutForecast({ rollout, settings, progress, plans, namespace }, new AdmissionForecast(state), limit);
-  const turns = new Map(forecast.turns.map((turn, at) => [turn.node, { position: at + 1, notBefore: timestamp(turn.notBefore), pause: pauseAfter(turn) }]));
+  const forecast = new RolloutForecast(
+    { rollout, settings, progress, plans, namespace },
+    new AdmissionForecast(state),
+    limit,
+  );
+  const turns = new Map(
+    forecast.turns.map((turn, at) => [
+      turn.node,
+      { position: at + 1, notBefore: timestamp(turn.notBefore), pause: pauseAfter(turn) },
+    ]),
+  );
   const nodes = views.flatMap((view): PlannedNode[] => {
     const { name: node } = view;
     const plan = plans.get(node) as NodePlan;
@@ -153,7 +182,10 @@ async function planRollout({ client, fleet, state: whole, namespace, limit }: Su
   return {
     name: wanted.metadata.name,
     isNew: !live,
-    notes: [...notesOn(live, wanted, fleet), ...(stuckOn ? [`It would not get further than this order: ${stuckOn}`] : [])],
+    notes: [
+      ...notesOn(live, wanted, fleet),
+      ...(stuckOn ? [`It would not get further than this order: ${stuckOn}`] : []),
+    ],
     specChanges: live ? fieldChanges(withoutManifests(live), withoutManifests(wanted), "spec") : [],
     nodes: nodes.sort((left, right) => (left.position ?? nodes.length + 1) - (right.position ?? nodes.length + 1)),
   };
@@ -197,13 +229,20 @@ function describe({ name, isNew, notes, specChanges, nodes }: RolloutPlan, now: 
 export async function printRolloutPlans(connection: Connection, { filename, limit, output }: PlanFlags): Promise<void> {
   const manifests = await readManifests(filename);
   const ofKind = ({ kind }: Resource<KubeObject>): Manifest[] => manifests.filter(({ object }) => object.kind === kind);
-  if (ofKind(nodeRollouts).length === 0) throw new Error(`there is no NodeRollout in ${printable(filename.join(", "))}`);
+  if (ofKind(nodeRollouts).length === 0)
+    throw new Error(`there is no NodeRollout in ${printable(filename.join(", "))}`);
   const namespace = await connection.hubNamespace();
   await withClient(connection.cluster(), async (client) => {
-    const tryPolicy = async (each: Manifest): Promise<MaintenancePolicy> => (await tried(client, maintenancePolicies, each)).wanted;
-    const [fleet, policies] = await Promise.all([readFleet(client), Promise.all(ofKind(maintenancePolicies).map(tryPolicy))]);
+    const tryPolicy = async (each: Manifest): Promise<MaintenancePolicy> =>
+      (await tried(client, maintenancePolicies, each)).wanted;
+    const [fleet, policies] = await Promise.all([
+      readFleet(client),
+      Promise.all(ofKind(maintenancePolicies).map(tryPolicy)),
+    ]);
     const state = await readMaintenance(client, fleet, namespace, policies);
-    const plans = await Promise.all(ofKind(nodeRollouts).map((each) => planRollout({ client, fleet, state, namespace, limit }, each)));
+    const plans = await Promise.all(
+      ofKind(nodeRollouts).map((each) => planRollout({ client, fleet, state, namespace, limit }, each)),
+    );
     if (output) console.log(documentOf({ rollouts: plans }, output));
     else console.log(plans.map((plan) => describe(plan, timestamp(state.now), limit)).join("\n\n"));
   });

@@ -83,8 +83,14 @@ export async function printRollouts(client: KubeClient, output: OutputFlags["out
 async function allNodesOf(client: KubeClient, rollout: NodeRollout): Promise<NodeRow[]> {
   const said = new Map(rollout.status?.nodes?.map((each) => [each.name, each]));
   const good = rollout.status?.revisions?.find(({ digest }) => digest === undoneTo(rollout));
-  const stored = good && (await client.get(rolloutRevisions, { name: good.name, namespace: rollout.status?.revisionNamespace }));
-  const views = await readNodeViews(client, await readFleet(client), rollout, settingsOf(rollout, stored?.spec.template));
+  const stored =
+    good && (await client.get(rolloutRevisions, { name: good.name, namespace: rollout.status?.revisionNamespace }));
+  const views = await readNodeViews(
+    client,
+    await readFleet(client),
+    rollout,
+    settingsOf(rollout, stored?.spec.template),
+  );
   const rows = views.map((view): NodeRow => {
     const { phase, message } = planNode(view);
     return { name: view.name, phase, message, ...said.get(view.name), revision: revisionOn(view) };

@@ -47,15 +47,22 @@ export interface PromoteOptions {
 }
 
 /** It is written with the template's digest, so it never carries over to another template. */
-async function promoteAsSeen(client: KubeClient, rollout: NodeRollout, { full, dryRun }: PromoteOptions): Promise<void> {
-  const [{ name }, steps] = [rollout.metadata, rollout.spec.strategy?.steps?.length ?? 0];
+async function promoteAsSeen(
+  client: KubeClient,
+  rollout: NodeRollout,
+  { full, dryRun }: PromoteOptions,
+): Promise<void> {
+  const { name } = rollout.metadata;
   const progress = progressOf(rollout);
-  const step = `step ${progress.stepsDone + 1} of ${steps}`;
-  if (!stepOf(rollout, progress, 0)) throw new Error(`${name} has no step ahead of it: see nodeward rollout status ${name}`);
+  const present = stepOf(rollout, progress, 0);
+  if (!present) throw new Error(`${name} has no step ahead of it: see nodeward rollout status ${name}`);
+  const step = `step ${present.number} of ${present.of}`;
   if (!full && progress.pausedAt === undefined) {
-    throw new Error(`the nodes of ${step} are not all done and healthy; wait for the pause, or skip all steps with --full`);
+    throw new Error(
+      `the nodes of ${step} are not all done and healthy; wait for the pause, or skip all steps with --full`,
+    );
   }
-  const annotations = progressAnnotation(promoted(progress, full ? steps : undefined));
+  const annotations = progressAnnotation(promoted(progress, full ? present.of : undefined));
   await client.patchSeen(nodeRollouts, rollout, { metadata: { annotations } }, { dryRun });
   console.log(`${dryRun ? "Would promote" : "Promoted"} ${name} past ${full ? "all its steps" : step}.`);
   if (isPaused(rollout)) console.log(`It is paused. To go on, run: nodeward rollout resume ${name}`);

@@ -91,7 +91,7 @@ export class StatusClient {
   }
 
   planMaintenance(
-    request: Pick<PlanRequest, "node" | "requestorId"> &
+    request: Pick<PlanRequest, "node" | "requestorId" | "urgent"> &
       Pick<NodeMaintenance["spec"], "drainSpec" | "waitForPodCompletion">,
   ): Promise<MaintenancePlan> {
     return this.#call("PlanMaintenance", request);

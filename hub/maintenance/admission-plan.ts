@@ -85,7 +85,8 @@ export function ranked(queued: readonly NodeMaintenance[], holders: readonly Nod
   for (const { spec } of queued) counts.set(spec.requestorID, (counts.get(spec.requestorID) ?? 0) + 1);
   const entries = queued.map((request) => {
     const { requestorID, nodeName } = request.spec;
-    const bonus = (wasAdmitted(request) ? 10_000 : 0) + (isUrgent(request) ? 5000 : 0) + (underWay.has(requestorID) ? 1000 : 0);
+    const bonus =
+      (wasAdmitted(request) ? 10_000 : 0) + (isUrgent(request) ? 5000 : 0) + (underWay.has(requestorID) ? 1000 : 0);
     return {
       request,
       score: bonus + 100 - Math.min(100, counts.get(requestorID) ?? 0),
@@ -134,14 +135,17 @@ export function isExempt(request: NodeMaintenance, node: Node | undefined): bool
 }
 
 /** What the policies alone hold against a request. Urgency passes no mistake in one, since that may hide any limit. */
-export function closureFor(budget: PolicyBudget | undefined, request: NodeMaintenance, node: Node): Obstacle | undefined {
+export function closureFor(
+  budget: PolicyBudget | undefined,
+  request: NodeMaintenance,
+  node: Node,
+): Obstacle | undefined {
   const closed = budget?.closureOn(node.metadata.name);
   if (!closed || !isExempt(request, node)) return closed;
   return closed.closure?.reason === "InvalidSpec" && !hasBegun(request) ? closed : undefined;
 }
 
-function policyBudgetOf({ policies, nodes }: Pick<AdmissionInput, "policies" | "nodes">): PolicyBudget | undefined {
-  if (!policies) return undefined;
+function policyBudgetOf(policies: PolicyInput, nodes: AdmissionInput["nodes"]): PolicyBudget {
   const budget = new PolicyBudget(policies);
   for (const node of nodes.values()) {
     const cause = whyUnavailable(node);
@@ -160,7 +164,7 @@ export function planAdmissions(input: AdmissionInput): AdmissionPlan {
     new Budget(clusterLimit, nodes.values()),
     ...limits.map((limit) => new Budget(limit, existing(limit.nodes))),
   ];
-  const policies = policyBudgetOf(input);
+  const policies = input.policies && policyBudgetOf(input.policies, nodes);
   const holderOfNode = new Map<string, string>();
   const holderOfPinned = new Map<string, { node: string; key: string }>();
 
@@ -224,16 +228,19 @@ function saying(message: string | undefined): Obstacle | undefined {
 }
 
 /** For a requestor that may take its nodes in any order. Only the policies are asked: other budgets favour no zone. */
-export function chooserFor(input: Pick<AdmissionInput, "policies" | "nodes" | "holders">): NodeChooser {
+export function chooserFor(
+  policies: PolicyInput,
+  { nodes, holders }: Pick<AdmissionInput, "nodes" | "holders">,
+): NodeChooser {
   return (candidates, count, { isUrgent: passesClosures }) => {
-    const budget = policyBudgetOf(input);
-    const held = new Set(input.holders.filter(holdsSlot).map(({ spec }) => spec.nodeName));
-    for (const { spec } of input.holders) budget?.take(spec.nodeName, { cause: "under maintenance" });
+    const budget = policyBudgetOf(policies, nodes);
+    const held = new Set(holders.filter(holdsSlot).map(({ spec }) => spec.nodeName));
+    for (const { spec } of holders) budget.take(spec.nodeName, { cause: "under maintenance" });
     const chosen: string[] = [];
     for (const node of candidates) {
       if (chosen.length >= count) break;
-      if (held.has(node) || (!passesClosures && budget?.closureOn(node)) || budget?.spreadObstacle(node)) continue;
-      budget?.take(node, { cause: "chosen" });
+      if (held.has(node) || (!passesClosures && budget.closureOn(node)) || budget.spreadObstacle(node)) continue;
+      budget.take(node, { cause: "chosen" });
       chosen.push(node);
     }
     return chosen;

@@ -10,7 +10,15 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import { type DisruptionBudget, disruptionBudgets } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { NodeChooser } from "../maintenance-limits.ts";
-import { type AdmissionInput, type AdmissionPlan, chooserFor, closureFor, isExempt, planAdmissions, whyUnavailable } from "./admission-plan.ts";
+import {
+  type AdmissionInput,
+  type AdmissionPlan,
+  chooserFor,
+  closureFor,
+  isExempt,
+  planAdmissions,
+  whyUnavailable,
+} from "./admission-plan.ts";
 import { unreleasedCopyOn, withCopy } from "./cordon.ts";
 import { budgetsOfPinned, type PinnedPod, type PodReader } from "./node-pods.ts";
 import type { Obstacle } from "./obstacle.ts";
@@ -188,7 +196,7 @@ export class Admitter {
     const input = policies.input((policy) => policies.holds.lastOn(policy));
     if (!input) return undefined;
     const holders = [...informers.of(nodeMaintenances).values()].filter((request) => this.#holds(request));
-    return chooserFor({ policies: input, nodes: informers.of(nodes), holders });
+    return chooserFor(input, { nodes: informers.of(nodes), holders });
   }
 
   #planFor(imagined?: { request: NodeMaintenance; pinned: PinnedPod[] }): AdmissionPlan {

@@ -68,7 +68,7 @@ export class AdmissionForecast {
 
   get chooser(): NodeChooser | undefined {
     const input = this.#input();
-    return input.policies && chooserFor(input);
+    return input.policies && chooserFor(input.policies, input);
   }
 
   add(request: NodeMaintenance): void {

@@ -130,7 +130,11 @@ export class Reconciler {
     if (obstacle) {
       const annotations = { [maintenanceAnnotations.queuedBehind]: obstacle.behind?.join() || null };
       const message = `waiting since ${request.metadata.creationTimestamp}: ${obstacle.message}`;
-      return inPhase(request, "Pending", message, { finalizer, annotations, conditions: permission(request, obstacle) });
+      return inPhase(request, "Pending", message, {
+        finalizer,
+        annotations,
+        conditions: permission(request, obstacle),
+      });
     }
     return wasSeen
       ? { finalizer }
@@ -143,14 +147,18 @@ export class Reconciler {
     const claims = isRebootRequest(request) ? await pinnedClaimsOn(this.#context, node.metadata.name) : undefined;
     if (!admitter.closureOn(request, node)) return this.#schedule(request, node, pinned, claims);
     const live = await this.#context.client.get(nodeMaintenances, request.metadata);
-    if (live?.metadata.resourceVersion === request.metadata.resourceVersion) admitter.revoke(objectKey(request.metadata));
+    if (live?.metadata.resourceVersion === request.metadata.resourceVersion)
+      admitter.revoke(objectKey(request.metadata));
     return { requeueAfterMs: retryMs };
   }
 
   #schedule(request: NodeMaintenance, node: Node, pinned: PinnedPod[], claims: string[] | undefined): RequestOutcome {
     // The work on a node that was never given back may have begun, and have cost it a group.
     const earlier = unreleasedCopyOn(node)?.annotations;
-    const remember = (name: "readyGroups" | "pinnedBudgets" | "pinnedClaims", found: string[]): Record<string, string> => {
+    const remember = (
+      name: "readyGroups" | "pinnedBudgets" | "pinnedClaims",
+      found: string[],
+    ): Record<string, string> => {
       const key = maintenanceAnnotations[name];
       return { [key]: [...new Set([...recorded(request, name), ...listOf(earlier?.[key]), ...found])].sort().join() };
     };

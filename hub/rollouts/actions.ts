@@ -9,6 +9,7 @@ import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel, rolloutRequestor } from "../../api/rollout.ts";
 import type { HubContext } from "../context.ts";
 import { amendRequest, keepCordon, reportOnRequest, requestMaintenance } from "../maintenance-requests.ts";
+import { pinnedClaimsOn } from "../pinned-claims.ts";
 import type { Action, NodeView, WorkChange } from "./node-state.ts";
 import {
   isPausedAfterRun,
@@ -18,7 +19,6 @@ import {
   type WorkState,
   workStateOf,
 } from "./node-state.ts";
-import { pinnedClaimsOn } from "../pinned-claims.ts";
 import { inputsDigest, isJob, mapAt, renderWork } from "./template.ts";
 import { keepCausesOf, keeping, unaskedDrop } from "./withdrawal-plan.ts";
 
@@ -54,11 +54,12 @@ export async function rewriteWork(
 function maintenanceState({ settings, node, request }: NodeView): WorkState["maintenance"] {
   if (!request) return undefined;
   const { template, maintenance } = settings;
-  const expectReboot = maintenance?.expectReboot === true;
+  const { expectReboot, rebootFile } = maintenance ?? { expectReboot: false };
+  // Empty for a Node that reports none, which any bootID then differs from.
+  const bootID = node?.status?.nodeInfo?.bootID ?? "";
   return {
-    // Empty for a Node that reports none, which any bootID then differs from.
-    bootID: expectReboot ? (node?.status?.nodeInfo?.bootID ?? "") : undefined,
-    rebootFile: maintenance?.rebootFile,
+    bootID: expectReboot ? bootID : undefined,
+    rebootFile,
     pinned: requestStateOf(request).pinned,
     rebootEndsJobs: expectReboot && template.isJobsOnly && !template.asksForComplete,
   };
@@ -112,7 +113,10 @@ async function ask(context: HubContext, { name: nodeName, settings, now }: NodeV
   const metadata = {
     name: nameWithin(settings.name, nodeName),
     labels: { [rolloutLabel]: labelValueFor(settings.name) },
-    annotations: { ...notes, ...noted({ requestedAt: now, pinned: await pinnedClaimsOn(context, nodeName), rules: digest }) },
+    annotations: {
+      ...notes,
+      ...noted({ requestedAt: now, pinned: await pinnedClaimsOn(context, nodeName), rules: digest }),
+    },
   };
   await requestMaintenance(context, metadata, { nodeName, requestorID: rolloutRequestor, ...rules });
 }

@@ -81,22 +81,28 @@ export class RolloutForecast {
   #begin(): boolean {
     const { rollout, settings, plans } = this.#start;
     const pace = { quota: this.#step()?.nodes, choose: settings.maintenance && this.#admissions.chooser };
-    let hasActed = false;
-    for (const { node, action } of nextActions(this.#plans, rollout, plans.size, pace)) {
-      const [request, isWaiting] = [this.#queued.get(node), this.#plans.get(node)?.phase === "Waiting"];
+    const actions = nextActions(this.#plans, rollout, plans.size, pace).filter(
+      ({ node }) => this.#queued.has(node) || this.#plans.get(node)?.phase === "Waiting",
+    );
+    for (const { node, action } of actions) {
+      const request = this.#queued.get(node);
       if (request) this.#withdraw(node, request);
-      else if (isWaiting && action.type === "RequestMaintenance") this.#request(node);
-      else if (isWaiting) this.#running.push(this.#give(node));
-      hasActed ||= isWaiting || request !== undefined;
+      else if (action.type === "RequestMaintenance") this.#request(node);
+      else this.#running.push(this.#give(node));
     }
-    return hasActed;
+    return actions.length > 0;
   }
 
   #request(nodeName: string): void {
     const { settings, namespace } = this.#start;
     const { name, maintenance } = settings;
     const creationTimestamp = timestamp(this.#admissions.now + this.turns.length * 1000);
-    const metadata = { name: nameWithin(name, nodeName), namespace, creationTimestamp, annotations: maintenance?.notes };
+    const metadata = {
+      name: nameWithin(name, nodeName),
+      namespace,
+      creationTimestamp,
+      annotations: maintenance?.notes,
+    };
     const request = { metadata, spec: { nodeName, requestorID: rolloutRequestor } };
     this.#queued.set(nodeName, request);
     this.#admissions.add(request);

@@ -70,7 +70,11 @@ function summariesOf(all: readonly NodeRolloutRevision[]): RolloutRevision[] {
 }
 
 /** Makes the template the newest revision. One that comes back, as by an undo, moves to a new number. `good` is never dropped. */
-export async function recordRevision(context: HubContext, { name, specTemplate: template }: Settings, good: string | undefined): Promise<RolloutRevision[]> {
+export async function recordRevision(
+  context: HubContext,
+  { name, specTemplate: template }: Settings,
+  good: string | undefined,
+): Promise<RolloutRevision[]> {
   const { client, namespace, scope } = context;
   const stored = await revisionsOf(context, name);
   const [newest, same] = [
@@ -94,7 +98,11 @@ export async function recordRevision(context: HubContext, { name, specTemplate: 
   return kept;
 }
 
-export async function storedTemplate(context: HubContext, rollout: string, digest: string): Promise<RolloutTemplate | undefined> {
+export async function storedTemplate(
+  context: HubContext,
+  rollout: string,
+  digest: string,
+): Promise<RolloutTemplate | undefined> {
   const all = await revisionsOf(context, rollout);
   return all.map(({ spec }) => spec.template).find((template) => templateDigest(template) === digest);
 }

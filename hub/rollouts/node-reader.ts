@@ -112,7 +112,10 @@ export class NodeReader {
   /** An undo changes the nodes' template and not the checkpoint's revision, so that this still says who was touched. */
   #isCheckpointed(name: string, checkpoint: Checkpoint): boolean {
     const { once, template, specTemplate } = this.#settings;
-    return checkpoint.hasFinished(name) && (once || (checkpoint.finishedWith(name) ?? specTemplate.digest) === template.digest);
+    return (
+      checkpoint.hasFinished(name) &&
+      (once || (checkpoint.finishedWith(name) ?? specTemplate.digest) === template.digest)
+    );
   }
 
   #isInPool(node: string): boolean {

@@ -149,7 +149,8 @@ export class Preflight {
         if (!hasCode(error, 400, 403, 404, 422)) throw error;
         // This tells RBAC's refusal from that of admission, which has the same code.
         const { group, plural: resource } = resourceOf(object);
-        if (await canI(client, { verb: "create", group, resource, namespace })) return withoutEnvValues(error.message, dryRun);
+        if (await canI(client, { verb: "create", group, resource, namespace }))
+          return withoutEnvValues(error.message, dryRun);
         return this.#unopened(dryRun, node, drains);
       }
     }

@@ -76,20 +76,33 @@ export class RolloutReconciler {
         },
       };
     }
+    return this.#advance(rollout, checkpoint, progress);
+  }
+
+  async #advance(rollout: NodeRollout, checkpoint: Checkpoint, progress: Progress): Promise<Outcome<NodeRollout>> {
     this.nodes.refresh(checkpoint);
-    const errors = await this.nodes.advance(rollout, checkpoint, stepOf(rollout, progress, this.nodes.plans.counts.total)?.nodes);
+    const errors = await this.nodes.advance(
+      rollout,
+      checkpoint,
+      stepOf(rollout, progress, this.nodes.plans.counts.total)?.nodes,
+    );
     this.nodes.refresh(checkpoint);
     return this.#withProgress(rollout, progress, (next) => this.#report(rollout, checkpoint, next, errors));
   }
 
   /** Adds the write of the progress to the report, and the pass that ends a timed pause. */
-  #withProgress(rollout: NodeRollout, progress: Progress, report: (next: Progress) => Outcome<NodeRollout>): Outcome<NodeRollout> {
+  #withProgress(
+    rollout: NodeRollout,
+    progress: Progress,
+    report: (next: Progress) => Outcome<NodeRollout>,
+  ): Outcome<NodeRollout> {
     const { plans } = this.nodes;
     const now = this.#scope.clock.now();
     const next = nextProgress(rollout, plans, progress, now);
     if (next.undone !== progress.undone) return { ...undoBegun(rollout, plans), annotations: progressAnnotation(next) };
     const outcome = report(next);
-    const isNeeded = next.good !== undefined || rollout.metadata.annotations?.[rolloutAnnotations.progress] !== undefined;
+    const isNeeded =
+      next.good !== undefined || rollout.metadata.annotations?.[rolloutAnnotations.progress] !== undefined;
     const stored = isNeeded || !jsonEqual(next, progress) ? progressAnnotation(next) : {};
     const { pausedAt = Number.POSITIVE_INFINITY } = next;
     const leftMs = pausedAt + (stepOf(rollout, next, plans.counts.total)?.pauseMs ?? 0) - now;
@@ -97,7 +110,12 @@ export class RolloutReconciler {
     return { ...outcome, annotations: { ...outcome.annotations, ...stored }, requeueAfterMs };
   }
 
-  #report(rollout: NodeRollout, checkpoint: Checkpoint, progress: Progress, errors: readonly unknown[]): Outcome<NodeRollout> {
+  #report(
+    rollout: NodeRollout,
+    checkpoint: Checkpoint,
+    progress: Progress,
+    errors: readonly unknown[],
+  ): Outcome<NodeRollout> {
     const { plans, unrecorded, revisions } = this.nodes;
     // A conflict only means that a cache was behind, and the change that it lacks brings the next pass.
     const err = errors.find((each) => !hasCode(each, 409));

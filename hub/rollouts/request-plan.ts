@@ -73,7 +73,6 @@ function giving(view: NodeView, since: number, plan: NodePlan): NodePlan {
 /** From when a deadline may run. None does while a policy's window, freeze or hold keeps the request waiting. */
 function clockStartOf(request: NodeMaintenance): number {
   const said = requestPolicyConditions.permitted.find(request.status?.conditions);
-  if (said?.status === "False") return Number.POSITIVE_INFINITY;
   return Math.max(requestStateOf(request).requestedAt, epochMsOf(said?.lastTransitionTime) ?? 0);
 }
 
@@ -86,17 +85,16 @@ function drainWait(view: NodeView, request: NodeMaintenance, plan: NodePlan): No
     return { ...plan, action: { type: "NoteDraining" } };
   }
   const { isConnected, offlineSince } = view;
-  if (isConnected || offlineSince === undefined) return plan;
+  const isKeptOut = requestPolicyConditions.permitted.find(request.status?.conditions)?.status === "False";
+  if (isConnected || offlineSince === undefined || isKeptOut) return plan;
   const since = Math.max(clockStartOf(request), offlineSince);
-  if (!Number.isFinite(since)) return plan;
   return untilDeadline(view, { ...plan, since, message: `its agent is offline; ${plan.message}` });
 }
 
 /** For a node that has a request, and is yet to be given the present work. */
 export function planDrain(view: NodeView, request: NodeMaintenance): NodePlan {
   const { maintenance } = view.settings;
-  const { requestedAt, rules } = requestStateOf(request);
-  const since = [clockStartOf(request)].find(Number.isFinite) ?? requestedAt;
+  const [since, { rules }] = [clockStartOf(request), requestStateOf(request)];
   const message = describeRequest(request);
   if (isDeleting(request)) return untilDeadline(view, { phase: "Releasing", since, message });
   const wasUsed = isUsed(view, request);

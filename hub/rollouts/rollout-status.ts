@@ -129,12 +129,19 @@ function stepStatusOf(rollout: NodeRollout, plans: NodePlans, { progress }: Stan
   const step = stepOf(rollout, progress, plans.counts.total);
   if (!step) return undefined;
   const { pausedAt = Number.NaN } = progress;
-  const [began, resumesAt] = [pausedAt, pausedAt + step.pauseMs].map((at) => (Number.isFinite(at) ? timestamp(at) : undefined));
+  const [began, resumesAt] = [pausedAt, pausedAt + step.pauseMs].map((at) =>
+    Number.isFinite(at) ? timestamp(at) : undefined,
+  );
   return { number: step.number, nodes: step.nodes, pausedAt: began, resumesAt };
 }
 
 /** For a rollout that is Progressing. */
-function withStep(rollout: NodeRollout, plans: NodePlans, step: StepStatus, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+function withStep(
+  rollout: NodeRollout,
+  plans: NodePlans,
+  step: StepStatus,
+  verdict: Finding<RolloutReason>,
+): Finding<RolloutReason> {
   const named = `step ${step.number} of ${rollout.spec.strategy?.steps?.length}`;
   const [lapsed] = plans.first("Unwell", 1);
   if (!step.pausedAt) {
@@ -149,9 +156,16 @@ function withStep(rollout: NodeRollout, plans: NodePlans, step: StepStatus, verd
 }
 
 /** The verdict is about the good template, which the nodes are being given again. */
-function withUndo({ metadata }: NodeRollout, standing: Standing, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+function withUndo(
+  { metadata }: NodeRollout,
+  standing: Standing,
+  verdict: Finding<RolloutReason>,
+): Finding<RolloutReason> {
   const { template, good, undone } = standing.progress;
-  const [failed, back] = [`revision ${numberOf(standing, template)} failed (${undone})`, `revision ${numberOf(standing, good)}`];
+  const [failed, back] = [
+    `revision ${numberOf(standing, template)} failed (${undone})`,
+    `revision ${numberOf(standing, good)}`,
+  ];
   if (verdict.status === "True" || verdict.reason === "NoNodes") {
     const next = `change the template, or try it again with: nodeward rollout resume ${metadata.name}`;
     return rolledOut.make(false, "Undone", `${failed}, and the nodes that it had touched have ${back} again; ${next}`);
@@ -160,7 +174,12 @@ function withUndo({ metadata }: NodeRollout, standing: Standing, verdict: Findin
   return rolledOut.make(false, reason, `${failed}, so ${back} is being put back: ${verdict.message}`);
 }
 
-function withStanding(rollout: NodeRollout, plans: NodePlans, standing: Standing, verdict: Finding<RolloutReason>): Finding<RolloutReason> {
+function withStanding(
+  rollout: NodeRollout,
+  plans: NodePlans,
+  standing: Standing,
+  verdict: Finding<RolloutReason>,
+): Finding<RolloutReason> {
   const { good, undone } = standing.progress;
   if (undone !== undefined) return withUndo(rollout, standing, verdict);
   if (verdict.reason === "Halted" && rollout.spec.strategy?.onFailure === "Undo" && good === undefined) {
@@ -199,7 +218,12 @@ export function undoBegun(rollout: NodeRollout, plans: NodePlans): Outcome<NodeR
 }
 
 /** `error` is that of a write which the hub is trying again. */
-export function statusOf(rollout: NodeRollout, plans: NodePlans, standing: Standing, error?: string): Outcome<NodeRollout> {
+export function statusOf(
+  rollout: NodeRollout,
+  plans: NodePlans,
+  standing: Standing,
+  error?: string,
+): Outcome<NodeRollout> {
   const listed = listedNodes(plans);
   const verdict = withStanding(rollout, plans, standing, verdictOf(rollout, plans, listed));
   const message = error

@@ -86,7 +86,13 @@ class PoolRollouts {
           for (const name of this.#own) this.#touch(name, spec.nodeName);
       }),
       context.maintenanceLimits.adviceChanges.add(() => {
-        for (const [name, { nodes: { plans } }] of this.#reconcilers) if (plans.count("Unused") > 0) this.#controller.enqueue(name);
+        for (const [
+          name,
+          {
+            nodes: { plans },
+          },
+        ] of this.#reconcilers)
+          if (plans.count("Unused") > 0) this.#controller.enqueue(name);
       }),
       this.#deps.directory.onChange(() => this.#poolsChanged()),
     ];
@@ -189,7 +195,11 @@ class PoolRollouts {
     const { poolName } = rollout.spec;
     if (!switches.works) return stalled(rollout, "WorksOff", "the hub runs with --works off, and so makes no works");
     if (!switches.maintenance && rebootsIfNeeded(rollout)) {
-      return stalled(rollout, "MaintenanceUnavailable", "expectReboot: IfNeeded needs the hub's own maintenance, and it runs with --maintenance off");
+      return stalled(
+        rollout,
+        "MaintenanceUnavailable",
+        "expectReboot: IfNeeded needs the hub's own maintenance, and it runs with --maintenance off",
+      );
     }
     return poolName === undefined ? undefined : this.#poolObstacleTo(rollout, poolName);
   }

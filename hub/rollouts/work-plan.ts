@@ -1,10 +1,10 @@
 import type { Condition } from "../../api/conditions.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
+import { rebootAnnotations } from "../../api/maintenance-reboots.ts";
 import { timestamp } from "../../api/object.ts";
+import { requestPolicyConditions } from "../../api/reasons/policies.ts";
 import type { ConditionType } from "../../api/reasons/reasons.ts";
 import { workConditions } from "../../api/reasons/works.ts";
-import { rebootAnnotations } from "../../api/maintenance-reboots.ts";
-import { requestPolicyConditions } from "../../api/reasons/policies.ts";
 import { isNotReady } from "../../kube/nodes.ts";
 import type { WorkState } from "./node-state.ts";
 import { type NodePlan, type NodeView, untilDeadline } from "./node-state.ts";
@@ -46,14 +46,18 @@ function nodeAwaited({ node }: NodeView, bootIDBefore: string | undefined): stri
 
 /** Under IfNeeded, the hub's reboots look for the file once the work is done. Undefined once they have found none. */
 function rebootIfNeeded(view: NodeView, { startedAt: since }: WorkState, file: string): NodePlan | undefined {
-  const { metadata, status } = view.request ?? {};
+  const { request } = view;
   const question = `${since}:${file}`;
-  if (metadata?.annotations?.[rebootAnnotations.notNeeded] === question) return undefined;
-  const isAsked = metadata?.annotations?.[rebootAnnotations.ifExists] === question;
-  const said = isAsked ? requestPolicyConditions.rebooted.find(status?.conditions)?.message : undefined;
-  const message = said ?? `the work is done, and the node is rebooted if it has ${file}`;
-  const plan = holdingNode(view, untilDeadline(view, { phase: "Progressing", since, message }));
-  return isAsked || !metadata || plan.action ? plan : { ...plan, action: { type: "AskForReboot", question } };
+  const waiting = (message = `the work is done, and the node is rebooted if it has ${file}`): NodePlan =>
+    holdingNode(view, untilDeadline(view, { phase: "Progressing", since, message }));
+  if (!request) return waiting();
+  const { annotations = {} } = request.metadata;
+  if (annotations[rebootAnnotations.notNeeded] === question) return undefined;
+  if (annotations[rebootAnnotations.ifExists] === question) {
+    return waiting(requestPolicyConditions.rebooted.find(request.status?.conditions)?.message);
+  }
+  const plan = waiting();
+  return { ...plan, action: plan.action ?? { type: "AskForReboot", question } };
 }
 
 /** The file to look for, while a node under IfNeeded has not rebooted. */

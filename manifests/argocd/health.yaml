@@ -79,6 +79,7 @@ data:
     function checks.NodeRollout()
       return judge(condition("RolledOut"), "Degraded", {
         Progressing = "Progressing", Deleting = "Progressing", Paused = "Suspended", PoolPaused = "Suspended",
+        StepPaused = "Progressing", AwaitingPromotion = "Suspended", Undoing = "Progressing",
       })
     end
 

@@ -369,6 +369,42 @@ spec:
                   description: How fast to go, and when to halt.
                   type: object
                   properties:
+                    steps:
+                      description: Canaries. After the last step the remaining nodes follow.
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          nodes:
+                            anyOf:
+                              - type: integer
+                              - type: string
+                            x-kubernetes-validations:
+                              - rule: "type(self) == int ? self >= 1 :
+                                  self.matches('^(100|[1-9][0-9]|[1-9])%$')"
+                                message: must be a number of nodes, at least 1, or a percentage from 1% to 100%
+                            description: How many nodes have the revision by the end of this step, those of
+                              earlier steps included. A share is rounded up.
+                            maxLength: 4
+                            x-kubernetes-int-or-string: true
+                          pause:
+                            description: How long to wait once they are done, or manual to wait for nodeward
+                              rollout promote. The default is 0.
+                            type: string
+                            maxLength: 32
+                            x-kubernetes-validations:
+                              - rule: self.matches('^(manual|0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
+                                message: must be manual, or a duration like 90s, 15m or 1h30m
+                        required:
+                          - nodes
+                    onFailure:
+                      description: Past maxFailures, Undo puts the last good template back on the
+                        nodes. The default is Halt.
+                      type: string
+                      enum:
+                        - Halt
+                        - Undo
                     maxConcurrency:
                       description: Nodes in flight at once, and nodes that give up the work at once. A
                         percentage is rounded up. The default is 1.
@@ -506,8 +542,22 @@ spec:
                             required:
                               - byResourceNameRegex
                     expectReboot:
-                      description: A node is done only once its bootID has changed.
-                      type: boolean
+                      description: With true, a node is done only once its bootID has changed.
+                        IfNeeded reboots it if it has rebootFile.
+                      enum:
+                        - true
+                        - false
+                        - IfNeeded
+                        - if needed
+                      x-kubernetes-preserve-unknown-fields: true
+                    rebootFile:
+                      description: With IfNeeded, the file by which an upgrade asks for a reboot.
+                        Default /var/run/reboot-required.
+                      type: string
+                      maxLength: 1024
+                      x-kubernetes-validations:
+                        - rule: self.startsWith('/') && !self.endsWith('/')
+                          message: must be the absolute path of a file on the node
                 once:
                   description: Only the nodes present at the start, and each of them only once.
                   type: boolean
@@ -519,10 +569,42 @@ spec:
               x-kubernetes-validations:
                 - rule: (has(self.once) && self.once) == (has(oldSelf.once) && oldSelf.once)
                   message: "once cannot be changed: make a new rollout"
+                - rule: "!(has(self.once) && self.once && has(self.strategy) &&
+                    has(self.strategy.onFailure) && self.strategy.onFailure ==
+                    'Undo')"
+                  message: "onFailure: Undo does not go with once, under which no node is given a
+                    second template"
               description: What to roll out, where, and how fast.
             status:
               type: object
               properties:
+                step:
+                  description: The canary step that the present template is at.
+                  type: object
+                  properties:
+                    number:
+                      type: integer
+                      format: int32
+                      description: Its place in strategy.steps, counted from 1.
+                    nodes:
+                      type: integer
+                      format: int32
+                      description: How many nodes have the revision by its end.
+                    pausedAt:
+                      description: When its pause began.
+                      type: string
+                      format: date-time
+                    resumesAt:
+                      description: When its pause ends, unless that is manual.
+                      type: string
+                      format: date-time
+                  required:
+                    - number
+                    - nodes
+                lastGoodRevision:
+                  description: The last revision with which every node was done and healthy.
+                  type: integer
+                  format: int64
                 counts:
                   description: The nodes, by where they stand.
                   type: object

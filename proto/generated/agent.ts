@@ -83,6 +83,7 @@ export interface Observed {
   volume?: VolumeStatus;
   device?: DeviceStatus;
   orphan?: OrphanStatus;
+  reboot?: RebootStatus;
   backup?: BackupStatus;
   restore?: RestoreStatus;
   move?: MoveStatus;
@@ -111,6 +112,7 @@ export interface Desired {
   group?: GroupSpec;
   volume?: VolumeSpec;
   retirement?: RetirementSpec;
+  reboot?: RebootSpec;
   backup?: BackupSpec;
   restore?: RestoreSpec;
   move?: MoveSpec;
@@ -216,6 +218,19 @@ export interface OrphanStatus {
   state: "" | "Incomplete" | "Fenced";
 }
 
+/** The agent reports this also while the hub sends no item. */
+export interface RebootStatus {
+  bootId: string;
+  /** The agent was started with a command that reboots the machine. */
+  canReboot: boolean;
+  /** Those of the spec's files that exist, each with the time of its last change. */
+  files: Record<string, string>;
+  /** Why the agent could not look. If it is set, the boot ID and the files mean nothing. */
+  unknown: string;
+  /** Why the last attempt at the present order failed. */
+  failure: string;
+}
+
 export interface BackupStatus {
   volumes: BackupStatusVolume[];
   /** In RFC 3339, to the second. It is also the time of restic's snapshots. Empty until the cut. */
@@ -311,6 +326,13 @@ export interface VolumeSpec {
 export interface RetirementSpec {
   /** The agent must know that it holds nothing of these kinds. */
   emptyKinds: string[];
+}
+
+export interface RebootSpec {
+  /** Absolute paths on the node. The agent looks for them again before it repeats the item's revision. */
+  files: string[];
+  /** The order to reboot, if this is still the machine's boot ID. So it can be repeated, and is carried out once. */
+  bootId: string;
 }
 
 /** The kind Backup: volumes that are cut at one instant. It runs once for its UID, and a change of its spec after the start is ignored. An agent that restarts takes the snapshots that it finds for all of the volumes with one time, and otherwise cuts and sends them all again. The state is Created once every volume has Succeeded or Failed, and only then are results final. The intent Delete, which needs the spec too, stops the run, and is answered with Deleted once no mount, temporary snapshot or lock is left. It never removes anything else from the store. An item that goes missing is stopped too, and leaves its lock to the hub. Hold neither starts nor stops a run. */

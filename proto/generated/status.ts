@@ -251,6 +251,8 @@ export interface PlanRequest {
   /** Without it, no pod is evicted. */
   drainSpec: PlanRequestDrainSpec | null;
   waitForPodCompletion: PlanRequestWaitForPodCompletion | null;
+  /** As with the annotation nodeward.dev/urgent. */
+  urgent: boolean;
 }
 
 export interface MaintenancePlan {

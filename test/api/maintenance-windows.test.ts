@@ -17,7 +17,11 @@ function opening(from: string, ...specs) {
 
 describe("maintenance windows", () => {
   it("are open exactly while a clock on the wall says so, and the next opening is the first", () => {
-    const cases = fc.tuple(fc.array(windows, { minLength: 1, maxLength: 2 }), nearClockChanges, fc.double({ min: 0, max: 0.999, noNaN: true }));
+    const cases = fc.tuple(
+      fc.array(windows, { minLength: 1, maxLength: 2 }),
+      nearClockChanges,
+      fc.double({ min: 0, max: 0.999, noNaN: true }),
+    );
     holds(cases, ([given, now, share]) => {
       const schedule = new Schedule({ windows: given });
       const isOpen = (at) => given.some((window) => isInside(window, at));
@@ -30,7 +34,10 @@ describe("maintenance windows", () => {
 
   it("belong to the day on which they open, in any spelling", () => {
     for (const day of ["Sat", "saturday", "SATURDAY", "sa"]) {
-      assert.deepEqual(opening("2027-01-01T12:00:00Z", berlin("22:00", "4:00", [day])), ["2027-01-02T21:00:00Z", "2027-01-03T03:00:00Z"]);
+      assert.deepEqual(opening("2027-01-01T12:00:00Z", berlin("22:00", "4:00", [day])), [
+        "2027-01-02T21:00:00Z",
+        "2027-01-03T03:00:00Z",
+      ]);
     }
   });
 
@@ -38,14 +45,23 @@ describe("maintenance windows", () => {
     const night = berlin("22:00", "04:00", ["Sat"]);
     assert.deepEqual(opening("2027-03-27T12:00:00Z", night), ["2027-03-27T21:00:00Z", "2027-03-28T02:00:00Z"]);
     assert.deepEqual(opening("2027-10-30T12:00:00Z", night), ["2027-10-30T20:00:00Z", "2027-10-31T03:00:00Z"]);
-    assert.deepEqual(opening("2027-03-27T12:00:00Z", berlin("01:00", "02:30")), ["2027-03-28T00:00:00Z", "2027-03-28T01:00:00Z"]);
-    assert.deepEqual(opening("2027-03-27T12:00:00Z", berlin("02:00", "03:00")), ["2027-03-29T00:00:00Z", "2027-03-29T01:00:00Z"]);
+    assert.deepEqual(opening("2027-03-27T12:00:00Z", berlin("01:00", "02:30")), [
+      "2027-03-28T00:00:00Z",
+      "2027-03-28T01:00:00Z",
+    ]);
+    assert.deepEqual(opening("2027-03-27T12:00:00Z", berlin("02:00", "03:00")), [
+      "2027-03-29T00:00:00Z",
+      "2027-03-29T01:00:00Z",
+    ]);
   });
 
   it("of several policies open only together, and join where they touch", () => {
     const weekend = berlin("00:00", "24:00", ["Sat", "Sun"]);
     assert.deepEqual(opening("2027-01-01T12:00:00Z", weekend), ["2027-01-01T23:00:00Z", "2027-01-03T23:00:00Z"]);
-    assert.deepEqual(opening("2027-01-01T12:00:00Z", weekend, berlin("23:00", "01:00")), ["2027-01-01T23:00:00Z", "2027-01-02T00:00:00Z"]);
+    assert.deepEqual(opening("2027-01-01T12:00:00Z", weekend, berlin("23:00", "01:00")), [
+      "2027-01-01T23:00:00Z",
+      "2027-01-02T00:00:00Z",
+    ]);
     assert.equal(opening("2027-01-01T12:00:00Z", weekend, berlin("09:00", "10:00", ["Tue"])), undefined);
   });
 
@@ -53,7 +69,10 @@ describe("maintenance windows", () => {
     const freezes = [{ start: "2026-12-24", end: "2027-01-02", timeZone: "Europe/Berlin" }];
     assert.deepEqual(opening("2026-12-01T00:00:00Z", { freezes }), ["2026-12-01T00:00:00Z", "2026-12-23T23:00:00Z"]);
     assert.deepEqual(opening("2026-12-24T00:00:00Z", { freezes }), ["2027-01-02T23:00:00Z", "never"]);
-    assert.deepEqual(opening("2026-12-24T00:00:00Z", { ...berlin("22:00", "04:00", ["Sat"]), freezes }), ["2027-01-02T23:00:00Z", "2027-01-03T03:00:00Z"]);
+    assert.deepEqual(opening("2026-12-24T00:00:00Z", { ...berlin("22:00", "04:00", ["Sat"]), freezes }), [
+      "2027-01-02T23:00:00Z",
+      "2027-01-03T03:00:00Z",
+    ]);
   });
 
   it("name the field that cannot be read", () => {

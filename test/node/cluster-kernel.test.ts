@@ -40,7 +40,10 @@ describe("the shipped kernel upgrade", () => {
     const local = example.replace(/image: busybox\S*/g, `image: ${images.busybox}\n          imagePullPolicy: Never`);
     await lab.kubectl("apply", "-f", await lab.plane.writeFile(local));
     await lab.until(installer, ({ numberReady }) => numberReady === 1);
-    assert.equal(await guest.run("cat /run/apt-calls; ls /run | grep reboot || :"), "update\ninstall -y linux-image-amd64");
+    assert.equal(
+      await guest.run("cat /run/apt-calls; ls /run | grep reboot || :"),
+      "update\ninstall -y linux-image-amd64",
+    );
 
     await guest.run("echo vmlinuz-2 >/run/offered");
     await lab.kubectl("rollout", "restart", `--namespace=${systemNamespace}`, "daemonset/kernel-upgrade");

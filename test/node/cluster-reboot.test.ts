@@ -17,7 +17,9 @@ const policy = {
 function databaseOn(node: string) {
   const container = { volumeMounts: [{ name: "data", mountPath: "/data" }] };
   const spec = { nodeSelector: { "kubernetes.io/hostname": node } };
-  return statefulSet(`db-${node}`, { container, spec }, [{ metadata: { name: "data" }, spec: claimSpec("thick", "32Mi") }]);
+  return statefulSet(`db-${node}`, { container, spec }, [
+    { metadata: { name: "data" }, spec: claimSpec("thick", "32Mi") },
+  ]);
 }
 
 const podOn = (node: string) => named("v1", "Pod", `db-${node}-0`, appNamespace);
@@ -40,12 +42,17 @@ describe("a policy's reboots on real kubelets", () => {
 
     const { scope, stop } = loggedScope("observer");
     const { client } = lab.plane;
-    const [requests, watchedNodes] = [new Informer(scope, client, nodeMaintenances), new Informer(scope, client, nodes)];
+    const [requests, watchedNodes] = [
+      new Informer(scope, client, nodeMaintenances),
+      new Informer(scope, client, nodes),
+    ];
     const databases = new Informer(scope, client, pods, { selection: { namespace: appNamespace } });
     await Promise.all([requests, watchedNodes, databases].map(({ whenSynced }) => whenSynced));
     const isServing = (node: string) => {
       const { spec, status } = databases.get(`${appNamespace}/db-${node}-0`) ?? {};
-      return spec?.nodeName === node && status.conditions?.some((each) => each.type === "Ready" && each.status === "True");
+      return (
+        spec?.nodeName === node && status.conditions?.some((each) => each.type === "Ready" && each.status === "True")
+      );
     };
     const orders = [];
     let mostAtOnce = 0;

@@ -123,7 +123,9 @@ export class Holds {
     const { client, namespace } = this.#context;
     const secret = await client.get(secrets, { namespace, name });
     if (!secret) throw new Error(`there is no Secret ${namespace}/${name}`);
-    const token = Buffer.from(secret.data?.token ?? "", "base64").toString().trim();
+    const token = Buffer.from(secret.data?.token ?? "", "base64")
+      .toString()
+      .trim();
     if (token && "type" in secret && secret.type === "Opaque") return token;
     throw new Error(`Secret ${namespace}/${name} must be of the type Opaque, and have the key token`);
   }

@@ -41,7 +41,8 @@ export class Policies {
         this.#changes.emit();
       }),
       informers.of(nodes).onChange((name, after, before) => {
-        if (policies.size === 0 || (after && before && jsonEqual(after.metadata.labels, before.metadata.labels))) return;
+        if (policies.size === 0 || (after && before && jsonEqual(after.metadata.labels, before.metadata.labels)))
+          return;
         this.#index?.setNode(name, after);
         this.#bindings.emit(name);
         this.#changes.emit();

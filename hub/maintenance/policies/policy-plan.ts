@@ -51,7 +51,8 @@ export class PolicyBudget {
     const set = this.#input.index.placementOf(node)?.set;
     if (!set) return undefined;
     if (!this.#closures.has(set)) {
-      const closure = set.closureAt(this.#input.now) ?? set.policies.map((each) => this.#input.holdOn(each)).find(Boolean);
+      const closure =
+        set.closureAt(this.#input.now) ?? set.policies.map((each) => this.#input.holdOn(each)).find(Boolean);
       this.#closures.set(set, closure && { message: closure.message, closure });
     }
     return this.#closures.get(set);
@@ -62,11 +63,13 @@ export class PolicyBudget {
     const placement = this.#input.index.placementOf(node);
     if (!placement || this.#unavailable.has(node)) return undefined;
     this.#count();
-    const full = this.#fullIn.get(placement) ?? placement.domains.find((each) => this.#isFull(each) || this.#isBarred(each));
+    const full =
+      this.#fullIn.get(placement) ?? placement.domains.find((each) => this.#isFull(each) || this.#isBarred(each));
     if (!full) return undefined;
     this.#fullIn.set(placement, full);
     const subject = this.#isFull(full) ? full : full.limit;
-    const refusal = this.#refusals.get(subject) ?? (subject === full ? this.#whyFull(full) : this.#whyBarred(full.limit));
+    const refusal =
+      this.#refusals.get(subject) ?? (subject === full ? this.#whyFull(full) : this.#whyBarred(full.limit));
     this.#refusals.set(subject, refusal);
     return refusal;
   }

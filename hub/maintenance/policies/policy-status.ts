@@ -5,6 +5,7 @@ import { timestamp } from "../../../api/object.ts";
 import { policyConditions } from "../../../api/reasons/policies.ts";
 import { maintenancePolicies } from "../../../api/resources.ts";
 import { counted } from "../../../api/wording.ts";
+import { eventsOf } from "../../../diagnosis/events.ts";
 import { Controller, type Outcome } from "../../../kube/controller.ts";
 import type { EventNote } from "../../../kube/events.ts";
 import { countBy } from "../../../kube/meter.ts";
@@ -14,7 +15,6 @@ import type { Policies } from "./policies.ts";
 import { type Closure, type Policy, PolicySet } from "./policy-index.ts";
 
 const { ready, open, reboots: rebootsCondition } = policyConditions;
-const troubles = ["NoNodes", "InvalidSpec", "MaintenanceOff", "QueryFailed", "FileSurvived", "CannotReboot", "Stopped"];
 /** Each node's label, request and report can change a status. They are gathered for this long. */
 const gatheringMs = 200;
 
@@ -30,14 +30,16 @@ function readyFinding({ problem, size }: Policy): Finding {
   return ready.make(true, "InEffect", `it binds every request for ${counted(size, "node")}`);
 }
 
-/** One for each condition whose reason is new. */
-function eventsOf({ status }: MaintenancePolicy, findings: readonly Finding[]): EventNote[] {
-  return findings
-    .filter(({ type, reason }) => !status?.conditions?.some((each) => each.type === type && each.reason === reason))
-    .map(({ reason, message }) => ({ type: troubles.includes(reason) ? "Warning" : "Normal", reason, message }));
+/** Each new reason is an Event, so that the Events tell when the policy opened, closed and held. */
+function newsOf({ status }: MaintenancePolicy, findings: readonly Finding[]): EventNote[] {
+  return eventsOf("maintenancepolicy", status?.conditions, findings, ({ reason }) => reason);
 }
 
-function openPart(policy: Policy, now: number, hold: Closure | undefined): [Finding, Outcome<MaintenancePolicy>["status"]] {
+function openPart(
+  policy: Policy,
+  now: number,
+  hold: Closure | undefined,
+): [Finding, Outcome<MaintenancePolicy>["status"]] {
   const set = new PolicySet([policy]);
   const closure = set.closureAt(now);
   const end = closure ? Number.POSITIVE_INFINITY : (nextOpening(set.schedules, now)?.end ?? now);
@@ -45,7 +47,10 @@ function openPart(policy: Policy, now: number, hold: Closure | undefined): [Find
   const times = { closesAt, opensAt: closure?.opensAt === undefined ? undefined : timestamp(closure.opensAt) };
   const cause = closure ?? hold;
   if (cause) return [open.make(false, cause.reason, cause.message), times];
-  return [open.make(true, "Open", `requests may be admitted${closesAt ? ` until ${closesAt}` : " at any time"}`), times];
+  return [
+    open.make(true, "Open", `requests may be admitted${closesAt ? ` until ${closesAt}` : " at any time"}`),
+    times,
+  ];
 }
 
 export function reportPolicies(
@@ -63,7 +68,7 @@ export function reportPolicies(
       status: { nodes: policy.size, ...times },
       conditions,
       removeConditions: [rebootsCondition.type],
-      events: eventsOf(source, conditions),
+      events: newsOf(source, conditions),
     };
   }
 
@@ -95,7 +100,7 @@ export function declinePolicies({ scope, client, informers }: HubContext): void 
       status: { nodes: undefined, opensAt: undefined, closesAt: undefined },
       conditions: [found],
       removeConditions: [open.type, rebootsCondition.type],
-      events: eventsOf(policy, [found]),
+      events: newsOf(policy, [found]),
     }),
   });
 }

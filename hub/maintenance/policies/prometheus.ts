@@ -44,12 +44,17 @@ function nameOf(series: unknown): string {
 }
 
 /** Of what another server than Prometheus says, nothing is repeated: it would end up in a status. */
+function refusalIn(status: number, answer: unknown): string {
+  const error = field(answer, "errorType") && field(answer, "error");
+  return typeof error === "string" ? `it answers ${status}: ${error}` : `it answers ${status}`;
+}
+
 function seriesIn(status: number, answer: unknown): unknown[] {
-  const [error, warnings] = [field(answer, "errorType") && field(answer, "error"), field(answer, "warnings")];
-  if (typeof error === "string") throw new Error(`it answers ${status}: ${error}`);
-  if (status !== 200) throw new Error(`it answers ${status}`);
+  if (status !== 200) throw new Error(refusalIn(status, answer));
+  const warnings = field(answer, "warnings");
   const [type, result] = [fieldAt(answer, "data", "resultType"), fieldAt(answer, "data", "result")];
-  if (field(answer, "status") !== "success" || !Array.isArray(result)) throw new Error("its answer is not Prometheus's");
+  if (field(answer, "status") !== "success" || !Array.isArray(result))
+    throw new Error("its answer is not Prometheus's");
   if (type !== "vector" && type !== "matrix") throw new Error("the query gives a single value, and must give series");
   // A store that could not be read comes as a warning, and then an empty result shows nothing.
   if (result.length === 0 && Array.isArray(warnings) && warnings.length > 0) {

@@ -98,7 +98,11 @@ export function itemFor(facts: RebootFacts): { uid: string; spec: RebootSpec } |
 }
 
 /** The first rule whose file is there, and has not been through a reboot. */
-export function dueRule({ node, rules, report }: Pick<RebootView, "node" | "rules" | "report">): RebootRule | undefined {
+export function dueRule({
+  node,
+  rules,
+  report,
+}: Pick<RebootView, "node" | "rules" | "report">): RebootRule | undefined {
   return rules.find(({ whenFileExists: path }) => {
     const changedAt = report?.files[path];
     return changedAt !== undefined && !hasSurvived(node, path, changedAt);
@@ -107,8 +111,8 @@ export function dueRule({ node, rules, report }: Pick<RebootView, "node" | "rule
 
 function reporting(request: NodeMaintenance, ...findings: Finding[]): RebootAction | undefined {
   const isSaid = (found: Finding): boolean =>
-    request.status?.conditions?.some(
-      ({ type, status, reason, message }) => jsonEqual({ type, status, reason, message }, found),
+    request.status?.conditions?.some(({ type, status, reason, message }) =>
+      jsonEqual({ type, status, reason, message }, found),
     ) === true;
   return findings.every(isSaid) ? undefined : { type: "Report", request, findings };
 }
@@ -125,7 +129,12 @@ function whyAway({ node, report }: RebootView, record: RebootRecord): string | u
   return isUp ? undefined : "it has booted, and its kubelet is not yet Ready";
 }
 
-function awaitReturn(view: RebootView, record: RebootRecord, request: NodeMaintenance, why: string): RebootAction | undefined {
+function awaitReturn(
+  view: RebootView,
+  record: RebootRecord,
+  request: NodeMaintenance,
+  why: string,
+): RebootAction | undefined {
   const told = `the node was told at ${record.orderedAt} to reboot`;
   if (!isOverdue(record, view.now)) return reporting(request, rebooted.make(false, "Rebooting", `${told}; ${why}`));
   const message = `${told}, and was not back by ${record.deadline}: ${why}`;
@@ -156,9 +165,13 @@ function planRecorded(view: RebootView, record: RebootRecord): RebootAction | un
     return { type: "Record", record: { ...record, backAt: timestamp(view.now) }, survivors: view.report?.files };
   }
   if (request) return awaitReturn(view, record, request, why);
-  // Whoever forced the request to end has taken the node over.
-  const { bootID = record.bootID } = view.node.status?.nodeInfo ?? {};
-  return bootID === record.bootID || isOverdue(record, view.now) ? forget : undefined;
+  return isAbandoned(view, record) ? forget : undefined;
+}
+
+/** Whoever forced the request to end has taken the node over. One that has booted is still awaited, for its files. */
+function isAbandoned({ node, now }: RebootView, record: RebootRecord): boolean {
+  const { bootID = record.bootID } = node.status?.nodeInfo ?? {};
+  return bootID === record.bootID || isOverdue(record, now);
 }
 
 function ordering({ rules, now }: RebootView, request: NodeMaintenance, bootID: string): RebootAction {
@@ -181,7 +194,8 @@ function planOrder(view: RebootView, request: NodeMaintenance): RebootAction | u
   if (!report) return wait("the node is drained, and its agent has yet to answer");
   if (report.unknown) return wait(`the agent cannot look at the node: ${report.unknown}`);
   const file = askedFile(request);
-  if (file !== undefined) return file in report.files ? ordering(view, request, report.bootId) : declining(request, file);
+  if (file !== undefined)
+    return file in report.files ? ordering(view, request, report.bootId) : declining(request, file);
   if (!report.canReboot) return wait(`the node's agent ${noMeans}`);
   return overdue && !isUrgent(request) ? wait(overdue) : ordering(view, request, report.bootId);
 }
@@ -251,7 +265,9 @@ function stopBy(node: Node, now: number): RebootStop[] {
     const message = `${pods} have yet to come back after the reboot of ${name}`;
     return record.backAt && record.pinned.length > 0 ? [{ node: name, isOverdue: false, message }] : [];
   }
-  const fault = record.backAt ? `is not back in service${record.pinned.length > 0 ? `, with ${pods},` : ""}` : "has not returned";
+  const fault = record.backAt
+    ? `is not back in service${record.pinned.length > 0 ? `, with ${pods},` : ""}`
+    : "has not returned";
   const message =
     `reboots have stopped, as node ${name} ${fault} since it was told to reboot at ${record.orderedAt}; ` +
     `to go on without it, run: kubectl annotate node ${name} ${rebootAnnotations.record}-`;
@@ -261,7 +277,9 @@ function stopBy(node: Node, now: number): RebootStop[] {
 /** Those that are overdue come first. */
 export function rebootStops(nodes: Iterable<Node>, now: number): RebootStop[] {
   const stops = [...nodes].flatMap((node) => stopBy(node, now));
-  return stops.sort((left, right) => Number(right.isOverdue) - Number(left.isOverdue) || (left.node < right.node ? -1 : 1));
+  return stops.sort(
+    (left, right) => Number(right.isOverdue) - Number(left.isOverdue) || (left.node < right.node ? -1 : 1),
+  );
 }
 
 /** Why the request is not admitted, if it is for a reboot and another has to end well first. */

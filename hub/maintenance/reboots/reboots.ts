@@ -55,14 +55,19 @@ const metrics = {
 
 type Standing = "Queued" | "UnderWay" | "Overdue" | "CannotReboot" | "FileSurvived";
 
+/** For a node that has no request. */
+function troubleOf(view: RebootView, { unknown, canReboot, files }: RebootStatus): Standing | undefined {
+  if (unknown) return "CannotReboot";
+  if (dueRule(view)) return canReboot ? undefined : "CannotReboot";
+  return view.rules.some(({ whenFileExists }) => whenFileExists in files) ? "FileSurvived" : undefined;
+}
+
 function standingOf(view: RebootView): Standing | undefined {
   const { node, requests, rules, report, now } = view;
   const record = rebootRecordOn(node);
   if (record) return isOverdue(record, now) ? "Overdue" : "UnderWay";
   if (requests.some(isRebootRequest)) return "Queued";
-  if (rules.length === 0 || !report) return undefined;
-  if (report.unknown || (dueRule(view) && !report.canReboot)) return "CannotReboot";
-  return !dueRule(view) && rules.some(({ whenFileExists }) => whenFileExists in report.files) ? "FileSurvived" : undefined;
+  return rules.length > 0 && report ? troubleOf(view, report) : undefined;
 }
 
 export class Reboots {
@@ -81,16 +86,31 @@ export class Reboots {
 
   constructor(context: HubContext, policies: Policies, cachesSynced: Promise<unknown>) {
     const { scope, informers, fleet, namespace } = context;
-    const [requests, allNodes, reports] = [informers.of(nodeMaintenances), informers.of(nodes), fleet.reports(rebootKind)];
-    const whenSynced = Promise.all([cachesSynced, informers.of(maintenancePolicies).whenSynced, fleet.whenEnrolmentsKnown]);
+    const [requests, allNodes, reports] = [
+      informers.of(nodeMaintenances),
+      informers.of(nodes),
+      fleet.reports(rebootKind),
+    ];
+    const whenSynced = Promise.all([
+      cachesSynced,
+      informers.of(maintenancePolicies).whenSynced,
+      fleet.whenEnrolmentsKnown,
+    ]);
     const touch = (node: string): void => this.#queue.add(node);
     this.#context = context;
     this.#policies = policies;
     this.#changes = new Listeners(scope.log);
-    this.#requestsFor = requests.index(({ metadata, spec }) => (metadata.namespace === namespace ? [spec.nodeName] : []));
+    this.#requestsFor = requests.index(({ metadata, spec }) =>
+      metadata.namespace === namespace ? [spec.nodeName] : [],
+    );
     this.#recorded = allNodes.index((node) => (rebootRecordOn(node) ? [""] : []));
     this.#returning = new ReturningPods(context, touch);
-    this.#queue = new WorkQueue(scope, { name: "reboots", workers: 8, after: whenSynced, handle: (node) => this.#pass(node) });
+    this.#queue = new WorkQueue(scope, {
+      name: "reboots",
+      workers: 8,
+      after: whenSynced,
+      handle: (node) => this.#pass(node),
+    });
     const names = (node: string): string[] => (this.#send(node) ? [node] : []);
     fleet.serve({ kind: rebootKind, whenSynced, names, item: (node) => this.#send(node) });
     // An agent that comes or goes changes the veto on its node's request.
@@ -109,7 +129,9 @@ export class Reboots {
     ];
     for (const unsubscribe of subscriptions) scope.defer(unsubscribe);
     scope.meter.counter(metrics.total)({}, 0);
-    scope.gauge(metrics.now, () => countBy("state", ["Queued", "UnderWay", "Overdue"], this.#standings.values(), String));
+    scope.gauge(metrics.now, () =>
+      countBy("state", ["Queued", "UnderWay", "Overdue"], this.#standings.values(), String),
+    );
   }
 
   /** Called when `vetoes` or `findingFor` may give another answer. */
@@ -125,7 +147,8 @@ export class Reboots {
       if (!isRebootRequest(request)) return undefined;
       const { nodeName } = request.spec;
       if (request.metadata.namespace !== namespace) return `a reboot can be asked for only in namespace ${namespace}`;
-      if (!this.#lastReport(nodeName)) return `the agent of node ${nodeName} is not connected, or is older than the hub`;
+      if (!this.#lastReport(nodeName))
+        return `the agent of node ${nodeName} is not connected, or is older than the hub`;
       return this.whyUnable(nodeName) ?? stopFor(request, stops);
     };
   }
@@ -141,7 +164,11 @@ export class Reboots {
     const own = [...this.#standings].filter(([node]) => this.#policies.index.policiesOf(node).includes(policy));
     const having = (...wanted: Standing[]): string[] =>
       own.flatMap(([node, standing]) => (wanted.includes(standing) ? [node] : [])).sort();
-    const [coming, unable, survived] = [having("Queued", "UnderWay", "Overdue"), having("CannotReboot"), having("FileSurvived")];
+    const [coming, unable, survived] = [
+      having("Queued", "UnderWay", "Overdue"),
+      having("CannotReboot"),
+      having("FileSurvived"),
+    ];
     const overdue = this.#stopsNow().find((stop) => stop.isOverdue);
     if (overdue && coming.length > 0) return reboots.make(false, "Stopped", overdue.message);
     if (unable[0]) {
@@ -149,7 +176,11 @@ export class Reboots {
       return reboots.make(false, "CannotReboot", `${someOf(unable)} cannot be rebooted for ${file}: ${cause}`);
     }
     if (coming.length > 0) {
-      return reboots.make(true, "Rebooting", `${counted(coming.length, "node")} queued or under way: ${someOf(coming)}`);
+      return reboots.make(
+        true,
+        "Rebooting",
+        `${counted(coming.length, "node")} queued or under way: ${someOf(coming)}`,
+      );
     }
     if (survived.length === 0) return reboots.make(true, "NoneNeeded", `no connected node has ${file}`);
     const message = `${file} has outlasted the reboot of ${someOf(survived)}, and causes no other until it is touched or made again`;
@@ -229,7 +260,10 @@ export class Reboots {
     switch (action.type) {
       case "Request": {
         const { policy, whenFileExists } = action.rule;
-        const annotations = { [rebootAnnotations.policy]: policy, [maintenanceAnnotations.reason]: `${whenFileExists} exists` };
+        const annotations = {
+          [rebootAnnotations.policy]: policy,
+          [maintenanceAnnotations.reason]: `${whenFileExists} exists`,
+        };
         const spec = { nodeName, requestorID: rebootRequestor, ...action.drain };
         return requestMaintenance(context, { name: rebootRequestName(nodeName), annotations }, spec);
       }
@@ -248,7 +282,8 @@ export class Reboots {
     const { rebooted } = requestPolicyConditions;
     await reportOnRequest(this.#context, request, ...findings);
     const { reason, message } = rebooted.find(findings) ?? {};
-    if (!reason || !message || reason === "Waiting" || rebooted.find(request.status?.conditions)?.reason === reason) return;
+    if (!reason || !message || reason === "Waiting" || rebooted.find(request.status?.conditions)?.reason === reason)
+      return;
     const type = reason === "NotReturned" ? "Warning" : "Normal";
     await recordEvent(this.#context, nodeMaintenances, request, { type, reason, message });
   }
@@ -257,7 +292,9 @@ export class Reboots {
     const { scope, client, informers } = this.#context;
     const annotations = {
       [rebootAnnotations.record]: record ? JSON.stringify(record) : null,
-      ...(survivors && { [rebootAnnotations.survivors]: Object.keys(survivors).length > 0 ? JSON.stringify(survivors) : null }),
+      ...(survivors && {
+        [rebootAnnotations.survivors]: Object.keys(survivors).length > 0 ? JSON.stringify(survivors) : null,
+      }),
     };
     informers.of(nodes).wrote(await client.patchSeen(nodes, node, { metadata: { annotations } }));
     if (record) scope.log.info({ node: node.metadata.name }, record.backAt ? "node rebooted" : "reboot ordered");

@@ -40,6 +40,9 @@
           - name: Age
             type: date
             jsonPath: .metadata.creationTimestamp
+          - name: Reason
+            type: string
+            jsonPath: .metadata.annotations.nodeward\.dev/reason
           - name: Message
             type: string
             jsonPath: .status.conditions[?(@.type=="Ready")].message

@@ -18,17 +18,28 @@ const query = 'ALERTS{severity="page",alertstate="firing"}';
 const token = "s3cr3t-bearer";
 
 async function startPrometheus() {
-  const [dir, program, port] = await Promise.all([scratchDirectory(), debianProgram("prometheus", "prometheus"), freePort()]);
+  const [dir, program, port] = await Promise.all([
+    scratchDirectory(),
+    debianProgram("prometheus", "prometheus"),
+    freePort(),
+  ]);
   const url = `http://127.0.0.1:${port}`;
   const writeRules = (expr: string) => {
     const rules = ["DiskFull", "ApiDown"].map((alert) => ({ alert, expr, labels: { severity: "page" } }));
     return writeFile(join(dir, "rules.json"), JSON.stringify({ groups: [{ name: "paging", rules }] }));
   };
   await writeRules("vector(1) < 0");
-  await writeFile(join(dir, "config.json"), JSON.stringify({ global: { evaluation_interval: "100ms" }, rule_files: ["rules.json"] }));
+  await writeFile(
+    join(dir, "config.json"),
+    JSON.stringify({ global: { evaluation_interval: "100ms" }, rule_files: ["rules.json"] }),
+  );
   const daemon = new Daemon(dir, "prometheus");
   atEnd(() => daemon.kill());
-  const args = [`--config.file=${dir}/config.json`, `--storage.tsdb.path=${dir}/data`, `--web.listen-address=127.0.0.1:${port}`];
+  const args = [
+    `--config.file=${dir}/config.json`,
+    `--storage.tsdb.path=${dir}/data`,
+    `--web.listen-address=127.0.0.1:${port}`,
+  ];
   await daemon.start({ program, args });
   await eventually(async () => assert.ok((await fetch(`${url}/-/ready`)).ok, daemon.log()));
   return {
@@ -62,11 +73,15 @@ describe("a policy's holdWhile", () => {
     prometheus = await startPrometheus();
     // Prometheus itself checks no bearer token. As in a cluster, a proxy before it does.
     const { certFile, keyFile } = await rig.plane.issueCertificate();
-    const server = createServer({ cert: await readFile(certFile), key: await readFile(keyFile) }, (request, response) => {
-      gateway.calls++;
-      if (request.headers.authorization !== `Bearer ${token}`) return void response.writeHead(401).end(request.headers.authorization);
-      get(prometheus.url + request.url, (answer) => answer.pipe(response.writeHead(answer.statusCode)));
-    });
+    const server = createServer(
+      { cert: await readFile(certFile), key: await readFile(keyFile) },
+      (request, response) => {
+        gateway.calls++;
+        if (request.headers.authorization !== `Bearer ${token}`)
+          return void response.writeHead(401).end(request.headers.authorization);
+        get(prometheus.url + request.url, (answer) => answer.pipe(response.writeHead(answer.statusCode)));
+      },
+    );
     await once(server.listen(0, "127.0.0.1"), "listening");
     gateway = { url: `https://127.0.0.1:${server.address().port}`, calls: 0, stop: atEnd(() => server.close()) };
   });
@@ -80,7 +95,11 @@ describe("a policy's holdWhile", () => {
     await Promise.all([rig.request(second), rig.request(third)]);
     await prometheus.page(true);
     await rig.finish(first);
-    await rig.reaches(second, "Pending", /paged holds maintenance \(paging\) while Prometheus returns ApiDown, DiskFull$/);
+    await rig.reaches(
+      second,
+      "Pending",
+      /paged holds maintenance \(paging\) while Prometheus returns ApiDown, DiskFull$/,
+    );
     await policies.says("paged", "Open", "Held", /ApiDown/);
     await rig.edit(third, { metadata: { annotations: { "nodeward.dev/urgent": "true" } } });
     await rig.reaches(third, "Ready");
@@ -119,7 +138,10 @@ describe("a policy's holdWhile", () => {
   it("trusts the given authority, shows the Secret's token and repeats it nowhere, and asks only for a request", async () => {
     const node = await rig.node();
     const secret = { name: uniqueName("token"), namespace: systemNamespace };
-    const [access, caBundle] = [{ url: gateway.url, secretName: secret.name }, await readFile(rig.plane.caFile, "utf8")];
+    const [access, caBundle] = [
+      { url: gateway.url, secretName: secret.name },
+      await readFile(rig.plane.caFile, "utf8"),
+    ];
     await policies.create("paged", { holdWhile: holdWhile({ ...access, caBundle }) });
     await rig.request(node);
     await rig.reaches(node, "Pending", /there is no Secret nodeward-system\/token-/);

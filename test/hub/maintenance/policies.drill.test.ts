@@ -36,11 +36,16 @@ describe("admission under a policy, across kills of the hub", () => {
     const zoneOf = (name) => Math.floor(names.indexOf(name) / 2);
     await Promise.all(names.map((name) => policies.label(name, { zone: `z${zoneOf(name)}` })));
     await rig.configure({ maxParallelOperations: 6 });
-    await policies.create("nights", { windows: [window], spread: [{ topologyKey: "zone", maxUnavailable: 1, maxDomains: 2 }] });
+    await policies.create("nights", {
+      windows: [window],
+      spread: [{ topologyKey: "zone", maxUnavailable: 1, maxDomains: 2 }],
+    });
     const moveTo = (time) => rig.clock.jump(Date.parse(time) - rig.clock.now());
 
     const observer = loggedScope("observer");
-    const requests = new Informer(observer.scope, rig.client, nodeMaintenances, { selection: { namespace: rig.namespace } });
+    const requests = new Informer(observer.scope, rig.client, nodeMaintenances, {
+      selection: { namespace: rig.namespace },
+    });
     const [breaches, admissions] = [[], []];
     let down = [];
     requests.onChange((_, after, before) => {
@@ -53,7 +58,8 @@ describe("admission under a policy, across kills of the hub", () => {
       if (zones.length > 2 || new Set(zones).size < zones.length) breaches.push(`zones ${zones.join()} are away`);
     });
     await requests.whenSynced;
-    const ready = () => [...requests.values()].filter((each) => phaseOf(each) === "Ready" && !each.metadata.deletionTimestamp);
+    const ready = () =>
+      [...requests.values()].filter((each) => phaseOf(each) === "Ready" && !each.metadata.deletionTimestamp);
 
     async function play({ killAt, startsAt, returnsAt, down: index }) {
       down = index === undefined ? [] : [names[index]];
@@ -65,7 +71,10 @@ describe("admission under a policy, across kills of the hub", () => {
       let writes = 0;
       rig.proxy.fault = ({ method, url }, forward) => {
         if (method !== "PATCH" || !url.pathname.includes("/nodemaintenances/") || ++writes !== killAt) return false;
-        forward(() => void rig.hub.stop() ?? false);
+        forward(() => {
+          void rig.hub.stop();
+          return false;
+        });
         return true;
       };
       await rig.hub.restart();
@@ -80,7 +89,10 @@ describe("admission under a policy, across kills of the hub", () => {
       await eventually(async () => {
         await Promise.all(ready().map(({ metadata }) => rig.remove(metadata.name)));
         const said = [...requests.values()].map(({ status }) => findCondition(status?.conditions, "Ready")?.message);
-        assert.deepEqual(said.filter((message) => inside.includes(returnsAt) || !/no window open/.test(message)), []);
+        assert.deepEqual(
+          said.filter((message) => inside.includes(returnsAt) || !/no window open/.test(message)),
+          [],
+        );
       });
       await Promise.all(asked.map(rig.finish));
     }

@@ -28,7 +28,8 @@ describe("a MaintenancePolicy", () => {
   }
 
   it("is refused for a bad zone, time, day, date, limit or address, by the field's name", async () => {
-    const apply = (spec) => rig.client.create(maintenancePolicies, { metadata: { name: "tried" }, spec }, { dryRun: true });
+    const apply = (spec) =>
+      rig.client.create(maintenancePolicies, { metadata: { name: "tried" }, spec }, { dryRun: true });
     const window = { days: ["SAT", "sunday", "Tues"], start: "22:00", end: "4:00", timeZone: "Europe/Berlin" };
     const freeze = { start: "2030-12-24", end: "2031-01-02T06:00:00+01:00" };
     await apply({ windows: [window, { start: "00:00", end: "24:00" }], freezes: [freeze] });
@@ -69,11 +70,18 @@ describe("a MaintenancePolicy", () => {
     const pod = await rig.pod(first);
     moveTo("2027-03-27T12:00:00Z");
     const windows = [{ days: ["sat"], start: "22:00", end: "04:00", timeZone: "Europe/Berlin" }];
-    await policies.create("weekends", { windows, freezes: [{ name: "audit", start: "2027-04-01", end: "2027-04-05" }] });
+    await policies.create("weekends", {
+      windows,
+      freezes: [{ name: "audit", start: "2027-04-01", end: "2027-04-05" }],
+    });
     const { status } = await policies.says("weekends", "Open", "OutsideWindow");
     assert.deepEqual([status.nodes, status.opensAt], [2, "2027-03-27T21:00:00Z"]);
     await rig.request(first, { drainSpec: { timeoutSeconds: 0 } });
-    const waiting = await rig.reaches(first, "Pending", /next window opens at 2027-03-27T21:00:00Z \(Sat 22:00 Europe\/Berlin\)/);
+    const waiting = await rig.reaches(
+      first,
+      "Pending",
+      /next window opens at 2027-03-27T21:00:00Z \(Sat 22:00 Europe\/Berlin\)/,
+    );
     assert.equal(permission(waiting), "OutsideWindow");
 
     moveTo("2027-03-27T21:00:00Z");
@@ -88,7 +96,11 @@ describe("a MaintenancePolicy", () => {
     await rig.finish(first);
 
     moveTo("2027-04-03T21:00:00Z");
-    await rig.reaches(second, "Pending", /is frozen until 2027-04-06T00:00:00Z \(audit\); the next window opens at 2027-04-10/);
+    await rig.reaches(
+      second,
+      "Pending",
+      /is frozen until 2027-04-06T00:00:00Z \(audit\); the next window opens at 2027-04-10/,
+    );
     assert.equal(await rig.isCordoned(second), false);
     await policies.remove("weekends");
     await rig.reaches(second, "Ready");
@@ -124,7 +136,11 @@ describe("a MaintenancePolicy", () => {
     await rig.request(bare1);
     await rig.reaches(bare1, "Ready");
     await Promise.all([a2, b1, bare2].map((name) => rig.request(name)));
-    await rig.reaches(a2, "Pending", new RegExp(`allows 1 of 2 nodes .* among zone=a .* used by ${a1} \\(not Ready\\)`));
+    await rig.reaches(
+      a2,
+      "Pending",
+      new RegExp(`allows 1 of 2 nodes .* among zone=a .* used by ${a1} \\(not Ready\\)`),
+    );
     await rig.reaches(bare2, "Pending", /among the nodes without zone/);
     await rig.reaches(b1, "Pending", /allows 2 values of zone at a time \(maxDomains\), taken in \(no label\), a by/);
     await rig.remove(a2);
@@ -137,7 +153,10 @@ describe("a MaintenancePolicy", () => {
     const now = rig.clock.now();
     await policies.label(late, { late: "true" });
     await policies.create("all", { windows: [windowAround(now, 60, 300)] });
-    await policies.create("late", { nodeSelector: { matchLabels: { late: "true" } }, windows: [windowAround(now, 120, 400)] });
+    await policies.create("late", {
+      nodeSelector: { matchLabels: { late: "true" } },
+      windows: [windowAround(now, 120, 400)],
+    });
     for (const name of [late, soon]) await rig.request(name);
     assert.match(await nodeward("start", hurried, "--dry-run"), /would wait: MaintenancePolicy all has no window open/);
     await nodeward("start", hurried, "--urgent", "--reason", "CVE in the NIC", "--wait");
@@ -147,7 +166,10 @@ describe("a MaintenancePolicy", () => {
     assert.match(await rig.plane.kubectl("get", "nodemaintenances", "-n", rig.namespace), /CVE in the NIC/);
 
     const [text, json] = await Promise.all([nodeward("calendar"), nodeward("calendar", "--days", "1", "-o", "json")]);
-    assert.match(text, new RegExp(`^OPENS .*\\n${hurried} +Ready .* urgent: CVE in the NIC\\n.*\\n1 +${soon} .*\\n2 +${late} `, "s"));
+    assert.match(
+      text,
+      new RegExp(`^OPENS .*\\n${hurried} +Ready .* urgent: CVE in the NIC\\n.*\\n1 +${soon} .*\\n2 +${late} `, "s"),
+    );
     const { windows, queue } = JSON.parse(json);
     const minutes = (time) => Math.ceil((Date.parse(time) - now) / 60_000);
     assert.deepEqual(

@@ -98,8 +98,14 @@ describe("admission under policies", () => {
     const spec = { windows: [{ start: "22:00", end: "04:00" }], spread: [{ topologyKey: "zone", maxUnavailable: 1 }] };
     const { admit, waits } = plan(nodes, [policy("p", spec)], { queued, hold: { reason: "Held", message: "paged" } });
     assert.deepEqual(nodesOf(admit), ["b"]);
-    assert.match(waits.get("ns/a").message, /p has no window open; the next window opens at 2027-01-01T22:00:00Z \(Fri 22:00 UTC\)/);
-    assert.match(waits.get("ns/c").message, /allows 1 of 3 nodes to be unavailable among the nodes without zone .* used by b/);
+    assert.match(
+      waits.get("ns/a").message,
+      /p has no window open; the next window opens at 2027-01-01T22:00:00Z \(Fri 22:00 UTC\)/,
+    );
+    assert.match(
+      waits.get("ns/c").message,
+      /allows 1 of 3 nodes to be unavailable among the nodes without zone .* used by b/,
+    );
     const broken = plan(nodes, [policy("p", { spread: [{ topologyKey: "zone", maxUnavailable: "few" }] })], { queued });
     assert.deepEqual(broken.admit, []);
     assert.match(broken.waits.get("ns/b").message, /p admits nothing: spec.spread\[0\].maxUnavailable is "few"/);
@@ -117,9 +123,16 @@ describe("admission under policies", () => {
   });
 
   it("keeps its index as a fresh one would be, whatever becomes of the labels", () => {
-    const specs = [policy("p", { nodeSelector: { matchLabels: { tier: "db" } }, spread: [{ topologyKey: "zone", maxDomains: 1 }] })];
-    const labels = fc.option(fc.record({ tier: fc.constantFrom("db", "web"), zone: fc.constantFrom("x", "y") }), { nil: undefined });
-    const sizes = ({ policies: [{ size, spreads }] }) => [size, [...spreads[0].domains].map(([value, each]) => `${value}:${each.size}`).sort()];
+    const specs = [
+      policy("p", { nodeSelector: { matchLabels: { tier: "db" } }, spread: [{ topologyKey: "zone", maxDomains: 1 }] }),
+    ];
+    const labels = fc.option(fc.record({ tier: fc.constantFrom("db", "web"), zone: fc.constantFrom("x", "y") }), {
+      nil: undefined,
+    });
+    const sizes = ({ policies: [{ size, spreads }] }) => [
+      size,
+      [...spreads[0].domains].map(([value, each]) => `${value}:${each.size}`).sort(),
+    ];
     holds(fc.array(fc.tuple(fc.constantFrom("a", "b", "c"), labels), { maxLength: 12 }), (changes) => {
       const index = new PolicyIndex(specs, []);
       for (const [name, each] of changes) index.setNode(name, each && node(name, each));
@@ -135,7 +148,10 @@ describe("admission under policies", () => {
         nodes: ["x", "y", "z", "w"].map((zone) => node(zone, { zone })),
         requests: ["w", "x", "y", "z"].map((name) => request(name)),
         policies: [
-          only("w", { windows: [{ start: "13:00", end: "14:00" }], spread: [{ topologyKey: "zone", maxUnavailable: 0 }] }),
+          only("w", {
+            windows: [{ start: "13:00", end: "14:00" }],
+            spread: [{ topologyKey: "zone", maxUnavailable: 0 }],
+          }),
           only("x", { windows: [{ days: ["Sun"], start: "02:00", end: "04:00" }] }),
           only("y", { windows: [{ start: "22:00", end: "23:00" }] }),
         ],

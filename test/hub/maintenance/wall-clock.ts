@@ -10,10 +10,24 @@ export function isInside({ days: opensOn = days, start, end, timeZone = "UTC" },
   if (!clocks.has(timeZone)) clocks.set(timeZone, new Intl.DateTimeFormat("en-US", shape));
   const [today, time] = clocks.get(timeZone).format(at).split(/,?\s/);
   if (start < end) return opensOn.includes(today) && start <= time && time < end;
-  return (opensOn.includes(today) && time >= start) || (opensOn.includes(days.at(days.indexOf(today) - 1)) && time < end);
+  return (
+    (opensOn.includes(today) && time >= start) || (opensOn.includes(days.at(days.indexOf(today) - 1)) && time < end)
+  );
 }
 
-const times = fc.constantFrom("00:00", "00:30", "01:30", "02:00", "02:15", "02:30", "03:00", "04:00", "12:00", "22:00", "23:30");
+const times = fc.constantFrom(
+  "00:00",
+  "00:30",
+  "01:30",
+  "02:00",
+  "02:15",
+  "02:30",
+  "03:00",
+  "04:00",
+  "12:00",
+  "22:00",
+  "23:30",
+);
 
 /** Lord Howe changes by half an hour, and Santiago at midnight. */
 export const windows = fc
@@ -21,7 +35,13 @@ export const windows = fc
     days: fc.subarray(days, { minLength: 1 }),
     start: times,
     end: times,
-    timeZone: fc.constantFrom("Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago", "Asia/Kolkata"),
+    timeZone: fc.constantFrom(
+      "Europe/Berlin",
+      "America/New_York",
+      "Australia/Lord_Howe",
+      "America/Santiago",
+      "Asia/Kolkata",
+    ),
   })
   .filter(({ start, end }) => start !== end);
 
@@ -33,6 +53,8 @@ export const nearClockChanges = fc
 
 /** A window that opens and closes so many minutes from `now`. */
 export function windowAround(now: number, opensIn: number, closesIn: number) {
-  const [start, end] = [opensIn, closesIn].map((minutes) => new Date(now + minutes * 60_000).toISOString().slice(11, 16));
+  const [start, end] = [opensIn, closesIn].map((minutes) =>
+    new Date(now + minutes * 60_000).toISOString().slice(11, 16),
+  );
   return { start, end };
 }

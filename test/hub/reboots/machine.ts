@@ -33,7 +33,13 @@ export async function standInMachine(plane: TestControlPlane, agent: TestAgent, 
       const bootID = randomUUID();
       await Promise.all([writeFile(bootIdFile, `${bootID}\n`), machine.untouch()]);
       await agent.restart(options);
-      return () => plane.client.patch(nodes, { name: agent.node }, { status: { nodeInfo: { bootID } } }, { subresource: "status" });
+      return () =>
+        plane.client.patch(
+          nodes,
+          { name: agent.node },
+          { status: { nodeInfo: { bootID } } },
+          { subresource: "status" },
+        );
     },
     boot: async () => (await machine.startAgent())(),
   };

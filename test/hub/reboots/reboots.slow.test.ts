@@ -26,7 +26,10 @@ describe("reboots", () => {
   const keyOf = ({ name }) => ({ namespace: systemNamespace, name: rebootRequestName(name) });
   const requestOf = (machine) => rig.client.get(nodeMaintenances, keyOf(machine));
   const recordOf = async ({ name }) => rebootRecordOn(await rig.client.get(nodes, { name }));
-  const isOver = (machine) => eventually(async () => assert.deepEqual([await requestOf(machine), await recordOf(machine)], [undefined, undefined]));
+  const isOver = (machine) =>
+    eventually(async () =>
+      assert.deepEqual([await requestOf(machine), await recordOf(machine)], [undefined, undefined]),
+    );
   const says = (machine, type, reason, message = /./) =>
     eventually(async () => {
       const said = findCondition((await requestOf(machine))?.status?.conditions, type);
@@ -47,7 +50,11 @@ describe("reboots", () => {
 
   function nodeward(...args) {
     const { kubeconfig, caFile, dir } = rig.plane;
-    const env = { NODEWARD_KUBECONFIG: kubeconfig, NODEWARD_HUB_ADDRESS: rig.hub.address, NODEWARD_HUB_CA_FILE: caFile };
+    const env = {
+      NODEWARD_KUBECONFIG: kubeconfig,
+      NODEWARD_HUB_ADDRESS: rig.hub.address,
+      NODEWARD_HUB_CA_FILE: caFile,
+    };
     return startNodeward(["maintenance", ...args], env, { home: dir });
   }
 

@@ -12,11 +12,17 @@ describe("a NodeRollout's", () => {
   const rig = useRollouts();
   const policies = usePolicies(rig);
   const version = (number: number, more = {}) => rig.configMap({ version: `${number}`, ...more });
-  const versions = async () => (await Promise.all([a, b, c].map(rig.dataOn))).map((data) => data?.version ?? "-").join("");
+  const versions = async () =>
+    (await Promise.all([a, b, c].map(rig.dataOn))).map((data) => data?.version ?? "-").join("");
   const requested = async () => (await rig.requests()).map(({ spec }) => spec.nodeName).sort();
 
   async function plan(manifests, spec, ...flags) {
-    const rollout = { apiVersion: "nodeward.dev/v1alpha1", kind: "NodeRollout", metadata: rig.id, spec: { template: { workload: { manifests } }, ...spec } };
+    const rollout = {
+      apiVersion: "nodeward.dev/v1alpha1",
+      kind: "NodeRollout",
+      metadata: rig.id,
+      spec: { template: { workload: { manifests } }, ...spec },
+    };
     return rig.nodeward(0, "rollout", "plan", "-f", await rig.plane.writeFile(stringify(rollout)), ...flags);
   }
 
@@ -40,7 +46,10 @@ describe("a NodeRollout's", () => {
 
     await rig.setManifests(version(2));
     await rig.reaches("StepPaused");
-    assert.match(await rig.nodeward(0, "rollout", "status", name), /node-a +Succeeded +2 .*\nnode-b +Waiting +1 .*\nnode-c +Waiting +1 /);
+    assert.match(
+      await rig.nodeward(0, "rollout", "status", name),
+      /node-a +Succeeded +2 .*\nnode-b +Waiting +1 .*\nnode-c +Waiting +1 /,
+    );
     await rig.setManifests(version(1));
     await rig.reaches("Complete");
     await rig.setManifests(version(2));
@@ -59,7 +68,10 @@ describe("a NodeRollout's", () => {
 
     // Only the second node cannot have this, since a name has no capitals.
     await Promise.all([a, b, c].map((node) => rig.label(node, { rack: node === b ? "B" : "a" })));
-    const extra = { ...rig.configMap(), metadata: { ...rig.configMap().metadata, name: "${{ node.name }}-${{ node.labels.rack }}" } };
+    const extra = {
+      ...rig.configMap(),
+      metadata: { ...rig.configMap().metadata, name: "${{ node.name }}-${{ node.labels.rack }}" },
+    };
     await rig.client.create(storageClasses, {
       metadata: { name },
       provisioner: "example.com/none",
@@ -72,7 +84,10 @@ describe("a NodeRollout's", () => {
     assert.deepEqual([await versions(), (await rig.work(c)).metadata.generation], ["222", untouched]);
     assert.deepEqual([spec.template.workload.manifests.length, status.revision, status.lastGoodRevision], [3, 3, 2]);
     assert.equal((await rig.client.get(claims, rig.on(a))).metadata.deletionTimestamp, undefined);
-    const { items } = await rig.client.list(events, { namespace: "default", fieldSelector: `involvedObject.name=${name}` });
+    const { items } = await rig.client.list(events, {
+      namespace: "default",
+      fieldSelector: `involvedObject.name=${name}`,
+    });
     assert.ok(items.some(({ reason, type }) => reason === "Undone" && type === "Warning"));
 
     await rig.hub.restart();
@@ -82,22 +97,37 @@ describe("a NodeRollout's", () => {
     await rig.nodeward(0, "rollout", "resume", name);
     await rig.reaches("Complete");
     assert.equal(await versions(), "333");
-    await assert.rejects(rig.create([version(1)], { once: true, strategy: { onFailure: "Undo" } }), /does not go with once/);
+    await assert.rejects(
+      rig.create([version(1)], { once: true, strategy: { onFailure: "Undo" } }),
+      /does not go with once/,
+    );
   });
 
   it("next node is one that the policies would admit, in the order that plan gave, and no deadline runs meanwhile", async () => {
     await rig.create([version(1)]);
     await rig.reaches("Complete");
     await rig.select("late", a);
-    await policies.create("late", { nodeSelector: { matchLabels: { tier: "late" } }, windows: [windowAround(rig.clock.now(), 5, 60)] });
+    await policies.create("late", {
+      nodeSelector: { matchLabels: { tier: "late" } },
+      windows: [windowAround(rig.clock.now(), 5, 60)],
+    });
     const spec = { maintenance: {}, strategy: { progressDeadline: "1m" } };
     const secret = (password) => ({ ...rig.configMap(), kind: "Secret", data: undefined, stringData: { password } });
-    const [text, json] = await Promise.all([plan([version(2), secret("hunter2")], spec), plan([version(2)], spec, "-o", "json")]);
+    const [text, json] = await Promise.all([
+      plan([version(2), secret("hunter2")], spec),
+      plan([version(2)], spec, "-o", "json"),
+    ]);
     assert.match(text, /1 +node-b +1 +now.*\n2 +node-c +1 +now.*\n3 +node-a +1 +20/);
     assert.match(text, /spec.strategy.progressDeadline: \(none\) -> "1m"/);
-    assert.match(text, /On node-b, node-c, node-a:\n {2}~ ConfigMap \S+\/on-NODE\n +data.version: "1" -> "2"\n {2}\+ Secret /);
+    assert.match(
+      text,
+      /On node-b, node-c, node-a:\n {2}~ ConfigMap \S+\/on-NODE\n +data.version: "1" -> "2"\n {2}\+ Secret /,
+    );
     assert.doesNotMatch(text, /hunter2/);
-    assert.deepEqual([JSON.parse(json).rollouts[0].nodes.map(({ node }) => node), await versions()], [[b, c, a], "111"]);
+    assert.deepEqual(
+      [JSON.parse(json).rollouts[0].nodes.map(({ node }) => node), await versions()],
+      [[b, c, a], "111"],
+    );
 
     await rig.edit({ ...spec, template: { workload: { manifests: [version(2)] } } });
     await rig.nodeIs(a, "Draining", /late has no window open; the next window opens/);
@@ -135,7 +165,10 @@ describe("a NodeRollout's", () => {
     const [plain, asking] = await Promise.all([a, b].map((node) => standInMachine(rig.plane, rig.agents[node])));
     try {
       await assert.rejects(rig.create([rig.job()], { maintenance: { expectReboot: "maybe" } }), /expectReboot/);
-      await rig.create([rig.job()], { nodeSelector: await rig.select("db", a, b), maintenance: { expectReboot: "IfNeeded" } });
+      await rig.create([rig.job()], {
+        nodeSelector: await rig.select("db", a, b),
+        maintenance: { expectReboot: "IfNeeded" },
+      });
       await rig.setPod(a, "Succeeded");
       await rig.nodeIs(b, "Progressing", /Job to complete$/);
       await asking.touch();

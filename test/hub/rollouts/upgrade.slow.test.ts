@@ -21,7 +21,12 @@ describe("a NodeRollout with maintenance", () => {
     await rig.pool("db", a, b);
     const resourceIdentifier = { group: "batch", resource: "jobs", namespace: "*", name: "*" };
     const conditionRules = [{ type: "WellKnownConditions", condition: "Complete" }];
-    const spec = { poolName: "db", once: true, strategy: { minSuccessTime: "2m" }, maintenance: { expectReboot: true } };
+    const spec = {
+      poolName: "db",
+      once: true,
+      strategy: { minSuccessTime: "2m" },
+      maintenance: { expectReboot: true },
+    };
     await rig.create([rig.job()], spec, { manifestConfigs: [{ resourceIdentifier, conditionRules }] });
 
     await cluster.evicted(database);
