@@ -1847,6 +1847,488 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
     nodeward.dev/keep: "true"
+  name: maintenancepolicies.nodeward.dev
+spec:
+  group: nodeward.dev
+  names:
+    categories:
+      - nodeward
+    kind: MaintenancePolicy
+    plural: maintenancepolicies
+    singular: maintenancepolicy
+  scope: Cluster
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: .status.conditions[?(@.type=="Ready")].status
+          name: Ready
+          type: string
+        - jsonPath: .status.nodes
+          name: Nodes
+          type: integer
+        - jsonPath: .status.conditions[?(@.type=="Open")].reason
+          name: State
+          type: string
+        - jsonPath: .status.opensAt
+          name: Opens
+          type: string
+        - jsonPath: .status.closesAt
+          name: Closes
+          type: string
+        - jsonPath: .status.conditions[?(@.type=="RebootsProgressing")].reason
+          name: Reboots
+          type: string
+        - jsonPath: .metadata.creationTimestamp
+          name: Age
+          type: date
+        - jsonPath: .status.conditions[?(@.type=="Open")].message
+          name: Message
+          priority: 1
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: When nodes may be taken out of service, how many of a zone at once,
+            and whether to reboot them.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The nodes and their limits. Any number of policies may select a
+                node, and all must allow it.
+              properties:
+                freezes:
+                  description: No request is admitted during any of these.
+                  items:
+                    properties:
+                      end:
+                        description: Its last day, which is included, or the time at which it is over.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
+                            rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                              && timestamp(self.substring(0, 10) +
+                              'T00:00:00Z').getFullYear() > 0
+                      name:
+                        description: What a waiting request calls it.
+                        maxLength: 128
+                        type: string
+                      start:
+                        description: Its first day, like 2030-12-24, or a time, like 2030-12-24T18:00.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
+                            rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                              && timestamp(self.substring(0, 10) +
+                              'T00:00:00Z').getFullYear() > 0
+                      timeZone:
+                        description: The zone of dates and times that have no offset. The default is
+                          UTC.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a time zone of the IANA database, like Europe/Berlin or UTC
+                            rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
+                              timestamp('2000-01-01T00:00:00Z').getHours(self)
+                              >= 0
+                    required:
+                      - start
+                      - end
+                    type: object
+                    x-kubernetes-validations:
+                      - message: end must not be before start
+                        rule: size(self.start) < 10 || size(self.end) < 10 || self.start.substring(0,
+                          10) <= self.end.substring(0, 10)
+                  maxItems: 64
+                  type: array
+                holdWhile:
+                  description: No request is admitted while one of these queries returns a series,
+                    or cannot be answered.
+                  items:
+                    properties:
+                      name:
+                        description: What a waiting request calls it.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      prometheus:
+                        description: The query, and whom to ask.
+                        properties:
+                          caBundle:
+                            description: The authorities to trust, in PEM. By default, the usual.
+                            maxLength: 65536
+                            minLength: 1
+                            type: string
+                          query:
+                            description: PromQL. Any series in its result holds maintenance.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          secretName:
+                            description: An Opaque Secret in the hub's namespace, whose key token is sent as
+                              a bearer token.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                          url:
+                            description: Where Prometheus serves. The hub adds /api/v1/query.
+                            maxLength: 2048
+                            type: string
+                            x-kubernetes-validations:
+                              - message: must be like http://prometheus.monitoring:9090, without a user, a
+                                  password or a query
+                                rule: self.matches('^https?://[^/?#@ ]+(/[^?# ]*)?$')
+                        required:
+                          - url
+                          - query
+                        type: object
+                    required:
+                      - name
+                      - prometheus
+                    type: object
+                  maxItems: 8
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - name
+                  x-kubernetes-list-type: map
+                nodeSelector:
+                  description: The Nodes that it binds. By default, all.
+                  properties:
+                    matchExpressions:
+                      description: Requirements that must all be met.
+                      items:
+                        properties:
+                          key:
+                            description: The label's key.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          operator:
+                            description: How the label relates to the values.
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            type: string
+                          values:
+                            description: The values, for In and NotIn.
+                            items:
+                              maxLength: 253
+                              type: string
+                            type: array
+                        required:
+                          - key
+                          - operator
+                        type: object
+                        x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
+                              size(self.values) > 0)
+                      maxItems: 64
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                        type: string
+                      description: Labels that must have exactly these values.
+                      maxProperties: 64
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                    - message: matchLabels has a key that no label can have
+                      rule: "!has(self.matchLabels) || self.matchLabels.all(key,
+                        key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]\
+                        *[A-Za-z0-9])?$'))"
+                    - message: matchExpressions has a key that no label can have
+                      rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
+                        each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-\
+                        9_.-]*[A-Za-z0-9])?$'))"
+                reboot:
+                  description: Reboot the nodes that ask for it.
+                  properties:
+                    drainSpec:
+                      description: How to evict the node's pods. Without it, the defaults apply.
+                      properties:
+                        deleteEmptyDir:
+                          default: false
+                          description: Also evict pods with an emptyDir volume, whose data is lost.
+                          type: boolean
+                        force:
+                          default: false
+                          description: Also evict pods that no controller will make again.
+                          type: boolean
+                        podEvictionFilters:
+                          description: Evict only pods that match one of these.
+                          items:
+                            properties:
+                              byResourceNameRegex:
+                                description: Matches the name of a resource that the pod requests.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                x-kubernetes-validations:
+                                  - message: must be a regular expression in Go's syntax
+                                    rule: "''.matches(self) in [true, false]"
+                            required:
+                              - byResourceNameRegex
+                            type: object
+                          maxItems: 64
+                          type: array
+                        podSelector:
+                          description: Evict only these pods, as kubectl -l takes it.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                            - message: must be a label selector, like app=db,tier in (a,b),!canary
+                              rule: self.matches('^( *| *(!
+                                *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                *(==?|!=)
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *| +(in|notin) *[(]
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *(,
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *)*[)])?) *(, *(!
+                                *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                *(==?|!=)
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *| +(in|notin) *[(]
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *(,
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *)*[)])?) *)*)$')
+                        timeoutSeconds:
+                          default: 300
+                          description: Warn and begin a new attempt after this long. 0 never does.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      type: object
+                    timeout:
+                      description: No other node is rebooted while one has been away for longer than
+                        this. The default is 20m.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be a duration above zero, like 90s, 15m or 1h30m
+                          rule: self.matches('^([0-9]{1,6}(s|m|h))+$') && self.matches('[1-9]')
+                    waitForPodCompletion:
+                      description: Pods that may finish before the drain.
+                      properties:
+                        podSelector:
+                          description: The pods to wait for, as kubectl -l takes it. By default, all.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                            - message: must be a label selector, like app=db,tier in (a,b),!canary
+                              rule: self.matches('^( *| *(!
+                                *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                *(==?|!=)
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *| +(in|notin) *[(]
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *(,
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *)*[)])?) *(, *(!
+                                *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                *(==?|!=)
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *| +(in|notin) *[(]
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *(,
+                                *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                *)*[)])?) *)*)$')
+                        timeoutSeconds:
+                          default: 0
+                          description: Go on to the drain after this long. 0 waits for ever.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      type: object
+                    whenFileExists:
+                      description: A node is drained and rebooted when it has this file.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be the absolute path of a file on the node
+                          rule: self.startsWith('/') && !self.endsWith('/')
+                  required:
+                    - whenFileExists
+                  type: object
+                spread:
+                  description: Limits for each zone, rack or other domain.
+                  items:
+                    properties:
+                      maxDomains:
+                        description: How many domains may have such nodes at once.
+                        format: int32
+                        minimum: 1
+                        type: integer
+                      maxUnavailable:
+                        anyOf:
+                          - type: integer
+                          - type: string
+                        description: Nodes of one domain that may be under maintenance, cordoned or not
+                          Ready. A share is rounded down.
+                        maxLength: 16
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                          - message: must be a number of nodes, like 2, or a percentage up to 100%
+                            rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                      topologyKey:
+                        description: A label of Nodes. Each of its values is a domain, and the nodes
+                          without it form one more.
+                        maxLength: 317
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be the key of a label
+                            rule: self.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$')
+                    required:
+                      - topologyKey
+                    type: object
+                    x-kubernetes-validations:
+                      - message: needs maxUnavailable or maxDomains
+                        rule: has(self.maxUnavailable) || has(self.maxDomains)
+                  maxItems: 8
+                  type: array
+                windows:
+                  description: Requests are admitted only inside one of these.
+                  items:
+                    properties:
+                      days:
+                        description: The days on which it opens, like Sat. By default, all.
+                        items:
+                          maxLength: 16
+                          type: string
+                          x-kubernetes-validations:
+                            - message: must be a day of the week, like Sat or saturday
+                              rule: self.matches('^(?i)(mo|mon|monday|tu|tues?|tuesday|we|wed|wednesday|th|thu|thurs?|thursday|fr|fri|friday|sa|sat|saturday|su|sun|sunday)$')
+                        maxItems: 14
+                        minItems: 1
+                        type: array
+                      end:
+                        description: When it closes. A time before the start is on the next day.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a time of day from 00:00 to 24:00
+                            rule: self.matches('^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                      start:
+                        description: When it opens, like 22:00.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a time of day from 00:00 to 23:59
+                            rule: self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')
+                      timeZone:
+                        description: The zone of the days and times. The default is UTC.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                          - message: must be a time zone of the IANA database, like Europe/Berlin or UTC
+                            rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
+                              timestamp('2000-01-01T00:00:00Z').getHours(self)
+                              >= 0
+                    required:
+                      - start
+                      - end
+                    type: object
+                    x-kubernetes-validations:
+                      - message: start and end must differ; a whole day is from 00:00 to 24:00
+                        rule: self.start != self.end && '0' + self.start != self.end && self.start !=
+                          '0' + self.end
+                  maxItems: 32
+                  minItems: 1
+                  type: array
+              type: object
+            status:
+              description: Whether it lets requests in now.
+              properties:
+                closesAt:
+                  description: When they next stop doing so. Absent while they do not, or if they
+                    never will.
+                  format: date-time
+                  type: string
+                conditions:
+                  description: The latest observations.
+                  items:
+                    properties:
+                      lastTransitionTime:
+                        description: When the status last changed.
+                        format: date-time
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        maxLength: 32768
+                        type: string
+                      observedGeneration:
+                        description: The generation of the spec that this describes.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: The cause, as one word for programs.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      status:
+                        description: Whether it holds.
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        type: string
+                      type:
+                        description: What the condition is about.
+                        maxLength: 316
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                    type: object
+                  type: array
+                  x-kubernetes-list-map-keys:
+                    - type
+                  x-kubernetes-list-type: map
+                nodes:
+                  description: How many Nodes it selects.
+                  format: int32
+                  type: integer
+                opensAt:
+                  description: When its windows and freezes next let a request in. Absent while
+                    they do.
+                  format: date-time
+                  type: string
+              type: object
+          required:
+            - spec
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    nodeward.dev/controllers: works,storage,maintenance
+    nodeward.dev/namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+    nodeward.dev/keep: "true"
   name: manifestworks.work.open-cluster-management.io
 spec:
   group: work.open-cluster-management.io
@@ -2832,6 +3314,9 @@ spec:
         - jsonPath: .metadata.creationTimestamp
           name: Age
           type: date
+        - jsonPath: .metadata.annotations.nodeward\.dev/reason
+          name: Reason
+          type: string
         - jsonPath: .status.conditions[?(@.type=="Ready")].message
           name: Message
           priority: 1
@@ -3618,8 +4103,22 @@ spec:
                           type: integer
                       type: object
                     expectReboot:
-                      description: A node is done only once its bootID has changed.
-                      type: boolean
+                      description: With true, a node is done only once its bootID has changed.
+                        IfNeeded reboots it if it has rebootFile.
+                      enum:
+                        - true
+                        - false
+                        - IfNeeded
+                        - if needed
+                      x-kubernetes-preserve-unknown-fields: true
+                    rebootFile:
+                      description: With IfNeeded, the file by which an upgrade asks for a reboot.
+                        Default /var/run/reboot-required.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be the absolute path of a file on the node
+                          rule: self.startsWith('/') && !self.endsWith('/')
                     waitForPodCompletion:
                       description: Pods that may finish before the drain.
                       properties:
@@ -3742,6 +4241,13 @@ spec:
                       x-kubernetes-validations:
                         - message: must be like 90s, 15m or 1h30m
                           rule: self.matches('^(0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
+                    onFailure:
+                      description: Past maxFailures, Undo puts the last good template back on the
+                        nodes. The default is Halt.
+                      enum:
+                        - Halt
+                        - Undo
+                      type: string
                     progressDeadline:
                       description: A node that is not healthy after this long has failed. Default 10m,
                         or 1h with maintenance; or off.
@@ -3751,6 +4257,35 @@ spec:
                         - message: must be off, or a duration above zero like 90s, 15m or 1h30m
                           rule: self == 'off' || (self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$') &&
                             self.matches('[1-9]'))
+                    steps:
+                      description: Canaries. After the last step the remaining nodes follow.
+                      items:
+                        properties:
+                          nodes:
+                            anyOf:
+                              - type: integer
+                              - type: string
+                            description: How many nodes have the revision by the end of this step, those of
+                              earlier steps included. A share is rounded up.
+                            maxLength: 4
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                              - message: must be a number of nodes, at least 1, or a percentage from 1% to 100%
+                                rule: "type(self) == int ? self >= 1 :
+                                  self.matches('^(100|[1-9][0-9]|[1-9])%$')"
+                          pause:
+                            description: How long to wait once they are done, or manual to wait for nodeward
+                              rollout promote. The default is 0.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                              - message: must be manual, or a duration like 90s, 15m or 1h30m
+                                rule: self.matches('^(manual|0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
+                        required:
+                          - nodes
+                        type: object
+                      maxItems: 32
+                      type: array
                   type: object
                 template:
                   description: A ManifestWork's spec. ${{ node.name }}, labels and annotations are
@@ -4018,6 +4553,11 @@ spec:
               x-kubernetes-validations:
                 - message: "once cannot be changed: make a new rollout"
                   rule: (has(self.once) && self.once) == (has(oldSelf.once) && oldSelf.once)
+                - message: "onFailure: Undo does not go with once, under which no node is given a
+                    second template"
+                  rule: "!(has(self.once) && self.once && has(self.strategy) &&
+                    has(self.strategy.onFailure) && self.strategy.onFailure ==
+                    'Undo')"
             status:
               description: How far it has come.
               properties:
@@ -4117,6 +4657,10 @@ spec:
                 hadNodes:
                   description: It has covered a node, so that covering none is a problem.
                   type: boolean
+                lastGoodRevision:
+                  description: The last revision with which every node was done and healthy.
+                  format: int64
+                  type: integer
                 nodes:
                   description: The first 50 nodes that have failed, are in flight, blocked or
                     leaving.
@@ -4184,6 +4728,29 @@ spec:
                       - creationTime
                     type: object
                   type: array
+                step:
+                  description: The canary step that the present template is at.
+                  properties:
+                    nodes:
+                      description: How many nodes have the revision by its end.
+                      format: int32
+                      type: integer
+                    number:
+                      description: Its place in strategy.steps, counted from 1.
+                      format: int32
+                      type: integer
+                    pausedAt:
+                      description: When its pause began.
+                      format: date-time
+                      type: string
+                    resumesAt:
+                      description: When its pause ends, unless that is manual.
+                      format: date-time
+                      type: string
+                  required:
+                    - number
+                    - nodes
+                  type: object
                 warnings:
                   description: The first 10 warnings from the dry runs of the present template.
                   items:
@@ -4954,6 +5521,20 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - maintenancepolicies
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - maintenancepolicies/status
+    verbs:
+      - patch
   - apiGroups:
       - work.open-cluster-management.io
     resources:

@@ -50,6 +50,12 @@ export const notRun: Excuse[] = [
     test: "test/e2e/sandbox.test.ts",
   },
   {
+    page: /patch-unattended/,
+    has: /maintenance reboot/,
+    why: "no agent of a sandbox has the means to reboot. The test gives one a stand-in",
+    test: "test/hub/reboots/reboots.slow.test.ts",
+  },
+  {
     page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",

@@ -8,6 +8,8 @@ const exportsByKind = {
   NodePool: "poolConditions",
   NodeMaintenance: "maintenanceConditions",
   MaintenanceOperatorConfig: "maintenanceConfigConditions",
+  MaintenancePolicy: "policyConditions",
+  NodeMaintenanceUnderPolicy: "requestPolicyConditions",
   NodeRollout: "rolloutConditions",
   ManifestWork: "workConditions",
   Manifest: "manifestConditions",

@@ -81,13 +81,6 @@ const argoStandIn = stringify({
   ],
 });
 
-const poolWithoutDisks = {
-  apiVersion: "nodeward.dev/v1alpha1",
-  kind: "NodePool",
-  metadata: { name: "db" },
-  spec: { nodeSelector: { matchLabels: { tier: "db" } } },
-};
-
 let bare: Promise<TestControlPlane> | undefined;
 
 /** The sandbox has Nodeward's namespace and kinds already. */
@@ -114,12 +107,16 @@ const settings: Setting[] = [
   {
     page: "upgrade-kernels",
     has: "kernel-upgrade.yaml",
-    files: { "pool.yaml": stringify(poolWithoutDisks) },
-    before: "kubectl label node node-1 tier=db --overwrite; kubectl apply -f pool.yaml",
-    // A sandbox runs no pod, so the Job is as far as it goes.
-    after: `kubectl wait job/upgrade-node-1 --for create --timeout 90s; kubectl get node node-1
-      kubectl delete noderollout kernel-upgrade; kubectl delete -f pool.yaml`,
-    prints: /node-1 +Ready,SchedulingDisabled/,
+    before: "kubectl label node node-1 tier=db --overwrite",
+    // A sandbox runs no pod, so nothing is installed.
+    after: "kubectl delete -f manifests/examples/kernel-upgrade.yaml",
+    prints: /open now +never .* kernel-upgrade/,
+  },
+  {
+    page: "maintenance-policy",
+    has: "maintenance calendar",
+    before: "kubectl label node node-1 env=production",
+    after: "kubectl label node node-1 env-",
   },
   { page: "sandbox", has: " lvs", prints: /database +sandbox_/ },
   { page: "sandbox", has: "NODEWARD_HUB_ID", prints: /The hub is serving/ },

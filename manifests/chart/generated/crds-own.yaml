@@ -1613,6 +1613,478 @@
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    name: maintenancepolicies.nodeward.dev
+  spec:
+    group: nodeward.dev
+    scope: Cluster
+    names:
+      kind: MaintenancePolicy
+      plural: maintenancepolicies
+      singular: maintenancepolicy
+      categories:
+        - nodeward
+    versions:
+      - name: v1alpha1
+        served: true
+        storage: true
+        subresources:
+          status: {}
+        additionalPrinterColumns:
+          - name: Ready
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Ready")].status
+          - name: Nodes
+            type: integer
+            jsonPath: .status.nodes
+          - name: State
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Open")].reason
+          - name: Opens
+            type: string
+            jsonPath: .status.opensAt
+          - name: Closes
+            type: string
+            jsonPath: .status.closesAt
+          - name: Reboots
+            type: string
+            jsonPath: .status.conditions[?(@.type=="RebootsProgressing")].reason
+          - name: Age
+            type: date
+            jsonPath: .metadata.creationTimestamp
+          - name: Message
+            type: string
+            jsonPath: .status.conditions[?(@.type=="Open")].message
+            priority: 1
+        schema:
+          openAPIV3Schema:
+            description: When nodes may be taken out of service, how many of a zone at once,
+              and whether to reboot them.
+            type: object
+            properties:
+              metadata:
+                type: object
+              apiVersion:
+                type: string
+              kind:
+                type: string
+              spec:
+                type: object
+                properties:
+                  nodeSelector:
+                    description: The Nodes that it binds. By default, all.
+                    type: object
+                    properties:
+                      matchLabels:
+                        description: Labels that must have exactly these values.
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                        maxProperties: 64
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        maxItems: 64
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              type: string
+                              minLength: 1
+                              maxLength: 317
+                              description: The label's key.
+                            operator:
+                              type: string
+                              enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                              description: How the label relates to the values.
+                            values:
+                              description: The values, for In and NotIn.
+                              type: array
+                              items:
+                                type: string
+                                maxLength: 253
+                          required:
+                            - key
+                            - operator
+                          x-kubernetes-validations:
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
+                                size(self.values) > 0)
+                              message: In and NotIn need values, and Exists and DoesNotExist take none
+                    x-kubernetes-validations:
+                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
+                          key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.\
+                          -]*[A-Za-z0-9])?$'))"
+                        message: matchLabels has a key that no label can have
+                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
+                          each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z\
+                          0-9_.-]*[A-Za-z0-9])?$'))"
+                        message: matchExpressions has a key that no label can have
+                  windows:
+                    description: Requests are admitted only inside one of these.
+                    minItems: 1
+                    maxItems: 32
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        days:
+                          description: The days on which it opens, like Sat. By default, all.
+                          minItems: 1
+                          maxItems: 14
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 16
+                            x-kubernetes-validations:
+                              - rule: self.matches('^(?i)(mo|mon|monday|tu|tues?|tuesday|we|wed|wednesday|th|thu|thurs?|thursday|fr|fri|friday|sa|sat|saturday|su|sun|sunday)$')
+                                message: must be a day of the week, like Sat or saturday
+                        start:
+                          type: string
+                          maxLength: 16
+                          x-kubernetes-validations:
+                            - rule: self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')
+                              message: must be a time of day from 00:00 to 23:59
+                          description: When it opens, like 22:00.
+                        end:
+                          type: string
+                          maxLength: 16
+                          x-kubernetes-validations:
+                            - rule: self.matches('^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                              message: must be a time of day from 00:00 to 24:00
+                          description: When it closes. A time before the start is on the next day.
+                        timeZone:
+                          description: The zone of the days and times. The default is UTC.
+                          type: string
+                          maxLength: 64
+                          x-kubernetes-validations:
+                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
+                                timestamp('2000-01-01T00:00:00Z').getHours(self)
+                                >= 0
+                              message: must be a time zone of the IANA database, like Europe/Berlin or UTC
+                      required:
+                        - start
+                        - end
+                      x-kubernetes-validations:
+                        - rule: self.start != self.end && '0' + self.start != self.end && self.start !=
+                            '0' + self.end
+                          message: start and end must differ; a whole day is from 00:00 to 24:00
+                  freezes:
+                    description: No request is admitted during any of these.
+                    maxItems: 64
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          description: What a waiting request calls it.
+                          type: string
+                          maxLength: 128
+                        start:
+                          type: string
+                          maxLength: 32
+                          x-kubernetes-validations:
+                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                                && timestamp(self.substring(0, 10) +
+                                'T00:00:00Z').getFullYear() > 0
+                              message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
+                          description: Its first day, like 2030-12-24, or a time, like 2030-12-24T18:00.
+                        end:
+                          type: string
+                          maxLength: 32
+                          x-kubernetes-validations:
+                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                                && timestamp(self.substring(0, 10) +
+                                'T00:00:00Z').getFullYear() > 0
+                              message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
+                          description: Its last day, which is included, or the time at which it is over.
+                        timeZone:
+                          description: The zone of dates and times that have no offset. The default is
+                            UTC.
+                          type: string
+                          maxLength: 64
+                          x-kubernetes-validations:
+                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
+                                timestamp('2000-01-01T00:00:00Z').getHours(self)
+                                >= 0
+                              message: must be a time zone of the IANA database, like Europe/Berlin or UTC
+                      required:
+                        - start
+                        - end
+                      x-kubernetes-validations:
+                        - rule: size(self.start) < 10 || size(self.end) < 10 || self.start.substring(0,
+                            10) <= self.end.substring(0, 10)
+                          message: end must not be before start
+                  spread:
+                    description: Limits for each zone, rack or other domain.
+                    maxItems: 8
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        topologyKey:
+                          type: string
+                          maxLength: 317
+                          x-kubernetes-validations:
+                            - rule: self.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$')
+                              message: must be the key of a label
+                          description: A label of Nodes. Each of its values is a domain, and the nodes
+                            without it form one more.
+                        maxUnavailable:
+                          description: Nodes of one domain that may be under maintenance, cordoned or not
+                            Ready. A share is rounded down.
+                          anyOf:
+                            - type: integer
+                            - type: string
+                          x-kubernetes-validations:
+                            - rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                              message: must be a number of nodes, like 2, or a percentage up to 100%
+                          maxLength: 16
+                          x-kubernetes-int-or-string: true
+                        maxDomains:
+                          description: How many domains may have such nodes at once.
+                          type: integer
+                          minimum: 1
+                          format: int32
+                      required:
+                        - topologyKey
+                      x-kubernetes-validations:
+                        - rule: has(self.maxUnavailable) || has(self.maxDomains)
+                          message: needs maxUnavailable or maxDomains
+                  holdWhile:
+                    description: No request is admitted while one of these queries returns a series,
+                      or cannot be answered.
+                    maxItems: 8
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          minLength: 1
+                          maxLength: 63
+                          description: What a waiting request calls it.
+                        prometheus:
+                          type: object
+                          properties:
+                            url:
+                              type: string
+                              maxLength: 2048
+                              x-kubernetes-validations:
+                                - rule: self.matches('^https?://[^/?#@ ]+(/[^?# ]*)?$')
+                                  message: must be like http://prometheus.monitoring:9090, without a user, a
+                                    password or a query
+                              description: Where Prometheus serves. The hub adds /api/v1/query.
+                            query:
+                              type: string
+                              minLength: 1
+                              maxLength: 4096
+                              description: PromQL. Any series in its result holds maintenance.
+                            secretName:
+                              description: An Opaque Secret in the hub's namespace, whose key token is sent as
+                                a bearer token.
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            caBundle:
+                              description: The authorities to trust, in PEM. By default, the usual.
+                              type: string
+                              minLength: 1
+                              maxLength: 65536
+                          required:
+                            - url
+                            - query
+                          description: The query, and whom to ask.
+                      required:
+                        - name
+                        - prometheus
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - name
+                  reboot:
+                    description: Reboot the nodes that ask for it.
+                    type: object
+                    properties:
+                      whenFileExists:
+                        type: string
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                          - rule: self.startsWith('/') && !self.endsWith('/')
+                            message: must be the absolute path of a file on the node
+                        description: A node is drained and rebooted when it has this file.
+                      waitForPodCompletion:
+                        description: Pods that may finish before the drain.
+                        type: object
+                        properties:
+                          podSelector:
+                            description: The pods to wait for, as kubectl -l takes it. By default, all.
+                            type: string
+                            maxLength: 1024
+                            x-kubernetes-validations:
+                              - rule: self.matches('^( *| *(!
+                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                  *(==?|!=)
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *| +(in|notin) *[(]
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *(,
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *)*[)])?) *(, *(!
+                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                  *(==?|!=)
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *| +(in|notin) *[(]
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *(,
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *)*[)])?) *)*)$')
+                                message: must be a label selector, like app=db,tier in (a,b),!canary
+                          timeoutSeconds:
+                            default: 0
+                            description: Go on to the drain after this long. 0 waits for ever.
+                            type: integer
+                            minimum: 0
+                            format: int32
+                      drainSpec:
+                        description: How to evict the node's pods. Without it, the defaults apply.
+                        type: object
+                        properties:
+                          force:
+                            default: false
+                            description: Also evict pods that no controller will make again.
+                            type: boolean
+                          deleteEmptyDir:
+                            default: false
+                            description: Also evict pods with an emptyDir volume, whose data is lost.
+                            type: boolean
+                          podSelector:
+                            description: Evict only these pods, as kubectl -l takes it.
+                            type: string
+                            maxLength: 1024
+                            x-kubernetes-validations:
+                              - rule: self.matches('^( *| *(!
+                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                  *(==?|!=)
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *| +(in|notin) *[(]
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *(,
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *)*[)])?) *(, *(!
+                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
+                                  *(==?|!=)
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *| +(in|notin) *[(]
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *(,
+                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
+                                  *)*[)])?) *)*)$')
+                                message: must be a label selector, like app=db,tier in (a,b),!canary
+                          timeoutSeconds:
+                            default: 300
+                            description: Warn and begin a new attempt after this long. 0 never does.
+                            type: integer
+                            minimum: 0
+                            format: int32
+                          podEvictionFilters:
+                            description: Evict only pods that match one of these.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                byResourceNameRegex:
+                                  type: string
+                                  minLength: 1
+                                  maxLength: 1024
+                                  x-kubernetes-validations:
+                                    - rule: "''.matches(self) in [true, false]"
+                                      message: must be a regular expression in Go's syntax
+                                  description: Matches the name of a resource that the pod requests.
+                              required:
+                                - byResourceNameRegex
+                      timeout:
+                        description: No other node is rebooted while one has been away for longer than
+                          this. The default is 20m.
+                        type: string
+                        maxLength: 32
+                        x-kubernetes-validations:
+                          - rule: self.matches('^([0-9]{1,6}(s|m|h))+$') && self.matches('[1-9]')
+                            message: must be a duration above zero, like 90s, 15m or 1h30m
+                    required:
+                      - whenFileExists
+                description: The nodes and their limits. Any number of policies may select a
+                  node, and all must allow it.
+              status:
+                type: object
+                properties:
+                  nodes:
+                    description: How many Nodes it selects.
+                    type: integer
+                    format: int32
+                  opensAt:
+                    description: When its windows and freezes next let a request in. Absent while
+                      they do.
+                    type: string
+                    format: date-time
+                  closesAt:
+                    description: When they next stop doing so. Absent while they do not, or if they
+                      never will.
+                    type: string
+                    format: date-time
+                  conditions:
+                    description: The latest observations.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 316
+                          description: What the condition is about.
+                        status:
+                          type: string
+                          enum:
+                            - "True"
+                            - "False"
+                            - Unknown
+                          description: Whether it holds.
+                        reason:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          description: The cause, as one word for programs.
+                        message:
+                          type: string
+                          maxLength: 32768
+                          description: The cause, for people.
+                        lastTransitionTime:
+                          type: string
+                          format: date-time
+                          description: When the status last changed.
+                        observedGeneration:
+                          description: The generation of the spec that this describes.
+                          type: integer
+                          format: int64
+                      required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - lastTransitionTime
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                      - type
+                description: Whether it lets requests in now.
+            required:
+              - spec
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
     name: noderollouts.nodeward.dev
   spec:
     group: nodeward.dev
@@ -1980,6 +2452,42 @@
                     description: How fast to go, and when to halt.
                     type: object
                     properties:
+                      steps:
+                        description: Canaries. After the last step the remaining nodes follow.
+                        maxItems: 32
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            nodes:
+                              anyOf:
+                                - type: integer
+                                - type: string
+                              x-kubernetes-validations:
+                                - rule: "type(self) == int ? self >= 1 :
+                                    self.matches('^(100|[1-9][0-9]|[1-9])%$')"
+                                  message: must be a number of nodes, at least 1, or a percentage from 1% to 100%
+                              description: How many nodes have the revision by the end of this step, those of
+                                earlier steps included. A share is rounded up.
+                              maxLength: 4
+                              x-kubernetes-int-or-string: true
+                            pause:
+                              description: How long to wait once they are done, or manual to wait for nodeward
+                                rollout promote. The default is 0.
+                              type: string
+                              maxLength: 32
+                              x-kubernetes-validations:
+                                - rule: self.matches('^(manual|0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
+                                  message: must be manual, or a duration like 90s, 15m or 1h30m
+                          required:
+                            - nodes
+                      onFailure:
+                        description: Past maxFailures, Undo puts the last good template back on the
+                          nodes. The default is Halt.
+                        type: string
+                        enum:
+                          - Halt
+                          - Undo
                       maxConcurrency:
                         description: Nodes in flight at once, and nodes that give up the work at once. A
                           percentage is rounded up. The default is 1.
@@ -2117,8 +2625,22 @@
                               required:
                                 - byResourceNameRegex
                       expectReboot:
-                        description: A node is done only once its bootID has changed.
-                        type: boolean
+                        description: With true, a node is done only once its bootID has changed.
+                          IfNeeded reboots it if it has rebootFile.
+                        enum:
+                          - true
+                          - false
+                          - IfNeeded
+                          - if needed
+                        x-kubernetes-preserve-unknown-fields: true
+                      rebootFile:
+                        description: With IfNeeded, the file by which an upgrade asks for a reboot.
+                          Default /var/run/reboot-required.
+                        type: string
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                          - rule: self.startsWith('/') && !self.endsWith('/')
+                            message: must be the absolute path of a file on the node
                   once:
                     description: Only the nodes present at the start, and each of them only once.
                     type: boolean
@@ -2130,10 +2652,42 @@
                 x-kubernetes-validations:
                   - rule: (has(self.once) && self.once) == (has(oldSelf.once) && oldSelf.once)
                     message: "once cannot be changed: make a new rollout"
+                  - rule: "!(has(self.once) && self.once && has(self.strategy) &&
+                      has(self.strategy.onFailure) && self.strategy.onFailure ==
+                      'Undo')"
+                    message: "onFailure: Undo does not go with once, under which no node is given a
+                      second template"
                 description: What to roll out, where, and how fast.
               status:
                 type: object
                 properties:
+                  step:
+                    description: The canary step that the present template is at.
+                    type: object
+                    properties:
+                      number:
+                        type: integer
+                        format: int32
+                        description: Its place in strategy.steps, counted from 1.
+                      nodes:
+                        type: integer
+                        format: int32
+                        description: How many nodes have the revision by its end.
+                      pausedAt:
+                        description: When its pause began.
+                        type: string
+                        format: date-time
+                      resumesAt:
+                        description: When its pause ends, unless that is manual.
+                        type: string
+                        format: date-time
+                    required:
+                      - number
+                      - nodes
+                  lastGoodRevision:
+                    description: The last revision with which every node was done and healthy.
+                    type: integer
+                    format: int64
                   counts:
                     description: The nodes, by where they stand.
                     type: object

@@ -104,6 +104,20 @@ hub:
       - list
       - watch
   - apiGroups:
+      - nodeward.dev
+    resources:
+      - maintenancepolicies
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - maintenancepolicies/status
+    verbs:
+      - patch
+  - apiGroups:
       - work.open-cluster-management.io
     resources:
       - manifestworks

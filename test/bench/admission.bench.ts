@@ -1,0 +1,128 @@
+import assert from "node:assert/strict";
+import { phaseOf } from "../../api/maintenance.ts";
+import { timestamp } from "../../api/object.ts";
+import { maintenanceOperatorConfigs, maintenancePolicies, nodeMaintenances } from "../../api/resources.ts";
+import { createNode, systemNamespace } from "../../cli/sandbox/cluster.ts";
+import { planAdmissions } from "../../hub/maintenance/admission-plan.ts";
+import { PolicyIndex } from "../../hub/maintenance/policies/policy-index.ts";
+import { Informer } from "../../kube/informer.ts";
+import { windowAround } from "../hub/maintenance/wall-clock.ts";
+import { cleanUpAll } from "../support/clean-up.ts";
+import { loggedScope } from "../support/rig.ts";
+import { upSandbox } from "../support/sandbox.ts";
+import { eventually } from "../support/wait.ts";
+import { median, timed } from "./support/measure.ts";
+import { inLanes } from "./support/work-load.ts";
+
+// What 20 MaintenancePolicies add to an admission among 5,000 nodes. docs/performance.md gives the method.
+
+const nodeCount = Number(process.env.BENCH_NODES ?? 5000);
+const [warmUps, runs, limit] = [10, 40, 2];
+const names = Array.from({ length: nodeCount }, (_, at) => `spare-${at}`);
+const labelsOf = (at: number) => ({ zone: `z${at % 5}`, rack: `r${at % 125}` });
+
+/** Each selects every node, is open now, and has a freeze and two spreads. */
+const policies = Array.from({ length: 20 }, (_, at) => ({
+  metadata: { name: `policy-${at}` },
+  spec: {
+    windows: [
+      windowAround(Date.now(), -60 - at, 240),
+      { days: ["Sun"], start: "01:00", end: "03:00", timeZone: "Europe/Berlin" },
+    ],
+    freezes: [{ start: "2099-12-24", end: "2099-12-31" }],
+    spread: [
+      { topologyKey: "zone", maxUnavailable: "10%", maxDomains: 2 },
+      { topologyKey: "rack", maxUnavailable: 21 - at },
+    ],
+  },
+}));
+
+function report(title: string, without: number, withPolicies: number) {
+  const ratio = withPolicies / without;
+  console.log(
+    `| ${title} | ${without.toFixed(1)} ms | ${withPolicies.toFixed(1)} ms | ${ratio.toFixed(2)} | ${limit} |`,
+  );
+  if (ratio > limit) process.exitCode = 1;
+}
+
+/** The admitter's decision alone, which no request to the API server hides. Ten nodes of one zone are down. */
+function decision(queued: number, maxParallelOperations: number) {
+  const isDown = (at: number) => at % 5 === 0 && at >= nodeCount - 50;
+  const nodes = names.map((name, at) => ({
+    metadata: { name, labels: labelsOf(at) },
+    spec: { unschedulable: isDown(at) },
+  }));
+  const input = {
+    nodes: new Map(nodes.map((node) => [node.metadata.name, node])),
+    queued: names.slice(0, queued).map((name) => ({
+      metadata: { name, namespace: "default", creationTimestamp: timestamp(0) },
+      spec: { nodeName: name, requestorID: "bench.nodeward.dev" },
+    })),
+    holders: [],
+    clusterLimit: { name: "cluster", maxParallelOperations },
+    limits: [],
+    pinnedBudgetsOf: () => [],
+    problemOf: () => undefined,
+  };
+  const index = new PolicyIndex(policies, nodes);
+  const once = (given) => {
+    const startedAt = performance.now();
+    assert.notEqual(planAdmissions({ ...input, policies: given }).admit.length, 0);
+    return performance.now() - startedAt;
+  };
+  const pairs = Array.from({ length: warmUps + runs }, () => [
+    once(undefined),
+    once({ index, now: Date.now(), holdOn: () => undefined }),
+  ]);
+  const [without, withPolicies] = [0, 1].map((side) => median(pairs.slice(warmUps).map((pair) => pair[side])));
+  report(`One decision, ${queued} queued, ${maxParallelOperations} at a time`, without, withPolicies);
+}
+
+async function onSandbox() {
+  const { client } = await upSandbox(["--nodes", "1"]);
+  await inLanes([...names.keys()], (at) => createNode(client, names[at], labelsOf(at)));
+  const config = { metadata: { namespace: systemNamespace, name: "default" }, spec: { maxParallelOperations: 10 } };
+  await client.create(maintenanceOperatorConfigs, config);
+  const requests = new Informer(loggedScope("bench").scope, client, nodeMaintenances);
+  await requests.whenSynced;
+  let made = 0;
+
+  async function untilAdmitted() {
+    const metadata = { namespace: "default", name: `request-${made}` };
+    const spec = { nodeName: names[made++ % nodeCount], requestorID: "bench.nodeward.dev" };
+    let stop = () => {};
+    const admitted = new Promise((resolve) => {
+      stop = requests.onChange((_, now) => now && phaseOf(now) !== "Pending" && resolve(now));
+    });
+    const ms = await timed(() => Promise.all([admitted, client.create(nodeMaintenances, { metadata, spec })]));
+    stop();
+    await client.delete(nodeMaintenances, metadata);
+    await eventually(() => assert.equal(requests.size, 0));
+    return ms;
+  }
+  async function measure() {
+    const times = [];
+    for (let run = 0; run < warmUps + runs; run++) times.push(await untilAdmitted());
+    return median(times.slice(warmUps));
+  }
+
+  const without = await measure();
+  await inLanes(policies, (policy) => client.create(maintenancePolicies, policy));
+  await eventually(async () => {
+    const { items } = await client.list(maintenancePolicies);
+    assert.ok(items.every(({ status }) => status?.nodes === nodeCount + 1 && status.closesAt));
+  });
+  report("From a request to its admission", without, await measure());
+}
+
+try {
+  console.log(`| Median, with ${nodeCount} nodes | No policy | 20 policies | Ratio | Limit |`);
+  console.log("| --- | ---: | ---: | ---: | ---: |");
+  decision(1, 1);
+  decision(nodeCount, 1);
+  decision(nodeCount, 100);
+  decision(nodeCount, nodeCount);
+  if (!process.env.BENCH_NO_SANDBOX) await onSandbox();
+} finally {
+  await cleanUpAll();
+}
