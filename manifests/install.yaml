@@ -6037,6 +6037,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       hostIPC: true
+      hostPID: true
       containers:
         - name: agent
           image: nodeward-agent:0.1.0
@@ -6057,6 +6058,7 @@ spec:
             - --move-host=$(POD_IP)
             - --move-port=9743
             - --kubelet-directory=/var/lib/kubelet
+            - --reboot-command=["nsenter","--mount=/host/proc/1/ns/mnt","--","systemctl","reboot"]
           env:
             - name: NODE_NAME
               valueFrom:

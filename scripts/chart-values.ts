@@ -62,6 +62,7 @@ const values = z.strictObject({
     hostNetwork: z.boolean(),
     httpPort: port,
     movePort: port,
+    reboot: z.strictObject({ enabled: z.union([z.boolean(), z.literal("auto")]), command: z.array(word).min(1) }),
     hostPaths: z.strictObject({
       root: path,
       dev: path,

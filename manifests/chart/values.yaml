@@ -51,6 +51,9 @@ agent:
   hostNetwork: true
   httpPort: 9742
   movePort: 9743 # TCP, from agent to agent
+  reboot:
+    enabled: auto # or true or false; auto follows storage.controllers
+    command: [systemctl, reboot] # a program of the node
   hostPaths:
     root: /
     dev: /dev

@@ -33,6 +33,17 @@ describe("the flags that the chart passes", () => {
     assert.deepEqual([agent.moveHost, agent.movePort], ["10.0.0.1", 9743]);
   });
 
+  it("let an agent reboot where storage makes it privileged, or where that is asked for", async () => {
+    const commandWith = async (...values: string[]) => (await parsedFlags(...values)).agent.rebootCommand?.slice(3);
+    const commands = await Promise.all([
+      commandWith(),
+      commandWith("agent.reboot.enabled=false"),
+      commandWith("storage.controllers=false"),
+      commandWith("storage.controllers=false", "agent.reboot.enabled=true", "agent.reboot.command={reboot}"),
+    ]);
+    assert.deepEqual(commands, [["systemctl", "reboot"], undefined, undefined, ["reboot"]]);
+  });
+
   it("put the address that agents dial into the hub's certificate", async () => {
     const { hub } = await parsedFlags("agent.hubAddress=[fd00::1]:30443", "hub.tls.names={hub.example.com}");
     assert.deepEqual(hub.tlsName, ["hub.example.com", "fd00::1"]);

@@ -2,6 +2,8 @@
 {{- $paths := $agent.hostPaths }}
 {{- $storage := .Values.storage.controllers }}
 {{- $csi := and $storage $agent.csi }}
+{{- /* Unless it is told, the chart lets an agent reboot only if storage has made it privileged anyway. */}}
+{{- $reboot := ternary $storage (eq (toString $agent.reboot.enabled) "true") (eq (toString $agent.reboot.enabled) "auto") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -32,6 +34,10 @@ spec:
       # udev wakes a waiting LVM command through a System V semaphore.
       hostIPC: true
       {{- end }}
+      {{- if $reboot }}
+      # The reboot command asks the node's first process.
+      hostPID: true
+      {{- end }}
       containers:
         - name: agent
           {{- include "nodeward.image" (list . $agent) | nindent 10 }}
@@ -55,6 +61,10 @@ spec:
             {{- if $csi }}
             - {{ printf "--kubelet-directory=%s" $paths.kubelet | quote }}
             {{- end }}
+            {{- if $reboot }}
+            {{- $command := concat (list "nsenter" "--mount=/host/proc/1/ns/mnt" "--") $agent.reboot.command }}
+            - {{ printf "--reboot-command=%s" (toJson $command | replace "$" "$$") | quote }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -77,7 +87,7 @@ spec:
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
-            {{- if $storage }}
+            {{- if or $storage $reboot }}
             privileged: true
             {{- else }}
             allowPrivilegeEscalation: false
