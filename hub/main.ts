@@ -15,6 +15,7 @@ import { startNodes } from "./nodes/nodes.ts";
 import { startPools } from "./pools/pools.ts";
 import { type ReplicaOptions, startReplica } from "./replica.ts";
 import { rolloutFeature } from "./rollouts/rollouts.ts";
+import { startVolumeSnapshots } from "./snapshots/snapshots.ts";
 import { startStatus } from "./status/status.ts";
 import { startStorage } from "./storage/storage.ts";
 import { serveAgents } from "./streams/streams.ts";
@@ -38,6 +39,7 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   if (switches.storage) startStorage(context);
   if (switches.storage) startClaims(context);
   if (switches.storage) startBackups(context, server, options.agentServiceAccount);
+  if (switches.storage) startVolumeSnapshots(context);
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
   if (!maintenance) declinePolicies(context);
