@@ -1,6 +1,6 @@
 import { objectKey } from "../api/object.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
-import type { Agent, Eviction, Maintenance, Node } from "../proto/generated/status.ts";
+import type { Agent, Backup, Eviction, Maintenance, Node } from "../proto/generated/status.ts";
 import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
 import { aspects, awaitsAgent, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
@@ -95,6 +95,16 @@ export function inService<Item extends { node: string }>({ items }: Fleet, all: 
   return all.filter(({ node }) => !retired.has(node));
 }
 
+/** A failed backup stays as a record. It is a problem only while it is its claim's last word in that store. */
+function notMadeGood(backups: readonly Backup[]): Backup[] {
+  const keyOf = ({ namespace, claim, store }: Backup): string => `${namespace}/${claim}/${store}`;
+  const ended = backups.filter(({ phase }) => phase === "Succeeded" || phase === "Failed");
+  const timeOf = ({ cutAt, createdAt }: Backup): string => cutAt || createdAt;
+  const byAge = ended.sort((left, right) => timeOf(left).localeCompare(timeOf(right)));
+  const last = new Map(byAge.map((backup) => [keyOf(backup), backup]));
+  return backups.filter((backup) => backup.phase !== "Failed" || last.get(keyOf(backup)) === backup);
+}
+
 function objectCandidates(fleet: Fleet): Candidate[] {
   const { items } = fleet;
   const isStray = isForNoNode(fleet);
@@ -114,7 +124,12 @@ function objectCandidates(fleet: Fleet): Candidate[] {
     judge("volume", inService(fleet, items.Volume)),
     judge("snapshot", inService(fleet, items.Snapshot)),
     judge("claim", items.Claim),
+    judge("store", items.BackupStore),
+    judge("backuppolicy", items.BackupPolicy),
+    judge("backup", notMadeGood(items.Backup)),
+    judge("move", items.Move),
     judge("work", items.Work),
+    judge("maintenancepolicy", items.MaintenancePolicy),
     items.Maintenance.flatMap((request) =>
       judge("maintenance", [request]).map((candidate) =>
         isStray(request) ? { ...candidate, troubles: [nodeNotFound(request.node, request.createdAt)] } : candidate,

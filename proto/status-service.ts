@@ -8,6 +8,10 @@ type ItemField = Exclude<keyof wire.Change, "kind" | "name" | "gone">;
 export type StatusItems = { [Field in ItemField as Capitalize<Field>]: NonNullable<wire.Change[Field]> };
 export type StatusKind = keyof StatusItems;
 
+export function listMethodOf(kind: StatusKind): string {
+  return `List${kind.replace(/y$/, "ie")}s`;
+}
+
 /** What a watch that names no kinds gets. A further kind here would refuse callers who have no right to it. */
 export const defaultKinds: readonly StatusKind[] = ["Agent", "Work", "Volume", "Eviction", "Maintenance"];
 

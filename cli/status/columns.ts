@@ -56,7 +56,7 @@ function statusOf(conditions: readonly ServedCondition[], type: ConditionType): 
   return condition ? `${condition.status}${condition.outdated ? " (old spec)" : ""}` : "";
 }
 
-function noteOf(kind: JudgedKind, conditions: readonly ServedCondition[]): string {
+export function noteOf(kind: JudgedKind, conditions: readonly ServedCondition[]): string {
   return truncate(troublesOf(kind, conditions)[0]?.message ?? "", messageLength);
 }
 
@@ -202,6 +202,7 @@ export function maintenanceColumns(nowMs: number): Columns<Maintenance> {
     REQUESTORS: ({ requestorId, additionalRequestors }) => [requestorId, ...additionalRequestors].join(","),
     PHASE: ({ phase, deleting }) => (deleting ? `${phase} (finishing)` : phase),
     AGE: ({ createdAt }) => age(createdAt, nowMs),
+    REASON: ({ reason, urgent }) => [urgent && "urgent", truncate(reason, 40)].filter(Boolean).join(": "),
     NOTE: ({ conditions }) => maintenanceConditions.ready.find(conditions)?.message,
   };
 }

@@ -18,6 +18,11 @@ export const listNames = {
   Rollout: "rollouts",
   Maintenance: "maintenances",
   Eviction: "evictions",
+  BackupStore: "backupStores",
+  BackupPolicy: "backupPolicies",
+  Backup: "backups",
+  Move: "moves",
+  MaintenancePolicy: "maintenancePolicies",
 } as const satisfies Record<StatusKind, string>;
 
 export const allKinds = Object.keys(listNames) as StatusKind[];
@@ -81,6 +86,7 @@ export function filtered(fleet: Fleet, filter: Filter): Fleet {
   const [agents, works] = [items.Agent.filter(({ name }) => isChosen(name)), on(items.Work)];
   const pools = new Set([filter.pool, ...agents.map(({ pool }) => pool)]);
   const rollouts = new Set(works.map(({ rollout }) => rollout));
+  const backedUp = new Set(on(items.Backup).map(({ namespace }) => namespace));
   return {
     gaps,
     items: {
@@ -93,6 +99,11 @@ export function filtered(fleet: Fleet, filter: Filter): Fleet {
       Claim: on(items.Claim),
       Maintenance: on(items.Maintenance),
       Eviction: on(items.Eviction),
+      Backup: on(items.Backup),
+      Move: on(items.Move),
+      BackupStore: items.BackupStore,
+      BackupPolicy: items.BackupPolicy.filter(({ namespace }) => backedUp.has(namespace)),
+      MaintenancePolicy: items.MaintenancePolicy,
       Pool: items.Pool.filter(({ name }) => pools.has(name)),
       Rollout: items.Rollout.filter(
         ({ name, pool, activeNodes }) =>

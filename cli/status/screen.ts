@@ -1,4 +1,5 @@
 import { truncate } from "../../api/conditions.ts";
+import { objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { counted } from "../../api/wording.ts";
 import { capacitiesOf, fillOf, totalOf } from "../../diagnosis/capacity.ts";
@@ -8,6 +9,7 @@ import type { StatusItems, StatusKind } from "../../proto/status-service.ts";
 import type { Colour, Screen } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import * as columns from "./columns.ts";
+import * as protection from "./protection-columns.ts";
 
 export interface Line {
   text: string;
@@ -129,15 +131,45 @@ function unwell({ problems }: View, kind: Problem["kind"]): Record<string, numbe
   return { "with a problem": problems.filter((problem) => problem.kind === kind).length };
 }
 
+type Named = { name: string; namespace?: string };
+
+function troubledFirst({ problems }: View, kind: Problem["kind"]): (left: Named, right: Named) => number {
+  const troubled = new Set(problems.map(({ object }) => object));
+  const rank = (item: Named): number => Number(!troubled.has(`${kind}/${objectKey(item)}`));
+  return (left, right) => rank(left) - rank(right);
+}
+
+/** A fleet that has none of a kind gets no line for it. */
+function ifAny(...sections: Section[]): Section[] {
+  return sections.filter(({ rowCount }) => rowCount > 0);
+}
+
+function protectionSections(view: View): Section[] {
+  const { fleet, nowMs, isWide } = view;
+  const { Backup: backups, Move: moves } = fleet.items;
+  const hasEnded = ({ phase }: { phase: string }): number => Number(phase === "Succeeded" || phase === "Failed");
+  const stores = listOf(view, ["BackupStore", "Backup stores"], protection.storeColumns(nowMs), {});
+  return ifAny(
+    ...(isWide ? [stores] : []),
+    listOf(view, ["BackupPolicy", "Backup policies"], protection.backupPolicyColumns(nowMs), {
+      parts: unwell(view, "backuppolicy"),
+      order: troubledFirst(view, "backuppolicy"),
+    }),
+    listOf(view, ["Backup", "Backups"], protection.backupColumns(nowMs), {
+      parts: countsBy(backups, ({ phase }) => phase || "Pending"),
+    }),
+    listOf(view, ["Move", "Moves"], protection.moveColumns(nowMs), {
+      parts: countsBy(moves, ({ phase }) => phase || "Pending"),
+      order: (left, right) => hasEnded(left) - hasEnded(right) || right.createdAt.localeCompare(left.createdAt),
+    }),
+  );
+}
+
 /** The sections after the problems, in the order in which they are shown. */
 function fleetSections(view: View): Section[] {
-  const { fleet, nowMs, isWide, problems } = view;
+  const { fleet, nowMs, isWide } = view;
   const { Maintenance: maintenances, Eviction: evictions, Rollout: rollouts } = fleet.items;
-  const troubled = new Set(problems.map(({ object }) => object));
-  const troubledFirst =
-    (kind: Problem["kind"]) =>
-    (left: { name: string }, right: { name: string }): number =>
-      Number(troubled.has(`${kind}/${right.name}`)) - Number(troubled.has(`${kind}/${left.name}`));
+  const troubledRolloutsFirst = troubledFirst(view, "rollout");
   const onlyWide = (): Section[] => [
     listOf(view, ["Group", "Groups"], columns.groupColumns(nowMs), { parts: unwell(view, "group") }),
     listOf(view, ["Snapshot", "Snapshots"], columns.snapshotColumns(nowMs), { parts: unwell(view, "snapshot") }),
@@ -148,13 +180,19 @@ function fleetSections(view: View): Section[] {
     listOf(view, ["Work", "Works"], columns.workColumns(nowMs, isWide), { parts: unwell(view, "work") }),
     listOf(view, ["Volume", "Volumes"], columns.volumeColumns(nowMs), { parts: unwell(view, "volume") }),
     ...(isWide ? onlyWide() : []),
-    listOf(view, ["Pool", "Pools"], columns.poolColumns, { order: troubledFirst("pool") }),
+    ...protectionSections(view),
+    listOf(view, ["Pool", "Pools"], columns.poolColumns, { order: troubledFirst(view, "pool") }),
     listOf(view, ["Rollout", "Rollouts"], columns.rolloutColumns(nowMs), {
       parts: countsBy(rollouts, columns.rolloutState),
       order: (left, right) =>
-        troubledFirst("rollout")(left, right) ||
+        troubledRolloutsFirst(left, right) ||
         Number(left.succeeded === left.total) - Number(right.succeeded === right.total),
     }),
+    ...ifAny(
+      listOf(view, ["MaintenancePolicy", "Maintenance policies"], protection.maintenancePolicyColumns, {
+        order: troubledFirst(view, "maintenancepolicy"),
+      }),
+    ),
     listOf(view, ["Maintenance", "Maintenance"], columns.maintenanceColumns(nowMs), {
       parts: countsBy(maintenances, ({ phase }) => phase),
       order: columns.queuedLast,

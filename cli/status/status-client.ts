@@ -4,7 +4,7 @@ import { printable } from "../../api/printable.ts";
 import { openChannel } from "../../proto/channel.ts";
 import type { MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import type { Page, StatusItems, StatusKind, WatchResponse } from "../../proto/status-service.ts";
+import { listMethodOf, type Page, type StatusItems, type StatusKind, type WatchResponse } from "../../proto/status-service.ts";
 import type { HubAccess } from "../connection.ts";
 
 const callTimeoutMs = 15_000;
@@ -54,7 +54,7 @@ export class StatusClient {
   async list<Kind extends StatusKind>(kind: Kind, node = ""): Promise<StatusItems[Kind][]> {
     const items: StatusItems[Kind][] = [];
     for (let pageToken = ""; ; ) {
-      const page: Page<StatusItems[Kind]> = await this.#call(`List${kind}s`, { node, pageSize: 1000, pageToken });
+      const page: Page<StatusItems[Kind]> = await this.#call(listMethodOf(kind), { node, pageSize: 1000, pageToken });
       items.push(...page.items);
       pageToken = page.nextPageToken;
       if (!pageToken) return items;
@@ -63,7 +63,7 @@ export class StatusClient {
 
   /** Fails as `list` would, at the cost of one item. */
   async probe(kind: StatusKind, node = ""): Promise<void> {
-    await this.#call(`List${kind}s`, { node, pageSize: 1 });
+    await this.#call(listMethodOf(kind), { node, pageSize: 1 });
   }
 
   /** It ends only by throwing, or when the signal aborts. */

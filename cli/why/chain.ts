@@ -5,8 +5,9 @@ import { aspects } from "../../diagnosis/diagnosis.ts";
 import type { HubHealth } from "../hub-health.ts";
 import { explainClaim, explainPersistentVolume, explainPod } from "./claims.ts";
 import { type Explainer, fanOut, type Inspection, type Ref } from "./link.ts";
-import { explainMaintenance, explainNode } from "./nodes.ts";
+import { explainMaintenance, explainMaintenancePolicy, explainNode } from "./nodes.ts";
 import { explainPool, explainRollout } from "./pools.ts";
+import { explainBackup, explainBackupPolicy, explainMove, explainStore } from "./protection.ts";
 import type { Reader } from "./reader.ts";
 import { explainDevice, explainGroup, explainSnapshot, explainVolume } from "./storage.ts";
 import type { WhyKind } from "./target.ts";
@@ -20,10 +21,15 @@ const explainers: Record<WhyKind, Explainer> = {
   snapshot: explainSnapshot,
   group: explainGroup,
   device: explainDevice,
+  store: explainStore,
+  backuppolicy: explainBackupPolicy,
+  backup: explainBackup,
+  move: explainMove,
   work: explainWork,
   rollout: explainRollout,
   pool: explainPool,
   maintenance: explainMaintenance,
+  maintenancepolicy: explainMaintenancePolicy,
   node: explainNode,
 };
 

@@ -1,7 +1,7 @@
 import { provisioningAnnotations, volumeNameFor } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
-import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
+import { lvmLogicalVolumes, lvmVolumeGroups, volumeBackups } from "../../api/resources.ts";
 import { aspects, deletionOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
 import { podTroubles, type WholePod } from "../../diagnosis/pods.ts";
 import { classNameOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
@@ -42,12 +42,13 @@ async function budgetsAgainst(reader: Reader, pod: WholePod): Promise<Trouble[]>
 export async function explainPod(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const pod = await reader.get(wholePods, ref);
   // A drain's list lags behind the pods that go.
-  if (!pod) return ref.from === "maintenance" ? { state: "gone", troubles: [] } : undefined;
+  const isEvicted = ref.from === "maintenance" || ref.from === "move";
+  if (!pod) return isEvicted ? { state: "gone", troubles: [] } : undefined;
   const { nodeName } = pod.spec;
   const state = `${pod.status?.phase}${nodeName ? ` on ${nodeName}` : ""}`;
   const ending = deletionOf(pod).map((each) => ({ ...each, type: undefined }));
   if (ending.length > 0) return { state, troubles: ending, next: await nodesOf(reader, pod, []) };
-  if (ref.from === "maintenance") return { state, troubles: await budgetsAgainst(reader, pod) };
+  if (isEvicted) return { state, troubles: await budgetsAgainst(reader, pod) };
   const troubles = podTroubles(pod);
   const used = claimsUsedBy(pod).map((key) => refAt("claim", key));
   const details = troubles.length > 0 ? await reader.lastWarning(pod) : [];
@@ -86,6 +87,8 @@ async function provisioning(reader: Reader, claim: Claim, node: string | undefin
   const volume = await reader.ifAllowed(reader.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) }));
   if (volume) return [refTo("volume", volume)];
   const { dataSourceRef: source } = claim.spec;
+  if (source?.kind === volumeBackups.kind && source.apiGroup === volumeBackups.group)
+    return [{ kind: "backup", namespace: claim.metadata.namespace, name: source.name }];
   if (source?.kind === claims.kind && !source.apiGroup)
     return [{ kind: "claim", namespace: claim.metadata.namespace, name: source.name }];
   if (!node) return [];

@@ -1,13 +1,14 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { phaseOf, queuedBehind } from "../../api/maintenance.ts";
+import { annotationOf, phaseOf, queuedBehind } from "../../api/maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
-import { lvmLogicalVolumes, manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
+import { lvmLogicalVolumes, maintenancePolicies, manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { rolloutLabel } from "../../api/rollout.ts";
+import { counted } from "../../api/wording.ts";
 import { aspects, objectTroubles, type Trouble } from "../../diagnosis/diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound, summaryOf } from "../../diagnosis/nodes.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -129,5 +130,13 @@ export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Insp
     const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName}`;
     troubles.push({ grade: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
   }
-  return { state, troubles, details: returnedPodsOf(request), next: await awaitedBy(reader, request) };
+  const reason = annotationOf(request, "reason");
+  const details = [...(reason ? [`asked for because: ${reason}`] : []), ...returnedPodsOf(request)];
+  return { state, troubles, details, next: await awaitedBy(reader, request) };
+}
+
+export async function explainMaintenancePolicy(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
+  const policy = await reader.get(maintenancePolicies, ref);
+  const state = counted(policy?.status?.nodes ?? 0, "node");
+  return policy && { state, troubles: objectTroubles("maintenancepolicy", policy) };
 }

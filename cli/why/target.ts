@@ -7,10 +7,15 @@ const aliases = {
   snapshot: ["llvs", "lvmlogicalvolumesnapshot"],
   group: ["lvg", "lvmvolumegroup"],
   device: ["bd", "blockdevice", "disk"],
+  store: ["backupstore"],
+  backuppolicy: ["backuppolicies"],
+  backup: ["volumebackup"],
+  move: ["volumemove"],
   work: ["manifestwork"],
   rollout: ["noderollout"],
   pool: ["nodepool"],
   maintenance: ["nodemaintenance"],
+  maintenancepolicy: ["maintenancepolicies"],
   node: ["no", "nodeagent", "agent"],
 };
 
@@ -23,7 +28,7 @@ export interface Target {
 }
 
 export const whyKinds = Object.keys(aliases) as WhyKind[];
-const namespacedKinds: readonly WhyKind[] = ["pod", "claim", "work", "maintenance"];
+const namespacedKinds: readonly WhyKind[] = ["pod", "claim", "backuppolicy", "backup", "move", "work", "maintenance"];
 
 export function kindNamed(text: string): WhyKind | undefined {
   // As `kubectl get -o name` prints it, the kind has its API group behind it.

@@ -8,7 +8,7 @@
 import { workNamespaceFor } from "../../api/names.ts";
 import type { KubeObject, Resource } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
-import { manifestWorks, nodeMaintenances } from "../../api/resources.ts";
+import { backupPolicies, manifestWorks, nodeMaintenances, volumeBackups, volumeMoves } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
 import { type Cause, causesOf, hasError, type Link } from "../../diagnosis/causes.ts";
 import type { Grade } from "../../diagnosis/rule.ts";
@@ -40,6 +40,9 @@ interface Explanation {
 const namespaced: Partial<Record<WhyKind, Resource<KubeObject>>> = {
   pod: pods,
   claim: claims,
+  backuppolicy: backupPolicies,
+  backup: volumeBackups,
+  move: volumeMoves,
   work: manifestWorks,
   maintenance: nodeMaintenances,
 };

@@ -1,13 +1,13 @@
 import { status } from "@grpc/grpc-js";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
-import { phaseOf } from "../../api/maintenance.ts";
-import { nodeMaintenances } from "../../api/resources.ts";
+import { annotationOf, isUrgent, phaseOf } from "../../api/maintenance.ts";
+import { maintenancePolicies, nodeMaintenances } from "../../api/resources.ts";
 import { pods } from "../../kube/workload-kinds.ts";
 import type { Maintenance, MaintenancePlan, PlanRequest } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
 import type { Guarded } from "./access.ts";
-import { Catalog, namedBy, servedObject } from "./catalog.ts";
+import { Catalog, namedBy, objectCatalog, servedObject, servedParts } from "./catalog.ts";
 
 export interface MaintenancePlanner {
   whenSynced: Promise<unknown>;
@@ -30,6 +30,8 @@ function served(request: NodeMaintenance, node: string): Maintenance {
     waitForCompletion,
     waitForEviction: drain?.waitForEviction ?? [],
     drainProgress: drain?.drainProgress ?? 0,
+    reason: annotationOf(request, "reason") ?? "",
+    urgent: isUrgent(request),
   };
 }
 
@@ -51,6 +53,17 @@ export function maintenanceCatalog(
   });
   scope.defer(requests.onChange((key, request) => catalog.place(key, request?.spec?.nodeName)));
   return catalog;
+}
+
+export function policyCatalog(context: HubContext): Catalog {
+  return objectCatalog(context, {
+    kind: "MaintenancePolicy",
+    resource: maintenancePolicies,
+    served(policy) {
+      const { nodes = 0, opensAt = "", closesAt = "" } = policy.status ?? {};
+      return { ...servedParts(policy), nodes, opensAt, closesAt };
+    },
+  });
 }
 
 export async function planFor(planner: MaintenancePlanner, request: PlanRequest): Promise<MaintenancePlan> {

@@ -1,8 +1,8 @@
 /**
  * StatusService: the fleet as the hub sees it, to list, get and watch over gRPC.
  *
- * Begin with `startStatus`. Each kind that is served is a `Catalog`, made in `nodes.ts`, `works.ts`, `storage.ts` or
- * `maintenances.ts`. `access.ts` asks the API server what a caller may read.
+ * Begin with `startStatus`. Each kind that is served is a `Catalog`, made in `nodes.ts`, `works.ts`, `storage.ts`,
+ * `protection.ts` or `maintenances.ts`. `access.ts` asks the API server what a caller may read.
  */
 
 import type { EventEmitter } from "node:events";
@@ -11,15 +11,16 @@ import { HealthImplementation, protoPath as healthProto } from "grpc-health-chec
 import type { Scope } from "../../kube/scope.ts";
 import type { GetRequest, ListRequest, PlanRequest } from "../../proto/generated/status.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import { statusServiceName } from "../../proto/status-service.ts";
+import { listMethodOf, type StatusKind, statusServiceName } from "../../proto/status-service.ts";
 import type { HubContext } from "../context.ts";
 import { Refusal } from "../refusal.ts";
 import type { Switches } from "../switches.ts";
 import { Access, type Caller, callerOf, failureOf, type ReadRequest } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
-import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor } from "./maintenances.ts";
+import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor, policyCatalog } from "./maintenances.ts";
 import { agentCatalog, nodeCatalog, poolCatalog, rolloutCatalog } from "./nodes.ts";
 import { pageOf } from "./paging.ts";
+import { protectionCatalogs } from "./protection.ts";
 import { addReflection } from "./reflection.ts";
 import { claimCatalog, groupCatalog, snapshotCatalog, volumeCatalog } from "./storage.ts";
 import { serveWatch, type WatchCall } from "./watch.ts";
@@ -71,7 +72,7 @@ function methodsOf(context: Serving, catalog: Catalog): Record<string, handleUna
     await synced(scope, catalog);
   }
   return {
-    [`List${options.kind}s`]: unary(context, async (own, caller, request: ListRequest) => {
+    [listMethodOf(options.kind)]: unary(context, async (own, caller, request: ListRequest) => {
       await admit(own, caller, { verb: "list", node: request.node });
       return pageOf(catalog, request);
     }),
@@ -114,8 +115,13 @@ function watchMethod(context: Serving, catalogs: readonly Catalog[]): (call: Wat
 }
 
 /** An empty list would say that there are none, which a hub that does not look cannot know. */
-function switchedOff(name: keyof Switches, methods: string[]): Record<string, handleUnaryCall<never, object>> {
+function switchedOff(
+  name: keyof Switches,
+  kinds: StatusKind[],
+  ...others: string[]
+): Record<string, handleUnaryCall<never, object>> {
   const failure = { code: status.FAILED_PRECONDITION, details: `the hub runs with --${name} off` };
+  const methods = [...kinds.flatMap((kind) => [listMethodOf(kind), `Get${kind}`]), ...others];
   return Object.fromEntries(methods.map((method) => [method, (_, respond) => respond(failure)]));
 }
 
@@ -138,19 +144,17 @@ export function startStatus(
     switches.storage ? volumeCatalog(context) : undefined,
     evictionsOf && evictionCatalog(context, evictionsOf),
     maintenances,
-    ...[nodeCatalog, poolCatalog, rolloutCatalog].map((catalogOf) => catalogOf(context)),
+    ...[nodeCatalog, poolCatalog, rolloutCatalog, policyCatalog].map((catalogOf) => catalogOf(context)),
     ...(switches.storage ? [groupCatalog, snapshotCatalog, claimCatalog] : []).map((catalogOf) => catalogOf(context)),
+    ...(switches.storage ? protectionCatalogs(context) : []),
   ].filter((catalog) => catalog !== undefined);
   server.addService(
     loadStatusService(),
     Object.assign(
       // Each is replaced below, where its kind has a catalog.
-      switchedOff("works", ["ListWorks", "GetWork", "ListEvictions", "GetEviction"]),
-      switchedOff(
-        "storage",
-        ["Volume", "Group", "Snapshot", "Claim"].flatMap((kind) => [`List${kind}s`, `Get${kind}`]),
-      ),
-      switchedOff("maintenance", ["ListMaintenances", "GetMaintenance", "PlanMaintenance"]),
+      switchedOff("works", ["Work", "Eviction"]),
+      switchedOff("storage", ["Volume", "Group", "Snapshot", "Claim", "BackupStore", "BackupPolicy", "Backup", "Move"]),
+      switchedOff("maintenance", ["Maintenance"], "PlanMaintenance"),
       { Watch: watchMethod(serving, catalogs) },
       planner && maintenances && { PlanMaintenance: planMethod(serving, maintenances, planner) },
       ...catalogs.map((each) => methodsOf(serving, each)),
@@ -160,8 +164,8 @@ export function startStatus(
   const health = new HealthImplementation({ "": "SERVING", [statusServiceName]: "NOT_SERVING" });
   health.addToServer(server);
   scope.spawn("status health", async () => {
-    // A cluster can do without the CRDs of pools and rollouts.
-    const needed = catalogs.filter(({ options }) => !options.spansNodes);
+    // A cluster can do without the CRDs of these.
+    const needed = catalogs.filter(({ options }) => !options.spansNodes && !options.resource.optional);
     await scope.until(Promise.all(needed.map(({ options }) => options.whenSynced)));
     health.setStatus(statusServiceName, "SERVING");
   });

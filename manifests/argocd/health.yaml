@@ -83,6 +83,30 @@ data:
       })
     end
 
+    function checks.BackupStore()
+      return judge(condition("Ready"), "Degraded", {})
+    end
+
+    function checks.BackupPolicy()
+      local ready = judge(condition("Ready"), "Degraded", { Suspended = "Suspended", NoClaims = "Healthy" })
+      local backups = condition("UpToDate")
+      if ready.status ~= "Healthy" or backups == nil or backups.status == "True" then return ready end
+      return judge(backups, "Degraded", {})
+    end
+
+    -- A backup that has succeeded can still be found damaged.
+    local function once()
+      local hasEnded = status.phase == "Succeeded" or status.phase == "Failed"
+      return judge(condition("Ready"), hasEnded and "Degraded" or "Progressing", {})
+    end
+    checks.VolumeBackup, checks.VolumeMove = once, once
+
+    function checks.MaintenancePolicy()
+      local reboots = condition("RebootsProgressing")
+      if reboots ~= nil and reboots.reason == "Stopped" then return judge(reboots, "Degraded", {}) end
+      return judge(condition("Ready"), "Degraded", {})
+    end
+
     return checks[obj.kind]()
   resource.customizations.health.storage.deckhouse.io_LVMVolumeGroup: *script
   resource.customizations.health.storage.deckhouse.io_LVMLogicalVolume: *script
@@ -91,3 +115,8 @@ data:
   resource.customizations.health.nodeward.dev_NodeAgent: *script
   resource.customizations.health.nodeward.dev_NodePool: *script
   resource.customizations.health.nodeward.dev_NodeRollout: *script
+  resource.customizations.health.nodeward.dev_BackupStore: *script
+  resource.customizations.health.nodeward.dev_BackupPolicy: *script
+  resource.customizations.health.nodeward.dev_VolumeBackup: *script
+  resource.customizations.health.nodeward.dev_VolumeMove: *script
+  resource.customizations.health.nodeward.dev_MaintenancePolicy: *script

@@ -101,6 +101,29 @@ describe("Argo CD's health checks", () => {
     assert.match(await healthOf({ ...retiring, status: { observedState: "Deleted" } }), /^Healthy/);
   });
 
+  it("judges stores, policies, backups and moves", async () => {
+    const cases = [
+      ["Healthy", "BackupStore", "", "Ready True Reachable"],
+      ["Degraded", "BackupStore", "", "Ready False WrongKey"],
+      ["Healthy", "BackupPolicy", "", "Ready True Scheduled", "UpToDate True UpToDate"],
+      ["Degraded", "BackupPolicy", "", "Ready True Scheduled", "UpToDate False Overdue"],
+      ["Suspended", "BackupPolicy", "", "Ready False Suspended"],
+      ["Progressing", "VolumeBackup", "Running", "Ready False Running"],
+      ["Healthy", "VolumeBackup", "Succeeded", "Ready True Stored"],
+      ["Degraded", "VolumeBackup", "Succeeded", "Ready False Damaged"],
+      ["Progressing", "VolumeMove", "Copying", "Ready False Copying"],
+      ["Degraded", "VolumeMove", "Failed", "Ready False TargetFull"],
+      ["Healthy", "MaintenancePolicy", "", "Ready True InEffect", "Open False OutsideWindow"],
+      ["Degraded", "MaintenancePolicy", "", "Ready True InEffect", "RebootsProgressing False Stopped"],
+      ["Suspended", "NodeRollout", "", "RolledOut False AwaitingPromotion"],
+    ];
+    for (const [health, kind, phase, ...said] of cases) {
+      const conditions = said.map((each) => each.split(" ")).map(([type, status, reason]) => ({ type, status, reason }));
+      const object = { apiVersion: "nodeward.dev/v1alpha1", kind, metadata: { generation: 1 }, status: { phase, conditions } };
+      assert.equal((await healthOf(object)).split(":")[0], health, `${kind} ${said.join()}`);
+    }
+  });
+
   describe("with storage", () => {
     needsRoot();
 
