@@ -4,7 +4,13 @@ import { printable } from "../../api/printable.ts";
 import { openChannel } from "../../proto/channel.ts";
 import type { MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
 import { loadStatusService } from "../../proto/load.ts";
-import { listMethodOf, type Page, type StatusItems, type StatusKind, type WatchResponse } from "../../proto/status-service.ts";
+import {
+  listMethodOf,
+  type Page,
+  type StatusItems,
+  type StatusKind,
+  type WatchResponse,
+} from "../../proto/status-service.ts";
 import type { HubAccess } from "../connection.ts";
 
 const callTimeoutMs = 15_000;

@@ -5,7 +5,14 @@ import { annotationOf, phaseOf, queuedBehind } from "../../api/maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
-import { lvmLogicalVolumes, maintenancePolicies, manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
+import {
+  lvmLogicalVolumes,
+  maintenancePolicies,
+  manifestWorks,
+  nodeAgents,
+  nodeMaintenances,
+  nodeRollouts,
+} from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { rolloutLabel } from "../../api/rollout.ts";
 import { counted } from "../../api/wording.ts";

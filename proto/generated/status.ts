@@ -2,7 +2,7 @@
 // Integers of 64 bits are decimal strings.
 
 export interface ListRequest {
-  /** Only this node's items. Pools and rollouts span nodes, and ignore it. */
+  /** Only this node's items. Pools, rollouts, stores and policies span nodes, and ignore it. */
   node: string;
   /** 100 if zero, and at most 1000. A page of large items can be shorter. */
   pageSize: number;
@@ -17,7 +17,7 @@ export interface AgentList {
 }
 
 export interface GetRequest {
-  /** An eviction goes by the name of its record, and a maintenance or a claim by NAMESPACE/NAME. */
+  /** An eviction goes by the name of its record, and any other namespaced kind but a work by NAMESPACE/NAME. */
   name: string;
   /** Needed for a work and for an eviction. */
   node: string;
@@ -130,6 +130,10 @@ export interface Maintenance {
   /** A percentage. */
   drainProgress: number;
   conditions: Condition[];
+  /** Why it was asked for, in its author's words. */
+  reason: string;
+  /** It passes windows, freezes and holds. */
+  urgent: boolean;
 }
 
 export interface NodeList {
@@ -244,6 +248,111 @@ export interface Rollout {
   activeNodes: string[];
 }
 
+export interface BackupStoreList {
+  items: BackupStore[];
+  nextPageToken: string;
+}
+
+export interface BackupStore {
+  name: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: Condition[];
+  endpoint: string;
+  bucket: string;
+  prefix: string;
+  readOnly: boolean;
+  /** When the last scheduled check began. */
+  checkedAt: string;
+}
+
+export interface BackupPolicyList {
+  items: BackupPolicy[];
+  nextPageToken: string;
+}
+
+export interface BackupPolicy {
+  name: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: Condition[];
+  namespace: string;
+  store: string;
+  schedule: string;
+  claims: number;
+  /** Each of its claims has a good backup of this time or later. */
+  succeededAt: string;
+  nextAt: string;
+}
+
+export interface BackupList {
+  items: Backup[];
+  nextPageToken: string;
+}
+
+/** A VolumeBackup. */
+export interface Backup {
+  name: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: Condition[];
+  namespace: string;
+  /** The node that held the volume. */
+  node: string;
+  claim: string;
+  store: string;
+  phase: string;
+  /** Such as 42%. */
+  progress: string;
+  cutAt: string;
+  sizeBytes: string;
+  addedBytes: string;
+}
+
+export interface MoveList {
+  items: Move[];
+  nextPageToken: string;
+}
+
+/** A VolumeMove. */
+export interface Move {
+  name: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: Condition[];
+  namespace: string;
+  /** The node that the claim was on. */
+  node: string;
+  claim: string;
+  toNode: string;
+  phase: string;
+  /** Such as 42%. */
+  progress: string;
+  downtime: string;
+}
+
+export interface MaintenancePolicyList {
+  items: MaintenancePolicy[];
+  nextPageToken: string;
+}
+
+export interface MaintenancePolicy {
+  name: string;
+  uid: string;
+  createdAt: string;
+  deleting: boolean;
+  conditions: Condition[];
+  nodes: number;
+  /** Empty while its windows and freezes let requests in. */
+  opensAt: string;
+  /** Empty while they do not, or if they always will. */
+  closesAt: string;
+}
+
 /** The fields mean what they do in a NodeMaintenance's spec. */
 export interface PlanRequest {
   node: string;
@@ -265,7 +374,7 @@ export interface MaintenancePlan {
 }
 
 export interface WatchRequest {
-  /** Agent, Work, Volume, Eviction and Maintenance, which are the default, or Node, Group, Snapshot, Claim, Pool, Rollout. */
+  /** Any of those in `Change`. The default is Agent, Work, Volume, Eviction and Maintenance. */
   kinds: string[];
   /** Only this node's items. */
   node: string;
@@ -335,7 +444,7 @@ export interface MaintenancePlanClaim {
 
 export interface Change {
   kind: string;
-  /** Unique within the kind: NAMESPACE/NAME for a work, a maintenance or a claim, NODE/RECORD for an eviction. */
+  /** Unique within the kind: NAMESPACE/NAME for a namespaced kind, NODE/RECORD for an eviction. */
   name: string;
   gone: boolean;
   agent?: Agent;
@@ -349,6 +458,11 @@ export interface Change {
   claim?: Claim;
   pool?: Pool;
   rollout?: Rollout;
+  backupStore?: BackupStore;
+  backupPolicy?: BackupPolicy;
+  backup?: Backup;
+  move?: Move;
+  maintenancePolicy?: MaintenancePolicy;
 }
 
 export interface PlanRequestFilter {

@@ -118,8 +118,15 @@ describe("Argo CD's health checks", () => {
       ["Suspended", "NodeRollout", "", "RolledOut False AwaitingPromotion"],
     ];
     for (const [health, kind, phase, ...said] of cases) {
-      const conditions = said.map((each) => each.split(" ")).map(([type, status, reason]) => ({ type, status, reason }));
-      const object = { apiVersion: "nodeward.dev/v1alpha1", kind, metadata: { generation: 1 }, status: { phase, conditions } };
+      const conditions = said
+        .map((each) => each.split(" "))
+        .map(([type, status, reason]) => ({ type, status, reason }));
+      const object = {
+        apiVersion: "nodeward.dev/v1alpha1",
+        kind,
+        metadata: { generation: 1 },
+        status: { phase, conditions },
+      };
       assert.equal((await healthOf(object)).split(":")[0], health, `${kind} ${said.join()}`);
     }
   });
