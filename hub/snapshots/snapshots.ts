@@ -61,8 +61,9 @@ async function refusalOf(context: HubContext, { spec }: VolumeSnapshotContent): 
 async function cut(context: HubContext, content: VolumeSnapshotContent, name: string): Promise<void> {
   const { client, inventory } = context;
   const { volumeHandle = "" } = content.spec.source;
-  const [pv] = inventory.pvsOf(volumeHandle);
-  const held = pv?.spec.volumeMode === "Block" ? "block" : pv?.spec.csi?.fsType;
+  const [held] = inventory
+    .pvsOf(volumeHandle)
+    .map(({ spec }) => (spec.volumeMode === "Block" ? "block" : spec.csi?.fsType));
   const asked = await client.get(volumeSnapshots, content.spec.volumeSnapshotRef);
   const annotations = {
     ...(held && { [snapshotContentAnnotation]: held }),

@@ -56,6 +56,12 @@ export const notRun: Excuse[] = [
     test: "test/hub/reboots/reboots.slow.test.ts",
   },
   {
+    page: /\/volume-snapshot\b/,
+    has: /kind: VolumeSnapshot/,
+    why: "a sandbox has neither the snapshot CRDs nor their controller. The test has a stand-in",
+    test: "test/hub/snapshots/contents.slow.test.ts",
+  },
+  {
     page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
