@@ -11,6 +11,7 @@ import { startFilesystems } from "./filesystems/filesystems.ts";
 import { startMaintenance } from "./maintenance/maintenance.ts";
 import { declinePolicies } from "./maintenance/policies/policy-status.ts";
 import { startMetrics } from "./metrics/metrics.ts";
+import { startMoves } from "./moves/moves.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { startPools } from "./pools/pools.ts";
 import { type ReplicaOptions, startReplica } from "./replica.ts";
@@ -37,9 +38,9 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   startMetrics(context);
   const works = switches.works ? startWorks(context, options) : undefined;
   if (switches.storage) startStorage(context);
-  if (switches.storage) startClaims(context);
   if (switches.storage) startBackups(context, server, options.agentServiceAccount);
   if (switches.storage) startVolumeSnapshots(context);
+  if (switches.storage) startMoves(context, startClaims(context));
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
   if (!maintenance) declinePolicies(context);

@@ -1,0 +1,136 @@
+import assert from "node:assert/strict";
+import { volumeMoves } from "../../../api/resources.ts";
+import { claims } from "../../../kube/volume-kinds.ts";
+import { eventually } from "../../support/wait.ts";
+import { statefulSets, useMoveRig } from "./rig.ts";
+
+const ofMoves = /\/(volumemoves|lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims|pods)(?:\/[^/]+(\/\w+)?)?$/;
+// One wait spans dozens of starts of the hub.
+const waiting = { timeoutMs: 170_000 };
+
+describe("a hub that is killed in a move", () => {
+  const rig = useMoveRig();
+  let reviving;
+  afterEach(() => reviving);
+
+  /**
+   * The fatal write reaches the API server, but the hub gets no answer and no further write through. Gives the list
+   * that those writes are noted in.
+   */
+  function killAfter(isFatal: (write: string) => boolean, whileDead = async () => {}) {
+    const { proxy, hub } = rig;
+    const fatal = [];
+    let isDead = false;
+    async function revive() {
+      await hub.stop();
+      proxy.cutConnections();
+      await whileDead();
+      isDead = false;
+      await hub.restart();
+    }
+    proxy.fault = ({ method, url, response }, forward) => {
+      const [, plural, part = ""] = ofMoves.exec(url.pathname) ?? [];
+      if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
+      if (isDead || response.closed) return true;
+      const write = `${method} ${plural}${part}`;
+      if (!isFatal(write)) return false;
+      isDead = true;
+      const ended = new Promise((resolve) => {
+        response.once("close", resolve);
+        forward(() => Boolean(resolve(undefined)));
+      });
+      void ended.then(() => {
+        fatal.push(write);
+        reviving = Promise.resolve(reviving).then(revive);
+      });
+      return true;
+    };
+    return fatal;
+  }
+
+  /** A hub that has just started says that it waits for the agents, so a kill at each such write would never end. */
+  function stepsOnly() {
+    let last = "";
+    const killed = new Set();
+    return {
+      note: (stage) => stage.getMove("off").then((move) => (last = move?.status?.phase ?? "")),
+      isFatal(write: string) {
+        if (!write.endsWith("/status") && !write.endsWith("/eviction")) return true;
+        const key = `${write} ${last}`;
+        return !killed.has(key) && Boolean(killed.add(key));
+      },
+    };
+  }
+
+  it("moves both claims of a pod whole, though it dies at every step", async () => {
+    const stage = await rig.stage({ waiting });
+    const [from, to] = stage.nodes;
+    await stage.database("db", from, { claims: ["data", "wal"] });
+    const { note, isFatal } = stepsOnly();
+    const fatal = killAfter(isFatal, () => note(stage));
+    await stage.move("off", "data-db-0");
+    await stage.says("off", "Moved");
+    await stage.runsOn("db-0", to);
+    await stage.holds({ "data-db-0": to, "wal-db-0": to });
+    const kinds = ["lvmlogicalvolumes", "persistentvolumes"];
+    const expected = kinds.flatMap((kind) => ["POST", "PATCH", "DELETE"].map((method) => `${method} ${kind}`));
+    for (const write of [...expected, "PATCH volumemoves", "PATCH volumemoves/status", "POST pods/eviction"])
+      assert.ok(fatal.includes(write), write);
+  });
+
+  /** Kills at the first write, then in a new move at the second, and so on until a move has none left to die at. */
+  async function atEachStep(whileDead, check) {
+    const stage = await rig.stage({ waiting, sizes: [512, 512] });
+    for (let at = 1, wasKilled = true; wasKilled; at++) {
+      const name = `db${at}`;
+      await stage.database(name, stage.nodes[0]);
+      let writes = 0;
+      const isStep = (write: string) => !write.endsWith("/status");
+      const fatal = killAfter(
+        (write) => isStep(write) && ++writes === at,
+        () => whileDead(stage, name),
+      );
+      await stage.move(name, `data-${name}-0`);
+      await eventually(
+        async () => assert.ok(writes >= at || (await stage.getMove(name)).status?.phase === "Succeeded"),
+        waiting,
+      );
+      wasKilled = writes >= at;
+      if (wasKilled) await eventually(() => assert.equal(fatal.length, 1));
+      await reviving;
+      rig.proxy.fault = undefined;
+      if (!wasKilled) await whileDead(stage, name);
+      await check(stage, name);
+    }
+  }
+
+  async function remove(stage, name: string) {
+    const { client, namespace } = stage;
+    await client.delete(statefulSets, { namespace, name });
+    await client.delete(claims, { namespace, name: `data-${name}-0` });
+  }
+
+  it("ends on one whole copy if the move is deleted while it is dead, at whichever step that is", async () => {
+    const ends = new Set();
+    await atEachStep(
+      ({ client, namespace }, name) => client.delete(volumeMoves, { namespace, name }),
+      async (stage, name) => {
+        await stage.cancel(name);
+        const { volumeHandle } = (await stage.bound(`data-${name}-0`)).spec.csi;
+        const node = stage.nodes.find(({ volumes }) => volumes.has(volumeHandle));
+        await stage.runsOn(`${name}-0`, node);
+        await stage.holds({ [`data-${name}-0`]: node });
+        ends.add(node);
+        await remove(stage, name);
+        await stage.holds({});
+      },
+    );
+    assert.equal(ends.size, 2);
+  });
+
+  it("leaks nothing if the claim is deleted while it is dead, at whichever step that is", () =>
+    atEachStep(remove, async (stage, name) => {
+      await eventually(async () => assert.match((await stage.getMove(name)).status.phase, /Succeeded|Failed/), waiting);
+      await stage.holds({});
+    }));
+});
