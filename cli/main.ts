@@ -19,6 +19,7 @@ import { addRolloutCommands } from "./rollout/command.ts";
 import { addSandboxCommand } from "./sandbox/command.ts";
 import { addStatusCommands } from "./status/command.ts";
 import { addUninstallCommand } from "./uninstall/command.ts";
+import { addVolumeCommand } from "./volume/command.ts";
 import { addWhyCommand } from "./why/command.ts";
 
 // kubectl runs a program of this name as its plugin.
@@ -32,6 +33,7 @@ addHubCommand(program);
 addAgentCommand(program);
 addDiskCommand(program);
 addBackupCommands(program);
+addVolumeCommand(program);
 addOrphansCommand(program);
 addKeptCommand(program);
 addSandboxCommand(program);

@@ -3,6 +3,7 @@ import { annotations, nodeLabelFor } from "../../api/names.ts";
 import { isDeleting, type KubeObject, objectKey } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { someOf } from "../../api/wording.ts";
+import type { Departure } from "../../diagnosis/forecast-move-target.ts";
 import { lossesOf, lossKey, planDestruction } from "../../diagnosis/forecast-retirement.ts";
 import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts";
 import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
@@ -10,14 +11,16 @@ import { isReady } from "../../kube/nodes.ts";
 import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
 import type { NodeContents } from "./node-contents.ts";
+import { type PinnedClaim, strandingLine } from "./stranded.ts";
 import type { WorkObjects } from "./work-objects.ts";
 
 export interface RetireFlags {
   dryRun?: boolean;
   yes?: boolean;
-  volumePolicy: "Retain" | "Delete";
+  volumePolicy: "Retain" | "Move" | "Delete";
   force?: boolean;
   releaseClaims?: boolean;
+  restoreClaims?: boolean;
   drain: boolean;
   cancel?: boolean;
   wait?: boolean;
@@ -37,7 +40,11 @@ interface Scenario extends RetireFlags {
   isForced: boolean;
   destroys: boolean;
   losses: ReadonlyMap<string, string>;
+  /** By the names of claims, of their volumes and of their pods, the node that each moves to. */
+  targets: ReadonlyMap<string, string>;
 }
+
+const claimKind = "PersistentVolumeClaim";
 
 const columns: Columns<Row> = {
   KIND: ({ kind }) => kind,
@@ -48,6 +55,10 @@ const columns: Columns<Row> = {
 
 export function isConnected({ agent }: Pick<NodeContents, "agent">): boolean {
   return nodeConditions.connected.isTrue(agent?.status?.conditions);
+}
+
+export function countsAsForced(found: NodeContents, { force }: RetireFlags): boolean {
+  return force === true && !isConnected(found);
 }
 
 /** The pods that no kubelet will finish, and that keep a claim from going or a StatefulSet from making them anew. */
@@ -74,6 +85,8 @@ function storageRows(found: NodeContents, scenario: Scenario): Row[] {
     const row = { kind, name: object.metadata.name, size };
     if (scenario.isForced) return { ...row, fate: "its object goes; the data stays on the node" };
     const loss = scenario.losses.get(lossKey(kind, row.name));
+    if (scenario.targets.has(lossKey(kind, row.name)))
+      return { ...row, fate: "removed once its copy has been mounted" };
     if (loss || destroyed.has(object)) return { ...row, fate: loss ?? "DESTROYED" };
     return { ...row, fate: inUse.has(object) ? "DESTROYED, once its claim and PersistentVolume are gone" : "kept" };
   };
@@ -124,24 +137,45 @@ function recordRows({ agent }: NodeContents, { isForced }: Scenario): Row[] {
     }));
 }
 
-function claimRow({ volume, claim, pods }: NodeClaim, { releaseClaims, destroys, losses }: Scenario): Row {
-  const users = pods.length > 0 ? `; used by ${pods.join(", ")}` : "";
-  const staying = destroys ? "holds up the retirement until you delete it" : "stays, and no pod can use it elsewhere";
-  const [kind, name] = claim ? ["PersistentVolumeClaim", claim] : ["PersistentVolume", volume.metadata.name];
-  return {
-    kind,
-    name,
-    size: volume.spec.capacity?.storage,
-    fate:
-      (releaseClaims
-        ? "DELETED; one made anew starts empty on another node"
-        : (losses.get(lossKey(kind, name)) ?? staying)) + users,
-  };
+const stranded = "stays, and no pod can use it elsewhere";
+
+function claimFate(key: string, { releaseClaims, restoreClaims, destroys, losses, targets }: Scenario): string {
+  if (releaseClaims) return "DELETED; one made anew starts empty on another node";
+  if (restoreClaims) return "restored on another node, if it has a backup";
+  const staying = destroys ? "holds up the retirement until you delete it" : stranded;
+  return losses.get(key) ?? (targets.has(key) ? `moved to ${targets.get(key)}` : staying);
 }
 
-function evictionFate(pod: Pod, { claims }: NodeContents): string {
+function claimRow({ volume, claim, pods }: NodeClaim, scenario: Scenario): Row {
+  const users = pods.length > 0 ? `; used by ${pods.join(", ")}` : "";
+  const [kind, name] = claim ? [claimKind, claim] : ["PersistentVolume", volume.metadata.name];
+  return { kind, name, size: volume.spec.capacity?.storage, fate: claimFate(lossKey(kind, name), scenario) + users };
+}
+
+function pinnedRow({ claim, volume: { spec } }: PinnedClaim): Row {
+  const fate = `stays; it is of ${spec.csi?.driver ?? "another driver"}, and pinned to this node`;
+  return { kind: claimKind, name: claim, size: spec.capacity?.storage, fate };
+}
+
+function targetsOf(departures: readonly Departure[]): Map<string, string> {
+  const entries = departures.flatMap(({ request: { namespace, claimName }, forecast }): [string, string][] => {
+    if ("reason" in forecast)
+      return [[lossKey(claimKind, `${namespace}/${claimName}`), `another node; ${forecast.message}`]];
+    return [
+      ...forecast.claims.map(({ claim }) => lossKey(claimKind, objectKey(claim.metadata))),
+      ...forecast.claims.map(({ volume }) => lossKey("LVMLogicalVolume", volume.metadata.name)),
+      ...forecast.pods.filter(({ returns }) => returns).map(({ name }) => lossKey("Pod", `${namespace}/${name}`)),
+    ].map((key) => [key, forecast.toNode]);
+  });
+  return new Map(entries);
+}
+
+function evictionFate(pod: Pod, { claims, pinned }: NodeContents, { targets }: Scenario): string {
+  const target = targets.get(lossKey("Pod", objectKey(pod.metadata)));
+  const staying = [...claims, ...pinned].filter(({ claim = "" }) => !targets.has(lossKey(claimKind, claim)));
   const losses = [
-    claims.some(({ pods }) => pods.includes(objectKey(pod.metadata))) && "it cannot run elsewhere",
+    target && `it starts again on ${target}`,
+    staying.some(({ claim = "" }) => claimsUsedBy(pod).includes(claim)) && "it cannot run elsewhere",
     !controllerOf(pod) && "no controller makes it again",
     pod.spec.volumes?.some(({ emptyDir }) => emptyDir) && "its emptyDir is lost",
   ];
@@ -149,13 +183,20 @@ function evictionFate(pod: Pod, { claims }: NodeContents): string {
 }
 
 /** A finished pod gets no row. It is evicted all the same, which the rows of its ephemeral claims say. */
-function podFate(pod: Pod, found: NodeContents, { releaseClaims, isForced, drain }: Scenario): string | undefined {
+function podFate(pod: Pod, found: NodeContents, scenario: Scenario): string | undefined {
+  const { releaseClaims, targets } = scenario;
+  if (targets.has(lossKey("Pod", objectKey(pod.metadata)))) return evictionFate(pod, found, scenario);
   if (releaseClaims && isStuck(pod, found.claims)) return "DELETED without waiting for its kubelet";
+  return drainFate(pod, found, scenario);
+}
+
+function drainFate(pod: Pod, found: NodeContents, scenario: Scenario): string | undefined {
+  const { isForced, drain } = scenario;
   const isOfWork = nodeLabelFor(found.name) in (pod.metadata.labels ?? {});
   if (isFinished(pod) || !(isOfWork || found.evicted.includes(pod))) return undefined;
   if (isForced) return "not touched";
   if (isOfWork) return "goes with its work";
-  return drain ? evictionFate(pod, found) : "not touched";
+  return drain ? evictionFate(pod, found, scenario) : "not touched";
 }
 
 /** A NodeAgent's status lists only so many. */
@@ -171,7 +212,7 @@ function unlisted({ agent }: NodeContents): [boolean, string][] {
 function notes(
   found: NodeContents,
   { unread }: WorkObjects,
-  { force, isForced, releaseClaims, volumePolicy }: Scenario,
+  { force, isForced, releaseClaims, restoreClaims, volumePolicy }: Scenario,
 ): string[] {
   const applying: [boolean | undefined, string][] = [
     ...unlisted(found),
@@ -182,20 +223,28 @@ function notes(
       isForced && volumePolicy === "Delete",
       "Without the agent, no volume can be destroyed. If it connects before --force counts, they are DESTROYED.",
     ],
-    [releaseClaims, "Make sure that the machine is off: a pod that still runs there would run twice."],
-    [releaseClaims && isReady(found.node), "WARNING: its Node is still Ready."],
+    [isForced && volumePolicy === "Move", "Without the agent, no volume can be moved."],
+    [releaseClaims || restoreClaims, "Make sure that the machine is off: a pod that still runs there would run twice."],
+    [(releaseClaims || restoreClaims) && isReady(found.node), "WARNING: its Node is still Ready."],
   ];
   return applying.filter(([applies]) => applies).map(([, note]) => note);
 }
 
 /** What the retirement would do to each thing that the node holds. */
-export function forecast(found: NodeContents, ofWorks: WorkObjects, flags: RetireFlags): string {
-  const isForced = flags.force === true && !isConnected(found);
+export function forecast(
+  found: NodeContents,
+  ofWorks: WorkObjects,
+  flags: RetireFlags,
+  departures: readonly Departure[],
+): { text: string; warning: string | undefined } {
+  const isForced = countsAsForced(found, flags);
   const evicted = flags.drain ? found.evicted : [];
   const deleted = ofWorks.objects.filter(({ fate }) => fate === "Deleted");
   const losses = isForced ? new Map<string, string>() : lossesOf(deleted, ofWorks.boundClaims, evicted);
-  const scenario = { ...flags, isForced, losses, destroys: !isForced && flags.volumePolicy === "Delete" };
-  const storage = [...storageRows(found, scenario), ...found.claims.map((each) => claimRow(each, scenario))];
+  const destroys = !isForced && flags.volumePolicy === "Delete";
+  const scenario = { ...flags, isForced, losses, destroys, targets: targetsOf(departures) };
+  const claimRows = found.claims.map((each) => claimRow(each, scenario));
+  const storage = [...storageRows(found, scenario), ...claimRows, ...found.pinned.map(pinnedRow)];
   const works = found.works.map((work) => ({
     kind: "ManifestWork",
     name: objectKey(work.metadata),
@@ -212,5 +261,16 @@ export function forecast(found: NodeContents, ofWorks: WorkObjects, flags: Retir
     }),
   ];
   const table = rows.length > 0 ? formatTable(columns, rows) : `Node ${found.name} has no works, volumes or pods.`;
-  return [table, notes(found, ofWorks, scenario).join("\n")].filter(Boolean).join("\n\n");
+  const left = claimRows.filter(({ kind, fate }) => kind === claimKind && fate.startsWith(stranded));
+  const fix = isForced
+    ? `To restore them elsewhere from their backups, run: nodeward retire ${found.name} --force --restore-claims`
+    : `To move ${found.pinned.length > 0 ? "the former" : "them"}, run: nodeward retire ${found.name} --volume-policy Move`;
+  return {
+    text: [table, notes(found, ofWorks, scenario).join("\n")].filter(Boolean).join("\n\n"),
+    warning: strandingLine(
+      left.map(({ name }) => name),
+      found.pinned,
+      fix,
+    ),
+  };
 }

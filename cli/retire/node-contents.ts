@@ -23,6 +23,7 @@ import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import { type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
+import { type PinnedClaim, readPinnedClaims } from "./stranded.ts";
 
 /** What a node holds, as the API server has it now. */
 export interface NodeContents extends Omit<NodeStorage, "persistentVolumes"> {
@@ -32,6 +33,7 @@ export interface NodeContents extends Omit<NodeStorage, "persistentVolumes"> {
   works: ManifestWork[];
   records: AppliedManifestWork[];
   claims: NodeClaim[];
+  pinned: PinnedClaim[];
   pods: Pod[];
   /** Those of them that the retirement's drain would evict. */
   evicted: Pod[];
@@ -66,7 +68,7 @@ export async function readNodeContents(client: KubeClient, name: string): Promis
     all(pods, () => true, podsOn(name)),
   ]);
   const isOwn = (group: string | undefined): boolean => groups.some(({ metadata }) => metadata.name === group);
-  const [works, records, volumes, snapshots, claims] = await Promise.all([
+  const [works, records, volumes, snapshots, claims, pinned] = await Promise.all([
     namespace && isWorkNamespace(namespace)
       ? all(manifestWorks, () => true, { namespace: namespace.metadata.name })
       : [],
@@ -74,7 +76,8 @@ export async function readNodeContents(client: KubeClient, name: string): Promis
     all(lvmLogicalVolumes, ({ spec }) => isOwn(spec.lvmVolumeGroupName)),
     all(lvmLogicalVolumeSnapshots, (each) => isOwn(groupOfSnapshot(each))),
     claimsOn(client, name, onNode),
+    readPinnedClaims(client, name),
   ]);
   const evicted = await evictedAmong(client, name, onNode);
-  return { name, node, agent, works, records, groups, volumes, snapshots, claims, pods: onNode, evicted };
+  return { name, node, agent, works, records, groups, volumes, snapshots, claims, pinned, pods: onNode, evicted };
 }

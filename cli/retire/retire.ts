@@ -11,7 +11,9 @@ import { printable } from "../../api/printable.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { nodeAgents } from "../../api/resources.ts";
 import { enrolledSpec, isDoubted, isRetiring, retirementAnnotations } from "../../api/retirement.ts";
+import { type Departure, obstaclesIn, planEvacuation } from "../../diagnosis/forecast-move-target.ts";
 import type { NodeClaim } from "../../hub/inventory/node-claims.ts";
+import { claimsLyingOn, surveyFleet } from "../../hub/move-survey.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
@@ -19,7 +21,8 @@ import { pods, podsOn } from "../../kube/workload-kinds.ts";
 import { follow } from "../follow.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
-import { forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
+import { lackOfRoom, readMoveObjects } from "../volume/forecast.ts";
+import { countsAsForced, forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
 import { type NodeContents, readNodeContents } from "./node-contents.ts";
 import { forecastWorkObjects } from "./work-objects.ts";
 
@@ -65,19 +68,28 @@ function checkCanDestroy(found: NodeContents, flags: RetireFlags): void {
   }
 }
 
+function checkIsDead(found: NodeContents, { releaseClaims, restoreClaims }: RetireFlags): void {
+  if (!(releaseClaims || restoreClaims) || !isConnected(found)) return;
+  const given = releaseClaims ? "--release-claims" : "--restore-claims";
+  throw new Error(`the agent of ${found.name} is connected, and ${given} is for a dead node`);
+}
+
 function check(found: NodeContents, flags: RetireFlags): void {
   const { name, node, agent, works, groups, claims } = found;
   if (agent) checkNotDoubted(agent);
-  if (flags.releaseClaims && isConnected(found)) {
-    throw new Error(`the agent of ${name} is connected, and --release-claims is for a dead node`);
-  }
+  checkIsDead(found, flags);
   checkCanDestroy(found, flags);
   if (agent) return;
   if (!node && works.length + groups.length + claims.length === 0) throw new Error(`there is no node ${name}`);
   if (!flags.force) throw new Error(`node ${name} has no NodeAgent, so no agent can answer for it; use --force`);
 }
 
-function questionFor({ name }: NodeContents, { volumePolicy, releaseClaims }: RetireFlags): string {
+function questionFor(found: NodeContents, flags: RetireFlags): string {
+  const { name } = found;
+  const { volumePolicy, releaseClaims, restoreClaims } = flags;
+  if (restoreClaims) return `Force ${name} out, and put its claims back to their last backups?`;
+  if (isMovedLate(found, flags)) return `Enrol ${name} anew, move its claims, and retire it again?`;
+  if (volumePolicy === "Move") return `Move the claims of ${name}, and retire it?`;
   if (releaseClaims) return `Force ${name} out, and delete its claims and stuck pods?`;
   return volumePolicy === "Delete" ? `Retire ${name}, and destroy its volumes for good?` : `Retire ${name}?`;
 }
@@ -120,17 +132,67 @@ async function awaitAndRelease(
   await releaseShownClaims(client, name, claims, flags.timeout);
 }
 
-export async function retire(client: KubeClient, name: string, flags: RetireFlags): Promise<void> {
-  const found = await readNodeContents(client, name);
-  check(found, flags);
-  if (hasEnded(found) && !flags.force) return console.log(`Node ${name} is retired already.`);
-  console.log(`${forecast(found, await forecastWorkObjects(client, found), flags)}\n`);
-  if (flags.dryRun) return console.log("This was a dry run, and nothing was changed.");
-  if (!flags.yes && !(await agrees(questionFor(found, flags)))) throw new Error("nothing was changed");
+/** Whether it asks to move the claims that a retirement has already stranded. */
+function isMovedLate(found: NodeContents, { volumePolicy, force }: RetireFlags): boolean {
+  return hasEnded(found) && volumePolicy === "Move" && !force && found.claims.some(({ claim }) => claim);
+}
+
+/** A retired agent is sent nothing, and so can send no volume. */
+async function enrolAgain(client: KubeClient, found: NodeContents, timeoutMs?: number): Promise<NodeContents> {
+  const { name } = found;
+  await cancel(client, name);
+  const agent = await follow(
+    client,
+    nodeAgents,
+    { name },
+    {
+      timeoutMs,
+      afterTimeout: `run this again once the agent of ${name} is connected`,
+      linesOf: () => ["Waiting for its agent to connect."],
+      resultOf: (each) => (each && !each.status?.retirement && isConnected({ agent: each }) ? each : false),
+    },
+  );
+  return { ...found, agent };
+}
+
+async function planMoves(client: KubeClient, found: NodeContents, flags: RetireFlags): Promise<Departure[]> {
+  if (flags.volumePolicy !== "Move" || countsAsForced(found, flags)) return [];
+  const objects = await readMoveObjects(client);
+  const departures = await planEvacuation(surveyFleet(client, objects), claimsLyingOn(objects, found.name));
+  const obstacles = obstaclesIn(departures);
+  if (obstacles.length > 0) throw lackOfRoom(found.name, obstacles);
+  return departures;
+}
+
+async function carryOut(client: KubeClient, shown: NodeContents, flags: RetireFlags): Promise<void> {
+  const found = isMovedLate(shown, flags) ? await enrolAgain(client, shown, flags.timeout) : shown;
+  const { name } = found;
   const asked = await ask(client, found, flags);
   if (flags.wait || flags.timeout !== undefined || flags.releaseClaims)
     return awaitAndRelease(client, found, asked, flags);
   console.log(`Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`);
+}
+
+async function confirm(question: string, warning: string | undefined): Promise<void> {
+  if (warning) console.log(`${warning}\n`);
+  if (!(await agrees(question))) throw new Error("nothing was changed");
+}
+
+export async function retire(client: KubeClient, name: string, flags: RetireFlags): Promise<void> {
+  const found = await readNodeContents(client, name);
+  check(found, flags);
+  if (hasEnded(found) && !flags.force && !isMovedLate(found, flags))
+    return console.log(`Node ${name} is retired already.`);
+  const departures = await planMoves(client, found, flags);
+  const { text, warning } = forecast(found, await forecastWorkObjects(client, found), flags, departures);
+  console.log(`${text}\n`);
+  if (flags.dryRun) console.log("This was a dry run, and nothing was changed.");
+  else {
+    if (!flags.yes) await confirm(questionFor(found, flags), warning);
+    await carryOut(client, found, flags);
+  }
+  // Last, where neither a long table nor the steps can bury it.
+  if (warning) console.log(warning);
 }
 
 export async function cancel(client: KubeClient, name: string): Promise<void> {

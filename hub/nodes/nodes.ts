@@ -3,7 +3,8 @@
  *
  * Begin with `startNodes`, whose one controller writes all NodeAgent status. On each pass `retirer.ts` takes the step
  * that `retirement-plan.ts` chooses, and `deleted-node.ts` the one from `deleted-node-plan.ts`. Both delete through
- * `removal.ts`, which keeps data. `machine.ts` sees to it that a Delete never reaches another machine of the same name.
+ * `removal.ts`, which keeps data, and `evacuation.ts` asks for moves.
+ * `machine.ts` sees to it that a Delete never reaches another machine of the same name.
  */
 
 import type { Stamp } from "../../api/conditions.ts";
@@ -25,6 +26,7 @@ import { askForAcknowledgements } from "./acknowledgements.ts";
 import { type Brake, massDeletionCheck, reconcileDeletedNode } from "./deleted-node.ts";
 import { DrainRequests } from "./drain-requests.ts";
 import { connectionPart, followEnrolments, startEnrolment, workNamespacePart } from "./enrolment.ts";
+import { Evacuations } from "./evacuation.ts";
 import { machineToRecord, presentMachine } from "./machine.ts";
 import { Presence } from "./presence.ts";
 import { type NodeOutcome, retiredAs } from "./retirement-plan.ts";
@@ -80,6 +82,7 @@ export function startNodes(context: HubContext, brake: Brake): void {
     presence,
     isMassDeletion: massDeletionCheck(context, brake),
     requests: new DrainRequests(context, lookIfLeaving),
+    evacuations: new Evacuations(context, lookIfLeaving),
     answerOf: askForAcknowledgements(context),
   };
   const retirer = new Retirer(context, parts);

@@ -1,6 +1,7 @@
 import { type Finding, findCondition } from "../../api/conditions.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import type { VolumeMove } from "../../api/kinds/volume-move.ts";
 import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
 import { deliveryConditions, type ReasonOf } from "../../api/reasons/reasons.ts";
@@ -27,6 +28,8 @@ export interface RetirementFacts {
   hasNode: boolean;
   /** That of the agent's live stream. */
   hello: Hello | undefined;
+  /** What `volumePolicy: Move` still waits for. */
+  evacuation: Wait | undefined;
   request: NodeMaintenance | undefined;
   onNode: NodeObjects;
   /** The names of records that the agent keeps for works that are missing. */
@@ -44,6 +47,10 @@ export interface Wait {
   message: string;
   /** To be deleted, once the status shows the step. */
   deletions?: { resource: Resource<KubeObject>; objects: KubeObject[] };
+  /** To be made, likewise. */
+  moves?: VolumeMove[];
+  /** For a wait whose end no watch tells of. */
+  recheckMs?: number;
 }
 
 /** A restore from a backup, like a manifest, makes an object with no status. */
@@ -137,7 +144,7 @@ function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {
  * new hub finds the same. Nothing is deleted while the agent is away: only its stream shows which machine this is.
  */
 export function planRetirement(facts: RetirementFacts): Wait | undefined {
-  const wait = drainWait(facts) ?? worksWait(facts) ?? volumesWait(facts) ?? answerWait(facts);
+  const wait = facts.evacuation ?? drainWait(facts) ?? worksWait(facts) ?? volumesWait(facts) ?? answerWait(facts);
   if (!wait) return undefined;
   const { step, message } = wait;
   if (facts.hello) {

@@ -1,7 +1,8 @@
 import type { Stamp } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
-import type { KubeObject } from "../../api/object.ts";
+import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
+import { isDeleting, type KubeObject } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { appliedManifestWorks, manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { enrolledSpec, isRetiring, retirementAnnotations } from "../../api/retirement.ts";
@@ -11,6 +12,7 @@ import type { OrphanStatus } from "../../proto/generated/agent.ts";
 import { evictionKind, type Observed, orphanKind, type retirementKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { DrainRequests } from "./drain-requests.ts";
+import type { Evacuations } from "./evacuation.ts";
 import {
   copyOf,
   copyOn,
@@ -39,6 +41,7 @@ import {
 
 interface RetirerParts {
   requests: DrainRequests;
+  evacuations: Evacuations;
   presence: Presence;
   answerOf: (agent: NodeAgent) => Observed<typeof retirementKind> | undefined;
 }
@@ -110,6 +113,7 @@ export class Retirer {
 
   async #undo(agent: NodeAgent): Promise<void> {
     await unmarkWorks(this.#context, objectsOn(this.#context, agent.metadata.name).works);
+    await this.#parts.evacuations.withdraw(agent.metadata.name);
     await this.#parts.requests.withdraw(agent.metadata.name);
     await this.#writeCopy(agent, undefined);
   }
@@ -136,11 +140,13 @@ export class Retirer {
   async #factsOf(agent: NodeAgent): Promise<RetirementFacts> {
     const { fleet } = this.#context;
     const { name } = agent.metadata;
+    const evacuation = agent.spec?.volumePolicy === "Move" ? await this.#parts.evacuations.waitOf(name) : undefined;
     const request = await this.#parts.requests.read(name);
     const hasNode = this.#nodeOf(agent) !== undefined;
     const orphanGroups = new Set(this.#orphansOn(name).map(({ vgName }) => vgName));
     return {
       agent,
+      evacuation,
       request,
       hasNode,
       // A stream proves a Node. Until the cache has it, nothing says whether it is drained, or another one.
@@ -155,6 +161,7 @@ export class Retirer {
   async #proceed(agent: NodeAgent, now: string): Promise<NodeOutcome> {
     const untilForcedMs = this.#untilForcedMs(agent);
     if (Number.isFinite(untilForcedMs)) return this.#force(agent, untilForcedMs, now);
+    if (agent.spec?.volumePolicy !== "Move") await this.#parts.evacuations.withdraw(agent.metadata.name);
     const facts = await this.#factsOf(agent);
     const wait = planRetirement(facts);
     if (!wait) return this.#end(agent, "Acknowledged", now);
@@ -164,6 +171,7 @@ export class Retirer {
     return {
       ...retiredAs(agent, [wait.reason ?? wait.step, wait.message]),
       status: { observedState: "Deleting", retirement: atStep(agent, wait.step, now) },
+      requeueAfterMs: wait.recheckMs,
     };
   }
 
@@ -176,11 +184,18 @@ export class Retirer {
     };
   }
 
-  async #act({ agent, request }: RetirementFacts, { step, deletions }: Wait): Promise<void> {
+  async #act({ agent, request }: RetirementFacts, { step, deletions, moves }: Wait): Promise<void> {
+    if (step === "MovingVolumes") return this.#move(agent, request, moves);
     if (step === "Draining") return this.#parts.requests.ask(agent, request);
     if (agent.spec?.skipDrain && request)
       await this.#parts.requests.finish(agent.metadata.name, this.#machineOf(agent).nodeUid);
     if (deletions?.objects.length && (await this.#isStillWanted(agent))) await this.#delete(agent, deletions);
+  }
+
+  /** A drain that began under another policy would stop the pods for the whole copy. */
+  async #move(agent: NodeAgent, request: NodeMaintenance | undefined, moves: Wait["moves"]): Promise<void> {
+    if (request && !isDeleting(request)) await this.#parts.requests.withdraw(agent.metadata.name);
+    if (moves && (await this.#isStillWanted(agent))) await this.#parts.evacuations.start(moves);
   }
 
   async #delete(agent: NodeAgent, { resource, objects }: NonNullable<Wait["deletions"]>): Promise<void> {
@@ -222,6 +237,7 @@ export class Retirer {
     const { name } = agent.metadata;
     const onNode = objectsOn(this.#context, name);
     if (!this.#isOtherNode(agent)) await this.#writeCopy(agent, copyOf(agent));
+    await this.#parts.evacuations.withdraw(name);
     await this.#parts.requests.finish(name, recordedMachine(agent)?.nodeUid);
     if (endingOf(agent) === "Forced") {
       await releaseRecords(this.#context, agent, { works: onNode.works, remove: false });

@@ -1,0 +1,50 @@
+import { type Command, InvalidArgumentError } from "commander";
+import type { ObjectName } from "../../api/object.ts";
+import { parseQuantity } from "../../api/quantity.ts";
+import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
+import { flag, nodeName, parsedBy, timeoutFlag } from "../flags.ts";
+import type { MoveFlags } from "./move.ts";
+
+const objectName = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?";
+
+function claimName(text: string): Required<ObjectName> {
+  const [, namespace, name] = new RegExp(`^([a-z0-9-]{1,63})/(${objectName})$`).exec(text) ?? [];
+  if (namespace && name) return { namespace, name };
+  throw new InvalidArgumentError("It must be a claim as NAMESPACE/NAME.");
+}
+
+function groupName(text: string): string {
+  if (new RegExp(`^${objectName}$`).test(text)) return text;
+  throw new InvalidArgumentError("It must be an LVMVolumeGroup's name.");
+}
+
+function rate(text: string): string {
+  if (parseQuantity(text) < 65_536n) throw new RangeError("It must be at least 64Ki; without it there is no limit.");
+  return text;
+}
+
+export function addVolumeCommand(program: Command): void {
+  const volume = program.command("volume").description("work with the volumes of claims");
+  withClusterFlags(volume.command("move").description("move a claim, or all claims of a node, to other nodes"))
+    .argument("[claim]", "the claim as NAMESPACE/NAME; its pods' other local claims go with it", claimName)
+    .addOption(flag("--from <node>", "move every claim of this node, a few at a time").argParser(nodeName))
+    .addOption(
+      flag("--to <node>", "the node to move to (default: one with room that suits the pods)").argParser(nodeName),
+    )
+    .addOption(flag("--to-group <name>", "the LVMVolumeGroup to move to").argParser(groupName).conflicts("from"))
+    .addOption(
+      flag("--bandwidth-limit <bytes>", "bytes a second for each move, such as 200Mi").argParser(parsedBy(rate)),
+    )
+    .addOption(flag("--dry-run", "show the target, the bytes, the pods and the snapshots, and change nothing"))
+    .addOption(flag("--cancel", "delete its unfinished moves").conflicts(["to", "toGroup", "bandwidthLimit", "output"]))
+    .addOption(flag("--wait", "show progress until the claims have moved"))
+    .addOption(timeoutFlag("stop waiting after this long"))
+    .addOption(flag("-o, --output <format>", "for programs").choices(["json", "yaml"]))
+    .action(async (claim: Required<ObjectName> | undefined, flags: ConnectionFlags & MoveFlags) => {
+      if ((claim === undefined) === (flags.from === undefined))
+        throw new Error("name either a claim, as NAMESPACE/NAME, or a node with --from");
+      if (flags.from !== undefined && flags.from === flags.to) throw new Error("--from and --to name the same node");
+      const { cancelMoves, moveVolumes } = await import("./move.ts");
+      await inCluster(flags, (client) => (flags.cancel ? cancelMoves : moveVolumes)(client, claim, flags));
+    });
+}
