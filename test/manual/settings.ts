@@ -81,6 +81,19 @@ const argoStandIn = stringify({
   ],
 });
 
+const claimToMove = [
+  { apiVersion: "v1", kind: "Namespace", metadata: { name: "shop" } },
+  { apiVersion: "storage.k8s.io/v1", kind: "StorageClass", metadata: { name: "any" }, provisioner: "csi.nodeward.dev" },
+  {
+    apiVersion: "v1",
+    kind: "PersistentVolumeClaim",
+    metadata: { name: "data-db-0", namespace: "shop" },
+    spec: { storageClassName: "any", accessModes: ["ReadWriteOnce"], resources: { requests: { storage: "8Mi" } } },
+  },
+]
+  .map((object) => stringify(object))
+  .join("---\n");
+
 let bare: Promise<TestControlPlane> | undefined;
 
 /** The sandbox has Nodeward's namespace and kinds already. */
@@ -204,6 +217,27 @@ const settings: Setting[] = [
     input: "y\n",
     after: "kubectl get nodeagents",
     prints: /Deleted/,
+  },
+  {
+    page: "retire-a-node",
+    has: "--volume-policy Move",
+    input: "y\n",
+    before: "nodeward retire node-1 --cancel; kubectl wait nodeagent/node-1 --for condition=Connected",
+    prints: /Acknowledged/,
+  },
+  {
+    page: "move-a-volume",
+    has: "--dry-run",
+    files: { "claim.yaml": claimToMove },
+    before: `kubectl apply -f claim.yaml; kubectl -n shop wait pvc/data-db-0 --for 'jsonpath={.status.phase}=Bound'`,
+  },
+  { page: "move-a-volume", has: "data-db-0 --wait", prints: /Moved: / },
+  { page: "move-a-volume", has: "--from", prints: /Moved: |no claims/ },
+  {
+    page: "volume-move",
+    has: "kind: VolumeMove",
+    after:
+      "kubectl -n shop wait volumemove/off-node-1 --for condition=Ready --timeout 90s; kubectl -n shop delete pvc data-db-0",
   },
   {
     page: "retire-a-node",
