@@ -90,8 +90,8 @@ function serve<K extends JobKind>({ scope, link }: Context, kind: K, handler: Ha
 
   function entryFor(item: Desired<K>): Entry<K> {
     const [known, identity] = [entries.get(item.name), handler.identityOf(item)];
-    const isSame = known?.item.uid === item.uid && (known.identity === identity || item.intent !== "Create");
-    if (known && isSame) return Object.assign(known, { item });
+    const isAnew = item.intent === "Create" && (known?.identity !== identity || known.intent === "Delete");
+    if (known?.item.uid === item.uid && !isAnew) return Object.assign(known, { item });
     known?.scope?.abort();
     const entry: Entry<K> = { item, identity, intent: "Hold", scope: known?.scope, state: "Pending" };
     entries.set(item.name, entry);

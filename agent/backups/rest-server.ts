@@ -87,7 +87,7 @@ export class RestServer {
     const answer = await this.#store.fetch({ action, type, file, range: request.headers.range });
     const length = answer.headers["content-length"];
     response.writeHead(answer.statusCode ?? 502, length === undefined ? {} : { "content-length": length });
-    await pipeline(this.#paced(type, answer), response).finally(() => answer.destroy());
+    await pipeline(this.#paced(type, this.#store.bodyOf(file, answer)), response).finally(() => answer.destroy());
   }
 
   async #write({ request, response, type, file }: Exchange): Promise<void> {

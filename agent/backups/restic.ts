@@ -41,7 +41,7 @@ export interface Outcome extends Damage {
   volumeError: string | undefined;
 }
 
-const maxErrors = 20;
+export const maxErrors = 20;
 /** As Go's runtime, the C library and Node.js put it. */
 const outOfMemory =
   /^(?:fatal error|runtime|FATAL ERROR).*(?:out of memory|cannot allocate memory|pthread_create failed)/;

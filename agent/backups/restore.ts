@@ -1,9 +1,10 @@
 // One restore item: fill an incomplete volume from a snapshot, and finish it only once all is there.
 
 import { createRequire } from "node:module";
+import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { formatQuantity } from "../../api/quantity.ts";
-import { backoffMs } from "../../kube/clock.ts";
+import { type Backoff, backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { deviceFile, type JobReason, maxBackupBytes } from "../../proto/backup.ts";
 import type { RestoreSpec, RestoreStatus } from "../../proto/generated/agent.ts";
@@ -13,7 +14,7 @@ import type { FillTarget } from "../volume-data.ts";
 import { writeDevice } from "./device.ts";
 import { asJobError, causeOf, type Damage, JobError, progressOf, Tracker } from "./job-error.ts";
 import type { Bandwidth } from "./limits.ts";
-import { describeErrors, eachMessage, type Message, type Outcome, restic, runConfined } from "./restic.ts";
+import { describeErrors, eachMessage, type Message, maxErrors, type Outcome, restic, runConfined } from "./restic.ts";
 import { type JobNode, openSession, type Session, within } from "./session.ts";
 
 export interface RestoreJob {
@@ -40,6 +41,10 @@ const finalReasons: JobReason[] = ["Damaged", "NoSpace", "TooLarge"];
 const storedDataIsBad =
   /does not exist|not found in|no matching ID|verification failed|decrypting|invalid data returned|wrong data returned|hash does not match|decompressing|too short|circuit breaker open|\(416\)|unknown blob/i;
 const countEveryMs = 2000;
+/** They must fit on a command line. */
+const maxLeftOut = 5000;
+/** Of a salvage that was complete when the agent started. */
+const forgottenDamage: Damage = { errors: ["unknown: the agent restarted before it had reported"], errorCount: 1 };
 
 function assertRestorable({ snapshotId, content, volumeBytes }: RestoreSpec, sizeBytes: bigint): void {
   if (!/^[0-9a-f]{64}$/.test(snapshotId) || !["ext4", "xfs", "block", "blank"].includes(content))
@@ -64,16 +69,49 @@ function damageOf(outcome: Outcome, isSalvaged: boolean, where: string = ""): Da
 }
 
 /** The snapshot's one folder lands on the mount point, and so the root gets its owner and mode too. */
-async function restoreFiles({ runner, spec, session, target, tracker }: Filling, fsType: FsType): Promise<Damage> {
-  await target.makeFilesystem(session.mountPoint, fsType);
+async function unpack({ spec, session, tracker }: Filling, leftOut: string[]): Promise<Outcome & { hasEnded: boolean }> {
   let hasEnded = false;
   const take = ({ message_type: type, bytes_restored = 0, total_bytes = 0 }: Message): void => {
     hasEnded ||= type === "summary";
     if (type === "status" || type === "summary") tracker.count(bytes_restored, total_bytes);
   };
-  const command = restic("restore", "--no-lock", "--sparse", "--target=.", spec.snapshotId);
+  const command = restic(
+    "restore",
+    "--no-lock",
+    "--sparse",
+    `--target=${session.setting.directory}`,
+    ...leftOut.map((path) => `--exclude=${path.replace(/[*?[\\]/g, "\\$&")}`),
+    spec.snapshotId,
+  );
   const outcome = await runConfined(session.setting, command, (output) => eachMessage(output, take));
-  const damage = damageOf(outcome, spec.salvage && hasEnded && outcome.errorCount > 0);
+  return { ...outcome, hasEnded };
+}
+
+/** The files with a blob that a repair has struck from the index. At one of those restic restores nothing at all. */
+async function filesWithLostBlobs({ spec, session }: Filling): Promise<string[]> {
+  const paths: string[] = [];
+  const command = ["restic", "repair", "snapshots", "--dry-run", "--no-lock", spec.snapshotId];
+  await runConfined(session.setting, command, async (output) => {
+    for await (const line of createInterface({ input: output })) {
+      // Go's quoting is JSON's, but for a few escapes of bytes that are not text.
+      const quoted = /^\s*file ("(?:[^"\\]|\\["\\bfnrtu])*"): removed missing content$/.exec(line)?.[1];
+      if (quoted && paths.length < maxLeftOut) paths.push(JSON.parse(quoted));
+    }
+  });
+  return paths;
+}
+
+async function restoreFiles(filling: Filling, fsType: FsType): Promise<Damage> {
+  const { runner, spec, session, target } = filling;
+  await target.makeFilesystem(session.mountPoint, fsType);
+  let outcome = await unpack(filling, []);
+  if (/unknown blob/i.test(outcome.complaint)) {
+    const lost = await filesWithLostBlobs(filling);
+    if (spec.salvage) outcome = await unpack(filling, lost);
+    const errors = [...lost.map((path) => `${path}: left out, as the store has lost a part of it`), ...outcome.errors];
+    outcome = { ...outcome, errors: errors.slice(0, maxErrors), errorCount: lost.length + outcome.errorCount };
+  }
+  const damage = damageOf(outcome, spec.salvage && outcome.hasEnded && outcome.errorCount > 0);
   // An unmount would not tell of a write that failed on its way to the disk.
   await runner.run("sync", ["--file-system", "--", session.mountPoint], { slow: true });
   await target.finish({ content: fsType });
@@ -130,11 +168,18 @@ async function fillOnce(scope: Scope, node: JobNode, job: RestoreJob, tracker: T
   }
 }
 
+/** A volume that is being made is there in a moment, and asking for it costs little. */
+function backoffAfter(error: unknown): Backoff {
+  const isAwaited = error instanceof VolumeError && error.reason === "NotFound";
+  return isAwaited ? { baseMs: 100, maxMs: 5000 } : { baseMs: 1000, maxMs: 300_000 };
+}
+
 /** Returns once it has Succeeded or Failed, and throws only when the scope ends. */
 export async function restore(scope: Scope, node: JobNode, job: RestoreJob): Promise<void> {
   const report = (progress: RestoreStatus["progress"], { errors, errorCount }: Damage = noDamage): void =>
     job.report({ progress, damage: errors, damageCount: errorCount });
   const onQueued = (why: string): void => report(progressOf("Waiting", new JobError("Queued", why)));
+  const earlierDamage = job.spec.salvage ? forgottenDamage : noDamage;
   for (let failures = 1; ; failures++) {
     const tracker = new Tracker(report);
     try {
@@ -143,15 +188,11 @@ export async function restore(scope: Scope, node: JobNode, job: RestoreJob): Pro
       return report(tracker.progress("Succeeded"), damage);
     } catch (error) {
       scope.signal.throwIfAborted();
-      if (error instanceof VolumeError && error.reason === "Complete") return report(progressOf("Succeeded"));
+      if (error instanceof VolumeError && error.reason === "Complete") return report(progressOf("Succeeded"), earlierDamage);
       const why = error instanceof VolumeError ? new JobError("VolumeUnavailable", error.message) : asJobError(error);
       if (finalReasons.includes(why.reason)) return report(tracker.progress("Failed", why), why.damage);
       report(progressOf("Waiting", why));
-      // A volume that is being made is there in a moment, and asking for it costs little.
-      const isAwaited = error instanceof VolumeError && error.reason === "NotFound";
-      await scope.sleep(
-        backoffMs(isAwaited ? { baseMs: 100, maxMs: 5000 } : { baseMs: 1000, maxMs: 300_000 }, failures),
-      );
+      await scope.sleep(backoffMs(backoffAfter(error), failures));
     }
   }
 }

@@ -3,6 +3,7 @@ import { Agent as HttpsAgent, request as httpsRequest } from "node:https";
 import { pipeline } from "node:stream/promises";
 import type { TLSSocket } from "node:tls";
 import { backoffMs } from "../../kube/clock.ts";
+import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { lockOwnerHeader } from "../../proto/backup.ts";
 import type { SignedRequest, SignRequest } from "../../proto/generated/backup.ts";
@@ -107,6 +108,21 @@ export class Store {
     return this.#patiently(request, async () => this.#exchange(request, await this.#sign(request)));
   }
 
+  /**
+   * The body of a file that was fetched. restic repeats a read that is cut short, but in the end takes the file for
+   * damaged. So that must become the store's failure before then.
+   */
+  async *bodyOf(file: string, answer: IncomingMessage): AsyncGenerator<Buffer> {
+    const key = `Body ${file}`;
+    try {
+      yield* answer;
+      this.#notePassed(key);
+    } catch (error) {
+      this.#noteFailure(key, new JobError("StoreUnavailable", `a download from the store was cut: ${messageOf(error)}`));
+      throw error;
+    }
+  }
+
   async write(type: FileType, file: string, content: Buffer | { sizeBytes: number; body: Body }): Promise<void> {
     const isWhole = Buffer.isBuffer(content);
     const { sizeBytes, body } = isWhole ? { sizeBytes: content.length, body: [content] } : content;
@@ -139,21 +155,31 @@ export class Store {
     }
   }
 
+  #notePassed(key: string): void {
+    if (this.#failingSince.delete(key) && this.#failingSince.size === 0) this.#options.onTrouble(undefined);
+  }
+
+  /** Throws it once it has lasted too long. */
+  #noteFailure(key: string, failure: JobError): void {
+    this.#scope.signal.throwIfAborted();
+    const now = this.#scope.clock.elapsed();
+    const since = this.#failingSince.get(key) ?? now;
+    if (now - since >= this.#options.patienceMs) throw failure;
+    this.#failingSince.set(key, since);
+    this.#options.onTrouble(failure);
+  }
+
   async #patiently<T>({ action, type }: Request, attempt: () => Promise<T>): Promise<T> {
     const key = `${action} ${type}`;
     for (let failures = 1; ; failures++) {
       try {
         const result = await attempt();
-        if (this.#failingSince.delete(key) && this.#failingSince.size === 0) this.#options.onTrouble(undefined);
+        this.#notePassed(key);
         return result;
       } catch (error) {
         this.#scope.signal.throwIfAborted();
         if (!(error instanceof JobError) || error.reason === "StoreRefused") throw error;
-        const now = this.#scope.clock.elapsed();
-        const since = this.#failingSince.get(key) ?? now;
-        if (now - since >= this.#options.patienceMs) throw error;
-        this.#failingSince.set(key, since);
-        this.#options.onTrouble(error);
+        this.#noteFailure(key, error);
         await this.#scope.sleep(backoffMs({ baseMs: 200, maxMs: 5000 }, failures));
       }
     }
