@@ -69,7 +69,10 @@ function damageOf(outcome: Outcome, isSalvaged: boolean, where: string = ""): Da
 }
 
 /** The snapshot's one folder lands on the mount point, and so the root gets its owner and mode too. */
-async function unpack({ spec, session, tracker }: Filling, leftOut: string[]): Promise<Outcome & { hasEnded: boolean }> {
+async function unpack(
+  { spec, session, tracker }: Filling,
+  leftOut: string[],
+): Promise<Outcome & { hasEnded: boolean }> {
   let hasEnded = false;
   const take = ({ message_type: type, bytes_restored = 0, total_bytes = 0 }: Message): void => {
     hasEnded ||= type === "summary";
@@ -188,7 +191,8 @@ export async function restore(scope: Scope, node: JobNode, job: RestoreJob): Pro
       return report(tracker.progress("Succeeded"), damage);
     } catch (error) {
       scope.signal.throwIfAborted();
-      if (error instanceof VolumeError && error.reason === "Complete") return report(progressOf("Succeeded"), earlierDamage);
+      if (error instanceof VolumeError && error.reason === "Complete")
+        return report(progressOf("Succeeded"), earlierDamage);
       const why = error instanceof VolumeError ? new JobError("VolumeUnavailable", error.message) : asJobError(error);
       if (finalReasons.includes(why.reason)) return report(tracker.progress("Failed", why), why.damage);
       report(progressOf("Waiting", why));

@@ -118,7 +118,10 @@ export class Store {
       yield* answer;
       this.#notePassed(key);
     } catch (error) {
-      this.#noteFailure(key, new JobError("StoreUnavailable", `a download from the store was cut: ${messageOf(error)}`));
+      this.#noteFailure(
+        key,
+        new JobError("StoreUnavailable", `a download from the store was cut: ${messageOf(error)}`),
+      );
       throw error;
     }
   }

@@ -62,6 +62,12 @@ export const notRun: Excuse[] = [
     test: "test/hub/snapshots/contents.slow.test.ts",
   },
   {
+    page: /restore-without-nodeward/,
+    has: /restic|BACKUP_KEY/,
+    why: "it needs a stored backup of files, and a sandbox mounts none. The test runs these very blocks on one",
+    test: "test/agent/backups/stored.slow.test.ts",
+  },
+  {
     page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
