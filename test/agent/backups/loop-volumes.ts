@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { link, mkdir, readFile, rm, stat, truncate, writeFile } from "node:fs/promises";
+import { link, mkdir, readFile, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { VolumeError } from "../../../agent/node-volumes.ts";
 import { makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
@@ -51,8 +51,11 @@ export class LoopVolumes {
 
   async make(id: string, sizeBytes: number, facts: { content?: string; incomplete?: boolean; thin?: boolean } = {}) {
     await this.#record(id, facts);
-    await writeFile(this.fileOf(id), "");
-    await truncate(this.fileOf(id), sizeBytes);
+    // It is there only once it has its size.
+    const draft = `${this.fileOf(id)}.new`;
+    await writeFile(draft, "");
+    await truncate(draft, sizeBytes);
+    await rename(draft, this.fileOf(id));
     if (facts.content in mkfs) await run(`mkfs.${facts.content}`, [...mkfs[facts.content], this.fileOf(id)]);
     return id;
   }

@@ -86,7 +86,8 @@ describe("a node's backups and restores", () => {
     const backup = await rig.backUp("raw", await rig.repository(), { block: true });
     assert.deepEqual([backup.content, Number(backup.progress.totalBytes)], ["block", original.length]);
     await writeFile(volumes.fileOf(await target("thick", 33, false)), Buffer.alloc(33 * mebibyte, 0xee));
-    await Promise.all([rig.restore(await target("thin", 40), backup), rig.restore("thick", backup)]);
+    // One of them is asked for before its volume is made.
+    await Promise.all([rig.restore("thin", backup), rig.restore("thick", backup), target("thin", 40)]);
     for (const name of ["thin", "thick"])
       assert.ok((await readFile(volumes.fileOf(name))).subarray(0, original.length).equals(original), name);
     assert.ok((await stat(volumes.fileOf("thin"))).blocks * 512 < mebibyte);
