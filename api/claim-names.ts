@@ -46,6 +46,9 @@ export const boundAsAnnotation = "nodeward.dev/bound-as";
 /** On a claim: "true" asks for a new volume even though an earlier claim of its name may have left data. */
 export const newVolumeAnnotation = "nodeward.dev/new-volume";
 
+/** On a VolumeSnapshot: the finalizer that every provisioner puts on a restore's source is this hub's. */
+export const protectedAnnotation = "nodeward.dev/protected";
+
 /** On a Node: "true" says that no claim need wait for its agent to list its orphans. */
 export const noVolumesLabel = "nodeward.dev/no-volumes";
 

@@ -8,6 +8,7 @@ import { storageAnnotations } from "../api/storage-names.ts";
 import { type Rule, type RulesFor, rule } from "./rule.ts";
 import { backup, backuppolicy, store } from "./rules-backups.ts";
 import { move } from "./rules-moves.ts";
+
 import { maintenancePolicyRules, requestPolicyRules } from "./rules-policies.ts";
 
 /** How grave each reason of each condition is, and what mends it. One that is left out does not compile. */
@@ -253,7 +254,7 @@ const claim: RulesFor<typeof claimConditions> = {
   waiting: rule(claimConditions.waiting, "False", {
     well: volumeReady.well,
     warning: volumeDelivered.warning,
-    intended: [...volumeReady.intended, "WaitingForPopulator"],
+    intended: [...volumeReady.intended, "WaitingForPopulator", "Restoring"],
     wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
     error: [
       ...volumeReady.error,
@@ -263,11 +264,21 @@ const claim: RulesFor<typeof claimConditions> = {
       "Unsupported",
       "NoRoom",
       "CannotClone",
+      "CannotRestore",
+      "RestoreFailed",
       "OldDataFound",
       "WriteRefused",
     ],
   }),
-  volumeHealthy: rule(claimConditions.volumeHealthy, "True", { error: ["VolumeBeingDeleted", "FilesystemDamaged"] }),
+  volumeHealthy: rule(claimConditions.volumeHealthy, "True", {
+    warning: ["Salvaged"],
+    error: ["VolumeBeingDeleted", "FilesystemDamaged"],
+  }),
+  restoring: rule(claimConditions.restoring, "False", {
+    intended: ["Restoring"],
+    wait: ["SourceNotReady", "WaitingForOthers", "StoppingPods", "Switching"],
+    error: ["CannotRestore", "NoRoom", "RestoreFailed", "WaitingForNode"],
+  }),
   controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }),
   nodeResizeError: rule(claimConditions.nodeResizeError, "False", { error: [] }),
   resizing: rule(claimConditions.resizing, "False", { wait: ["Resizing"] }),

@@ -1,4 +1,5 @@
 import type { Condition } from "../api/conditions.ts";
+import { fieldAt } from "../api/json.ts";
 import type { LabelRequirement, LabelSelector } from "../api/label-selector.ts";
 import type { KubeObject, Resource } from "../api/object.ts";
 import { parseQuantity, roundUp } from "../api/quantity.ts";
@@ -10,6 +11,11 @@ interface Amount {
 }
 
 export interface Claim extends KubeObject {
+  /**
+   * Only in an informer's copy: its author gave a data source, and it has none. The API server silently drops a
+   * `dataSource` of a kind that it does not know, and a `dataSourceRef` with a namespace.
+   */
+  isSourceDropped?: true;
   spec: {
     accessModes?: string[];
     resources?: { requests?: Amount; limits?: Amount };
@@ -79,11 +85,15 @@ export const claims: Resource<Claim> = {
   namespaced: true,
   // The API server adds `lastProbeTime: null` to each condition, which would then never equal what we wrote.
   trim({ metadata: whole, spec, status }) {
-    const { managedFields: _, ...metadata } = whole;
+    const { managedFields = [], ...metadata } = whole;
+    const wasGiven = (name: string): boolean =>
+      managedFields.some(({ fieldsV1 }) => fieldAt(fieldsV1, "f:spec", name) !== undefined);
+    const isDropped = !spec.dataSourceRef && (wasGiven("f:dataSource") || wasGiven("f:dataSourceRef"));
     const conditions = status?.conditions?.map(
       (each) => Object.fromEntries(Object.entries(each).filter(([, value]) => value !== null)) as typeof each,
     );
-    return { metadata, spec, status: { ...status, ...(conditions && { conditions }) } };
+    const dropped = isDropped && { isSourceDropped: true as const };
+    return { ...dropped, metadata, spec, status: { ...status, ...(conditions && { conditions }) } };
   },
 };
 

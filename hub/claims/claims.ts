@@ -4,26 +4,29 @@
  * Begin with `startClaims`, which reconciles claims. A new claim goes to `provisioner.ts`, which rules out old data of
  * its name, takes room from `space.ts`, and makes a volume as its `origin.ts` says. `persistent-volumes.ts` then gives
  * that a PersistentVolume, and in the end follows the reclaim policy. `capacity.ts` tells the scheduler what is free.
+ * `swap.ts` gives a bound claim another volume, for a move or for a restore that `in-place.ts` has prepared.
  */
 
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
-import { lvmLogicalVolumes } from "../../api/resources.ts";
+import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
 import { startCapacity } from "./capacity.ts";
-import { type ClaimOutcome, notWaiting, refused, withHealth } from "./claim-status.ts";
+import { type ClaimOutcome, notWaiting, refused, withHealth, withRestore } from "./claim-status.ts";
 import { classNameOf } from "./class-options.ts";
 import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
+import { InPlaceRestores } from "./in-place.ts";
 import { NodeChanges } from "./node-changes.ts";
-import { clonedKeyOf } from "./origin.ts";
+import { sourceKeyOf } from "./origin.ts";
 import { PersistentVolumeController } from "./persistent-volumes.ts";
 import { volumePlacer } from "./placer.ts";
 import { Provisioner } from "./provisioner.ts";
+import { SnapshotSources } from "./snapshot-sources.ts";
 import { locationOf, Space } from "./space.ts";
 
 /** How long a wait that is usually brief goes untold, so that a hub's start does not write to every pending claim. */
@@ -53,8 +56,9 @@ export function startClaims(context: HubContext): VolumePlacer {
   const { scope, client, inventory } = context;
   const changes = new NodeChanges(context);
   const space = new Space(context, changes);
-  const provisioner = new Provisioner(context, space, changes);
-  const placer = volumePlacer(space, changes);
+  const snapshots = new SnapshotSources(context);
+  const provisioner = new Provisioner(context, space, changes, snapshots);
+  const restores = new InPlaceRestores(context, space, changes);
   const followingNodes = new Set<string>();
   const waitingSince = new Map<string, number>();
   const unboundOf = inventory.claims.index((claim) => (claim.status?.phase === "Bound" ? [] : [classNameOf(claim)]));
@@ -82,7 +86,7 @@ export function startClaims(context: HubContext): VolumePlacer {
     if (outcome.isBrief) waitingSince.set(key, since);
     else waitingSince.delete(key);
     const untoldMs = outcome.isBrief ? since + briefMs - scope.clock.elapsed() : 0;
-    return untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome;
+    return withRestore(untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome, claim, restores.findingOf(claim));
   }
 
   const controller = new Controller(scope, client, {
@@ -101,10 +105,16 @@ export function startClaims(context: HubContext): VolumePlacer {
   scope.defer(
     inventory.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
-  const clonesOf = inventory.claims.index((claim) => {
-    const key = clonedKeyOf(claim);
-    return key && !claim.spec.volumeName ? [key] : [];
-  });
+  const waitingOn = (kind: "claim" | "backup"): ((key: string) => Claim[]) =>
+    inventory.claims.index((claim) => (claim.spec.volumeName ? [] : [sourceKeyOf(claim, kind) ?? []].flat()));
+  const [clonesOf, restoresOf] = [waitingOn("claim"), waitingOn("backup")];
+  scope.defer(
+    context.informers
+      .of(volumeBackups)
+      .onChange((key) => restoresOf(key).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
+  );
+  snapshots.changed.add(enqueue);
+  restores.changed.add(enqueue);
   scope.defer(
     inventory.claims.onChange((key, claim) => {
       for (const { metadata } of clonesOf(key)) enqueue(objectKey(metadata));
@@ -113,5 +123,5 @@ export function startClaims(context: HubContext): VolumePlacer {
       waitingSince.delete(key);
     }),
   );
-  return placer;
+  return volumePlacer(space, changes);
 }

@@ -1,6 +1,8 @@
 import { provisioningAnnotations } from "../../api/claim-names.ts";
-import type { LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
+import { csiDriverName } from "../../api/csi-names.ts";
+import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type LabelSelector, matchesSelector, parseSelector } from "../../api/label-selector.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Claim, requestedBytes, type StorageClass } from "../../kube/volume-kinds.ts";
 
@@ -68,6 +70,27 @@ export function optionsOf(storageClass: StorageClass): ClassOptions | string {
     cleanup: cleanups.find((each) => each === parameters.volumeCleanup),
     zeroNewVolumes: parameters.zeroNewVolumes !== "false",
   };
+}
+
+/** For a further volume of a bound claim. If its class is gone or another driver's, it is made like the one it has. */
+export function optionsLike(
+  storageClass: StorageClass | undefined,
+  like: LvmLogicalVolume | undefined,
+): ClassOptions | string {
+  if (storageClass?.provisioner === csiDriverName) return optionsOf(storageClass);
+  const { thin, volumeCleanup } = like?.spec ?? {};
+  const parameters = { ...(thin && { thinPool: thin.poolName }), ...(volumeCleanup && { volumeCleanup }) };
+  return optionsOf({ metadata: { name: "" }, provisioner: csiDriverName, parameters });
+}
+
+/**
+ * A filesystem never shows a pod what the extents held before. A raw device would, also where it has grown, so the
+ * agent zeroes new space unless the mark is "false".
+ */
+export function zeroMark(claim: Claim, { zeroNewVolumes }: ClassOptions, isBlank: boolean): Record<string, string> {
+  if (claim.spec.volumeMode !== "Block") return {};
+  if (!zeroNewVolumes) return { [storageAnnotations.zero]: "false" };
+  return isBlank ? { [storageAnnotations.zero]: "true" } : {};
 }
 
 /** As in Kubernetes, the empty name means no class. */

@@ -1,3 +1,4 @@
+import { restoreSourceOn } from "../../api/backup-names.ts";
 import {
   awaitedBy,
   handoverAnnotations,
@@ -19,6 +20,7 @@ import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/
 import { affinityTo } from "../volume-swap.ts";
 import type { ClassOptions } from "./class-options.ts";
 import { originOf } from "./origin.ts";
+import { awaitsFill, endOfFill } from "./source-plans.ts";
 
 /** The next write for a volume and its PersistentVolumes. Each leaves a state from which the next is found again. */
 export type PvAction =
@@ -40,6 +42,8 @@ interface Awaited {
   claim: Claim | undefined;
   options: ClassOptions | undefined;
   isUnused: boolean;
+  /** Whether it is to be a clone of a volume that a swap has since taken from its claim. */
+  isSourceReplaced?: boolean;
 }
 
 type ReadyReason = ReasonOf<typeof volumeConditions.ready>;
@@ -53,6 +57,12 @@ export function isUnused(volume: LvmLogicalVolume, group: LvmVolumeGroup | undef
   return mark !== undefined && (group ? mark === group.metadata.uid : !uuidOfVolume(volume));
 }
 
+/** A backup can be of a volume that was never formatted. */
+function isMadeEmpty(volume: LvmLogicalVolume, claim: Claim): boolean {
+  if (volume.metadata.annotations?.[handoverAnnotations.unused] === undefined || volume.spec.source) return false;
+  return originOf(claim).kind === "blank" || restoreSourceOn(volume)?.content === "blank";
+}
+
 /** For a volume that has been read back from LVM. The controller manager binds the claim that it names. */
 function persistentVolumeFor(
   { volume, node, uuid, sizeBytes }: { volume: LvmLogicalVolume; node: string; uuid: string; sizeBytes: bigint },
@@ -62,8 +72,7 @@ function persistentVolumeFor(
   const { name, namespace, uid } = claim.metadata;
   const { accessModes, volumeMode, volumeName } = claim.spec;
   const { annotations: marks = {} } = volume.metadata;
-  const isBlank =
-    marks[handoverAnnotations.unused] !== undefined && !volume.spec.source && originOf(claim).kind === "blank";
+  const isBlank = isMadeEmpty(volume, claim);
   const retains = marks[handoverAnnotations.retain] === "true";
   return {
     metadata: {
@@ -97,15 +106,20 @@ function persistentVolumeFor(
 
 function endHandover(volume: LvmLogicalVolume): PvAction {
   const annotations = Object.fromEntries(Object.values(handoverAnnotations).map((name) => [name, null]));
-  return { do: "patchVolume", volume, patch: { metadata: { annotations } } };
+  return { do: "patchVolume", volume, patch: { metadata: { annotations: { ...annotations, ...endOfFill } } } };
 }
 
 /** The object goes only with its agent's word that there is no volume, and only then is the claim placed again. */
-function planGivingUp({ volume, node }: Awaited): PvAction | undefined {
+function planGivingUp({ volume, node, isSourceReplaced }: Awaited): PvAction | undefined {
   if (uuidOfVolume(volume)) return undefined;
+  if (node === undefined || isSourceReplaced) return { do: "discard", volume };
+  return planAfterRefusal(volume);
+}
+
+function planAfterRefusal(volume: LvmLogicalVolume): PvAction | undefined {
   const { phase, conditions } = volume.status ?? {};
   const { reason = "Creating", message } = volumeConditions.ready.find(conditions) ?? {};
-  if (misplaced.includes(reason) || node === undefined) return { do: "discard", volume };
+  if (misplaced.includes(reason)) return { do: "discard", volume };
   const hasFailed = refusals.includes(reason) || (reason === "CreationFailed" && phase === "Failed");
   return hasFailed ? { do: "discard", volume, failure: message } : undefined;
 }
@@ -141,7 +155,7 @@ function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
   const uuid = uuidOfVolume(volume);
   if (fitting || uuid === undefined) return fitting;
   const sizeBytes = madeBytes(awaited, uuid);
-  if (sizeBytes < requestedBytes(claim)) return undefined;
+  if (sizeBytes < requestedBytes(claim) || awaitsFill(volume)) return undefined;
   return { do: "createPv", pv: persistentVolumeFor({ volume, node, uuid, sizeBytes }, claim, options) };
 }
 

@@ -1,6 +1,13 @@
-import { awaitedBy, boundAsAnnotation, handoverAnnotations, persistentVolumeFinalizer } from "../../api/claim-names.ts";
+import {
+  awaitedBy,
+  boundAsAnnotation,
+  handoverAnnotations,
+  persistentVolumeFinalizer,
+  replacedFor,
+} from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import { oldCopyOf } from "../../api/move-names.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
@@ -16,6 +23,10 @@ import { isDueForDeletion, isUnused, type PvAction, planHandover, planReclaim } 
 import { locationOf, type Space } from "./space.ts";
 import { carryOutSwap, hasSwapRecord } from "./swap.ts";
 
+function isSourceReplaced({ volumes }: Inventory, { spec: { source } }: LvmLogicalVolume): boolean {
+  return source?.kind === lvmLogicalVolumes.kind && replacedFor(volumes.get(source.name)) !== undefined;
+}
+
 /**
  * Gives a volume its PersistentVolume, and follows the reclaim policy at the end. All of it is keyed by the volume's
  * name, so a volume is never discarded while its PersistentVolume is being made.
@@ -24,6 +35,8 @@ export class PersistentVolumeController {
   readonly #context: HubContext;
   readonly #inventory: Inventory;
   readonly #space: Space;
+  /** By a claim's UID, the sources that its moves have left. They are the same data, and go with it. */
+  readonly #oldCopiesOf: (uid: string) => LvmLogicalVolume[];
   readonly #warned = new WeakSet<PersistentVolume | Claim>();
 
   constructor(context: HubContext, space: Space) {
@@ -31,6 +44,9 @@ export class PersistentVolumeController {
     this.#context = context;
     this.#inventory = inventory;
     this.#space = space;
+    this.#oldCopiesOf = inventory.volumes.index((volume) =>
+      replacedFor(volume) ? [oldCopyOf(volume) ?? []].flat() : [],
+    );
     const handle = async (name: string): Promise<void> => {
       const volume = inventory.volumes.get(name);
       if (volume && hasSwapRecord(volume)) return carryOutSwap(context, volume);
@@ -53,6 +69,7 @@ export class PersistentVolumeController {
     );
     scope.defer(inventory.claims.onChange((key) => awaitedAmong(inventory.volumesFor(key))));
     const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
+    scope.defer(inventory.volumes.onChange((_, now) => replacedFor(now) && awaitedAmong(awaited(""))));
     scope.defer(inventory.classes.onChange(() => awaitedAmong(awaited(""))));
     scope.defer(inventory.nodes.onChange((_, now, before) => (now && before ? undefined : awaitedAmong(awaited("")))));
   }
@@ -74,6 +91,7 @@ export class PersistentVolumeController {
       claim,
       options,
       isUnused: isUnused(volume, group),
+      isSourceReplaced: isSourceReplaced(inventory, volume),
     });
     return action ? [action] : [];
   }
@@ -182,6 +200,9 @@ export class PersistentVolumeController {
     const live = await client.get(persistentVolumes, pv.metadata);
     if (!live || live.metadata.uid !== pv.metadata.uid || !isDueForDeletion(live)) return;
     scope.log.info({ name: metadata.name, claim: boundKeyOf(pv) }, "deleting the volume of a deleted claim");
+    for (const copy of this.#oldCopiesOf(live.spec.claimRef?.uid ?? ""))
+      if (!isDeleting(copy))
+        await client.delete(lvmLogicalVolumes, { name: copy.metadata.name, uid: copy.metadata.uid });
     await client.delete(lvmLogicalVolumes, metadata);
   }
 }

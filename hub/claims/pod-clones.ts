@@ -7,9 +7,10 @@ import { type Pod, pods, podsOn } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { claimsUsedBy } from "../inventory/node-claims.ts";
 import { classNameOf } from "./class-options.ts";
-import { clonedKeyOf, originOf } from "./origin.ts";
+import { isCopy, originOf, sourceKeyOf } from "./origin.ts";
+import type { SnapshotSources } from "./snapshot-sources.ts";
 
-/** A clone that a pod uses, and its node. That is unknown while its source has no volume. */
+/** A clone of a claim or a snapshot that a pod uses, and its node. That is unknown while its source has no volume. */
 export interface PodClone {
   name: string;
   node: string | undefined;
@@ -23,14 +24,16 @@ const unscheduled = podsOn("");
  */
 export class PodClones {
   readonly #context: HubContext;
+  readonly #snapshots: SnapshotSources;
   readonly #clonesIn: (namespace: string) => Claim[];
   /** Pods are watched only once there is a clone. */
   #watch: { informer: Informer<Pod>; using: (claim: string) => Pod[] } | undefined;
 
-  constructor(context: HubContext) {
+  constructor(context: HubContext, snapshots: SnapshotSources) {
     this.#context = context;
+    this.#snapshots = snapshots;
     this.#clonesIn = context.inventory.claims.index((claim) =>
-      originOf(claim).kind === "claim" ? [String(claim.metadata.namespace)] : [],
+      isCopy(claim) ? [String(claim.metadata.namespace)] : [],
     );
   }
 
@@ -42,8 +45,10 @@ export class PodClones {
       .filter((pod) => !isDeleting(pod))
       .flatMap(claimsUsedBy)
       .flatMap((key) => inventory.claims.get(key) ?? []);
-    for (const clone of used.filter((each) => originOf(each).kind === "claim" && isOurs(each))) {
+    for (const clone of used.filter((each) => isCopy(each) && isOurs(each))) {
       const source = this.#firstSourceOf(clone);
+      const awaitsSnapshot = source && !source.spec.volumeName && originOf(source).kind === "snapshot";
+      if (awaitsSnapshot) return { name: clone.metadata.name, node: this.#snapshots.of(source).node };
       const node = inventory.nodeOf(inventory.volumeOf(inventory.pvBoundTo(source)));
       // A source that is itself to be made for this pod goes where the pod does, and its clone follows it.
       if (node !== undefined || !source || !used.includes(source)) return { name: clone.metadata.name, node };
@@ -56,7 +61,7 @@ export class PodClones {
     const seen = new Set<Claim>();
     let claim: Claim | undefined = clone;
     while (claim && !seen.has(claim)) {
-      const key = clonedKeyOf(claim);
+      const key = sourceKeyOf(claim, "claim");
       if (!key || claim.spec.volumeName) break;
       seen.add(claim);
       claim = this.#context.inventory.claims.get(key);

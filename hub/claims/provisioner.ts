@@ -1,3 +1,4 @@
+import { restoreAnnotations, restoreSourceOn } from "../../api/backup-names.ts";
 import {
   awaitedBy,
   handoverAnnotations,
@@ -7,12 +8,13 @@ import {
   selectedNodeOf,
   volumeNameFor,
 } from "../../api/claim-names.ts";
-import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
-import type { LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
-import { type ObjectName, objectKey } from "../../api/object.ts";
-import { lvmLogicalVolumes } from "../../api/resources.ts";
+import { csiDriverName } from "../../api/csi-names.ts";
+import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
+import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
+import { type KubeObject, type ObjectName, objectKey } from "../../api/object.ts";
+import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
-import { isNotReady } from "../../kube/nodes.ts";
+import type { Informer } from "../../kube/informer.ts";
 import { bytesOf, type Claim } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
@@ -25,13 +27,16 @@ import {
   optionsOf,
   unsupportedIn,
   waitsForConsumer,
+  zeroMark,
 } from "./class-options.ts";
 import { classReach, type Reach } from "./class-reach.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
-import { originOf, planClone, type VolumeOrigin } from "./origin.ts";
+import { awaitsVelero, hasLostSource, isReadByVelero, originOf, type VolumeOrigin } from "./origin.ts";
 import { type PodClone, PodClones } from "./pod-clones.ts";
-import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn } from "./space.ts";
+import type { SnapshotSources } from "./snapshot-sources.ts";
+import { type CopyPlan, type Objection, planClone, planFromBackup, planFromSnapshot } from "./source-plans.ts";
+import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn, takesPods } from "./space.ts";
 import { UnreportedNodes } from "./unreported-nodes.ts";
 
 /** A volume that is to be made for a claim. */
@@ -40,27 +45,39 @@ interface NewVolume {
   options: ClassOptions;
   sizeBytes: bigint;
   source?: LvmLogicalVolumeSpec["source"];
+  annotations?: Record<string, string>;
 }
 
 const anyway = `for an empty volume, annotate this claim ${newVolumeAnnotation}=true`;
+const ownNamespaceOnly =
+  "a source must be in the claim's own namespace, into which an admin can share backups with a BackupStore's spec.sharing";
+const lostSource = `the API server has dropped this claim's data source, so its volume would be empty. Create it again with the source in spec.dataSourceRef, not spec.dataSource, and with no namespace there: ${ownNamespaceOnly}. Or, ${anyway}`;
 const uidLength = 36;
+/** A thick volume is cloned through a classic snapshot, which takes room beside the clone until the copy ends. */
+const leastThickSnapshotBytes = 32n * 2n ** 20n;
+
+function objected({ reason, why }: Objection): ClaimOutcome {
+  return waiting(reason, why, { followsNodes: true });
+}
 
 function withoutRoom({ why, unsure, recheckMs }: Obstacle): ClaimOutcome {
   return waiting("NoRoom", why, { followsNodes: true, isBrief: unsure, requeueAfterMs: recheckMs });
 }
 
-/**
- * A filesystem never shows a pod what the extents held before. A raw device would, also where it has grown, so the
- * agent zeroes new space unless the mark is "false".
- */
-function zeroMark({ claim, options }: NewVolume): Record<string, string> {
-  if (claim.spec.volumeMode !== "Block") return {};
-  if (!options.zeroNewVolumes) return { [storageAnnotations.zero]: "false" };
-  return originOf(claim).kind === "blank" ? { [storageAnnotations.zero]: "true" } : {};
+function awaitingPopulator(
+  claim: Claim,
+  { apiGroup, sourceKind, name }: VolumeOrigin & { kind: "populator" },
+): ClaimOutcome {
+  const message = `a volume populator is to fill it from ${sourceKind} ${name}; one for ${sourceKind}.${apiGroup} must be installed`;
+  return claim.spec.volumeName ? notWaiting : waiting("WaitingForPopulator", message);
 }
 
 function isAsked({ metadata }: Claim): boolean {
   return metadata.annotations?.[provisioningAnnotations.provisioner] === csiDriverName;
+}
+
+function wantsSalvage({ metadata }: KubeObject): boolean {
+  return metadata.annotations?.[restoreAnnotations.salvage] === "true";
 }
 
 function wantsNewVolume({ metadata }: Claim): boolean {
@@ -74,19 +91,23 @@ export class Provisioner {
   readonly #space: Space;
   readonly #oldData: OldDataFinder;
   readonly #unreported: UnreportedNodes;
+  readonly #snapshots: SnapshotSources;
+  readonly #backups: Informer<VolumeBackup>;
   readonly #podClones: PodClones;
   readonly #reachOf: (options: ClassOptions) => Reach;
   /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
   readonly #refusals = new Map<string, Obstacle>();
   readonly #populatedWithUid: (uid: string) => Claim[];
 
-  constructor(context: HubContext, space: Space, changes: NodeChanges) {
+  constructor(context: HubContext, space: Space, changes: NodeChanges, snapshots: SnapshotSources) {
     this.#context = context;
     this.#inventory = context.inventory;
     this.#space = space;
     this.#unreported = new UnreportedNodes(context, changes);
     this.#oldData = new OldDataFinder(context);
-    this.#podClones = new PodClones(context);
+    this.#snapshots = snapshots;
+    this.#backups = context.informers.of(volumeBackups);
+    this.#podClones = new PodClones(context, snapshots);
     this.#reachOf = classReach(context);
     this.#populatedWithUid = context.inventory.claims.index((claim) =>
       originOf(claim).kind === "populator" && claim.metadata.uid ? [claim.metadata.uid] : [],
@@ -101,32 +122,37 @@ export class Provisioner {
     const options = this.#optionsFor(claim);
     if (!("storageClass" in options)) return options;
     const volume = this.#inventory.volumesFor(key).find((each) => awaitedBy(each) === uid);
-    if (volume) return progressOf(claim, volume);
+    if (volume) return this.#follow(claim, volume);
+    if (awaitsVelero(claim)) return waiting("WaitingForPopulator", "Velero's data mover is to give it a volume");
     const oldData = this.#oldDataOf(claim);
     if (oldData) return waiting("OldDataFound", oldData, { followsNodes: true });
     const unsupported = unsupportedIn(claim);
     return unsupported ? waiting("Unsupported", unsupported) : this.#provideFrom(originOf(claim), claim, options);
   }
 
+  async #follow(claim: Claim, volume: LvmLogicalVolume): Promise<ClaimOutcome> {
+    if (restoreSourceOn(volume) && wantsSalvage(claim) && !wantsSalvage(volume)) {
+      const metadata = { annotations: { [restoreAnnotations.salvage]: "true" } };
+      this.#inventory.volumes.wrote(await this.#context.client.patchSeen(lvmLogicalVolumes, volume, { metadata }));
+    }
+    return progressOf(claim, volume);
+  }
+
   #provideFrom(origin: VolumeOrigin, claim: Claim, options: ClassOptions): ClaimOutcome | Promise<ClaimOutcome> {
+    if ("namespace" in origin && origin.namespace !== claim.metadata.namespace)
+      return waiting("Unsupported", `spec.dataSourceRef.namespace: ${ownNamespaceOnly}`);
     switch (origin.kind) {
       case "blank":
-        return this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#provideBlank(claim, options);
+        return this.#provideBlank(claim, options);
       case "claim":
-        if (origin.namespace !== claim.metadata.namespace)
-          return waiting("Unsupported", "spec.dataSourceRef.namespace: a claim of another namespace cannot be cloned");
-        // A clone has only one place to go, so it does not wait for the scheduler, which would not know that place.
+        // A copy has only one place to go, so it does not wait for the scheduler, which would not know that place.
         return this.#notYet(claim, options, true) ?? this.#provideClone(claim, options, origin);
       case "snapshot":
-        return waiting(
-          "Unsupported",
-          `spec.dataSourceRef: VolumeSnapshot ${origin.name} is not supported, only a PersistentVolumeClaim or a volume populator's source`,
-        );
-      case "populator": {
-        const { apiGroup, sourceKind, name } = origin;
-        const message = `a volume populator is to fill it from ${sourceKind} ${name}; one for ${sourceKind}.${apiGroup} must be installed`;
-        return claim.spec.volumeName ? notWaiting : waiting("WaitingForPopulator", message);
-      }
+        return this.#notYet(claim, options, true) ?? this.#provideFromSnapshot(claim, options);
+      case "backup":
+        return this.#provideFromBackup(claim, options, origin);
+      case "populator":
+        return awaitingPopulator(claim, origin);
     }
   }
 
@@ -150,10 +176,10 @@ export class Provisioner {
       : `To get it back, run: nodeward orphans adopt ${key}`;
     if (this.#oldData.hasName(key, volumeNameFor(claim.metadata.uid)))
       return `${holder} holds data of this claim. ${adopt}; or, for an empty volume, delete this claim and create it again with the annotation ${newVolumeAnnotation}=true`;
-    const otherwise =
-      originOf(claim).kind === "populator"
-        ? "if its volume populator fills a new volume first, the old data stays"
-        : anyway;
+    const { kind } = originOf(claim);
+    const filled = `to fill a new volume from its source, annotate this claim ${newVolumeAnnotation}=true`;
+    const populated = "if its volume populator fills a new volume first, the old data stays";
+    const otherwise = { blank: anyway, claim: filled, snapshot: filled, backup: filled, populator: populated }[kind];
     return wantsNewVolume(claim)
       ? undefined
       : `${holder} holds the data of an earlier claim of this name. ${adopt}; or, ${otherwise}`;
@@ -169,15 +195,40 @@ export class Provisioner {
     return waiting("OrphansUnknown", message, { followsNodes: true, isBrief: true, requeueAfterMs: node.recheckMs });
   }
 
-  async #provideBlank(claim: Claim, options: ClassOptions): Promise<ClaimOutcome> {
-    const clone = await this.#podClones.beside(claim);
-    if (clone) return this.#provideBeside(claim, options, clone);
-    const selected = selectedNodeOf(claim);
+  #provideBlank(claim: Claim, options: ClassOptions): ClaimOutcome | Promise<ClaimOutcome> {
+    if (hasLostSource(claim) && !claim.spec.volumeName && !wantsNewVolume(claim))
+      return waiting("Unsupported", lostSource);
     const sizeBytes = neededBytes(claim, options);
+    return (
+      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#place({ claim, options, sizeBytes })
+    );
+  }
+
+  /** A backup that does not suit is told before any pod asks for the claim. */
+  #provideFromBackup(claim: Claim, options: ClassOptions, from: ObjectName): ClaimOutcome | Promise<ClaimOutcome> {
+    if (claim.spec.volumeName) return notWaiting;
+    const plan = planFromBackup(from.name, this.#backups.get(objectKey(from)), {
+      volumeMode: claim.spec.volumeMode,
+      fsType: options.fsType,
+      sizeBytes: neededBytes(claim, options),
+      salvage: wantsSalvage(claim),
+    });
+    if ("why" in plan) return objected(plan);
+    return (
+      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#place({ claim, options, ...plan })
+    );
+  }
+
+  /** For a volume that can be on any node. */
+  async #place(wanted: NewVolume): Promise<ClaimOutcome> {
+    const { claim, options, sizeBytes } = wanted;
+    const clone = await this.#podClones.beside(claim);
+    if (clone) return this.#placeBeside(wanted, clone);
+    const selected = selectedNodeOf(claim);
     const offer = selected
       ? chooseCandidate(this.#space.offersOn(selected, options), sizeBytes)
       : this.#bestAnywhere(options, sizeBytes);
-    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes }, offer);
+    if (isCandidate(offer)) return this.#create(wanted, offer);
     if (!selected || offer.unsure || this.#isPrime(claim)) return withoutRoom(offer);
     // A create whose answer was lost may have gone through.
     const made = await this.#context.client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
@@ -185,13 +236,12 @@ export class Provisioner {
   }
 
   /** Whatever node the scheduler chose. It chooses again once it sees where the volumes are. */
-  async #provideBeside(claim: Claim, options: ClassOptions, { name, node }: PodClone): Promise<ClaimOutcome> {
+  async #placeBeside(wanted: NewVolume, { name, node }: PodClone): Promise<ClaimOutcome> {
     const why = `its pod also uses the clone ${name}, and both must be on the node of that clone's source`;
     if (node === undefined)
       return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
-    const sizeBytes = neededBytes(claim, options);
-    const offer = chooseCandidate(this.#space.offersOn(node, options), sizeBytes);
-    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes }, offer);
+    const offer = chooseCandidate(this.#space.offersOn(node, wanted.options), wanted.sizeBytes);
+    if (isCandidate(offer)) return this.#create(wanted, offer);
     return withoutRoom({ ...offer, why: `${why}: ${offer.why}` });
   }
 
@@ -210,14 +260,9 @@ export class Provisioner {
     const known = problem ? { why: problem } : this.#refusals.get(key);
     if (known) return known;
     const offers = nodes.flatMap((node) => this.#space.offersOn(node, options));
-    const offer = chooseCandidate(offers, sizeBytes, (node) => this.#takesPods(node));
+    const offer = chooseCandidate(offers, sizeBytes, (node) => takesPods(this.#inventory.nodes.get(node)));
     if (!isCandidate(offer) && offer.recheckMs === undefined) this.#refusals.set(key, offer);
     return offer;
-  }
-
-  #takesPods(name: string): boolean {
-    const node = this.#inventory.nodes.get(name);
-    return node?.metadata.labels?.[topologyKey] !== undefined && !node.spec?.unschedulable && !isNotReady(node);
   }
 
   async #provideClone(claim: Claim, options: ClassOptions, from: ObjectName): Promise<ClaimOutcome> {
@@ -229,12 +274,26 @@ export class Provisioner {
       pv,
       volume: this.#inventory.volumeOf(pv),
     });
-    if ("why" in plan) return waiting(plan.reason, plan.why, { followsNodes: true });
-    const { volume, sizeBytes } = plan;
-    const [group, node] = [volume.spec.lvmVolumeGroupName, this.#inventory.nodeOf(volume)];
-    const offer = chooseCandidate(node === undefined ? [] : this.#space.offersOn(node, options, group), sizeBytes);
-    const source = { kind: "LVMLogicalVolume", name: volume.metadata.name } as const;
-    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes, source }, offer);
+    return "why" in plan ? objected(plan) : this.#placeCopy(claim, options, plan);
+  }
+
+  async #provideFromSnapshot(claim: Claim, options: ClassOptions): Promise<ClaimOutcome> {
+    const source = this.#snapshots.of(claim);
+    const plan = planFromSnapshot(claim, options, source);
+    if ("why" in plan) return objected(plan);
+    if (source.snapshot) await this.#snapshots.protect(source.snapshot);
+    return this.#placeCopy(claim, options, plan);
+  }
+
+  async #placeCopy(claim: Claim, options: ClassOptions, { group, source, sizeBytes }: CopyPlan): Promise<ClaimOutcome> {
+    const node = this.#inventory.nodeOfGroup(group);
+    const offers = node === undefined ? [] : this.#space.offersOn(node, options, group);
+    const isTemporary = source.kind === "LVMLogicalVolumeSnapshot" && isReadByVelero(claim);
+    const spareBytes = source.kind === "LVMLogicalVolume" && !options.thinPool ? leastThickSnapshotBytes : 0n;
+    // Counted in full beside its volume and its snapshot, a thin one would keep any volume above half its pool from a backup.
+    const offer = chooseCandidate(offers, isTemporary && options.thinPool ? 0n : sizeBytes + spareBytes);
+    const annotations = isTemporary ? { [storageAnnotations.temporary]: "true" } : undefined;
+    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes, source, annotations }, offer);
     return withoutRoom({ ...offer, why: `a clone must be in its source's LVMVolumeGroup ${group}: ${offer.why}` });
   }
 
@@ -252,7 +311,8 @@ export class Provisioner {
       [storageAnnotations.claim]: objectKey(claim.metadata),
       [handoverAnnotations.awaitedBy]: uid,
       [handoverAnnotations.unused]: this.#inventory.groups.get(room.group)?.metadata.uid ?? "",
-      ...zeroMark(wanted),
+      ...zeroMark(claim, options, originOf(claim).kind === "blank"),
+      ...wanted.annotations,
     };
     await this.#space.create({ name: volumeNameFor(uid), annotations }, { ...spec, source });
     return notWaiting;

@@ -9,7 +9,7 @@ import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
-import { storageFinalizer } from "../../api/storage-names.ts";
+import { storageAnnotations, storageFinalizer } from "../../api/storage-names.ts";
 import { isNotReady, type Node } from "../../kube/nodes.ts";
 import { bytesOf } from "../../kube/volume-kinds.ts";
 import type { GroupStatus } from "../../proto/generated/agent.ts";
@@ -98,6 +98,11 @@ export function locationOf({ spec }: { spec: VolumeShape }): Location {
   return { group: spec.lvmVolumeGroupName, pool: spec.thin?.poolName };
 }
 
+/** A pool's allocation limit leaves these out. */
+function isTemporary({ metadata, spec }: LvmLogicalVolume): boolean {
+  return spec.thin !== undefined && metadata.annotations?.[storageAnnotations.temporary] === "true";
+}
+
 /** Whether its agent may be about to give it space. A percentage has no size to hold, and the agent decides on it. */
 function isOwedSpace({ metadata, spec, status = {} }: LvmLogicalVolume): boolean {
   if (percentOf(spec.size) !== undefined || bytesOf(spec.size) <= bytesOf(status.actualSize)) return false;
@@ -126,7 +131,7 @@ export class Space {
     this.#inventory = context.inventory;
     this.#changes = changes;
     this.#owedIn = context.inventory.volumes.index((volume) =>
-      isOwedSpace(volume) ? [keyOf(locationOf(volume))] : [],
+      isOwedSpace(volume) && !isTemporary(volume) ? [keyOf(locationOf(volume))] : [],
     );
   }
 

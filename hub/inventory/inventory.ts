@@ -22,6 +22,7 @@ import {
   manifestWorks,
   nodeAgents,
 } from "../../api/resources.ts";
+import { restoreFor } from "../../api/restore-request.ts";
 import { groupOfSnapshot, storageAnnotations } from "../../api/storage-names.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
@@ -90,6 +91,8 @@ export class Inventory {
   readonly pvsFor = this.#index(persistentVolumes, boundKeyOf);
   /** By a claim's namespace and name: the volumes that it had until a swap gave it another. */
   readonly replacedVolumesFor = this.#index(lvmLogicalVolumes, replacedFor);
+  /** The same: the volume that a restore in place is about to give it. */
+  readonly comingVolumesFor = this.#index(lvmLogicalVolumes, restoreFor);
   readonly #swappingInto = this.#index(lvmLogicalVolumes, (volume) => swapOf(volume)?.pv.metadata.name);
   /** By a node's work namespace. */
   readonly worksIn = this.#index(manifestWorks, ({ metadata }) => metadata.namespace);

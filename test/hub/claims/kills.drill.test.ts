@@ -6,13 +6,12 @@ import { needsRoot } from "../../support/needs-root.ts";
 import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
+import { hubKiller } from "./fatal-writes.ts";
 import { claimsRig, removeNodes, uuidIn } from "./rig.ts";
-
-const ofClaims = /\/(lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims)(?:\/[^/]+(\/status)?)?$/;
 
 describe("a hub that is killed after a write for a claim", () => {
   const agentClock = skippingClock();
-  let plane, proxy, hub, rig, node, usual, reviving;
+  let plane, proxy, hub, rig, node, usual, killer;
   needsRoot();
 
   before(async () => {
@@ -23,12 +22,11 @@ describe("a hub that is killed after a write for a claim", () => {
     // One wait spans up to ten starts of the hub.
     [hub, rig] = await Promise.all([runHub(plane, { kubeconfig }), claimsRig(plane, { timeoutMs: 120_000 })]);
     [node, usual] = await Promise.all([rig.addNode(hub, undefined, { clock: agentClock }), rig.addClass()]);
+    // Past the agent's longest pause before it connects again.
+    killer = hubKiller(proxy, hub, () => agentClock.skip(2500));
   });
 
-  afterEach(async () => {
-    if (proxy) proxy.fault = undefined;
-    await reviving;
-  });
+  afterEach(() => killer?.spare());
 
   after(async () => {
     await Promise.all([node?.stop(), hub?.stop()]);
@@ -36,50 +34,13 @@ describe("a hub that is killed after a write for a claim", () => {
     if (plane) await removeNodes(plane);
   });
 
-  /**
-   * The fatal write reaches the API server, but the hub gets no answer and no further write through. Each write of
-   * which `isFatal` says so is such a one. Gives the list that those writes are noted in.
-   */
-  function killAfter(isFatal: (write: string) => boolean, whileDead = async () => {}) {
-    const fatal = [];
-    let isDead = false;
-    async function revive() {
-      await hub.stop();
-      proxy.cutConnections();
-      await whileDead();
-      isDead = false;
-      await hub.restart();
-      // Past its longest pause before it connects again.
-      agentClock.skip(2500);
-    }
-    proxy.fault = ({ method, url, response }, forward) => {
-      const [, plural, status = ""] = ofClaims.exec(url.pathname) ?? [];
-      if (method === "GET" || !plural) return false;
-      if (isDead || response.closed) return true;
-      const write = `${method} ${plural}${status}`;
-      if (!isFatal(write)) return false;
-      isDead = true;
-      // A write that the last hub sent as it died can arrive this late, and ends without an answer.
-      const ended = new Promise((resolve) => {
-        response.once("close", resolve);
-        forward(() => Boolean(resolve(undefined)));
-      });
-      void ended.then(() => {
-        fatal.push(write);
-        reviving = Promise.resolve(reviving).then(revive);
-      });
-      return true;
-    };
-    return fatal;
-  }
-
   async function isHandedOver(name: string) {
     const volume = await rig.volumes.get(name);
     return volume?.status?.phase === "Created" && !volume.metadata.annotations[handoverAnnotations.awaitedBy];
   }
 
   it("makes one volume, grows it once and removes it, though it dies at every write", async () => {
-    const fatal = killAfter(() => true);
+    const fatal = killer.killAfter(() => true);
     await rig.create("data", usual, { node: node.name, volumeMode: "Block" });
     const pv = await rig.bound("data");
     const { name } = pv.metadata;
@@ -102,7 +63,7 @@ describe("a hub that is killed after a write for a claim", () => {
     for (let at = 1, wasKilled = true; wasKilled; at++) {
       const name = `hasty-${at}`;
       let writes = 0;
-      const fatal = killAfter(
+      const fatal = killer.killAfter(
         () => ++writes === at,
         () => rig.delete(name),
       );
@@ -111,7 +72,7 @@ describe("a hub that is killed after a write for a claim", () => {
       wasKilled = writes >= at;
       if (wasKilled) {
         await eventually(() => assert.equal(fatal.length, 1));
-        await reviving;
+        await killer.reviving;
       } else {
         assert.ok(writes >= 5, `provisioning took only ${writes} writes`);
         proxy.fault = undefined;

@@ -3,8 +3,9 @@ import fc from "fast-check";
 import { optionsOf } from "../../../hub/claims/class-options.ts";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
 import { isWrittenOff } from "../../../hub/claims/old-data.ts";
-import { originOf, planClone } from "../../../hub/claims/origin.ts";
+import { originOf } from "../../../hub/claims/origin.ts";
 import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
+import { planClone } from "../../../hub/claims/source-plans.ts";
 import { chooseCandidate } from "../../../hub/claims/space.ts";
 import { bytesOf } from "../../../kube/volume-kinds.ts";
 
@@ -66,12 +67,13 @@ describe("a volume's origin", () => {
       undefined,
       { apiGroup: null, kind: "PersistentVolumeClaim" },
       { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot" },
+      { apiGroup: "nodeward.dev", kind: "VolumeBackup" },
       { apiGroup: "example.com", kind: "VolumeSnapshot" },
       { apiGroup: "example.com", kind: "PersistentVolumeClaim" },
     ];
     assert.deepEqual(
       sources.map((dataSourceRef) => originOf(claimOf("8Mi", { dataSourceRef })).kind),
-      ["blank", "claim", "snapshot", "populator", "populator"],
+      ["blank", "claim", "snapshot", "backup", "populator", "populator"],
     );
   });
 });
@@ -91,6 +93,9 @@ describe("planning a clone", () => {
     assert.match(plan(claimOf("7Mi", { volumeMode: "Block" })).why, /has volumeMode Filesystem/);
     assert.match(plan(claimOf("7Mi"), {}, { thinPool: "other" }).why, /is in thin pool pool/);
     assert.match(plan(claimOf("7Mi"), {}, { "csi.storage.k8s.io/fstype": "xfs" }).why, /holds ext4/);
+    assert.match(plan(claimOf("7Mi"), { volume: volumeOf({ thin: undefined }) }).why, /is thick, so the StorageClass/);
+    const held = volumeOf({}, {}, { "nodeward.dev/uuid": "U", "nodeward.dev/held-by": "VolumeMove shop/off" });
+    assert.match(plan(claimOf("7Mi"), { volume: held }).why, /is held by VolumeMove shop\/off/);
     assert.match(plan(claimOf("7Mi"), { pv: undefined }).why, /is not bound yet/);
     assert.match(plan(claimOf("7Mi"), { pv: pvOf({ uuid: "lost" }) }).why, /has its data in another volume/);
     assert.match(plan(claimOf("7Mi"), { volume: volumeOf({}, { conditions: ready("False") }) }).why, /not Ready/);

@@ -183,8 +183,13 @@ describe("a claim", () => {
       ["NoRoom", /volumeGroupSelector/, { volumeGroupSelector: "no=such" }],
       ["Unsupported", /accessModes: ReadWriteMany/, {}, { accessModes: ["ReadWriteMany"] }],
       ["Unsupported", /spec.selector/, {}, { selector: { matchLabels: { a: "b" } } }],
-      ["Unsupported", /VolumeSnapshot nightly/, {}, from("nightly", "VolumeSnapshot", "snapshot.storage.k8s.io")],
-      ["CannotClone", /source claim thick is a thick volume/, {}, from("thick")],
+      [
+        "SourceNotReady",
+        /VolumeSnapshot nightly does not exist/,
+        {},
+        from("nightly", "VolumeSnapshot", "snapshot.storage.k8s.io"),
+      ],
+      ["CannotClone", /source claim thick has volumeMode Filesystem/, {}, { ...from("thick"), volumeMode: "Block" }],
       ["SourceNotReady", /source claim absent does not exist/, {}, from("absent")],
     ];
     await Promise.all(

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { planExpansion } from "../../../hub/claims/expansion-plan.ts";
-import { planClone } from "../../../hub/claims/origin.ts";
+import { planClone } from "../../../hub/claims/source-plans.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
 const size = fc.bigInt(1n, 6n);
@@ -67,7 +67,7 @@ describe("any clone", () => {
       });
     holdsWhere(
       clones,
-      ({ volume }) => volume,
+      ({ source }) => source,
       ({ uuid, ready, thinPool, sizeBytes, wanted, actual }) =>
         uuid === "U" && ready === "True" && thinPool === "pool" && sizeBytes >= wanted && sizeBytes >= actual,
     );
