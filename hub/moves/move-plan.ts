@@ -118,6 +118,17 @@ function transferFailure({ reason, message }: NonNullable<MoveStatus["problem"]>
   };
 }
 
+/** After a lost connection the sender compares everything again, which is too long for a stopped pod to wait. */
+export function setbackOf(legs: readonly Leg[]): Note | undefined {
+  const leg = legs.find(({ sender }) => sender?.phase === "Copying" || sender?.phase === "Comparing");
+  return (
+    leg && {
+      reason: "Copying",
+      message: `the copy of claim ${leg.moved.claimName} was interrupted, and is compared again`,
+    }
+  );
+}
+
 /** Whether both ends have read the same from their own disks, while nothing could write to the source. */
 export function isVerified({ sender, receiver }: Leg): boolean {
   if (sender?.phase !== "Verified" || receiver?.phase !== "Verified") return false;

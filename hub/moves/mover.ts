@@ -33,6 +33,7 @@ import {
   type Leg,
   type Note,
   progressOf,
+  setbackOf,
 } from "./move-plan.ts";
 import { absenceOf, cancelling, type MoveOutcome, requestOf, saying } from "./move-status.ts";
 
@@ -235,7 +236,7 @@ export class Mover {
   }
 
   async #stop(move: VolumeMove, legs: readonly Leg[]): Promise<MoveOutcome> {
-    const holdup = this.#holdupOf(move, legs);
+    const holdup = this.#holdupOf(move, legs) ?? setbackOf(legs);
     const leftMs = this.#patienceLeftMs(move, holdup);
     if (holdup && leftMs <= 0) return takenBack(move, holdup);
     // The ends take a moment to answer what they have just been asked.

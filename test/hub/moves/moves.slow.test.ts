@@ -213,16 +213,22 @@ describe("a VolumeMove", () => {
     assert.equal((await stage.pod("db-0")).metadata.uid, pod.metadata.uid);
   });
 
-  it("lets the pod back on the source while the target's node is away, and ends once that returns", async () => {
+  it("lets the pod back on the source while the target's node is away or the copy falls back, and then ends", async () => {
     const { stage, from, to, pod, resume } = await midway("AwaitingClose", "StoppingPods");
     await eventually(async () => assert.notEqual((await stage.pod("db-0"))?.metadata.uid, pod.metadata.uid));
     to.stop();
     await stage.says("off", "AgentDisconnected");
     await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Copying"));
     await stage.runsOn("db-0", from);
-    resume();
     to.start();
-    assert.equal((await stage.says("off", "Moved")).attempt, 2);
+    await stage.says("off", "StoppingPods");
+    from.pauseAt = "Copying";
+    stage.fleet.settle();
+    await stage.says("off", "Copying", /compared again/);
+    await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Copying"));
+    await stage.runsOn("db-0", from);
+    resume();
+    assert.equal((await stage.says("off", "Moved")).attempt, 3);
     await stage.holds({ "data-db-0": to });
   });
 
