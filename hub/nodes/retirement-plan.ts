@@ -1,7 +1,9 @@
+import { replacedFor } from "../../api/claim-names.ts";
 import { type Finding, findCondition } from "../../api/conditions.ts";
 import type { NodeAgent, Retirement } from "../../api/kinds/node-agent.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import type { VolumeMove } from "../../api/kinds/volume-move.ts";
+import { moveMarkedOn } from "../../api/move-names.ts";
 import { isDeleting, type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
 import { deliveryConditions, type ReasonOf } from "../../api/reasons/reasons.ts";
@@ -132,6 +134,16 @@ function volumesWait({ agent, onNode, groupsWithOrphans }: RetirementFacts): Wai
   return { step, reason: "OrphansUnknown", message };
 }
 
+/** A revoked agent could neither end its part in a move, nor remove what a cancelled one has left. */
+function movesWait({ onNode }: RetirementFacts): Wait | undefined {
+  const marks = onNode.volumes.flatMap(
+    (volume) =>
+      moveMarkedOn(volume, "target") ?? (replacedFor(volume) ? undefined : moveMarkedOn(volume, "source")) ?? [],
+  );
+  const message = `waiting for each VolumeMove to end, or to be deleted: ${someOf([...new Set(marks.map(objectKey))])}`;
+  return marks.length > 0 ? { step: "MovingVolumes", message } : undefined;
+}
+
 function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {
   const step = "Acknowledging";
   if (hello && answer?.state === "Deleted") return undefined;
@@ -144,7 +156,13 @@ function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {
  * new hub finds the same. Nothing is deleted while the agent is away: only its stream shows which machine this is.
  */
 export function planRetirement(facts: RetirementFacts): Wait | undefined {
-  const wait = facts.evacuation ?? drainWait(facts) ?? worksWait(facts) ?? volumesWait(facts) ?? answerWait(facts);
+  const wait =
+    facts.evacuation ??
+    movesWait(facts) ??
+    drainWait(facts) ??
+    worksWait(facts) ??
+    volumesWait(facts) ??
+    answerWait(facts);
   if (!wait) return undefined;
   const { step, message } = wait;
   if (facts.hello) {

@@ -17,7 +17,7 @@ describe("a hub that is killed in a move", () => {
    * The fatal write reaches the API server, but the hub gets no answer and no further write through. Gives the list
    * that those writes are noted in.
    */
-  function killAfter(isFatal: (write: string) => boolean, whileDead = async () => {}) {
+  function killAfter(isFatal: (write: string, likeness: string) => boolean, whileDead = async () => {}) {
     const { proxy, hub } = rig;
     const fatal = [];
     let isDead = false;
@@ -28,12 +28,12 @@ describe("a hub that is killed in a move", () => {
       isDead = false;
       await hub.restart();
     }
-    proxy.fault = ({ method, url, response }, forward) => {
+    proxy.fault = ({ method, url, incoming, response }, forward) => {
       const [, plural, part = ""] = ofMoves.exec(url.pathname) ?? [];
       if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
       if (isDead || response.closed) return true;
       const write = `${method} ${plural}${part}`;
-      if (!isFatal(write)) return false;
+      if (!isFatal(write, `${method} ${url.pathname} ${incoming.headers["content-length"]}`)) return false;
       isDead = true;
       const ended = new Promise((resolve) => {
         response.once("close", resolve);
@@ -48,26 +48,13 @@ describe("a hub that is killed in a move", () => {
     return fatal;
   }
 
-  /** A hub that has just started says that it waits for the agents, so a kill at each such write would never end. */
-  function stepsOnly() {
-    let last = "";
-    const killed = new Set();
-    return {
-      note: (stage) => stage.getMove("off").then((move) => (last = move?.status?.phase ?? "")),
-      isFatal(write: string) {
-        if (!write.endsWith("/status") && !write.endsWith("/eviction")) return true;
-        const key = `${write} ${last}`;
-        return !killed.has(key) && Boolean(killed.add(key));
-      },
-    };
-  }
-
   it("moves both claims of a pod whole, though it dies at every step", async () => {
     const stage = await rig.stage({ waiting });
     const [from, to] = stage.nodes;
     await stage.database("db", from, { claims: ["data", "wal"] });
-    const { note, isFatal } = stepsOnly();
-    const fatal = killAfter(isFatal, () => note(stage));
+    // A new hub repeats some writes, so only the first of those alike is fatal.
+    const seen = new Set();
+    const fatal = killAfter((_, likeness) => !seen.has(likeness) && Boolean(seen.add(likeness)));
     await stage.move("off", "data-db-0");
     await stage.says("off", "Moved");
     await stage.runsOn("db-0", to);

@@ -27,14 +27,14 @@ describe("a VolumeMove", () => {
     };
     return { stage, from, to, pod, resume };
   }
-  const skipUntil = (assertion) =>
-    eventually(
-      () => {
-        rig.clock.skip(20_000);
-        return assertion();
-      },
-      { pauseMs: 300 },
-    );
+  /** Lets the time run out for which stopped pods are kept waiting. */
+  async function losePatience(stage, reason: string, message: RegExp, attempt: number) {
+    await eventually(async () => {
+      const status = await stage.says("off", reason, message);
+      assert.deepEqual([status.attempt, status.phase === "Copying"], [attempt, false]);
+    });
+    rig.clock.skip(61_000);
+  }
 
   it("takes all of a pod's claims to the emptiest node, copies while it runs, and removes the source once mounted", async () => {
     const stage = await rig.stage({ sizes: [256, 128, 192] });
@@ -217,15 +217,14 @@ describe("a VolumeMove", () => {
     const { stage, from, to, pod, resume } = await midway("AwaitingClose", "StoppingPods");
     await eventually(async () => assert.notEqual((await stage.pod("db-0"))?.metadata.uid, pod.metadata.uid));
     to.stop();
-    await stage.says("off", "AgentDisconnected");
-    await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Copying"));
+    await losePatience(stage, "AgentDisconnected", /./, 1);
     await stage.runsOn("db-0", from);
     to.start();
     await stage.says("off", "StoppingPods");
     from.pauseAt = "Copying";
     stage.fleet.settle();
-    await stage.says("off", "Copying", /compared again/);
-    await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Copying"));
+    await losePatience(stage, "Copying", /compared again/, 2);
+    await stage.says("off", "Copying", /^copying/);
     await stage.runsOn("db-0", from);
     resume();
     assert.equal((await stage.says("off", "Moved")).attempt, 3);
@@ -236,8 +235,7 @@ describe("a VolumeMove", () => {
     const { stage, from, to, resume } = await midway();
     to.corrupts = true;
     resume();
-    await stage.says("off", "TransferFailed", /differ/);
-    await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Failed"));
+    for (const attempt of [1, 2, 3]) await losePatience(stage, "TransferFailed", /differ/, attempt);
     assert.equal((await stage.says("off", "TargetFailed", /differ/)).attempt, 3);
     await stage.runsOn("db-0", from);
     await stage.holds({ "data-db-0": from });
@@ -247,8 +245,8 @@ describe("a VolumeMove", () => {
     const { stage, from, to, resume } = await midway();
     to.isStuck = true;
     resume();
-    await stage.says("off", "Switching", /to complete/);
-    await skipUntil(async () => assert.equal((await stage.getMove("off")).status.phase, "Failed"));
+    await losePatience(stage, "Switching", /to complete/, 1);
+    await stage.says("off", "TargetFailed", /to complete/);
     await stage.holds({ "data-db-0": from });
 
     from.pauseAt = "Copying";
@@ -288,6 +286,7 @@ describe("a VolumeMove", () => {
       spec: { desiredState: "Delete", volumePolicy: "Move", skipDrain: true },
     });
     await stage.says("again", "TargetFailed", /is being retired/);
+    await stage.agents.reason(to.name, "Acknowledged", "Retired");
     assert.deepEqual([from.volumes.size, to.volumes.size], [2, 0]);
   });
 
@@ -329,6 +328,8 @@ describe("a VolumeMove", () => {
 
     to.sizeBytes = 2 ** 26;
     stage.fleet.settle();
-    await skipUntil(async () => assert.equal((await stage.getMove("cramped")).status.phase, "Succeeded"));
+    await stage.groups.until(to.name, ({ vgFree }) => vgFree === "64Mi");
+    rig.clock.skip(5000);
+    await stage.says("cramped", "Moved");
   });
 });

@@ -24,7 +24,7 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
     readFile(plane.caFile),
   ]);
   const desired = new Map();
-  let [call, sent, isOn] = [undefined, undefined, false];
+  let [call, sent, connecting, isOn] = [undefined, undefined, undefined, false];
   const node = {
     name,
     sizeBytes,
@@ -46,7 +46,7 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
     report,
     start() {
       isOn = true;
-      void connect();
+      connecting ??= connect();
     },
     stop() {
       isOn = false;
@@ -70,6 +70,7 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
       channel.close();
       await sleep(30);
     }
+    connecting = undefined;
   }
 
   function take(opened, { items, completeKinds }, seen) {
