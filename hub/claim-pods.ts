@@ -22,12 +22,17 @@ interface EvictionOptions {
   dryRun?: boolean;
   /** For pods that can have started nothing, as they never got their volumes. */
   pendingAtOnce?: boolean;
+  /** For pods on a node that is lost, whose kubelet will never end them. */
+  atOnce?: boolean;
 }
 
-function requestFor(pod: ScheduledPod, { dryRun, pendingAtOnce }: EvictionOptions): ApiRequest {
+function requestFor(pod: ScheduledPod, { dryRun, pendingAtOnce, atOnce }: EvictionOptions): ApiRequest {
   const { name, namespace = "", uid } = pod.metadata;
   const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
-  const deleteOptions = { preconditions: { uid }, gracePeriodSeconds: pendingAtOnce && isPending(pod) ? 0 : undefined };
+  const deleteOptions = {
+    preconditions: { uid },
+    gracePeriodSeconds: atOnce || (pendingAtOnce && isPending(pod)) ? 0 : undefined,
+  };
   const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
   return { method: "POST", path, query: { dryRun: dryRun ? "All" : undefined }, body, timeoutMs: 10_000 };
 }

@@ -18,6 +18,13 @@ import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { pods, podsOn } from "../../kube/workload-kinds.ts";
+import {
+  awaitClaimRestores,
+  type ClaimRestorePlan,
+  describeClaimRestores,
+  planClaimRestores,
+  startClaimRestores,
+} from "../backup/restore-claims.ts";
 import { follow } from "../follow.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
@@ -124,12 +131,14 @@ async function awaitAndRelease(
 ): Promise<void> {
   const { name, claims } = found;
   const { status } = await awaitRetirement(client, asked, flags.timeout);
-  if (!flags.releaseClaims) return;
+  if (!flags.releaseClaims && !flags.restoreClaims) return;
   // Only the hub knows whether the agent stayed away.
   if (status?.retirement?.ending !== "Forced" && !hasEnded(found)) {
-    throw new Error(`the agent of ${name} answered, so no claim was released; stop it and run this again`);
+    throw new Error(
+      `the agent of ${name} answered, so no claim was ${flags.releaseClaims ? "released" : "restored"}; stop it and run this again`,
+    );
   }
-  await releaseShownClaims(client, name, claims, flags.timeout);
+  if (flags.releaseClaims) await releaseShownClaims(client, name, claims, flags.timeout);
 }
 
 /** Whether it asks to move the claims that a retirement has already stranded. */
@@ -164,13 +173,33 @@ async function planMoves(client: KubeClient, found: NodeContents, flags: RetireF
   return departures;
 }
 
-async function carryOut(client: KubeClient, shown: NodeContents, flags: RetireFlags): Promise<void> {
+async function carryOut(
+  client: KubeClient,
+  shown: NodeContents,
+  flags: RetireFlags,
+  restores: ClaimRestorePlan | undefined,
+): Promise<void> {
   const found = isMovedLate(shown, flags) ? await enrolAgain(client, shown, flags.timeout) : shown;
   const { name } = found;
+  // First, as the hub gives the claims their new volumes only once the node is forced out.
+  if (restores) await startClaimRestores(client, restores);
   const asked = await ask(client, found, flags);
-  if (flags.wait || flags.timeout !== undefined || flags.releaseClaims)
-    return awaitAndRelease(client, found, asked, flags);
-  console.log(`Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`);
+  if (!flags.wait && flags.timeout === undefined && !flags.releaseClaims)
+    return console.log(
+      `Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`,
+    );
+  await awaitAndRelease(client, found, asked, flags);
+  if (restores) await awaitClaimRestores(client, restores, { timeoutMs: flags.timeout });
+}
+
+async function planRestores(
+  client: KubeClient,
+  name: string,
+  flags: RetireFlags,
+): Promise<ClaimRestorePlan | undefined> {
+  const plan = flags.restoreClaims ? await planClaimRestores(client, name) : undefined;
+  if (plan) console.log(`${describeClaimRestores(plan, Date.now()).join("\n")}\n`);
+  return plan;
 }
 
 async function confirm(question: string, warning: string | undefined): Promise<void> {
@@ -186,10 +215,11 @@ export async function retire(client: KubeClient, name: string, flags: RetireFlag
   const departures = await planMoves(client, found, flags);
   const { text, warning } = forecast(found, await forecastWorkObjects(client, found), flags, departures);
   console.log(`${text}\n`);
+  const restores = await planRestores(client, name, flags);
   if (flags.dryRun) console.log("This was a dry run, and nothing was changed.");
   else {
     if (!flags.yes) await confirm(questionFor(found, flags), warning);
-    await carryOut(client, found, flags);
+    await carryOut(client, found, flags, restores);
   }
   // Last, where neither a long table nor the steps can bury it.
   if (warning) console.log(warning);

@@ -135,7 +135,8 @@ function volumesWait({ agent, onNode, groupsWithOrphans }: RetirementFacts): Wai
 }
 
 /** A revoked agent could neither end its part in a move, nor remove what a cancelled one has left. */
-function movesWait({ onNode }: RetirementFacts): Wait | undefined {
+function movesWait({ evacuation, onNode }: RetirementFacts): Wait | undefined {
+  if (evacuation) return evacuation;
   const marks = onNode.volumes.flatMap(
     (volume) =>
       moveMarkedOn(volume, "target") ?? (replacedFor(volume) ? undefined : moveMarkedOn(volume, "source")) ?? [],
@@ -156,13 +157,7 @@ function answerWait({ hello, answer }: RetirementFacts): Wait | undefined {
  * new hub finds the same. Nothing is deleted while the agent is away: only its stream shows which machine this is.
  */
 export function planRetirement(facts: RetirementFacts): Wait | undefined {
-  const wait =
-    facts.evacuation ??
-    movesWait(facts) ??
-    drainWait(facts) ??
-    worksWait(facts) ??
-    volumesWait(facts) ??
-    answerWait(facts);
+  const wait = movesWait(facts) ?? drainWait(facts) ?? worksWait(facts) ?? volumesWait(facts) ?? answerWait(facts);
   if (!wait) return undefined;
   const { step, message } = wait;
   if (facts.hello) {
