@@ -7,6 +7,7 @@ import { flag, nonEmpty, timeoutFlag } from "../flags.ts";
 import type { InitFlags } from "./init.ts";
 import type { ListFlags } from "./list.ts";
 import type { NowFlags } from "./now.ts";
+import { addRestoreCommand } from "./restore-command.ts";
 import type { VerifyFlags } from "./verify.ts";
 
 function text(flags: string, description: string): Option {
@@ -69,6 +70,7 @@ export function addBackupCommands(program: Command): void {
       const { listBackups } = await import("./list.ts");
       await inCluster(flags, (client) => listBackups(client, claim, flags));
     });
+  addRestoreCommand(backup);
   withClusterFlags(backup.command("verify [backup...]"))
     .description("have the hub read backups back, by default all; exit with 2 if one is damaged or missing")
     .addOption(text("-n, --namespace <name>", "only this namespace's"))

@@ -129,7 +129,11 @@ function reasonFrom(reported: string, otherwise: BackupReason): BackupReason {
 
 export function planProgress({ status = {} }: VolumeBackup, reported: BackupStatus | undefined): Step {
   const progress = reported?.volumes.find(({ name }) => name === status.volumeName)?.progress;
-  if (!progress) return { reason: "Running", message: `waiting for node ${status.nodeName} to begin` };
+  if (!progress)
+    return {
+      reason: "Running",
+      message: `waiting for the agent of node ${status.nodeName} to begin, which one of an earlier release never does`,
+    };
   const bytesOf = (text: string): number => Math.min(Number(text), Number.MAX_SAFE_INTEGER);
   const [doneBytes, sizeBytes] = [bytesOf(progress.doneBytes), bytesOf(progress.totalBytes)];
   const percent = sizeBytes > 0 ? Math.min(99, Math.floor((100 * doneBytes) / sizeBytes)) : 0;

@@ -83,8 +83,11 @@ export class OpenStore {
   }
 
   /** Each key has a mark of its own, so two clusters that begin at once do not lock each other out. */
-  markKey(): Promise<void> {
-    return this.bucket.put(this.#keyMark(this.keyID), Buffer.from("Nodeward's backups here are made with this key.\n"));
+  async markKey(): Promise<void> {
+    await this.bucket.putNew(
+      this.#keyMark(this.keyID),
+      Buffer.from("Nodeward's backups here are made with this key.\n"),
+    );
   }
 
   /** Writes, reads and deletes an object, as backups and retention will. */

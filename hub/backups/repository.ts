@@ -1,4 +1,5 @@
 import { isResticId } from "../../api/backup-names.ts";
+import { counted, someOf } from "../../api/wording.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { lockOwnerHeader } from "../../proto/backup.ts";
 import { fileKey } from "./open-store.ts";
@@ -8,7 +9,6 @@ import { backupUidHeader } from "./signing.ts";
 /** What a check has found wrong. */
 export interface Damage {
   brokenPacks: string[];
-  /** In restic's words. */
   cause: string;
 }
 
@@ -85,8 +85,10 @@ export class Repository {
     });
     if (result.exitCode === 0) return undefined;
     if (!summary?.num_errors) throw resticError("check", result);
-    const cause = /"message":"((?:[^"\\]|\\.){1,200})/.exec(result.errors)?.[1]?.replaceAll(/\\[nt]/g, " ");
-    return { brokenPacks: (summary.broken_packs ?? []).filter(isResticId), cause: cause?.trim() ?? "its check failed" };
+    const brokenPacks = (summary.broken_packs ?? []).filter(isResticId);
+    const corrupt = brokenPacks.map((pack) => `data/${pack.slice(0, 2)}/${pack}`);
+    const found = `restic's check found ${counted(summary.num_errors, "error")}`;
+    return { brokenPacks, cause: corrupt.length > 0 ? `${found}, in ${someOf(corrupt)}` : found };
   }
 
   /** Takes what is lost out of the index, so that the next backup sends it again. Gives the snapshots that are whole. */
@@ -103,7 +105,9 @@ export class Repository {
     await this.#run(["repair", "snapshots", "--dry-run", "--no-lock"], (line) => {
       const shortID = /^snapshot ([0-9a-f]{8}) of /.exec(line)?.[1];
       if (shortID) whole.add((current = shortID));
-      else if (line.startsWith("would have ")) whole.delete(current);
+      // Whatever restic says of a snapshot, up to the empty line, is what it would have to take out of it.
+      else if (line === "") current = "";
+      else whole.delete(current);
     });
     return new Set([...this.#access.snapshots].filter((id) => whole.has(id.slice(0, 8))));
   }

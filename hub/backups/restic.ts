@@ -117,11 +117,9 @@ class Gateway {
   async #write(key: string, type: string, body: Buffer): Promise<void> {
     const { store, owner } = this.#access;
     if (type !== "config") return store.bucket.put(key, body, type === "locks" ? { [lockOwnerHeader]: owner } : {});
-    // A second config would make all that the repository holds unreadable. Some servers do not know the condition.
-    await store.bucket.put(key, body, { "if-none-match": "*" }).catch((error: unknown) => {
-      if (error instanceof StoreError && error.httpStatus === 501) return store.bucket.put(key, body);
-      throw error;
-    });
+    // A second config would make all that the repository holds unreadable.
+    if (await store.bucket.putNew(key, body)) return;
+    throw new StoreError("StoreFailing", `${store.spec.s3.endpoint} has ${key}, and had just said that it has not`);
   }
 }
 
@@ -171,7 +169,12 @@ export async function runRestic(
   };
   try {
     await rm(scratchDir, { recursive: true, force: true });
-    await mkdir(scratchDir, { mode: 0o700 });
+    await mkdir(scratchDir, { mode: 0o700 }).catch((error: Error) => {
+      throw new ResticError(
+        "ResticFailed",
+        `the hub has no folder for restic; give it a writable TMPDIR: ${error.message}`,
+      );
+    });
     scope.defer(() => rm(scratchDir, { recursive: true, force: true }));
     const env = {
       ...(await openGateway(scope, access, fail)),

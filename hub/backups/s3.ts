@@ -39,7 +39,7 @@ export interface S3Request {
   key: string;
   query?: Record<string, string>;
   headers?: Headers;
-  /** Of the body, in hex. The server refuses any other body. */
+  /** Of the body, in hex. Most servers refuse any other body. */
   sha256?: string;
   body?: Buffer;
 }
@@ -82,6 +82,8 @@ function authoritiesOf(bundle: string | undefined): string | undefined {
 /** The few calls of S3 that backups need, by path-style addresses. Every failure is a `StoreError`. */
 export class Bucket {
   readonly caBundle: string | undefined;
+  /** The header by which a write replaces nothing. None, once the server has said that it does not know that one. */
+  ifAbsent: Headers = { "if-none-match": "*" };
   readonly #s3: BackupStoreSpec["s3"];
   readonly #credentials: S3Credentials;
   readonly #signal: AbortSignal | undefined;
@@ -142,6 +144,20 @@ export class Bucket {
   async put(key: string, body: Buffer, headers?: Headers): Promise<void> {
     const sized = { ...headers, "content-length": String(body.length) };
     (await this.send({ method: "PUT", key, headers: sized, body, sha256: sha256(body) }))?.resume();
+  }
+
+  /** Says whether it was written, as far as the server can tell that the object was not there. */
+  async putNew(key: string, body: Buffer): Promise<boolean> {
+    try {
+      await this.put(key, body, this.ifAbsent);
+    } catch (error) {
+      const httpStatus = error instanceof StoreError && error.httpStatus;
+      if (httpStatus === 412) return false;
+      if (httpStatus !== 501) throw error;
+      this.ifAbsent = {};
+      await this.put(key, body);
+    }
+    return true;
   }
 
   async remove(key: string): Promise<void> {

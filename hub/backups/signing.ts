@@ -48,12 +48,14 @@ function changeFor(
   }
   const marks = { [lockOwnerHeader]: writer.owner, [backupUidHeader]: writer.backupUid };
   const headers = { ...(["locks", "snapshots"].includes(type) && marks), "content-length": String(sizeBytes) };
-  // A file's name is its digest, and the server holds the body to the signed one. So a write can replace nothing.
   return { method: "PUT", key, headers, sha256: file };
 }
 
 export function signFor(bucket: Bucket, grant: Grant, asked: SignRequest): SignedRequest {
-  return { ...bucket.sign(requestFor(grant, asked)), caBundle: bucket.caBundle ?? "" };
+  const request = requestFor(grant, asked);
+  // A write must replace nothing. Some servers heed this condition, and others the digest, which is the file's name.
+  if (request.method === "PUT") request.headers = { ...request.headers, ...bucket.ifAbsent };
+  return { ...bucket.sign(request), caBundle: bucket.caBundle ?? "" };
 }
 
 /** A backup makes thousands of calls, so a token's review stands for this long. The node's stream must be open too. */

@@ -81,6 +81,7 @@ export class Upkeep {
       after: Promise.all([stores.informer.whenSynced, index.informer.whenSynced, inventory.whenStorageSynced()]),
       handle: (key) => this.#handle(key),
     });
+    for (const job of ["prune", "check"]) scope.meter.counter(upkeepMetric)({ job, result: "error" }, 0);
     const wakeAll = (name: string): void => index.ofStore(name).forEach((backup) => this.wake(repositoryKeyOf(backup)));
     scope.defer(stores.onChange(wakeAll));
     scope.defer(

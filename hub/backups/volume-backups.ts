@@ -70,6 +70,7 @@ export class VolumeBackups {
   readonly #controller: Controller<VolumeBackup>;
   readonly #starts: Starts;
   readonly #pace: Pace;
+  readonly #unguarded = new Set<string | undefined>();
 
   constructor(context: HubContext, parts: Parts) {
     const { scope, client, fleet } = context;
@@ -116,6 +117,12 @@ export class VolumeBackups {
       fleet.reports(backupKind).onChange((node, runID) => this.#enqueue(runs.membersOf(node, runID))),
       repositories.onReopened(inRepository),
       upkeep.onProgress(inRepository),
+      index.informer.onChange((_, now, before) => {
+        if (!now) this.#unguarded.delete(before?.metadata.uid);
+        else if (before && hasFinalizer(before, backupFinalizer) && !hasFinalizer(now, backupFinalizer)) {
+          this.#unguarded.add(now.metadata.uid);
+        }
+      }),
       index.informer.onChange((key, now, before) => {
         if (!before || (now && now.status?.phase === before.status?.phase)) return;
         this.#pace.forget(key);
@@ -155,10 +162,16 @@ export class VolumeBackups {
 
   async #step(backup: VolumeBackup): Promise<Step> {
     if (isDeleting(backup)) return hasFinalizer(backup, backupFinalizer) ? this.#finalize(backup) : {};
-    if (hasSucceeded(backup))
-      return { conditions: [readinessOf(backup, this.#parts.stores.informer.get(backup.spec.storeName))] };
+    if (hasSucceeded(backup)) return this.#stored(backup);
     if (hasEnded(backup)) return hasFinalizer(backup, backupFinalizer) ? this.#release(backup) : {};
     return isRunning(backup) ? this.#observe(backup) : this.#starts.step(backup);
+  }
+
+  /** An uninstall takes the finalizer off, and a new hub puts it back. One that a person has just removed stays off. */
+  #stored(backup: VolumeBackup): Step {
+    const isGuarded = this.#mayChange(backup) && !this.#unguarded.has(backup.metadata.uid);
+    const conditions = [readinessOf(backup, this.#parts.stores.informer.get(backup.spec.storeName))];
+    return { finalizer: isGuarded ? "add" : undefined, conditions };
   }
 
   #stepAfter(error: unknown, backup: VolumeBackup): Step {

@@ -73,6 +73,18 @@ export const notRun: Excuse[] = [
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",
     test: "test/e2e/storage/groups.slow.test.ts",
   },
+  {
+    page: /back-up-and-restore/,
+    has: /^nodeward backup (init|now)/m,
+    why: "it names a made-up S3 server. The test runs init, now, list and verify against a real one",
+    test: "test/cli/backup.slow.test.ts",
+  },
+  {
+    page: /back-up-and-restore/,
+    has: /^nodeward backup restore/m,
+    why: "it needs the backup that an earlier example would have made",
+    test: "test/hub/claims/in-place.slow.test.ts",
+  },
 ];
 
 export function excuseFor({ page, text }: Block) {

@@ -18,6 +18,10 @@ const exportsByKind = {
   LVMLogicalVolume: "volumeConditions",
   VolumeMove: "moveConditions",
   PersistentVolumeClaim: "claimConditions",
+  BackupStore: "storeConditions",
+  BackupPolicy: "backupPolicyConditions",
+  VolumeBackup: "backupConditions",
+  Restore: "restoreConditions",
 };
 /** The first only travels on the stream, and the second is a part of each kind that does. */
 const ofNoKind = ["acknowledgementConditions", "deliveryConditions"];

@@ -1,6 +1,5 @@
 import { parse, stringify } from "yaml";
 import { startControlPlane, type TestControlPlane } from "../support/control-plane.ts";
-import { emptyDatabase } from "./database.ts";
 import { type Block, examplesOf, pageNamed } from "./pages.ts";
 import { quoted, type Reader } from "./reader.ts";
 import { builderAndRegistry } from "./registry.ts";
@@ -301,20 +300,6 @@ const settings: Setting[] = [
     has: "patch pvc",
     after: `volume=$(kubectl get pvc data-postgres-0 -o jsonpath='{.spec.volumeName}')
       kubectl wait "pv/$volume" --for 'jsonpath={.spec.capacity.storage}=40Gi'`,
-  },
-  {
-    page: "run-a-database",
-    has: "pg_dumpall",
-    arrange: emptyDatabase,
-    before: `sql -c 'create role clerk' -c 'create database shop' -c '\\c shop' \\
-      -c 'create table orders as select generate_series(1, 1000) id' -c 'alter table orders owner to clerk'`,
-  },
-  {
-    page: "run-a-database",
-    has: "gunzip",
-    arrange: emptyDatabase,
-    after: `sql shop -c 'select tableowner, (select sum(id) from orders) from pg_tables where tablename = $$orders$$'`,
-    prints: /^clerk\|500500$/m,
   },
   {
     page: "hub-and-agent",

@@ -122,4 +122,38 @@ export const alertCases: Record<string, AlertCase> = {
     "Some NodeMaintenance has been in phase Draining throughout two hours.",
     { phase: "Draining" },
   ),
+  NodewardBackupFailed: onCount(
+    5,
+    of("hub_backup_claims", { state: "Failed" }),
+    "The newest backup of some claim has failed.",
+  ),
+  NodewardBackupOverdue: onCount(
+    5,
+    of("hub_backup_claims", { state: "Overdue" }),
+    "Some claim has no recent good backup.",
+  ),
+  NodewardBackupDamaged: onCount(5, of("hub_backups", { state: "Damaged" }), "A check has left some backup Damaged.", {
+    state: "Damaged",
+  }),
+  NodewardBackupStoreNotReady: onCount(
+    15,
+    of("hub_backup_stores", { state: "NotReady" }),
+    "A BackupStore cannot be used.",
+  ),
+  NodewardBackupPolicyNotReady: onCount(
+    60,
+    of("hub_backup_policies", { state: "NotReady" }),
+    "A BackupPolicy backs nothing up.",
+  ),
+  NodewardRebootStopped: onCount(
+    5,
+    of("hub_reboots", { state: "Overdue" }),
+    "A rebooted node or its pinned pods have not come back, and no other node is rebooted.",
+  ),
+  NodewardMaintenancePolicyBroken: onCount(
+    30,
+    of("hub_maintenance_policies", { state: "QueryFailed" }),
+    "A MaintenancePolicy admits nothing because of QueryFailed.",
+    { state: "QueryFailed" },
+  ),
 };

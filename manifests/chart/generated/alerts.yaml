@@ -94,3 +94,45 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Some NodeMaintenance has been in phase {{ $labels.phase }} throughout two hours."
+      - alert: NodewardBackupFailed
+        expr: max(nodeward_hub_backup_claims{state="Failed"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The newest backup of some claim has failed."
+      - alert: NodewardBackupOverdue
+        expr: max(nodeward_hub_backup_claims{state="Overdue"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Some claim has no recent good backup."
+      - alert: NodewardBackupDamaged
+        expr: max by (state) (nodeward_hub_backups{state=~"Damaged|Unchecked"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A check has left some backup {{ $labels.state }}."
+      - alert: NodewardBackupStoreNotReady
+        expr: max(nodeward_hub_backup_stores{state="NotReady"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A BackupStore cannot be used."
+      - alert: NodewardBackupPolicyNotReady
+        expr: max(nodeward_hub_backup_policies{state="NotReady"}) > 0
+        for: 60m
+        labels: { severity: warning }
+        annotations:
+          summary: "A BackupPolicy backs nothing up."
+      - alert: NodewardRebootStopped
+        expr: max(nodeward_hub_reboots{state="Overdue"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A rebooted node or its pinned pods have not come back, and no other node is rebooted."
+      - alert: NodewardMaintenancePolicyBroken
+        expr: max by (state) (nodeward_hub_maintenance_policies{state=~"InvalidSpec|QueryFailed"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "A MaintenancePolicy admits nothing because of {{ $labels.state }}."

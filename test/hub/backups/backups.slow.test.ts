@@ -192,9 +192,12 @@ describe("a VolumeBackup", () => {
     await rig.node.connect();
   });
 
-  it("outlasts the hub's restart, and is sent again as it was", async () => {
+  it("outlasts a reinstall of the hub, which sends it again as it was, and guards the others again", async () => {
     const { item } = await begun("patient");
+    await rig.hub.stop();
+    await shop.backups.patch("first", { metadata: { finalizers: null } });
     await rig.hub.restart();
+    await shop.backups.until("first", (_, { metadata }) => metadata.finalizers?.length);
     await rig.node.connect();
     assert.deepEqual(await rig.node.itemFor(claim.volumeName), item);
     rig.node.resume();

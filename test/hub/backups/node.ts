@@ -28,6 +28,7 @@ const actions = { HEAD: "Stat", GET: "Read", POST: "Write", DELETE: "Remove" };
 export async function backupNode(plane, hub, restic: string) {
   const name = uniqueName("node");
   const home = await scratchDirectory();
+  await plane.createNode(name);
   const token = await plane.issueToken({ node: name, audience: tokenAudience });
   const ca = await readFile(plane.caFile);
   const [items, reports] = [new Map(), new Map()];

@@ -28,7 +28,7 @@ export async function s3Proxy(target: string) {
     const { method, url, headers } = asked;
     const call = `${method} ${decodeURIComponent(url)}`;
     proxy.calls.push(call);
-    if (proxy.fault?.(call, answer)) return;
+    if (proxy.fault?.(call, answer, headers)) return;
     const onward = request(target + url, { method, headers }, (response) =>
       response.pipe(answer.writeHead(response.statusCode, response.headers)),
     );

@@ -85,6 +85,11 @@ describe("a BackupStore", () => {
     assert.match(await troubleOf({ s3: { endpoint: website, caBundle } }, "WrongEndpoint"), /with no listing/);
   });
 
+  it("does without conditional writes on a server that refuses them", async () => {
+    rig.proxy.fault = (_, answer, headers) => headers["if-none-match"] && answer.writeHead(501).end();
+    await troubleOf({ s3: { prefix: uniqueName("plain") } }, "Reachable").finally(() => (rig.proxy.fault = undefined));
+  });
+
   it("becomes Ready by itself once its Secret is mended", async () => {
     const name = uniqueName("store");
     await rig.addStore(name, { secret: { AWS_SECRET_ACCESS_KEY: "mistyped" }, s3: { prefix: name } });
