@@ -196,10 +196,8 @@ export class DataAccess extends VolumeAccess implements VolumeData {
 
   async #removeSnapshot(programs: Programs, snapshot: Located): Promise<void> {
     await unmountAll(programs, snapshot);
-    await this.withLock(async (lvm) => {
-      const found = findByUuid(await lvm.read(), snapshot.volume.uuid);
-      if (found && !found.group.ambiguous) await lvm.write(remove(found.group, found.volume));
-    });
+    // The command selects it by its UUID, so no read need come first.
+    await this.withLock((lvm) => lvm.write(remove(snapshot.group, snapshot.volume)));
   }
 
   async #unmountIfIncomplete(programs: Programs, target: Located): Promise<void> {
