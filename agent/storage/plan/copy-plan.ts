@@ -86,11 +86,8 @@ function isReadDirectly({ context }: Copy, source: Volume): boolean {
 function planCut(copy: Copy, source: Volume): VolumeDecision {
   const { context, target } = copy;
   const cut = isReadDirectly(copy, source) ? target : cutFor(copy);
-  if (source.sizeBytes > target.sizeBytes) {
-    if (context.item.kind !== snapshotKind)
-      return failed(copy, "ValidationFailed", `${source.name} has grown beyond this volume; delete this object`);
+  if (source.sizeBytes > target.sizeBytes)
     return cutting(copy, source, operationOf("CopyFailed", lvm.extend(context.group, target, source.sizeBytes)));
-  }
   if (cut === target || cut?.type === "classic")
     return cutting(copy, source, record(copy, { cutAt: String(cut.createdAt) }));
   if (tagOf(source, "fence") !== undefined) return pending(copy, "SourceNotReady", `${source.name} is fenced`);
@@ -147,17 +144,22 @@ function planLostCut(copy: Copy, source: Volume | undefined): VolumeDecision {
   };
 }
 
+/** The tag keeps the cause, has the cut swept, and lets the source go. */
+function giveUp(copy: Copy, cause: "overflowed" | "lost"): VolumeDecision {
+  return { ...pending(copy, "Copying", "the copy cannot go on"), operation: record(copy, { incomplete: cause }) };
+}
+
 function planCopy(copy: Copy): VolumeDecision {
   const { context, target } = copy;
   const [percent, sourceUuid] = [copiedPercent(target), tagOf(target, "copyOf")];
   const source = context.group.volumes.find((each) => each.uuid === sourceUuid && tagOf(each, "wipe") === undefined);
-  if (percent === undefined || !source) return planLostCut(copy, source);
+  if (percent === undefined) return planLostCut(copy, source);
+  if (!source) return giveUp(copy, "lost");
   if (tagOf(target, "cutAt") === undefined) return planCut(copy, source);
   const cut = cutFor(copy) ?? (isReadDirectly(copy, source) ? source : undefined);
   // Also at 100%: a read that ran into the overflow may have been given the origin's new data.
   if (cut && !cut.overflowed) return planTransfer(copy, { ...cut, sizeBytes: source.sizeBytes }, percent);
-  const operation = record(copy, { incomplete: cut ? "overflowed" : "lost" });
-  return { ...pending(copy, "Copying", `copying the data: ${percent}% done`), operation };
+  return giveUp(copy, cut ? "overflowed" : "lost");
 }
 
 /** Goes by the tag alone, which nothing but the last step of a copy or a filler takes off. */

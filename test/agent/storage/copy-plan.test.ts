@@ -105,6 +105,12 @@ describe("a copy of a thick volume", () => {
     assert.deepEqual(planned(inLvm, [], { complete: false }).repairs, []);
   });
 
+  it("follows a source that grew before the cut, and lets go of one whose wipe began", () => {
+    const next = (from) => planned([from, snapshot({ incomplete: "copy:0" }), classic(forMonday)], [db, snapshotItem]);
+    assert.deepEqual(commandsOf(next(thick("db", 1200)).decisions[1]), [`lvextend --size=${mi(1200)}b`]);
+    assert.match(commandsOf(next(thick("db", 1000, { wipe: "Discard:0" })).decisions[1])[0], /incomplete=lost$/);
+  });
+
   it("finds each byte of a volume once, however its extents lie", () => {
     const lengths = fc.array(fc.integer({ min: 1, max: 9 }), { minLength: 1 });
     const bytesOf = (ranges) =>
