@@ -22,7 +22,9 @@ import { type BackupRecord, type OpenStore, type SnapshotAddress, snapshotKey } 
 export function addressOfBackup(store: OpenStore, backup: VolumeBackup): SnapshotAddress | undefined {
   const { repository = "", snapshotID } = backup.status ?? {};
   if (!hasEnded(backup)) return store.addressOf(backup.metadata.annotations?.[backupAnnotations.storedAs] ?? "");
-  return claimOfRepository(store.spec, repository) && isResticId(snapshotID) ? { repository, snapshotID } : undefined;
+  return hasSucceeded(backup) && claimOfRepository(store.spec, repository) && isResticId(snapshotID)
+    ? { repository, snapshotID }
+    : undefined;
 }
 
 export function wasFound({ metadata }: VolumeBackup): boolean {

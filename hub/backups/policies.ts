@@ -51,7 +51,7 @@ export class Policies {
     const enqueue = (some: BackupPolicy[]): void =>
       some.forEach(({ metadata }) => controller.enqueue(objectKey(metadata)));
     const stateOf = (backup?: VolumeBackup): string | undefined =>
-      backup && `${backup.status?.phase} ${isGood(backup)}`;
+      backup && `${backup.status?.completedAt} ${backup.status?.cutAt} ${isGood(backup)}`;
     const stops = [
       stores.informer.onChange((name) => enqueue(ofStore(name))),
       inventory.claims.onChange((_, now, before) => enqueue(inNamespace((now ?? before)?.metadata.namespace ?? ""))),

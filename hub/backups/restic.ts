@@ -55,6 +55,10 @@ export async function listFiles(
   const files = (await store.bucket.list(fileKey(repository, type)))
     .map(({ key, sizeBytes }) => ({ name: key.slice(key.lastIndexOf("/") + 1), size: sizeBytes }))
     .filter(({ name }) => isResticId(name));
+  // A store that lists nothing at all would pass for one that has lost these.
+  if (files.length === 0 && ["keys", "index", "data"].includes(type) && snapshots.size > 0) {
+    await listFiles({ store, repository, snapshots }, "snapshots");
+  }
   if (type !== "snapshots") return files;
   const listed = new Set(files.map(({ name }) => name));
   for (const id of snapshots) {

@@ -119,14 +119,14 @@ export class Runs {
     return { storeName: backup.spec.storeName, grant: { repository: backup.status?.repository ?? "", writer } };
   }
 
-  /** restic trusts a backup's forerunner, and so would fail on one that is damaged. */
-  mustReread(backup: VolumeBackup): boolean {
-    const [last] = this.#index
+  /** restic looks through all snapshots for a backup's forerunner, and trusts that one, so any damage could fail it. */
+  #mustReread(backup: VolumeBackup): boolean {
+    const ended = this.#index
       .inRepository(repositoryKeyOf(backup) ?? "")
       .filter(hasEnded)
       .sort(newestFirst);
-    const { reason = "" } = backupConditions.ready.find(last?.status?.conditions) ?? {};
-    return last !== undefined && (isDamaged(last) || ["Damaged", "Unreadable", "ResticFailed"].includes(reason));
+    const { reason = "" } = backupConditions.ready.find(ended[0]?.status?.conditions) ?? {};
+    return ended.some(isDamaged) || ["Damaged", "Unreadable", "ResticFailed"].includes(reason);
   }
 
   #boundVolumeOf(claimKey: string): string | undefined {
@@ -166,7 +166,7 @@ export class Runs {
       block: claim.volumeMode === "Block",
       repository: { id: idOf(backup), password: store.passwordOf(repository) },
       tags: Object.entries(tags).flatMap(([name, value]) => (value ? [`${name}=${value}`] : [])),
-      reread: this.mustReread(backup),
+      reread: this.#mustReread(backup),
     };
   }
 }

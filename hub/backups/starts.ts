@@ -5,7 +5,7 @@ import { backupConditions } from "../../api/reasons/backups.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { isRevoked } from "../streams/fleet.ts";
-import { type BackupIndex, claimKeyOfBackup, repositoryKey } from "./backup-index.ts";
+import { type BackupIndex, claimKeyOfBackup, hasSucceeded, repositoryKey } from "./backup-index.ts";
 import { disconnected, fails, type Obstacle, planStart, readinessOf, type Source, type Step } from "./backup-plan.ts";
 import { addressOfBackup, wasFound, withdraw } from "./catalog.ts";
 import type { OpenStore, SnapshotAddress } from "./open-store.ts";
@@ -117,6 +117,7 @@ export class Starts {
     // Deleting a copy of a manifest must not delete the backup that it was copied from.
     const twin = this.#parts.index
       .inRepository(repositoryKey(spec.storeName, address.repository))
+      .filter(hasSucceeded)
       .find(
         (other) => other.metadata.namespace === metadata.namespace && other.status?.snapshotID === address.snapshotID,
       );

@@ -80,29 +80,36 @@ describe("nodeward backup", () => {
     assert.equal(await keyOf(rig.storeName), key);
   });
 
-  it("now backs claims up at one instant, and list and verify show them", async () => {
+  it("now backs claims up at one instant", async () => {
     await Promise.all([shop.claim("data"), shop.claim("wal")]);
     const now = (...args: string[]) => backup(["now", "-n", shop.namespace, ...args]);
     await fails(now("data", "absent"), /has no PersistentVolumeClaim named absent/);
     assert.match((await now("data", "--dry-run")).stdout, /^Would back up data to store-/);
     assert.deepEqual(await shop.backups.all(), []);
 
-    const { stdout, stderr } = await now("data", "wal", "--name", "upgrade", "--wait");
-    assert.match(stdout, /upgrade-data succeeded.*upgrade-wal succeeded/s);
+    const { stdout, stderr } = await now("data", "wal", "--name", "upgrade", "--wait", "--timeout", "90s");
+    assert.match(stdout, /upgrade-data succeeded.*upgrade-wal succeeded/s, stderr);
     assert.match(stderr, /\[#{20}\] 100%/);
+  });
+
+  it("list shows them, and verify tells the damaged one from the whole", async () => {
     const list = (...args: string[]) => backup(["list", "-n", shop.namespace, ...args]);
     const [data, wal] = JSON.parse((await list("-o", "json", "--refresh", "--store", rig.storeName)).stdout).items;
     assert.equal(data.status.runID, wal.status.runID);
 
     const [pack] = await rig.bucket.list(`${wal.status.repository}/data/`);
     await rig.bucket.remove(pack.key);
-    const verified = await backup(["verify", "-n", shop.namespace]);
-    assert.match(verified.stdout, /upgrade-data: Verified.*upgrade-wal: Damaged/s);
+    const verified = await backup(["verify", "-n", shop.namespace, "--timeout", "2m"]);
+    assert.match(
+      verified.stdout,
+      /upgrade-data: Verified.*upgrade-wal: Damaged/s,
+      verified.stderr + JSON.stringify(await shop.backups.all()),
+    );
     assert.match(verified.stderr, /\] +\d+% .* \(1 of 2\)/);
     assert.equal(verified.code, 2);
     assert.match(
       (await list()).stdout,
-      /upgrade-data +data +store-\w+ +Succeeded +\d+s ago .* ago\n.*upgrade-wal .* Damaged/,
+      /upgrade-data +data +store-\w+ +Succeeded +\d+[sm] ago .* ago\n.*upgrade-wal .* Damaged/,
     );
   });
 

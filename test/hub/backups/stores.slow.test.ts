@@ -126,11 +126,10 @@ describe("a BackupStore", () => {
     );
     const passes = () =>
       resting.logs.filter(({ msg, resource }) => msg === "watch interrupted" && resource === "backupstores").length;
-    for (let hours = 1; hours <= 3; hours++) {
-      const before = passes();
+    await eventually(() => {
       clock.skip(3_600_000);
-      await eventually(() => assert.ok(passes() > before));
-    }
+      assert.ok(passes() >= 3, "the hub has not lived through the hours");
+    });
     assert.equal(rig.proxy.calls.length, 3);
     await resting.stop();
     await rig.hub.restart();

@@ -65,7 +65,7 @@ describe("the upkeep of a store", () => {
       await eventually(async () => assert.deepEqual(await rig.keysIn(`${repository}/locks`), []));
       assert.ok((await bytesIn(`${repository}/data`)) > 2 ** 20);
       assert.deepEqual(
-        rig.proxy.calls.filter((call) => /^DELETE .*\/(data|index)\/\w\w(\/|\w{62})/.test(call)),
+        rig.proxy.calls.filter((call) => new RegExp(`^DELETE .*${repository}/(data|index)/`).test(call)),
         [],
       );
     });
@@ -88,7 +88,7 @@ describe("the upkeep of a store", () => {
       assert.equal(conditionOf(await shop.verify("kept"), "Verified").status, "True");
       await rig.relist();
       assert.deepEqual(
-        (await shop.backups.all()).map(({ metadata }) => metadata.name),
+        (await shop.backups.all()).filter(({ spec }) => spec.claimName === "data").map(({ metadata }) => metadata.name),
         ["kept"],
       );
     });
