@@ -15,6 +15,7 @@ import { orphanKind, volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { uuidOfPv, volumeNameIn } from "../inventory/inventory.ts";
 import { nodeLabelOf } from "../inventory/node-claims.ts";
+import { countsAsConnected } from "../streams/delivery.ts";
 import { classNameOf, optionsLike } from "./class-options.ts";
 import { keptBy, type Member } from "./in-place-plan.ts";
 
@@ -74,15 +75,19 @@ export class MemberReader {
     const options = optionsLike(inventory.classes.get(classNameOf(claim)), inventory.volumeOf(pv));
     if (typeof options === "string") return options;
     const targetName = restoredVolumeName(request, wanted, uid);
+    const [old, target] = [this.#formerOf(pv), inventory.volumes.get(targetName)];
+    const targetNode = inventory.nodeOf(target);
     return {
       wanted,
       claim,
       pv,
       options,
       backup: informers.of(volumeBackups).get(objectKey({ namespace, name: wanted.backup ?? "" })),
-      ...this.#formerOf(pv),
+      ...old,
+      away: [old.formerNode ?? [], targetNode ?? []].flat().filter((node) => !countsAsConnected(this.#context, node)),
+      targetNode,
+      target,
       targetName,
-      target: inventory.volumes.get(targetName),
       replaced: keptBy(inventory.replacedVolumesFor(objectKey(claim.metadata))).map(({ metadata }) => metadata.name),
     };
   }

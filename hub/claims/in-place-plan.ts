@@ -33,6 +33,9 @@ export interface Member {
   ending: "Forced" | "Acknowledged" | undefined;
   /** Its node has listed all that it holds, and has neither an object nor an orphan for the volume. */
   isGone: boolean;
+  /** Those of the two volumes' nodes whose agents are not connected. What they last said may no longer hold. */
+  away: string[];
+  targetNode: string | undefined;
   targetName: string;
   target: LvmLogicalVolume | undefined;
   /** The names of the volumes that earlier restores have replaced. */
@@ -152,6 +155,11 @@ function whyNotWhole({ claim, target }: Member): Finding | undefined {
   return restoring(state.reason, `${state.message}. The claim keeps its volume; restore again, or run: ${cancel}`);
 }
 
+function whyTargetAway({ targetNode = "", formerNode, away }: Member): Finding | undefined {
+  if (!away.includes(targetNode) || targetNode === formerNode) return undefined;
+  return restoring("WaitingForNode", `node ${targetNode}, which has the new volume, does not answer`);
+}
+
 /** Whether its node says that the volume cannot be read, so that no fence can be written, and none is needed. */
 function isLost({ former, isGone }: Member): boolean {
   const reason = volumeConditions.ready.find(former?.status?.conditions)?.reason;
@@ -165,8 +173,8 @@ function fenceStateOf({ former }: Member): string | undefined {
 
 /** A node that does not answer may still write to the volume. Only an admin's word lets the claim go on without it. */
 function whyNotReached(member: Member, { ifNodeLost }: RestoreRequest): Finding | undefined {
-  const { former, formerNode, ending, isGone } = member;
-  const answers = former ? !volumeConditions.delivered.find(former.status?.conditions) : isGone;
+  const { former, formerNode = "", ending, isGone, away } = member;
+  const answers = (former !== undefined || isGone) && !away.includes(formerNode);
   if (ending === "Forced" || (!ifNodeLost && (ending || answers))) return undefined;
   const what = former ? "does not answer" : "is away, or has the claim's volume as an orphan";
   const advice = `if it is gone for good, run: nodeward retire ${formerNode} --force`;
@@ -220,6 +228,7 @@ export function planInPlace(members: readonly Member[], request: RestoreRequest)
     waitOn(members, (member) => objectionTo(member, request)) ??
     planTargets(members, request) ??
     waitOn(members, whyNotWhole) ??
+    waitOn(members, whyTargetAway) ??
     waitOn(members, (member) => whyNotReached(member, request)) ??
     planSwitch(members, request)
   );

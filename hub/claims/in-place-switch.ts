@@ -5,11 +5,9 @@ import { isDeleting, objectKey } from "../../api/object.ts";
 import { type RestoreRequest, restoreForAnnotation, restoreRequestAnnotation } from "../../api/restore-request.ts";
 import { someOf } from "../../api/wording.ts";
 import type { ScheduledPod } from "../../diagnosis/pod-fit.ts";
-import { ApiError, ignoring } from "../../kube/api-error.ts";
-import { pathSegment } from "../../kube/client.ts";
 import { type EventNote, recordEvent } from "../../kube/events.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
-import { isPlaced, whyNotEvictable } from "../claim-pods.ts";
+import { evict, isPlaced, whyNotEvictable } from "../claim-pods.ts";
 import type { HubContext } from "../context.ts";
 import { claimsUsedBy } from "../inventory/node-claims.ts";
 import { readPods } from "../move-survey.ts";
@@ -26,19 +24,10 @@ async function podsUsing({ client }: HubContext, used: readonly Claim[]): Promis
   return all.filter((pod) => pod.spec.nodeName && claimsUsedBy(pod).some((key) => keys.includes(key)));
 }
 
-/** Says why the pod is still there. No kubelet will confirm the end of one on a node that is lost. */
-async function evict({ client }: HubContext, pod: ScheduledPod, isLost = false): Promise<string> {
-  const { name, namespace = "", uid } = pod.metadata;
-  const deleteOptions = { preconditions: { uid }, ...(isLost && { gracePeriodSeconds: 0 }) };
-  const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
-  const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
-  try {
-    if (isLost || !isDeleting(pod)) await ignoring([404, 409], client.request({ method: "POST", path, body }));
-    return `pod ${name} to stop`;
-  } catch (error) {
-    if (error instanceof ApiError) return `pod ${name}, whose eviction is refused (${error.message})`;
-    throw error;
-  }
+/** Says what is awaited. No kubelet will confirm the end of a pod on a node that is lost. */
+async function stop(context: HubContext, pod: ScheduledPod, isLost = false): Promise<string> {
+  const refusal = isLost || !isDeleting(pod) ? await evict(context, [pod], { atOnce: isLost }) : undefined;
+  return refusal ? `an eviction: ${refusal}` : `pod ${pod.metadata.name} to stop`;
 }
 
 export async function whyNotStoppable(context: HubContext, members: readonly Member[]): Promise<string | undefined> {
@@ -64,7 +53,7 @@ export async function stopWriters(
       members.map(({ claim }) => claim),
     )
   ).filter((pod) => open.length > 0 || pod.status?.phase !== "Pending" || endingAt(pod));
-  const stopping = await Promise.all(writers.map((pod) => evict(context, pod, endingAt(pod) === "Forced")));
+  const stopping = await Promise.all(writers.map((pod) => stop(context, pod, endingAt(pod) === "Forced")));
   const closing = new Set(open.map(({ formerNode }) => `node ${formerNode} to close the old volume`));
   return someOf(stopping.length > 0 ? stopping : [...closing], 3, "; ") || undefined;
 }
@@ -112,7 +101,7 @@ export async function finishSwitch(context: HubContext, claim: Claim, { id }: Re
   const stale = (await podsUsing(context, [claim])).filter(
     (pod) => pod.status?.phase === "Pending" && (pod.spec.nodeName !== node || isEarly(pod)),
   );
-  const awaited = await Promise.all(stale.map((pod) => evict(context, pod)));
+  const awaited = await Promise.all(stale.map((pod) => stop(context, pod)));
   if (awaited.length > 0) return restoring("Switching", `waiting for ${someOf(awaited, 3, "; ")}`);
   const kept = former
     ? `; LVMLogicalVolume ${former.metadata.name} is kept until you run: nodeward backup restore --discard ${key}`

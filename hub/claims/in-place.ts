@@ -108,7 +108,8 @@ export class InPlaceRestores {
       ),
     );
     changes.gathered.add(() => {
-      const awaitsNodes = ({ reason }: Finding): boolean => reason === "NoRoom" || reason === "WaitingForNode";
+      const awaitsNodes = ({ reason }: Finding): boolean =>
+        ["NoRoom", "WaitingForNode", "StoppingPods"].includes(reason);
       for (const [name, found] of this.#findings) if ([...found.values()].some(awaitsNodes)) queue.add(name);
     });
   }

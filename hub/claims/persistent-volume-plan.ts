@@ -113,7 +113,9 @@ function endHandover(volume: LvmLogicalVolume): PvAction {
 function planGivingUp({ volume, node, isSourceReplaced }: Awaited): PvAction | undefined {
   if (uuidOfVolume(volume)) return undefined;
   if (node === undefined || isSourceReplaced) return { do: "discard", volume };
-  return planAfterRefusal(volume);
+  // It can go nowhere else, and only its node knows how much room it needs beside its own while it is copied.
+  const isThickCopy = volume.spec.type === "Thick" && volume.spec.source !== undefined;
+  return isThickCopy ? undefined : planAfterRefusal(volume);
 }
 
 function planAfterRefusal(volume: LvmLogicalVolume): PvAction | undefined {

@@ -53,8 +53,6 @@ const ownNamespaceOnly =
   "a source must be in the claim's own namespace, into which an admin can share backups with a BackupStore's spec.sharing";
 const lostSource = `the API server has dropped this claim's data source, so its volume would be empty. Create it again with the source in spec.dataSourceRef, not spec.dataSource, and with no namespace there: ${ownNamespaceOnly}. Or, ${anyway}`;
 const uidLength = 36;
-/** A thick volume is cloned through a classic snapshot, which takes room beside the clone until the copy ends. */
-const leastThickSnapshotBytes = 32n * 2n ** 20n;
 
 function objected({ reason, why }: Objection): ClaimOutcome {
   return waiting(reason, why, { followsNodes: true });
@@ -123,9 +121,9 @@ export class Provisioner {
     if (!("storageClass" in options)) return options;
     const volume = this.#inventory.volumesFor(key).find((each) => awaitedBy(each) === uid);
     if (volume) return this.#follow(claim, volume);
-    if (awaitsVelero(claim)) return waiting("WaitingForPopulator", "Velero's data mover is to give it a volume");
     const oldData = this.#oldDataOf(claim);
     if (oldData) return waiting("OldDataFound", oldData, { followsNodes: true });
+    if (awaitsVelero(claim)) return waiting("WaitingForPopulator", "Velero's data mover is to give it a volume");
     const unsupported = unsupportedIn(claim);
     return unsupported ? waiting("Unsupported", unsupported) : this.#provideFrom(originOf(claim), claim, options);
   }
@@ -289,9 +287,8 @@ export class Provisioner {
     const node = this.#inventory.nodeOfGroup(group);
     const offers = node === undefined ? [] : this.#space.offersOn(node, options, group);
     const isTemporary = source.kind === "LVMLogicalVolumeSnapshot" && isReadByVelero(claim);
-    const spareBytes = source.kind === "LVMLogicalVolume" && !options.thinPool ? leastThickSnapshotBytes : 0n;
     // Counted in full beside its volume and its snapshot, a thin one would keep any volume above half its pool from a backup.
-    const offer = chooseCandidate(offers, isTemporary && options.thinPool ? 0n : sizeBytes + spareBytes);
+    const offer = chooseCandidate(offers, isTemporary && options.thinPool ? 0n : sizeBytes);
     const annotations = isTemporary ? { [storageAnnotations.temporary]: "true" } : undefined;
     if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes, source, annotations }, offer);
     return withoutRoom({ ...offer, why: `a clone must be in its source's LVMVolumeGroup ${group}: ${offer.why}` });

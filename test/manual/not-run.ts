@@ -68,6 +68,12 @@ export const notRun: Excuse[] = [
     test: "test/agent/backups/stored.slow.test.ts",
   },
   {
+    page: /recover-a-lost-node/,
+    has: /--restore-claims/,
+    why: "a sandbox's nodes have no device-mapper, so their claims have no backups. The test has scripted nodes",
+    test: "test/hub/claims/in-place.slow.test.ts",
+  },
+  {
     page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",

@@ -23,7 +23,7 @@ export function hubKiller(proxy, hub, onRestart: () => unknown) {
       }
       proxy.fault = ({ method, url, response }, forward) => {
         const [, plural, subresource = ""] = ofClaims.exec(url.pathname) ?? [];
-        if (method === "GET" || !plural) return false;
+        if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
         if (isDead || response.closed) return true;
         const write = `${method} ${plural}${subresource}`;
         if (!isFatal(write)) return false;

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { holderOf } from "../../../api/claim-names.ts";
-import { nodeAgents } from "../../../api/resources.ts";
 import { restoreRequestAnnotation } from "../../../api/restore-request.ts";
 import {
   awaitClaimRestores,
@@ -156,7 +155,6 @@ describe("a restore in place", () => {
 
   describe("for a node that is retired by force", () => {
     const client = () => rig.plane.client;
-    const force = ({ name }) => client().patch(nodeAgents, { name }, { spec: { desiredState: "Delete", force: true } });
 
     it("is withdrawn if the node answers", async () => {
       const alive = await rig.addNode();
@@ -176,7 +174,10 @@ describe("a restore in place", () => {
       const cache = await rig.bound("cache");
       const pod = await rig.runPod("orders-0", dead, ["orders", "log"]);
       await dead.stop();
-      await rig.volumes.reason(log.former, "AgentDisconnected", "nodeward.dev/Delivered");
+      await rig.restore(at("log-backup"), "--yes", "--node", other.name);
+      assert.match(await waits("log", "WaitingForNode"), new RegExp(`nodeward retire ${dead.name} --force`));
+      await rig.restore("--cancel", at("log"));
+      await ended("log");
 
       const plan = await planClaimRestores(client(), dead.name);
       const shown = describeClaimRestores(plan, Date.parse(last.status.cutAt) + 3_600_000).join("\n");
@@ -188,8 +189,16 @@ describe("a restore in place", () => {
       // A second run takes the first up.
       assert.deepEqual((await planClaimRestores(client(), dead.name)).requests, plan.requests);
 
-      await force(dead);
-      await awaitClaimRestores(client(), plan, { timeoutMs: 40_000 });
+      const { code, stdout, stderr } = await rig.run(
+        "retire",
+        dead.name,
+        "--force",
+        "--restore-claims",
+        "--yes",
+        "--wait",
+      );
+      assert.equal(code, 0, stderr);
+      assert.match(stdout, /cache: it has no backup[^]*orders is restored/);
       assert.equal(await pod.get(), undefined);
       const [orders, restoredLog] = await Promise.all(["orders", "log"].map(rig.dataOf));
       assert.deepEqual(

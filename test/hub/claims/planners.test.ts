@@ -120,6 +120,15 @@ describe("planning a handover", () => {
     assert.equal(plan({ volume: volumeOf({}, {}, {}), report: report(8n * mebibyte) }), undefined);
   });
 
+  it("places a refused volume anew, but not a thick clone, which would be refused there again at once", () => {
+    const refused = (spec) =>
+      volumeOf(spec, { conditions: ready("False", "NotEnoughSpace") }, { "nodeward.dev/unused": "group" });
+    assert.equal(plan({ volume: refused({ type: "Thick" }) }).do, "discard");
+    const volume = refused({ type: "Thick", source: { kind: "LVMLogicalVolume", name: "db" } });
+    assert.equal(plan({ volume }), undefined);
+    assert.equal(plan({ volume, isSourceReplaced: true }).do, "discard");
+  });
+
   it("lets only a volume that was made empty be formatted", () => {
     const mayFormat = (volume) => "nodeward.dev/may-format" in plan({ volume }).pv.spec.csi.volumeAttributes;
     const clone = volumeOf({ source: { kind: "LVMLogicalVolume", name: "origin" } }, {}, fresh);

@@ -158,11 +158,14 @@ export async function restoreRig(waiting = {}) {
       };
       return pod;
     },
-    /** Runs `nodeward backup restore` as a user does. `stderr()` is what it has written so far. */
     restore(...args: string[]) {
+      return this.run("backup", "restore", ...args);
+    },
+    /** Runs `nodeward` as a user does. `stderr()` is what it has written so far. */
+    run(...args: string[]) {
       let [child, written] = [undefined, ""];
       const ended = new Promise((resolve) => {
-        const argv = [command, "backup", "restore", ...args, "--kubeconfig", plane.kubeconfig];
+        const argv = [command, ...args, "--kubeconfig", plane.kubeconfig];
         child = execFile(process.execPath, argv, { timeout: 100_000 }, (error, stdout, stderr) =>
           resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
         );

@@ -126,6 +126,7 @@ describe("the swap of a claim's volume", () => {
     );
     await swap.commit();
     await swapped(swap);
+    await killer.spare();
     const { spec } = await rig.pvs.until(swap.source, ({ phase }) => phase === "Released");
     assert.deepEqual([spec.persistentVolumeReclaimPolicy, spec.csi.volumeHandle], ["Retain", swap.target]);
     await rig.create("kept", usual, { node: home.name });
