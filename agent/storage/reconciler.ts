@@ -1,6 +1,7 @@
 import { inPass } from "../../kube/pass-context.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
+import { MoveReservations } from "./devices/pool-metadata.ts";
 import { Executor, Reservations } from "./executor.ts";
 import { Copier, type CopyJob } from "./jobs/copy.ts";
 import { JobRunner } from "./jobs/jobs.ts";
@@ -72,6 +73,7 @@ export class Reconciler {
   #beforeVolumeWrites: Scan | undefined;
   #readMs = 0;
   #turn: Promise<unknown> = Promise.resolve();
+  readonly #moveReservations = new MoveReservations();
   readonly #holds = new Set<{ uuid: string }>();
   /** As of the pass's start: a hold that ends during its read may leave a mount that the read has missed. */
   #held: ReadonlySet<string> = new Set();
@@ -159,6 +161,7 @@ export class Reconciler {
     const pass = await this.#planPass(rescans.length > 0);
     this.#last = pass;
     this.#executor.keepOnly(pass.decisions);
+    for (const group of pass.scan.groups) await this.#moveReservations.release(this.#parts.programs, group);
     this.#parts.loans.recall(pass.decisions.flatMap(({ recalls = [] }) => recalls));
     await this.#jobs.keepOnly(pass.volumes.flatMap(({ job }) => job ?? []));
     const attachments = pass.layout.filter((decision) => decision.scanIsPartial && !this.#executor.hasFailed(decision));

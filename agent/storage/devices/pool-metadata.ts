@@ -1,5 +1,6 @@
 import type { Programs } from "../../programs.ts";
-import type { Volume } from "../lvm/state.ts";
+import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
+import { tagOf } from "../lvm/tags.ts";
 import { poolMapperNameOf } from "./mapper.ts";
 
 /** The kernel has room for one snapshot of a pool's metadata. By the pool's UUID, the last of the tasks that take turns at it. */
@@ -39,4 +40,21 @@ export async function releaseStaleMetadata(programs: Programs, pool: Volume): Pr
   if (turns.has(pool.uuid)) return;
   // The kernel refuses this if there is none.
   await inTurn(pool, () => tell(programs, pool, "release_metadata_snap")).catch(() => {});
+}
+
+/** A move reserves the metadata for its target and its fenced source too, and leaves no snapshot there to be swept. */
+export class MoveReservations {
+  /** By the UUID of each pool that was seen, whether a killed agent may still have its metadata reserved. */
+  readonly #mayBeStale = new Map<string, boolean>();
+
+  /** Goes by how each pool was first seen, and releases it once it is active. */
+  async release(programs: Programs, group: Group): Promise<void> {
+    for (const pool of poolsOf(group)) {
+      const isMoved = (volume: Volume): boolean =>
+        volume.pool === pool.name && (tagOf(volume, "incomplete") ?? tagOf(volume, "fence")) !== undefined;
+      const mayBeStale = this.#mayBeStale.get(pool.uuid) ?? group.volumes.some(isMoved);
+      this.#mayBeStale.set(pool.uuid, mayBeStale && !pool.active);
+      if (mayBeStale && pool.active) await releaseStaleMetadata(programs, pool);
+    }
+  }
 }

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
+import { MoveReservations } from "../../../agent/storage/devices/pool-metadata.ts";
 import { Loans } from "../../../agent/storage/loans.ts";
 import { loggedScope } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
+import { ours, pool, vg } from "./planned.ts";
 
 describe("a lent device", () => {
   const recall = { uuid: "u", reason: "Recalled", message: "it is needed", afterMs: 60_000 };
@@ -35,5 +37,20 @@ describe("a lent device", () => {
     clock.skip(5000);
     await eventually(() => assert.deepEqual([...loans.uuids], ["spared"]));
     assert.deepEqual([steps, spared.signal.aborted], [["cleaned"], false]);
+  });
+});
+
+describe("a pool's metadata that a killed move had reserved", () => {
+  it("is released once, when the pool is active, and in no pool that had no move", async () => {
+    const told = [];
+    const programs = { run: async (_, args) => told.push(args.slice(2).join(" ")) };
+    const group = (active, tags) =>
+      vg("a", [...pool(100, { active, devicePath: "/dev/mapper/a-pool" }), ours("db", 8, { tags })]);
+    await new MoveReservations().release(programs, group(true, []));
+    const reservations = new MoveReservations();
+    await reservations.release(programs, group(false, ["nodeward.dev/incomplete=fill"]));
+    assert.deepEqual(told, []);
+    for (let pass = 0; pass < 2; pass++) await reservations.release(programs, group(true, []));
+    assert.deepEqual(told, ["a-pool-tpool 0 release_metadata_snap"]);
   });
 });
