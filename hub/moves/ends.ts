@@ -109,7 +109,10 @@ export class MoveEnds {
       const isOwn = moveMarkedOn(volume, end)?.uid === move.metadata.uid;
       return isOwn && uuid && node ? { name: moved[end], uuid, node } : undefined;
     });
-    return source && target && { source, target };
+    // Completing a verified target takes nothing of its source, which may have been lost with its node.
+    const lost = move.status?.phase === "Switching" ? { name: moved.source, uuid: "", node: "" } : undefined;
+    const present = source ?? lost;
+    return present && target && { source: present, target };
   }
 
   #end(kind: EndKind, name: string): { node: string; item: FeedItem<EndKind> } | undefined {

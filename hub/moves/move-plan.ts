@@ -1,5 +1,5 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
-import type { MovedVolume, VolumeMoveStatus } from "../../api/kinds/volume-move.ts";
+import type { MovedVolume, MovePhase, VolumeMoveStatus } from "../../api/kinds/volume-move.ts";
 import { moveAnnotations } from "../../api/move-names.ts";
 import { isDeleting } from "../../api/object.ts";
 import type { MoveFailure, moveConditions } from "../../api/reasons/moves.ts";
@@ -38,10 +38,15 @@ export function isAbandoned(target: LvmLogicalVolume | undefined): boolean {
   return target?.metadata.annotations?.[moveAnnotations.abandoned] !== undefined;
 }
 
-function lossOfSource({ moved, claim, pv, source }: Leg): Failure | undefined {
+function isUsable({ pv, source }: Leg): boolean {
+  return source !== undefined && pv !== undefined && !isDeleting(source) && holdsDataOf(source, pv);
+}
+
+/** A target that is verified needs its source no more, and is the only copy left if that has been lost. */
+function lossOfSource(leg: Leg, phase: MovePhase | undefined): Failure | undefined {
+  const { moved, claim, pv } = leg;
   if (!claim || isDeleting(claim)) return { reason: "ClaimDeleted", message: `claim ${moved.claimName} was deleted` };
-  if (source && !isDeleting(source) && pv && volumeNameIn(pv) === moved.source && holdsDataOf(source, pv))
-    return undefined;
+  if (volumeNameIn(pv) === moved.source && (phase === "Switching" || isUsable(leg))) return undefined;
   const message = `LVMLogicalVolume ${moved.source} was deleted, or is no longer that of claim ${moved.claimName}`;
   return { reason: "SourceChanged", message };
 }
@@ -68,12 +73,12 @@ function problemsOf({ sender, receiver }: Leg): NonNullable<MoveStatus["problem"
 }
 
 /** Why a claim that has yet to be switched never will be. */
-export function failureOf(leg: Leg, targetMustExist: boolean): Failure | undefined {
+export function failureOf(leg: Leg, phase: MovePhase | undefined): Failure | undefined {
   const [fatal] = problemsOf(leg).flatMap(({ reason: said, message }) => {
     const reason = fatalProblems.get(said);
     return reason ? { reason, message } : [];
   });
-  return lossOfSource(leg) ?? lossOfTarget(leg, targetMustExist) ?? fatal;
+  return lossOfSource(leg, phase) ?? lossOfTarget(leg, phase !== "Copying") ?? fatal;
 }
 
 function unreadiness(volume: LvmLogicalVolume | undefined, name: string): Note {

@@ -104,7 +104,7 @@ export class Mover {
   #failureOf({ status = {} }: VolumeMove, leg: Leg): Failure | undefined {
     const { inventory } = this.#context;
     const { phase, toNode = "" } = status;
-    const failure = failureOf(leg, phase !== "Copying");
+    const failure = failureOf(leg, phase);
     const isThere = inventory.nodeOfGroup(leg.moved.toGroup) === toNode && inventory.nodes.get(toNode);
     if (failure || (isThere && !isRetiring(inventory.agents.get(toNode)))) return failure;
     const message = `node ${toNode} is being retired, or it or its LVMVolumeGroup ${leg.moved.toGroup} is gone`;
@@ -275,11 +275,18 @@ export class Mover {
     const pending = open.filter((leg) => !this.#failureOf(move, leg));
     const holdup = this.#incompleteness(move, pending);
     const leftMs = this.#patienceLeftMs(move, holdup);
-    const failure = failures[0] ?? (leftMs > 0 ? undefined : gaveUp(holdup));
-    if (open.length === legs.length && (failure || isDeleting(move))) return this.#turnBack(move, legs, failure);
+    const [failure] = failures;
+    const retreat = failure ? { failure } : this.#retreatOf(move, legs, leftMs > 0 ? undefined : holdup);
+    if (retreat && open.length === legs.length) return this.#turnBack(move, legs, retreat.failure);
     if (holdup) return saying(move, holdup, {}, Math.max(leftMs, retryMs));
     for (const leg of pending) await this.#commit(move, leg);
     return pending.length > 0 ? {} : this.#finish(move, legs.filter(isCommitted), failures);
+  }
+
+  /** Neither a delete nor a long wait gives up a whole copy while the source is out of reach. */
+  #retreatOf(move: VolumeMove, legs: readonly Leg[], overdue: Note | undefined): { failure?: Failure } | undefined {
+    if (absenceOf(this.#context, move.status?.fromNode) || legs.some(({ source }) => !source)) return undefined;
+    return isDeleting(move) ? {} : overdue && { failure: gaveUp(overdue) };
   }
 
   #incompleteness({ status }: VolumeMove, pending: readonly Leg[]): Note | undefined {
@@ -299,8 +306,8 @@ export class Mover {
 
   async #commit({ status }: VolumeMove, { moved, pv, source, target }: Leg): Promise<void> {
     const { client, inventory } = this.#context;
-    if (!pv || !source || !target) return;
-    if (!oldCopyOf(source)) await this.#annotate(source, { [moveAnnotations.oldCopyOf]: moved.claimUID });
+    if (!pv || !target) return;
+    if (source && !oldCopyOf(source)) await this.#annotate(source, { [moveAnnotations.oldCopyOf]: moved.claimUID });
     const coming = { volume: target, node: String(status?.toNode), isCopy: true };
     inventory.volumes.wrote(await commitSwap(client, pv, coming, { [moveAnnotations.target]: null }));
   }
@@ -372,6 +379,6 @@ function takenBack(move: VolumeMove, holdup: Note): MoveOutcome {
   return saying(move, holdup, { phase: "Copying", stoppedAt: undefined });
 }
 
-function gaveUp(holdup: Note | undefined): Failure {
-  return { reason: "TargetFailed", message: `the stopped pods had waited for a minute: ${holdup?.message}` };
+function gaveUp(holdup: Note): Failure {
+  return { reason: "TargetFailed", message: `the stopped pods had waited for a minute: ${holdup.message}` };
 }

@@ -262,6 +262,23 @@ describe("a VolumeMove", () => {
     await stage.holds({ "data-db-0": from });
   });
 
+  it("goes on with a verified target when the source's node is lost", async () => {
+    const { stage, from, to, resume } = await midway();
+    to.isStuck = true;
+    resume();
+    const { volumes } = await stage.says("off", "Switching", /to complete/);
+    from.stop();
+    await stage.agents.reason(from.name, "Disconnected", "Connected");
+    await stage.client.patch(nodeAgents, from, { spec: { desiredState: "Delete", force: true } });
+    await losePatience(stage, "Switching", /to complete/, 1);
+    await stage.volumes.gone(volumes[0].source);
+    from.volumes.clear();
+    to.isStuck = false;
+    stage.fleet.settle();
+    await stage.runsOn("db-0", to);
+    await stage.holds({ "data-db-0": to });
+  });
+
   it("fails when the claim's pod has gained another claim, or the target's node is retired", async () => {
     const stage = await rig.stage();
     const [from, to] = stage.nodes;
