@@ -140,11 +140,12 @@ export function isVerified({ sender, receiver }: Leg): boolean {
   return sender.fenced === true && sender.digest !== "" && sender.digest === receiver.digest;
 }
 
+/** A first copy that was interrupted goes on in a later round, which is then no smaller than the first. */
 function shareOf({ moved, sender }: Leg): { totalBytes: number | undefined; copiedBytes: number } {
-  if (!sender || sender.phase === "Waiting") return { totalBytes: moved.totalBytes, copiedBytes: 0 };
-  if (sender.phase === "Copying" && sender.round <= 1)
-    return { totalBytes: Number(sender.totalBytes), copiedBytes: Number(sender.doneBytes) };
-  return { totalBytes: moved.totalBytes, copiedBytes: moved.totalBytes ?? moved.sizeBytes };
+  const { phase, round = 0, totalBytes: said = "0", doneBytes = "0" } = sender ?? {};
+  const isFirst = round === 1 || (phase === "Copying" && Number(said) >= (moved.totalBytes ?? moved.sizeBytes));
+  const totalBytes = isFirst ? Number(said) : moved.totalBytes;
+  return { totalBytes, copiedBytes: isFirst && phase === "Copying" ? Number(doneBytes) : moved.sizeBytes };
 }
 
 /** An agent's figure, kept within what the status can hold. */
@@ -152,9 +153,9 @@ function bounded(bytes: number, most: number): number {
   return Math.min(Math.floor(bytes), most);
 }
 
-/** Nothing while a sender is silent, so that the last figures stand. */
+/** Nothing while a sender is silent or has no connection, so that the last figures stand. */
 export function progressOf(legs: readonly Leg[]): VolumeMoveStatus {
-  if (legs.some(({ sender }) => !sender)) return { bytesPerSecond: undefined };
+  if (legs.some(({ sender }) => !sender || sender.phase === "Waiting")) return { bytesPerSecond: undefined };
   let [totalBytes, copiedBytes, rate] = [0, 0, 0];
   const volumes = legs.map((leg) => {
     const { moved, sender } = leg;

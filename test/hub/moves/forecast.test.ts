@@ -4,6 +4,7 @@ import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { objectKey } from "../../../api/object.ts";
 import { MovePlanner, planEvacuation } from "../../../diagnosis/forecast-move-target.ts";
 import { claimsLyingOn, surveyFleet } from "../../../hub/move-survey.ts";
+import { progressOf } from "../../../hub/moves/move-plan.ts";
 
 const hostname = "kubernetes.io/hostname";
 const isTrue = (type: string) => [{ type, status: "True" }];
@@ -214,4 +215,15 @@ describe("the forecast of a move", () => {
         }
       }),
     ));
+});
+
+describe("the progress of a move", () => {
+  const of = (sender, totalBytes?: number) => progressOf([{ moved: { sizeBytes: 1000, totalBytes }, sender }]);
+  const copying = (round: number, totalBytes: string) => ({ phase: "Copying", round, totalBytes, doneBytes: "50", bytesPerSecond: "5" });
+
+  it("is that of the first copy, also when a lost connection has put that in a later round", () => {
+    assert.deepEqual([copying(1, "200"), copying(2, "200"), copying(2, "100")].map((each) => of(each, 200).progress), ["25%", "25%", "100%"]);
+    assert.equal(of({ phase: "CaughtUp", round: 1, totalBytes: "200" }).copiedBytes, 200);
+    assert.deepEqual(of({ phase: "Waiting" }, 200), { bytesPerSecond: undefined });
+  });
 });
