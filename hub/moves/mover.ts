@@ -235,6 +235,15 @@ export class Mover {
     return saying(move, note, { ...status, phase: "Copying", stoppedAt: undefined }, retryMs);
   }
 
+  /** The pods before the one that was refused have been evicted for nothing, which must not go on for ever. */
+  #refuseLate(move: VolumeMove, pods: readonly ScheduledPod[], refusal: string): MoveOutcome {
+    const isFutile = pods.length > 1 && (move.status?.attempt ?? 0) >= maxAttempts;
+    const message = `its pods could not all be evicted in ${maxAttempts} tries, so stop them yourself first: ${refusal}`;
+    return isFutile
+      ? cancelling(move, { reason: "NotMovable", message })
+      : this.#refuse(move, evictionRefused(refusal));
+  }
+
   async #stop(move: VolumeMove, legs: readonly Leg[]): Promise<MoveOutcome> {
     const holdup = this.#holdupOf(move, legs) ?? setbackOf(legs);
     const leftMs = this.#patienceLeftMs(move, holdup);
@@ -243,7 +252,7 @@ export class Mover {
     if (holdup) return { ...(holdup.reason !== "Connecting" && saying(move, holdup)), requeueAfterMs: leftMs };
     if (!legs.every(({ sender }) => sender?.fenced)) return {};
     const { pods, refusal } = await this.#sweep(move, legs);
-    if (refusal) return this.#refuse(move, evictionRefused(refusal));
+    if (refusal) return this.#refuseLate(move, pods, refusal);
     if (legs.every(isVerified)) {
       const volumes = legs.map(({ moved, sender }) => ({ ...moved, contents: sender?.contents ?? noContents }));
       const message = "the copies are equal, and the targets are being completed";

@@ -219,10 +219,19 @@ describe("the forecast of a move", () => {
 
 describe("the progress of a move", () => {
   const of = (sender, totalBytes?: number) => progressOf([{ moved: { sizeBytes: 1000, totalBytes }, sender }]);
-  const copying = (round: number, totalBytes: string) => ({ phase: "Copying", round, totalBytes, doneBytes: "50", bytesPerSecond: "5" });
+  const copying = (round: number, totalBytes: string) => ({
+    phase: "Copying",
+    round,
+    totalBytes,
+    doneBytes: "50",
+    bytesPerSecond: "5",
+  });
 
   it("is that of the first copy, also when a lost connection has put that in a later round", () => {
-    assert.deepEqual([copying(1, "200"), copying(2, "200"), copying(2, "100")].map((each) => of(each, 200).progress), ["25%", "25%", "100%"]);
+    assert.deepEqual(
+      [copying(1, "200"), copying(2, "200"), copying(2, "100")].map((each) => of(each, 200).progress),
+      ["25%", "25%", "100%"],
+    );
     assert.equal(of({ phase: "CaughtUp", round: 1, totalBytes: "200" }).copiedBytes, 200);
     assert.deepEqual(of({ phase: "Waiting" }, 200), { bytesPerSecond: undefined });
   });

@@ -241,6 +241,27 @@ describe("a VolumeMove", () => {
     await stage.holds({ "data-db-0": from });
   });
 
+  it("takes the stop back when an eviction is refused only in earnest, and not for ever", async () => {
+    const { stage, from, resume } = await midway();
+    const volumes = [{ name: "data", persistentVolumeClaim: { claimName: "data-db-0" } }];
+    const spec = { containers: [{ name: "main", image: "none" }], volumes, nodeName: from.name };
+    await stage.client.create(pods, { metadata: { namespace: stage.namespace, name: "reader" }, spec });
+    await stage.runsOn("reader", from);
+    rig.proxy.fault = ({ url, response }) => {
+      if (!url.pathname.endsWith("/reader/eviction") || url.searchParams.has("dryRun")) return false;
+      response.writeHead(403).end(JSON.stringify({ code: 403, message: "a webhook says no" }));
+      return true;
+    };
+    resume();
+    await stage.says("off", "EvictionRefused", /a webhook says no/);
+    assert.equal((await stage.says("off", "NotMovable", /in 3 tries/)).attempt, 3);
+    await stage.runsOn("db-0", from);
+    assert.deepEqual(
+      stage.fleet.volumes().map(({ fence }) => fence),
+      [""],
+    );
+  });
+
   it("turns back if the target is not completed, and keeps one that its node says was mounted", async () => {
     const { stage, from, to, resume } = await midway();
     to.isStuck = true;
