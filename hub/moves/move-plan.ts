@@ -142,7 +142,7 @@ export function isVerified({ sender, receiver }: Leg): boolean {
 
 /** A first copy that was interrupted goes on in a later round, which is then no smaller than the first. */
 function shareOf({ moved, sender }: Leg): { totalBytes: number | undefined; copiedBytes: number } {
-  const { phase, round = 0, totalBytes: said = "0", doneBytes = "0" } = sender ?? {};
+  const { phase, round, totalBytes: said, doneBytes } = sender ?? {};
   const isFirst = round === 1 || (phase === "Copying" && Number(said) >= (moved.totalBytes ?? moved.sizeBytes));
   const totalBytes = isFirst ? Number(said) : moved.totalBytes;
   return { totalBytes, copiedBytes: isFirst && phase === "Copying" ? Number(doneBytes) : moved.sizeBytes };
