@@ -5,7 +5,7 @@ import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Wakeup } from "../../kube/wakeup.ts";
 import type { MoveStatus } from "../../proto/generated/agent.ts";
-import type { VolumeName } from "../node-volumes.ts";
+import { VolumeError, type VolumeName } from "../node-volumes.ts";
 import type { LentDevice, VolumeData } from "../volume-data.ts";
 import { BlockSet, type Changes, thinChanges } from "./blocks.ts";
 import { dial } from "./channel.ts";
@@ -17,11 +17,15 @@ import { Peer, wireVersion } from "./wire.ts";
 
 const largestBytes = 64n * 2n ** 40n;
 
-/** What a round reads: a snapshot of a thin volume, or a thick volume itself, while its pod writes to it. */
+/** What a round reads: a snapshot of a thin volume, or else the volume itself. */
 interface View {
   scope: Scope;
   volume: LentDevice;
+  isSnapshot: boolean;
 }
+
+/** The snapshot that the target is level with, and the digest of its round. */
+type Base = View & { digest: string };
 
 /** One connection. Nothing is assumed of the target at its start, so its first round compares everything. */
 class Sending {
@@ -33,8 +37,7 @@ class Sending {
   readonly #wakeup: Wakeup;
   #isThin = false;
   #targetBytes = 0;
-  /** The snapshot that the target is level with. */
-  #base: (View & { digest: string }) | undefined;
+  #base: Base | undefined;
   #cost: RoundCost | undefined;
   #isCaughtUp = false;
   #isLast = false;
@@ -71,7 +74,8 @@ class Sending {
       );
     scope.signal.throwIfAborted();
     end.say({ phase: "Verified", digest: this.#parts.digests.total, contents: { content, check } });
-    await this.#base?.scope.close();
+    // The pod has not had to wait for this.
+    await this.#replaceBase(undefined);
     // A receiver that starts again has forgotten, which the end of the connection shows.
     return untilStopped(scope);
   }
@@ -92,8 +96,8 @@ class Sending {
     for (;;) {
       const leftMs = dueAt - clock.elapsed();
       this.#end.say({ phase: this.#restingPhase });
-      // A round of a thick volume takes as long as the last one will, and its pod might stop just after it has begun.
-      const waitsForPod = this.#isFenced && !this.#isThin;
+      // Without a base a round takes as long as the last one will, and the pod might stop just after it has begun.
+      const waitsForPod = this.#isFenced && !this.#base;
       if (leftMs <= 0 && !waitsForPod) return false;
       if (!this.#isFenced) await this.#wakeup.pause(leftMs);
       else if (await this.#awaitClose(waitsForPod ? undefined : leftMs)) return true;
@@ -124,10 +128,13 @@ class Sending {
 
   async #round(): Promise<void> {
     const { scope, end, peer, digests } = this.#parts;
-    const [startedAt, sentBefore, base] = [scope.clock.elapsed(), end.sentBytes, this.#base];
+    const [startedAt, sentBefore] = [scope.clock.elapsed(), end.sentBytes];
     const view = await this.#openView();
+    // What is read from a volume in use is of no one instant, so no delta leads to it or from it.
+    if (!view.isSnapshot && !this.#isLast) await this.#replaceBase(undefined);
+    const isDelta = this.#base !== undefined;
     const reading = view.scope.child();
-    const round = new Round(this.#parts, await this.#planRound(view.volume, reading));
+    const round = new Round(this.#parts, await this.#planRound(view, reading));
     await round.run().catch(async (error: unknown) => {
       // Storage may know why a read has failed.
       if (!(error instanceof MoveError || scope.signal.aborted)) await view.volume.assertWhole();
@@ -136,29 +143,36 @@ class Sending {
     await reading.close();
     await Promise.all([view.volume.assertWhole(), peer.ask("commit", { digest: digests.total, last: this.#isLast })]);
     end.noteSuccess();
-    this.#base = this.#isThin ? { ...view, digest: digests.total } : undefined;
-    const spent = this.#isThin ? base : view;
-    // The pod does not wait for the removal of a snapshot.
-    if (this.#isLast && this.#isThin) view.scope.defer(() => spent?.scope.close());
-    else await spent?.scope.close();
+    await (view.isSnapshot ? this.#replaceBase({ ...view, digest: digests.total }) : view.scope.close());
 
-    const changedBytes = this.#isThin ? base && end.sentBytes - sentBefore : round.mendedBytes;
+    const deltaBytes = isDelta ? end.sentBytes - sentBefore : undefined;
+    const changedBytes = view.isSnapshot ? deltaBytes : round.mendedBytes;
     const cost = { tookMs: scope.clock.elapsed() - startedAt, changedBytes };
     this.#isCaughtUp ||= isCaughtUp(cost, this.#cost);
     this.#cost = cost;
   }
 
-  async #openView(): Promise<View> {
-    const scope = this.#attempt.scope.child();
-    const { volumes } = this.#tools;
-    const volume = this.#isThin
-      ? ((await volumes.cut(scope, [this.#source]))[0] as LentDevice)
-      : await volumes.borrow(scope, this.#source);
-    stopOnRecall(volume, scope, this.#attempt.stop);
-    return { scope, volume };
+  async #replaceBase(base: Base | undefined): Promise<void> {
+    const spent = this.#base;
+    this.#base = base;
+    await spent?.scope.close();
   }
 
-  async #planRound(volume: LentDevice, reading: Scope): Promise<RoundPlan> {
+  /** A closed volume needs no snapshot. One in a pool too full for a snapshot must still be able to leave it. */
+  async #openView(): Promise<View> {
+    const scope = this.#attempt.scope.child();
+    const unlessFull = (error: unknown): [] => {
+      if (error instanceof VolumeError && error.reason === "NoRoom") return [];
+      throw error;
+    };
+    const [snapshot] =
+      this.#isThin && !this.#isLast ? await this.#tools.volumes.cut(scope, [this.#source]).catch(unlessFull) : [];
+    const volume = snapshot ?? (await this.#tools.volumes.borrow(scope, this.#source));
+    stopOnRecall(volume, scope, this.#attempt.stop);
+    return { scope, volume, isSnapshot: snapshot !== undefined };
+  }
+
+  async #planRound({ volume, isSnapshot }: View, reading: Scope): Promise<RoundPlan> {
     const sizeBytes = this.#targetBytes;
     if (volume.sizeBytes > sizeBytes) {
       const sizes = `${formatQuantity(volume.sizeBytes)}, and the target only ${formatQuantity(BigInt(sizeBytes))}`;
@@ -168,7 +182,7 @@ class Sending {
       ? await thinChanges(this.#tools.programsIn(reading), sizeBytes, volume, this.#base?.volume)
       : { written: new BlockSet(sizeBytes).add([0, sizeBytes]), dropped: new BlockSet(sizeBytes) };
     const steady = this.#isLast ? "Finishing" : this.#isCaughtUp && this.#restingPhase;
-    const isSpare = !this.#isThin && this.#isCaughtUp && !this.#isLast;
+    const isSpare = !isSnapshot && this.#isCaughtUp && !this.#isLast;
     return {
       ...changes,
       device: await Device.open(reading, volume, "read"),

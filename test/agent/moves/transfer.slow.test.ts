@@ -7,6 +7,7 @@ import { connect as connectTls, createServer as createTlsServer } from "node:tls
 import { dial } from "../../../agent/moves/channel.ts";
 import { attemptIn, End } from "../../../agent/moves/end.ts";
 import { Peer, wireVersion } from "../../../agent/moves/wire.ts";
+import { VolumeError } from "../../../agent/node-volumes.ts";
 import { attachLoopFile, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { issue, newAuthority } from "../../../hub/certificates/issuing.ts";
@@ -109,6 +110,20 @@ describe("a move between two agents", () => {
       // The last round has read and compared one chunk, however much the volume holds.
       assert.deepEqual([last.sentBytes, last.totalBytes].map(Number), [dataBytes + 4 * chunk, chunk]);
       await eventually(() => assert.equal(source.snapshots, 0));
+    });
+
+    it("out of a pool that has become too full for snapshots", async () => {
+      const { source, target, move } = prepare();
+      await move.start();
+      await move.sender.reaches("CaughtUp");
+      from.volumes.cut = () => Promise.reject(new VolumeError("NoRoom", "the pool takes no more"));
+      source.write(2 * mebibyte, chunk);
+      from.clock.skip(30_000);
+      await move.sender.until(({ sentBytes }) => Number(sentBytes) > dataBytes);
+      // Against the old snapshot this would be no change.
+      await source.discard(2 * mebibyte, chunk);
+      await move.end();
+      assert.ok(target.allocatedBytes() <= dataBytes + chunk && source.snapshots === 0);
     });
 
     it("two volumes at once, within one node", async () => {
