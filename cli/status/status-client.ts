@@ -2,7 +2,7 @@ import { type Client, Metadata, type MethodDefinition, type ServiceError, status
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { printable } from "../../api/printable.ts";
 import { openChannel } from "../../proto/channel.ts";
-import type { MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
+import type { ForeignGroupList, MaintenancePlan, PlanRequest, WatchRequest } from "../../proto/generated/status.ts";
 import { loadStatusService } from "../../proto/load.ts";
 import {
   listMethodOf,
@@ -101,6 +101,10 @@ export class StatusClient {
       Pick<NodeMaintenance["spec"], "drainSpec" | "waitForPodCompletion">,
   ): Promise<MaintenancePlan> {
     return this.#call("PlanMaintenance", request);
+  }
+
+  foreignGroups(node: string): Promise<ForeignGroupList> {
+    return this.#call("ListForeignGroups", { node });
   }
 
   close(): void {

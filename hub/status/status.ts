@@ -17,6 +17,7 @@ import { Refusal } from "../refusal.ts";
 import type { Switches } from "../switches.ts";
 import { Access, type Caller, callerOf, failureOf, type ReadRequest } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
+import { foreignGroupsOf } from "./foreign-groups.ts";
 import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor, policyCatalog } from "./maintenances.ts";
 import { agentCatalog, nodeCatalog, poolCatalog, rolloutCatalog } from "./nodes.ts";
 import { pageOf } from "./paging.ts";
@@ -96,6 +97,15 @@ function planMethod(context: Serving, catalog: Catalog, planner: MaintenancePlan
   });
 }
 
+function foreignMethod(context: Serving, hub: HubContext, volumes: Catalog): handleUnaryCall<never, object> {
+  const groupsOf = foreignGroupsOf(hub);
+  return unary(context, async ({ access }, caller, { node }: ListRequest) => {
+    if (!node) throw new Refusal(status.INVALID_ARGUMENT, "node is required");
+    await access.authorize(caller, { verb: "list", node, catalogs: [volumes] });
+    return groupsOf(node);
+  });
+}
+
 function watchMethod(context: Serving, catalogs: readonly Catalog[]): (call: WatchCall) => void {
   const watches = new Set<WatchCall>();
   return (call) => {
@@ -138,10 +148,11 @@ export function startStatus(
   const { scope, client, switches } = context;
   const serving = { scope, access: new Access(client, scope.clock) };
   const maintenances = planner && maintenanceCatalog(context, planner);
+  const volumes = switches.storage ? volumeCatalog(context) : undefined;
   const catalogs: Catalog[] = [
     agentCatalog(context),
     switches.works ? workCatalog(context) : undefined,
-    switches.storage ? volumeCatalog(context) : undefined,
+    volumes,
     evictionsOf && evictionCatalog(context, evictionsOf),
     maintenances,
     ...[nodeCatalog, poolCatalog, rolloutCatalog, policyCatalog].map((catalogOf) => catalogOf(context)),
@@ -156,6 +167,9 @@ export function startStatus(
       switchedOff("storage", ["Volume", "Group", "Snapshot", "Claim", "BackupStore", "BackupPolicy", "Backup", "Move"]),
       switchedOff("maintenance", ["Maintenance"], "PlanMaintenance"),
       { Watch: watchMethod(serving, catalogs) },
+      volumes
+        ? { ListForeignGroups: foreignMethod(serving, context, volumes) }
+        : switchedOff("storage", [], "ListForeignGroups"),
       planner && maintenances && { PlanMaintenance: planMethod(serving, maintenances, planner) },
       ...catalogs.map((each) => methodsOf(serving, each)),
     ),

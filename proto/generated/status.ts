@@ -373,6 +373,12 @@ export interface MaintenancePlan {
   claims: MaintenancePlanClaim[];
 }
 
+export interface ForeignGroupList {
+  groups: ForeignGroup[];
+  /** Why the node's groups are unknown, if they are. */
+  problem: string;
+}
+
 export interface WatchRequest {
   /** Any of those in `Change`. The default is Agent, Work, Volume, Eviction and Maintenance. */
   kinds: string[];
@@ -442,6 +448,14 @@ export interface MaintenancePlanClaim {
   pods: string[];
 }
 
+/** A volume group that the node may use, whether or not it is ours. */
+export interface ForeignGroup {
+  name: string;
+  uuid: string;
+  /** Its pools, and its volumes that lack our tags. */
+  volumes: ForeignGroupVolume[];
+}
+
 export interface Change {
   kind: string;
   /** Unique within the kind: NAMESPACE/NAME for a namespaced kind, NODE/RECORD for an eviction. */
@@ -467,4 +481,16 @@ export interface Change {
 
 export interface PlanRequestFilter {
   byResourceNameRegex: string;
+}
+
+export interface ForeignGroupVolume {
+  name: string;
+  uuid: string;
+  /** One of thick, thin, pool or other. */
+  type: "thick" | "thin" | "pool" | "other";
+  sizeBytes: string;
+  /** Of a thin volume. */
+  pool: string;
+  /** Of a snapshot. */
+  origin: string;
 }

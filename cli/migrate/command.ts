@@ -1,0 +1,25 @@
+/**
+ * `nodeward migrate`: takes another LVM driver's groups, volumes and claims over in place. survey.ts reads the cluster,
+ * plan.ts decides, and steps.ts follows the plan, with handover.ts for the moment at which a claim changes drivers.
+ */
+import { type Command, Option } from "commander";
+import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
+import { flag, nonEmpty, timeoutFlag } from "../flags.ts";
+import type { MigrateOptions } from "./migrate.ts";
+
+export function addMigrateCommand(program: Command): void {
+  withConnectionFlags(program.command("migrate").description("take over another LVM driver's claims, without copying"))
+    .argument("[claim...]", "only these, as NAMESPACE/NAME")
+    .requiredOption("--from <driver>", "topolvm.io, local.csi.openebs.io or local.csi.storage.deckhouse.io", nonEmpty)
+    .addOption(new Option("--undo", "give the claims back to that driver").conflicts("finish"))
+    .option("--finish", "make that driver forget the claims that have come over; there is no undo after it")
+    .option("--no-evict", "leave the claims that a pod has")
+    .addOption(flag("--dry-run", "only show the plan"))
+    .addOption(flag("-o, --output <format>", "the plan, for programs").choices(["json", "yaml"]))
+    .addOption(flag("--yes", "do not ask"))
+    .addOption(timeoutFlag("how long to wait for a budget, for a pod to stop, and for it to be ready", "10m"))
+    .action(async (claims: string[], flags: ConnectionFlags & MigrateOptions) => {
+      const { migrate } = await import("./migrate.ts");
+      await migrate(await connect(flags), claims, flags);
+    });
+}
