@@ -93,6 +93,18 @@ export function troubleOfLoan({ group, volume }: Located, groupIsBusy: boolean =
   return pool.health ? recallOf(volume, "Recalled", `thin pool ${pool.name} reports ${pool.health}`) : undefined;
 }
 
+function temporariesOf({ volumes }: Group, { name }: Volume): Volume[] {
+  return volumes.filter((each) => each.origin === name && tagOf(each, "temporary"));
+}
+
+/** Whether it could grow once its snapshots were gone. A growth that cannot go ahead must not end every backup. */
+export function couldGrow({ group, growths }: VolumeContext, volume: Volume, targetBytes: bigint): boolean {
+  if (targetBytes <= volume.sizeBytes) return false;
+  if (growths.has(volume.uuid)) return true;
+  const roomBytes = temporariesOf(group, volume).reduce((sum, { sizeBytes }) => sum + sizeBytes, group.freeBytes);
+  return !groupTrouble(group) && targetBytes - volume.sizeBytes <= roomBytes;
+}
+
 /**
  * What must end before the volume can grow or go: LVM does neither under a classic snapshot. A copy is waited for, since
  * it has a promised cut and ends by itself. A backup can be made again.
@@ -105,7 +117,7 @@ export function readersOf(
   const targets = [...copies.get(volume.uuid)];
   if (targets.length > 0) return { why: `waiting until it has been copied to ${namesOf(targets)}` };
   if (!volume.hasThickSnapshots) return undefined;
-  const snapshots = group.volumes.filter((each) => each.origin === volume.name && tagOf(each, "temporary"));
+  const snapshots = temporariesOf(group, volume);
   if (snapshots.length === 0) return undefined;
   const message = `the snapshot of ${volume.name} was removed, since that volume is to ${wish}`;
   const recalls = snapshots.map((each) => recallOf(each, "Recalled", message, originWaitsMs));

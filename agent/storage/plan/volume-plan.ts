@@ -22,7 +22,7 @@ import {
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";
 import { groupTrouble, type PoolSpace } from "./group-report.ts";
-import { leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
+import { couldGrow, leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
 import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
 import {
@@ -245,7 +245,7 @@ function planSize(context: VolumeContext, volume: Volume): VolumeDecision {
   const { item, spec, pools } = context;
   const pool = pools.find((each) => each.pool.name === volume.pool);
   const target = item.kind === snapshotKind ? volume.sizeBytes : targetOf(context, pool);
-  const readers = target > volume.sizeBytes ? readersOf(context, volume, "grow") : undefined;
+  const readers = couldGrow(context, volume, target) ? readersOf(context, volume, "grow") : undefined;
   if (readers)
     return { report: observedReport(context, volume, ["Resizing", "Resizing", readers.why]), recalls: readers.recalls };
   const growth = context.growths.get(volume.uuid);

@@ -173,6 +173,13 @@ describe("a temporary snapshot", () => {
     }
   });
 
+  it("stays if its origin could not grow without it either", () => {
+    const growTo = (size) => planned([origin, classic()], [thickItem("db", size)], { lent }, { freeBytes: mi(100) });
+    const [fits, stuck] = [growTo("1164Mi"), growTo("1168Mi")];
+    assert.deepEqual([reasonOf(fits.decisions[0]), fits.recalls.length], ["Resizing", 1]);
+    assert.deepEqual([reasonOf(stuck.decisions[0]), stuck.recalls], ["NotEnoughSpace", []]);
+  });
+
   it("of a thick volume leaves half of the free space, and grows as it fills", () => {
     const sizeIn = (free) => classicSizeFor(vg("a", []), origin, mi(free));
     assert.deepEqual([28, 32, 400, 9000].map(sizeIn), [undefined, mi(32), mi(200), mi(1004)]);
