@@ -20,7 +20,7 @@ const codeByVolumeReason: Partial<Record<VolumeError["reason"], CsiError["reason
 };
 
 export function codeOf(error: unknown): status {
-  if (error instanceof CsiError) return status[error.reason] ?? "FAILED_PRECONDITION";
+  if (error instanceof CsiError) return status[error.reason];
   return error instanceof VolumeError
     ? status[codeByVolumeReason[error.reason] ?? "FAILED_PRECONDITION"]
     : status.INTERNAL;
