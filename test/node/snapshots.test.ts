@@ -143,7 +143,22 @@ describe("snapshots on a real kernel", function () {
       await isClean();
     });
 
-    it("resumes them at its next start, when all of its processes are killed", async () => {
+    // The next test's kill also cuts this filling short, which spares a start.
+    it("keeps a volume that is being filled from all other use", async () => {
+      await inGuest(async ({ scope, volumes, sh, assert }) => {
+        await sh("head -c 8M /dev/urandom | dd of=/dev/lent/thickfill bs=1M conv=fsync status=none");
+        await (await volumes.fill(scope, { id: "thinfill" })).makeFilesystem("/run/cut/fill", "ext4");
+        await sh("echo first >/run/cut/fill/first");
+        await assert.rejects(volumes.fill(scope, { id: "thinfill" }), /is being filled/);
+        await assert.rejects(
+          volumes.hold({ id: "thinfill" }, async () => {}),
+          /is incomplete/,
+        );
+        await assert.rejects(volumes.cut(scope, [{ id: "thinfill" }]), /is incomplete/);
+      });
+    });
+
+    it("resumes and unmounts them at its next start, when all of its processes are killed", async () => {
       await inGuest(async ({ scope, volumes }) => {
         const [log] = await volumes.cut(scope, [{ id: "log" }]);
         await log.mount("/run/cut/log", "ext4");
@@ -177,20 +192,6 @@ describe("snapshots on a real kernel", function () {
     });
 
     it("fills a volume from blank after a kill, and shows none of its old bytes", async () => {
-      await inGuest(async ({ scope, volumes, sh, assert }) => {
-        await sh("head -c 8M /dev/urandom | dd of=/dev/lent/thickfill bs=1M conv=fsync status=none");
-        await (await volumes.fill(scope, { id: "thinfill" })).makeFilesystem("/run/cut/fill", "ext4");
-        await sh("echo first >/run/cut/fill/first");
-        await assert.rejects(volumes.fill(scope, { id: "thinfill" }), /is being filled/);
-        await assert.rejects(
-          volumes.hold({ id: "thinfill" }, async () => {}),
-          /is incomplete/,
-        );
-        await assert.rejects(volumes.cut(scope, [{ id: "thinfill" }]), /is incomplete/);
-      });
-      await lender.kill();
-      await start();
-      await isClean();
       await inGuest(async ({ scope, volumes, sh, assert }) => {
         const thin = await volumes.fill(scope, { id: "thinfill" });
         await thin.blank();
@@ -314,6 +315,9 @@ describe("snapshots on a real kernel", function () {
       await volumes.patch("ledger", { spec: { size: "40Mi" } });
       await volumes.until("ledger", ({ reason }) => /until it has been copied/.test(reason));
 
+      // As a backup has one. The agent would sweep it at once.
+      await agent.kill();
+      await sh("lvcreate -qs -L 4M -n cut_backup --monitor n --addtag nodeward.dev/temporary=true data/ledger");
       await guest.cutPower();
       await guest.boot({ udev: false });
       await prepareBoot();
