@@ -21,7 +21,7 @@ describe("the CSI driver's sockets", () => {
   const start = (within = scope, path = dir) =>
     startCsi(within, path, {
       nodeName: "node-1",
-      volumes: { hold: (name) => lookUp(name) },
+      volumes: { hold: (name) => lookUp(name), isFenced: () => false },
       newRunner: (timeoutMs) => new Programs(within, process.env, timeoutMs),
     });
   const call = (method, more = {}) =>
