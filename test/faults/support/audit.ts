@@ -62,13 +62,19 @@ async function auditVolumes(stage: Stage, model: Model, { uuids }: Witness): Pro
   const ofClaims = [...[...model.claims.values()].map(({ volume }) => volume), ...ofWorks];
   const mayStay = kept.filter((name) => model.mayStay.has(name));
   const orphans = (await list(kinds.nodeAgents)).flatMap(({ status }) => status.orphans ?? []);
+  // A snapshot may lose its origin before it is cut, so only one that says Created must have a volume.
+  const copies = (await list(kinds.lvmLogicalVolumeSnapshots)).flatMap(({ spec, status }) =>
+    status?.phase === "Created" || inLvm.has(spec.actualSnapshotNameOnTheNode)
+      ? [spec.actualSnapshotNameOnTheNode]
+      : [],
+  );
   const destroyed = [...wanted.keys()].filter(
     (name) => uuids.has(name) && inLvm.get(name)?.lv_uuid !== uuids.get(name),
   );
   const sized = [...inLvm].map(([name, { lv_size }]) => ({ metadata: { name }, status: Number(lv_size) / 2 ** 20 }));
   return [
     ...destroyed.map((name) => [laws.deleted, `volume ${name} is gone, or is another`]),
-    ...compare("volume", inLvm.keys(), wanted.keys()),
+    ...compare("volume", inLvm.keys(), [...wanted.keys(), ...copies]),
     ...compare("LVMLogicalVolume", volumes.map(nameOf), [
       ...model.volumes.keys(),
       ...ofClaims,
