@@ -12,6 +12,10 @@ export function outputFlag(): Option {
   return flag("-o, --output <format>", "for programs").choices(["json", "yaml"]);
 }
 
+export function dryRunFlag(): Option {
+  return flag("--dry-run", "only say what it would do");
+}
+
 export function limitFlag(): Option {
   return flag("--limit <number>", "for how many nodes to work out the order")
     .argParser(integerBetween(1, 5000))
@@ -105,6 +109,7 @@ export function addMaintenanceCommands(program: Command): void {
   withWaitFlags(subcommand("finish <node>", "give a node back"), "the node is back, also while it is unhealthy")
     .addOption(flag("--requestor <id>", "whose request to finish, if the node has several"))
     .addOption(flag("--force", "although the node is unhealthy or its maintenance failed"))
+    .addOption(dryRunFlag())
     .action(async (node: string, flags: ConnectionFlags & FinishFlags) => {
       const { finishMaintenance } = await import("./maintenance.ts");
       await finishMaintenance(await connect(flags), node, flags);

@@ -50,6 +50,7 @@ export interface StartFlags extends RequestFlags {
 export interface FinishFlags extends WaitFlags {
   requestor?: string;
   force?: boolean;
+  dryRun?: boolean;
 }
 
 export function specOf(nodeName: string, flags: SpecFlags): NodeMaintenanceSpec {
@@ -180,6 +181,7 @@ export function finishMaintenance(connection: Connection, node: string, flags: F
   return withClient(connection.cluster(), async (client) => {
     const request = chosen((await client.list(nodeMaintenances)).items, node, flags.requestor);
     const { name, namespace, uid } = request.metadata;
+    if (flags.dryRun) return console.log(`Would finish ${objectKey(request.metadata)} on ${node}.`);
     if (flags.force) {
       const metadata = { uid, annotations: { [maintenanceAnnotations.forceFinish]: "true" } };
       await ignoring([404], client.patch(nodeMaintenances, request.metadata, { metadata }));

@@ -22,6 +22,16 @@ function linesOf(request: NodeMaintenance): string[] {
   return [`${said.reason}: ${said.message}`, ...(held?.status === "False" ? [held.message] : [])];
 }
 
+/** No second order is given under one request. */
+function refuseIfLost(request: NodeMaintenance | undefined): void {
+  if (!request || rebooted.find(request.status?.conditions)?.reason !== "NotReturned") return;
+  const { nodeName } = request.spec;
+  const override = `nodeward maintenance finish ${nodeName} --force`;
+  throw new Error(
+    `node ${nodeName} has not come back from its reboot, and stays cordoned until it does, or until: ${override}`,
+  );
+}
+
 async function awaitReboot(client: KubeClient, request: NodeMaintenance, timeoutMs: number | undefined): Promise<void> {
   const { nodeName: name } = request.spec;
   const bootID = async (): Promise<string | undefined> => (await client.get(nodes, { name }))?.status?.nodeInfo?.bootID;
@@ -33,10 +43,8 @@ async function awaitReboot(client: KubeClient, request: NodeMaintenance, timeout
     resultOf(now) {
       const said = rebooted.find(now?.status?.conditions);
       wasSeen ||= said?.status === "True";
-      if (said?.reason !== "NotReturned") return now === undefined;
-      throw new Error(
-        `node ${name} has not come back, and stays cordoned until it does, or until: nodeward maintenance finish ${name} --force`,
-      );
+      refuseIfLost(now);
+      return now === undefined;
     },
   });
   // A watch that was broken meanwhile has missed the condition.
@@ -56,6 +64,7 @@ export async function rebootNode(connection: Connection, node: string, given: Re
   await withClient(connection.cluster(), async (client) => {
     // One that a policy made becomes the user's, and no longer ends when its file goes.
     const request = await createOrUpdate(client, { metadata, spec: specOf(node, flags) }, [rebootAnnotations.policy]);
+    refuseIfLost(request);
     console.log(`Requested a reboot of ${node} as ${objectKey(request.metadata)}.`);
     if (flags.wait || flags.timeout !== undefined) await awaitReboot(client, request, flags.timeout);
   });

@@ -3,7 +3,7 @@
 import type { Command } from "commander";
 import { type ConnectionFlags, connect, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { filenameFlag, flag, integerBetween, nonEmpty, timeoutFlag } from "../flags.ts";
-import { limitFlag, outputFlag } from "../maintenance/command.ts";
+import { dryRunFlag, limitFlag, outputFlag } from "../maintenance/command.ts";
 import type { OutputFlags } from "../maintenance/overview.ts";
 import type { PlanFlags } from "./plan.ts";
 import type { PromoteOptions, UndoOptions } from "./steer.ts";
@@ -43,7 +43,7 @@ export function addRolloutCommands(program: Command): void {
     });
   subcommand("promote <name>", "end the pause of a canary step")
     .addOption(flag("--full", "skip all the remaining steps"))
-    .addOption(flag("--dry-run", "only say what it would do"))
+    .addOption(dryRunFlag())
     .addOption(flag("--wait", "then show progress until it is rolled out").conflicts("dryRun"))
     .action(async (name: string, flags: ConnectionFlags & PromoteOptions & { wait?: boolean }) => {
       const [{ promote }, { awaitRollout }] = await Promise.all([import("./steer.ts"), import("./status.ts")]);
@@ -52,14 +52,16 @@ export function addRolloutCommands(program: Command): void {
         if (flags.wait) await awaitRollout(client, name);
       });
     });
-  const pausing = (paused: boolean) => async (name: string, flags: ConnectionFlags) => {
+  const pausing = (paused: boolean) => async (name: string, flags: ConnectionFlags & { dryRun?: boolean }) => {
     const { setPaused } = await import("./steer.ts");
-    await inCluster(flags, (client) => setPaused(client, name, paused));
+    await inCluster(flags, (client) => setPaused(client, name, paused, flags.dryRun));
   };
-  subcommand("pause <name>", "let the nodes in flight finish, and begin no other").action(pausing(true));
-  subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again").action(
-    pausing(false),
-  );
+  subcommand("pause <name>", "let the nodes in flight finish, and begin no other")
+    .addOption(dryRunFlag())
+    .action(pausing(true));
+  subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again")
+    .addOption(dryRunFlag())
+    .action(pausing(false));
   subcommand("undo <name>", "roll out an earlier template")
     .addOption(
       flag("--to-revision <number>", "which one (default: the one before)").argParser(
@@ -67,6 +69,7 @@ export function addRolloutCommands(program: Command): void {
       ),
     )
     .addOption(flag("--delete-data", "also if that template lacks objects that hold data, which are then deleted"))
+    .addOption(dryRunFlag())
     .action(async (name: string, flags: ConnectionFlags & UndoOptions) => {
       const { undo } = await import("./steer.ts");
       await inCluster(flags, (client) => undo(client, name, flags));

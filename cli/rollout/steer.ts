@@ -27,13 +27,14 @@ function holdsEnded(rollout: NodeRollout): Record<string, string | null> | undef
   return progressAnnotation({ ...promoted(progress, 0), undone: undefined });
 }
 
-export async function setPaused(client: KubeClient, name: string, paused: boolean): Promise<void> {
+export async function setPaused(client: KubeClient, name: string, paused: boolean, dryRun?: boolean): Promise<void> {
   const rollout = await readRollout(client, name);
   const { metadata, spec } = rollout;
   const annotations = paused ? undefined : holdsEnded(rollout);
   if ((spec.paused ?? false) === paused && !annotations) {
     return console.log(`${name} is ${paused ? "already" : "not"} paused.`);
   }
+  if (dryRun) return console.log(`Would ${paused ? "pause" : "resume"} ${name}.`);
   await client.patch(nodeRollouts, metadata, {
     metadata: { uid: metadata.uid, annotations },
     spec: { paused: paused || null },
@@ -102,12 +103,13 @@ export function dataDropped(from: RolloutTemplate, to: RolloutTemplate): string[
 export interface UndoOptions {
   toRevision?: number;
   deleteData?: boolean;
+  dryRun?: boolean;
 }
 
 async function undoAsSeen(
   client: KubeClient,
   rollout: NodeRollout,
-  { toRevision, deleteData }: UndoOptions,
+  { toRevision, deleteData, dryRun }: UndoOptions,
 ): Promise<void> {
   const { metadata, spec, status } = rollout;
   const { revision, name, digest } = targetOf(rollout, toRevision);
@@ -124,11 +126,17 @@ async function undoAsSeen(
         "nodes that have it; to do so, add --delete-data",
     );
   }
+  if (dryRun) return console.log(`Would give ${metadata.name} the template of revision ${revision} again.`);
   await client.patch(nodeRollouts, metadata, [
     { op: "replace", path: "/metadata/resourceVersion", value: metadata.resourceVersion },
     { op: "replace", path: "/spec/template", value: stored.spec.template },
   ]);
   console.log(`${metadata.name} has the template of revision ${revision} again.`);
+  printConsequences(rollout);
+}
+
+function printConsequences(rollout: NodeRollout): void {
+  const { metadata, spec } = rollout;
   if (spec.once) console.log("It runs once, so nodes that have finished keep what they have. Its status names them.");
   if (spec.paused || isRestored(rollout))
     console.log(`It is paused. To go on, run: nodeward rollout resume ${metadata.name}`);

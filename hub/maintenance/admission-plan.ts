@@ -32,6 +32,10 @@ class Budget {
     }
   }
 
+  get unavailable(): ReadonlyMap<string, Use> {
+    return this.#unavailable;
+  }
+
   take(node: string, use: Use): void {
     if (!this.#nodes.has(node)) return;
     this.#active.set(node, use);
@@ -145,26 +149,15 @@ export function closureFor(
   return closed.closure?.reason === "InvalidSpec" && !hasBegun(request) ? closed : undefined;
 }
 
-function policyBudgetOf(policies: PolicyInput, nodes: AdmissionInput["nodes"]): PolicyBudget {
-  const budget = new PolicyBudget(policies);
-  for (const node of nodes.values()) {
-    const cause = whyUnavailable(node);
-    if (cause) budget.take(node.metadata.name, { cause });
-  }
-  return budget;
-}
-
 /** Walks the whole queue, so that a request that does not fit holds up none behind it. */
 export function planAdmissions(input: AdmissionInput): AdmissionPlan {
   const { nodes, clusterLimit, limits, queued } = input;
   const plan: AdmissionPlan = { admit: [], waits: new Map() };
   if (queued.length === 0) return plan;
   const existing = (names: Iterable<string>): Node[] => [...names].flatMap((name) => nodes.get(name) ?? []);
-  const budgets = [
-    new Budget(clusterLimit, nodes.values()),
-    ...limits.map((limit) => new Budget(limit, existing(limit.nodes))),
-  ];
-  const policies = input.policies && policyBudgetOf(input.policies, nodes);
+  const cluster = new Budget(clusterLimit, nodes.values());
+  const budgets = [cluster, ...limits.map((limit) => new Budget(limit, existing(limit.nodes)))];
+  const policies = input.policies && new PolicyBudget(input.policies, cluster.unavailable);
   const holderOfNode = new Map<string, string>();
   const holderOfPinned = new Map<string, { node: string; key: string }>();
 
@@ -233,7 +226,7 @@ export function chooserFor(
   { nodes, holders }: Pick<AdmissionInput, "nodes" | "holders">,
 ): NodeChooser {
   return (candidates, count, { isUrgent: passesClosures }) => {
-    const budget = policyBudgetOf(policies, nodes);
+    const budget = new PolicyBudget(policies, new Budget({ name: "all" }, nodes.values()).unavailable);
     const held = new Set(holders.filter(holdsSlot).map(({ spec }) => spec.nodeName));
     for (const { spec } of holders) budget.take(spec.nodeName, { cause: "under maintenance" });
     const chosen: string[] = [];

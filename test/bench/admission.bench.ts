@@ -17,7 +17,7 @@ import { inLanes } from "./support/work-load.ts";
 // What 20 MaintenancePolicies add to an admission among 5,000 nodes. docs/performance.md gives the method.
 
 const nodeCount = Number(process.env.BENCH_NODES ?? 5000);
-const [warmUps, runs, limit] = [10, 40, 2];
+const [warmUps, runs, limit] = [30, 50, 2];
 const names = Array.from({ length: nodeCount }, (_, at) => `spare-${at}`);
 const labelsOf = (at: number) => ({ zone: `z${at % 5}`, rack: `r${at % 125}` });
 

@@ -21,6 +21,8 @@ describe("nodeward rollout", () => {
       ends(0, ["status"], new RegExp(`${name} +- +2 +0 +1 +2 +Halted`)),
       ends(1, ["undo", name, "--to-revision", "7"], /no revision 7; it has 1, 2/),
       ends(1, ["pause", "absent"], /there is no NodeRollout absent/),
+      ends(0, ["pause", name, "--dry-run"], /Would pause/),
+      ends(0, ["undo", name, "--dry-run"], /Would give .* revision 1 again/),
     ]);
 
     await ends(0, ["pause", name], /Paused/);

@@ -34,8 +34,10 @@ export class PolicyBudget {
   /** No room comes back within one decision, so a domain that was full stays full. */
   readonly #fullIn = new Map<Placement, Domain>();
 
-  constructor(input: PolicyInput) {
+  /** `unavailable` is by node. */
+  constructor(input: PolicyInput, unavailable: Iterable<[string, Use]> = []) {
     this.#input = input;
+    for (const [node, use] of unavailable) this.take(node, use);
   }
 
   /** The node is down, cordoned or under maintenance. */
