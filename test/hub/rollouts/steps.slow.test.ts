@@ -66,23 +66,20 @@ describe("a NodeRollout's", () => {
     await rig.reaches("Complete");
     const untouched = (await rig.work(c)).metadata.generation;
 
-    // Only the second node cannot have this, since a name has no capitals.
-    await Promise.all([a, b, c].map((node) => rig.label(node, { rack: node === b ? "B" : "a" })));
-    const extra = {
-      ...rig.configMap(),
-      metadata: { ...rig.configMap().metadata, name: "${{ node.name }}-${{ node.labels.rack }}" },
-    };
+    // Only the second node cannot have the next template, since its label is no base64.
+    await Promise.all([a, b, c].map((node) => rig.label(node, { rack: node === b ? "b" : "abcd" })));
+    const labelled = { ...version(3), binaryData: { rack: "${{ node.labels.rack }}" } };
     await rig.client.create(storageClasses, {
       metadata: { name },
       provisioner: "example.com/none",
       volumeBindingMode: "WaitForFirstConsumer",
     });
     const claim = rig.claim();
-    const failing = [version(3), { ...claim, spec: { ...claim.spec, storageClassName: name } }, extra];
+    const failing = [labelled, { ...claim, spec: { ...claim.spec, storageClassName: name } }];
     await rig.setManifests(...failing);
     const { spec, status } = await rig.reaches("Undone", /revision 3 failed \(node-b: .*have revision 2 again/);
     assert.deepEqual([await versions(), (await rig.work(c)).metadata.generation], ["222", untouched]);
-    assert.deepEqual([spec.template.workload.manifests.length, status.revision, status.lastGoodRevision], [3, 3, 2]);
+    assert.deepEqual([spec.template.workload.manifests.length, status.revision, status.lastGoodRevision], [2, 3, 2]);
     assert.equal((await rig.client.get(claims, rig.on(a))).metadata.deletionTimestamp, undefined);
     const { items } = await rig.client.list(events, {
       namespace: "default",
@@ -91,7 +88,7 @@ describe("a NodeRollout's", () => {
     assert.ok(items.some(({ reason, type }) => reason === "Undone" && type === "Warning"));
 
     await rig.hub.restart();
-    await rig.label(b, { rack: "b" });
+    await rig.label(b, { rack: "bbbb" });
     await rig.caughtUp();
     assert.match(await rig.nodeward(1, "rollout", "status", name, "--wait"), /is not rolled out: Undone/);
     await rig.nodeward(0, "rollout", "resume", name);
@@ -148,8 +145,9 @@ describe("a NodeRollout's", () => {
     await rig.cluster.configure({ maxParallelOperations: 0 });
     await rig.create([version(1)], { maintenance: {} });
     await eventually(async () => assert.deepEqual(await requested(), [a]));
-    await rig.cluster.setCordon(b, true);
     await rig.annotate({ "nodeward.dev/skip-nodes": b });
+    await rig.reaches("Progressing", /1 skipped/);
+    await rig.cluster.setCordon(b, true);
     try {
       await eventually(async () => assert.deepEqual(await requested(), [c]));
       await rig.cluster.configure({ maxParallelOperations: 1 });
