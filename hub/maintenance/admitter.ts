@@ -49,6 +49,8 @@ interface Preflight {
 
 const preflightsAtOnce = 16;
 const preflightRetryMs = 5000;
+/** How long after its queries were clear a request may still be admitted. */
+const clearanceLastsMs = 10_000;
 /** Each handover changes the message of the whole queue. Those writes are spread out, to leave room for the next node's. */
 const messageSpacingMs = 50;
 /** In a long queue they also stand back after an admission, for as long as an idle node may take to become Ready. */
@@ -79,7 +81,7 @@ export class Admitter {
   readonly #passes: WorkQueue;
   readonly #messages: WorkQueue;
   readonly #preflights = new Map<string, Preflight>();
-  readonly #grants = new Map<string, PinnedPod[]>();
+  readonly #grants = new Map<string, { pinned: PinnedPod[]; grantedAt: number }>();
   #announced: ReadonlyMap<string, Obstacle> = new Map();
   #messagesResumeAt = 0;
   /** Undefined once something that it was made from has changed. */
@@ -113,13 +115,16 @@ export class Admitter {
 
   /** The pods pinned to the request's node, if it has been granted a slot. */
   grantOf(key: string): PinnedPod[] | undefined {
-    return this.#grants.get(key);
+    return this.#grants.get(key)?.pinned;
   }
 
-  /** The window or freeze that stands against the request now, whatever was so when it was granted a slot. */
-  closureOn(request: NodeMaintenance, node: Node): Obstacle | undefined {
+  /** Whether a grant that is yet to be written has outlived its window, or the answers to its holds. */
+  hasLapsed(request: NodeMaintenance, node: Node): boolean {
+    const { grantedAt = 0 } = this.#grants.get(objectKey(request.metadata)) ?? {};
+    const isOld = this.#context.scope.clock.elapsed() - grantedAt > clearanceLastsMs;
+    if (isOld && this.#holdsOver(request).length > 0) return true;
     const input = this.#options.policies.input(() => undefined);
-    return closureFor(input && new PolicyBudget(input), request, node);
+    return closureFor(input && new PolicyBudget(input), request, node) !== undefined;
   }
 
   /** For a grant that is known not to have been written. */
@@ -218,7 +223,7 @@ export class Admitter {
       vetoOf: reboots.vetoes(),
       pinnedBudgetsOf: (request) => [
         ...recorded(withCopy(request, informers.of(nodes).get(request.spec.nodeName)), "pinnedBudgets"),
-        ...budgetsOfPinned(this.#grants.get(objectKey(request.metadata)) ?? preflightOf(request)?.pinned ?? []),
+        ...budgetsOfPinned((this.#grants.get(objectKey(request.metadata)) ?? preflightOf(request))?.pinned ?? []),
       ],
       problemOf: (request) => (unread ? `the hub has not yet read ${unread}` : preflightOf(request)?.problem),
     };
@@ -270,7 +275,7 @@ export class Admitter {
   #grant(key: string): void {
     const preflight = this.#preflights.get(key);
     if (!preflight) return;
-    this.#grants.set(key, preflight.pinned);
+    this.#grants.set(key, { pinned: preflight.pinned, grantedAt: this.#context.scope.clock.elapsed() });
     this.#messagesResumeAt = this.#context.scope.clock.elapsed() + rightOfWayMs;
     this.#context.scope.log.info({ request: key }, "maintenance admitted");
     this.#options.notify(key);

@@ -141,11 +141,11 @@ export class Reconciler {
       : inPhase(request, "Pending", "the hub is looking at the node's pods", { finalizer });
   }
 
-  /** The window may have closed since the grant, as while the API server was away. */
+  /** The window may have closed or an alert fired since the grant, as while the API server was away. */
   async #useGrant(request: NodeMaintenance, node: Node, pinned: PinnedPod[]): Promise<RequestOutcome> {
     const { admitter } = this.#parts;
     const claims = isRebootRequest(request) ? await pinnedClaimsOn(this.#context, node.metadata.name) : undefined;
-    if (!admitter.closureOn(request, node)) return this.#schedule(request, node, pinned, claims);
+    if (!admitter.hasLapsed(request, node)) return this.#schedule(request, node, pinned, claims);
     const live = await this.#context.client.get(nodeMaintenances, request.metadata);
     if (live?.metadata.resourceVersion === request.metadata.resourceVersion)
       admitter.revoke(objectKey(request.metadata));

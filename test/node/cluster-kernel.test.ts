@@ -20,8 +20,7 @@ describe("the shipped kernel upgrade", () => {
 
   before(async function () {
     lab = await sharedInstallation(this);
-    const leader = await lab.leader();
-    target = lab.nodes.find(({ name }) => name !== (leader.name ?? leader));
+    target = lab.nodes[1];
   });
   after(async () => {
     if (!target) return;

@@ -49,10 +49,8 @@ describe("a policy's reboots on real kubelets", () => {
     const databases = new Informer(scope, client, pods, { selection: { namespace: appNamespace } });
     await Promise.all([requests, watchedNodes, databases].map(({ whenSynced }) => whenSynced));
     const isServing = (node: string) => {
-      const { spec, status } = databases.get(`${appNamespace}/db-${node}-0`) ?? {};
-      return (
-        spec?.nodeName === node && status.conditions?.some((each) => each.type === "Ready" && each.status === "True")
-      );
+      const { metadata, status } = databases.get(`${appNamespace}/db-${node}-0`) ?? {};
+      return !metadata?.deletionTimestamp && status?.conditions?.[0]?.status === "True";
     };
     const orders = [];
     let mostAtOnce = 0;

@@ -65,6 +65,10 @@ function askedFile({ metadata: { annotations = {} } }: NodeMaintenance): string 
   return asked === annotations[rebootAnnotations.notNeeded] ? undefined : asked?.slice(asked.indexOf(":") + 1);
 }
 
+export function wantsReboot(request: NodeMaintenance): boolean {
+  return isRebootRequest(request) || askedFile(request) !== undefined;
+}
+
 function isDrained(request: NodeMaintenance): boolean {
   const said = ready.find(request.status?.conditions);
   return !isDeleting(request) && said?.status === "True" && said.observedGeneration === request.metadata.generation;
@@ -72,7 +76,7 @@ function isDrained(request: NodeMaintenance): boolean {
 
 /** The request whose node is ready for the order. */
 function awaitingOrder({ requests }: RebootFacts): NodeMaintenance | undefined {
-  return requests.find((each) => isDrained(each) && (isRebootRequest(each) || askedFile(each) !== undefined));
+  return requests.find((each) => isDrained(each) && wantsReboot(each));
 }
 
 function requestOf({ requests }: RebootFacts, record: RebootRecord): NodeMaintenance | undefined {
@@ -194,8 +198,7 @@ function planOrder(view: RebootView, request: NodeMaintenance): RebootAction | u
   if (!report) return wait("the node is drained, and its agent has yet to answer");
   if (report.unknown) return wait(`the agent cannot look at the node: ${report.unknown}`);
   const file = askedFile(request);
-  if (file !== undefined)
-    return file in report.files ? ordering(view, request, report.bootId) : declining(request, file);
+  if (file !== undefined && !(file in report.files)) return declining(request, file);
   if (!report.canReboot) return wait(`the node's agent ${noMeans}`);
   return overdue && !isUrgent(request) ? wait(overdue) : ordering(view, request, report.bootId);
 }

@@ -46,6 +46,7 @@ import {
   type RebootView,
   rebootStops,
   stopFor,
+  wantsReboot,
 } from "./reboot-plan.ts";
 
 const metrics = {
@@ -66,7 +67,7 @@ function standingOf(view: RebootView): Standing | undefined {
   const { node, requests, rules, report, now } = view;
   const record = rebootRecordOn(node);
   if (record) return isOverdue(record, now) ? "Overdue" : "UnderWay";
-  if (requests.some(isRebootRequest)) return "Queued";
+  if (requests.some(wantsReboot)) return "Queued";
   return rules.length > 0 && report ? troubleOf(view, report) : undefined;
 }
 

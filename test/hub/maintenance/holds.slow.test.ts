@@ -110,6 +110,28 @@ describe("a policy's holdWhile", () => {
     await reaches(second, "Ready");
   });
 
+  it("asks again for a slot that could not be written at once", async () => {
+    const node = await rig.node();
+    await policies.create("paged", { holdWhile: holdWhile() });
+    await rig.configure({ maxParallelOperations: 0 });
+    await rig.request(node);
+    await rig.reaches(node, "Pending", /admits nothing/);
+    const admissions = rig.hub.logged("maintenance admitted").length;
+    rig.proxy.fault = ({ method, url, response }) => {
+      if (method !== "PATCH" || !url.pathname.includes("/nodemaintenances/")) return false;
+      response.writeHead(500).end("{}");
+      return true;
+    };
+    await rig.configure({ maxParallelOperations: 1 });
+    await eventually(() => assert.ok(rig.hub.logged("maintenance admitted").length > admissions));
+    await prometheus.page(true);
+    rig.skip(30_000);
+    await policies.says("paged", "Open", "Held");
+    rig.proxy.fault = undefined;
+    await rig.reaches(node, "Pending", /Prometheus returns ApiDown/);
+    await prometheus.page(false);
+  });
+
   it("holds while the query cannot be answered, whatever the cause", async () => {
     const node = await rig.node();
     await policies.create("paged", { holdWhile: holdWhile({ query: "ALERTS{" }) });
