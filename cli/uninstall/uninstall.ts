@@ -6,9 +6,10 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { keepLabel } from "../../api/install-names.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
-import { isDeleting } from "../../api/object.ts";
+import { isRunning } from "../../api/move-names.ts";
+import { isDeleting, objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
-import { appliedManifestWorks, nodeAgents } from "../../api/resources.ts";
+import { appliedManifestWorks, nodeAgents, volumeMoves } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
@@ -44,6 +45,14 @@ function tally(objects: readonly Found[]): string {
 async function requireClusterAdmin(client: KubeClient): Promise<void> {
   if (!(await canI(client, { group: "*", resource: "*", verb: "*" })))
     throw new Error("uninstalling takes a cluster admin's rights, which this user lacks");
+}
+
+/** Without a hub, a move would be left with its source fenced, or its claim between two PersistentVolumes. */
+async function requireNoMove(client: KubeClient, { workloads }: Installation): Promise<void> {
+  const running = (await ignoring([404], client.list(volumeMoves)))?.items.filter(isRunning) ?? [];
+  if (running.length === 0 || workloads.length === 0) return;
+  const names = someOf(running.map(({ metadata }) => objectKey(metadata)));
+  throw new Error(`the VolumeMove ${names} is running: let it end, or delete it and wait until it is gone`);
 }
 
 async function showPlan(client: KubeClient, found: Installation, held: Held[], deleteCrds = false): Promise<void> {
@@ -130,6 +139,7 @@ async function unkeep(client: KubeClient, { resource, metadata }: Found): Promis
 export async function uninstall(client: KubeClient, options: UninstallOptions): Promise<void> {
   await requireClusterAdmin(client);
   const planned = await findInstallation(client, options);
+  await requireNoMove(client, planned);
   await showPlan(client, planned, await findHeld(client, planned.apis), options.deleteCrds);
   if (options.dryRun) return;
   if (!options.yes && !(await agrees("Uninstall Nodeward?"))) throw new Error("nothing was changed");

@@ -6,7 +6,7 @@ import { kinds } from "../../api/kinds/index.ts";
 import { maintenanceFinalizer } from "../../api/maintenance.ts";
 import { finalizers, tokenAudience } from "../../api/names.ts";
 import { poolFinalizer } from "../../api/pool-names.ts";
-import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodePools, nodeRollouts } from "../../api/resources.ts";
+import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodePools, nodeRollouts, volumeMoves } from "../../api/resources.ts";
 import { rolloutFinalizer } from "../../api/rollout.ts";
 import { storageFinalizer } from "../../api/storage-names.ts";
 import { run } from "../../cli/sandbox/run.ts";
@@ -249,6 +249,11 @@ describe("uninstalling", () => {
         /installed in the namespace nodeward-system/,
       );
       assert.match((await uninstall("--apis", "volumes")).stderr, /none, or some of works,storage,maintenance/);
+      const metadata = { name: "away", namespace: "default" };
+      await cluster.client.create(volumeMoves, { metadata, spec: { claimName: "data" } });
+      await cluster.client.patch(volumeMoves, metadata, { status: { phase: "Stopping" } }, { subresource: "status" });
+      assert.match((await uninstall("--yes")).stderr, /VolumeMove default\/away is running/);
+      await cluster.client.delete(volumeMoves, metadata);
 
       const account = `--serviceaccount=${systemNamespace}:nodeward-hub`;
       await cluster.kubectl("create", "clusterrolebinding", "by-hand", "--clusterrole=cluster-admin", account);
