@@ -43,13 +43,13 @@ export function snapshotCatalog(context: HubContext): Catalog {
   });
 }
 
-/** Only the claims that wait for us. One that is bound shows as its volume. */
+/** Only the claims that wait for us, for a volume or for a restore in place. Any other shows as its volume. */
 export function claimCatalog(context: HubContext): Catalog {
   return objectCatalog(context, {
     kind: "Claim",
     resource: claims,
     nodeOf: ({ metadata, status }) =>
-      claimConditions.waiting.isTrue(status?.conditions)
+      [claimConditions.waiting, claimConditions.restoring].some((type) => type.isTrue(status?.conditions))
         ? (metadata.annotations?.[provisioningAnnotations.selectedNode] ?? noNode)
         : undefined,
     served: (claim, node) => ({ ...servedObject(claim, node), namespace: claim.metadata.namespace ?? "" }),
