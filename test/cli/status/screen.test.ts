@@ -48,7 +48,7 @@ function fleetWith(size) {
 }
 
 const maintenanceOf = (node, phase) =>
-  object(node, node, { namespace: "ops", phase, requestorId: "me", additionalRequestors: [] });
+  object(node, node, { namespace: "ops", phase, requestorId: "me", additionalRequestors: [], reason: "" });
 const evictionOf = (node, minutes) => ({
   node,
   work: "old",
