@@ -196,7 +196,7 @@ export interface ClaimList {
   nextPageToken: string;
 }
 
-/** A PersistentVolumeClaim to which the hub cannot give a volume yet. Other claims are not served. */
+/** A PersistentVolumeClaim to which the hub cannot give a volume yet, or that is being restored in place. Other claims are not served. */
 export interface Claim {
   name: string;
   /** The scheduler's choice, if it has made one. */

@@ -6,7 +6,14 @@ import { kinds } from "../../api/kinds/index.ts";
 import { maintenanceFinalizer } from "../../api/maintenance.ts";
 import { finalizers, tokenAudience } from "../../api/names.ts";
 import { poolFinalizer } from "../../api/pool-names.ts";
-import { appliedManifestWorks, manifestWorks, nodeMaintenances, nodePools, nodeRollouts, volumeMoves } from "../../api/resources.ts";
+import {
+  appliedManifestWorks,
+  manifestWorks,
+  nodeMaintenances,
+  nodePools,
+  nodeRollouts,
+  volumeMoves,
+} from "../../api/resources.ts";
 import { rolloutFinalizer } from "../../api/rollout.ts";
 import { storageFinalizer } from "../../api/storage-names.ts";
 import { run } from "../../cli/sandbox/run.ts";

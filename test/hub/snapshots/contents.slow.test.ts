@@ -35,7 +35,7 @@ describe("a VolumeSnapshot", () => {
     [hub, rig] = await Promise.all([runHub(plane, { kubeconfig, clock }), claimsRig(plane)]);
     node = await thinNode(plane, hub, rig);
     snapshots = volumeSnapshotsIn(plane.client, rig.namespace);
-    await rig.create("data", await rig.addClass({ thinPool: "pool", fsType: "xfs" }), {
+    await rig.create("data", await rig.addClass({ thinPool: "pool", "csi.storage.k8s.io/fstype": "xfs" }), {
       node: node.name,
       size: "320Mi",
     });
@@ -49,7 +49,7 @@ describe("a VolumeSnapshot", () => {
 
   it("is not asked for while its CRDs are absent, and is served once they come", async () => {
     await rig.bound("data");
-    const lists = () => proxy.calls.filter(({ url }) => url.includes(`/v1/${snapshotContents.plural}`)).length;
+    const lists = () => proxy.calls.filter(({ url }) => url.pathname.endsWith(`/v1/${snapshotContents.plural}`)).length;
     assert.equal(lists(), 1);
     controller = await startSnapshotController(plane.client);
     await Promise.all([snapshots.addClass("delete"), snapshots.addClass("retain", "Retain")]);
