@@ -214,7 +214,7 @@ export interface OrphanStatus {
   claim: string;
   /** Empty for a thick volume. */
   thinPool: string;
-  /** One of empty, Incomplete or Fenced. Such a volume is no claim's data, and is reported with no claim. */
+  /** One of empty, Incomplete or Fenced. An incomplete volume is no claim's data, and is reported with no claim. */
   state: "" | "Incomplete" | "Fenced";
 }
 

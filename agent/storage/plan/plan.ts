@@ -64,7 +64,8 @@ function orphanStatus(group: Group, volume: Volume, owner: Owner): OrphanStatus 
     sizeBytes: String(volume.sizeBytes),
     ownerKind: owner.kind,
     ownerName: owner.name,
-    claim: state ? "" : (tagOf(volume, "claim") ?? ""),
+    // A swap takes the claim's tag off a fenced volume. One that still has it may be the only whole copy.
+    claim: state === "Incomplete" ? "" : (tagOf(volume, "claim") ?? ""),
     thinPool: volume.pool,
     state,
   };

@@ -192,6 +192,16 @@ describe("a temporary snapshot", () => {
   });
 });
 
+describe("an orphan", () => {
+  it("is its claim's old data while it is only fenced, and not if it is incomplete or was replaced", () => {
+    const claim = "shop/data";
+    const claims = [{ claim, fence: "move" }, { fence: "move" }, { claim, incomplete: "fill" }].map(
+      (more) => planned([thick("db", 1000, more)], []).orphans.get("uuid-db").claim,
+    );
+    assert.deepEqual(claims, [claim, "", ""]);
+  });
+});
+
 describe("a disowned volume", () => {
   it("is untagged in place of being deleted, and keeps its fence", () => {
     const item = { ...db, intent: "Delete", annotations: { "nodeward.dev/disown": "true" } };

@@ -129,7 +129,7 @@ describe("thick copies, incomplete volumes and fences", () => {
     await volumes.annotate(name, { [storageAnnotations.fence]: "move-1" });
     assert.match((await volumes.reason(name, "Fenced", stageable)).message, /move-1/);
     await volumes.vanish(name);
-    assert.equal((await orphan()).claim, undefined);
+    assert.equal((await orphan()).claim, "shop/data");
 
     await create(name, "4Mi", {}, { [annotations.adopt]: "true", [storageAnnotations.unfence]: "move-2" });
     await volumes.reason(name, "Fenced", stageable);
