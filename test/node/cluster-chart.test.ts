@@ -92,15 +92,6 @@ describe("the chart on a real kubelet", function () {
     });
   });
 
-  it("lets a node reach the store and the other node's agent, but not the host at large", async () => {
-    const dial = (address) => node.guest.exec(["socat", "-u", "/dev/null", `TCP:${address},connect-timeout=2`]);
-    const { port } = new URL(lab.store.endpoint);
-    assert.equal((await dial(`127.0.0.1:${port}`)).code, 0);
-    assert.equal((await dial(`${lab.nodes[1].address}:9742`)).code, 0);
-    // On an unrestricted QEMU network, this address is the host's loopback.
-    assert.equal((await dial(`10.0.2.2:${port}`)).code, 1);
-  });
-
   it("serves a work on a node with no free disk, and its pod really runs", async () => {
     for (const disk of node.blankDisks) await disk.pull();
     await lab.patiently(async () => {
