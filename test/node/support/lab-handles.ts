@@ -66,7 +66,7 @@ function chartValues() {
       maxUnavailable: "100%",
       workNamespaces: [appNamespace],
       // Each look at the filesystems starts another Node.js.
-      extraArgs: ["--lvm-timeout=5m", "--filesystem-interval=1h"],
+      extraArgs: ["--lvm-timeout=5m", "--filesystem-interval=off"],
     },
   };
 }
