@@ -4,7 +4,7 @@ import { isTrue } from "../../api/conditions.ts";
 import { volumeBackups } from "../../api/resources.ts";
 import { createStore } from "../../cli/sandbox/backup-store.ts";
 import { uniqueName } from "../support/control-plane.ts";
-import { appNamespace, emptyCluster, type Installation, named, sharedInstallation } from "./support/installation.ts";
+import { appNamespace, emptyCluster, labCommand, type Installation, named, sharedInstallation } from "./support/installation.ts";
 import { claim, claimSpec, statefulSet } from "./support/workloads.ts";
 
 const db = named("v1", "Pod", "db-0", appNamespace);
@@ -61,9 +61,7 @@ describe("a database whose node is lost for good", function () {
 
   before(async function () {
     lab = await sharedInstallation(this);
-    // The other hub would take over, but only when the lease has run out.
-    const leader = await lab.leader();
-    [doomed, survivor] = [lab.nodes.find(({ name }) => name !== leader), lab.node(leader)];
+    [survivor, doomed] = lab.nodes;
     await connectStore();
   });
 
@@ -99,7 +97,7 @@ describe("a database whose node is lost for good", function () {
   it("comes back on the other node with the same claims, and its checksums match", async () => {
     const uids = () => Promise.all(claimNames.map(async (name) => (await lab.get(claim(name))).metadata.uid));
     const before = await uids();
-    await doomed.cut();
+    await labCommand("cut", doomed.name, "--dir", lab.dir);
     await lab.until(named("v1", "Node", doomed.name), ({ conditions }) => !isTrue(conditions, "Ready"));
     const agent = named("nodeward.dev/v1alpha1", "NodeAgent", doomed.name);
     await lab.until(agent, ({ conditions }) => !isTrue(conditions, "Connected"));
@@ -112,7 +110,8 @@ describe("a database whose node is lost for good", function () {
 
   it("comes back in an empty cluster that is given only the same store", async function () {
     this.timeout(1_500_000);
-    lab = await emptyCluster(lab);
+    // This time the hub runs in a pod, and lists the store with the restic of its image.
+    lab = await emptyCluster(lab, "pod");
     await connectStore();
     const found = await lab.patiently(async () => {
       const items = (await backups()).filter(({ status }) => isTrue(status?.conditions, "Ready"));

@@ -38,7 +38,7 @@ describe("the chart on a real kubelet", function () {
   }
 
   before(async function () {
-    lab = await sharedInstallation(this);
+    lab = await sharedInstallation(this, "pod");
     node = lab.node(nodeName);
   });
 

@@ -4,12 +4,12 @@ import { parseQuantity } from "../../api/quantity.ts";
 import { appliedManifestWorks, lvmLogicalVolumes } from "../../api/resources.ts";
 import { recordStates } from "../support/storage-rig.ts";
 import { workHandle } from "../support/works.ts";
-import { appNamespace, named, sharedInstallation, workloads } from "./support/installation.ts";
+import { appNamespace, named, sharedInstallation } from "./support/installation.ts";
 import { nodeNames } from "./support/kubernetes-node.ts";
 import { claim, claimSpec, pod, statefulSet, workObject } from "./support/workloads.ts";
 
 const mebibyte = 2 ** 20;
-const [nodeName, otherName] = nodeNames;
+const [nodeName] = nodeNames;
 const node = named("v1", "Node", nodeName);
 
 const database = statefulSet(
@@ -67,7 +67,7 @@ describe("a database on a real kubelet", function () {
   };
 
   before(async function () {
-    lab = await sharedInstallation(this);
+    lab = await sharedInstallation(this, "pod");
     machine = lab.node(nodeName);
     emptyGroup = await freeSpace();
   });
@@ -130,10 +130,10 @@ describe("a database on a real kubelet", function () {
       return status === "True" && observedGeneration === metadata.generation;
     });
     const all = [...old, ...(await programs())];
-    assert.equal(new Set(all.map(({ metadata }) => metadata.uid)).size, 8);
+    assert.equal(new Set(all.map(({ metadata }) => metadata.uid)).size, 6);
     assert.deepEqual(
       all.map(({ status }) => status.containerStatuses[0].restartCount),
-      [0, 0, 0, 0, 0, 0, 0, 0],
+      [0, 0, 0, 0, 0, 0],
     );
     await records.stop();
     const record = await work.record();
@@ -144,11 +144,7 @@ describe("a database on a real kubelet", function () {
   });
 
   it("is drained for maintenance, while the leading hub, the agent and the work's pod stay", async () => {
-    // A leading hub stays only if it has nowhere else to go.
-    await lab.kubectl("cordon", otherName);
-    for (const hub of await lab.podsOf("hub"))
-      if (hub.spec.nodeName === otherName) await lab.remove({ ...hub, apiVersion: "v1", kind: "Pod" });
-    await lab.patiently(async () => assert.equal(await lab.leader(), nodeName));
+    // The hub may run only on this node, so it has nowhere else to go.
     const staying = async () =>
       [await lab.leaderPod(), ...(await lab.podsOf("agent")), await lab.get(copy)].map(
         ({ metadata }) => `${metadata.uid} ${metadata.deletionTimestamp}`,
@@ -172,7 +168,7 @@ describe("a database on a real kubelet", function () {
 
   it("has its volumes mounted again after a reboot, with no udev and while the hub is down", async () => {
     const container = await containerOf(copy);
-    await lab.patch(workloads.hub, { spec: { replicas: 0 } });
+    await lab.upgrade({ hub: { replicas: 0 } });
     await lab.rolledOut("hub");
     await machine.guest.run(["sync"]);
     await machine.cut();
@@ -185,8 +181,8 @@ describe("a database on a real kubelet", function () {
   });
 
   it("comes back when the maintenance ends, and its checksums still match", async () => {
-    await lab.kubectl("uncordon", otherName);
-    await lab.patch(workloads.hub, { spec: { replicas: 2 } });
+    // Its own node is cordoned.
+    await lab.placeHub("host");
     await lab.remove(maintenance);
     await lab.gone(maintenance);
     assert.ok(!(await lab.get(node)).spec.unschedulable);

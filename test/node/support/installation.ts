@@ -1,13 +1,14 @@
 import assert from "node:assert/strict";
 import { resolve } from "node:path";
 import { csiDriverName } from "../../../api/csi-names.ts";
+import { run } from "../../../cli/sandbox/run.ts";
 import { ignoring } from "../../../kube/api-error.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { atEnd, scratchDirectory } from "../../support/clean-up.ts";
 import { removeLab, replaceCluster, startLab } from "./lab.ts";
-import { appNamespace, type Installation, named, openLab, workloads } from "./lab-handles.ts";
+import { appNamespace, type HubPlace, type Installation, named, openLab } from "./lab-handles.ts";
 
-export { appNamespace, type Installation, named, workloads } from "./lab-handles.ts";
+export { appNamespace, type Installation, named } from "./lab-handles.ts";
 
 const storageClasses = {
   thick: {},
@@ -37,7 +38,7 @@ async function addStorageClasses(lab: Installation): Promise<Installation> {
 }
 
 /** Removes what earlier tests left. It throws if they have done the cluster lasting harm. */
-async function clear(lab: Installation): Promise<void> {
+async function clear(lab: Installation, place: HubPlace): Promise<void> {
   for (const node of lab.nodes) {
     await node.assertRunning();
     const agent = await lab.get(named("nodeward.dev/v1alpha1", "NodeAgent", node.name));
@@ -53,23 +54,23 @@ async function clear(lab: Installation): Promise<void> {
     await lab.kubectl("delete", kinds, "--all", where, "--timeout=3m");
   }
   await lab.kubectl("uncordon", ...lab.nodes.map(({ name }) => name));
+  await lab.placeHub(place);
   for (const { blankDisks } of lab.nodes) for (const disk of blankDisks) if (!disk.plugged) await disk.plug();
-  await lab.patch(workloads.hub, { spec: { replicas: lab.nodes.length } });
   await lab.settled();
 }
 
-async function startOwnLab(): Promise<Installation> {
+async function startOwnLab(place: HubPlace): Promise<Installation> {
   const dir = await scratchDirectory();
   atEnd(() => removeLab(dir));
-  await startLab(dir);
+  await startLab(dir, place);
   return openLab(dir);
 }
 
 let shared: Promise<Installation> | undefined;
 
 /** Replaces the shared lab's cluster with an empty one. Only the store stays, and earlier handles are of no use. */
-export function emptyCluster(lab: Installation): Promise<Installation> {
-  shared = replaceCluster(lab).then(addStorageClasses);
+export function emptyCluster(lab: Installation, hub: HubPlace): Promise<Installation> {
+  shared = replaceCluster(lab, hub).then(addStorageClasses);
   return shared;
 }
 
@@ -77,17 +78,22 @@ export function emptyCluster(lab: Installation): Promise<Installation> {
  * The lab of the whole run, or the one in TEST_LAB, with no workload or volume in it. It has the StorageClasses thick,
  * thin and thin-xfs.
  */
-export async function sharedInstallation(hook: { timeout(ms: number): void }): Promise<Installation> {
+export async function sharedInstallation(hook: { timeout(ms: number): void }, hub: HubPlace = "host"): Promise<Installation> {
   // The first call builds the images, perhaps from nothing.
   hook.timeout(2_400_000);
   const { TEST_LAB } = process.env;
-  shared ??= TEST_LAB ? openLab(resolve(TEST_LAB)) : startOwnLab();
+  shared ??= TEST_LAB ? openLab(resolve(TEST_LAB)) : startOwnLab(hub);
   const lab = await shared;
   try {
-    await clear(lab);
+    await clear(lab, hub);
   } catch (error) {
     console.log(`Replacing the cluster: ${messageOf(error)}`);
-    return emptyCluster(lab);
+    return emptyCluster(lab, hub);
   }
   return addStorageClasses(lab);
+}
+
+/** As `npm run lab --`, without its build. */
+export function labCommand(...args: string[]): Promise<string> {
+  return run(process.execPath, ["--import=tsx", "test/node/support/lab-command.ts", ...args], { timeoutMs: 600_000 });
 }

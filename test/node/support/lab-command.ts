@@ -22,12 +22,12 @@ async function directoryOf({ dir }: { dir?: string }): Promise<string> {
   });
 }
 
-async function up(options: { dir: string }): Promise<void> {
+async function up(options: { dir: string; hubOnHost?: boolean }): Promise<void> {
   const dir = await directoryOf(options);
   let ended = false;
   // Only a signal gets here before the start has ended.
   atEnd(() => ended || removeLab(dir));
-  await startLab(dir).finally(() => (ended = true));
+  await startLab(dir, options.hubOnHost ? "host" : "pods").finally(() => (ended = true));
   await mkdir(dirname(lastUsedFile), { recursive: true });
   await writeFile(lastUsedFile, dir);
   const { plane } = await openLab(dir);
@@ -70,6 +70,7 @@ program
   .command("up")
   .description("start it in the background")
   .requiredOption(...dirFlag)
+  .option("--hub-on-host", "run the hub as a process of this machine, which is faster than two pods")
   .action(up);
 program
   .command("down")

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isTrue } from "../../../api/conditions.ts";
@@ -18,11 +18,30 @@ import { resourceOf } from "../../support/works.ts";
 import { clusterPrograms, layoutOf, registerNode, updateImages } from "./cluster.ts";
 import { showOnFailure } from "./failure-logs.ts";
 import { checkout } from "./guest.ts";
+import { hostHub } from "./host-hub.ts";
 import { images } from "./images.ts";
-import { type LabNode, openNode } from "./kubernetes-node.ts";
+import { type LabNode, nodeNames, openNode } from "./kubernetes-node.ts";
 
 export type Installation = Awaited<ReturnType<typeof handlesOn>>;
 type Program = "hub" | "agent";
+
+/** Where the hub runs: in a pod on each node, in one pod on the first node, or on the host, which is far cheaper. */
+export type HubPlace = "pods" | "pod" | "host";
+
+/** Kept beside the control plane's files, for whoever attaches later. */
+export interface HubSetting {
+  place: HubPlace;
+  /** The host's port for a hub there. */
+  port: number;
+}
+
+export const hubSettingFile = (dir: string) => join(layoutOf(dir).planeDir, "hub.json");
+
+const hubPlacements = {
+  pods: { replicas: 2 },
+  pod: { replicas: 1, nodeSelector: { "kubernetes.io/hostname": nodeNames[0] } },
+  host: { replicas: 0 },
+};
 
 /** The content of lab.json, which users' scripts read. */
 export interface LabFile {
@@ -45,21 +64,21 @@ export function named(apiVersion: string, kind: string, name: string, namespace?
   return { apiVersion, kind, metadata: { name, namespace } };
 }
 
-export const workloads = {
+const workloads = {
   hub: named("apps/v1", "Deployment", "nodeward-hub", systemNamespace),
   agent: named("apps/v1", "DaemonSet", "nodeward-agent", systemNamespace),
 };
 
 /** Beside the images' names, only what emulation calls for: the rights and the pods' privileges are as shipped. */
-function chartValues() {
-  const probes = { periodSeconds: 30, timeoutSeconds: 60, failureThreshold: 10, startupSeconds: 600 };
+function chartValues(place: HubPlace) {
+  const probes = { periodSeconds: 20, timeoutSeconds: 60, failureThreshold: 10, startupSeconds: 600 };
   const imageOf = (program: Program) => {
     const [repository, tag] = images[program].split(":");
     return { repository, tag, pullPolicy: "Never" };
   };
   return {
     // A replica that a drain evicts waits for its node, and does not slow the other one.
-    hub: { image: imageOf("hub"), probes, antiAffinity: "required", extraArgs: ["--lease-duration=1m"] },
+    hub: { ...hubPlacements[place], image: imageOf("hub"), probes, antiAffinity: "required", extraArgs: ["--lease-duration=1m"] },
     agent: {
       image: imageOf("agent"),
       probes,
@@ -172,7 +191,9 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
   const api = await apiHandles(scope, planeDir, described);
   const nodes = described.nodes.map(({ name }) => withBoot(api, openNode(nodesDir, name)));
   const podsOf = (program: Program) => api.pods(systemNamespace, `app.kubernetes.io/component=${program}`);
-  const stopShowing = showOnFailure(logsOf(api, nodes));
+  const hubSetting: HubSetting = JSON.parse(readFileSync(hubSettingFile(dir), "utf8"));
+  const hubOnHost = hostHub(api.plane, hubSetting.port);
+  const stopShowing = showOnFailure(logsOf(api, nodes).set("the hub's log on the host", hubOnHost.log));
 
   const lab = {
     ...api,
@@ -190,8 +211,15 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
       const lease = await api.get(named("coordination.k8s.io/v1", "Lease", "nodeward-hub", systemNamespace));
       return api.get(named("v1", "Pod", lease.spec.holderIdentity.split("_")[0], systemNamespace));
     },
-    /** The name of its node. */
-    leader: (): Promise<string> => patiently(async () => (await lab.leaderPod()).spec.nodeName),
+    hubPlace: () => hubSetting.place,
+    /** Installs or upgrades the chart, with the hub in that place. It does not wait for the pods. */
+    async placeHub(place: HubPlace) {
+      hubSetting.place = place;
+      await writeFile(hubSettingFile(dir), JSON.stringify(hubSetting));
+      if (place !== "host") await hubOnHost.stop();
+      await lab.upgrade();
+      if (place === "host") await hubOnHost.start();
+    },
     /** Waits until only the pods of the present template are left, and all are available. */
     async rolledOut(program: Program) {
       const wanted = program === "agent" ? nodes.length : (await api.get(workloads.hub)).spec.replicas;
@@ -220,7 +248,7 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
     },
     /** Installs or upgrades the chart, with these values over the lab's own. It does not wait for the pods. */
     async upgrade(values: object = {}) {
-      const files = await Promise.all([chartValues(), values].map((each) => api.plane.writeFile(JSON.stringify(each))));
+      const files = await Promise.all([chartValues(hubSetting.place), values].map((each) => api.plane.writeFile(JSON.stringify(each))));
       const release = ["nodeward", join(checkout, "manifests/chart"), `--namespace=${systemNamespace}`];
       await api.helm("upgrade", "--install", ...release, ...files.map((file) => `--values=${file}`));
       await lab.publishServiceNames();
@@ -238,7 +266,8 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
       const off = nodes.find(({ guest }) => !guest.bootID());
       if (off) throw new Error(`${off.name} is not running: boot it first`);
       const changed = await updateImages(dir, nodes);
-      await lab.upgrade();
+      await hubOnHost.stop();
+      await lab.placeHub(hubSetting.place);
       // The images keep their names, so only a new pod gets the new one.
       const ours = [`--namespace=${systemNamespace}`, "--selector=app.kubernetes.io/name=nodeward"];
       if (changed) await api.kubectl("delete", "pods", ...ours);

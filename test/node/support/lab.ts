@@ -4,13 +4,14 @@ import { mkdir, readdir, realpath, rm, rmdir, writeFile } from "node:fs/promises
 import { join } from "node:path";
 import { silentScope } from "../../../cli/client.ts";
 import { Daemon } from "../../../cli/sandbox/daemon.ts";
+import { freePort } from "../../../cli/sandbox/ports.ts";
 import { findPrograms } from "../../../cli/sandbox/programs.ts";
 import { type S3Access, startS3Server } from "../../../cli/sandbox/s3-server.ts";
 import { systemNamespace } from "../../support/control-plane.ts";
 import { clusterPrograms, createCluster, haltCluster, installSystems, layoutOf, removeCluster } from "./cluster.ts";
 import { clusterPackages, installPackages, prepareHost } from "./host.ts";
 import { buildImages, images } from "./images.ts";
-import { appNamespace, handlesOn, type Installation, type LabFile, labFile, named, openLab } from "./lab-handles.ts";
+import { appNamespace, type HubPlace, type HubSetting, hubSettingFile, handlesOn, type Installation, type LabFile, labFile, named, openLab } from "./lab-handles.ts";
 
 // A lab is a directory with an S3 server and a cluster in which the chart is installed. This file makes and removes
 // one, and lab-handles.ts acts on it.
@@ -54,29 +55,32 @@ function volumeGroupOf({ name, volumeGroup, vgName, dataDisk }) {
   };
 }
 
-async function installChart(lab: Installation): Promise<void> {
+async function installChart(lab: Installation, place: HubPlace): Promise<void> {
   const labels = { "pod-security.kubernetes.io/enforce": "privileged" };
   await lab.create({ apiVersion: "v1", kind: "Namespace", metadata: { name: systemNamespace, labels } });
   await lab.create(named("v1", "Namespace", appNamespace));
-  await lab.upgrade();
+  await lab.placeHub(place);
   for (const node of lab.nodes) await lab.patiently(() => lab.create(volumeGroupOf(node)));
 }
 
 async function untilSettled(lab: Installation): Promise<void> {
-  progress("Waiting for the hub");
+  progress("Waiting for the hub, the agents and their groups");
+  const published = () => lab.get(named("v1", "ConfigMap", "nodeward-ca", systemNamespace));
+  if (await published()) return lab.settled();
   // The agents' pods wait for it, and by then the kubelet looks only once a minute. A new pod saves that minute.
-  await lab.patiently(async () => assert.ok(await lab.get(named("v1", "ConfigMap", "nodeward-ca", systemNamespace))));
+  await lab.patiently(async () => assert.ok(await published()));
   for (const { metadata, status } of await lab.podsOf("agent"))
     if (status.phase === "Pending") await lab.remove(named("v1", "Pod", metadata.name, systemNamespace));
-  progress("Waiting for the agents and their groups");
   await lab.settled();
 }
 
 /** `building` ends when the lab's images are there. */
-async function startCluster(dir: string, store: S3Access, building?: Promise<void>): Promise<void> {
+async function startCluster(dir: string, store: S3Access, place: HubPlace, building?: Promise<void>): Promise<void> {
   const scope = silentScope();
   const creating = async () => {
-    const { plane, nodes } = await createCluster(scope, dir, [Number(new URL(store.endpoint).port)]);
+    const hub: HubSetting = { place, port: await freePort() };
+    const { plane, nodes } = await createCluster(scope, dir, [Number(new URL(store.endpoint).port), hub.port]);
+    await writeFile(hubSettingFile(dir), JSON.stringify(hub));
     const { kubeconfig, server, caFile, token } = plane;
     const described: LabFile = {
       kubeconfig,
@@ -90,7 +94,7 @@ async function startCluster(dir: string, store: S3Access, building?: Promise<voi
       }),
     };
     const lab = await handlesOn(scope, dir, described);
-    await installChart(lab);
+    await installChart(lab, place);
     return { lab, described };
   };
   try {
@@ -111,7 +115,7 @@ async function startCluster(dir: string, store: S3Access, building?: Promise<voi
 }
 
 /** Starts a lab in the background. If that fails, its processes end and its logs stay. */
-export async function startLab(given: string): Promise<void> {
+export async function startLab(given: string, place: HubPlace): Promise<void> {
   if (process.getuid() !== 0) throw new Error("a lab needs root, to build and unpack the images");
   const dir = await claimDirectory(given);
   try {
@@ -121,7 +125,7 @@ export async function startLab(given: string): Promise<void> {
     const { weed } = await findPrograms(["weed", "restic"], { env: process.env, progress });
     const { access } = await startS3Server({ dir, program: weed });
     progress("Building the images, and starting the control plane");
-    await startCluster(dir, access, buildImages(layoutOf(dir).imagesDir));
+    await startCluster(dir, access, place, buildImages(layoutOf(dir).imagesDir));
   } catch (error) {
     await haltLab(dir);
     throw error;
@@ -129,10 +133,10 @@ export async function startLab(given: string): Promise<void> {
 }
 
 /** Replaces the control plane and both nodes, disks and all, with new ones. The store and the images stay. */
-export async function replaceCluster(lab: Installation): Promise<Installation> {
+export async function replaceCluster(lab: Installation, place = lab.hubPlace()): Promise<Installation> {
   await lab.close();
   await removeCluster(lab.dir);
-  await startCluster(lab.dir, lab.store);
+  await startCluster(lab.dir, lab.store, place);
   return openLab(lab.dir);
 }
 

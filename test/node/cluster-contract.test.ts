@@ -4,14 +4,12 @@ import { join } from "node:path";
 import { blockDevices } from "../../api/resources.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { scratchDirectory } from "../support/clean-up.ts";
-import { type Installation, sharedInstallation } from "./support/installation.ts";
-
-const command = (...args: string[]) => run(process.execPath, ["--import=tsx", "test/node/support/lab-command.ts", ...args]);
+import { type Installation, labCommand, sharedInstallation } from "./support/installation.ts";
 
 describe("the lab", () => {
   let lab: Installation;
   before(async function () {
-    lab = await sharedInstallation(this);
+    lab = await sharedInstallation(this, "pod");
   });
 
   it("describes itself in a private lab.json, and has two blank disks on each node", async () => {
@@ -48,9 +46,9 @@ describe("the lab", () => {
   it("refuses a second start, an unknown node and a directory that is not its own", async () => {
     const dir = await scratchDirectory();
     await writeFile(join(dir, "notes"), "mine");
-    await assert.rejects(command("up", "--dir", lab.dir), /a lab is already running in/);
-    await assert.rejects(command("cut", "node-3", "--dir", lab.dir), /has no "node-3": it has node-1, node-2/);
-    await assert.rejects(command("down", "--dir", dir), /is not a lab, and holds other files/);
+    await assert.rejects(labCommand("up", "--dir", lab.dir), /a lab is already running in/);
+    await assert.rejects(labCommand("cut", "node-3", "--dir", lab.dir), /has no "node-3": it has node-1, node-2/);
+    await assert.rejects(labCommand("down", "--dir", dir), /is not a lab, and holds other files/);
     assert.deepEqual(await readdir(dir), ["notes"]);
     for (const node of lab.nodes) await node.assertRunning();
   });
