@@ -4,7 +4,14 @@ import { isTrue } from "../../api/conditions.ts";
 import { volumeBackups } from "../../api/resources.ts";
 import { createStore } from "../../cli/sandbox/backup-store.ts";
 import { uniqueName } from "../support/control-plane.ts";
-import { appNamespace, emptyCluster, labCommand, type Installation, named, sharedInstallation } from "./support/installation.ts";
+import {
+  appNamespace,
+  emptyCluster,
+  type Installation,
+  labCommand,
+  named,
+  sharedInstallation,
+} from "./support/installation.ts";
 import { claim, claimSpec, statefulSet } from "./support/workloads.ts";
 
 const db = named("v1", "Pod", "db-0", appNamespace);
@@ -36,11 +43,13 @@ describe("a database whose node is lost for good", function () {
   let doomed, survivor, written, acknowledged;
   const store = { name: uniqueName("store"), backupKey: randomBytes(32).toString("hex") };
   const sh = (script) => lab.exec(db, "sh", "-ec", script);
-  const lastAcknowledged = async () => Number(await lab.kubectl("logs", `--namespace=${appNamespace}`, "db-0", "--tail=1"));
+  const lastAcknowledged = async () =>
+    Number(await lab.kubectl("logs", `--namespace=${appNamespace}`, "db-0", "--tail=1"));
   const contents = () =>
     sh("cd /tables; sha256sum data sparse /raw; stat -c '%N %u:%g %a %h %s' data same link sparse; du -k sparse");
   const backups = async () => (await lab.plane.client.list(volumeBackups, { namespace: appNamespace })).items;
-  const runsOn = async (name) => lab.until(db, ({ conditions }, { spec }) => spec.nodeName === name && isTrue(conditions, "Ready"));
+  const runsOn = async (name) =>
+    lab.until(db, ({ conditions }, { spec }) => spec.nodeName === name && isTrue(conditions, "Ready"));
 
   async function connectStore() {
     await createStore(lab.plane.client, { ...lab.store, ...store }, store.name);
@@ -72,7 +81,7 @@ describe("a database whose node is lost for good", function () {
     await lab.kubectl("uncordon", survivor.name);
     await sh(`cd /tables
       head -c 2097152 /dev/urandom >data; chown 1234:5678 data; chmod 640 data; ln data same; ln -s data link
-      truncate -s 24m sparse
+      truncate -s 8388608 sparse
       head -c 2097152 /dev/urandom | dd of=/raw bs=1M seek=3 conv=notrunc
       sync; echo >/dev/shm/go`);
     written = await contents();
@@ -121,7 +130,10 @@ describe("a database whose node is lost for good", function () {
     for (const { metadata, spec, status } of found) {
       const dataSourceRef = { apiGroup: "nodeward.dev", kind: "VolumeBackup", name: metadata.name };
       const { storageClassName, size, volumeMode } = status.claim;
-      await lab.create({ ...claim(spec.claimName), spec: claimSpec(storageClassName, size, { volumeMode, dataSourceRef }) });
+      await lab.create({
+        ...claim(spec.claimName),
+        spec: claimSpec(storageClassName, size, { volumeMode, dataSourceRef }),
+      });
     }
     await lab.create(database());
     await lab.ready(db);

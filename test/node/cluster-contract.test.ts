@@ -21,7 +21,9 @@ describe("the lab", () => {
     for (const { name, volumeGroup, diskFiles } of described.nodes) {
       assert.match(await run("head", ["-c", "1M", diskFiles[0]]), /LVM2/, volumeGroup);
       await lab.patiently(async () => {
-        const { items } = await lab.plane.client.list(blockDevices, { labelSelector: `kubernetes.io/hostname=${name}` });
+        const { items } = await lab.plane.client.list(blockDevices, {
+          labelSelector: `kubernetes.io/hostname=${name}`,
+        });
         assert.equal(items.filter(({ status }) => status.consumable).length, 2);
       });
     }
@@ -31,7 +33,10 @@ describe("the lab", () => {
     const { endpoint } = lab.store;
     const ask = `http.get(${JSON.stringify(endpoint)}, (answer) => console.log(answer.resume().statusCode))`;
     const [[hub], [agent]] = await Promise.all([lab.podsOf("hub"), lab.podsOf("agent")]);
-    const answers = [run(process.execPath, ["-e", ask]), ...[hub, agent].map((pod) => lab.exec(pod, "node", "-e", ask))];
+    const answers = [
+      run(process.execPath, ["-e", ask]),
+      ...[hub, agent].map((pod) => lab.exec(pod, "node", "-e", ask)),
+    ];
     assert.deepEqual((await Promise.all(answers)).map(Number), [403, 403, 403]);
   });
 

@@ -78,7 +78,10 @@ export function emptyCluster(lab: Installation, hub: HubPlace): Promise<Installa
  * The lab of the whole run, or the one in TEST_LAB, with no workload or volume in it. It has the StorageClasses thick,
  * thin and thin-xfs.
  */
-export async function sharedInstallation(hook: { timeout(ms: number): void }, hub: HubPlace = "host"): Promise<Installation> {
+export async function sharedInstallation(
+  hook: { timeout(ms: number): void },
+  hub: HubPlace = "host",
+): Promise<Installation> {
   // The first call builds the images, perhaps from nothing.
   hook.timeout(2_400_000);
   const { TEST_LAB } = process.env;

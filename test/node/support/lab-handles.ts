@@ -78,7 +78,13 @@ function chartValues(place: HubPlace) {
   };
   return {
     // A replica that a drain evicts waits for its node, and does not slow the other one.
-    hub: { ...hubPlacements[place], image: imageOf("hub"), probes, antiAffinity: "required", extraArgs: ["--lease-duration=1m"] },
+    hub: {
+      ...hubPlacements[place],
+      image: imageOf("hub"),
+      probes,
+      antiAffinity: "required",
+      extraArgs: ["--lease-duration=1m"],
+    },
     agent: {
       image: imageOf("agent"),
       probes,
@@ -248,7 +254,9 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
     },
     /** Installs or upgrades the chart, with these values over the lab's own. It does not wait for the pods. */
     async upgrade(values: object = {}) {
-      const files = await Promise.all([chartValues(hubSetting.place), values].map((each) => api.plane.writeFile(JSON.stringify(each))));
+      const files = await Promise.all(
+        [chartValues(hubSetting.place), values].map((each) => api.plane.writeFile(JSON.stringify(each))),
+      );
       const release = ["nodeward", join(checkout, "manifests/chart"), `--namespace=${systemNamespace}`];
       await api.helm("upgrade", "--install", ...release, ...files.map((file) => `--values=${file}`));
       await lab.publishServiceNames();

@@ -11,7 +11,18 @@ import { systemNamespace } from "../../support/control-plane.ts";
 import { clusterPrograms, createCluster, haltCluster, installSystems, layoutOf, removeCluster } from "./cluster.ts";
 import { clusterPackages, installPackages, prepareHost } from "./host.ts";
 import { buildImages, images } from "./images.ts";
-import { appNamespace, type HubPlace, type HubSetting, hubSettingFile, handlesOn, type Installation, type LabFile, labFile, named, openLab } from "./lab-handles.ts";
+import {
+  appNamespace,
+  type HubPlace,
+  type HubSetting,
+  handlesOn,
+  hubSettingFile,
+  type Installation,
+  type LabFile,
+  labFile,
+  named,
+  openLab,
+} from "./lab-handles.ts";
 
 // A lab is a directory with an S3 server and a cluster in which the chart is installed. This file makes and removes
 // one, and lab-handles.ts acts on it.
