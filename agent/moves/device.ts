@@ -8,7 +8,7 @@ import type { LentDevice } from "../volume-data.ts";
 import { blockBytes, type Range } from "./blocks.ts";
 
 /** What has a digest of its own, and is sent again if that differs. */
-export const pieceBytes = 256 * 1024;
+const pieceBytes = 256 * 1024;
 /** What is read, sent or compared at a time. */
 export const batchBytes = 2 ** 20;
 

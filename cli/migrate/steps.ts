@@ -36,7 +36,10 @@ export class Migration {
   async adoptGroup(group: LvmVolumeGroup): Promise<void> {
     const { client } = this.#session;
     const { metadata, spec, status } = group;
-    if (!metadata.uid) return void (await client.create(lvmVolumeGroups, group));
+    if (!metadata.uid) {
+      await client.create(lvmVolumeGroups, group);
+      return;
+    }
     const isForeign = groupConditions.vgReady.find(status?.conditions)?.reason === "NotOurs";
     const labels = { [groupLabel]: groupLabelValue(spec.actualVGNameOnTheNode) };
     const patch = { uid: metadata.uid, labels, ...(isForeign && { annotations: { [annotations.adopt]: "true" } }) };

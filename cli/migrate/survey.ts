@@ -42,7 +42,7 @@ export interface Survey {
 }
 
 /** Whether a kubelet may have mounted its volumes. It calls a deleted pod finished before it unmounts them. */
-export function mayHaveMounts(pod: Pod): boolean {
+function mayHaveMounts(pod: Pod): boolean {
   return (
     Boolean(fieldAt(pod, "spec", "nodeName")) && (!isFinished(pod) || pod.metadata.deletionTimestamp !== undefined)
   );

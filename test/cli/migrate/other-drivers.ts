@@ -9,7 +9,7 @@ import { eventually } from "../../support/wait.ts";
 
 // Stand-ins for the other drivers. They name and record volumes as those do, and destroy one whenever those would.
 
-export const crds = resourceOf({ apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition" }, false);
+const crds = resourceOf({ apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition" }, false);
 
 export const topoLvm = {
   name: "topolvm.io",
