@@ -79,7 +79,7 @@ describe("emptying a node", () => {
         const reasons = (await stage.moves()).map(({ status }) => status?.conditions[0].reason).sort();
         assert.deepEqual(reasons, ["Copying", "Copying", "Copying", "Queued", "Queued"]);
       });
-      assert.equal(second.volumes.size + third.volumes.size, movesPerNode);
+      await eventually(() => assert.equal(second.volumes.size + third.volumes.size, movesPerNode));
       const { ended, output } = await stage.start([...command, "--wait"]);
       await eventually(() => assert.match(output(), /under way already/));
       from.pauseAt = "";

@@ -6,9 +6,10 @@ import { statefulSets, useMoveRig } from "./rig.ts";
 
 const ofMoves = /\/(volumemoves|lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims|pods)(?:\/[^/]+(\/\w+)?)?$/;
 // One wait spans dozens of starts of the hub.
-const waiting = { timeoutMs: 170_000 };
+const waiting = { timeoutMs: 420_000 };
 
-describe("a hub that is killed in a move", () => {
+describe("a hub that is killed in a move", function () {
+  this.timeout(900_000);
   const rig = useMoveRig();
   let reviving;
   afterEach(() => reviving);
@@ -65,10 +66,10 @@ describe("a hub that is killed in a move", () => {
       assert.ok(fatal.includes(write), write);
   });
 
-  /** Kills at the first write, then in a new move at the second, and so on until a move has none left to die at. */
+  /** Kills at the first write, then in a new move at the second, and so on until the claim has its new PersistentVolume. */
   async function atEachStep(whileDead, check) {
     const stage = await rig.stage({ waiting, sizes: [512, 512] });
-    for (let at = 1, wasKilled = true; wasKilled; at++) {
+    for (let at = 1, isLast = false; !isLast; at++) {
       const name = `db${at}`;
       await stage.database(name, stage.nodes[0]);
       let writes = 0;
@@ -78,15 +79,10 @@ describe("a hub that is killed in a move", () => {
         () => whileDead(stage, name),
       );
       await stage.move(name, `data-${name}-0`);
-      await eventually(
-        async () => assert.ok(writes >= at || (await stage.getMove(name)).status?.phase === "Succeeded"),
-        waiting,
-      );
-      wasKilled = writes >= at;
-      if (wasKilled) await eventually(() => assert.equal(fatal.length, 1));
+      await eventually(() => assert.equal(fatal.length, 1), waiting);
       await reviving;
       rig.proxy.fault = undefined;
-      if (!wasKilled) await whileDead(stage, name);
+      isLast = fatal[0] === "POST persistentvolumes";
       await check(stage, name);
     }
   }

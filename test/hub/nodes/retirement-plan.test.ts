@@ -61,7 +61,7 @@ describe("any plan for a retirement", () => {
   it("deletes the records of missing works only under an agent that keeps their data", () => {
     const agent = { ...named("n"), spec: { desiredState: "Delete", skipDrain: true } };
     const plan = (keepsData) =>
-      planRetirement({ agent, hello: { keepsData }, onNode: { works: [] }, strayRecords: ["lost"] });
+      planRetirement({ agent, hello: { keepsData }, onNode: { works: [], volumes: [] }, strayRecords: ["lost"] });
     assert.deepEqual(plan(true).deletions.objects, [named("lost")]);
     assert.deepEqual([plan(false).step, plan(false).deletions], ["WithdrawingWorks", undefined]);
     assert.match(plan(false).message, /^upgrade the agent/);
