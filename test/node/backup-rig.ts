@@ -27,7 +27,9 @@ export async function guestWithBackups() {
     socketRelay(),
   ]);
   const { client } = plane;
-  const hub = await runHub(plane, { searchPath: `${dirname(restic)}:${process.env.PATH}` });
+  // The hub runs in this process.
+  if (!process.env.PATH.includes(dirname(restic))) process.env.PATH += `:${dirname(restic)}`;
+  const hub = await runHub(plane);
   const ports = [...agentPorts(plane, hub), relay.port, Number(new URL(s3.endpoint).port)];
   const guest = await bootGuest({ disks: [{ serial: "data", sizeBytes: 2 ** 31 }], ports });
   const sh = (script: string) => guest.run(script, patiently);
