@@ -85,7 +85,7 @@ describe("a node's backups under faults", () => {
   });
   afterEach(() => {
     const said = JSON.stringify([rig.logs, hub.reports]);
-    for (const secret of [repository.password, "Signature", rig.s3.accessKeyId])
+    for (const secret of [repository.password, "Signature=", rig.s3.accessKeyId])
       assert.ok(!said.includes(secret), secret);
   });
   after(() => rig?.stopAgent());

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { open, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { attachLoopFile } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 import { needsRoot } from "../../support/needs-root.ts";
@@ -21,7 +22,7 @@ describe("a node's backups and restores", () => {
   async function corrupt(repository) {
     const packs = await rig.bucket.list(`${repository.id}/data/`);
     const { key } = packs.toSorted((one, other) => other.sizeBytes - one.sizeBytes)[0];
-    const pack = await rig.bucket.get(key);
+    const pack = await buffer(await rig.bucket.send({ method: "GET", key }));
     pack[pack.length >> 1] ^= 1;
     await rig.bucket.put(key, pack);
     return key;
