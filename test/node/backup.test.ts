@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { guestWithBackups, restoreOf } from "./backup-rig.ts";
 
 const thin = { thinPool: "pool" };
+const thinXfs = { ...thin, "csi.storage.k8s.io/fstype": "xfs" };
 
 // What needs no device-mapper is in test/agent/backups. The tests share one guest, as restic takes long under emulation.
 describe("backups on a real kernel", () => {
@@ -17,7 +18,7 @@ describe("backups on a real kernel", () => {
   before(async () => {
     rig = await guestWithBackups();
     ({ sh } = rig);
-    await rig.addClaim("files", { ...thin, "csi.storage.k8s.io/fstype": "xfs" }, { size: "300Mi" });
+    await rig.addClaim("files", thinXfs, { size: "300Mi" });
     await rig.addClaim("raw", {}, { size: "8Mi", volumeMode: "Block" });
   });
   after(() => rig?.guest.stop());
@@ -35,7 +36,7 @@ describe("backups on a real kernel", () => {
     const { repository, content } = await rig.succeeded("files");
     assert.equal(content, "xfs");
 
-    await rig.addClaim("files-again", thin, { size: "320Mi", ...restoreOf("files") });
+    await rig.addClaim("files-again", thinXfs, { size: "320Mi", ...restoreOf("files") });
     assert.equal(await describe((await rig.attach("files-again")).path), atCut);
     await assertNothingLeft(repository);
   });

@@ -142,7 +142,7 @@ export async function startBackupRig(given: { s3?; caBundle?: string; timeoutMs?
       stopAgent = atEnd(() => child.kill("SIGKILL") && ended);
       const name = `greeting-${++count}`;
       hub.send({ kind: restoreKind, name, intent: "Hold" });
-      await rig.until(() => assert.ok(hub.latest(name)));
+      await rig.until(() => assert.ok(hub.latest(name), "the agent has not answered"));
       return child;
     },
     stopAgent: () => stopAgent(),
@@ -195,8 +195,8 @@ export async function startBackupRig(given: { s3?; caBundle?: string; timeoutMs?
       await rig.until(async () => {
         assert.deepEqual(rig.restics(), []);
         assert.deepEqual(await loopDevicesUnder(join(dir, "lent")), []);
-        assert.ok(!readFileSync("/proc/self/mounts", "utf8").includes(jobPrefix));
-        assert.ok(!readdirSync(tmpdir()).some((name) => name.startsWith(jobPrefix)));
+        assert.ok(!readFileSync("/proc/self/mounts", "utf8").includes(jobPrefix), "a mount is left");
+        assert.ok(!readdirSync(tmpdir()).some((name) => name.startsWith(jobPrefix)), "a directory is left");
       });
       for (const repository of repositories) assert.deepEqual(await rig.keysIn(repository, "locks"), []);
     },
