@@ -1,4 +1,4 @@
-import { rm } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { cpus, loadavg } from "node:os";
 import { whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
 import { run } from "../../cli/sandbox/run.ts";
@@ -117,6 +117,8 @@ async function memory(rig): Promise<Row> {
   const peaks = [];
   for (const name of ["tenth", "files"]) {
     const { pid } = await rig.forkAgent(unlimited);
+    // Resets the peak, which so far is that of compiling the sources.
+    await writeFile(`/proc/${pid}/clear_refs`, "5");
     const repository = await rig.repository();
     for (const block of [false, true]) {
       const backup = await rig.backUp(name, repository, { block });
