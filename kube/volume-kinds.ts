@@ -1,7 +1,7 @@
 import type { Condition } from "../api/conditions.ts";
 import { fieldAt } from "../api/json.ts";
 import type { LabelRequirement, LabelSelector } from "../api/label-selector.ts";
-import type { KubeObject, Resource } from "../api/object.ts";
+import type { KubeObject, ManagedFieldsEntry, ObjectMeta, Resource } from "../api/object.ts";
 import { parseQuantity, roundUp } from "../api/quantity.ts";
 
 /** Kubernetes' own storage kinds, with the fields that a provisioner reads and writes. */
@@ -12,10 +12,10 @@ interface Amount {
 
 export interface Claim extends KubeObject {
   /**
-   * Only in an informer's copy: its author gave a data source, and it has none. The API server silently drops a
-   * `dataSource` of a kind that it does not know, and a `dataSourceRef` with a namespace.
+   * Only in an informer's copy: its author wrote a data source, and it has none. The API server silently drops a
+   * `dataSourceRef` with a namespace, and a `dataSource` that is of a kind that it does not know or is empty.
    */
-  isSourceDropped?: true;
+  droppedSource?: "Named" | "NamedOrEmpty";
   spec: {
     accessModes?: string[];
     resources?: { requests?: Amount; limits?: Amount };
@@ -78,6 +78,20 @@ export interface StorageCapacity extends KubeObject {
 const core = { group: "", version: "v1" };
 const storage = { group: "storage.k8s.io", version: "v1" };
 
+/** The record of who wrote which field does not look into `dataSource`. Only `kubectl apply` leaves a copy of that. */
+function droppedSourceOf({ annotations }: ObjectMeta, managed: ManagedFieldsEntry[]): Claim["droppedSource"] {
+  const wasGiven = (...path: string[]): boolean =>
+    managed.some(({ fieldsV1 }) => fieldAt(fieldsV1, "f:spec", ...path) !== undefined);
+  if (wasGiven("f:dataSourceRef", "f:name")) return "Named";
+  if (!wasGiven("f:dataSource")) return undefined;
+  try {
+    const applied: unknown = JSON.parse(annotations?.["kubectl.kubernetes.io/last-applied-configuration"] ?? "");
+    return fieldAt(applied, "spec", "dataSource", "name") ? "Named" : undefined;
+  } catch {
+    return "NamedOrEmpty";
+  }
+}
+
 export const claims: Resource<Claim> = {
   ...core,
   plural: "persistentvolumeclaims",
@@ -86,13 +100,11 @@ export const claims: Resource<Claim> = {
   // The API server adds `lastProbeTime: null` to each condition, which would then never equal what we wrote.
   trim({ metadata: whole, spec, status }) {
     const { managedFields = [], ...metadata } = whole;
-    const wasGiven = (name: string): boolean =>
-      managedFields.some(({ fieldsV1 }) => fieldAt(fieldsV1, "f:spec", name) !== undefined);
-    const isDropped = !spec.dataSourceRef && (wasGiven("f:dataSource") || wasGiven("f:dataSourceRef"));
+    const droppedSource = spec.dataSourceRef ? undefined : droppedSourceOf(metadata, managedFields);
     const conditions = status?.conditions?.map(
       (each) => Object.fromEntries(Object.entries(each).filter(([, value]) => value !== null)) as typeof each,
     );
-    const dropped = isDropped && { isSourceDropped: true as const };
+    const dropped = droppedSource && { droppedSource };
     return { ...dropped, metadata, spec, status: { ...status, ...(conditions && { conditions }) } };
   },
 };

@@ -45,8 +45,10 @@ export function isReadByVelero({ metadata }: Claim): boolean {
 
 /**
  * Whether its author named a source that the API server dropped without a word, so that it seems to ask for a blank
- * volume. Velero removes a claim's source on purpose, and then puts the old record of its fields back.
+ * volume. Where that cannot be told from a chart's empty one, it counts only if there is a backup that it could name.
+ * Velero removes a claim's source on purpose, and then puts the old record of its fields back.
  */
-export function hasLostSource({ metadata, isSourceDropped }: Claim): boolean {
-  return isSourceDropped === true && metadata.labels?.["velero.io/restore-name"] === undefined;
+export function hasLostSource({ metadata, droppedSource }: Claim, hasBackups: boolean): boolean {
+  if (metadata.labels?.["velero.io/restore-name"] !== undefined) return false;
+  return droppedSource === "Named" || (droppedSource === "NamedOrEmpty" && hasBackups);
 }

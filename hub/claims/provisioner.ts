@@ -91,6 +91,7 @@ export class Provisioner {
   readonly #unreported: UnreportedNodes;
   readonly #snapshots: SnapshotSources;
   readonly #backups: Informer<VolumeBackup>;
+  readonly #backupsIn: (namespace: string) => VolumeBackup[];
   readonly #podClones: PodClones;
   readonly #reachOf: (options: ClassOptions) => Reach;
   /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
@@ -105,6 +106,7 @@ export class Provisioner {
     this.#oldData = new OldDataFinder(context);
     this.#snapshots = snapshots;
     this.#backups = context.informers.of(volumeBackups);
+    this.#backupsIn = this.#backups.index(({ metadata }) => [metadata.namespace ?? ""]);
     this.#podClones = new PodClones(context, snapshots);
     this.#reachOf = classReach(context);
     this.#populatedWithUid = context.inventory.claims.index((claim) =>
@@ -194,12 +196,19 @@ export class Provisioner {
   }
 
   #provideBlank(claim: Claim, options: ClassOptions): ClaimOutcome | Promise<ClaimOutcome> {
-    if (hasLostSource(claim) && !claim.spec.volumeName && !wantsNewVolume(claim))
-      return waiting("Unsupported", lostSource);
+    const doubt = claim.droppedSource && !claim.spec.volumeName && this.#doubtAboutSource(claim);
+    if (doubt) return doubt;
     const sizeBytes = neededBytes(claim, options);
     return (
       this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#place({ claim, options, sizeBytes })
     );
+  }
+
+  #doubtAboutSource(claim: Claim): ClaimOutcome | undefined {
+    if (wantsNewVolume(claim)) return undefined;
+    if (!this.#backups.synced) return { requeueAfterMs: 500 };
+    const hasBackups = this.#backupsIn(claim.metadata.namespace ?? "").length > 0;
+    return hasLostSource(claim, hasBackups) ? waiting("Unsupported", lostSource) : undefined;
   }
 
   /** A backup that does not suit is told before any pod asks for the claim. */

@@ -3,6 +3,7 @@ import { restoreAnnotations } from "../../../api/backup-names.ts";
 import { claims } from "../../../kube/volume-kinds.ts";
 import { eventually } from "../../support/wait.ts";
 import { fromBackup, restoreRig } from "./restore-rig.ts";
+import { claimsRig } from "./rig.ts";
 
 describe("a claim whose source is a VolumeBackup", () => {
   let rig, home, other, backup;
@@ -80,6 +81,17 @@ describe("a claim whose source is a VolumeBackup", () => {
     const labels = { "velero.io/restore-name": "all" };
     await rig.plane.client.patch(claims, { namespace: rig.namespace, name: "old" }, { metadata: { labels }, spec });
     await rig.bound("old");
+  });
+
+  it("is not taken for one whose source is merely empty, as a chart may write it", async () => {
+    const applied = {
+      "kubectl.kubernetes.io/last-applied-configuration": JSON.stringify({ spec: { dataSource: {} } }),
+    };
+    await rig.create("applied", rig.usual, { node: home.name, dataSource: {}, annotations: applied });
+    await rig.create("nothing", rig.usual, { node: home.name, dataSource: null, dataSourceRef: null });
+    const withoutBackups = await claimsRig(rig.plane);
+    await withoutBackups.create("charted", rig.usual, { node: home.name, dataSource: {} });
+    await Promise.all([rig.bound("applied"), rig.bound("nothing"), withoutBackups.bound("charted")]);
   });
 
   it("says where a backup is damaged, stays unbound, and is salvaged when asked", async () => {
