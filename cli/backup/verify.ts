@@ -77,10 +77,9 @@ export async function verifyBackups(client: KubeClient, names: string[], flags: 
   for (const { spec, status } of flags.output ? [] : asking)
     say(`${verb} back ${status?.repository} from ${spec.storeName}.`);
   const patch = { metadata: { annotations: { [backupAnnotations.verify]: randomUUID() } } };
-  await eachAtOnce(
-    asking,
-    async ({ metadata }) => void (await client.patch(volumeBackups, metadata, patch, { dryRun: flags.dryRun })),
-  );
+  await eachAtOnce(asking, async ({ metadata }) => {
+    await client.patch(volumeBackups, metadata, patch, { dryRun: flags.dryRun });
+  });
   if (flags.dryRun || !flags.wait) return report(flags.output ? chosen : [], flags.output, false);
   await awaitChecks(client, asking, flags.timeout);
   const checked = await Promise.all(chosen.map(({ metadata }) => client.get(volumeBackups, metadata)));

@@ -89,9 +89,10 @@ export class Policies {
     const schedule = Schedule.parse(spec.schedule, spec.timeZone);
     const common = { claims: claims.length, observedGeneration: metadata.generation };
     if (typeof schedule === "string" || spec.suspend) {
-      const finding = spec.suspend
-        ? ready.make(false, "Suspended", "spec.suspend is set")
-        : ready.make(false, "InvalidSchedule", `${schedule}`);
+      const finding =
+        typeof schedule === "string"
+          ? ready.make(false, "InvalidSchedule", schedule)
+          : ready.make(false, "Suspended", "spec.suspend is set");
       const status = { ...common, nextScheduleTime: undefined, overdueClaims: undefined, failedClaims: undefined };
       return { status, conditions: [finding], removeConditions: [upToDate.type] };
     }

@@ -33,7 +33,7 @@ export interface RepositoryAccess {
   scratchDir: string;
   /** Snapshots that no listing may lack while the store has them. Each listing adds to it. */
   snapshots: Set<string>;
-  onDataRead?(bytes: number): void;
+  onDataRead?: (bytes: number) => void;
 }
 
 export interface ResticResult {

@@ -35,7 +35,7 @@ export class Starts {
     // The call comes once the queue has let go of the key.
     const handle = (key: string): Promise<void> => this.#init(key).finally(() => setImmediate(onInit, key));
     this.#inits = new WorkQueue(scope, { name: "backup-repositories", workers: 1, handle });
-    scope.defer(parts.index.informer.onChange((key, now) => void (now ?? this.#initFailures.delete(key))));
+    scope.defer(parts.index.informer.onChange((key, now) => now ?? this.#initFailures.delete(key)));
   }
 
   sourceOf(backup: VolumeBackup): Source {

@@ -49,7 +49,9 @@ describe("WorkQueue", () => {
   it("lets timers and sockets in between passes that do no I/O", async () => {
     let nowMs = 0;
     rig.scope.clock.elapsed = () => nowMs;
-    const queue = queueOf(() => void nowMs++);
+    const queue = queueOf(() => {
+      nowMs++;
+    });
     for (let key = 0; key < 1000; key++) queue.add(String(key));
     const seen = [0];
     while (runs.length < 1000) seen.push(await nextTurn().then(() => runs.length));

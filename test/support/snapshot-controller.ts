@@ -93,10 +93,11 @@ export async function startSnapshotController(client: KubeClient) {
     const snapshot = snapshots.get(key);
     if (!snapshot) return;
     const content = await client.get(snapshotContents, { name: contentNameOf(snapshot) });
-    if (isDeleting(snapshot)) return void (await release(snapshot, content));
+    if (isDeleting(snapshot)) return release(snapshot, content);
     if (!hasFinalizer(snapshot, boundFinalizer)) {
       const finalizers = [...(snapshot.metadata.finalizers ?? []), boundFinalizer];
-      return void (await client.patchSeen(volumeSnapshots, snapshot, { metadata: { finalizers } }));
+      await client.patchSeen(volumeSnapshots, snapshot, { metadata: { finalizers } });
+      return;
     }
     if (!content) return snapshot.spec.source.persistentVolumeClaimName ? makeContent(snapshot) : undefined;
     assert.equal(objectKey(content.spec.volumeSnapshotRef), key);

@@ -47,7 +47,7 @@ export async function backupNode(plane, hub, restic: string) {
   }
 
   /** Makes one signed request on behalf of an item, such as `Read config`. */
-  async function ask(item, repository, what: string, { file = "", body = undefined, headers = {} } = {}) {
+  async function ask(item, repository, what: string, { file = "", body, headers = {} } = {}) {
     const [action, type] = what.split(" ");
     const asked = {
       kind: item.kind,
@@ -83,8 +83,8 @@ export async function backupNode(plane, hub, restic: string) {
   }
 
   async function runRestic(item, repository, args: string[], cwd = home) {
-    const server = createServer((request, response) =>
-      serve(item, repository, request, response).catch(() => response.writeHead(403).end()),
+    const server = createServer(
+      (request, response) => void serve(item, repository, request, response).catch(() => response.writeHead(403).end()),
     );
     await once(server.listen(0, "127.0.0.1"), "listening");
     const env = {

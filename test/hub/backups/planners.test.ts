@@ -100,7 +100,7 @@ describe("a backup schedule", () => {
     );
     const perMinute = Array(10).fill(0);
     for (let claim = 0; claim < 1000; claim++) perMinute[Math.floor(delayMsOf(`claim ${claim}`, 600_000) / 60_000)]++;
-    assert.ok(perMinute.length === 10 && perMinute.every((count) => count > 60 && count < 140), `${perMinute}`);
+    assert.ok(perMinute.length === 10 && perMinute.every((count) => count > 60 && count < 140), perMinute.join());
   });
 });
 

@@ -49,7 +49,7 @@ describe("a BackupPolicy", () => {
     await ranOnce("nightly");
     const volumesOf = async (claim) =>
       (await rig.node.itemFor(claim.volumeName)).backup.volumes.map(({ name }) => name);
-    assert.deepEqual(await volumesOf(data), [data.volumeName, wal.volumeName].sort());
+    assert.deepEqual(await volumesOf(data), [String(data.volumeName), String(wal.volumeName)].sort());
     assert.deepEqual(await volumesOf(lone), [lone.volumeName]);
 
     await missDays("nightly", 2);

@@ -59,7 +59,7 @@ export function objectsIn(client, resource, namespace: string) {
 }
 
 /** A hub with one node, and a store with a prefix of its own behind a proxy. Give `like` to share another's prefix. */
-export async function backupRig(plane: TestControlPlane, { like = undefined, storeSpec = {}, withStore = true } = {}) {
+export async function backupRig(plane: TestControlPlane, { like, storeSpec = {}, withStore = true } = {}) {
   const { client } = plane;
   const [s3, restic] = await Promise.all([sharedS3(), resticProgram()]);
   if (!process.env.PATH.includes(dirname(restic))) process.env.PATH += `:${dirname(restic)}`;
