@@ -91,7 +91,7 @@ const orphan = z.object({
     .enum(["Incomplete", "Fenced"])
     .optional()
     .describe(
-      "Incomplete if it was never filled, and Fenced if a move closed it. Neither counts as a claim's old data.",
+      "Incomplete if it was never filled, and then it is no claim's data. Fenced if a move or a restore closed it.",
     ),
 });
 

@@ -394,8 +394,8 @@ spec:
                         description: The thin pool that it is in.
                         type: string
                       state:
-                        description: Incomplete if it was never filled, and Fenced if a move closed it.
-                          Neither counts as a claim's old data.
+                        description: Incomplete if it was never filled, and then it is no claim's data.
+                          Fenced if a move or a restore closed it.
                         type: string
                         enum:
                           - Incomplete

@@ -12,6 +12,7 @@ import { bearing } from "../../support/scripted-agent.ts";
 const { groupKind, volumeKind, snapshotKind, moveSenderKind, moveReceiverKind } = stream;
 const emptyKinds = [stream.orphanKind, stream.storageHealthKind, stream.evictionKind];
 const extentBytes = 2 ** 22;
+const { path, requestSerialize, responseDeserialize } = loadAgentService().Connect;
 let nextPort = 20_000;
 
 /**
@@ -59,7 +60,6 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
   async function connect() {
     while (isOn) {
       const channel = openChannel(hub.address, ca);
-      const { path, requestSerialize, responseDeserialize } = loadAgentService().Connect;
       const opened = channel.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, bearing(token));
       const seen = new Set();
       sent = undefined;
@@ -68,7 +68,7 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
       await new Promise((resolve) => opened.on("status", resolve));
       call = undefined;
       channel.close();
-      await sleep(30);
+      await sleep(150);
     }
     connecting = undefined;
   }
