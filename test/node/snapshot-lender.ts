@@ -5,6 +5,7 @@ import { execFile } from "node:child_process";
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
+import { runInThisContext } from "node:vm";
 import { startStorage } from "../../agent/storage/storage.ts";
 import { HubLink } from "../../agent/stream/stream.ts";
 import { systemClock } from "../../kube/clock.ts";
@@ -20,12 +21,13 @@ const tools = { scope, volumes, sh, assert };
 globalThis.__name = (value) => value;
 
 const socket = connect({ port: Number(process.argv[2]), host: "127.0.0.1", noDelay: true });
-createInterface(socket).on("line", async (line) => {
+async function call(line: string) {
   const [source, argument] = JSON.parse(line);
-  const answer = await new Function(`return ${source}`)()(tools, argument).then(
+  const answer = await runInThisContext(`(${source})`)(tools, argument).then(
     (value) => ({ value }),
     (error) => ({ error: { reason: error.reason, message: error.message } }),
   );
   scope.log.info(answer, "answering");
   socket.write(`${JSON.stringify(answer)}\n`);
-});
+}
+createInterface(socket).on("line", (line) => void call(line));

@@ -71,7 +71,8 @@ export class Copier {
   #buffer: WeakRef<Buffer> | undefined;
   #turn: Promise<unknown> = Promise.resolve();
 
-  async copy(job: CopyJob, { scope, checkpoint }: JobContext): Promise<void> {
+  async copy(job: CopyJob, context: JobContext): Promise<void> {
+    const { scope } = context;
     const buffer = this.#buffer?.deref() ?? alignedBuffer(Number(pieceBytes));
     this.#buffer = new WeakRef(buffer);
     const totalBytes = (job.zeroesRest ? job.target : job.source).sizeBytes;
@@ -90,7 +91,7 @@ export class Copier {
         if (percent <= notedPercent || scope.clock.elapsed() - notedAt < checkpointEveryMs) continue;
         await target.flush();
         [notedPercent, notedAt] = [percent, scope.clock.elapsed()];
-        checkpoint(percent);
+        context.checkpoint(percent);
       }
       await target.flush();
     } finally {

@@ -4,7 +4,7 @@ import { slice } from "../../../agent/storage/jobs/ranges.ts";
 import { classicSizeFor, planCuts } from "../../../agent/storage/plan/temporary-plan.ts";
 import { commandsOf, llv, lv, lvg, mi, ours, plan, pool, reasonOf, vg } from "./planned.ts";
 
-const tags = (given) => Object.entries(given).map(([key, value]) => `nodeward.dev/${key}=${value}`);
+const tags = (given) => Object.entries(given).map(([key, value]) => `nodeward.dev/${key}=${String(value)}`);
 const thick = (name, mebibytes, more = {}, state = {}) =>
   lv(name, "thick", mebibytes, { tags: tags({ volume: name, uid: `uid-${name}`, ...more }), ...state });
 const classic = (more = {}, state = {}) =>
