@@ -19,6 +19,7 @@ import { controllerOf } from "../../kube/workload-kinds.ts";
 import { moveReceiverKind, moveSenderKind } from "../../proto/stream.ts";
 import { evict, isPending, isPlaced, whyNotEvictable } from "../claim-pods.ts";
 import type { HubContext } from "../context.ts";
+import { volumeNameIn } from "../inventory/inventory.ts";
 import { cachedObjects, podsOf, surveyFleet } from "../move-survey.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
 import { commitSwap, hasSwapped, planSwap, swapOf } from "../volume-swap.ts";
@@ -47,6 +48,8 @@ interface Memory {
   /** Why the pods were not stopped, and until when that is not asked again. */
   refusal?: { note: Note; untilMs: number };
   stalledSinceMs?: number;
+  /** The attempts that were taken back because they kept the stopped pods waiting. */
+  stalled: Set<number | undefined>;
   /** The attempt whose pods have all been evicted once. */
   swept?: number;
 }
@@ -96,7 +99,7 @@ export class Mover {
   }
 
   #memoryOf({ metadata: { uid } }: VolumeMove): Memory {
-    const memory = this.#memories.get(uid) ?? {};
+    const memory = this.#memories.get(uid) ?? { stalled: new Set() };
     this.#memories.set(uid, memory);
     return memory;
   }
@@ -246,23 +249,31 @@ export class Mover {
 
   async #stop(move: VolumeMove, legs: readonly Leg[]): Promise<MoveOutcome> {
     const holdup = this.#holdupOf(move, legs) ?? setbackOf(legs);
-    const leftMs = this.#patienceLeftMs(move, holdup);
-    if (holdup && leftMs <= 0) return takenBack(move, holdup);
-    // The ends take a moment to answer what they have just been asked.
-    if (holdup) return { ...(holdup.reason !== "Connecting" && saying(move, holdup)), requeueAfterMs: leftMs };
+    if (holdup) return this.#stall(move, holdup);
     if (!legs.every(({ sender }) => sender?.fenced)) return {};
     const { pods, refusal } = await this.#sweep(move, legs);
     if (refusal) return this.#refuseLate(move, pods, refusal);
-    if (legs.every(isVerified)) {
-      const volumes = legs.map(({ moved, sender }) => ({ ...moved, contents: sender?.contents ?? noContents }));
-      const message = "the copies are equal, and the targets are being completed";
-      return saying(move, { reason: "Switching", message }, { phase: "Switching", volumes });
-    }
+    if (isOpen(legs) && pods.length === 0) return this.#stall(move, heldOpen(move));
+    this.#patienceLeftMs(move, undefined);
     if (isOpen(legs)) return saying(move, stopping(pods), {}, retryMs);
-    return saying(move, {
-      reason: "SendingLastChanges",
-      message: "sending the last changes, and comparing the copies",
-    });
+    if (!legs.every(isVerified))
+      return saying(move, {
+        reason: "SendingLastChanges",
+        message: "sending the last changes, and comparing the copies",
+      });
+    const volumes = legs.map(({ moved, sender }) => ({ ...moved, contents: sender?.contents ?? noContents }));
+    const message = "the copies are equal, and the targets are being completed";
+    return saying(move, { reason: "Switching", message }, { phase: "Switching", volumes });
+  }
+
+  /** In the end the copy goes on with the pods running, but they are not restarted for ever. */
+  #stall(move: VolumeMove, holdup: Note): MoveOutcome {
+    const leftMs = this.#patienceLeftMs(move, holdup);
+    // The ends take a moment to answer what they have just been asked.
+    if (leftMs > 0) return { ...(holdup.reason !== "Connecting" && saying(move, holdup)), requeueAfterMs: leftMs };
+    const { stalled } = this.#memoryOf(move);
+    if (stalled.add(move.status?.attempt).size >= maxAttempts) return cancelling(move, gaveUp(holdup));
+    return saying(move, holdup, { phase: "Copying", stoppedAt: undefined });
   }
 
   /** Evicts the pods that can have the volumes. Those that take their place stay Pending at the fence, and are let be. */
@@ -280,9 +291,9 @@ export class Mover {
   /** Until one claim has its target, the move can still be undone. From then on the others follow, if they can. */
   async #switch(move: VolumeMove, legs: readonly Leg[]): Promise<MoveOutcome> {
     const open = legs.filter((leg) => !isCommitted(leg));
-    const failures = open.flatMap((leg) => this.#failureOf(move, leg) ?? []);
-    const pending = open.filter((leg) => !this.#failureOf(move, leg));
-    const holdup = this.#incompleteness(move, pending);
+    const failures = open.flatMap((leg) => this.#lateFailureOf(move, leg) ?? []);
+    const pending = open.filter((leg) => !this.#lateFailureOf(move, leg));
+    const holdup = this.#incompleteness(move, pending) ?? pending.flatMap((leg) => unswappable(leg) ?? [])[0];
     const leftMs = this.#patienceLeftMs(move, holdup);
     const [failure] = failures;
     const retreat = failure ? { failure } : this.#retreatOf(move, legs, leftMs > 0 ? undefined : holdup);
@@ -292,9 +303,20 @@ export class Mover {
     return pending.length > 0 ? {} : this.#finish(move, legs.filter(isCommitted), failures);
   }
 
+  #isOutOfReach({ status }: VolumeMove, { source }: Leg): boolean {
+    return !source || absenceOf(this.#context, status?.fromNode) !== undefined;
+  }
+
+  /** A target that may be the only copy goes only when it, or its claim, is deleted. */
+  #lateFailureOf(move: VolumeMove, leg: Leg): Failure | undefined {
+    const failure = this.#failureOf(move, leg);
+    const isNamed = failure?.reason === "ClaimDeleted" || !leg.target || isDeleting(leg.target);
+    return isNamed || !this.#isOutOfReach(move, leg) ? failure : undefined;
+  }
+
   /** Neither a delete nor a long wait gives up a whole copy while the source is out of reach. */
   #retreatOf(move: VolumeMove, legs: readonly Leg[], overdue: Note | undefined): { failure?: Failure } | undefined {
-    if (absenceOf(this.#context, move.status?.fromNode) || legs.some(({ source }) => !source)) return undefined;
+    if (legs.some((leg) => this.#isOutOfReach(move, leg))) return undefined;
     return isDeleting(move) ? {} : overdue && { failure: gaveUp(overdue) };
   }
 
@@ -382,10 +404,15 @@ function evictionRefused(refusal: string): Note {
   return { reason: "EvictionRefused", message: `${refusal}; the move goes on once it can be, or once you stop it` };
 }
 
-/** The copy goes on with the pods running, but they are not restarted for ever. */
-function takenBack(move: VolumeMove, holdup: Note): MoveOutcome {
-  if ((move.status?.attempt ?? 0) >= maxAttempts) return cancelling(move, gaveUp(holdup));
-  return saying(move, holdup, { phase: "Copying", stoppedAt: undefined });
+function unswappable({ moved, pv }: Leg): Note | undefined {
+  if (volumeNameIn(pv) === moved.source) return undefined;
+  const message = `claim ${moved.claimName} has lost the PersistentVolume that it had; LVMLogicalVolume ${moved.target} may be its only copy, and is kept until you delete it`;
+  return { reason: "Switching", message };
+}
+
+function heldOpen({ status }: VolumeMove): Note {
+  const message = `waiting for the volumes to be closed on node ${status?.fromNode}; their pods are gone, so if this lasts, something else has them open or mounted`;
+  return { reason: "StoppingPods", message };
 }
 
 function gaveUp(holdup: Note): Failure {

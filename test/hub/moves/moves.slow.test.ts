@@ -231,6 +231,15 @@ describe("a VolumeMove", () => {
     await stage.holds({ "data-db-0": to });
   });
 
+  it("lets the pod back when something else keeps the source open", async () => {
+    const { stage, from } = await midway("AwaitingClose", "StoppingPods");
+    await losePatience(stage, "StoppingPods", /something else has them open/, 1);
+    await eventually(async () => assert.equal((await stage.getMove("off")).status.attempt, 2));
+    await stage.cancel("off");
+    await stage.runsOn("db-0", from);
+    await stage.holds({ "data-db-0": from });
+  });
+
   it("never switches to a copy whose digest differs, and gives up after three stops", async () => {
     const { stage, from, to, resume } = await midway();
     to.corrupts = true;
@@ -294,6 +303,9 @@ describe("a VolumeMove", () => {
     await losePatience(stage, "Switching", /to complete/, 1);
     await stage.volumes.gone(volumes[0].source);
     from.volumes.clear();
+    await stage.client.patch(nodeAgents, to, { spec: { desiredState: "Delete" } });
+    await stage.agents.reason(to.name, "MovingVolumes", "Retired");
+    await stage.client.patch(nodeAgents, to, { spec: { desiredState: "Create" } });
     to.isStuck = false;
     stage.fleet.settle();
     await stage.runsOn("db-0", to);
