@@ -12,6 +12,9 @@ export const migrationAnnotations = {
   released: "nodeward.dev/released",
 } as const;
 
+/** On an LVMLogicalVolume whose data another driver's PersistentVolume names, of which the hub knows nothing. */
+export const migrationFinalizer = "nodeward.dev/migration";
+
 /** On each LVMVolumeGroup that was taken over: its name in LVM, by which a StorageClass can select it on all nodes. */
 export const groupLabel = "nodeward.dev/vg-name";
 

@@ -8,6 +8,7 @@ import { uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import {
   bytesOf,
   type Claim,
+  handleOf,
   type PersistentVolume,
   requestedBytes,
   type StorageClass,
@@ -138,12 +139,13 @@ function planMigration(survey: Survey, subject: Subject, wishes: Wishes): Verdic
 }
 
 function planUndo(survey: Survey, { pv, record, volume }: Subject, wishes: Wishes): Verdict {
+  const isTheirs = pv && handleOf(pv, survey.driver.name);
   if (!volume || !savedPvOf(volume))
-    return isReleased(record) && !pv
+    return isReleased(record) && !isTheirs
       ? { action: "leave", why: "it has been moved, restored or deleted since" }
       : { action: "none", why: "it has not come over" };
   if (changeOf(volume)) return { action: "undo", why: "an earlier run was interrupted", stopsPods: true };
-  if (pv?.spec.csi?.driver === survey.driver.name) return { action: "undo" };
+  if (isTheirs) return { action: "undo" };
   return unless(
     undoObstacle(survey, { pv, record, volume }) ?? claimObstacle(survey, pv as PersistentVolume, wishes),
     "undo",
@@ -239,14 +241,18 @@ function whoseIs({ origin }: ForeignGroupVolume): string {
   return origin ? `it is a snapshot of ${origin}` : "it belongs to no driver that Nodeward knows";
 }
 
-function classesFor({ classes, driver }: Survey, steps: readonly Step[]): StorageClass[] {
-  const over = steps.flatMap(({ action, volume, vgName = "" }) => {
-    const saved = savedPvOf(volume)?.spec;
-    return action === "finish" && volume && saved ? [{ volume, vgName, saved, fsType: saved.csi?.fsType }] : [];
+function classesFor({ classes, driver, volumes, groups }: Survey, steps: readonly Step[]): StorageClass[] {
+  const byName = new Map(volumes.map((volume) => [volume.metadata.name, volume]));
+  const vgNames = new Map(groups.map(({ metadata, spec }) => [metadata.name, spec.actualVGNameOnTheNode]));
+  const over = steps.flatMap(({ action, pv, volume: adopted }) => {
+    const volume = pv && action === "finish" ? byName.get(handleOf(pv, csiDriverName) ?? "") : undefined;
+    if (!pv || !volume) return [];
+    const vgName = vgNames.get(volume.spec.lvmVolumeGroupName) ?? "";
+    return { volume, vgName, className: pv.spec.storageClassName, fsType: savedPvOf(adopted)?.spec.csi?.fsType };
   });
   return classes.flatMap((each) => {
-    const volumes = over.filter(({ saved }) => saved.storageClassName === each.metadata.name);
-    return each.provisioner === driver.name && volumes.length > 0 ? classFor(each, volumes) : [];
+    const own = over.filter(({ className }) => className === each.metadata.name);
+    return each.provisioner === driver.name && own.length > 0 ? classFor(each, own) : [];
   });
 }
 

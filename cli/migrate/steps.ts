@@ -4,7 +4,7 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { annotations } from "../../api/names.ts";
-import type { KubeObject, Resource } from "../../api/object.ts";
+import { isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
@@ -15,13 +15,25 @@ import { claims, handleOf, type PersistentVolume, persistentVolumes } from "../.
 import { groupLabelValue } from "./adoption.ts";
 import type { Driver } from "./drivers.ts";
 import { countReady, HandedBack, handOver, podsOf, type Session, until, untilEvictable } from "./handover.ts";
-import { type Change, changeOf, copyOf, groupLabel, migrationAnnotations as marks, savedPvOf } from "./marks.ts";
+import {
+  type Change,
+  changeOf,
+  copyOf,
+  groupLabel,
+  migrationAnnotations as marks,
+  migrationFinalizer,
+  savedPvOf,
+} from "./marks.ts";
 import type { Step } from "./plan.ts";
 
 type Marks = Record<string, string | null>;
 
 /** Only for steps that the plan has given these. */
 type Whole = Step & { volume: LvmLogicalVolume; claim: string; node: string };
+
+function guarded(finalizers: readonly string[] = []): string[] {
+  return [...new Set([...finalizers, migrationFinalizer])];
+}
 
 export class Migration {
   readonly #session: Session;
@@ -85,7 +97,9 @@ export class Migration {
         await this.#dropFinalizer(lvmLogicalVolumeSnapshots, snapshot, finalizer);
       await this.#dropFinalizer(lvmLogicalVolumes, volume, finalizer);
     }
-    if (volume) await ignoring([404], this.#annotate(volume, { [marks.from]: null }));
+    if (!volume) return;
+    await this.#dropFinalizer(lvmLogicalVolumes, volume, migrationFinalizer);
+    await ignoring([404], this.#annotate(volume, { [marks.from]: null }));
   }
 
   /** Makes deleting the record harmless. Any finalizer would keep it for long enough that the driver sees it go. */
@@ -114,11 +128,15 @@ export class Migration {
     const { volume } = step;
     const { name, uid } = volume.metadata;
     const adoption = { [annotations.adopt]: "true", [marks.from]: JSON.stringify(copyOf(await this.#pvOf(step))) };
-    if (uid) await this.#annotate(volume, { ...adoption, [storageAnnotations.disown]: null });
+    if (uid) await this.#guard(volume, { ...adoption, [storageAnnotations.disown]: null });
     else
       await client.create(lvmLogicalVolumes, {
         ...volume,
-        metadata: { name, annotations: { ...volume.metadata.annotations, ...adoption } },
+        metadata: {
+          name,
+          finalizers: [migrationFinalizer],
+          annotations: { ...volume.metadata.annotations, ...adoption },
+        },
       });
     if (!this.#driver.whereabouts)
       for (const snapshot of await this.#snapshotsOf(volume))
@@ -147,7 +165,8 @@ export class Migration {
     const change: Change = { formerUid: pv.metadata.uid ?? "", former, coming, node };
     const record = { [marks.from]: JSON.stringify(theirs), [marks.change]: JSON.stringify(change) };
     const held = { ...record, [swapAnnotations.heldBy]: "nodeward migrate" };
-    await this.#session.client.patchSeen(lvmLogicalVolumes, volume, { metadata: { annotations: held } });
+    const metadata = { annotations: held, finalizers: guarded(volume.metadata.finalizers) };
+    await this.#session.client.patchSeen(lvmLogicalVolumes, volume, { metadata });
   }
 
   /** Carries out whatever changes are on record. */
@@ -165,16 +184,32 @@ export class Migration {
     });
     for (const { volume, record, pv } of changing) {
       const now = await this.#session.client.get(persistentVolumes, (pv ?? savedPvOf(volume) ?? volume).metadata);
-      if (record && this.#driver.whereabouts && now?.spec.csi?.driver === csiDriverName) await this.release(record);
+      if (now?.spec.csi?.driver === csiDriverName) await this.#takeOver(await this.#live(volume), record);
       await this.#annotate(await this.#live(volume), { [marks.change]: null, [swapAnnotations.heldBy]: null });
     }
     if (failure) throw failure;
   }
 
+  /** From here on, our PersistentVolume is what keeps the volume. */
+  async #takeOver(volume: LvmLogicalVolume, record: KubeObject | undefined): Promise<void> {
+    if (record && this.#driver.whereabouts) await this.release(record);
+    await this.#dropFinalizer(lvmLogicalVolumes, volume, migrationFinalizer);
+  }
+
+  async #guard(volume: LvmLogicalVolume, changes: Marks): Promise<void> {
+    await this.#rewrite(lvmLogicalVolumes, volume, (present) => ({
+      annotations: changes,
+      finalizers: guarded(present),
+    }));
+  }
+
   /** The object is deleted only once its node has said that the volume is no longer ours, and so will leave it. */
   async #giveBack({ volume, record }: Whole): Promise<void> {
     const { records, whereabouts, finalizer, ignoreMark } = this.#driver;
-    if (!whereabouts) return this.#annotate(volume, { [marks.from]: null });
+    if (!whereabouts) {
+      await this.#dropFinalizer(lvmLogicalVolumes, volume, migrationFinalizer);
+      return this.#annotate(volume, { [marks.from]: null });
+    }
     if (record) {
       await this.#rewrite(records, record, (present) => ({
         annotations: { [marks.released]: null, ...(ignoreMark && { [ignoreMark]: null }) },
@@ -183,10 +218,13 @@ export class Migration {
     }
     await this.#annotate(volume, { [annotations.adopt]: null, [storageAnnotations.disown]: "true" });
     await until(this.#session, async () => {
-      const { metadata, status } = await this.#live(volume);
-      if (volumeConditions.ready.find(status?.conditions)?.reason !== "NotOurs")
+      const live = await this.#live(volume);
+      const { metadata, status } = live;
+      // One that someone has deleted already is held, and loses its tags when it is let go.
+      if (!isDeleting(live) && volumeConditions.ready.find(status?.conditions)?.reason !== "NotOurs")
         return `the node of LVMLogicalVolume ${metadata.name} to take its tags off`;
       await this.#session.client.delete(lvmLogicalVolumes, { name: metadata.name, uid: metadata.uid });
+      await this.#dropFinalizer(lvmLogicalVolumes, live, migrationFinalizer);
       return undefined;
     });
     await until(

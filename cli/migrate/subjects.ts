@@ -1,9 +1,10 @@
 /** Pure: joins what the driver, Kubernetes, Nodeward and LVM each know of one volume. */
+import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { KubeObject } from "../../api/object.ts";
 import { handleOf, type PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { ForeignGroup, ForeignGroupVolume } from "../../proto/generated/status.ts";
-import { savedPvOf } from "./marks.ts";
+import { isReleased, savedPvOf } from "./marks.ts";
 import type { Survey } from "./survey.ts";
 
 /** One volume that the driver has, or had. */
@@ -29,6 +30,12 @@ function byName<T extends KubeObject>(objects: readonly T[]): Map<string, T> {
   return new Map(objects.map((object) => [object.metadata.name, object]));
 }
 
+/** A record is named as its PersistentVolume, which finds a claim that has been moved since it came over. */
+function successorOf(record: KubeObject, pvs: ReadonlyMap<string, PersistentVolume>): Pick<Subject, "pv"> {
+  const pv = pvs.get(record.metadata.name);
+  return pv && isReleased(record) && handleOf(pv, csiDriverName) ? { pv } : {};
+}
+
 /** By the driver's handle. */
 function gather({ driver, pvs, volumes, records }: Survey): Map<string, Subject> {
   const subjects = new Map<string, Subject>();
@@ -43,7 +50,7 @@ function gather({ driver, pvs, volumes, records }: Survey): Map<string, Subject>
   for (const pv of pvs) note(handleOf(pv, driver.name), { pv });
   for (const record of records.get(driver.name) ?? []) {
     const where = driver.whereabouts?.(record);
-    note(where?.handle, { record, node: where?.node });
+    note(where?.handle, { record, node: where?.node, ...successorOf(record, pvsByName) });
   }
   return subjects;
 }

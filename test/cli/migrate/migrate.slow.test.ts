@@ -179,11 +179,7 @@ describe("nodeward migrate", function () {
     follow(scope, client, pods, async (pod) => {
       const { uid } = pod.metadata;
       if (isDeleting(pod))
-        return void (await client.delete(
-          pods,
-          { ...pod.metadata, resourceVersion: undefined },
-          { gracePeriodSeconds: 0 },
-        ));
+        return client.delete(pods, { ...pod.metadata, resourceVersion: undefined }, { gracePeriodSeconds: 0 });
       if (pod.status.phase === "Running") return;
       const drivers = [];
       for (const { persistentVolumeClaim: source } of pod.spec.volumes.filter((each) => each.persistentVolumeClaim)) {
@@ -277,6 +273,13 @@ describe("nodeward migrate", function () {
       assert.equal((await running("db-0")).uid, first.uid);
     });
 
+    it("keeps the data of such a claim if its LVMLogicalVolume is deleted, and --undo then lets the object go", async () => {
+      await rig.volumes.delete(data.pvName);
+      await rig.volumes.reason(data.pvName, "OtherFinalizers", "nodeward.dev/Delivered");
+      await migrate(topoLvm, ["--undo", "--yes", `${namespace}/data`]);
+      await assertGivenBack(data);
+    });
+
     it("takes a pod's claims together, and its replacement mounts them through Nodeward", async () => {
       await migrate(topoLvm, [], { input: "y\n" });
       for (const volume of [data, wal]) await assertWith(csiDriverName, volume);
@@ -358,6 +361,8 @@ describe("nodeward migrate", function () {
     });
 
     it("finishes, after which there is no undo, and the uninstall takes nothing", async () => {
+      // As after a move, which leaves no volume that has the mark.
+      await rig.volumes.annotate(data.pvName, { "nodeward.dev/migrated-from": null });
       const { text } = await migrate(topoLvm, ["--finish", "--yes"]);
       assert.match(text, /topolvm.io has no volumes left, and can be uninstalled/);
       assert.deepEqual((await client.list(topoLvm.records)).items, []);
