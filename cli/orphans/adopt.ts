@@ -54,6 +54,8 @@ async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number):
   }
   await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs });
   console.log(printable(`Claim ${key} is bound to its old data, volume ${uuid}.`));
+  const fence = volumeConditions.stageable.find((await client.get(lvmLogicalVolumes, metadata))?.status?.conditions);
+  if (fence) throw new Error(`no pod can mount claim ${key} yet. LVMLogicalVolume ${metadata.name}: ${fence.message}`);
 }
 
 /** Gives the failures. One claim that cannot be helped does not hold up the others. */

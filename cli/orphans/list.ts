@@ -9,7 +9,10 @@ import { isAwaited, type Orphan, type Survey, survey } from "./survey.ts";
 function noteOn(found: Survey, orphan: Orphan, pv: PersistentVolume | undefined): string {
   const notes = [
     orphan.state === "Incomplete" && "it was never filled to its end",
-    orphan.state === "Fenced" && "a move or a restore has replaced it",
+    orphan.state === "Fenced" &&
+      (orphan.claim
+        ? "a move or a restore fenced it, and may not have finished"
+        : "a move or a restore has replaced it"),
     pv && `PersistentVolume ${pv.metadata.name} names it`,
     isAwaited(found, orphan) && "its claim waits for it",
     !orphan.isConnected && "its node's agent is not connected",

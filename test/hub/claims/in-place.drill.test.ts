@@ -27,11 +27,14 @@ describe("a restore in place whose hub is killed", () => {
     return { former: (await rig.get(name)).spec.volumeName, snapshot: status.snapshotID, ask };
   }
 
-  it("after every write ends with the restored volume, and the old one fenced and kept", async () => {
+  it("after every write ends with the restored volume, and the old one fenced and kept", async function () {
+    // The hub starts more than a dozen times.
+    this.timeout(400_000);
     const { former, snapshot, ask } = await prepare("db");
     const pod = await rig.runPod("db-0", home, ["db"]);
     home.open.add(former);
-    const fatal = killer.killAfter((write) => !write.endsWith("/status"));
+    // The swap's own drill has the other writes to the PersistentVolume.
+    const fatal = killer.killAfter((write) => !/\/status$|^(PATCH|POST) persistentvolumes$/.test(write));
     await ask();
     await pod.stopOnceEvicted();
     assert.equal((await rig.pvs.get(former)).spec.csi.volumeHandle, former);
