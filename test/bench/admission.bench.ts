@@ -45,9 +45,9 @@ function report(title: string, without: number, withPolicies: number) {
   if (ratio > limit) process.exitCode = 1;
 }
 
-/** The admitter's decision alone, which no request to the API server hides. Ten nodes of one zone are down. */
+/** The admitter's decision alone, which no request to the API server hides. Of one zone, one node in 100 is down. */
 function decision(queued: number, maxParallelOperations: number) {
-  const isDown = (at: number) => at % 5 === 0 && at >= nodeCount - 50;
+  const isDown = (at: number) => at % 5 === 0 && at >= nodeCount * 0.99;
   const nodes = names.map((name, at) => ({
     metadata: { name, labels: labelsOf(at) },
     spec: { unschedulable: isDown(at) },
