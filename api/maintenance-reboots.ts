@@ -14,13 +14,18 @@ export const defaultRebootTimeout = "20m";
 export const rebootAnnotations = {
   /** On a request that the hub made: the MaintenancePolicy that asked for it. */
   policy: "nodeward.dev/reboot-policy",
+  /** On a request for a reboot: the node's boot ID when it was first admitted. A restore keeps it. */
+  admittedIn: "nodeward.dev/admitted-in-boot",
   /** On a rollout's request: a token, a colon and a path. The node is rebooted if it has that file. */
   ifExists: "nodeward.dev/reboot-if-exists",
   /** The hub's answer where it has not: the same value. */
   notNeeded: "nodeward.dev/reboot-not-needed",
   /** On a Node: a `RebootRecord`, from just before the order until the node and its pinned pods are back. */
   record: "nodeward.dev/reboot",
-  /** On a Node: the files that were still there after its last reboot, each with the time of its last change. */
+  /**
+   * On a Node: the files that were still there after its last reboot, each with the time of its last change,
+   * and that reboot's `backAt` and `repeats`.
+   */
   survivors: "nodeward.dev/rebooted-for",
 } as const;
 
@@ -33,6 +38,8 @@ export interface RebootRecord {
   deadline: string;
   /** The claims whose pods can run only on this node. */
   pinned: string[];
+  /** How many reboots in a row, this one included, were for a file that came soon after the one before. */
+  repeats?: number;
   /** When the node was seen Ready with another boot ID. */
   backAt?: string;
 }
@@ -67,7 +74,20 @@ export function rebootRecordOn(node: KubeObject | undefined): RebootRecord | und
   return isWhole ? (record as unknown as RebootRecord) : undefined;
 }
 
-/** Whether the node has been rebooted with this very file in place, and would gain nothing from another time. */
+/** A file that comes this soon after a reboot may be one that each boot makes. */
+const soonAfterMs = 3_600_000;
+const maxRepeats = 2;
+
+/** The `repeats` of a reboot for a file of this age. */
+export function repeatsFor(node: KubeObject, changedAt: string | undefined): number {
+  const last = jsonOn(node, rebootAnnotations.survivors);
+  const isSoon = Date.parse(String(changedAt)) < Date.parse(String(field(last, "backAt"))) + soonAfterMs;
+  return isSoon ? Number(field(last, "repeats")) + 1 : 0;
+}
+
+/** Whether the node has been rebooted with this very file in place, or keeps making it, and would gain nothing. */
 export function hasSurvived(node: KubeObject, path: string, changedAt: string): boolean {
-  return field(jsonOn(node, rebootAnnotations.survivors), path) === changedAt;
+  return (
+    field(jsonOn(node, rebootAnnotations.survivors), path) === changedAt || repeatsFor(node, changedAt) > maxRepeats
+  );
 }

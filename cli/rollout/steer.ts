@@ -1,14 +1,11 @@
-import { isDataKind, isDisposable } from "../../api/holds-data.ts";
-import { fieldAt, type JsonMap } from "../../api/json.ts";
 import type { NodeRollout, RolloutRevision, RolloutTemplate } from "../../api/kinds/node-rollout.ts";
-import { resourceOf } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeRollouts, rolloutRevisions } from "../../api/resources.ts";
 import { isRestored, progressAnnotation, progressOf, rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
 import { someOf } from "../../api/wording.ts";
 import { isPaused } from "../../hub/rollouts/schedule.ts";
 import { promoted, stepOf } from "../../hub/rollouts/steps.ts";
-import { identityOf } from "../../hub/rollouts/template.ts";
+import { holdsData, identityOf } from "../../hub/rollouts/template.ts";
 import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 
@@ -82,12 +79,6 @@ function targetOf({ metadata, spec, status }: NodeRollout, wanted: number | unde
   if (!wanted) throw new Error(`${metadata.name} has no earlier revision`);
   const known = revisions.map(({ revision }) => revision).join(", ") || "none";
   throw new Error(`${metadata.name} has no revision ${wanted}; it has ${known}`);
-}
-
-function holdsData(manifest: JsonMap): boolean {
-  const { group, plural: resource } = resourceOf(manifest);
-  const ownsClaims = fieldAt(manifest, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") === "Delete";
-  return !isDisposable(manifest) && (ownsClaims || isDataKind({ group, resource }));
 }
 
 /** An undo names none of the objects that it takes out of the template. */

@@ -2,7 +2,7 @@ import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { DrainStatus, NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { annotationOf, listOf, maintenanceAnnotations, maintenanceFinalizer, phaseOf } from "../../api/maintenance.ts";
-import { isRebootRequest } from "../../api/maintenance-reboots.ts";
+import { isRebootRequest, rebootAnnotations } from "../../api/maintenance-reboots.ts";
 import { hasFinalizer, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
@@ -58,6 +58,11 @@ function noted(wasUnschedulable: string | null): RequestOutcome {
 
 function ownerReferenceTo({ metadata: { name, uid } }: Node): object {
   return { apiVersion: "v1", kind: "Node", name, uid };
+}
+
+function bootNoteFor({ metadata }: NodeMaintenance, { status }: Node): Record<string, string | null> {
+  const { admittedIn } = rebootAnnotations;
+  return { [admittedIn]: metadata.annotations?.[admittedIn] ?? (status?.nodeInfo?.bootID || null) };
 }
 
 /** If the UID was lost along with the Node that had its copy, the time of admission tells. */
@@ -177,7 +182,7 @@ export class Reconciler {
         [maintenanceAnnotations.nodeUid]: node.metadata.uid ?? null,
         ...remember("readyGroups", readyGroupsOn(this.#context, request.spec.nodeName)),
         ...remember("pinnedBudgets", budgetsOfPinned(pinned)),
-        ...(claims && remember("pinnedClaims", claims)),
+        ...(claims && { ...remember("pinnedClaims", claims), ...bootNoteFor(request, node) }),
       },
       conditions: [warning, ...permission(request, undefined), ...urgency],
       events: warnings.map(({ reason, message }) => ({ type: "Warning", reason, message })),

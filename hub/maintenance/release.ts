@@ -1,7 +1,7 @@
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { annotationOf, maintenanceFinalizer } from "../../api/maintenance.ts";
-import { isRebootRequest, rebootIdOf, rebootRecordOn } from "../../api/maintenance-reboots.ts";
+import { rebootIdOf, rebootRecordOn } from "../../api/maintenance-reboots.ts";
 import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { groupConditions } from "../../api/reasons/storage.ts";
 import { isRetiring } from "../../api/retirement.ts";
@@ -42,7 +42,7 @@ function groupProblem({ fleet }: HubContext, group: LvmVolumeGroup, fails: strin
 
 /** Until its reboot begins, a node that has had the order looks as well as any. */
 function rebootProblems(request: NodeMaintenance, node: Node): string[] {
-  const record = isRebootRequest(request) ? rebootRecordOn(node) : undefined;
+  const record = rebootRecordOn(node);
   if (record?.request !== rebootIdOf(request) || record.backAt) return [];
   return [`node ${node.metadata.name} was told at ${record.orderedAt} to reboot, and has not come back from that`];
 }

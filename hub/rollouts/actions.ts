@@ -1,4 +1,4 @@
-import { jsonEqual } from "../../api/json.ts";
+import { fieldAt, isJsonMap, jsonEqual } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
@@ -19,7 +19,8 @@ import {
   type WorkState,
   workStateOf,
 } from "./node-state.ts";
-import { inputsDigest, isJob, mapAt, renderWork } from "./template.ts";
+import { isUndo } from "./settings.ts";
+import { holdsData, inputsDigest, isJob, mapAt, renderWork } from "./template.ts";
 import { keepCausesOf, keeping, unaskedDrop } from "./withdrawal-plan.ts";
 
 // Each action is one write, and fails unless its object is still as the planner saw it.
@@ -65,10 +66,19 @@ function maintenanceState({ settings, node, request }: NodeView): WorkState["mai
   };
 }
 
+/** Nobody has asked for an undo, so it replaces nothing that holds data. The node then reports the immutable field. */
+function forbidRecreation(spec: Spec): void {
+  for (const manifest of spec.workload?.manifests?.filter(holdsData) ?? []) {
+    const noted = fieldAt(manifest, "metadata", "annotations");
+    if (isJsonMap(noted)) delete noted[annotations.recreate];
+  }
+}
+
 async function give(context: HubContext, view: NodeView, dryRun = false): Promise<ManifestWork> {
   const { name, settings, work, request, node: { metadata: values } = { metadata: { name } } } = view;
   const { template } = settings;
   const spec = renderWork(template, values);
+  if (isUndo(settings)) forbidRecreation(spec);
   const state = noted({
     inputs: inputsDigest(template, values),
     template: template.digest,

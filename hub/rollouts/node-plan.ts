@@ -14,6 +14,7 @@ import {
   workStateOf,
 } from "./node-state.ts";
 import { describeRequest, givingBack, handingOver, isUsed, planDrain } from "./request-plan.ts";
+import { isUndo } from "./settings.ts";
 import { inputsDigest } from "./template.ts";
 import { keepCausesOf, keeping, preparationOf, withdrawingUntil } from "./withdrawal-plan.ts";
 import { failureOf, planWork, present } from "./work-plan.ts";
@@ -113,8 +114,15 @@ function isKept(view: NodeView, work: ManifestWork, state: WorkState): boolean {
   return isSoaking || isFinal(view) || isCurrent(view, work, state);
 }
 
+/** The node has finished with a template between the good one and the undone one, so an undo has nothing to do there. */
+function isUntouched({ settings }: NodeView, state: WorkState | undefined): boolean {
+  if (!isUndo(settings) || state?.finishedAt === undefined || state.template === undefined) return false;
+  return state.template !== settings.specTemplate.digest && state.template !== settings.template.digest;
+}
+
 function planCovered(view: NodeView, work: ManifestWork, state: WorkState | undefined): NodePlan {
   const { settings, isCheckpointed } = view;
+  if (isUntouched(view, state)) return strayRequest(view) ?? { phase: "Succeeded", isOutdated: true };
   if (!state || !isKept(view, work, state)) {
     return settings.once && isCheckpointed ? planDone(view) : planStart(view);
   }

@@ -146,7 +146,7 @@ export type Action =
   | { type: "RequestMaintenance" }
   | { type: "AmendRequest" }
   | { type: "NoteDraining" }
-  | { type: "AskForReboot"; question: string }
+  | { type: "AskForReboot"; question: string | null }
   | { type: "ReportFailure"; failure: string | undefined }
   | { type: "KeepCordon" }
   | { type: "EndMaintenance" };

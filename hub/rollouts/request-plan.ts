@@ -1,5 +1,6 @@
 import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { maintenanceAnnotations, phaseOf } from "../../api/maintenance.ts";
+import { rebootAnnotations, rebootRecordOn } from "../../api/maintenance-reboots.ts";
 import { epochMsOf, isDeleting, objectKey } from "../../api/object.ts";
 import { maintenanceConditions } from "../../api/reasons/nodes.ts";
 import { requestPolicyConditions } from "../../api/reasons/policies.ts";
@@ -65,9 +66,21 @@ function upWait(view: NodeView, since: number): NodePlan | undefined {
   return waitFor("it is Ready", changedAt ? Date.parse(changedAt) : since);
 }
 
+/** An earlier work's question would have the node rebooted in the middle of this one. An order is seen out first. */
+function endingQuestion({ request, node, now }: NodeView, since: number): NodePlan | undefined {
+  if (request?.metadata.annotations?.[rebootAnnotations.ifExists] === undefined) return undefined;
+  const plan: NodePlan = { phase: "Draining", since, message: "it gets the work once its last reboot is over" };
+  const record = rebootRecordOn(node);
+  const dueAt = record && !record.backAt ? Date.parse(record.deadline) : now;
+  return now < dueAt ? { ...plan, dueAt } : { ...plan, action: { type: "AskForReboot", question: null } };
+}
+
 /** `plan` is where the node stands if it may have the work now. */
 function giving(view: NodeView, since: number, plan: NodePlan): NodePlan {
-  return { ...plan, ...(upWait(view, since) ?? { action: { type: "ApplyWork" }, isAdvance: true }) };
+  return {
+    ...plan,
+    ...(endingQuestion(view, since) ?? upWait(view, since) ?? { action: { type: "ApplyWork" }, isAdvance: true }),
+  };
 }
 
 /** From when a deadline may run. None does while a policy's window, freeze or hold keeps the request waiting. */

@@ -48,6 +48,9 @@ function maintenanceOf(rollout: NodeRollout): Settings["maintenance"] {
   if (!maintenance) return undefined;
   const { waitForPodCompletion, drainSpec = {}, expectReboot = false, rebootFile = defaultRebootFile } = maintenance;
   const rules = { waitForPodCompletion, drainSpec };
+  if (maintenance.rebootFile !== undefined && !rebootsIfNeeded(rollout)) {
+    throw new RangeError("spec.maintenance.rebootFile counts only with expectReboot: IfNeeded");
+  }
   const notes = notesOf(rollout.metadata);
   return {
     rules,

@@ -1,8 +1,10 @@
+import { isDataKind, isDisposable } from "../../api/holds-data.ts";
 import { field, fieldAt, isJsonMap, type JsonMap, nestsDeeperThan, stringifyJson } from "../../api/json.ts";
 import type { ManifestConfig, ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { RolloutTemplate } from "../../api/kinds/node-rollout.ts";
 import { limits } from "../../api/limits.ts";
 import { annotations, nodeLabelFor, sha256 } from "../../api/names.ts";
+import { resourceOf } from "../../api/object.ts";
 import { rolloutAnnotations, templateDigest } from "../../api/rollout.ts";
 import {
   fill,
@@ -122,6 +124,12 @@ const isJobOrPod = (manifest: JsonMap): boolean => isJob(manifest) || groupKindO
 export function identityOf(manifest: JsonMap): string {
   const [namespace, name] = ["namespace", "name"].map((key) => fieldAt(manifest, "metadata", key));
   return `${groupKindOf(manifest)} ${typeof namespace === "string" ? `${namespace}/` : ""}${String(name)}`;
+}
+
+export function holdsData(manifest: JsonMap): boolean {
+  const { group, plural: resource } = resourceOf(manifest);
+  const ownsClaims = fieldAt(manifest, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") === "Delete";
+  return !isDisposable(manifest) && (ownsClaims || isDataKind({ group, resource }));
 }
 
 export function dependsOnLabels(text: string): boolean {

@@ -44,10 +44,12 @@ spec:
           args:
             - |
               on_node() { nsenter -t 1 -m -u -i -n -- "$@"; }
-              before=$(on_node ls /boot)
+              # The first listing of each boot is kept, in case this is cut off after the install.
+              before=/proc/1/root/run/kernel-upgrade-before
+              [ -s "$before" ] || on_node ls /boot >"$before"
               on_node apt-get update
               on_node apt-get install -y "$PACKAGE"
-              [ "$(on_node ls /boot)" = "$before" ] || on_node touch /var/run/reboot-required
+              [ "$(on_node ls /boot)" = "$(cat "$before")" ] || on_node touch /var/run/reboot-required
       containers:
         - name: idle
           image: busybox:1.37

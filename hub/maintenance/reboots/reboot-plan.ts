@@ -3,7 +3,6 @@ import { parseDuration } from "../../../api/duration.ts";
 import { jsonEqual } from "../../../api/json.ts";
 import type { MaintenancePolicySpec } from "../../../api/kinds/maintenance-policy.ts";
 import type { NodeMaintenance } from "../../../api/kinds/node-maintenance.ts";
-import { isUrgent } from "../../../api/maintenance.ts";
 import {
   defaultRebootTimeout,
   hasSurvived,
@@ -12,6 +11,7 @@ import {
   rebootAnnotations,
   rebootIdOf,
   rebootRecordOn,
+  repeatsFor,
 } from "../../../api/maintenance-reboots.ts";
 import { isDeleting, timestamp } from "../../../api/object.ts";
 import { maintenanceConditions } from "../../../api/reasons/nodes.ts";
@@ -166,7 +166,9 @@ function planRecorded(view: RebootView, record: RebootRecord): RebootAction | un
   const why = whyAway(view, record);
   if (!why) {
     // All that is there now has survived, also a file that the boot itself has made anew.
-    return { type: "Record", record: { ...record, backAt: timestamp(view.now) }, survivors: view.report?.files };
+    const backAt = timestamp(view.now);
+    const survivors = { ...view.report?.files, backAt, repeats: String(record.repeats ?? 0) };
+    return { type: "Record", record: { ...record, backAt }, survivors };
   }
   if (request) return awaitReturn(view, record, request, why);
   return isAbandoned(view, record) ? forget : undefined;
@@ -178,11 +180,14 @@ function isAbandoned({ node, now }: RebootView, record: RebootRecord): boolean {
   return bootID === record.bootID || isOverdue(record, now);
 }
 
-function ordering({ rules, now }: RebootView, request: NodeMaintenance, bootID: string): RebootAction {
+function ordering(view: RebootView, request: NodeMaintenance, bootID: string): RebootAction {
+  const { node, rules, report, now } = view;
+  const rule = dueRule(view);
+  const repeats = rule && repeatsFor(node, report?.files[rule.whenFileExists]);
   const timeoutsMs = rules.flatMap(({ timeout }) => (timeout === undefined ? [] : parseDuration(timeout)));
   const timeoutMs = timeoutsMs.length > 0 ? Math.min(...timeoutsMs) : parseDuration(defaultRebootTimeout);
   const times = { orderedAt: timestamp(now), deadline: timestamp(now + timeoutMs) };
-  const record = { request: rebootIdOf(request), bootID, ...times, pinned: recorded(request, "pinnedClaims") };
+  const record = { request: rebootIdOf(request), bootID, ...times, repeats, pinned: recorded(request, "pinnedClaims") };
   return { type: "Record", record };
 }
 
@@ -200,7 +205,7 @@ function planOrder(view: RebootView, request: NodeMaintenance): RebootAction | u
   const file = askedFile(request);
   if (file !== undefined && !(file in report.files)) return declining(request, file);
   if (!report.canReboot) return wait(`the node's agent ${noMeans}`);
-  return overdue && !isUrgent(request) ? wait(overdue) : ordering(view, request, report.bootId);
+  return overdue ? wait(overdue) : ordering(view, request, report.bootId);
 }
 
 /** The API server fills in the defaults of both, and alike, but not those of a `drainSpec` that the rule lacks. */
@@ -215,7 +220,7 @@ function planQueued(view: RebootView, request: NodeMaintenance): RebootAction | 
   const { rules, report, overdue } = view;
   const [rule, isKnown] = [dueRule(view), report !== undefined && !report.unknown];
   // A drained node is not kept waiting for another's return. Its next request waits in service.
-  const isStopped = overdue !== undefined && isPrepared(request) && !isUrgent(request);
+  const isStopped = overdue !== undefined && isPrepared(request);
   if (rules.length === 0 || (isKnown && !rule) || isStopped) return { type: "End", request };
   return rule && amending(request, rule);
 }
@@ -227,10 +232,16 @@ function amending(request: NodeMaintenance, rule: RebootRule): RebootAction | un
   return { type: "Amend", request, drain, annotations: { [rebootAnnotations.policy]: rule.policy } };
 }
 
+function hasBootedSince({ status }: Node, { metadata }: NodeMaintenance): boolean {
+  const [then, now] = [metadata.annotations?.[rebootAnnotations.admittedIn], status?.nodeInfo?.bootID];
+  return then !== undefined && now !== undefined && then !== now;
+}
+
 function planOwn(view: RebootView, request: NodeMaintenance): RebootAction | undefined {
   if (isDeleting(request)) return undefined;
-  // Its record has been removed by hand.
-  if (rebooted.isTrue(request.status?.conditions)) return { type: "End", request };
+  // It has had its reboot: it has come from a backup, or its record has been removed by hand.
+  if (hasBootedSince(view.node, request) || rebooted.isTrue(request.status?.conditions))
+    return { type: "End", request };
   return policyOf(request) === undefined ? undefined : planQueued(view, request);
 }
 
@@ -273,7 +284,8 @@ function stopBy(node: Node, now: number): RebootStop[] {
     : "has not returned";
   const message =
     `reboots have stopped, as node ${name} ${fault} since it was told to reboot at ${record.orderedAt}; ` +
-    `to go on without it, run: kubectl annotate node ${name} ${rebootAnnotations.record}-`;
+    `to go on without it, run: nodeward maintenance finish ${name} --force, or if it has no request: ` +
+    `kubectl annotate node ${name} ${rebootAnnotations.record}-`;
   return [{ node: name, isOverdue: true, message }];
 }
 
@@ -287,6 +299,6 @@ export function rebootStops(nodes: Iterable<Node>, now: number): RebootStop[] {
 
 /** Why the request is not admitted, if it is for a reboot and another has to end well first. */
 export function stopFor(request: NodeMaintenance, stops: readonly RebootStop[]): string | undefined {
-  if (!isRebootRequest(request) || isUrgent(request)) return undefined;
+  if (!isRebootRequest(request)) return undefined;
   return stops.find(({ node }) => node !== request.spec.nodeName)?.message;
 }

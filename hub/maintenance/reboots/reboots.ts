@@ -184,7 +184,7 @@ export class Reboots {
       );
     }
     if (survived.length === 0) return reboots.make(true, "NoneNeeded", `no connected node has ${file}`);
-    const message = `${file} has outlasted the reboot of ${someOf(survived)}, and causes no other until it is touched or made again`;
+    const message = `${file} has outlasted the reboot of ${someOf(survived)}, and causes no other until it is touched or made again, which after three reboots in a row must be an hour later`;
     return reboots.make(false, "FileSurvived", message);
   }
 
@@ -294,7 +294,7 @@ export class Reboots {
     const annotations = {
       [rebootAnnotations.record]: record ? JSON.stringify(record) : null,
       ...(survivors && {
-        [rebootAnnotations.survivors]: Object.keys(survivors).length > 0 ? JSON.stringify(survivors) : null,
+        [rebootAnnotations.survivors]: JSON.stringify(survivors),
       }),
     };
     informers.of(nodes).wrote(await client.patchSeen(nodes, node, { metadata: { annotations } }));

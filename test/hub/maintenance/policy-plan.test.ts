@@ -21,7 +21,7 @@ const urgent = { annotations: { "nodeward.dev/urgent": "true" } };
 const nodesOf = (requests) => requests.map(({ spec }) => spec.nodeName);
 const noon = Date.parse("2027-01-01T12:00:00Z");
 
-function plan(nodes, policies, { now = noon, hold = undefined, ...rest } = {}) {
+function plan(nodes, policies, { now = noon, hold, ...rest } = {}) {
   return planAdmissions({
     nodes: new Map(nodes.map((each) => [each.metadata.name, each])),
     clusterLimit: { name: "cluster" },
@@ -36,7 +36,7 @@ function plan(nodes, policies, { now = noon, hold = undefined, ...rest } = {}) {
 }
 
 describe("admission under policies", () => {
-  const names = [..."abcdefgh"];
+  const names = "abcdefgh".split("");
   const eachNode = (arbitrary) => fc.array(arbitrary, { minLength: 8, maxLength: 8 });
   const policies = fc.record({
     tier: fc.constantFrom(undefined, "db"),

@@ -48,3 +48,30 @@ describe("the plan for a reboot", () => {
     );
   });
 });
+
+describe("a reboot that is not needed", () => {
+  const viewOf = (annotations, rest) => ({
+    node: { metadata: { name: "n", annotations }, status: { nodeInfo: { bootID: "new" } } },
+    rules: [],
+    requests: [],
+    now: 0,
+    ...rest,
+  });
+
+  it("is not asked for a fourth time in a row by a file that each boot makes", () => {
+    const next = (repeats, changedAtMs) => {
+      const annotations = { [rebootAnnotations.survivors]: JSON.stringify({ backAt: timestamp(0), repeats }) };
+      const report = { bootId: "new", canReboot: true, files: { [file]: timestamp(changedAtMs) } };
+      return planReboot(viewOf(annotations, { rules: [{ policy: "p", whenFileExists: file }], report }))?.type;
+    };
+    assert.deepEqual([next("1", 60_000), next("2", 60_000), next("2", 7_200_000)], ["Request", undefined, "Request"]);
+  });
+
+  it("is not repeated for a request that has come from a backup", () => {
+    const restored = request("reboot.nodeward.dev", {
+      reason: "Pending",
+      annotations: { [rebootAnnotations.admittedIn]: "old" },
+    });
+    assert.equal(planReboot(viewOf({}, { requests: [restored] })).type, "End");
+  });
+});

@@ -14,7 +14,7 @@ describe("a NodeRollout's", () => {
   const version = (number: number, more = {}) => rig.configMap({ version: `${number}`, ...more });
   const versions = async () =>
     (await Promise.all([a, b, c].map(rig.dataOn))).map((data) => data?.version ?? "-").join("");
-  const requested = async () => (await rig.requests()).map(({ spec }) => spec.nodeName).sort();
+  const requested = async () => (await rig.requests()).map(({ spec }) => String(spec.nodeName)).sort();
 
   async function plan(manifests, spec, ...flags) {
     const rollout = {

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { objectChanges } from "../../../cli/rollout/differences.ts";
+import { planNode } from "../../../hub/rollouts/node-plan.ts";
 import { NodePlans } from "../../../hub/rollouts/schedule.ts";
+import { settingsOf } from "../../../hub/rollouts/settings.ts";
 import { nextProgress, stepOf } from "../../../hub/rollouts/steps.ts";
 
 const rolloutOf = (strategy, spec = {}) => ({ metadata: { name: "r" }, spec: { strategy, ...spec } });
@@ -56,5 +58,37 @@ describe("a rollout's plan", () => {
     assert.deepEqual(objectChanges([secret("old")], [secret("new")])[0].fields, [
       { path: "stringData.password", from: "(hidden)", to: "(hidden)" },
     ]);
+  });
+});
+
+describe("an undo", () => {
+  const metadata = { name: "on-${{ node.name }}", namespace: "default" };
+  const templateOf = (version) => ({
+    workload: { manifests: [{ apiVersion: "v1", kind: "ConfigMap", metadata, data: { version } }] },
+  });
+  const settings = settingsOf(rolloutOf({}, { template: templateOf("bad"), maintenance: {} }), templateOf("good"));
+  const planWith = (template, rest = {}) => {
+    const state = { template, inputs: "other", generation: 1, startedAt: 0, finishedAt: 1 };
+    const work = { metadata: { generation: 1, annotations: { "nodeward.dev/rollout-state": JSON.stringify(state) } } };
+    const node = { metadata: { name: "n" } };
+    return planNode({ name: "n", coverage: "Covered", node, work, settings, isConnected: true, now: 2, ...rest });
+  };
+
+  it("reaches only the nodes that have the failed template", () => {
+    assert.deepEqual(
+      [planWith(settings.specTemplate.digest).phase, planWith("between").phase],
+      ["Waiting", "Succeeded"],
+    );
+  });
+
+  it("takes back the failed work's question for a reboot before it gives the node another", () => {
+    const request = {
+      metadata: { name: "q", annotations: { "nodeward.dev/reboot-if-exists": "0:/run/reboot-required" } },
+      status: { conditions: [{ type: "Ready", reason: "Ready" }] },
+    };
+    assert.deepEqual(planWith(settings.specTemplate.digest, { request }).action, {
+      type: "AskForReboot",
+      question: null,
+    });
   });
 });
