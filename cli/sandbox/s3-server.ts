@@ -18,7 +18,7 @@ export interface S3Server {
   access: S3Access;
   daemon: Daemon;
   /** Starts it again after a kill, on the same ports and with the same objects. */
-  start(): Promise<void>;
+  start: () => Promise<void>;
 }
 
 export interface S3ServerOptions {

@@ -123,7 +123,7 @@ export function openGuest(dir: string) {
       await Promise.all(disks.filter((disk) => disk.plugged).map((disk) => disk.path()));
     },
     /** Ends the guest and removes its disks. */
-    async stop() {
+    stop: async () => {
       await guest.cutPower();
       await rm(dir, { recursive: true, force: true });
     },
@@ -137,7 +137,8 @@ export function openGuest(dir: string) {
  */
 export async function bootGuest(options: GuestOptions = {}): Promise<Guest> {
   const guest = await createGuest(await scratchDirectory(), options);
-  const [stopShowing, stop] = [showOnFailure(guest.logs), guest.stop];
+  const stopShowing = showOnFailure(guest.logs);
+  const { stop } = guest;
   guest.stop = atEnd(() => {
     stopShowing();
     return stop();

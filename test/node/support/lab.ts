@@ -86,7 +86,12 @@ async function untilSettled(lab: Installation): Promise<void> {
 }
 
 /** `building` ends when the lab's images are there. */
-async function startCluster(dir: string, store: S3Access, place: HubPlace, building?: Promise<void>): Promise<void> {
+async function startCluster(
+  dir: string,
+  store: S3Access,
+  place: HubPlace,
+  building = Promise.resolve(),
+): Promise<void> {
   const scope = silentScope();
   const creating = async () => {
     const hub: HubSetting = { place, port: await freePort() };
@@ -146,6 +151,7 @@ export async function startLab(given: string, place: HubPlace): Promise<void> {
 /** Replaces the control plane and both nodes, disks and all, with new ones. The store and the images stay. */
 export async function replaceCluster(lab: Installation, place = lab.hubPlace()): Promise<Installation> {
   await lab.close();
+  await rm(labFile(lab.dir));
   await removeCluster(lab.dir);
   await startCluster(lab.dir, lab.store, place);
   return openLab(lab.dir);
