@@ -32,7 +32,7 @@ async function makeTree(rig, name: string, mebibytes: number) {
 function exportsFor(rig, repository) {
   const env = { ...rig.envFor(repository), RESTIC_CACHE_DIR: `${rig.dir}/cache` };
   return `export ${Object.entries(env)
-    .map(([name, value]) => `${name}='${value}'`)
+    .map(([name, value]) => `${name}='${String(value)}'`)
     .join(" ")}`;
 }
 

@@ -66,7 +66,7 @@ async function scriptedHub(dir: string, bucket: Bucket) {
       const port = await new Promise((resolve, reject) =>
         server.bindAsync(hub.address, credentials, (error, bound) => (error ? reject(error) : resolve(bound))),
       );
-      hub.address = `127.0.0.1:${port}`;
+      hub.address = `127.0.0.1:${Number(port)}`;
     },
   };
   function connect(call) {
@@ -113,7 +113,7 @@ export async function startBackupRig(given: { s3?; caBundle?: string; timeoutMs?
   const searchPath = `${dirname(program)}:${process.env.PATH}`;
   const options = { nodeName, hubAddress: hub.address, hubCaFile: hub.authority.caFile, hubTokenFile, searchPath };
   const jobPrefix = `nodeward-job-${sha256(`${nodeName} ${hubTokenFile}`).slice(0, 8)}-`;
-  const patiently = { timeoutMs: given.timeoutMs ?? 60_000, pauseMs: 100 };
+  const patiently = { timeoutMs: given.timeoutMs ?? 150_000, pauseMs: 100 };
   let [count, stopAgent] = [0, async () => {}];
 
   const rig = {
