@@ -1,10 +1,8 @@
-import { randomUUID } from "node:crypto";
-
 export type JsonMap = Record<string, unknown>;
 
 // JSON.parse rounds integers past 2^53, and manifests may hold them. They are carried as strings under a prefix that
 // no input can guess, and become numbers again on the way out.
-const integerPrefix = `int:${randomUUID()}:`;
+const integerPrefix = `int:${crypto.randomUUID()}:`;
 const mayHoldLongInteger = /[:,[]\s*-?\d{16}/;
 const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 const carriedInteger = new RegExp(`"${integerPrefix}(-?\\d+)"`, "g");
