@@ -136,7 +136,7 @@ export class MovePlanner {
   #nodesFor({ toNode, toGroup }: MoveRequest, { claims: [first] }: Party): Node[] | MoveRefusal {
     const { nodes } = this.#fleet;
     const missing = (message: string): MoveRefusal => ({ reason: "TargetNotFound", message });
-    const name = toGroup === undefined ? toNode : this.#fleet.group(toGroup)?.spec.local.nodeName;
+    const name = toGroup === undefined ? toNode : this.#fleet.group(toGroup)?.spec.local?.nodeName;
     if (name === undefined) {
       if (toGroup !== undefined) return missing(`there is no LVMVolumeGroup ${toGroup}`);
       return [...nodes.values()].filter(({ metadata }) => metadata.name !== first.node);

@@ -99,7 +99,7 @@ export function localClaimOf(objects: ClaimObjects, claim: Claim): LocalClaim | 
   if (!pv) return refusal("ClaimBusy", claim, `is not bound to PersistentVolume ${claim.spec.volumeName} just now`);
   const name = String(handleOf(pv, csiDriverName));
   const volume = objects.volume(name);
-  const node = volume && objects.group(volume.spec.lvmVolumeGroupName)?.spec.local.nodeName;
+  const node = volume && objects.group(volume.spec.lvmVolumeGroupName)?.spec.local?.nodeName;
   if (!volume || !node || isDeleting(volume))
     return refusal("NotMovable", claim, `has lost its LVMLogicalVolume ${name} or that one's group, or is losing it`);
   return { claim, pv, volume, node, sizeBytes: sizeToMove(volume) };

@@ -246,7 +246,7 @@ export function claimsLyingOn({ pvs, claims, volumes, groups }: MoveObjects, nod
   const found = [...pvs.values()].flatMap((pv) => {
     const group = volumes.get(handleOf(pv, csiDriverName) ?? "")?.spec.lvmVolumeGroupName ?? "";
     const { claimRef } = pv.spec;
-    const claim = claimRef && groups.get(group)?.spec.local.nodeName === node && claims.get(objectKey(claimRef));
+    const claim = claimRef && groups.get(group)?.spec.local?.nodeName === node && claims.get(objectKey(claimRef));
     return claim && claim.metadata.uid === claimRef.uid ? [claim] : [];
   });
   return found.sort(largestFirst);

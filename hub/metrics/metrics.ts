@@ -81,7 +81,7 @@ export function startMetrics({ scope, informers, fleet, switches }: HubContext):
   }
   if (switches.storage) {
     gaugeOf(lvmVolumeGroups, metric("capacity_bytes", "Space in Ready volume groups.", "state"), (groups) =>
-      capacitySamples(groups.filter(({ spec }) => !isRevoked(fleet.enrolmentOf(spec.local.nodeName)))),
+      capacitySamples(groups.filter(({ spec }) => !isRevoked(fleet.enrolmentOf(spec?.local?.nodeName)))),
     );
     gaugeOf(lvmVolumeGroups, metric("volume_groups", "LVMVolumeGroups.", "phase"), (groups) =>
       countBy(

@@ -133,7 +133,7 @@ describe("the forecast of a move", () => {
       const c = cluster();
       c.claim("data");
       assert.equal((await c.plan()).toNode, "b");
-      c.pod("db", "a", { claims: ["data"], ...spec });
+      c.pod("db", "a", { claims: ["data"], ...(spec as object) });
       change(c);
       assert.equal((await c.plan()).toNode, "c");
       assert.match((await c.plan("data", { toNode: "b" })).message, refusal);

@@ -24,6 +24,8 @@ import { scriptedNode } from "./scripted-node.ts";
 
 export const statefulSets = resourceOf({ apiVersion: "apps/v1", kind: "StatefulSet" });
 
+const byText = (left: string, right: string) => left.localeCompare(right);
+
 let ownPlane;
 
 /** Not the shared one, whose other tests do not expect a scheduler. */
@@ -229,11 +231,11 @@ async function startStage({ plane, hub, stages }, { sizes = [256, 256], waiting 
     getMove: (name: string) => client.get(volumeMoves, { namespace, name }),
     moves: async () => (await client.list(volumeMoves, { namespace })).items,
     /** Waits for the reason, and gives the status. */
-    says: (name: string, reason: string, message = /./, { find } = moveConditions.ready) =>
+    says: (name: string, reason: string, message = /./, condition = moveConditions.ready) =>
       eventually(async () => {
         const { status } = await stage.getMove(name);
-        assert.equal(find(status?.conditions)?.reason, reason, JSON.stringify(status));
-        assert.match(find(status.conditions).message, message);
+        assert.equal(condition.find(status?.conditions)?.reason, reason, JSON.stringify(status));
+        assert.match(condition.find(status.conditions).message, message);
         return status;
       }, waiting),
     async cancel(name: string) {
@@ -261,11 +263,11 @@ async function startStage({ plane, hub, stages }, { sizes = [256, 256], waiting 
           );
           expected.push(pv.spec.csi.volumeHandle);
         }
-        assert.deepEqual(fleet.nodes.flatMap((node) => [...node.volumes.keys()]).sort(), expected.sort());
+        assert.deepEqual(fleet.nodes.flatMap((node) => [...node.volumes.keys()]).sort(byText), expected.sort(byText));
         const told = fleet.nodes.flatMap((node) =>
           ["LVMLogicalVolume", "MoveSender", "MoveReceiver"].flatMap(node.items),
         );
-        assert.deepEqual(told.map(({ name }) => name).sort(), expected);
+        assert.deepEqual(told.map(({ name }) => name).sort(byText), expected);
       }, waiting),
     /** Starts the command as an admin does. */
     start(args: string[], input = "") {
