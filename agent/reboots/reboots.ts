@@ -32,7 +32,7 @@ const maxLinks = 40;
  * When the file was last changed, or undefined if there is none. Links are followed as the node itself would: /var/run
  * is an absolute one, which in a container leads out of the node's root.
  */
-export async function changeTimeOf(root: string, path: string): Promise<string | undefined> {
+async function changeTimeOf(root: string, path: string): Promise<string | undefined> {
   const parts = path.split("/");
   let [reached, links] = ["/", 0];
   try {

@@ -101,7 +101,7 @@ function timesOf(state: MaintenanceState, days: number): Pick<Calendar, "windows
   };
 }
 
-export function calendarOf(state: MaintenanceState, { days, limit }: CalendarFlags): Calendar {
+function calendarOf(state: MaintenanceState, { days, limit }: CalendarFlags): Calendar {
   return {
     now: timestamp(state.now),
     ...timesOf(state, days),
