@@ -11,7 +11,7 @@ import type { ScheduledPod } from "./pod-fit.ts";
 
 // What moves with a claim, and what stands in the way. `forecast-move-target.ts` then finds it a place.
 
-export const largestMovedBytes = 64n * 2n ** 40n;
+const largestMovedBytes = 64n * 2n ** 40n;
 
 export interface MoveRequest extends VolumeMoveSpec {
   namespace: string;
@@ -76,7 +76,7 @@ export function goesWithPod({ metadata }: Claim): boolean {
   return metadata.ownerReferences?.some(({ kind, controller }) => kind === "Pod" && controller) ?? false;
 }
 
-export function boundVolumeOf(objects: Pick<ClaimObjects, "pv">, claim: Claim): PersistentVolume | undefined {
+function boundVolumeOf(objects: Pick<ClaimObjects, "pv">, claim: Claim): PersistentVolume | undefined {
   const pv = objects.pv(claim.spec.volumeName ?? "");
   return pv?.spec.claimRef?.uid === claim.metadata.uid ? pv : undefined;
 }
@@ -92,7 +92,7 @@ function whyUnmovable(claim: Claim, pv: PersistentVolume | undefined): string | 
   return goesWithPod(claim) ? "is an ephemeral volume, which is deleted with its pod" : undefined;
 }
 
-export function localClaimOf(objects: ClaimObjects, claim: Claim): LocalClaim | MoveRefusal {
+function localClaimOf(objects: ClaimObjects, claim: Claim): LocalClaim | MoveRefusal {
   const pv = boundVolumeOf(objects, claim);
   const why = whyUnmovable(claim, pv);
   if (why) return refusal("NotMovable", claim, why);
@@ -106,7 +106,7 @@ export function localClaimOf(objects: ClaimObjects, claim: Claim): LocalClaim | 
 }
 
 /** The names of all claims that are tied to this one through pods, and those pods. */
-export function tiedTo(claimName: string, all: readonly ClaimUser[]): { names: string[]; users: ClaimUser[] } {
+function tiedTo(claimName: string, all: readonly ClaimUser[]): { names: string[]; users: ClaimUser[] } {
   const names = new Set([claimName]);
   const users = new Set<ClaimUser>();
   for (const name of names) {

@@ -17,7 +17,7 @@ import { bar, roughSize } from "../status/columns.ts";
 const lineEveryMs = 5000;
 
 /** Over the moves that have begun. Undefined until one has figures. */
-export function barOf(moves: readonly VolumeMove[]): string | undefined {
+function barOf(moves: readonly VolumeMove[]): string | undefined {
   const sum = (field: "totalBytes" | "copiedBytes" | "bytesPerSecond"): number =>
     moves.reduce((total, { status }) => total + (status?.[field] ?? 0), 0);
   const [total, copied, rate] = [sum("totalBytes"), sum("copiedBytes"), sum("bytesPerSecond")];
