@@ -172,6 +172,8 @@ export class Space {
     const { groupSelector, thinPool } = options;
     const why = this.#whyClosed(node, options);
     if (why) return [{ why: `node ${node} ${why}` }];
+    const atLimit = this.#limitOf(node);
+    if (atLimit) return [atLimit];
     const groups = this.#inventory
       .groupsOn(node)
       .filter(({ metadata: { name, labels } }) => name === (only ?? name) && matchesSelector(groupSelector, labels));
@@ -181,10 +183,9 @@ export class Space {
   }
 
   offerForNew(place: Location): Offer {
-    const node = this.#inventory.nodeOfGroup(place.group) ?? "";
-    if (this.#context.fleet.reports(volumeKind).of(node).size >= limits.itemsPerNode)
-      return { why: `node ${node} is at its limit of ${limits.itemsPerNode} volumes` };
-    return this.#backOffOf(place) ?? this.offerIn(place);
+    return (
+      this.#limitOf(this.#inventory.nodeOfGroup(place.group) ?? "") ?? this.#backOffOf(place) ?? this.offerIn(place)
+    );
   }
 
   offerIn(place: Location): Offer {
@@ -206,6 +207,11 @@ export class Space {
     return allowsNode(storageClass, node.metadata.labels)
       ? undefined
       : "is outside the StorageClass's allowedTopologies";
+  }
+
+  #limitOf(node: string): Obstacle | undefined {
+    const isAtLimit = this.#context.fleet.reports(volumeKind).of(node).size >= limits.itemsPerNode;
+    return isAtLimit ? { why: `node ${node} is at its limit of ${limits.itemsPerNode} volumes` } : undefined;
   }
 
   #backOffOf(place: Location): Obstacle | undefined {
