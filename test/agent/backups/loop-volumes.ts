@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { link, mkdir, readFile, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { VolumeError } from "../../../agent/node-volumes.ts";
-import { makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
+import { loopDevicesUnder, makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";
 
 async function attach(file: string, attempts = 10): Promise<string> {
@@ -45,6 +45,11 @@ export class LoopVolumes {
     return JSON.parse(await readFile(join(this.dir, `${id}.json`), "utf8"));
   }
 
+  /** After an interrupted run's clean-up, that number may be another's. */
+  async #detach(device: string) {
+    if ((await loopDevicesUnder(this.dir)).includes(device)) await run("losetup", ["--detach", device]);
+  }
+
   #record(id: string, facts: object) {
     return writeFile(join(this.dir, `${id}.json`), JSON.stringify(facts));
   }
@@ -64,7 +69,7 @@ export class LoopVolumes {
   async onDevice(id: string, script: string) {
     const device = await attach(this.fileOf(id));
     return run("bash", ["-ec", script, device], { timeoutMs: 600_000 }).finally(() =>
-      run("losetup", ["--detach", device]),
+      this.#detach(device),
     );
   }
 
@@ -96,7 +101,7 @@ export class LoopVolumes {
     let released: Promise<void> | undefined;
     const giveBack = async () => {
       if (mountPoint) await run("umount", [mountPoint]);
-      await run("losetup", ["--detach", devicePath]);
+      await this.#detach(devicePath);
       await rm(file);
       this.lent.delete(id);
     };
