@@ -68,9 +68,7 @@ export class LoopVolumes {
   /** Runs a shell script that has the volume's device in $0. */
   async onDevice(id: string, script: string) {
     const device = await attach(this.fileOf(id));
-    return run("bash", ["-ec", script, device], { timeoutMs: 600_000 }).finally(() =>
-      this.#detach(device),
-    );
+    return run("bash", ["-ec", script, device], { timeoutMs: 600_000 }).finally(() => this.#detach(device));
   }
 
   /** Runs a shell script in the volume's filesystem, as a pod would. */

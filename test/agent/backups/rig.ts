@@ -26,7 +26,7 @@ import { startLoopAgent } from "./loop-agent.ts";
 import { LoopVolumes } from "./loop-volumes.ts";
 
 export const mebibyte = 2 ** 20;
-export const backupKey = "the key of a store that only tests use";
+const backupKey = "the key of a store that only tests use";
 const [nodeName, hubHash, token] = ["node-1", "hub", "token"];
 
 /** A hub that sends the items that a test gives it, over real gRPC, and signs as the real one does. */
