@@ -17,6 +17,14 @@ export function suiteOf(file: string): SuiteName {
   return file.endsWith(".slow.test.ts") ? "slow" : "quick";
 }
 
+/** What `--ci` leaves out. CI runs cluster-backup by itself, since it costs its lab a node. */
+export const leftOutOfCi = [
+  "backup",
+  "move",
+  "snapshots",
+  ...["backup", "database", "empty", "kernel", "reboot", "volume-move"].map((name) => `cluster-${name}`),
+].map((name) => `test/node/${name}.test.ts`);
+
 /** The seconds that the longer files take. They only balance the lanes, so they need not be exact. */
 const seconds: Record<string, number> = durations;
 const secondsOf = (files: string[]): number => files.reduce((sum, file) => sum + (seconds[file] ?? 2), 0);

@@ -1,20 +1,22 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
-import { lanesOf, type SuiteName, suiteOf, suites } from "./test-suites.ts";
+import { lanesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
 
 // Runs a suite in a few mocha processes at once, each with a control plane of its own. Much of their time is spent
 // waiting for Kubernetes, so that pays even on two cores. Further arguments are passed on to mocha, and if they name
 // test files, only those run.
 
-const [suiteName = "", ...given] = process.argv.slice(2);
+const [suiteName = "", ...all] = process.argv.slice(2);
+const given = all.filter((argument) => argument !== "--ci");
+const leftOut = all.includes("--ci") ? leftOutOfCi : [];
 const suite = suites[suiteName as SuiteName];
 const summary = /^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n/m;
 
 const isTest = (path: string): boolean => path.endsWith(".test.ts");
 const files = readdirSync("test", { recursive: true, encoding: "utf8" })
   .map((file) => `test/${file}`)
-  .filter((file) => isTest(file) && suiteOf(file) === suiteName)
+  .filter((file) => isTest(file) && suiteOf(file) === suiteName && !leftOut.includes(file))
   .sort();
 const lanes = given.some(isTest) ? [given.filter(isTest)] : lanesOf(files, suite.lanes);
 

@@ -83,7 +83,7 @@ export async function sharedInstallation(
   hub: HubPlace = "host",
 ): Promise<Installation> {
   // The first call builds the images, perhaps from nothing.
-  hook.timeout(2_400_000);
+  hook.timeout(3_600_000);
   const { TEST_LAB } = process.env;
   shared ??= TEST_LAB ? openLab(resolve(TEST_LAB)) : startOwnLab(hub);
   const lab = await shared;

@@ -83,7 +83,7 @@ function chartValues(place: HubPlace) {
       image: imageOf("hub"),
       probes,
       antiAffinity: "required",
-      extraArgs: ["--lease-duration=1m"],
+      extraArgs: ["--lease-duration=3m"],
     },
     agent: {
       image: imageOf("agent"),
@@ -104,10 +104,14 @@ function isRolledOut({ kind, metadata, spec, status }, wanted: number = spec.rep
   return status.observedGeneration === metadata.generation && counts.every((count = 0) => count === wanted);
 }
 
-const patiently = <T>(assertion: () => T | Promise<T>) => eventually(assertion, { timeoutMs: 420_000, pauseMs: 500 });
-
 /** The means to act on any object of the cluster. */
-async function apiHandles(scope: Scope, dir: string, { kubeconfig, server, caFile, token }: LabFile) {
+async function apiHandles(
+  scope: Scope,
+  dir: string,
+  { kubeconfig, server, caFile, token }: LabFile,
+  timeoutMs: number,
+) {
+  const patiently = <T>(assertion: () => T | Promise<T>) => eventually(assertion, { timeoutMs, pauseMs: 500 });
   const programs = await clusterPrograms();
   const client = KubeClient.open(scope, loadCredentials(kubeconfig), "nodeward-test");
   const kubectlFlags = flags({ kubeconfig, "cache-dir": join(dir, "kubectl-cache") });
@@ -191,10 +195,10 @@ function withBoot(api: Api, node: LabNode) {
   };
 }
 
-/** The means to act on a lab, for as long as `scope` lasts. */
-export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
+/** The means to act on a lab, for as long as `scope` lasts. Each wait gives up after `patienceMs`. */
+export async function handlesOn(scope: Scope, dir: string, described: LabFile, patienceMs = 420_000) {
   const { planeDir, nodesDir } = layoutOf(dir);
-  const api = await apiHandles(scope, planeDir, described);
+  const api = await apiHandles(scope, planeDir, described, patienceMs);
   const nodes = described.nodes.map(({ name }) => withBoot(api, openNode(nodesDir, name)));
   const podsOf = (program: Program) => api.pods(systemNamespace, `app.kubernetes.io/component=${program}`);
   const hubSetting: HubSetting = JSON.parse(readFileSync(hubSettingFile(dir), "utf8"));
@@ -230,7 +234,7 @@ export async function handlesOn(scope: Scope, dir: string, described: LabFile) {
     async rolledOut(program: Program) {
       const wanted = program === "agent" ? nodes.length : (await api.get(workloads.hub)).spec.replicas;
       await api.until(workloads[program], (_, live) => isRolledOut(live, wanted));
-      await patiently(async () => assert.equal((await podsOf(program)).length, wanted));
+      await api.patiently(async () => assert.equal((await podsOf(program)).length, wanted));
     },
     async connected() {
       for (const { name } of nodes)

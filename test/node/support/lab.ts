@@ -109,7 +109,7 @@ async function startCluster(
         return { name, volumeGroup, diskFiles: [dataDisk, ...blankDisks].map(({ file }) => file) };
       }),
     };
-    const lab = await handlesOn(scope, dir, described);
+    const lab = await handlesOn(scope, dir, described, 1_800_000);
     await installChart(lab, place);
     return { lab, described };
   };

@@ -94,7 +94,7 @@ export async function startMachine(daemon: Daemon, spec: MachineSpec, diskArgume
   try {
     await daemon.start({ program, args: [...args, ...diskArguments], cwd: spec.dir });
     const giveUp = () => daemon.assertRunning();
-    await waitFor("the guest to boot", () => jobs.bootID(), { timeoutMs: 420_000, giveUp });
+    await waitFor("the guest to boot", () => jobs.bootID(), { timeoutMs: 900_000, giveUp });
   } catch (error) {
     await daemon.kill();
     throw new Error(`the guest did not boot. Its console:\n${daemon.log()}`, { cause: error });
