@@ -11,6 +11,7 @@ import { LiveFleet } from "../../../cli/status/watch.ts";
 import { shellWord } from "../../../cli/terminal.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { loadStatusService } from "../../../proto/load.ts";
+import { listMethodOf } from "../../../proto/status-service.ts";
 import { atEnd } from "../../support/clean-up.ts";
 import { sharedControlPlane } from "../../support/control-plane.ts";
 import { runHub } from "../../support/rig.ts";
@@ -110,7 +111,7 @@ describe("nodeward status --watch", () => {
     const listOf = (kind) => (_, respond) =>
       kind === "Work" && !isListed ? respond({ code: status.UNAVAILABLE, details: "listing" }) : respond(null, {});
     server.addService(loadStatusService(), {
-      ...Object.fromEntries(allKinds.map((kind) => [`List${kind}s`, listOf(kind)])),
+      ...Object.fromEntries(allKinds.map((kind) => [listMethodOf(kind), listOf(kind)])),
       Watch: (call) => call.write({ completeKinds: call.request.kinds }),
     });
     const credentials = ServerCredentials.createSsl(null, [{ cert_chain, private_key }]);
