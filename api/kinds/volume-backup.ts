@@ -55,7 +55,6 @@ const status = z.object({
 
 export type VolumeBackupSpec = z.input<typeof spec>;
 export type VolumeBackupStatus = z.input<typeof status>;
-export type BackedUpClaim = z.input<typeof claim>;
 
 export interface VolumeBackup extends KubeObject {
   spec: VolumeBackupSpec;

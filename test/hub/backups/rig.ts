@@ -22,7 +22,7 @@ export const backupKey = "a key for tests, and long enough";
 export const conditionOf = (object, type = "Ready") => findCondition(object?.status?.conditions, type);
 
 /** Passes requests on to the real S3 server, and keeps them. `fault` may answer one itself, and says so with true. */
-export async function s3Proxy(target: string) {
+async function s3Proxy(target: string) {
   const proxy = { endpoint: "", calls: [] as string[], fault: undefined };
   const server = createServer((asked, answer) => {
     const { method, url, headers } = asked;
