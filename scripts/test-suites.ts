@@ -17,7 +17,7 @@ export function suiteOf(file: string): SuiteName {
   return file.endsWith(".slow.test.ts") ? "slow" : "quick";
 }
 
-/** What `--ci` leaves out. CI runs cluster-backup by itself, since it costs its lab a node. */
+/** What `--ci` leaves out. */
 export const leftOutOfCi = [
   "backup",
   "move",
