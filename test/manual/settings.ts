@@ -222,7 +222,9 @@ const settings: Setting[] = [
     has: "--volume-policy Move",
     input: "y\n",
     before: "nodeward retire node-1 --cancel; kubectl wait nodeagent/node-1 --for condition=Connected",
-    prints: /Acknowledged/,
+    // The database's claim is there, and fits no other node. test/cli/volume-move.slow.test.ts has a fleet with room.
+    complete: (text) => `${text.trimEnd()} || echo "ended with $?"`,
+    prints: /lacks the room for 1 claim of node-1.*nothing was changed.*ended with 1/s,
   },
   {
     page: "move-a-volume",
