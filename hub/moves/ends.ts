@@ -40,7 +40,10 @@ export class MoveEnds {
     for (const kind of endKinds) {
       const item = (node: string, name: string): FeedItem<EndKind> | undefined => {
         const end = this.#end(kind, name);
-        return end?.node === node ? end.item : undefined;
+        if (end?.node !== node) return undefined;
+        // A snapshot sends items that no change has announced, and their end must be announced all the same.
+        this.#sent.set(`${kind}/${name}`, { node, item: JSON.stringify(end.item) });
+        return end.item;
       };
       const names = (node: string): string[] =>
         movesOn(node)

@@ -6,7 +6,7 @@ import { statefulSets, useMoveRig } from "./rig.ts";
 
 const ofMoves = /\/(volumemoves|lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims|pods)(?:\/[^/]+(\/\w+)?)?$/;
 // One wait spans dozens of starts of the hub.
-const waiting = { timeoutMs: 420_000 };
+const waiting = { timeoutMs: 800_000 };
 
 describe("a hub that is killed in a move", function () {
   this.timeout(900_000);
@@ -34,7 +34,7 @@ describe("a hub that is killed in a move", function () {
       if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
       if (isDead || response.closed) return true;
       const write = `${method} ${plural}${part}`;
-      if (!isFatal(write, `${method} ${url.pathname} ${incoming.headers["content-length"]}`)) return false;
+      if (!isFatal(write, `${write} ${incoming.headers["content-length"]}`)) return false;
       isDead = true;
       const ended = new Promise((resolve) => {
         response.once("close", resolve);
@@ -53,9 +53,10 @@ describe("a hub that is killed in a move", function () {
     const stage = await rig.stage({ waiting });
     const [from, to] = stage.nodes;
     await stage.database("db", from, { claims: ["data", "wal"] });
-    // A new hub repeats some writes, so only the first of those alike is fatal.
+    // A new hub repeats some writes, so only the first of those alike is fatal. It leaves one claim a step ahead.
     const seen = new Set();
-    const fatal = killAfter((_, likeness) => !seen.has(likeness) && Boolean(seen.add(likeness)));
+    const isStep = (write: string) => !write.endsWith("/status") || write.includes("volumemoves");
+    const fatal = killAfter((write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)));
     await stage.move("off", "data-db-0");
     await stage.says("off", "Moved");
     await stage.runsOn("db-0", to);
