@@ -18,6 +18,8 @@ import { deckhouse, follow, installCrd, openEbs, runDriver, topoLvm } from "./ot
 
 const statefulSets = resourceOf({ apiVersion: "apps/v1", kind: "StatefulSet" });
 const vgName = "theirs";
+/** Until the agent has seen what was made by hand. Each try runs the command, which takes 10 s on a busy machine. */
+const untilScanned = { timeoutMs: 120_000 };
 
 // The tests build on one another.
 describe("nodeward migrate", function () {
@@ -221,7 +223,7 @@ describe("nodeward migrate", function () {
           ["data theirs migrate db-0", "idle theirs migrate", "wal theirs migrate db-0"],
         );
         return shown;
-      });
+      }, untilScanned);
       assert.deepEqual(plan.groups, [{ name: `${nodeName}-theirs`, node: nodeName, volumeGroup: vgName, isNew: true }]);
       assert.deepEqual(plan.leftAlone, [
         { node: nodeName, volume: "theirs/swap", size: "4Mi", why: "it belongs to no driver that Nodeward knows" },
