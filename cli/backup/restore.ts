@@ -18,6 +18,7 @@ import {
   restoreRequestOf,
 } from "../../api/restore-request.ts";
 import { counted } from "../../api/wording.ts";
+import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type Claim, claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { documentOf } from "../output.ts";
@@ -166,12 +167,14 @@ async function destroy(
   { metadata: { name, uid } }: LvmLogicalVolume,
   flags: RestoreFlags,
 ): Promise<void> {
-  // It may have been given back while the question stood.
-  const live = await client.get(lvmLogicalVolumes, { name });
-  if (!live) return;
-  if (live.metadata.uid !== uid || restoreFor(live) || !replacedFor(live))
-    throw new Error(`${name} is no longer a replaced volume, and is kept`);
-  await client.delete(lvmLogicalVolumes, live.metadata);
+  // It may have been given back while the question stood, and the hub may still be writing to it.
+  await retryOnConflict(async () => {
+    const live = await client.get(lvmLogicalVolumes, { name });
+    if (!live) return;
+    if (live.metadata.uid !== uid || restoreFor(live) || !replacedFor(live))
+      throw new Error(`${name} is no longer a replaced volume, and is kept`);
+    await client.delete(lvmLogicalVolumes, live.metadata);
+  });
   const isGone = async (): Promise<boolean> => (await client.get(lvmLogicalVolumes, { name })) === undefined;
   const waits = flags.wait || flags.timeout !== undefined;
   if (waits)

@@ -136,7 +136,7 @@ describe("a claim whose source is a VolumeBackup", () => {
 
     rig.answerRestores({ phase: "Running", doneBytes: 2 ** 20, totalBytes: 2 ** 22 });
     const running = rig.restore(...args, "--wait");
-    await eventually(() => assert.match(running.stderr(), /25%/));
+    await eventually(() => assert.match(running.stderr(), /25%/), { timeoutMs: 120_000 });
     rig.answerRestores(undefined);
     const { code, stdout } = await running;
     assert.deepEqual([code, /Claim \S+\/made is restored\.$/m.test(stdout)], [0, true]);

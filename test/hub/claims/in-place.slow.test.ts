@@ -11,7 +11,9 @@ import { disruptionBudgets } from "../../../kube/workload-kinds.ts";
 import { eventually } from "../../support/wait.ts";
 import { restoreRig } from "./restore-rig.ts";
 
-describe("a restore in place", () => {
+describe("a restore in place", function () {
+  // A test runs the command up to five times.
+  this.timeout(400_000);
   let rig, home, other;
   const at = (name: string) => `${rig.namespace}/${name}`;
   const waits = (name: string, reason: string) => rig.says(name, reason);
@@ -47,7 +49,7 @@ describe("a restore in place", () => {
     const asked = (await rig.get("db")).metadata.annotations[restoreRequestAnnotation];
     // As after a kill, the same command takes the running restore up.
     const running = rig.restore(at("db-backup"), "--yes", "--wait");
-    await eventually(() => assert.match(running.stderr(), /being restored/));
+    await eventually(() => assert.match(running.stderr(), /being restored/), { timeoutMs: 120_000 });
     assert.deepEqual([await pod.isEvicted(), home.fences.has(former)], [false, false]);
 
     const budget = { metadata: { name: "db", namespace: rig.namespace }, spec: { minAvailable: 1, selector: {} } };

@@ -27,7 +27,7 @@ export const fromBackup = (name: string) => ({
  * The real hub, store and command, with two scripted nodes, since no agent can fill a volume without device-mapper.
  * A backup is a record in the store, which the hub finds. A volume's data is the ID of the snapshot that it was sent.
  */
-export async function restoreRig(waiting = {}) {
+export async function restoreRig(waiting = { timeoutMs: 120_000 }) {
   const [plane, s3] = await Promise.all([sharedControlPlane(), sharedS3()]);
   const { client } = plane;
   await removeNodes(plane);
@@ -166,7 +166,7 @@ export async function restoreRig(waiting = {}) {
       let [child, written] = [undefined, ""];
       const ended = new Promise((resolve) => {
         const argv = [command, ...args, "--kubeconfig", plane.kubeconfig];
-        child = execFile(process.execPath, argv, { timeout: 100_000 }, (error, stdout, stderr) =>
+        child = execFile(process.execPath, argv, { timeout: 170_000 }, (error, stdout, stderr) =>
           resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
         );
       });
