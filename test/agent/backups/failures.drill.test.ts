@@ -229,7 +229,9 @@ describe("a node's backups under faults", () => {
     await assertFails(rig.startBackup([member]), "OutOfMemory", /48Mi.*--backup-memory/);
   });
 
-  it("leaves nothing behind when the agent is killed at any step, and ends with one snapshot", async () => {
+  it("leaves nothing behind when the agent is killed at any step, and ends with one snapshot", async function () {
+    // It starts six agents, four of them from source in processes of their own.
+    this.timeout(600_000);
     await rig.forkAgent();
     let item;
     for (const [action, type] of [
