@@ -177,8 +177,7 @@ spec:
                         type: string
                         maxLength: 32
                         x-kubernetes-validations:
-                          - rule:
-                              self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                          - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
                               && timestamp(self.substring(0, 10) +
                               'T00:00:00Z').getFullYear() > 0
                             message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
@@ -187,8 +186,7 @@ spec:
                         type: string
                         maxLength: 32
                         x-kubernetes-validations:
-                          - rule:
-                              self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
+                          - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
                               && timestamp(self.substring(0, 10) +
                               'T00:00:00Z').getFullYear() > 0
                             message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
