@@ -304,7 +304,7 @@ describe("a maintenance's life", () => {
     const table = await rig.plane.kubectl("get", nodeMaintenances.plural, "-A", "--field-selector", fieldSelector);
     assert.match(
       table,
-      /NODE +REQUESTOR +READY +PHASE +FAILED +AGE\n.* Driver.example.com +False +RequestorFailed +True .*\n$/,
+      /NODE +REQUESTOR +READY +PHASE +FAILED +AGE +REASON\n.* Driver.example.com +False +RequestorFailed +True .*\n$/,
     );
     await rig.setFailed(node, false);
     await rig.reaches(node, "Ready");
