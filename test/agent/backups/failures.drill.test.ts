@@ -138,8 +138,11 @@ describe("a node's backups under faults", () => {
     await rig.startAgent({ backupPatienceMs: 200 });
     hub.intercept = await front(({ url, headers }, to) => {
       const isData = headers.range !== "bytes=0-" && /\/data\/..\//.test(url);
-      if (isData) to.writeHead(206, { "content-length": 9999 }).write("cut", () => to.destroy());
-      return isData;
+      if (!isData) return false;
+      // Another length than was asked for would say that the stored file is short, which is damage.
+      const [from, last] = headers.range.match(/\d+/g).map(Number);
+      to.writeHead(206, { "content-length": last - from + 1 }).write("cut", () => to.destroy());
+      return true;
     });
     const restore = rig.startRestore(await volumes.make("patient", 32 * mebibyte, { incomplete: true }), backup, {
       salvage: true,
@@ -202,9 +205,16 @@ describe("a node's backups under faults", () => {
 
   it("runs restic at low priority with no secret in its command line, and keeps to the node's limits", async () => {
     await rig.startAgent({ backupJobs: 1, backupBytesPerSecond: mebibyte });
-    const held = holdAt("Write", "data");
+    // Files and trees go up side by side, in either order, so both are held.
+    const [held, gate] = [Promise.withResolvers(), Promise.withResolvers()];
+    hub.intercept = async (signed, { action, type }) => {
+      if (action !== "Write" || type !== "data") return signed;
+      held.resolve();
+      await gate.promise;
+      return signed;
+    };
     const first = rig.startBackup([member]);
-    const go = await held;
+    await held.promise;
     const [pid] = rig.restics();
     assert.equal(getPriority(pid), Math.min(19, getPriority() + 10));
     assert.match(await run("ionice", ["-p", String(pid)]), /best-effort: prio 7/);
@@ -216,7 +226,7 @@ describe("a node's backups under faults", () => {
     assert.deepEqual([...volumes.lent.keys()], ["data"]);
     await first.shows({ phase: "Running", totalBytes: String(2 * mebibyte) });
     const startedAt = performance.now();
-    go();
+    gate.resolve();
     await first.ended();
     assert.ok(performance.now() - startedAt > 1800);
     await second.shows({ phase: "Succeeded" });
