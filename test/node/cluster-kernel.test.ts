@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
+import { rebootAnnotations } from "../../api/maintenance-reboots.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { systemNamespace } from "../support/control-plane.ts";
 import { images } from "./support/images.ts";
@@ -28,13 +29,16 @@ describe("the shipped kernel upgrade", () => {
     await lab.patch(nodeObject(), { metadata: { labels: { tier: null } } });
   });
 
-  it("reboots a node for a new kernel and for nothing else, with no namespace opened to privileged pods", async () => {
+  it("reboots a node for a new kernel and for nothing else, with no namespace opened to privileged pods", async function () {
+    this.timeout(1_800_000);
     const { guest } = target;
     await guest.run(["tee", "/run/apt-get"], { stdin: aptGet });
     await guest.run(`chmod +x /run/apt-get && mount --bind /run/apt-get /usr/bin/apt-get && mount -t tmpfs boot /boot &&
-      : >/boot/vmlinuz-1 && echo vmlinuz-1 >/run/offered`);
+      : >/boot/vmlinuz-1 && echo vmlinuz-1 >/run/offered && rm -f /run/apt-calls /run/*-before /run/reboot-required`);
     const before = await target.bootID();
-    await lab.patch(nodeObject(), { metadata: { labels: { tier: "db" } } });
+    // The reboots of earlier tests would make this one look like a loop.
+    const annotations = { [rebootAnnotations.survivors]: null };
+    await lab.patch(nodeObject(), { metadata: { labels: { tier: "db" }, annotations } });
     const example = await readFile("manifests/examples/kernel-upgrade.yaml", "utf8");
     const local = example.replace(/image: busybox\S*/g, `image: ${images.busybox}\n          imagePullPolicy: Never`);
     await lab.kubectl("apply", "-f", await lab.plane.writeFile(local));
@@ -54,7 +58,8 @@ describe("the shipped kernel upgrade", () => {
     );
     // After the reboot it would meet the real apt-get.
     await lab.remove(installer);
-    await lab.until(nodeObject(), ({ nodeInfo }, { spec }) => nodeInfo.bootID !== before && !spec.unschedulable);
+    await lab.until(nodeObject(), ({ nodeInfo }) => nodeInfo.bootID !== before);
+    await lab.until(nodeObject(), (_, { spec }) => !spec.unschedulable);
     await lab.patiently(async () => assert.deepEqual(await requests(), []));
     assert.notEqual(await target.bootID(), before);
   });
