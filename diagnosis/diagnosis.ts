@@ -4,6 +4,7 @@
  *
  * Begin here, with the troubles of one object. `rules.ts` grades every reason; `nodes.ts` and `pods.ts` add what no
  * condition of ours says. `problems.ts` sums up a fleet, `causes.ts` a chain of objects, and `capacity.ts` their space.
+ * `events.ts` turns changed conditions into Events. Each `forecast-*.ts` is a plan that commands show and the hub follows.
  */
 
 import type { Condition } from "../api/conditions.ts";

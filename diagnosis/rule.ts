@@ -1,4 +1,4 @@
-import type { ConditionType } from "../api/reasons/reasons.ts";
+import { type ConditionType, deliveryConditions } from "../api/reasons/reasons.ts";
 
 /** What the rules are written with. */
 
@@ -42,3 +42,8 @@ export function rule<Reason extends string, const Given extends Grades<Reason>>(
 
 /** A cause comes before what follows from it. A condition that is only `informative` never is a trouble. */
 export type RulesFor<Conditions> = Record<keyof Conditions, Rule | "informative">;
+
+/** Of every kind that the hub sends to agents. */
+export const outdated = ["AgentOutdated"] as const;
+export const undeliverable = ["AgentDisconnected", "NodeRetired", "LimitReached"] as const;
+export const guarded = rule(deliveryConditions.guarded, "True", { warning: ["FinalizerRemoved"] });

@@ -44,7 +44,7 @@ export class ClaimOwners {
   readonly #client: KubeClient;
   readonly #discovery: Discovery;
   readonly #clock: Clock;
-  readonly #answers = new Map<string, { owners: Promise<Owners>; goodUntilMs: number }>();
+  readonly #answers = new Map<string | undefined, { owners: Promise<Owners>; goodUntilMs: number }>();
 
   constructor(client: KubeClient, discovery: Discovery, clock: Clock) {
     this.#client = client;
@@ -59,7 +59,7 @@ export class ClaimOwners {
   /** What cannot be ruled out counts. A Pod never does: its ephemeral volumes are meant to go with it. */
   async ownsClaim(object: Candidate): Promise<boolean> {
     if (!object.group && object.resource === "pods") return false;
-    const { uids, isComplete } = await this.#ownersIn(object.namespace ?? "");
+    const { uids, isComplete } = await this.#ownersIn(object.namespace);
     return uids.has(object.uid) || (!isComplete && mayOwnClaims(object));
   }
 
@@ -69,7 +69,7 @@ export class ClaimOwners {
     return (await this.#walk([direct])).uids;
   }
 
-  #ownersIn(namespace: string): Promise<Owners> {
+  #ownersIn(namespace: string | undefined): Promise<Owners> {
     const startMs = this.#clock.elapsed();
     for (const [key, { goodUntilMs }] of this.#answers) if (goodUntilMs < startMs) this.#answers.delete(key);
     const known = this.#answers.get(namespace);
@@ -105,7 +105,7 @@ export class ClaimOwners {
   }
 
   /** Only a cluster-scoped object can own a Namespace or a volume, which takes claims along just the same. */
-  #dataIn(namespace: string): Promise<Dependency[]>[] {
+  #dataIn(namespace: string | undefined): Promise<Dependency[]>[] {
     const resources: Resource<KubeObject>[] = namespace
       ? [claims]
       : [claims, namespaces, persistentVolumes, lvmLogicalVolumes];

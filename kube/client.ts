@@ -1,5 +1,6 @@
 // kube/ is what any controller needs, and knows none of our kinds. Begin here, with the client. An Informer caches a kind,
 // a WorkQueue runs passes over its keys, and a Controller writes what a pass decides. Each lives as long as its Scope.
+// Only claim-owners.ts names a kind of ours: hub, agent and commands all need it, and it does I/O.
 
 import type { OutgoingHttpHeaders } from "node:http";
 import { parseJson } from "../api/json.ts";

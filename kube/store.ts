@@ -27,8 +27,8 @@ export class Store<T extends KubeObject> {
     return this.#objects.size;
   }
 
-  get(key: string): T | undefined {
-    return this.#objects.get(key);
+  get(key: string | undefined): T | undefined {
+    return key === undefined ? undefined : this.#objects.get(key);
   }
 
   keys(): IterableIterator<string> {
@@ -39,12 +39,12 @@ export class Store<T extends KubeObject> {
     return this.#objects.values();
   }
 
-  /** Adds an index, and returns its look-up. */
-  index(valuesOrThrow: (object: T) => readonly string[]): (value: string) => T[] {
+  /** Adds an index, and returns its look-up. An absent value is not indexed, and finds nothing. */
+  index(valuesOrThrow: (object: T) => readonly (string | undefined)[]): (value: string | undefined) => T[] {
     // One object of an unexpected shape must not fail every list, and so hold up all the others.
     const valuesOf = (object: T): readonly string[] => {
       try {
-        return valuesOrThrow(object);
+        return valuesOrThrow(object).filter((value) => value !== undefined);
       } catch (err) {
         this.#log.error({ err, key: objectKey(object.metadata) }, "object not indexed");
         return [];
@@ -53,7 +53,7 @@ export class Store<T extends KubeObject> {
     const keys = new MultiMap();
     for (const [key, object] of this.#objects) for (const value of valuesOf(object)) keys.add(value, key);
     this.#indexes.push({ valuesOf, keys });
-    return (value) => [...keys.get(value)].flatMap((key) => this.#objects.get(key) ?? []);
+    return (value) => (value === undefined ? [] : [...keys.get(value)].flatMap((key) => this.#objects.get(key) ?? []));
   }
 
   /** Calls the handler for what is there now and for every change. Returns the function that removes it. */

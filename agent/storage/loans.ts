@@ -1,3 +1,8 @@
+/**
+ * A loan is a backup's or a move's use of a device, for as long as its scope lasts. Storage removes no device that is
+ * lent. To have one back, it recalls the loan: the holder's signal aborts, and the holder must close the device.
+ */
+
 import type { Scope } from "../../kube/scope.ts";
 import { VolumeError } from "../node-volumes.ts";
 import type { Recall } from "./plan/decision.ts";

@@ -1,6 +1,6 @@
 /**
- * Each kind's conditions and their reasons, declared once: in `nodes.ts`, `works.ts` and `storage.ts`. This file has
- * what they are declared with. Whoever writes or reads a condition does so through its declaration, as in
+ * Each kind's conditions and their reasons, declared once, in the files beside this one. This file has what they are
+ * declared with. Whoever writes or reads a condition does so through its declaration, as in
  * `volumeConditions.ready.make(false, "Lost", message)`, so that an undeclared reason does not compile.
  *
  * A new reason needs a judgement in diagnosis/, which the compiler asks for, and a row in the manual, which a test does.

@@ -6,11 +6,18 @@ import type { KubeClient } from "../../kube/client.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { issue, type KeyPair, newAuthority, type Validity } from "./issuing.ts";
-import { authorityLifeMs, backdatingMs, certificateLifeMs, type Dated, isDue, planRotation } from "./rotation-plan.ts";
+import {
+  authorityLifeMs,
+  backdatingMs,
+  certificateLifeMs,
+  isDue,
+  type Lifetime,
+  planRotation,
+} from "./rotation-plan.ts";
 import { ServingCertificate } from "./serving-certificate.ts";
 
 /** `field` is its key in the Secret, whose value is the certificate and then its private key. */
-type Authority = KeyPair & Dated & { field: string };
+type Authority = KeyPair & Lifetime & { field: string };
 
 /** The wall clock can jump, so no deadline is slept for. A check makes no request. */
 const checkMs = 3_600_000;

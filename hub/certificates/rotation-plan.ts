@@ -9,7 +9,7 @@ const successionMs = 365 * dayMs;
 /** A successor is only published for this long, and then signs. */
 const overlapMs = 30 * dayMs;
 
-export interface Dated {
+export interface Lifetime {
   madeAtMs: number;
   endsAtMs: number;
 }
@@ -21,7 +21,7 @@ export interface Rotation<T> {
   needsSuccessor: boolean;
 }
 
-export function planRotation<T extends Dated>(authorities: readonly T[], nowMs: number): Rotation<T> {
+export function planRotation<T extends Lifetime>(authorities: readonly T[], nowMs: number): Rotation<T> {
   const trusted = authorities.filter(({ endsAtMs }) => endsAtMs > nowMs).sort((a, b) => a.madeAtMs - b.madeAtMs);
   const known = trusted.filter(({ madeAtMs }) => nowMs - madeAtMs >= overlapMs);
   const lasting = trusted.filter(({ endsAtMs }) => endsAtMs - nowMs > dayMs);

@@ -140,7 +140,7 @@ export class Inventory {
   }
 
   nodeOfGroup(group: string | undefined): string | undefined {
-    return group === undefined ? undefined : this.groups.get(group)?.spec.local?.nodeName;
+    return this.groups.get(group)?.spec.local?.nodeName;
   }
 
   /** Undefined while its group has no object. */
@@ -149,13 +149,12 @@ export class Inventory {
   }
 
   volumeOf(pv: PersistentVolume | undefined): LvmLogicalVolume | undefined {
-    const name = volumeNameIn(pv);
-    return name === undefined ? undefined : this.volumes.get(name);
+    return this.volumes.get(volumeNameIn(pv));
   }
 
   /** A claim can name any PV, so this is the one that also names the claim. */
   pvBoundTo(claim: Claim | undefined): PersistentVolume | undefined {
-    const pv = claim?.spec.volumeName ? this.pvs.get(claim.spec.volumeName) : undefined;
+    const pv = this.pvs.get(claim?.spec.volumeName);
     return pv?.spec.claimRef?.uid === claim?.metadata.uid ? pv : undefined;
   }
 
@@ -208,13 +207,10 @@ export class Inventory {
   }
 
   #index<T extends KubeObject>(resource: Resource<T>, keyOf: (object: T) => string | undefined): Lookup<T> {
-    let lookup: ((key: string) => T[]) | undefined;
+    let lookup: Lookup<T> | undefined;
     return (key) => {
-      lookup ??= this.#informers.of(resource).index((object) => {
-        const value = keyOf(object);
-        return value ? [value] : [];
-      });
-      return key === undefined ? [] : lookup(key);
+      lookup ??= this.#informers.of(resource).index((object) => [keyOf(object) || undefined]);
+      return lookup(key);
     };
   }
 }

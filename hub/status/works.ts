@@ -35,7 +35,7 @@ export function workCatalog({ scope, informers, inventory }: HubContext): Catalo
     },
   });
 
-  function nodeOf(name: string): string | undefined {
+  function nodeOf(name: string | undefined): string | undefined {
     const namespace = allNamespaces.get(name);
     return namespace && isWorkNamespace(namespace)
       ? (inventory.agentsOfNamespace(name)[0]?.metadata.name ?? noNode)
@@ -46,7 +46,7 @@ export function workCatalog({ scope, informers, inventory }: HubContext): Catalo
     for (const work of inventory.worksIn(namespace)) catalog.place(objectKey(work.metadata), nodeOf(namespace));
   }
 
-  scope.defer(works.onChange((key, work) => catalog.place(key, work && nodeOf(work.metadata.namespace ?? ""))));
+  scope.defer(works.onChange((key, work) => catalog.place(key, work && nodeOf(work.metadata.namespace))));
   scope.defer(agents.onChange((node, now, before) => (now && before ? undefined : refresh(workNamespaceFor(node)))));
   scope.defer(allNamespaces.onChange(refresh));
   return catalog;

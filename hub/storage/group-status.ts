@@ -19,8 +19,9 @@ export function sizeOf(bytes: string | bigint): string {
   return formatQuantity(BigInt(bytes));
 }
 
-export function uuidOf({ metadata, status }: LvmVolumeGroup): string {
-  return metadata.annotations?.[storageAnnotations.uuid] ?? status?.vgUUID ?? "";
+/** Undefined until one is recorded. */
+export function uuidOf({ metadata, status }: LvmVolumeGroup): string | undefined {
+  return (metadata.annotations?.[storageAnnotations.uuid] ?? status?.vgUUID) || undefined;
 }
 
 /** LVM knows only the UUID of a missing disk, so its name is carried over from the earlier status. */
@@ -89,7 +90,7 @@ function summaryOf(group: LvmVolumeGroup, known: readonly Finding[]): [LvmVolume
 /** A report about another group than the recorded one is out of date, unless the user gave that one up. */
 function isCurrent(group: LvmVolumeGroup, { status: seen }: Observed<typeof groupKind>): boolean {
   const recorded = uuidOf(group);
-  return !seen || recorded === "" || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
+  return !seen || recorded === undefined || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
 }
 
 function annotationsOf({ metadata }: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {

@@ -52,7 +52,7 @@ function specOf(group: LvmVolumeGroup, context: HubContext, arbiter: DiskArbiter
   const contested = isDeleting(group) ? [] : selected.filter((device) => arbiter.isContested(device));
   return {
     vgName: actualVGNameOnTheNode,
-    uuid: uuidOf(group),
+    uuid: uuidOf(group) ?? "",
     selectedDevices: selected.map(({ metadata }) => metadata.name),
     contestedDevices: contested.map(({ metadata }) => metadata.name),
     ...arbiter.formerOwnerOf(group),

@@ -24,7 +24,7 @@ const { ready, active, sizeApplied, filesystemHealthy, stageable, delivered } = 
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function recovery({ reason }: Finding, before: Finding | undefined): string | false {
-  return reason === "Created" && volumeOutages.includes(before?.reason ?? "") && "Recovered";
+  return reason === "Created" && before !== undefined && volumeOutages.includes(before.reason) && "Recovered";
 }
 
 /** The volume in the report, if there is one and it is not another than the recorded one. */

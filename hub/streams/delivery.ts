@@ -95,7 +95,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
     const reconcile = (object: T, stamp: Stamp): Promise<Outcome<T>> => this.#reconcile(object, stamp);
     this.#controller = new Controller(scope, client, { informer, finalizer, after, reconcile });
     this.#overtaking = new OvertakingDeletes(context, this.#kind, informer.resource);
-    const withUid = informer.index(({ metadata: { uid } }) => (uid ? [uid] : []));
+    const withUid = informer.index(({ metadata }) => [metadata.uid]);
     fleet.serve({
       kind: this.#kind,
       whenSynced: Promise.all([informer.whenSynced, after]),

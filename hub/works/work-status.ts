@@ -3,6 +3,7 @@ import { integerValue, jsonEqual } from "../../api/json.ts";
 import type { FeedbackValue, ManifestStatus, ManifestWork, ResourceMeta } from "../../api/kinds/manifest-work.ts";
 import { isDeleting } from "../../api/object.ts";
 import { isFromRule, manifestConditions, workConditions } from "../../api/reasons/works.ts";
+import { eventsOf } from "../../diagnosis/events.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import type { ManifestReportFeedback as Feedback, ManifestReport } from "../../proto/generated/agent.ts";
@@ -40,10 +41,9 @@ function manifestStatuses(work: ManifestWork, reports: readonly ManifestReport[]
 }
 
 /** Only trouble and its end are events: one per healthy work would double the cost of a burst. */
-function eventsOf(work: ManifestWork, applied: Finding | undefined): EventNote[] {
-  const hadFailed = workConditions.applied.find(work.status?.conditions)?.status === "False";
-  if (applied?.status !== (hadFailed ? "True" : "False")) return [];
-  return [{ type: applied.status === "True" ? "Normal" : "Warning", reason: applied.reason, message: applied.message }];
+function appliedEvents({ status }: ManifestWork, applied: Finding | undefined): EventNote[] {
+  const hadFailed = workConditions.applied.find(status?.conditions)?.status === "False";
+  return applied?.status === (hadFailed ? "True" : "False") ? eventsOf("work", status?.conditions, [applied]) : [];
 }
 
 /** Of the conditions that a report lacks, these are ours to drop. Others may have been set by another program. */
@@ -87,7 +87,7 @@ function answeredOutcome(work: ManifestWork, report: Observed<typeof workKind>, 
     status: report.status && { resourceStatus: { manifests: manifestStatuses(work, report.status.manifests, stamp) } },
     conditions: report.conditions,
     removeConditions: report.status && staleConditionTypes(work),
-    events: eventsOf(work, workConditions.applied.find(report.conditions)),
+    events: appliedEvents(work, workConditions.applied.find(report.conditions)),
   };
 }
 
@@ -108,7 +108,7 @@ export function workOutcome(
   const held = reasonToHold(work);
   if (workConditions.delivered.find(held && [held])?.reason === "Paused")
     return unobservedOutcome(work, pausedConditions, whilePaused, stamp);
-  if (held || !report) return { events: eventsOf(work, held) };
+  if (held || !report) return { events: appliedEvents(work, held) };
   return answeredOutcome(work, report, stamp);
 }
 

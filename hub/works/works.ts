@@ -82,7 +82,7 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
     after: allNamespaces.whenSynced,
     nodeOf: (work) => nodeByNamespace.get(work.metadata.namespace),
     isOurs({ metadata }) {
-      const namespace = metadata.namespace === undefined ? undefined : allNamespaces.get(metadata.namespace);
+      const namespace = allNamespaces.get(metadata.namespace);
       return namespace !== undefined && isWorkNamespace(namespace);
     },
     unplaced: (work) => unservedOutcome(context, work),

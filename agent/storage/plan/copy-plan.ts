@@ -36,8 +36,9 @@ export function noteCopies(matched: Iterable<MatchedVolume>): string[] {
     if (!("volume" in match) || copiedPercent(match.volume) === undefined) return [];
     const { volume } = match;
     if (!isCopy(context) || context.item.intent === "Delete") return [volume.uuid];
-    if (tagOf(volume, "cutAt") ?? cutFor({ context, target: volume }))
-      context.copies.add(tagOf(volume, "copyOf") ?? "", volume);
+    const sourceUuid = tagOf(volume, "copyOf");
+    const isCut = tagOf(volume, "cutAt") ?? cutFor({ context, target: volume });
+    if (sourceUuid !== undefined && isCut) context.copies.add(sourceUuid, volume);
     return [];
   });
 }

@@ -112,14 +112,14 @@ export function couldGrow({ group, growths }: VolumeContext, volume: Volume, tar
 export function readersOf(
   { group, copies }: VolumeContext,
   volume: Volume,
-  wish: "grow" | "be deleted",
+  change: "grow" | "be deleted",
 ): { why: string; recalls?: Recall[] } | undefined {
   const targets = [...copies.get(volume.uuid)];
   if (targets.length > 0) return { why: `waiting until it has been copied to ${namesOf(targets)}` };
   if (!volume.hasThickSnapshots) return undefined;
   const snapshots = temporariesOf(group, volume);
   if (snapshots.length === 0) return undefined;
-  const message = `the snapshot of ${volume.name} was removed, since that volume is to ${wish}`;
+  const message = `the snapshot of ${volume.name} was removed, since that volume is to ${change}`;
   const recalls = snapshots.map((each) => recallOf(each, "Recalled", message, originWaitsMs));
   return { why: "waiting up to a minute for a backup or a move to let go of its snapshot", recalls };
 }

@@ -1,3 +1,8 @@
+/**
+ * The next step for one volume or snapshot. Begin with `planVolume`. A wanted one goes through `planPresence` to
+ * `planNew` or `planExisting`, and a deleted one to `planDeletion`.
+ */
+
 import { annotations } from "../../../api/names.ts";
 import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";

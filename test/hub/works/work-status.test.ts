@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { workConditions } from "../../../api/reasons/works.ts";
 import { expiresInMs, workOutcome } from "../../../hub/works/work-status.ts";
 
 const [earlier, now] = ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"];
@@ -31,6 +32,25 @@ describe("a work's status", () => {
       "StatusFeedbackSynced",
       "Filled",
     ]);
+  });
+
+  it("has an Event only when Applied turns False or recovers", () => {
+    const [applied, failed, unseen] = [
+      workConditions.applied.make(true, "AppliedManifestWorkComplete", ""),
+      workConditions.applied.make(false, "AppliedManifestWorkFailed", ""),
+      workConditions.applied.make("Unknown", "NotObserved", ""),
+    ];
+    const eventsOf = (before, found) => {
+      const work = { metadata: { name: "w" }, spec: {}, status: { conditions: before ? [before] : [] } };
+      const { events } = workOutcome(work, { conditions: [found], status: { manifests: [] } }, { now, generation: 1 });
+      return events.map(({ type, reason }) => `${type} ${reason}`);
+    };
+    for (const before of [undefined, applied, unseen]) {
+      assert.deepEqual(eventsOf(before, failed), ["Warning AppliedManifestWorkFailed"]);
+      assert.deepEqual([...eventsOf(before, applied), ...eventsOf(before, unseen)], []);
+    }
+    assert.deepEqual(eventsOf(failed, applied), ["Normal AppliedManifestWorkComplete"]);
+    assert.deepEqual([...eventsOf(failed, failed), ...eventsOf(failed, unseen)], []);
   });
 
   it("has no TTL for the work of a ManifestWorkReplicaSet", () => {

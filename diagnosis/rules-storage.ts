@@ -1,0 +1,198 @@
+import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
+import { storageAnnotations } from "../api/storage-names.ts";
+import { guarded, outdated, type RulesFor, rule, undeliverable } from "./rule.ts";
+
+function replaceDisk(group: string = "GROUP"): string {
+  return `plug the disk back in, or give it up with: nodeward disk replace ${group}`;
+}
+
+export const device: RulesFor<typeof deviceConditions> = {
+  consumable: rule(
+    deviceConditions.consumable,
+    "True",
+    {
+      well: ["Available"],
+      intended: [
+        "InVolumeGroup",
+        "Mounted",
+        "InUse",
+        "HasFilesystem",
+        "HasPartitions",
+        "NotBlank",
+        "StrayPartition",
+        "HotPlugged",
+        "SeveralPaths",
+        "ReadOnly",
+      ],
+      error: ["Unreadable", "Missing"],
+    },
+    { fixes: { Missing: ({ group }) => replaceDisk(group) } },
+  ),
+  wiped: rule(deviceConditions.wiped, "True", { well: ["Wiped"], warning: ["WipeFailed"] }),
+};
+
+export const group: RulesFor<typeof groupConditions> = {
+  agentReady: rule(groupConditions.agentReady, "True", { well: ["Connected"], error: ["AgentDisconnected"] }),
+  delivered: rule(groupConditions.delivered, "True", {
+    wait: ["OtherFinalizers"],
+    warning: outdated,
+    error: [...undeliverable, "DeletionProtected"],
+  }),
+  vgReady: rule(
+    groupConditions.vgReady,
+    "True",
+    {
+      well: ["Updated"],
+      wait: ["NotCreated"],
+      error: ["VGNotFound", "NotOurs", "DiskMissing", "AmbiguousName", "ScanFailed", "LVMNotFound", "StorageOff"],
+    },
+    { fixes: { DiskMissing: ({ name }) => replaceDisk(name), VGNotFound: ({ name }) => replaceDisk(name) } },
+  ),
+  applied: rule(groupConditions.applied, "True", {
+    well: ["Applied"],
+    wait: ["Creating", "Updating", "Terminating"],
+    error: [
+      "ValidationFailed",
+      "BlockDeviceNotFound",
+      "NothingToAdopt",
+      "ScanFailed",
+      "VGNotFound",
+      "VGCheckFailed",
+      "VGCreationFailed",
+      "VGExtendFailed",
+      "VGUpdateFailed",
+      "PVResizeFailed",
+      "ThinPoolCreationFailed",
+      "ThinPoolReconcileFailed",
+      "ThinPoolLost",
+      "FileDeviceNotApplied",
+      "FileDeviceGrowFailed",
+      "FileDeviceDrift",
+    ],
+  }),
+  poolsHealthy: rule(
+    groupConditions.poolsHealthy,
+    "True",
+    { well: ["Healthy"], warning: ["NearlyFull"], error: ["Refusing"] },
+    {
+      fixes: {
+        NearlyFull: () =>
+          `add a disk to the group or delete volumes; with the annotation ${storageAnnotations.growThinPools}=false, raise the pool's size in spec.thinPools`,
+      },
+    },
+  ),
+  metadataSpace: rule(
+    groupConditions.metadataSpace,
+    "True",
+    { well: ["Enough"], warning: ["NearlyFull"] },
+    {
+      fixes: {
+        NearlyFull: () =>
+          "delete volumes or snapshots of the group, or put new ones in another; more disk space does not help",
+      },
+    },
+  ),
+  ready: rule(groupConditions.ready, "True", {
+    well: ["ValidConditionStates"],
+    summary: ["InvalidConditionStates"],
+    wait: ["Pending", "Terminating"],
+  }),
+  guarded,
+};
+
+/** A claim relays these two from its volume. */
+const volumeDelivered = {
+  wait: ["SourceNotReady", "OtherFinalizers"],
+  warning: outdated,
+  error: [...undeliverable, "GroupNotFound", "ValidationFailed", "UsedByPersistentVolume", "BeingCloned"],
+} as const;
+const volumeReady = {
+  well: ["Created"],
+  intended: ["Zeroing", "Filling", "Copying"],
+  wait: ["Creating", "Tagging", "Resizing", "Cleaning", "Deleting", "SourceNotReady"],
+  error: [
+    "GroupNotFound",
+    "GroupNotReady",
+    "ThinPoolNotFound",
+    "ThinPoolNotReady",
+    "NotEnoughSpace",
+    "ValidationFailed",
+    "NothingToAdopt",
+    "NotOurs",
+    "NameTaken",
+    "Mismatch",
+    "CreationFailed",
+    "TaggingFailed",
+    "ZeroingFailed",
+    "CopyFailed",
+    "SnapshotLost",
+    "Incomplete",
+    "ResizeFailed",
+    "Lost",
+    "Remapping",
+    "Suspended",
+    "ThinPoolFailed",
+    "ActivationFailed",
+    "InUse",
+    "HasSnapshots",
+    "WipeBlocked",
+    "WipeFailed",
+    "RemovalFailed",
+    "ScanFailed",
+    "LVMNotFound",
+    "StorageOff",
+  ],
+} as const;
+
+export const volume: RulesFor<typeof volumeConditions> = {
+  delivered: rule(volumeConditions.delivered, "True", volumeDelivered),
+  ready: rule(volumeConditions.ready, "True", volumeReady, {
+    fixes: {
+      Lost: () => "bring back the disk that held it; if its data is gone for good, delete it and restore from a backup",
+      ThinPoolFailed: () => "scale the workloads that use the pool's volumes to zero, or drain the node",
+      NotEnoughSpace: ({ group = "its group" }) => `give ${group} another disk, or delete a volume of it`,
+    },
+  }),
+  filesystemHealthy: rule(volumeConditions.filesystemHealthy, "True", { error: ["FilesystemDamaged"] }),
+  sizeApplied: rule(volumeConditions.sizeApplied, "True", { warning: ["ShrinkRefused"] }),
+  stageable: rule(volumeConditions.stageable, "True", { intended: ["Fencing", "Fenced"] }),
+  active: "informative",
+  guarded,
+};
+
+export const claim: RulesFor<typeof claimConditions> = {
+  waiting: rule(claimConditions.waiting, "False", {
+    well: volumeReady.well,
+    warning: volumeDelivered.warning,
+    intended: [...volumeReady.intended, "WaitingForPopulator", "Restoring"],
+    wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
+    error: [
+      ...volumeReady.error,
+      ...volumeDelivered.error,
+      "ClassNotFound",
+      "InvalidParameter",
+      "Unsupported",
+      "NoRoom",
+      "CannotClone",
+      "CannotRestore",
+      "RestoreFailed",
+      "OldDataFound",
+      "WriteRefused",
+    ],
+  }),
+  volumeHealthy: rule(claimConditions.volumeHealthy, "True", {
+    warning: ["Salvaged"],
+    error: ["VolumeBeingDeleted", "FilesystemDamaged"],
+  }),
+  restoring: rule(claimConditions.restoring, "False", {
+    intended: ["Restoring"],
+    wait: ["SourceNotReady", "WaitingForOthers", "StoppingPods", "Switching"],
+    error: ["CannotRestore", "NoRoom", "RestoreFailed", "WaitingForNode"],
+  }),
+  controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }),
+  nodeResizeError: rule(claimConditions.nodeResizeError, "False", { error: [] }),
+  resizing: rule(claimConditions.resizing, "False", { wait: ["Resizing"] }),
+  fileSystemResizePending: rule(claimConditions.fileSystemResizePending, "False", {
+    intended: ["FileSystemResizeRequired"],
+  }),
+};
