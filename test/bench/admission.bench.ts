@@ -2,10 +2,12 @@ import assert from "node:assert/strict";
 import { phaseOf } from "../../api/maintenance.ts";
 import { timestamp } from "../../api/object.ts";
 import { maintenanceOperatorConfigs, maintenancePolicies, nodeMaintenances } from "../../api/resources.ts";
-import { createNode, systemNamespace } from "../../cli/sandbox/cluster.ts";
+import { systemNamespace } from "../../cli/sandbox/cluster.ts";
+import { Daemon } from "../../cli/sandbox/daemon.ts";
 import { planAdmissions } from "../../hub/maintenance/admission-plan.ts";
 import { PolicyIndex } from "../../hub/maintenance/policies/policy-index.ts";
 import { Informer } from "../../kube/informer.ts";
+import { nodes as nodeKind } from "../../kube/nodes.ts";
 import { windowAround } from "../hub/maintenance/wall-clock.ts";
 import { cleanUpAll } from "../support/clean-up.ts";
 import { loggedScope } from "../support/rig.ts";
@@ -78,26 +80,44 @@ function decision(queued: number, maxParallelOperations: number) {
   report(`One decision, ${queued} queued, ${maxParallelOperations} at a time`, without, withPolicies);
 }
 
+/** On stderr, so that stdout is only the table. */
+const progress = (step: string) => console.error(`${Math.round(performance.now() / 1000)} s: ${step}`);
+
 async function onSandbox() {
-  const { client } = await upSandbox(["--nodes", "1"]);
-  await inLanes([...names.keys()], (at) => createNode(client, names[at], labelsOf(at)));
+  const { client, dir } = await upSandbox(["--nodes", "1"]);
+  // It would annotate the new Nodes for minutes, and so slow the first measurement more than the second.
+  await new Daemon(dir, "kube-controller-manager").kill();
+  progress("making the nodes");
+  await inLanes([...names.keys()], (at) =>
+    client.create(nodeKind, { metadata: { name: names[at], labels: labelsOf(at) } }),
+  );
   const config = { metadata: { namespace: systemNamespace, name: "default" }, spec: { maxParallelOperations: 10 } };
   await client.create(maintenanceOperatorConfigs, config);
   const requests = new Informer(loggedScope("bench").scope, client, nodeMaintenances);
   await requests.whenSynced;
   let made = 0;
 
+  /** Follows the watch, as polling would blur the time. */
+  function until(what: string, check: (all) => boolean) {
+    return new Promise<void>((resolve, reject) => {
+      const giveUp = () => reject(new Error(`not ${what} within a minute: ${JSON.stringify([...requests.values()])}`));
+      const timer = setTimeout(giveUp, 60_000).unref();
+      const stop = requests.onChange(() => {
+        if (!check([...requests.values()])) return;
+        stop();
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+  }
+
+  /** The newest nodes go first, so that the warm-up waits until the hub has seen them all. */
   async function untilAdmitted() {
     const metadata = { namespace: "default", name: `request-${made}` };
-    const spec = { nodeName: names[made++ % nodeCount], requestorID: "bench.nodeward.dev" };
-    let stop = () => {};
-    const admitted = new Promise((resolve) => {
-      stop = requests.onChange((_, now) => now && phaseOf(now) !== "Pending" && resolve(now));
-    });
+    const spec = { nodeName: names.at(-1 - (made++ % nodeCount)), requestorID: "bench.nodeward.dev" };
+    const admitted = until("admitted", (all) => all.some((request) => phaseOf(request) !== "Pending"));
     const ms = await timed(() => Promise.all([admitted, client.create(nodeMaintenances, { metadata, spec })]));
-    stop();
-    await client.delete(nodeMaintenances, metadata);
-    await eventually(() => assert.equal(requests.size, 0));
+    await Promise.all([until("given back", (all) => all.length === 0), client.delete(nodeMaintenances, metadata)]);
     return ms;
   }
   async function measure() {
@@ -106,13 +126,17 @@ async function onSandbox() {
     return median(times.slice(warmUps));
   }
 
+  progress("admitting with no policy");
   const without = await measure();
+  progress("making the policies");
   await inLanes(policies, (policy) => client.create(maintenancePolicies, policy));
   await eventually(async () => {
     const { items } = await client.list(maintenancePolicies);
     assert.ok(items.every(({ status }) => status?.nodes === nodeCount + 1 && status.closesAt));
   });
+  progress("admitting with the policies");
   report("From a request to its admission", without, await measure());
+  progress("removing the sandbox");
 }
 
 try {
