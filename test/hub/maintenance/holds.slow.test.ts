@@ -12,7 +12,7 @@ import { systemNamespace, uniqueName } from "../../support/control-plane.ts";
 import { debianProgram } from "../../support/debian-program.ts";
 import { eventually } from "../../support/wait.ts";
 import { usePolicies } from "./policy-handles.ts";
-import { useRig } from "./rig.ts";
+import { grantUnwritten, useRig } from "./rig.ts";
 
 const query = 'ALERTS{severity="page",alertstate="firing"}';
 const token = "s3cr3t-bearer";
@@ -113,17 +113,7 @@ describe("a policy's holdWhile", () => {
   it("asks again for a slot that could not be written at once", async () => {
     const node = await rig.node();
     await policies.create("paged", { holdWhile: holdWhile() });
-    await rig.configure({ maxParallelOperations: 0 });
-    await rig.request(node);
-    await rig.reaches(node, "Pending", /admits nothing/);
-    const admissions = rig.hub.logged("maintenance admitted").length;
-    rig.proxy.fault = ({ method, url, response }) => {
-      if (method !== "PATCH" || !url.pathname.includes("/nodemaintenances/")) return false;
-      response.writeHead(500).end("{}");
-      return true;
-    };
-    await rig.configure({ maxParallelOperations: 1 });
-    await eventually(() => assert.ok(rig.hub.logged("maintenance admitted").length > admissions));
+    await grantUnwritten(rig, node);
     await prometheus.page(true);
     rig.skip(30_000);
     await policies.says("paged", "Open", "Held");

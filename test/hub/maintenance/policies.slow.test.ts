@@ -2,9 +2,8 @@ import assert from "node:assert/strict";
 import { findCondition } from "../../../api/conditions.ts";
 import { maintenancePolicies } from "../../../api/resources.ts";
 import { startNodeward } from "../../support/sandbox.ts";
-import { eventually } from "../../support/wait.ts";
 import { usePolicies } from "./policy-handles.ts";
-import { useRig } from "./rig.ts";
+import { grantUnwritten, useRig } from "./rig.ts";
 import { windowAround } from "./wall-clock.ts";
 
 describe("a MaintenancePolicy", () => {
@@ -110,17 +109,7 @@ describe("a MaintenancePolicy", () => {
     const node = await rig.node();
     moveTo("2027-01-02T03:30:00Z");
     await policies.create("nights", { windows: [{ start: "22:00", end: "04:00" }] });
-    await rig.configure({ maxParallelOperations: 0 });
-    await rig.request(node);
-    await rig.reaches(node, "Pending", /admits nothing/);
-    const admissions = rig.hub.logged("maintenance admitted").length;
-    rig.proxy.fault = ({ method, url, response }) => {
-      if (method !== "PATCH" || !url.pathname.includes("/nodemaintenances/")) return false;
-      response.writeHead(500).end("{}");
-      return true;
-    };
-    await rig.configure({ maxParallelOperations: 1 });
-    await eventually(() => assert.ok(rig.hub.logged("maintenance admitted").length > admissions));
+    await grantUnwritten(rig, node);
     moveTo("2027-01-02T04:00:00Z");
     await policies.says("nights", "Open", "OutsideWindow");
     rig.proxy.fault = undefined;
@@ -165,7 +154,18 @@ describe("a MaintenancePolicy", () => {
     assert.match(event.message, /admitted as urgent.*: CVE in the NIC/);
     assert.match(await rig.plane.kubectl("get", "nodemaintenances", "-n", rig.namespace), /CVE in the NIC/);
 
-    const [text, json] = await Promise.all([nodeward("calendar"), nodeward("calendar", "--days", "1", "-o", "json")]);
+    assert.match(await nodeward("finish", hurried, "--dry-run"), /^Would finish/);
+    const [text, json, listed, planned] = await Promise.all([
+      nodeward("calendar"),
+      nodeward("calendar", "--days", "1", "-o", "json"),
+      nodeward("list", "--node", hurried, "-o", "json"),
+      nodeward("plan", soon, "-o", "json"),
+    ]);
+    assert.deepEqual(
+      JSON.parse(listed).requests.map(({ phase, deleting, urgent, reason }) => [phase, deleting, urgent, reason]),
+      [["Ready", false, true, "CVE in the NIC"]],
+    );
+    assert.match(JSON.parse(planned).waitsFor, /all has no window open/);
     assert.match(
       text,
       new RegExp(`^OPENS .*\\n${hurried} +Ready .* urgent: CVE in the NIC\\n.*\\n1 +${soon} .*\\n2 +${late} `, "s"),

@@ -1,6 +1,10 @@
 import assert from "node:assert/strict";
+import { startHub } from "../../../hub/main.ts";
+import { createLogger } from "../../../kube/log.ts";
+import { PrometheusMeter } from "../../../kube/prometheus.ts";
+import { Scope } from "../../../kube/scope.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
-import { hubAccount, startControlPlane } from "../../support/control-plane.ts";
+import { agentAccount, hubAccount, startControlPlane, systemNamespace } from "../../support/control-plane.ts";
 import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
@@ -32,6 +36,21 @@ async function startRig() {
         skip(ms);
         return assertion();
       }),
+    /** Runs `test` while a hub that keeps metrics stands in for the usual one. */
+    async withMetrics(test: (scrape: () => Promise<string>) => Promise<void>) {
+      const { certFile: tlsCertFile, keyFile: tlsKeyFile } = await plane.issueCertificate();
+      const meter = new PrometheusMeter();
+      const scope = new Scope(createLogger("silent"), clock, meter);
+      const place = { listen: hub.address, namespace: systemNamespace, agentServiceAccount: agentAccount };
+      await hub.stop();
+      try {
+        await startHub(scope, { kubeconfig, tlsCertFile, tlsKeyFile, ...place });
+        await test(() => meter.scrape());
+      } finally {
+        await scope.close();
+        await hub.restart();
+      }
+    },
     /** Holds back what the API server sends on the hub's watches of a kind, until the result is called. */
     async freezeWatches(plural: string) {
       const open = await eventually(() => {
@@ -77,4 +96,19 @@ export function useRig() {
   });
   after(() => rig.hub.stop());
   return rig;
+}
+
+/** Has the hub grant the node's request a slot, which it cannot write until `rig.proxy.fault` is cleared. */
+export async function grantUnwritten(rig: ReturnType<typeof useRig>, node: string) {
+  await rig.configure({ maxParallelOperations: 0 });
+  await rig.request(node);
+  await rig.reaches(node, "Pending", /admits nothing/);
+  const admissions = rig.hub.logged("maintenance admitted").length;
+  rig.proxy.fault = ({ method, url, response }) => {
+    if (method !== "PATCH" || !url.pathname.includes("/nodemaintenances/")) return false;
+    response.writeHead(500).end("{}");
+    return true;
+  };
+  await rig.configure({ maxParallelOperations: 1 });
+  await eventually(() => assert.ok(rig.hub.logged("maintenance admitted").length > admissions));
 }

@@ -116,23 +116,31 @@ describe("reboots", () => {
     await machine.isTold(2);
   });
 
-  it("stop while a node has not returned, whatever room the budget has, and go on when it does", async () => {
-    const [lost, next] = await Promise.all([startMachine(), startMachine()]);
-    await rig.configure({ maxParallelOperations: 2 });
-    await policies.create("patch", { reboot });
-    await touch(lost);
-    await lost.isTold();
-    await lost.agent.stop();
-    rig.skip(121_000);
-    await says(lost, "RequestorFailed", "RebootFailed", /was not back by .*: its agent has not answered/);
-    await touch(next);
-    await says(next, "Ready", "Pending", new RegExp(`reboots have stopped, as node ${lost.name} has not returned`));
-    await policies.says("patch", "RebootsProgressing", "Stopped");
-    assert.deepEqual([await rig.isCordoned(lost.name), await rig.isCordoned(next.name)], [true, false]);
-    await lost.boot();
-    await isOver(lost);
-    await next.isTold();
-  });
+  it("stop while a node has not returned, whatever room the budget has, and go on when it does", () =>
+    rig.withMetrics(async (scrape) => {
+      const counts = (...expected) =>
+        eventually(async () => {
+          const samples = (await scrape()).match(/(?<=^nodeward_hub_)(reboots|maintenance_policies).* [1-9]$/gm);
+          assert.deepEqual(samples?.sort(), ['maintenance_policies{state="Open"} 1', ...expected]);
+        });
+      const [lost, next] = await Promise.all([startMachine(), startMachine()]);
+      await rig.configure({ maxParallelOperations: 2 });
+      await policies.create("patch", { reboot });
+      await touch(lost);
+      await lost.isTold();
+      await lost.agent.stop();
+      rig.skip(121_000);
+      await says(lost, "RequestorFailed", "RebootFailed", /was not back by .*: its agent has not answered/);
+      await touch(next);
+      await says(next, "Ready", "Pending", new RegExp(`reboots have stopped, as node ${lost.name} has not returned`));
+      await policies.says("patch", "RebootsProgressing", "Stopped");
+      assert.deepEqual([await rig.isCordoned(lost.name), await rig.isCordoned(next.name)], [true, false]);
+      await counts('reboots{state="Overdue"} 1', 'reboots{state="Queued"} 1');
+      await lost.boot();
+      await isOver(lost);
+      await next.isTold();
+      await counts("reboots_total 1", 'reboots{state="UnderWay"} 1');
+    }));
 
   it("wait for the window, and are called off when the file or the policy goes", async () => {
     const machine = await startMachine();

@@ -51,7 +51,7 @@ describe("a NodeRollout on a hub with --maintenance off", () => {
     }
   });
 
-  it("says that it cannot list the requests, and goes on once it can", async () => {
+  it("says that it cannot list the requests, goes on once it can, and cannot reboot if needed", async () => {
     rig.proxy.fault = ({ url, response }) => {
       if (!url.pathname.endsWith("/nodemaintenances")) return false;
       response.writeHead(404).end();
@@ -67,6 +67,8 @@ describe("a NodeRollout on a hub with --maintenance off", () => {
       rig.proxy.fault = undefined;
       rig.clock.skip(10_000);
       await rig.nodeIs(a, "Draining", /is Pending/);
+      await rig.edit({ maintenance: { expectReboot: "IfNeeded" } });
+      await rig.reaches("MaintenanceUnavailable", /IfNeeded needs the hub's own maintenance/);
     } finally {
       await rig.hub.stop();
     }

@@ -50,6 +50,11 @@ describe("a NodeRollout's", () => {
       await rig.nodeward(0, "rollout", "status", name),
       /node-a +Succeeded +2 .*\nnode-b +Waiting +1 .*\nnode-c +Waiting +1 /,
     );
+    const { step, nodes } = JSON.parse(await rig.nodeward(0, "rollout", "status", name, "-o", "json"));
+    assert.deepEqual(
+      [step, nodes.map(({ name, revision }) => `${name} ${revision}`)],
+      [(await rig.read()).status.step, ["node-a 2", "node-b 1", "node-c 1"]],
+    );
     await rig.setManifests(version(1));
     await rig.reaches("Complete");
     await rig.setManifests(version(2));
@@ -62,24 +67,28 @@ describe("a NodeRollout's", () => {
     const { name } = rig.id;
     await rig.create([version(1, { "not a key": "" })], { strategy: { onFailure: "Undo" } });
     await rig.reaches("Halted", /no revision has been good yet/);
-    await rig.setManifests(version(2));
-    await rig.reaches("Complete");
-    const untouched = (await rig.work(c)).metadata.generation;
-
-    // Only the second node cannot have the next template, since its label is no base64.
-    await Promise.all([a, b, c].map((node) => rig.label(node, { rack: node === b ? "b" : "abcd" })));
-    const labelled = { ...version(3), binaryData: { rack: "${{ node.labels.rack }}" } };
     await rig.client.create(storageClasses, {
       metadata: { name },
       provisioner: "example.com/none",
       volumeBindingMode: "WaitForFirstConsumer",
     });
     const claim = rig.claim();
-    const failing = [labelled, { ...claim, spec: { ...claim.spec, storageClassName: name } }];
-    await rig.setManifests(...failing);
+    claim.spec.storageClassName = name;
+    const annotations = { "nodeward.dev/recreate": "true" };
+    const replaceable = { ...claim, metadata: { ...claim.metadata, name: "old-${{ node.name }}", annotations } };
+    const mayRecreate = async (node) => JSON.stringify((await rig.work(node)).spec).includes("nodeward.dev/recreate");
+    await rig.setManifests(version(2), replaceable);
+    await rig.reaches("Complete");
+    const untouched = (await rig.work(c)).metadata.generation;
+
+    // Only the second node cannot have the next template, since its label is no base64.
+    await Promise.all([a, b, c].map((node) => rig.label(node, { rack: node === b ? "b" : "abcd" })));
+    const labelled = { ...version(3), binaryData: { rack: "${{ node.labels.rack }}" } };
+    await rig.setManifests(labelled, replaceable, claim);
     const { spec, status } = await rig.reaches("Undone", /revision 3 failed \(node-b: .*have revision 2 again/);
     assert.deepEqual([await versions(), (await rig.work(c)).metadata.generation], ["222", untouched]);
-    assert.deepEqual([spec.template.workload.manifests.length, status.revision, status.lastGoodRevision], [2, 3, 2]);
+    assert.deepEqual([spec.template.workload.manifests.length, status.revision, status.lastGoodRevision], [3, 3, 2]);
+    assert.deepEqual(await Promise.all([a, b, c].map(mayRecreate)), [false, false, true]);
     assert.equal((await rig.client.get(claims, rig.on(a))).metadata.deletionTimestamp, undefined);
     const { items } = await rig.client.list(events, {
       namespace: "default",
@@ -98,6 +107,34 @@ describe("a NodeRollout's", () => {
       rig.create([version(1)], { once: true, strategy: { onFailure: "Undo" } }),
       /does not go with once/,
     );
+  });
+
+  it("Undo runs the good Job again only on the nodes that were touched, though finished works have gone", async () => {
+    const end = async (node, phase) => (await rig.setPod(node, phase)).spec.containers[0].image;
+    const passAll = (...names) => Promise.all(names.map((node) => end(node, "Succeeded")));
+    const expiring = { deleteOption: { ttlSecondsAfterFinished: 0 } };
+    await rig.create([rig.job("good")], { strategy: { onFailure: "Undo" } }, expiring);
+    await passAll(a, b, c);
+    await rig.reaches("Complete");
+    await rig.isOn();
+    await rig.setManifests(rig.job("bad"));
+    assert.deepEqual(await passAll(a), ["bad"]);
+    await rig.isOn(b);
+    await end(b, "Failed");
+    assert.deepEqual(await passAll(a, b), ["good", "good"]);
+    await rig.reaches("Undone");
+    await rig.isOn();
+    assert.deepEqual(rig.runs().sort(), [a, a, a, b, b, b, c]);
+  });
+
+  it("urgency and reason go to its requests, both one that waits and a later one", async () => {
+    await policies.create("late", { windows: [windowAround(rig.clock.now(), 60, 120)] });
+    await rig.create([version(1)], { nodeSelector: await rig.select("db", a, b), maintenance: {} });
+    await rig.nodeIs(a, "Draining", /no window open/);
+    await rig.annotate({ "nodeward.dev/urgent": "true", "nodeward.dev/reason": rig.id.name });
+    await rig.reaches("Complete");
+    const { items } = await rig.client.list(events, { fieldSelector: "reason=Urgent" });
+    assert.equal(items.filter(({ message }) => message.endsWith(rig.id.name)).length, 2);
   });
 
   it("next node is one that the policies would admit, in the order that plan gave, and no deadline runs meanwhile", async () => {

@@ -47,6 +47,19 @@ describe("a rollout's steps", () => {
   });
 });
 
+describe("a rollout's rebootFile", () => {
+  const metadata = { name: "on-${{ node.name }}", namespace: "default" };
+  const template = { workload: { manifests: [{ apiVersion: "v1", kind: "ConfigMap", metadata }] } };
+  const fileWith = (expectReboot) =>
+    settingsOf(rolloutOf({}, { template, maintenance: { expectReboot, rebootFile: "/run/own" } })).maintenance
+      .rebootFile;
+
+  it("counts with IfNeeded, and is refused without", () => {
+    assert.equal(fileWith("IfNeeded"), "/run/own");
+    for (const other of [undefined, false, true]) assert.throws(() => fileWith(other), /rebootFile counts only with/);
+  });
+});
+
 describe("a rollout's plan", () => {
   it("says which field of a Secret changes, and not to what", () => {
     const secret = (password) => ({
