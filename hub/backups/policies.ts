@@ -46,7 +46,7 @@ export class Policies {
       after: Promise.all([stores.informer.whenSynced, index.informer.whenSynced, inventory.whenClaimsSynced()]),
       reconcile: (policy) => this.#reconcile(policy),
     });
-    const inNamespace = informer.index(({ metadata }) => [metadata.namespace ?? ""]);
+    const inNamespace = informer.index(({ metadata }) => [metadata.namespace]);
     const ofStore = informer.index(({ spec }) => [spec.storeName]);
     const enqueue = (some: BackupPolicy[]): void =>
       some.forEach(({ metadata }) => controller.enqueue(objectKey(metadata)));
@@ -54,17 +54,17 @@ export class Policies {
       backup && `${backup.status?.completedAt} ${backup.status?.cutAt} ${isGood(backup)}`;
     const stops = [
       stores.informer.onChange((name) => enqueue(ofStore(name))),
-      inventory.claims.onChange((_, now, before) => enqueue(inNamespace((now ?? before)?.metadata.namespace ?? ""))),
-      inventory.pvs.onChange((_, now) => enqueue(inNamespace(now?.spec.claimRef?.namespace ?? ""))),
+      inventory.claims.onChange((_, now, before) => enqueue(inNamespace((now ?? before)?.metadata.namespace))),
+      inventory.pvs.onChange((_, now) => enqueue(inNamespace(now?.spec.claimRef?.namespace))),
       index.informer.onChange((_, now, before) => {
-        if (stateOf(now) !== stateOf(before)) enqueue(inNamespace((now ?? before)?.metadata.namespace ?? ""));
+        if (stateOf(now) !== stateOf(before)) enqueue(inNamespace((now ?? before)?.metadata.namespace));
       }),
     ];
     for (const stop of stops) scope.defer(stop);
   }
 
   #claimsIn(namespace = ""): Claim[] {
-    this.#claimIndex ??= this.#context.inventory.claims.index(({ metadata }) => [metadata.namespace ?? ""]);
+    this.#claimIndex ??= this.#context.inventory.claims.index(({ metadata }) => [metadata.namespace]);
     return this.#claimIndex(namespace);
   }
 

@@ -41,7 +41,7 @@ export function startCapacity(context: HubContext, space: Space, changes: NodeCh
     .map((pair) => pair.join("="))
     .join(",");
   const published = new Informer(scope, client, storageCapacities, { selection: { namespace, labelSelector } });
-  const publishedFor = published.index((object) => [nodeOf(object) ?? []].flat());
+  const publishedFor = published.index((object) => [nodeOf(object)]);
   const scheduledClasses = inventory.classes.index((each) => (isScheduled(each) ? [""] : []));
 
   async function publish(node: string, storageClassName: string, figures: Figures | undefined): Promise<void> {

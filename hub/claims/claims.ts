@@ -106,7 +106,7 @@ export function startClaims(context: HubContext): VolumePlacer {
     inventory.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
   const waitingOn = (kind: "claim" | "backup"): ((key: string) => Claim[]) =>
-    inventory.claims.index((claim) => (claim.spec.volumeName ? [] : [sourceKeyOf(claim, kind) ?? []].flat()));
+    inventory.claims.index((claim) => (claim.spec.volumeName ? [] : [sourceKeyOf(claim, kind)]));
   const [clonesOf, restoresOf] = [waitingOn("claim"), waitingOn("backup")];
   scope.defer(
     context.informers

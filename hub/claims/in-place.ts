@@ -88,9 +88,7 @@ export class InPlaceRestores {
     this.#context = context;
     this.#space = space;
     this.changed = new Listeners(scope.log);
-    this.#askedIn = inventory.claims.index((claim) =>
-      restoreRequestOf(claim) ? [claim.metadata.namespace ?? ""] : [],
-    );
+    this.#askedIn = inventory.claims.index((claim) => (restoreRequestOf(claim) ? [claim.metadata.namespace] : []));
     this.#markedIn = inventory.volumes.index((volume) => namespaceIn(markedFor(volume)));
     this.#reader = new MemberReader(context);
     const after = inventory.whenClaimsSynced();

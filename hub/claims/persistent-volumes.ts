@@ -36,7 +36,7 @@ export class PersistentVolumeController {
   readonly #inventory: Inventory;
   readonly #space: Space;
   /** By a claim's UID, the sources that its moves have left. They are the same data, and go with it. */
-  readonly #oldCopiesOf: (uid: string) => LvmLogicalVolume[];
+  readonly #oldCopiesOf: (uid: string | undefined) => LvmLogicalVolume[];
   readonly #warned = new WeakSet<PersistentVolume | Claim>();
 
   constructor(context: HubContext, space: Space) {
@@ -44,9 +44,7 @@ export class PersistentVolumeController {
     this.#context = context;
     this.#inventory = inventory;
     this.#space = space;
-    this.#oldCopiesOf = inventory.volumes.index((volume) =>
-      replacedFor(volume) ? [oldCopyOf(volume) ?? []].flat() : [],
-    );
+    this.#oldCopiesOf = inventory.volumes.index((volume) => (replacedFor(volume) ? [oldCopyOf(volume)] : []));
     const handle = async (name: string): Promise<void> => {
       const volume = inventory.volumes.get(name);
       if (volume && hasSwapRecord(volume)) return carryOutSwap(context, volume);
@@ -200,7 +198,7 @@ export class PersistentVolumeController {
     const live = await client.get(persistentVolumes, pv.metadata);
     if (!live || live.metadata.uid !== pv.metadata.uid || !isDueForDeletion(live)) return;
     scope.log.info({ name: metadata.name, claim: boundKeyOf(pv) }, "deleting the volume of a deleted claim");
-    for (const copy of this.#oldCopiesOf(live.spec.claimRef?.uid ?? ""))
+    for (const copy of this.#oldCopiesOf(live.spec.claimRef?.uid))
       if (!isDeleting(copy))
         await client.delete(lvmLogicalVolumes, { name: copy.metadata.name, uid: copy.metadata.uid });
     await client.delete(lvmLogicalVolumes, metadata);

@@ -91,7 +91,7 @@ export class Provisioner {
   readonly #unreported: UnreportedNodes;
   readonly #snapshots: SnapshotSources;
   readonly #backups: Informer<VolumeBackup>;
-  readonly #backupsIn: (namespace: string) => VolumeBackup[];
+  readonly #backupsIn: (namespace: string | undefined) => VolumeBackup[];
   readonly #podClones: PodClones;
   readonly #reachOf: (options: ClassOptions) => Reach;
   /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
@@ -106,7 +106,7 @@ export class Provisioner {
     this.#oldData = new OldDataFinder(context);
     this.#snapshots = snapshots;
     this.#backups = context.informers.of(volumeBackups);
-    this.#backupsIn = this.#backups.index(({ metadata }) => [metadata.namespace ?? ""]);
+    this.#backupsIn = this.#backups.index(({ metadata }) => [metadata.namespace]);
     this.#podClones = new PodClones(context, snapshots);
     this.#reachOf = classReach(context);
     this.#populatedWithUid = context.inventory.claims.index((claim) =>
@@ -207,7 +207,7 @@ export class Provisioner {
   #doubtAboutSource(claim: Claim): ClaimOutcome | undefined {
     if (wantsNewVolume(claim)) return undefined;
     if (!this.#backups.synced) return { requeueAfterMs: 500 };
-    const hasBackups = this.#backupsIn(claim.metadata.namespace ?? "").length > 0;
+    const hasBackups = this.#backupsIn(claim.metadata.namespace).length > 0;
     return hasLostSource(claim, hasBackups) ? waiting("Unsupported", lostSource) : undefined;
   }
 

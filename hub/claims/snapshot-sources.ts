@@ -35,7 +35,7 @@ export class SnapshotSources {
     this.#snapshots = informers.of(volumeSnapshots);
     this.#contents = informers.of(snapshotContents);
     this.#pendingOn = inventory.claims.index((claim) =>
-      claim.spec.volumeName || isDeleting(claim) ? [] : [sourceKeyOf(claim, "snapshot") ?? []].flat(),
+      claim.spec.volumeName || isDeleting(claim) ? [] : [sourceKeyOf(claim, "snapshot")],
     );
     const after = inventory.claims.whenSynced;
     const queue = new WorkQueue(scope, { name: "sources", workers: 4, after, handle: (key) => this.#release(key) });
@@ -46,7 +46,7 @@ export class SnapshotSources {
     };
     const contentChanged = (content: VolumeSnapshotContent | undefined): void =>
       changed(content && objectKey(content.spec.volumeSnapshotRef));
-    const contentsOf = this.#contents.index(({ status }) => [status?.snapshotHandle ?? []].flat());
+    const contentsOf = this.#contents.index(({ status }) => [status?.snapshotHandle]);
     scope.defer(this.#snapshots.onChange(changed));
     scope.defer(this.#contents.onChange((_, now, before) => contentChanged(now ?? before)));
     scope.defer(inventory.snapshots.onChange((name) => contentsOf(name).forEach(contentChanged)));
@@ -60,14 +60,14 @@ export class SnapshotSources {
 
   /** For a claim whose origin is a snapshot. */
   of(claim: Claim): SnapshotSource & { node?: string } {
-    const snapshot = this.#snapshots.get(sourceKeyOf(claim, "snapshot") ?? "");
-    const content = this.#contents.get(snapshot?.status?.boundVolumeSnapshotContentName ?? "");
+    const snapshot = this.#snapshots.get(sourceKeyOf(claim, "snapshot"));
+    const content = this.#contents.get(snapshot?.status?.boundVolumeSnapshotContentName);
     return { name: claim.spec.dataSourceRef?.name ?? "", snapshot, content, ...this.#cutOf(content) };
   }
 
   #cutOf(content: VolumeSnapshotContent | undefined): Pick<SnapshotSource, "cut" | "extentBytes"> & { node?: string } {
     const { snapshots, groups } = this.#context.inventory;
-    const cut = snapshots.get(content?.status?.snapshotHandle ?? "");
+    const cut = snapshots.get(content?.status?.snapshotHandle);
     const group = cut && groups.get(groupOfSnapshot(cut));
     if (!group) return { cut };
     return { cut, extentBytes: bytesOf(group.status?.extentSize) || undefined, node: group.spec.local.nodeName };

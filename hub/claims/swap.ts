@@ -45,7 +45,7 @@ export async function carryOutSwap(context: HubContext, volume: LvmLogicalVolume
   if (step.do === "blocked")
     return tell(context, record, { type: "Warning", reason: "SwapBlocked", message: step.why });
   await markBound(context, step.pv);
-  const former = inventory.volumes.get(record.formerVolume ?? "");
+  const former = inventory.volumes.get(record.formerVolume);
   const replaced = { [storageAnnotations.claim]: "", [swapAnnotations.replaced]: boundKeyOf(record.pv) };
   if (former && former.metadata.name !== volume.metadata.name && !replacedFor(former))
     await annotate(context, former, replaced);

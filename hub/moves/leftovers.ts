@@ -46,13 +46,13 @@ export class Leftovers {
     const marksOf = (volume: LvmLogicalVolume | undefined): string[] =>
       (["source", "target"] as const).flatMap((end) => moveMarkedOn(volume, end)?.uid ?? []);
     this.markedBy = inventory.volumes.index(marksOf);
-    const oldCopiesOf = inventory.volumes.index((volume) => [oldCopyOf(volume) ?? []].flat());
+    const oldCopiesOf = inventory.volumes.index((volume) => [oldCopyOf(volume)]);
     const marked = inventory.volumes.index((volume) => (marksOf(volume).length > 0 ? [""] : []));
     const add = (volumes: LvmLogicalVolume[]): void =>
       volumes.forEach(({ metadata }) => this.#queue.add(metadata.name));
     const around = (name: string, ...states: (LvmLogicalVolume | undefined)[]): void => {
       add(states.flatMap(marksOf).flatMap(this.markedBy));
-      add(inventory.pvsOf(name).flatMap(({ spec }) => oldCopiesOf(spec.claimRef?.uid ?? "")));
+      add(inventory.pvsOf(name).flatMap(({ spec }) => oldCopiesOf(spec.claimRef?.uid)));
     };
     const subscriptions = [
       inventory.volumes.onChange(around),

@@ -84,7 +84,7 @@ export function startMoves(context: HubContext, placer: VolumePlacer): void {
     ({ status }) => status?.volumes?.flatMap(({ source, target }) => [source, target]) ?? [],
   );
   const enqueue = (all: VolumeMove[]): void => all.forEach(({ metadata }) => controller.enqueue(objectKey(metadata)));
-  const claimOf = (move: VolumeMove) => inventory.claims.get(claimKeysOf(move)[0] ?? "");
+  const claimOf = (move: VolumeMove) => inventory.claims.get(claimKeysOf(move)[0]);
   const wakeWaiting = (): void => enqueue(unended("waiting").sort((a, b) => largestFirst(claimOf(a), claimOf(b))));
   const wakeAll = (): void => {
     enqueue(unended("begun"));
@@ -102,9 +102,9 @@ export function startMoves(context: HubContext, placer: VolumePlacer): void {
       wakeWaiting();
     }),
     inventory.claims.onChange((key) => enqueue(ofClaim(key))),
-    inventory.pvs.onChange((_, now, before) => enqueue(ofClaim(boundKeyOf(now ?? before) ?? ""))),
+    inventory.pvs.onChange((_, now, before) => enqueue(ofClaim(boundKeyOf(now ?? before)))),
     inventory.volumes.onChange((name) => {
-      enqueue([...ofVolume(name), ...inventory.pvsOf(name).flatMap((pv) => ofClaim(boundKeyOf(pv) ?? ""))]);
+      enqueue([...ofVolume(name), ...inventory.pvsOf(name).flatMap((pv) => ofClaim(boundKeyOf(pv)))]);
     }),
     ...[inventory.nodes, inventory.groups].map((kind) => kind.onChange((_, now) => (now ? undefined : wakeAll()))),
     fleet.onSession(wakeAll),

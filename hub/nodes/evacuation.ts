@@ -53,8 +53,8 @@ export class Evacuations {
   constructor(context: HubContext, changed: (node: string) => void) {
     const moves = context.informers.of(volumeMoves);
     this.#context = context;
-    this.#madeFor = moves.index(({ metadata }) => [metadata.labels?.[retiringLabel] ?? []].flat());
-    this.#leaving = moves.index(({ status }) => [status?.fromNode ?? []].flat());
+    this.#madeFor = moves.index(({ metadata }) => [metadata.labels?.[retiringLabel]]);
+    this.#leaving = moves.index(({ status }) => [status?.fromNode]);
     context.scope.defer(
       moves.onChange((_, now, before) => {
         const node = (now ?? before)?.status?.fromNode;

@@ -86,7 +86,8 @@ type Obstacle = [ConsumableReason, string];
 
 /** The kernel keeps a partition that someone added by hand or by mistake, whatever its disk holds. */
 export function diskOfPartition(device: KernelDevice, all: NodeDevices["all"]): KernelDevice | undefined {
-  return device.type === "part" ? all.get(device.parents[0] ?? "") : undefined;
+  const [parent] = device.parents;
+  return device.type === "part" && parent !== undefined ? all.get(parent) : undefined;
 }
 
 function strayPartition(device: KernelDevice, { all, state }: NodeDevices): Obstacle | undefined {

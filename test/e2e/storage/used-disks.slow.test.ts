@@ -246,6 +246,8 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     await create();
     await volume("data");
     const { vgUUID } = (await groups.get(name)).status;
+    const metadataVersion = () => node.group.lvm("vgs", "--noheadings", "--options=vg_name,vg_seqno");
+    const untouched = await metadataVersion();
     const other = await secondAgent();
     await deviceAt(paths[0], "InVolumeGroup", other.node);
     const rival = `${name}-rival`;
@@ -265,11 +267,12 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     await other.restart();
     await groups.create(rival, groupSpec(other.node, "probe", { blockDeviceSelector: {} }));
     await groups.reason(rival, "ValidationFailed", applied);
-    assert.deepEqual([await groups.get(name), other.logged("running LVM")], [undefined, []]);
+    assert.deepEqual([await groups.get(name), await metadataVersion()], [undefined, untouched]);
 
     await plane.client.delete(nodes, { name: node.agent.node });
     const { spec, status } = await groups.phase(name, "Ready");
     assert.deepEqual([spec.local.nodeName, status.vgUUID], [other.node, vgUUID]);
+    assert.notEqual(await metadataVersion(), untouched);
     await volume("later");
     assert.deepEqual(Object.keys(await node.lvs()), ["data", "later"]);
   });
