@@ -1,12 +1,29 @@
 import assert from "node:assert/strict";
 import { isTrue } from "../../api/conditions.ts";
-import { assertRestored, type Backups, backUpWhileWriting, claimNames, runsOn } from "./support/backed-up-database.ts";
-import { type Installation, labCommand, named, sharedInstallation } from "./support/installation.ts";
-import { claim } from "./support/workloads.ts";
+import { volumeBackups } from "../../api/resources.ts";
+import {
+  assertRestored,
+  type Backups,
+  backUpWhileWriting,
+  claimNames,
+  connectStore,
+  database,
+  runsOn,
+} from "./support/backed-up-database.ts";
+import {
+  appNamespace,
+  emptyCluster,
+  type Installation,
+  labCommand,
+  named,
+  oneProofOnly,
+  sharedInstallation,
+} from "./support/installation.ts";
+import { claim, claimSpec } from "./support/workloads.ts";
 
 // One database's life and its return, so these run in order.
 describe("a database whose node is lost for good", function () {
-  this.bail(true);
+  this.bail(true).timeout(1_800_000);
   let lab: Installation;
   let backups: Backups;
   let doomed, survivor;
@@ -35,5 +52,29 @@ describe("a database whose node is lost for good", function () {
     await runsOn(lab, survivor.name);
     await assertRestored(lab, backups);
     assert.deepEqual(await uids(), before);
+  });
+
+  if (oneProofOnly) return;
+
+  it("comes back in an empty cluster that is given only the same store", async () => {
+    // This time the hub runs in a pod, and lists the store with the restic of its image.
+    lab = await emptyCluster(lab, "pod");
+    await connectStore(lab, backups.store);
+    const found = await lab.patiently(async () => {
+      const { items } = await lab.plane.client.list(volumeBackups, { namespace: appNamespace });
+      const good = items.filter(({ status }) => isTrue(status?.conditions, "Ready"));
+      assert.deepEqual(good.map(({ spec }) => spec.claimName).sort(), claimNames.toSorted());
+      return good;
+    });
+    for (const { metadata, spec, status } of found) {
+      const dataSourceRef = { apiGroup: "nodeward.dev", kind: "VolumeBackup", name: metadata.name };
+      const { storageClassName, size, volumeMode } = status.claim;
+      await lab.create({
+        ...claim(spec.claimName),
+        spec: claimSpec(storageClassName, size, { volumeMode, dataSourceRef }),
+      });
+    }
+    await lab.create(database());
+    await assertRestored(lab, backups);
   });
 });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { phaseOf } from "../../api/maintenance.ts";
-import { rebootRecordOn } from "../../api/maintenance-reboots.ts";
+import { rebootAnnotations, rebootRecordOn } from "../../api/maintenance-reboots.ts";
 import { nodeMaintenances } from "../../api/resources.ts";
 import { Informer } from "../../kube/informer.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -62,6 +62,9 @@ describe("a policy's reboots on real kubelets", () => {
       orders.push({ node, isCordoned: after.spec.unschedulable, serving: names.filter(isServing) });
     });
 
+    // The reboots of earlier tests would make these look like a loop.
+    const annotations = { [rebootAnnotations.survivors]: null };
+    for (const name of names) await lab.patch(named("v1", "Node", name), { metadata: { annotations } });
     await lab.create(policy);
     for (const { guest } of lab.nodes) await guest.run(["touch", "/var/run/reboot-required"]);
     for (const count of [1, 2]) {

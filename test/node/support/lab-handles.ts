@@ -116,7 +116,7 @@ async function apiHandles(
   const client = KubeClient.open(scope, loadCredentials(kubeconfig), "nodeward-test");
   const kubectlFlags = flags({ kubeconfig, "cache-dir": join(dir, "kubectl-cache") });
   const kubectl = async (...args: string[]) =>
-    (await run(programs.kubectl, [...kubectlFlags, ...args], { timeoutMs: 300_000 })).trim();
+    (await run(programs.kubectl, [...kubectlFlags, ...args], { timeoutMs: 1_800_000 })).trim();
   const get = (object) => client.get(resourceOf(object), object.metadata);
   const until = (object, check) =>
     patiently(async () => {
