@@ -8,6 +8,8 @@ export const moveFinalizer = "nodeward.dev/move";
 /** How many moves may leave or reach one node at a time. */
 export const movesPerNode = 3;
 
+export const maxMovedBytes = 64n * 2n ** 40n;
+
 export const moveAnnotations = {
   /** On a VolumeMove: its own UID. One that is restored from a backup has another UID, and must not run again. */
   startedAs: "nodeward.dev/started-as",

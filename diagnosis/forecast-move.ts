@@ -3,15 +3,14 @@ import { csiDriverName } from "../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import type { VolumeMoveSpec } from "../api/kinds/volume-move.ts";
+import { maxMovedBytes } from "../api/move-names.ts";
 import { isDeleting, objectKey } from "../api/object.ts";
-import { percentOf } from "../api/quantity.ts";
+import { formatQuantity, percentOf } from "../api/quantity.ts";
 import { bytesOf, type Claim, handleOf, type PersistentVolume, type StorageClass } from "../kube/volume-kinds.ts";
 import { controllerOf, isFinished } from "../kube/workload-kinds.ts";
 import type { ScheduledPod } from "./pod-fit.ts";
 
 // What moves with a claim, and what stands in the way. `forecast-move-target.ts` then finds it a place.
-
-const largestMovedBytes = 64n * 2n ** 40n;
 
 export interface MoveRequest extends VolumeMoveSpec {
   namespace: string;
@@ -139,7 +138,8 @@ export function partyOf(objects: ClaimObjects, request: MoveRequest, all: readon
 }
 
 export function whyHeldBack(objects: ClaimObjects, { claim, volume, sizeBytes }: LocalClaim): MoveRefusal | undefined {
-  if (sizeBytes > largestMovedBytes) return refusal("NotMovable", claim, "is past the limit of 64Ti for a move");
+  if (sizeBytes > maxMovedBytes)
+    return refusal("NotMovable", claim, `is past the limit of ${formatQuantity(maxMovedBytes)} for a move`);
   const move = objects.moveOf(claim);
   const holder = move ? `VolumeMove ${move}` : holderOf(volume);
   return holder === undefined ? undefined : refusal("ClaimBusy", claim, `is busy until ${holder} has ended`);

@@ -12,10 +12,11 @@ import type { Scope } from "../../kube/scope.ts";
 import { lockOwner } from "../../proto/backup.ts";
 import type { JobProgress } from "../../proto/generated/agent.ts";
 import { backupKind, type Desired, type Report, restoreKind, type SpecOf } from "../../proto/stream.ts";
+import { Bandwidth } from "../bandwidth.ts";
 import type { AgentContext } from "../context.ts";
 import { Programs } from "../programs.ts";
 import { Backup } from "./backup.ts";
-import { Bandwidth, defaultLimits, type LimitOptions, planShares, Slots } from "./limits.ts";
+import { defaultLimits, type LimitOptions, planShares, Slots } from "./limits.ts";
 import { restore } from "./restore.ts";
 import { discard, type JobNode, leftDirectories } from "./session.ts";
 import type { HubAccess } from "./signer.ts";
@@ -168,10 +169,10 @@ export async function startBackups(context: Context, volumes: JobNode["volumes"]
   };
   for (const directory of await leftDirectories(node.directoryPrefix)) await node.discard(directory);
 
-  const backupLine = new Bandwidth(options.backupBytesPerSecond);
-  const restoreLine = new Bandwidth(options.restoreBytesPerSecond);
+  const backupLine = new Bandwidth(() => options.backupBytesPerSecond);
+  const restoreLine = new Bandwidth(() => options.restoreBytesPerSecond);
   const lineFor = ({ bytesPerSecond }: SpecOf<JobKind>, shared: Bandwidth): Bandwidth =>
-    Number(bytesPerSecond) > 0 ? new Bandwidth(Number(bytesPerSecond)) : shared;
+    Number(bytesPerSecond) > 0 ? new Bandwidth(() => Number(bytesPerSecond)) : shared;
   serve(context, backupKind, {
     identityOf: ({ uid }) => uid,
     jobFor: (item, spec, report, isInherited) =>

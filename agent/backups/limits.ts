@@ -97,25 +97,3 @@ export class Slots {
     }
   }
 }
-
-/** Time not used is saved up this far, which makes up for timers that fire late. */
-const burstMs = 100;
-
-/** A rate that any number of streams share. */
-export class Bandwidth {
-  readonly #bytesPerMs: number;
-  #freeAt = Number.NEGATIVE_INFINITY;
-
-  constructor(bytesPerSecond: number) {
-    this.#bytesPerMs = bytesPerSecond / 1000;
-  }
-
-  async *paced(scope: Scope, chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-    for await (const chunk of chunks) {
-      const now = scope.clock.elapsed();
-      this.#freeAt = Math.max(this.#freeAt, now - burstMs) + chunk.length / this.#bytesPerMs;
-      if (this.#freeAt > now) await scope.sleep(this.#freeAt - now);
-      yield chunk;
-    }
-  }
-}

@@ -3,8 +3,8 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import type { Scope } from "../../kube/scope.ts";
+import type { Bandwidth } from "../bandwidth.ts";
 import { JobError } from "./job-error.ts";
-import type { Bandwidth } from "./limits.ts";
 import { type FileType, RepeatWrite, type Store } from "./store.ts";
 
 const pathPattern = /^\/(?:config|(keys|locks|snapshots|index|data)\/([0-9a-f]{64})?)$/;

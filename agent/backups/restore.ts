@@ -9,11 +9,11 @@ import type { Scope } from "../../kube/scope.ts";
 import { deviceFile, type JobReason, maxBackupBytes } from "../../proto/backup.ts";
 import type { RestoreSpec, RestoreStatus } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
+import type { Bandwidth } from "../bandwidth.ts";
 import { type FsType, VolumeError } from "../node-volumes.ts";
 import type { FillTarget } from "../volume-data.ts";
 import { writeDevice } from "./device.ts";
 import { asJobError, causeOf, type Damage, JobError, progressOf, Tracker } from "./job-error.ts";
-import type { Bandwidth } from "./limits.ts";
 import { describeErrors, eachMessage, type Message, maxErrors, type Outcome, restic, runConfined } from "./restic.ts";
 import { type JobNode, openSession, type Session, within } from "./session.ts";
 

@@ -1,5 +1,4 @@
-/** How fast a sender goes, how fast it says that it goes, and when it has done enough rounds. */
-import type { Scope } from "../../kube/scope.ts";
+/** How fast a sender says that it goes, and when it has done enough rounds. */
 import type { End } from "./end.ts";
 
 export interface RoundCost {
@@ -21,41 +20,6 @@ export function isCaughtUp({ tookMs, changedBytes }: RoundCost, before: RoundCos
 /** Once caught up, rounds keep the last changes few, and take a tenth of the time at most. */
 export function restAfterMs({ tookMs }: RoundCost): number {
   return Math.max(30_000, 10 * tookMs);
-}
-
-/** Bytes are paid for before they go, so the limit holds from the first of them. */
-export class Throttle {
-  readonly #scope: Scope;
-  readonly #bytesPerSecond: () => number;
-  #turn: Promise<void> = Promise.resolve();
-  #creditBytes = 0;
-  #creditedAt: number;
-
-  /** A limit of 0 is none. */
-  constructor(scope: Scope, bytesPerSecond: () => number) {
-    this.#scope = scope;
-    this.#bytesPerSecond = bytesPerSecond;
-    this.#creditedAt = scope.clock.elapsed();
-  }
-
-  take(bytes: number): Promise<void> {
-    this.#turn = this.#turn.then(() => this.#pay(bytes));
-    return this.#turn;
-  }
-
-  async #pay(bytes: number): Promise<void> {
-    for (let limit = this.#bytesPerSecond(); limit > 0; limit = this.#bytesPerSecond()) {
-      const now = this.#scope.clock.elapsed();
-      // A pause saves up for a tenth of a second, which also makes good a timer that was late.
-      this.#creditBytes = Math.min(this.#creditBytes + ((now - this.#creditedAt) * limit) / 1000, bytes + limit / 10);
-      this.#creditedAt = now;
-      if (this.#creditBytes >= bytes) {
-        this.#creditBytes -= bytes;
-        return;
-      }
-      await this.#scope.sleep(Math.min(500, ((bytes - this.#creditBytes) * 1000) / limit));
-    }
-  }
 }
 
 const reportEveryMs = 2000;

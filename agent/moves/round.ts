@@ -4,10 +4,11 @@
  */
 import type { Scope } from "../../kube/scope.ts";
 import type { MoveStatus } from "../../proto/generated/agent.ts";
+import type { Bandwidth } from "../bandwidth.ts";
 import type { BlockSet, Changes, Range } from "./blocks.ts";
 import { batchesOf, type Device, type Digests, type Part, rangeOf, splitZeros } from "./device.ts";
 import { type End, MoveError } from "./end.ts";
-import { type Throttle, withProgress } from "./pacing.ts";
+import { withProgress } from "./pacing.ts";
 import type { Peer } from "./wire.ts";
 
 const rangesPerCall = 256;
@@ -17,7 +18,7 @@ export interface RoundParts {
   end: End;
   peer: Peer;
   digests: Digests;
-  throttle: Throttle;
+  bandwidth: Bandwidth;
   /** One batch is under way for each. */
   buffers: readonly Buffer[];
 }
@@ -123,9 +124,9 @@ export class Round {
   }
 
   async #send(parts: readonly Part[]): Promise<void> {
-    const { end, peer, throttle } = this.#parts;
+    const { scope, end, peer, bandwidth } = this.#parts;
     for (const { offset, bytes } of parts) {
-      await throttle.take(bytes.length);
+      await bandwidth.take(scope, bytes.length);
       await peer.write(offset, bytes);
       end.sentBytes += bytes.length;
     }

@@ -1,21 +1,20 @@
 /** The source's end: it keeps the fence as the hub wants it, and sends round after round until the last. */
 import { randomBytes } from "node:crypto";
+import { maxMovedBytes } from "../../api/move-names.ts";
 import { formatQuantity } from "../../api/quantity.ts";
-import { backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Wakeup } from "../../kube/wakeup.ts";
 import type { MoveStatus } from "../../proto/generated/agent.ts";
+import { Bandwidth } from "../bandwidth.ts";
 import { VolumeError, type VolumeName } from "../node-volumes.ts";
 import type { LentDevice, VolumeData } from "../volume-data.ts";
 import { BlockSet, type Changes, thinChanges } from "./blocks.ts";
 import { dial } from "./channel.ts";
 import { Device, Digests, newBatchBuffers } from "./device.ts";
 import { type Attempt, attemptIn, type End, MoveError, nameOf, stopOnRecall, type Tools, untilStopped } from "./end.ts";
-import { isCaughtUp, type RoundCost, restAfterMs, Throttle } from "./pacing.ts";
+import { isCaughtUp, type RoundCost, restAfterMs } from "./pacing.ts";
 import { Round, type RoundParts, type RoundPlan } from "./round.ts";
 import { Peer, wireVersion } from "./wire.ts";
-
-const largestBytes = 64n * 2n ** 40n;
 
 /** What a round reads: a snapshot of a thin volume, or else the volume itself. */
 interface View {
@@ -49,8 +48,8 @@ class Sending {
     this.#tools = tools;
     this.#source = nameOf(end.order.spec.source);
     this.#wakeup = end.wakeup(scope);
-    const throttle = new Throttle(scope, () => (this.#isLast ? 0 : Number(end.order.spec.bandwidthLimit)));
-    this.#parts = { scope, end, peer, digests, throttle, buffers: newBatchBuffers(4) };
+    const bandwidth = new Bandwidth(() => (!this.#isLast && Number(end.order.spec.bandwidthLimit)) || Infinity);
+    this.#parts = { scope, end, peer, digests, bandwidth, buffers: newBatchBuffers(4) };
   }
 
   async run({ isThin, targetBytes }: { isThin: boolean; targetBytes: number }): Promise<never> {
@@ -201,15 +200,15 @@ async function send(attempt: Attempt, end: End, tools: Tools): Promise<never> {
   end.needTicket(attempt);
   end.watch(scope, () => end.order.spec.address === spec.address || stop());
   const { sizeBytes, isThin } = await tools.volumes.describe(nameOf(spec.source));
-  if (sizeBytes > largestBytes) {
-    const message = `the volume has ${formatQuantity(sizeBytes)}, and the limit for a move is ${formatQuantity(largestBytes)}`;
+  if (sizeBytes > maxMovedBytes) {
+    const message = `the volume has ${formatQuantity(sizeBytes)}, and the limit for a move is ${formatQuantity(maxMovedBytes)}`;
     throw new MoveError("TooLarge", message);
   }
   const peer = new Peer(attempt, await dial(scope, spec.address, name, end.requireKey()), spec.address);
   const digestKey = randomBytes(16);
   const target = await peer.ask("hello", { version: wireVersion, digestKey: digestKey.toString("hex") });
   // Twice the limit leaves room for rounding, and keeps another node from choosing how much is read here.
-  if (!(target.sizeBytes <= 2n * largestBytes)) throw new MoveError("TargetUnusable", "the target is too large");
+  if (!(target.sizeBytes <= 2n * maxMovedBytes)) throw new MoveError("TargetUnusable", "the target is too large");
   end.copiedTo = Math.max(end.copiedTo, target.copiedTo);
   const sending = new Sending(attempt, end, tools, { peer, digests: new Digests(digestKey) });
   return sending.run({ isThin, targetBytes: target.sizeBytes });
@@ -218,22 +217,21 @@ async function send(attempt: Attempt, end: End, tools: Tools): Promise<never> {
 /** It needs neither a ticket nor a connection, so a pod gets its volume back when the target's node is gone. */
 async function keepFence(end: End, volumes: VolumeData): Promise<never> {
   const wakeup = end.wakeup(end.scope);
-  for (let failures = 0; ; ) {
+  const set = async (): Promise<boolean> => {
     const { uid, spec } = end.order;
-    if (spec.last === end.status.fenced) {
-      await wakeup.pause();
-      continue;
-    }
+    await (spec.last ? volumes.fence(nameOf(spec.source), uid) : volumes.unfence(nameOf(spec.source), uid));
+    return spec.last;
+  };
+  for (;;) {
+    while (end.order.spec.last === end.status.fenced) await wakeup.pause();
     end.noteFence(undefined);
-    try {
-      await (spec.last ? volumes.fence(nameOf(spec.source), uid) : volumes.unfence(nameOf(spec.source), uid));
-      if (failures > 0) end.say({ problem: undefined });
-      failures = 0;
-      end.noteFence(spec.last);
-    } catch (error) {
+    let hasFailed = false;
+    const isFenced = await end.scope.retry({ baseMs: 200, maxMs: 10_000 }, set, (error) => {
+      hasFailed = true;
       end.complain(error, "SourceUnusable");
-      await end.scope.sleep(backoffMs({ baseMs: 200, maxMs: 10_000 }, ++failures));
-    }
+    });
+    if (hasFailed) end.say({ problem: undefined });
+    end.noteFence(isFenced);
   }
 }
 
