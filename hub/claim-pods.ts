@@ -3,9 +3,8 @@
 import { isDeleting, objectKey } from "../api/object.ts";
 import { budgetHoldup } from "../diagnosis/forecast-drain.ts";
 import type { ScheduledPod } from "../diagnosis/pod-fit.ts";
-import { ApiError, ignoring } from "../kube/api-error.ts";
-import { pathSegment } from "../kube/client.ts";
-import type { ApiRequest } from "../kube/transport.ts";
+import { ApiError } from "../kube/api-error.ts";
+import { evictPod } from "../kube/eviction.ts";
 import { covers, type DisruptionBudget, disruptionBudgets, trimPod } from "../kube/workload-kinds.ts";
 import type { HubContext } from "./context.ts";
 
@@ -26,15 +25,8 @@ interface EvictionOptions {
   atOnce?: boolean;
 }
 
-function requestFor(pod: ScheduledPod, { dryRun, pendingAtOnce, atOnce }: EvictionOptions): ApiRequest {
-  const { name, namespace = "", uid } = pod.metadata;
-  const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
-  const deleteOptions = {
-    preconditions: { uid },
-    gracePeriodSeconds: atOnce || (pendingAtOnce && isPending(pod)) ? 0 : undefined,
-  };
-  const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
-  return { method: "POST", path, query: { dryRun: dryRun ? "All" : undefined }, body, timeoutMs: 10_000 };
+function graceOf(pod: ScheduledPod, { pendingAtOnce, atOnce }: EvictionOptions): number | undefined {
+  return atOnce || (pendingAtOnce && isPending(pod)) ? 0 : undefined;
 }
 
 /** Evicts the pods in turn, and gives the first refusal. It never falls back to deleting. */
@@ -45,7 +37,7 @@ export async function evict(
 ): Promise<string | undefined> {
   for (const pod of pods) {
     try {
-      await ignoring([404], client.request(requestFor(pod, options)));
+      await evictPod(client, pod, { dryRun: options.dryRun, gracePeriodSeconds: graceOf(pod, options) });
     } catch (error) {
       if (!(error instanceof ApiError) || error.code === 409) throw error;
       const verdict = error.causes.find(({ reason }) => reason === "DisruptionBudget");

@@ -5,6 +5,7 @@
 import { type Command, Option } from "commander";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
 import { flag, nonEmpty, timeoutFlag } from "../flags.ts";
+import { agrees, interruption } from "../terminal.ts";
 import type { MigrateOptions } from "./migrate.ts";
 
 export function addMigrateCommand(program: Command): void {
@@ -19,7 +20,8 @@ export function addMigrateCommand(program: Command): void {
     .addOption(flag("--yes", "do not ask"))
     .addOption(timeoutFlag("how long to wait for a budget, for a pod to stop, and for it to be ready", "10m"))
     .action(async (claims: string[], flags: ConnectionFlags & MigrateOptions) => {
-      const { migrate } = await import("./migrate.ts");
-      await migrate(await connect(flags), claims, flags);
+      const [{ migrate }, { troubleExitCode }] = await Promise.all([import("./migrate.ts"), import("../output.ts")]);
+      const terminal = { print: console.log, agrees, interruption };
+      if (!(await migrate(await connect(flags), claims, flags, terminal))) process.exitCode = troubleExitCode;
     });
 }

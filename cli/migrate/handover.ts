@@ -9,7 +9,8 @@ import { someOf } from "../../api/wording.ts";
 import { budgetHoldup } from "../../diagnosis/forecast-drain.ts";
 import { advanceSwap } from "../../hub/volume-swap.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
-import { type KubeClient, pathSegment } from "../../kube/client.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { evictPod } from "../../kube/eviction.ts";
 import { messageOf } from "../../kube/log.ts";
 import { claims, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import {
@@ -59,15 +60,11 @@ export async function podsOf({ client }: Session, claimKeys: readonly string[]):
 
 /** Gives what holds the eviction up. */
 async function evict({ client, evict: mayEvict }: Session, pod: Pod, dryRun: boolean): Promise<string | undefined> {
-  const { name, namespace = "", uid } = pod.metadata;
   if (isDeleting(pod)) return undefined;
   if (!mayEvict || (controllerOf(pod)?.kind ?? "Job") === "Job")
     throw new Error(`pod ${objectKey(pod.metadata)} has the claim now, and is not evicted`);
-  const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
-  const deleteOptions = { preconditions: { uid }, dryRun: dryRun ? ["All"] : undefined };
-  const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
   try {
-    await ignoring([404, 409], client.request({ method: "POST", path, body }));
+    await ignoring([409], evictPod(client, pod, { dryRun }));
     return undefined;
   } catch (error) {
     if (!hasCode(error, 429)) throw error;

@@ -6,10 +6,9 @@ import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
-import { documentOf, troubleExitCode } from "../output.ts";
+import { documentOf } from "../output.ts";
 import { withHub } from "../status/status-client.ts";
 import { formatTable } from "../table.ts";
-import { agrees, interruption } from "../terminal.ts";
 import { type Driver, driverNamed } from "./drivers.ts";
 import { batchesOf, type Goal, type Plan, planFor, type Step } from "./plan.ts";
 import { Migration } from "./steps.ts";
@@ -26,7 +25,19 @@ export interface MigrateOptions {
   timeout: number;
 }
 
-const say = (line: string): void => console.log(printable(line));
+/** The command's user. */
+export interface Terminal {
+  print(text: string): void;
+  agrees(question: string): Promise<boolean>;
+  /** From this call on, Ctrl-C only aborts the signal. */
+  interruption(): AbortSignal;
+}
+
+type Say = (line: string) => void;
+
+function sayingTo(terminal: Terminal): Say {
+  return (line) => terminal.print(printable(line));
+}
 
 function isDue({ action }: Step): boolean {
   return action !== "none" && action !== "leave";
@@ -62,8 +73,8 @@ function summaryOf(driver: Driver, goal: Goal, { refusal, warning, groups, steps
   };
 }
 
-function print({ groups, volumes, leftAlone, warning }: ReturnType<typeof summaryOf>): void {
-  const section = (title: string, table: string): void => console.log(`${title}\n${table}\n`);
+function print(terminal: Terminal, { groups, volumes, leftAlone, warning }: ReturnType<typeof summaryOf>): void {
+  const section = (title: string, table: string): void => terminal.print(`${title}\n${table}\n`);
   const fresh = groups.filter(({ isNew }) => isNew);
   if (fresh.length > 0)
     section(
@@ -96,7 +107,7 @@ function print({ groups, volumes, leftAlone, warning }: ReturnType<typeof summar
         leftAlone,
       ),
     );
-  if (warning) say(`Warning: ${warning}.`);
+  if (warning) sayingTo(terminal)(`Warning: ${warning}.`);
 }
 
 function questionFor({ name }: Driver, goal: Goal, due: readonly Step[]): string {
@@ -105,7 +116,12 @@ function questionFor({ name }: Driver, goal: Goal, due: readonly Step[]): string
   return `${goal === "undo" ? "Give back" : "Take over"} ${counted(due.length, "claim")}, and restart ${pods}?`;
 }
 
-async function follow(migration: Migration, goal: Goal, plan: Plan, driver: Driver): Promise<void> {
+async function follow(
+  migration: Migration,
+  goal: Goal,
+  plan: Plan,
+  { driver, say }: { driver: Driver; say: Say },
+): Promise<void> {
   const due = plan.steps.filter(isDue);
   if (goal === "finish") {
     for (const step of due)
@@ -123,10 +139,14 @@ async function follow(migration: Migration, goal: Goal, plan: Plan, driver: Driv
   }
 }
 
-function conclude({ name }: Driver, goal: Goal, { steps, classes }: Plan, isPartial: boolean): void {
+function conclude(
+  { name }: Driver,
+  goal: Goal,
+  { steps, classes }: Plan,
+  { isPartial, terminal }: { isPartial: boolean; terminal: Terminal },
+): void {
+  const say = sayingTo(terminal);
   const left = steps.filter(({ action }) => action === "leave");
-  // A snapshot never comes over, and is no reason for a script to stop.
-  if (left.some(({ claim }) => claim !== undefined || goal === "undo")) process.exitCode = troubleExitCode;
   if (goal === "migrate" && steps.some(({ action }) => action !== "leave"))
     say(
       `When the workloads are well, run: nodeward migrate --from ${name} --finish. Until then, --undo takes this back.`,
@@ -135,7 +155,7 @@ function conclude({ name }: Driver, goal: Goal, { steps, classes }: Plan, isPart
   if (classes.length > 0) {
     say("For new claims, and for these to grow, put these in the place of the driver's classes:");
     for (const each of classes)
-      console.log(`---\n${stringify(each, { version: "1.1" }).replace(/[^\n]+/g, printable)}`);
+      terminal.print(`---\n${stringify(each, { version: "1.1" }).replace(/[^\n]+/g, printable)}`);
   }
   if (left.length > 0) say(`${name} still has ${counted(left.length, "volume")}, which its uninstall may destroy.`);
   else if (!isPartial) say(`${name} has no volumes left, and can be uninstalled.`);
@@ -145,28 +165,43 @@ async function run(
   client: KubeClient,
   driver: Driver,
   goal: Goal,
-  { plan, options }: { plan: Plan; options: MigrateOptions },
+  { plan, options, terminal }: { plan: Plan; options: MigrateOptions; terminal: Terminal },
 ): Promise<void> {
+  const say = sayingTo(terminal);
   const due = plan.steps.filter(isDue);
   if (due.length === 0) return say(`There is nothing to ${goal}.`);
-  if (!options.yes && !(await agrees(questionFor(driver, goal, due))))
+  if (!options.yes && !(await terminal.agrees(questionFor(driver, goal, due))))
     throw new Error("nothing was changed; answer yes, or give --yes");
-  const session = { client, timeoutMs: options.timeout, evict: options.evict, interrupted: interruption(), say };
-  await follow(new Migration(session, driver), goal, plan, driver);
+  const session = {
+    client,
+    timeoutMs: options.timeout,
+    evict: options.evict,
+    interrupted: terminal.interruption(),
+    say,
+  };
+  await follow(new Migration(session, driver), goal, plan, { driver, say });
 }
 
-export async function migrate(connection: Connection, claims: string[], options: MigrateOptions): Promise<void> {
+/** Gives false if it has had to leave a claim. */
+export async function migrate(
+  connection: Connection,
+  claims: string[],
+  options: MigrateOptions,
+  terminal: Terminal,
+): Promise<boolean> {
   const driver = driverNamed(options.from);
   const goal = options.undo ? "undo" : options.finish ? "finish" : "migrate";
   if (options.output && !options.dryRun) throw new Error("-o shows only the plan; give --dry-run with it");
-  await withClient(connection.cluster(), async (client) => {
+  return withClient(connection.cluster(), async (client) => {
     const survey = await withHub(await connection.hub(), (hub) => takeSurvey(client, hub, driver));
     const plan = planFor(survey, { goal, claims, evict: options.evict });
-    if (options.output) console.log(documentOf(summaryOf(driver, goal, plan), options.output));
-    else print(summaryOf(driver, goal, plan));
+    if (options.output) terminal.print(documentOf(summaryOf(driver, goal, plan), options.output));
+    else print(terminal, summaryOf(driver, goal, plan));
     if (plan.refusal) throw new Error(plan.refusal);
-    if (options.dryRun) return;
-    await run(client, driver, goal, { plan, options });
-    conclude(driver, goal, plan, claims.length > 0);
+    if (options.dryRun) return true;
+    await run(client, driver, goal, { plan, options, terminal });
+    conclude(driver, goal, plan, { isPartial: claims.length > 0, terminal });
+    // A snapshot never comes over, and is no reason for a script to stop.
+    return !plan.steps.some(({ action, claim }) => action === "leave" && (claim !== undefined || goal === "undo"));
   });
 }

@@ -1,8 +1,11 @@
 import assert from "node:assert/strict";
+import { parseArgs } from "node:util";
 import { parse } from "yaml";
 import { csiDriverName } from "../../../api/csi-names.ts";
 import { isDeleting, resourceOf } from "../../../api/object.ts";
 import { silentScope } from "../../../cli/client.ts";
+import { resolveConnection } from "../../../cli/connection.ts";
+import { migrate as runMigrate } from "../../../cli/migrate/migrate.ts";
 import { nodes } from "../../../kube/nodes.ts";
 import { claims, persistentVolumes, storageClasses } from "../../../kube/volume-kinds.ts";
 import { daemonSets, disruptionBudgets, pods } from "../../../kube/workload-kinds.ts";
@@ -18,8 +21,22 @@ import { deckhouse, follow, installCrd, openEbs, runDriver, topoLvm } from "./ot
 
 const statefulSets = resourceOf({ apiVersion: "apps/v1", kind: "StatefulSet" });
 const vgName = "theirs";
-/** Until the agent has seen what was made by hand. Each try runs the command, which takes 10 s on a busy machine. */
-const untilScanned = { timeoutMs: 120_000 };
+/** Until the agent has seen what was made by hand. */
+const untilScanned = { timeoutMs: 120_000, pauseMs: 500 };
+
+/** The command, in this process. */
+async function migrateHere(flags, from: string, args: string[]) {
+  const { values, positionals } = parseArgs({ args, strict: false });
+  const options = { ...values, from, dryRun: values["dry-run"], evict: true, timeout: 60_000 };
+  let stdout = "";
+  const terminal = { print: (text) => (stdout += `${text}\n`), interruption: () => new AbortController().signal };
+  try {
+    const isWhole = await runMigrate(await resolveConnection(flags, {}), positionals, options, terminal);
+    return { code: isWhole ? 0 : 2, stdout, stderr: "" };
+  } catch (error) {
+    return { code: 1, stdout, stderr: error.message };
+  }
+}
 
 // The tests build on one another.
 describe("nodeward migrate", function () {
@@ -32,18 +49,22 @@ describe("nodeward migrate", function () {
   const uninstall = new Map();
   let plane, client, hub, rig, node, nodeName, namespace, proxy, adminToken;
 
-  async function migrate(driver, args, { code = 0, input = "", kubeconfig = plane.kubeconfig } = {}) {
+  /** Starting the command costs more than most runs do, so that is done only with `input`, and once for each flag. */
+  async function migrate(driver, args, { code = 0, input = undefined, kubeconfig = plane.kubeconfig } = {}) {
     const env = {
       NODEWARD_KUBECONFIG: kubeconfig,
       NODEWARD_HUB_ADDRESS: hub.address,
       NODEWARD_HUB_CA_FILE: plane.caFile,
     };
-    const result = await nodeward(["migrate", "--from", driver.name, ...args], env, { input, home: plane.dir });
+    const result =
+      input === undefined
+        ? await migrateHere({ kubeconfig, hubAddress: hub.address, hubCaFile: plane.caFile }, driver.name, args)
+        : await nodeward(["migrate", "--from", driver.name, ...args], env, { input, home: plane.dir });
     if (code !== "any") assert.equal(result.code, code, result.stdout + result.stderr);
     return { ...result, text: result.stdout + result.stderr };
   }
-  const planOf = async (driver, ...args) =>
-    JSON.parse((await migrate(driver, ["--dry-run", "-o", "json", ...args])).stdout);
+  const planOf = async (driver, how = {}) =>
+    JSON.parse((await migrate(driver, ["--dry-run", "--output=json"], how)).stdout);
 
   /** A claim as that driver leaves it. */
   async function provision(driver, name, { fsType = "ext4" } = {}) {
@@ -224,6 +245,7 @@ describe("nodeward migrate", function () {
         );
         return shown;
       }, untilScanned);
+      assert.deepEqual(await planOf(topoLvm, { input: "" }), plan);
       assert.deepEqual(plan.groups, [{ name: `${nodeName}-theirs`, node: nodeName, volumeGroup: vgName, isNew: true }]);
       assert.deepEqual(plan.leftAlone, [
         { node: nodeName, volume: "theirs/swap", size: "4Mi", why: "it belongs to no driver that Nodeward knows" },
@@ -242,7 +264,7 @@ describe("nodeward migrate", function () {
     });
 
     it("takes only the claims that no pod has, if it may not evict", async () => {
-      assert.match((await migrate(topoLvm, ["--yes", "--no-evict"], { code: 2 })).text, /pod db-0 has it/);
+      assert.match((await migrate(topoLvm, ["--yes", "--no-evict"], { code: 2, input: "" })).text, /pod db-0 has it/);
       await assertWith(csiDriverName, idle);
       await assertGivenBack(data);
     });
@@ -257,7 +279,7 @@ describe("nodeward migrate", function () {
         assert.equal((await client.get(disruptionBudgets, budget)).status.currentHealthy, 1),
       );
       assert.match(
-        (await migrate(topoLvm, ["--yes", "--timeout", "1s"], { code: 1 })).text,
+        (await migrate(topoLvm, ["--yes", "--timeout", "1s"], { code: 1, input: "" })).text,
         /disruption budget of pod .*db-0/,
       );
       await assertGivenBack(data);
@@ -278,7 +300,7 @@ describe("nodeward migrate", function () {
     it("keeps the data of such a claim if its LVMLogicalVolume is deleted, and --undo then lets the object go", async () => {
       await rig.volumes.delete(data.pvName);
       await rig.volumes.reason(data.pvName, "OtherFinalizers", "nodeward.dev/Delivered");
-      await migrate(topoLvm, ["--undo", "--yes", `${namespace}/data`]);
+      await migrate(topoLvm, ["--undo", "--yes", `${namespace}/data`], { input: "" });
       await assertGivenBack(data);
     });
 
@@ -318,7 +340,7 @@ describe("nodeward migrate", function () {
     async function runInterrupted(args) {
       const kubeconfig = await plane.kubeconfigFor(adminToken, proxy.server);
       const seen = new Set();
-      let runs = 0;
+      let [runs, wasLost] = [0, false];
       for (let code = 1; code !== 0; runs++) {
         let isCut = false;
         proxy.fault = ({ method, url, incoming, response }, forward) => {
@@ -332,13 +354,18 @@ describe("nodeward migrate", function () {
         };
         assert.ok(runs < 40, "it gets no further");
         ({ code } = await migrate(topoLvm, [...args, "--yes", `${namespace}/idle`], { code: "any", kubeconfig }));
-        assert.equal((await node.lvs())[idle.lvName]?.lv_uuid, idle.uuid);
+        if (wasLost || (await rig.pvs.get(idle.pvName))) continue;
+        await rig.until("idle", ({ status }) => status.phase === "Lost");
+        const { text } = await migrate(topoLvm, [...args, "--dry-run"]);
+        assert.match(text, /\/idle .*an earlier run was interrupted/);
+        wasLost = true;
       }
       proxy.fault = undefined;
       assert.ok(runs > 6, `only ${runs} runs`);
+      assert.ok(wasLost, "no run left the claim without a PersistentVolume");
     }
 
-    it("goes on after an interruption at each write, in both directions", async function () {
+    it("goes on after an interruption at each write, in both directions, also with the claim Lost", async function () {
       this.timeout(600_000);
       const before = await runSet("cache", ["idle"]);
       await runInterrupted([]);
@@ -365,7 +392,7 @@ describe("nodeward migrate", function () {
     it("finishes, after which there is no undo, and the uninstall takes nothing", async () => {
       // As after a move, which leaves no volume that has the mark.
       await rig.volumes.annotate(data.pvName, { "nodeward.dev/migrated-from": null });
-      const { text } = await migrate(topoLvm, ["--finish", "--yes"]);
+      const { text } = await migrate(topoLvm, ["--finish", "--yes"], { input: "" });
       assert.match(text, /topolvm.io has no volumes left, and can be uninstalled/);
       assert.deepEqual((await client.list(topoLvm.records)).items, []);
       assert.match((await migrate(topoLvm, ["--undo", "--yes"])).text, /There is nothing to undo/);
@@ -436,6 +463,7 @@ describe("nodeward migrate", function () {
         );
       });
       await client.delete(daemonSets, agent);
+      await eventually(async () => assert.equal((await planOf(deckhouse)).volumes[0].action, "migrate"), untilScanned);
 
       await migrate(deckhouse, ["--yes"]);
       await assertWith(csiDriverName, volume);
