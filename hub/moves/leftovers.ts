@@ -12,6 +12,7 @@ import type { HubContext } from "../context.ts";
 import { boundKeyOf, holdsDataOf, volumeNameIn } from "../inventory/inventory.ts";
 import { isRevoked } from "../streams/fleet.ts";
 import { isAbandoned, isCommitted } from "./move-plan.ts";
+import { annotate } from "./move-status.ts";
 
 /** Undefined while its node has not said. */
 export function wasMounted({ inventory, fleet }: HubContext, volume: LvmLogicalVolume): boolean | undefined {
@@ -87,9 +88,7 @@ export class Leftovers {
   }
 
   async #annotate(volume: LvmLogicalVolume, annotations: Record<string, string | null>): Promise<void> {
-    const { client, inventory } = this.#context;
-    const written = await ignoring([404], client.patchSeen(lvmLogicalVolumes, volume, { metadata: { annotations } }));
-    if (written) inventory.volumes.wrote(written);
+    await ignoring([404], annotate(this.#context, volume, annotations));
   }
 
   async #discard(target: LvmLogicalVolume): Promise<void> {

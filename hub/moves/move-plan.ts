@@ -81,6 +81,35 @@ export function failureOf(leg: Leg, phase: MovePhase | undefined): Failure | und
   return lossOfSource(leg, phase) ?? lossOfTarget(leg, phase !== "Copying") ?? fatal;
 }
 
+export interface SwitchPlan {
+  /** Those that have yet to get their targets, and still can. */
+  pending: Leg[];
+  failures: Failure[];
+  mayTurnBack: boolean;
+}
+
+/**
+ * Until one claim has its target the move can be undone, and from then on the others follow. A verified target whose
+ * source is not seen to be whole may be the only copy, and goes only when it, or its own claim, is deleted.
+ */
+export function planSwitch(
+  legs: readonly Leg[],
+  isSourceAway: boolean,
+  failureIn: (leg: Leg) => Failure | undefined,
+): SwitchPlan {
+  const mayBeOnlyCopy = ({ source }: Leg): boolean =>
+    isSourceAway || !source || isDeleting(source) || !volumeConditions.ready.isTrue(source.status?.conditions);
+  const lateFailureOf = (leg: Leg): Failure | undefined => {
+    const failure = failureIn(leg);
+    const isNamed = failure?.reason === "ClaimDeleted" || !leg.target || isDeleting(leg.target);
+    return isNamed || !mayBeOnlyCopy(leg) ? failure : undefined;
+  };
+  const open = legs.filter((leg) => !isCommitted(leg));
+  const pending = open.filter((leg) => !lateFailureOf(leg));
+  const mayTurnBack = open.length === legs.length && !pending.some(mayBeOnlyCopy);
+  return { pending, failures: open.flatMap((leg) => lateFailureOf(leg) ?? []), mayTurnBack };
+}
+
 function unreadiness(volume: LvmLogicalVolume | undefined, name: string): Note {
   const { delivered, ready } = volumeConditions;
   const { conditions } = volume?.status ?? {};

@@ -1,14 +1,10 @@
 import { isIPv6 } from "node:net";
 import { holderOf, swapAnnotations } from "../../api/claim-names.ts";
-import { formatDuration } from "../../api/duration.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { MovedVolume, VolumeMove, VolumeMoveStatus } from "../../api/kinds/volume-move.ts";
-import { markOf, moveAnnotations, moveMarkedOn, oldCopyOf, targetNameFor } from "../../api/move-names.ts";
+import { markOf, moveAnnotations, moveMarkedOn, targetNameFor } from "../../api/move-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity, roundUp } from "../../api/quantity.ts";
-import { volumeConditions } from "../../api/reasons/storage.ts";
-import { lvmLogicalVolumes } from "../../api/resources.ts";
-import { isRetiring } from "../../api/retirement.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { someOf } from "../../api/wording.ts";
 import { sizeToMove } from "../../diagnosis/forecast-move.ts";
@@ -19,42 +15,37 @@ import { controllerOf } from "../../kube/workload-kinds.ts";
 import { moveReceiverKind, moveSenderKind } from "../../proto/stream.ts";
 import { evict, isPending, isPlaced, whyNotEvictable } from "../claim-pods.ts";
 import type { HubContext } from "../context.ts";
-import { volumeNameIn } from "../inventory/inventory.ts";
 import { cachedObjects, podsOf, surveyFleet } from "../move-survey.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
-import { commitSwap, hasSwapped, planSwap, swapOf } from "../volume-swap.ts";
 import type { MoveEnds } from "./ends.ts";
+import { activityOf, holdupOf, isVerified, type Leg, type Note, progressOf, setbackOf } from "./move-plan.ts";
 import {
-  activityOf,
-  type Failure,
-  failureOf,
-  holdupOf,
-  isCommitted,
-  isVerified,
-  type Leg,
-  type Note,
-  progressOf,
-  setbackOf,
-} from "./move-plan.ts";
-import { absenceOf, cancelling, type MoveOutcome, requestOf, saying } from "./move-status.ts";
+  absenceOf,
+  annotate,
+  cancelling,
+  failureIn,
+  type MoveOutcome,
+  requestOf,
+  retryMs,
+  saying,
+} from "./move-status.ts";
+import { gaveUp, Patience } from "./patience.ts";
+import { switchOver } from "./switch.ts";
 
-/** How long stopped pods wait for a node or a connection, before they are let back on the source. */
-const patienceMs = 60_000;
 const maxAttempts = 3;
-const retryMs = 3000;
 
 /** What a new hub does as well without. */
 interface Memory {
   /** Why the pods were not stopped, and until when that is not asked again. */
   refusal?: { note: Note; untilMs: number };
-  stalledSinceMs?: number;
+  patience: Patience;
   /** The attempts that were taken back because they kept the stopped pods waiting. */
   stalled: Set<number | undefined>;
   /** The attempt whose pods have all been evicted once. */
   swept?: number;
 }
 
-/** Takes a move that has a target through Copying, Stopping and Switching. Each acts only once the status shows it. */
+/** Takes a move that has a target through Copying and Stopping, and on to `switch.ts`. Each phase acts only once the status shows it. */
 export class Mover {
   readonly #context: HubContext;
   readonly #placer: VolumePlacer;
@@ -74,9 +65,9 @@ export class Mover {
   async advance(move: VolumeMove): Promise<MoveOutcome> {
     const { phase, volumes = [] } = move.status ?? {};
     const legs = volumes.map((moved) => this.#legOf(move, moved));
-    if (phase === "Switching") return this.#switch(move, legs);
+    if (phase === "Switching") return switchOver(this.#context, move, legs, this.#memoryOf(move).patience);
     if (isDeleting(move)) return cancelling(move);
-    const [failure] = legs.flatMap((leg) => this.#failureOf(move, leg) ?? []);
+    const [failure] = legs.flatMap((leg) => failureIn(this.#context, move, leg) ?? []);
     if (failure) return cancelling(move, failure);
     return phase === "Copying" ? this.#copy(move, legs) : this.#stop(move, legs);
   }
@@ -99,36 +90,14 @@ export class Mover {
   }
 
   #memoryOf({ metadata: { uid } }: VolumeMove): Memory {
-    const memory = this.#memories.get(uid) ?? { stalled: new Set() };
+    const memory = this.#memories.get(uid) ?? { stalled: new Set(), patience: new Patience(this.#context.scope.clock) };
     this.#memories.set(uid, memory);
     return memory;
-  }
-
-  #failureOf({ status = {} }: VolumeMove, leg: Leg): Failure | undefined {
-    const { inventory } = this.#context;
-    const { phase, toNode = "" } = status;
-    const failure = failureOf(leg, phase);
-    const isThere = inventory.nodeOfGroup(leg.moved.toGroup) === toNode && inventory.nodes.get(toNode);
-    if (failure || (isThere && !isRetiring(inventory.agents.get(toNode)))) return failure;
-    const message = `node ${toNode} is being retired, or it or its LVMVolumeGroup ${leg.moved.toGroup} is gone`;
-    return { reason: "TargetFailed", message };
   }
 
   #holdupOf({ status = {} }: VolumeMove, legs: readonly Leg[]): Note | undefined {
     const away = absenceOf(this.#context, status.fromNode) ?? absenceOf(this.#context, status.toNode);
     return away ?? legs.flatMap((leg) => holdupOf(leg, status) ?? [])[0];
-  }
-
-  /** How long the stopped pods will yet be kept waiting for this. */
-  #patienceLeftMs(move: VolumeMove, holdup: Note | undefined): number {
-    const [memory, nowMs] = [this.#memoryOf(move), this.#context.scope.clock.elapsed()];
-    memory.stalledSinceMs = holdup && (memory.stalledSinceMs ?? nowMs);
-    return (memory.stalledSinceMs ?? nowMs) + patienceMs - nowMs;
-  }
-
-  async #annotate(volume: LvmLogicalVolume, annotations: Record<string, string>): Promise<LvmLogicalVolume> {
-    const { client, inventory } = this.#context;
-    return inventory.volumes.wrote(await client.patchSeen(lvmLogicalVolumes, volume, { metadata: { annotations } }));
   }
 
   /** Holds the source, so that its size is final, and then makes the target. */
@@ -137,7 +106,10 @@ export class Mover {
     if (moveMarkedOn(source, "source")?.uid !== move.metadata.uid) {
       const message = `claim ${moved.claimName} is busy until ${holderOf(source)} has ended`;
       if (holderOf(source)) return saying(move, { reason: "ClaimBusy", message });
-      await this.#annotate(source, { [swapAnnotations.heldBy]: titleOf(move), [moveAnnotations.source]: markOf(move) });
+      await annotate(this.#context, source, {
+        [swapAnnotations.heldBy]: titleOf(move),
+        [moveAnnotations.source]: markOf(move),
+      });
     }
     return target ? undefined : this.#makeTarget(move, moved, source);
   }
@@ -209,7 +181,8 @@ export class Mover {
     const obstacle = await this.#whyPodsCannotFollow(move);
     if (obstacle?.reason === "PodsChanged") return cancelling(move, { ...obstacle, reason: obstacle.reason });
     if (obstacle) return this.#refuse(move, obstacle, status);
-    Object.assign(this.#memoryOf(move), { refusal: undefined, stalledSinceMs: undefined });
+    this.#memoryOf(move).refusal = undefined;
+    this.#memoryOf(move).patience.renew();
     return stopped(move, pods, { ...status, stoppedAt: new Date(scope.clock.now()).toISOString() });
   }
 
@@ -254,7 +227,7 @@ export class Mover {
     const { pods, refusal } = await this.#sweep(move, legs);
     if (refusal) return this.#refuseLate(move, pods, refusal);
     if (isOpen(legs) && pods.length === 0) return this.#stall(move, heldOpen(move));
-    this.#patienceLeftMs(move, undefined);
+    this.#memoryOf(move).patience.renew();
     if (isOpen(legs)) return saying(move, stopping(pods), {}, retryMs);
     if (!legs.every(isVerified))
       return saying(move, {
@@ -268,10 +241,10 @@ export class Mover {
 
   /** In the end the copy goes on with the pods running, but they are not restarted for ever. */
   #stall(move: VolumeMove, holdup: Note): MoveOutcome {
-    const leftMs = this.#patienceLeftMs(move, holdup);
+    const { stalled, patience } = this.#memoryOf(move);
+    const leftMs = patience.leftMs(holdup);
     // The ends take a moment to answer what they have just been asked.
     if (leftMs > 0) return { ...(holdup.reason !== "Connecting" && saying(move, holdup)), requeueAfterMs: leftMs };
-    const { stalled } = this.#memoryOf(move);
     if (stalled.add(move.status?.attempt).size >= maxAttempts) return cancelling(move, gaveUp(holdup));
     return saying(move, holdup, { phase: "Copying", stoppedAt: undefined });
   }
@@ -286,95 +259,6 @@ export class Mover {
     const refusal = await evict(this.#context, pods.filter(isPlaced));
     if (!refusal) memory.swept = move.status?.attempt;
     return { pods, refusal };
-  }
-
-  /** Until one claim has its target, the move can still be undone. From then on the others follow, if they can. */
-  async #switch(move: VolumeMove, legs: readonly Leg[]): Promise<MoveOutcome> {
-    const open = legs.filter((leg) => !isCommitted(leg));
-    const failures = open.flatMap((leg) => this.#lateFailureOf(move, leg) ?? []);
-    const pending = open.filter((leg) => !this.#lateFailureOf(move, leg));
-    const holdup = this.#incompleteness(move, pending) ?? pending.flatMap((leg) => unswappable(leg) ?? [])[0];
-    const leftMs = this.#patienceLeftMs(move, holdup);
-    const [failure] = failures;
-    const retreat = failure ? { failure } : this.#retreatOf(move, legs, leftMs > 0 ? undefined : holdup);
-    if (retreat && open.length === legs.length) return this.#turnBack(move, legs, retreat.failure);
-    if (holdup) return saying(move, holdup, {}, Math.max(leftMs, retryMs));
-    for (const leg of pending) await this.#commit(move, leg);
-    return pending.length > 0 ? {} : this.#finish(move, legs.filter(isCommitted), failures);
-  }
-
-  #isOutOfReach({ status }: VolumeMove, { source }: Leg): boolean {
-    return !source || absenceOf(this.#context, status?.fromNode) !== undefined;
-  }
-
-  /** A target that may be the only copy goes only when it, or its claim, is deleted. */
-  #lateFailureOf(move: VolumeMove, leg: Leg): Failure | undefined {
-    const failure = this.#failureOf(move, leg);
-    const isNamed = failure?.reason === "ClaimDeleted" || !leg.target || isDeleting(leg.target);
-    return isNamed || !this.#isOutOfReach(move, leg) ? failure : undefined;
-  }
-
-  /** Neither a delete nor a long wait gives up a whole copy while the source is out of reach. */
-  #retreatOf(move: VolumeMove, legs: readonly Leg[], overdue: Note | undefined): { failure?: Failure } | undefined {
-    if (legs.some((leg) => this.#isOutOfReach(move, leg))) return undefined;
-    return isDeleting(move) ? {} : overdue && { failure: gaveUp(overdue) };
-  }
-
-  #incompleteness({ status }: VolumeMove, pending: readonly Leg[]): Note | undefined {
-    const leg = pending.find(({ target }) => !volumeConditions.ready.isTrue(target?.status?.conditions));
-    if (!leg) return undefined;
-    const cause = leg.receiver?.problem ? `: ${leg.receiver.problem.message}` : "";
-    const message = `waiting for node ${status?.toNode} to complete LVMLogicalVolume ${leg.moved.target}${cause}`;
-    return absenceOf(this.#context, status?.toNode) ?? { reason: "Switching", message };
-  }
-
-  /** The cache may lack a write whose answer was lost. */
-  async #turnBack(move: VolumeMove, legs: readonly Leg[], failure: Failure | undefined): Promise<MoveOutcome> {
-    const { client } = this.#context;
-    const targets = await Promise.all(legs.map(({ moved }) => client.get(lvmLogicalVolumes, { name: moved.target })));
-    return targets.some((target) => isCommitted({ target })) ? {} : cancelling(move, failure);
-  }
-
-  async #commit({ status }: VolumeMove, { moved, pv, source, target }: Leg): Promise<void> {
-    const { client, inventory } = this.#context;
-    if (!pv || !target) return;
-    if (source && !oldCopyOf(source)) await this.#annotate(source, { [moveAnnotations.oldCopyOf]: moved.claimUID });
-    const coming = { volume: target, node: String(status?.toNode), isCopy: true };
-    inventory.volumes.wrote(await commitSwap(client, pv, coming, { [moveAnnotations.target]: null }));
-  }
-
-  async #finish(move: VolumeMove, committed: readonly Leg[], failures: readonly Failure[]): Promise<MoveOutcome> {
-    const { client, scope } = this.#context;
-    const [wait] = committed.flatMap((leg) => this.#swapHoldup(leg) ?? []);
-    if (wait) return saying(move, { reason: "Switching", message: wait });
-    const swappedAt =
-      committed
-        .flatMap(({ pv }) => pv?.metadata.creationTimestamp ?? [])
-        .sort()
-        .at(-1) ?? "";
-    const { fromNode, toNode, stoppedAt = "" } = move.status ?? {};
-    // A kubelet reads a pod's volumes once, so within one node too a pod that came before the swap never starts.
-    const isStale = (pod: ScheduledPod): boolean =>
-      fromNode === toNode
-        ? isPending(pod) && `${pod.metadata.creationTimestamp}` <= swappedAt
-        : pod.spec.nodeName !== toNode;
-    const stale = (await podsOf(client, move)).filter(isPlaced).filter(isStale);
-    const refusal = await evict(this.#context, stale, { pendingAtOnce: true });
-    if (refusal) return saying(move, { reason: "EvictionRefused", message: refusal }, {}, retryMs);
-    const names = committed.map(({ moved }) => moved.claimName);
-    const message = `${someOf(names, 8)} ${names.length > 1 ? "are" : "is"} on node ${toNode}`;
-    const lost = failures.find(({ reason }) => reason !== "ClaimDeleted");
-    if (lost) return cancelling(move, { ...lost, message: `${lost.message}; ${message} already` });
-    const downtime = formatDuration(scope.clock.now() - Date.parse(stoppedAt));
-    return saying(move, { reason: "Moved", message }, { phase: "Succeeded", downtime });
-  }
-
-  #swapHoldup({ moved, claim, pv, target }: Leg): string | undefined {
-    const record = swapOf(target);
-    const step = record && planSwap(record, this.#context.inventory.pvs.get(record.pv.metadata.name), claim);
-    if (step?.do === "blocked") return step.why;
-    const isOver = claim && target ? hasSwapped(target, pv) && claim.status?.phase === "Bound" : !record;
-    return isOver ? undefined : `waiting for claim ${moved.claimName} to be bound to its new PersistentVolume`;
   }
 }
 
@@ -404,17 +288,7 @@ function evictionRefused(refusal: string): Note {
   return { reason: "EvictionRefused", message: `${refusal}; the move goes on once it can be, or once you stop it` };
 }
 
-function unswappable({ moved, pv }: Leg): Note | undefined {
-  if (volumeNameIn(pv) === moved.source) return undefined;
-  const message = `claim ${moved.claimName} has lost the PersistentVolume that it had; LVMLogicalVolume ${moved.target} may be its only copy, and is kept until you delete it`;
-  return { reason: "Switching", message };
-}
-
 function heldOpen({ status }: VolumeMove): Note {
   const message = `waiting for the volumes to be closed on node ${status?.fromNode}; their pods are gone, so if this lasts, something else has them open or mounted`;
   return { reason: "StoppingPods", message };
-}
-
-function gaveUp(holdup: Note): Failure {
-  return { reason: "TargetFailed", message: `the stopped pods had waited for a minute: ${holdup.message}` };
 }

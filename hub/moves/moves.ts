@@ -2,8 +2,8 @@
  * VolumeMoves. Begin with `startMoves`, whose controller hands each to the part for its phase:
  *
  * - Pending: `departure.ts` waits for a turn, and records the target that diagnosis/ chooses.
- * - Copying, Stopping and Switching: `mover.ts`, which decides by `move-plan.ts`. `ends.ts` tells the two agents what
- *   follows from the status, and hub/claims/ carries out the swap.
+ * - Copying, Stopping and Switching: `mover.ts` and then `switch.ts`, which decide by `move-plan.ts`. `ends.ts` tells
+ *   the two agents what follows from the status, and hub/claims/ carries out the swap.
  * - Cancelling, and after the end: `leftovers.ts` removes whichever copy is not needed, and `aftermath.ts` reports on it.
  */
 

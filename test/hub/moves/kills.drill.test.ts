@@ -5,8 +5,46 @@ import { eventually } from "../../support/wait.ts";
 import { statefulSets, useMoveRig } from "./rig.ts";
 
 const ofMoves = /\/(volumemoves|lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims|pods)(?:\/[^/]+(\/\w+)?)?$/;
+const isStep = (write: string) => !write.endsWith("/status") || write.includes("volumemoves");
 // One wait spans dozens of starts of the hub.
 const waiting = { timeoutMs: 800_000 };
+
+describe("a node that loses its power in a move", () => {
+  const rig = useMoveRig();
+
+  for (const [at, end] of ["source", "target"].entries()) {
+    it(`leaves the claim whole and nothing behind, though the ${end}'s does at every step`, async () => {
+      const stage = await rig.stage({ waiting: { timeoutMs: 150_000 } });
+      const [from, to] = stage.nodes;
+      const node = stage.nodes[at];
+      await stage.database("db", from);
+      const [seen, phases] = [new Set(), new Set()];
+      let booted = Promise.resolve();
+      // Between the hub's decision and its write, so that it acts on what the node said before the cut.
+      rig.proxy.fault = async ({ method, url, incoming }) => {
+        const [, plural, part = ""] = ofMoves.exec(url.pathname) ?? [];
+        const likeness = `${method} ${plural}${part} ${incoming.headers["content-length"]}`;
+        if (method === "GET" || !plural || !isStep(plural + part) || seen.has(likeness)) return false;
+        seen.add(likeness);
+        const cut = booted.then(() => node.cutPower());
+        booted = cut.then(async () => {
+          phases.add((await stage.getMove("off")).status?.phase);
+          node.start();
+          await eventually(() => assert.ok(node.isConnected()));
+        });
+        await cut;
+        return false;
+      };
+      await stage.move("off", "data-db-0");
+      await stage.says("off", "Moved");
+      await stage.runsOn("db-0", to);
+      await stage.holds({ "data-db-0": to });
+      rig.proxy.fault = undefined;
+      await booted;
+      for (const phase of ["Copying", "Stopping", "Switching", "Succeeded"]) assert.ok(phases.has(phase), phase);
+    });
+  }
+});
 
 describe("a hub that is killed in a move", function () {
   this.timeout(900_000);
@@ -55,7 +93,6 @@ describe("a hub that is killed in a move", function () {
     await stage.database("db", from, { claims: ["data", "wal"] });
     // A new hub repeats some writes, so only the first of those alike is fatal. It leaves one claim a step ahead.
     const seen = new Set();
-    const isStep = (write: string) => !write.endsWith("/status") || write.includes("volumemoves");
     const fatal = killAfter((write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)));
     await stage.move("off", "data-db-0");
     await stage.says("off", "Moved");
@@ -74,9 +111,8 @@ describe("a hub that is killed in a move", function () {
       const name = `db${at}`;
       await stage.database(name, stage.nodes[0]);
       let writes = 0;
-      const isStep = (write: string) => !write.endsWith("/status");
       const fatal = killAfter(
-        (write) => isStep(write) && ++writes === at,
+        (write) => !write.endsWith("/status") && ++writes === at,
         () => whileDead(stage, name),
       );
       await stage.move(name, `data-${name}-0`);

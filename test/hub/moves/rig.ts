@@ -63,7 +63,7 @@ export function useMoveRig() {
  */
 function runPods(scope, client, namespace: string, fleet) {
   const informer = new Informer(scope, client, pods, { selection: { namespace }, trim: (pod) => pod });
-  const [handles, running] = [new Map(), new Set()];
+  const [handles, running] = [new Map(), fleet.running];
   const volumesOf = (pod) =>
     handles.get(pod.metadata.uid).map((name) => fleet.node(pod.spec.nodeName)?.volumes.get(name));
 
@@ -122,6 +122,8 @@ function runPods(scope, client, namespace: string, fleet) {
 function newFleet() {
   const fleet = {
     nodes: [],
+    /** The UIDs of the pods that have mounted their volumes. */
+    running: new Set(),
     /** By pod, the records that it has written. */
     written: new Map(),
     /** The claims of which two copies could be mounted at some moment. */

@@ -55,6 +55,16 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
       desired.clear();
       node.verified.clear();
     },
+    /** Its pods must mount again, and what was not synced to a target is garbage. It is off until `start`. */
+    async cutPower() {
+      node.stop();
+      for (const each of node.volumes.values()) {
+        for (const uid of each.users) fleet.running.delete(uid);
+        each.users.clear();
+        if (each.incomplete && !each.isSynced) each.records = ["torn"];
+      }
+      await connecting;
+    },
   };
 
   async function connect() {
@@ -175,7 +185,7 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
       };
     if (move.last && (source.users.size > 0 || node.pauseAt === "AwaitingClose"))
       return { phase: "AwaitingClose", round: 2 };
-    peer.volumes.get(item.name).records = [...source.records];
+    Object.assign(peer.volumes.get(item.name), { records: [...source.records], isSynced: move.last });
     if (!move.last) return { phase: "CaughtUp", round: 2 };
     const digest = `[${source.records}]`;
     peer.verified.set(item.name, { revision, digest });
