@@ -20,6 +20,7 @@ import {
   restartedAmong,
   whyHeldBack,
 } from "./forecast-move.ts";
+import { type Bounds, dataOf, dataRoomIn } from "./forecast-move-data.ts";
 import { type ScheduledPod, whyCrowdedOut } from "./pod-fit.ts";
 
 // Where claims move to. The hub follows this, and `volume move` and `retire` show it.
@@ -39,6 +40,8 @@ export interface MoveFleet extends ClaimObjects {
   whyClosed(node: Node): string | undefined;
   groupsOn(node: string): LvmVolumeGroup[];
   roomIn(place: Place): Room;
+  /** The most data that running moves bring there. */
+  arrivingIn(place: Place): bigint;
   usersIn(namespace: string): Promise<ClaimUser[]>;
   /** With the pods that running moves will bring there. */
   loadOn(node: string): Promise<{ allocatable: Record<string, string>; pods: ScheduledPod[] }>;
@@ -46,6 +49,10 @@ export interface MoveFleet extends ClaimObjects {
 
 export interface PlacedClaim extends LocalClaim {
   to: Place;
+  /** The most that is sent. */
+  copyBytes: bigint;
+  /** Its data may be more than its new thin pool should take. */
+  isTight: boolean;
 }
 
 export interface MovePlan {
@@ -59,11 +66,20 @@ export interface MovePlan {
 
 export type MoveForecast = MovePlan | MoveRefusal;
 
+/** The sizes of the claims that are planned for a place, and the bounds of their data. */
+type Taken = Bounds & { sizeBytes: bigint };
+
+interface Fit {
+  placed: PlacedClaim;
+  taken: Taken;
+  leftBytes: bigint;
+}
+
 interface Offer {
   node: Node;
   claims: PlacedClaim[];
   /** By `keyOf` each place, what is taken once these claims are there too. */
-  taken: Map<string, bigint>;
+  taken: Map<string, Taken>;
   /** In the first claim's place. */
   leftBytes: bigint;
 }
@@ -89,6 +105,10 @@ function mostFirst(left: bigint, right: bigint): number {
   return Number(right > left) - Number(right < left);
 }
 
+function tightLast(left: readonly PlacedClaim[], right: readonly PlacedClaim[]): number {
+  return Number(left.some(({ isTight }) => isTight)) - Number(right.some(({ isTight }) => isTight));
+}
+
 function on(node: Node, pod: ScheduledPod): ScheduledPod {
   return { ...pod, spec: { ...pod.spec, nodeName: node.metadata.name } };
 }
@@ -107,7 +127,7 @@ function whyBarred({ claims: [first], users, foreign }: Party, node: Node): stri
 /** Plans moves one after another. Each takes its room and its pods' places from those that follow. */
 export class MovePlanner {
   readonly #fleet: MoveFleet;
-  #taken = new Map<string, bigint>();
+  #taken = new Map<string, Taken>();
   /** By key, the pods of the moves planned so far, on their new nodes. */
   readonly #moved = new Map<string, ScheduledPod>();
 
@@ -151,7 +171,10 @@ export class MovePlanner {
     const reasons = answers.filter((answer) => typeof answer === "string");
     const offers = answers.filter((answer) => typeof answer !== "string");
     offers.sort(
-      (a, b) => mostFirst(a.leftBytes, b.leftBytes) || a.node.metadata.name.localeCompare(b.node.metadata.name),
+      (a, b) =>
+        tightLast(a.claims, b.claims) ||
+        mostFirst(a.leftBytes, b.leftBytes) ||
+        a.node.metadata.name.localeCompare(b.node.metadata.name),
     );
     for (const offer of offers) {
       if (offer.claims.length === 0) return alreadyThere(request, offer.node.metadata.name);
@@ -181,30 +204,49 @@ export class MovePlanner {
 
   /** Adds the claim to the offer, in the emptiest place that holds it, or says why there is none. */
   #place(offer: Offer, local: LocalClaim, only: string | undefined): string | undefined {
-    const { claim, pv, volume, sizeBytes } = local;
+    const { claim, pv } = local;
     const { node, taken } = offer;
     const storageClass = this.#fleet.storageClass(pv.spec.storageClassName ?? "");
     const groups = this.#fleet
       .groupsOn(node.metadata.name)
       .filter((group) => (only === undefined ? classAllows(storageClass, group, node) : group.metadata.name === only));
-    const answers = groups.map(({ metadata }) => {
-      const to = { group: metadata.name, pool: volume.spec.thin?.poolName };
-      const room = this.#fleet.roomIn(to);
-      if ("why" in room) return room.why;
-      const takenBytes = (taken.get(keyOf(to)) ?? 0n) + roundUp(sizeBytes, room.extentBytes);
-      return takenBytes > room.freeBytes
-        ? lackIn(to, local)
-        : { to, takenBytes, leftBytes: room.freeBytes - takenBytes };
-    });
+    const answers = groups.map((group) => this.#fit(local, group, taken));
     const [best] = answers
       .filter((answer) => typeof answer !== "string")
-      .sort((a, b) => mostFirst(a.leftBytes, b.leftBytes) || a.to.group.localeCompare(b.to.group));
+      .sort(
+        (a, b) =>
+          tightLast([a.placed], [b.placed]) ||
+          mostFirst(a.leftBytes, b.leftBytes) ||
+          a.placed.to.group.localeCompare(b.placed.to.group),
+      );
     const noGroup = `node ${node.metadata.name} has no LVMVolumeGroup that the class of claim ${claim.metadata.name} allows`;
     if (!best) return answers.find((answer) => typeof answer === "string") ?? noGroup;
     if (offer.claims.length === 0) offer.leftBytes = best.leftBytes;
-    offer.claims.push({ ...local, to: best.to });
-    taken.set(keyOf(best.to), best.takenBytes);
+    offer.claims.push(best.placed);
+    taken.set(keyOf(best.placed.to), best.taken);
     return undefined;
+  }
+
+  /** Only data that cannot fit is refused, since the bounds of a volume in a large pool are far apart. */
+  #fit(local: LocalClaim, group: LvmVolumeGroup, all: Offer["taken"]): Fit | string {
+    const { spec } = local.volume;
+    const to = { group: group.metadata.name, pool: spec.thin?.poolName };
+    const room = this.#fleet.roomIn(to);
+    if ("why" in room) return room.why;
+    const data = dataOf(local.sizeBytes, this.#fleet.group(spec.lvmVolumeGroupName), to.pool);
+    const before = all.get(keyOf(to)) ?? { sizeBytes: 0n, leastBytes: 0n, mostBytes: 0n };
+    const taken = {
+      sizeBytes: before.sizeBytes + roundUp(local.sizeBytes, room.extentBytes),
+      leastBytes: before.leastBytes + data.leastBytes,
+      mostBytes: before.mostBytes + data.mostBytes,
+    };
+    if (taken.sizeBytes > room.freeBytes)
+      return lackIn(to, local, `has no room for the ${formatQuantity(local.sizeBytes)}`);
+    const dataRoom = dataRoomIn(group, to.pool);
+    if (dataRoom && taken.leastBytes > dataRoom.mostBytes) return lackIn(to, local, "is too full for the data");
+    const isTight = dataRoom !== undefined && taken.mostBytes + this.#fleet.arrivingIn(to) > dataRoom.leastBytes;
+    const placed = { ...local, to, copyBytes: data.mostBytes, isTight };
+    return { placed, taken, leftBytes: room.freeBytes - taken.sizeBytes };
   }
 
   async #whyCrowded({ claims: [first], users }: Party, node: Node): Promise<string | undefined> {
@@ -239,9 +281,9 @@ function comingOf(users: readonly ClaimUser[]): ClaimUser[] {
 }
 
 /** Without what is free, which would rewrite the status of a waiting move at each change. */
-function lackIn({ group, pool }: Place, { claim, sizeBytes }: LocalClaim): string {
+function lackIn({ group, pool }: Place, { claim }: LocalClaim, lack: string): string {
   const place = `${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group}`;
-  return `${place} has no room for the ${formatQuantity(sizeBytes)} of claim ${claim.metadata.name}`;
+  return `${place} ${lack} of claim ${claim.metadata.name}`;
 }
 
 export function alreadyThere({ namespace, claimName, toGroup }: MoveRequest, node: string): MoveRefusal {

@@ -5,7 +5,7 @@ import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../api/kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../api/kinds/node-agent.ts";
-import type { VolumeMove } from "../api/kinds/volume-move.ts";
+import type { MovedVolume, VolumeMove } from "../api/kinds/volume-move.ts";
 import { hasEnded, isRunning } from "../api/move-names.ts";
 import { isDeleting, type KubeObject, type ObjectName, objectKey, resourceOf } from "../api/object.ts";
 import { bytesOrZero } from "../api/quantity.ts";
@@ -14,7 +14,8 @@ import { groupConditions } from "../api/reasons/storage.ts";
 import { volumeMoves } from "../api/resources.ts";
 import { isRetiring } from "../api/retirement.ts";
 import { type ClaimUser, claimNamesOf } from "../diagnosis/forecast-move.ts";
-import { keyOf, type MoveFleet, type Place, type Room } from "../diagnosis/forecast-move-target.ts";
+import { dataOf } from "../diagnosis/forecast-move-data.ts";
+import type { MoveFleet, Place, Room } from "../diagnosis/forecast-move-target.ts";
 import type { ScheduledPod } from "../diagnosis/pod-fit.ts";
 import type { KubeClient, Selection } from "../kube/client.ts";
 import { isNotReady, type Node, nodes } from "../kube/nodes.ts";
@@ -165,7 +166,11 @@ export function surveyFleet(
   const snapshotsOf = indexOf(objects.snapshots, ({ spec }) => spec.lvmLogicalVolumeName);
   const claimsIn = indexOf(objects.claims, ({ metadata }) => metadata.namespace);
   const moving = running.flatMap(({ status }) => status?.volumes ?? []);
-  const unmade = moving.filter(({ target }) => !objects.volumes.get(target));
+  const movingTo = (place: Place): MovedVolume[] =>
+    moving.filter(
+      ({ toGroup, source }) =>
+        toGroup === place.group && objects.volumes.get(source)?.spec.thin?.poolName === place.pool,
+    );
 
   /** Where the pod will be once the running moves have ended. */
   function settled(pod: ScheduledPod): ScheduledPod {
@@ -199,13 +204,17 @@ export function surveyFleet(
 
   function roomLeftIn(place: Place): Room {
     const room = roomIn?.(place) ?? reportedRoom(objects.groups.get(place.group), place);
-    const promised = unmade
-      .filter(
-        ({ toGroup, source }) =>
-          keyOf(place) === keyOf({ group: toGroup, pool: objects.volumes.get(source)?.spec.thin?.poolName }),
-      )
+    const promised = movingTo(place)
+      .filter(({ target }) => !objects.volumes.get(target))
       .reduce((sum, { sizeBytes }) => sum + BigInt(sizeBytes), 0n);
     return "why" in room ? room : { ...room, freeBytes: room.freeBytes - promised };
+  }
+
+  function arrivingIn(place: Place): bigint {
+    return movingTo(place).reduce((sum, { source, sizeBytes }) => {
+      const group = objects.groups.get(objects.volumes.get(source)?.spec.lvmVolumeGroupName ?? "");
+      return sum + dataOf(BigInt(sizeBytes), group, place.pool).mostBytes;
+    }, 0n);
   }
 
   return {
@@ -226,6 +235,7 @@ export function surveyFleet(
     whyClosed: (node) => whyClosed(node, objects.agents.get(node.metadata.name)),
     groupsOn: indexOf(objects.groups, ({ spec }) => spec.local?.nodeName),
     roomIn: roomLeftIn,
+    arrivingIn,
     usersIn: remembered(usersIn),
     loadOn: remembered(loadOn),
   };

@@ -28,7 +28,7 @@ import {
 import { follow } from "../follow.ts";
 import { waitFor } from "../poll.ts";
 import { agrees } from "../terminal.ts";
-import { lackOfRoom, readMoveObjects } from "../volume/forecast.ts";
+import { lackOfRoom, readMoveObjects, risksIn } from "../volume/forecast.ts";
 import { countsAsForced, forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
 import { type NodeContents, readNodeContents } from "./node-contents.ts";
 import { forecastWorkObjects } from "./work-objects.ts";
@@ -214,7 +214,7 @@ export async function retire(client: KubeClient, name: string, flags: RetireFlag
     return console.log(`Node ${name} is retired already.`);
   const departures = await planMoves(client, found, flags);
   const { text, warning } = forecast(found, await forecastWorkObjects(client, found), flags, departures);
-  console.log(`${text}\n`);
+  console.log(`${[text, ...risksIn(departures).map(printable)].join("\n")}\n`);
   const restores = await planRestores(client, name, flags);
   if (flags.dryRun) console.log("This was a dry run, and nothing was changed.");
   else {

@@ -1,6 +1,5 @@
 import { type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
-import { bytesOrZero } from "../../api/quantity.ts";
 import {
   lvmLogicalVolumeSnapshots,
   lvmLogicalVolumes,
@@ -9,7 +8,7 @@ import {
   volumeMoves,
 } from "../../api/resources.ts";
 import { counted } from "../../api/wording.ts";
-import type { Departure, MovePlan, PlacedClaim } from "../../diagnosis/forecast-move-target.ts";
+import type { Departure, MovePlan } from "../../diagnosis/forecast-move-target.ts";
 import type { MoveObjects } from "../../hub/move-survey.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -51,15 +50,7 @@ export interface ShownMove {
   snapshots: string[];
 }
 
-/** No object says what one thin volume has allocated, but it is no more than its pool has. */
-function mostToCopy({ volume: { spec }, sizeBytes }: PlacedClaim, { groups }: MoveObjects): bigint {
-  const pool = groups.get(spec.lvmVolumeGroupName)?.status?.thinPools?.find(({ name }) => name === spec.thin?.poolName);
-  if (pool?.usedSize === undefined) return sizeBytes;
-  const usedBytes = bytesOrZero(pool.usedSize) + bytesOrZero(pool.actualSize) / 100n;
-  return usedBytes < sizeBytes ? usedBytes : sizeBytes;
-}
-
-export function shownMoves(departures: readonly Departure[], objects: MoveObjects): ShownMove[] {
+export function shownMoves(departures: readonly Departure[]): ShownMove[] {
   return departures.flatMap(({ request: { namespace, claimName }, forecast }) => {
     if ("reason" in forecast) return [];
     const { fromNode, toNode, pods, snapshots } = forecast;
@@ -68,7 +59,7 @@ export function shownMoves(departures: readonly Departure[], objects: MoveObject
       toGroup: each.to.group,
       thin: each.to.pool !== undefined,
       sizeBytes: Number(each.sizeBytes),
-      copyBytes: Number(mostToCopy(each, objects)),
+      copyBytes: Number(each.copyBytes),
     }));
     return { namespace, claimName, fromNode, toNode, volumes, pods, snapshots };
   });
@@ -108,4 +99,15 @@ export function lackOfRoom(node: string, obstacles: readonly string[]): Error {
   return new Error(
     `the rest of the fleet lacks the room for ${count} of ${node}, or cannot take them; nothing was changed${lines.join("")}${more}`,
   );
+}
+
+/** A line for each claim whose move may end as `TargetFull`. */
+export function risksIn(departures: readonly Departure[]): string[] {
+  return departures
+    .flatMap(({ forecast }) => ("reason" in forecast ? [] : forecast.claims))
+    .filter(({ isTight }) => isTight)
+    .map(
+      ({ claim, to }) =>
+        `Warning: claim ${objectKey(claim.metadata)} may hold more data than thin pool ${to.pool} of LVMVolumeGroup ${to.group} has free. If the pool cannot grow, the move stops before it is full, and the claim stays.`,
+    );
 }

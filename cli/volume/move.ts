@@ -17,7 +17,7 @@ import { hasCode } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { documentOf } from "../output.ts";
 import { waitFor } from "../poll.ts";
-import { describeMoves, lackOfRoom, readMoveObjects, type ShownMove, shownMoves } from "./forecast.ts";
+import { describeMoves, lackOfRoom, readMoveObjects, risksIn, type ShownMove, shownMoves } from "./forecast.ts";
 import { awaitMoves } from "./progress.ts";
 
 export interface MoveFlags {
@@ -93,6 +93,7 @@ function notesOn(departures: readonly Departure[], joined: readonly VolumeMove[]
   const away = [...sources].filter((node) => !nodeConditions.connected.isTrue(agents.get(node)?.status?.conditions));
   return [
     ...departures.flatMap(({ forecast }) => ("reason" in forecast ? `Note: ${forecast.message}.` : [])),
+    ...risksIn(departures),
     ...joined.map(({ metadata }) => `VolumeMove ${objectKey(metadata)} is under way already.`),
     ...away.map((node) => `The agent of ${node} is not connected, and nothing can be copied until it is.`),
   ];
@@ -129,7 +130,7 @@ export async function moveVolumes(client: KubeClient, claim: ClaimName, flags: M
   const departures = claim
     ? await Promise.all(joined.length > 0 ? [] : [planOne(client, objects, claim, flags)])
     : await planNode(client, objects, joined, flags);
-  const [shown, notes] = [shownMoves(departures, objects), notesOn(departures, joined, objects)];
+  const [shown, notes] = [shownMoves(departures), notesOn(departures, joined, objects)];
   if (!flags.output) printPlan(shown, notes, flags);
   const moves = flags.dryRun ? [] : [...joined, ...(await start(client, departures, flags))];
   if (flags.output) console.log(documentOf({ moves: shown.map((each) => named(each, moves)), notes }, flags.output));

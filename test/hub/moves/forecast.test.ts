@@ -2,9 +2,10 @@ import assert from "node:assert/strict";
 import fc from "fast-check";
 import { csiDriverName, topologyKey } from "../../../api/csi-names.ts";
 import { objectKey } from "../../../api/object.ts";
+import { risksIn } from "../../../cli/volume/forecast.ts";
 import { MovePlanner, planEvacuation } from "../../../diagnosis/forecast-move-target.ts";
 import { claimsLyingOn, surveyFleet } from "../../../hub/move-survey.ts";
-import { progressOf } from "../../../hub/moves/move-plan.ts";
+import { planSwitch, progressOf } from "../../../hub/moves/move-plan.ts";
 
 const hostname = "kubernetes.io/hostname";
 const isTrue = (type: string) => [{ type, status: "True" }];
@@ -215,6 +216,79 @@ describe("the forecast of a move", () => {
         }
       }),
     ));
+});
+
+describe("the forecast of a thin move", () => {
+  /** Pools of 100Gi with so much data, in full groups. On a lie the claims, of 40Gi each, and others' volumes. */
+  function pools(used, { claims = ["data"], others = 0 } = {}) {
+    const c = cluster({ a: 0, b: 0, c: 0 });
+    for (const [name, gibibytes] of Object.entries(used)) {
+      const [allocatedSize, availableSpace] = [`${40 * claims.length + others}Gi`, name === "b" ? "200Gi" : "100Gi"];
+      c.groups.get(name).status.thinPools = [
+        { name: "pool", ready: true, actualSize: "100Gi", usedSize: `${gibibytes}Gi`, allocatedSize, availableSpace },
+      ];
+    }
+    for (const name of claims) {
+      c.claim(name, 40);
+      c.volumes.get(name).spec.thin = { poolName: "pool" };
+    }
+    return c;
+  }
+  const risksOf = (forecast) => risksIn([{ forecast }]).join();
+
+  it("prefers a pool that is sure to hold the data, and warns of one that may not", async () => {
+    const c = pools({ a: 30, b: 70, c: 10 }, { others: 100 });
+    const [free, named] = [await c.plan(), await c.plan("data", { toNode: "b" })];
+    assert.deepEqual([free.toNode, free.claims[0].copyBytes, risksOf(free)], ["c", 31n * 2n ** 30n, ""]);
+    assert.match(risksOf(named), /claim shop\/data may hold more data than thin pool pool of LVMVolumeGroup b/);
+  });
+
+  it("refuses a pool that cannot hold it, unless that can grow", async () => {
+    const c = pools({ a: 30, b: 70 });
+    assert.match((await c.plan("data", { toNode: "b" })).message, /is too full for the data of claim data/);
+    c.groups.get("b").status.vgFree = "10Gi";
+    assert.equal((await c.plan()).toNode, "b");
+    c.groups.get("b").metadata.annotations = { "nodeward.dev/grow-thin-pools": "false" };
+    assert.equal((await c.plan()).reason, "NoTarget");
+  });
+
+  it("counts the data of moves that are planned, or running", async () => {
+    const c = pools({ a: 80, b: 30, c: 30 }, { claims: ["data", "more"], others: 100 });
+    assert.deepEqual(
+      (await c.evacuate()).map(({ forecast }) => forecast.toNode),
+      ["b", "c"],
+    );
+    const volumes = [{ source: "data", toGroup: "b", sizeBytes: 40 * 2 ** 30 }];
+    c.add("moves", { metadata: { name: "m", uid: "m" }, status: { phase: "Copying", volumes } });
+    assert.equal((await c.plan("more")).toNode, "c");
+  });
+});
+
+describe("the switch of a move", () => {
+  const whole = { metadata: {}, status: { conditions: isTrue("Ready") } };
+  const target = { metadata: { annotations: { "nodeward.dev/move-target": "shop/m/m" } } };
+  const mayTurnBack = (legs, isSourceAway = false) => planSwitch(legs, isSourceAway, (leg) => leg.failure).mayTurnBack;
+
+  it("never gives up a target whose source has failed, is being deleted, or is gone", () => {
+    const failed = { ...whole, status: { conditions: [{ type: "Ready", status: "False" }] } };
+    const deleted = { ...whole, metadata: { deletionTimestamp: "2026-01-01T00:00:00Z" } };
+    for (const failure of [undefined, { reason: "TargetFailed" }])
+      assert.deepEqual(
+        [whole, failed, deleted, undefined].map((source) => mayTurnBack([{ source, target, failure }])),
+        [true, false, false, false],
+      );
+  });
+
+  it("keeps one claim's only copy when another claim of its pod is deleted", () => {
+    const [kept, doomed] = [
+      { source: whole, target },
+      { source: whole, target, failure: { reason: "ClaimDeleted" } },
+    ];
+    assert.deepEqual(
+      [mayTurnBack([kept, doomed], true), mayTurnBack([kept, doomed]), mayTurnBack([doomed], true)],
+      [false, true, true],
+    );
+  });
 });
 
 describe("the progress of a move", () => {
