@@ -231,6 +231,8 @@ describe("nodeward migrate", function () {
         await provision(topoLvm, "wal"),
         await provision(topoLvm, "idle"),
       ];
+      // An agent would look at a group that is not its own only after a minute.
+      await node.agent.restart();
       first = await runSet("db", ["data", "wal"]);
     });
 
