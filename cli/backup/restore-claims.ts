@@ -1,6 +1,5 @@
 /** What `nodeward retire --force --restore-claims` does for the claims of a node that is lost. */
 
-import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import type { RequestedClaim, RestoreRequest } from "../../api/restore-request.ts";
@@ -9,17 +8,15 @@ import { claimsOn } from "../../hub/inventory/node-claims.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import { type Columns, formatTable } from "../table.ts";
+import { groupsOf, lastBackupsOf } from "./last-backups.ts";
 import { ageOf, askFor } from "./restore.ts";
 import {
   checkReplacing,
-  lastBackupsOf,
   type NamespaceSurvey,
-  podsUsing,
   replacedVolumes,
   runningRequestOf,
-  runOf,
   surveyNamespace,
-} from "./restore-plan.ts";
+} from "./restore-survey.ts";
 import { awaitRestores } from "./restore-wait.ts";
 
 interface LostClaim {
@@ -36,26 +33,7 @@ export interface ClaimRestorePlan {
   requests: { namespace: string; request: RestoreRequest }[];
 }
 
-/** Claims that a pod uses together, or that were last cut together, must come to lie on one node. */
-function groupsOf(survey: NamespaceSurvey, lost: readonly Claim[]): Claim[][] {
-  let groups: { members: Claim[]; links: Set<unknown> }[] = [];
-  for (const claim of lost) {
-    const [last] = lastBackupsOf(survey, [claim.metadata]);
-    const links = new Set<unknown>([...podsUsing(survey, claim.metadata.name), last?.status?.runID ?? claim]);
-    const linked = groups.filter((group) => [...links].some((link) => group.links.has(link)));
-    const members = [...linked.flatMap((group) => group.members), claim];
-    const joined = { members, links: new Set([...links, ...linked.flatMap((group) => [...group.links])]) };
-    groups = [...groups.filter((group) => !linked.includes(group)), joined];
-  }
-  return groups.map(({ members }) => members);
-}
-
-function noteOn(claim: Claim, backup: VolumeBackup, all: readonly (VolumeBackup | undefined)[]): string | undefined {
-  if (backup.status?.claim?.uid !== claim.metadata.uid) return "of an earlier claim of this name";
-  const isApart = all.some((other) => other && runOf(other) !== runOf(backup));
-  return isApart ? "not cut at one instant with its pod's other claims" : undefined;
-}
-
+/** One request, so that the claims come to lie on one node. */
 async function planGroup(
   client: KubeClient,
   survey: NamespaceSurvey,
@@ -68,16 +46,12 @@ async function planGroup(
   const rows: LostClaim[] = [];
   const wanted: RequestedClaim[] = [];
   for (const [at, claim] of group.entries()) {
-    const [key, backup] = [objectKey(claim.metadata), backups[at]];
+    const key = objectKey(claim.metadata);
+    const { backup, note } = backups[at] ?? {};
     const checked = backup ? await checkReplacing(client, survey, claim, { backup }) : "it has no backup";
     if (typeof checked === "string") rows.push({ claim: key, note: checked });
     else if (backup) {
-      rows.push({
-        claim: key,
-        backup: backup.metadata.name,
-        cutAt: backup.status?.cutAt,
-        note: noteOn(claim, backup, backups),
-      });
+      rows.push({ claim: key, backup: backup.metadata.name, cutAt: backup.status?.cutAt, note });
       wanted.push(checked.wanted);
     }
   }
@@ -115,7 +89,9 @@ export async function planClaimRestores(client: KubeClient, node: string): Promi
     const resumed = planResumed(survey, here);
     const fresh = here.filter(({ metadata }) => !resumed.claims.some(({ claim }) => claim === objectKey(metadata)));
     parts.push(resumed);
-    for (const group of groupsOf(survey, fresh)) parts.push(await planGroup(client, survey, group));
+    const wanted = fresh.map((claim) => ({ ...claim.metadata, claim }));
+    const groups = groupsOf(survey, wanted).map((group) => group.map(({ claim }) => claim));
+    for (const group of groups) parts.push(await planGroup(client, survey, group));
   }
   return {
     claims: parts.flatMap((part) => part.claims).sort((one, other) => one.claim.localeCompare(other.claim)),

@@ -1,4 +1,6 @@
-import { backupAnnotations, lastGoodBackup, restoreAnnotations } from "../../api/backup-names.ts";
+/** Decides what `nodeward backup restore` does for each claim: make it, or have its volume replaced. */
+
+import { backupAnnotations, restoreAnnotations } from "../../api/backup-names.ts";
 import { newVolumeAnnotation, provisioningAnnotations, replacedFor, selectedNodeOf } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { fieldAt, jsonEqual } from "../../api/json.ts";
@@ -7,35 +9,27 @@ import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import { backupConditions } from "../../api/reasons/backups.ts";
-import { claimConditions } from "../../api/reasons/storage.ts";
-import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
+import { volumeBackups } from "../../api/resources.ts";
 import { type RequestedClaim, type RestoreRequest, restoreRequestOf } from "../../api/restore-request.ts";
-import {
-  type ClassOptions,
-  classNameOf,
-  neededBytes,
-  optionsOf,
-  waitsForConsumer,
-} from "../../hub/claims/class-options.ts";
-import { keptBy, planSource } from "../../hub/claims/in-place-plan.ts";
+import { neededBytes, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { sourceKeyOf } from "../../hub/claims/origin.ts";
 import { planFromBackup } from "../../hub/claims/source-plans.ts";
-import { volumeNameIn } from "../../hub/inventory/inventory.ts";
-import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
-import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
+import { bytesOf, type Claim, claims, requestedBytes } from "../../kube/volume-kinds.ts";
+import { controllerOf } from "../../kube/workload-kinds.ts";
+import { type ChosenBackup, lastBackupsOf } from "./last-backups.ts";
 import {
-  bytesOf,
-  type Claim,
-  claims,
-  type PersistentVolume,
-  persistentVolumes,
-  requestedBytes,
-  storageClasses,
-} from "../../kube/volume-kinds.ts";
-import { controllerOf, isFinished, type Pod, pods } from "../../kube/workload-kinds.ts";
+  checkReplacing,
+  type NamespaceSurvey,
+  type Origin,
+  optionsNamed,
+  podsUsing,
+  replacedVolumes,
+  runningRequestOf,
+  surveyNamespace,
+} from "./restore-survey.ts";
 
 export interface RestoreFlags {
   latest?: boolean;
@@ -78,116 +72,6 @@ export interface RestorePlan {
   request?: RestoreRequest;
 }
 
-/** What a namespace has now. */
-export interface NamespaceSurvey {
-  namespace: string;
-  backups: VolumeBackup[];
-  pods: Pod[];
-  /** Of any claim. */
-  replaced: LvmLogicalVolume[];
-}
-
-export async function replacedVolumes(client: KubeClient): Promise<LvmLogicalVolume[]> {
-  const { items } = await client.list(lvmLogicalVolumes, {}, (each) => (replacedFor(each) ? [each] : []));
-  return keptBy(items.flat());
-}
-
-export async function surveyNamespace(
-  client: KubeClient,
-  namespace: string,
-  replaced: LvmLogicalVolume[],
-): Promise<NamespaceSurvey> {
-  const [backups, found] = await Promise.all([
-    ignoring([404], client.list(volumeBackups, { namespace })),
-    client.list(pods, { namespace }),
-  ]);
-  return { namespace, backups: backups?.items ?? [], pods: found.items.filter((pod) => !isFinished(pod)), replaced };
-}
-
-export function podsUsing({ namespace, pods: all }: NamespaceSurvey, name: string): Pod[] {
-  return all.filter((pod) => claimsUsedBy(pod).includes(objectKey({ namespace, name })));
-}
-
-/** The request that the hub is at work on for the claim. One that has failed does not count. */
-export function runningRequestOf(claim: Claim): RestoreRequest | undefined {
-  const request = restoreRequestOf(claim);
-  const reason = claimConditions.restoring.find(claim.status?.conditions)?.reason;
-  return request === "invalid" || reason === "RestoreFailed" || reason === "CannotRestore" ? undefined : request;
-}
-
-/** The same for backups that were cut at one instant. One that was found in its store has only its time. */
-export function runOf({ status }: VolumeBackup): string | undefined {
-  return status?.runID ?? status?.cutAt;
-}
-
-/**
- * The last good backup of each claim. Those of one pod must agree, so the newest that were cut at one instant win over
- * newer ones that were not.
- */
-export function lastBackupsOf(
-  { namespace, backups }: NamespaceSurvey,
-  wanted: readonly { name: string; uid?: string }[],
-): (VolumeBackup | undefined)[] {
-  const lastIn = (among: readonly VolumeBackup[]): (VolumeBackup | undefined)[] =>
-    wanted.map((each) => lastGoodBackup(among, { namespace, ...each }));
-  const last = lastIn(backups);
-  const owners = new Set(last.map((each) => each?.status?.claim?.uid));
-  const own = backups.filter(({ status }) => owners.has(status?.claim?.uid));
-  const runs = [...new Set(own.map(runOf))]
-    .map((id) => lastIn(own.filter((each) => runOf(each) === id)))
-    .filter((run) => run.every((each, at) => Boolean(each) === Boolean(last[at])));
-  const cutAt = (run: (VolumeBackup | undefined)[]): string => run.find(Boolean)?.status?.cutAt ?? "";
-  return last.filter(Boolean).length > 1
-    ? (runs.sort((one, other) => cutAt(other).localeCompare(cutAt(one)))[0] ?? last)
-    : last;
-}
-
-/** Undefined for a class that is gone, or another driver's. */
-async function optionsNamed(client: KubeClient, name: string | undefined): Promise<ClassOptions | string | undefined> {
-  const storageClass = name ? await client.get(storageClasses, { name }) : undefined;
-  return storageClass?.provisioner === csiDriverName ? optionsOf(storageClass) : undefined;
-}
-
-/** Its PersistentVolume and the volume behind that, or why it has none that can be replaced. */
-async function boundTo(client: KubeClient, claim: Claim): Promise<{ pv: PersistentVolume; replaces: string } | string> {
-  const key = objectKey(claim.metadata);
-  const { volumeName } = claim.spec;
-  const pv = volumeName ? await client.get(persistentVolumes, { name: volumeName }) : undefined;
-  if (isDeleting(claim)) return `claim ${key} is being deleted`;
-  if (!pv || pv.spec.claimRef?.uid !== claim.metadata.uid)
-    return `claim ${key} exists, but is not bound; delete it, or name another with --claim`;
-  const replaces = volumeNameIn(pv);
-  return replaces ? { pv, replaces } : `the volume of claim ${key} is another driver's; name a new claim with --claim`;
-}
-
-/** What a claim is restored from: one or the other. */
-interface Origin {
-  backup?: VolumeBackup;
-  volume?: LvmLogicalVolume;
-}
-
-/** Asks what the hub will ask. Gives the request's entry and the present volume, or why the hub would refuse. */
-export async function checkReplacing(
-  client: KubeClient,
-  survey: NamespaceSurvey,
-  claim: Claim,
-  { backup, volume: target }: Origin,
-): Promise<{ wanted: RequestedClaim; replaces: string } | string> {
-  const key = objectKey(claim.metadata);
-  const [bound, options] = await Promise.all([boundTo(client, claim), optionsNamed(client, classNameOf(claim))]);
-  if (typeof bound === "string") return bound;
-  if (typeof options === "string") return options;
-  const { pv, replaces } = bound;
-  const from = backup ? { backup: backup.metadata.name } : { volume: target?.metadata.name };
-  const wanted = { name: claim.metadata.name, pv: pv.metadata.uid ?? "", ...from };
-  const replaced = survey.replaced.filter((each) => replacedFor(each) === key).map(({ metadata }) => metadata.name);
-  const source = planSource(
-    { wanted, claim, pv, backup, target, former: undefined, fsType: options?.fsType, replaced },
-    false,
-  );
-  return source !== "replaced" && "why" in source ? `claim ${key}: ${source.why}` : { wanted, replaces };
-}
-
 function newClaimFor({ metadata, status }: VolumeBackup, name: string, flags: RestoreFlags): Claim {
   const { storageClassName, size, accessModes = ["ReadWriteOnce"], volumeMode, labels } = status?.claim ?? {};
   const annotations = {
@@ -227,13 +111,18 @@ async function checkNew(client: KubeClient, claim: Claim, backup: VolumeBackup):
   return waits ? [`claim ${claim.metadata.name} is filled once a pod uses it; with --node it is filled now`] : [];
 }
 
-function notesOn(backup: VolumeBackup, named: readonly VolumeBackup[], { salvage }: RestoreFlags): string[] {
+function notesOn(
+  { backup, note: doubt }: ChosenBackup,
+  named: readonly ChosenBackup[],
+  { salvage }: RestoreFlags,
+): string[] {
   const { metadata, status } = backup;
   const ready = backupConditions.ready.find(status?.conditions);
   const left = (metadata.annotations?.[backupAnnotations.cutWith]?.split(",") ?? []).filter(
-    (name) => !named.some((each) => each.metadata.name === name),
+    (name) => !named.some((each) => each.backup.metadata.name === name),
   );
   return [
+    doubt !== undefined && `${metadata.name} is ${doubt}`,
     ready?.reason === "Damaged" && !salvage && `${metadata.name} is damaged, and may need --salvage: ${ready.message}`,
     left.length > 0 &&
       `${metadata.name} was cut together with ${left.join(", ")}; name those too, if their data must agree`,
@@ -245,7 +134,7 @@ async function backupsNamed(
   survey: NamespaceSurvey,
   names: readonly string[],
   { latest }: RestoreFlags,
-): Promise<VolumeBackup[]> {
+): Promise<ChosenBackup[]> {
   const { namespace, backups } = survey;
   const identify = async (name: string) => ({
     name,
@@ -253,7 +142,7 @@ async function backupsNamed(
   });
   const found = latest
     ? lastBackupsOf(survey, await Promise.all(names.map(identify)))
-    : names.map((name) => backups.find(({ metadata }) => metadata.name === name));
+    : names.map((name) => backups.find(({ metadata }) => metadata.name === name)).map((backup) => backup && { backup });
   const missing = names.find((_, at) => !found[at]);
   if (missing === undefined) return found.filter((each) => each !== undefined);
   if (!(await client.get(namespaces, { name: namespace })))
@@ -377,7 +266,7 @@ export async function planRestore(
   const backups = flags.undo ? [] : await backupsNamed(client, survey, names, flags);
   const sources = flags.undo
     ? names.map((name) => ({ name, volume: toUndo(survey, name, flags) }))
-    : backups.map((backup) => ({ name: flags.claim ?? backup.spec.claimName, backup }));
+    : backups.map(({ backup }) => ({ name: flags.claim ?? backup.spec.claimName, backup }));
   const twice = sources.find(({ name }, at) => sources.findIndex((each) => each.name === name) !== at);
   if (twice) throw new Error(`two of the backups are of claim ${twice.name}`);
   const entries = await Promise.all(sources.map((source) => planClaim(client, survey, source, flags)));

@@ -26,14 +26,8 @@ import { waitFor } from "../poll.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { agrees } from "../terminal.ts";
 import { findNamed } from "./objects.ts";
-import {
-  type ClaimRestore,
-  keptFor,
-  planRestore,
-  type RestoreFlags,
-  type RestorePlan,
-  replacedVolumes,
-} from "./restore-plan.ts";
+import { type ClaimRestore, keptFor, planRestore, type RestoreFlags, type RestorePlan } from "./restore-plan.ts";
+import { replacedVolumes } from "./restore-survey.ts";
 import { awaitRestores } from "./restore-wait.ts";
 
 const dayMs = 86_400_000;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { restoreRequestAnnotation, restoreRequestOf } from "../../../api/restore-request.ts";
-import { lastBackupsOf } from "../../../cli/backup/restore-plan.ts";
+import { lastBackupsOf } from "../../../cli/backup/last-backups.ts";
 import { planSource } from "../../../hub/claims/in-place-plan.ts";
 import { fitTogether } from "../../../hub/claims/placer.ts";
 import { planFromBackup } from "../../../hub/claims/source-plans.ts";
@@ -126,23 +126,6 @@ describe("planning a restore", () => {
       assert.equal(read(text), "invalid", text);
   });
 
-  it("takes the newest backups that were cut together, over a newer one of only one claim", () => {
-    const backups = [
-      backupOf("data", "1"),
-      backupOf("wal", "1"),
-      backupOf("data", "2"),
-      backupOf("wal", "2"),
-      backupOf("data", "3"),
-    ];
-    const last = (...names: string[]) =>
-      lastBackupsOf(
-        { namespace: "shop", backups },
-        names.map((name) => ({ name, uid: name })),
-      ).map((each) => each?.metadata.name);
-    assert.deepEqual(last("data", "wal", "cache"), ["data-2", "wal-2", undefined]);
-    assert.deepEqual(last("data"), ["data-3"]);
-  });
-
   it("fits a pod's volumes together, and counts no space twice", () => {
     const offers = [
       ["a", 100n],
@@ -155,5 +138,58 @@ describe("planning a restore", () => {
       ["b", "a"],
     );
     assert.match(fit(70n, 90n).why, /not enough space for 70Mi/);
+  });
+});
+
+describe("the last backups of several claims", () => {
+  const podOf = (...names: string[]) => ({
+    metadata: { namespace: "shop", name: names.join() },
+    spec: { volumes: names.map((claimName) => ({ name: claimName, persistentVolumeClaim: { claimName } })) },
+  });
+  /** From names such as `data-2`. Those of one number were cut together. */
+  const cuts = (...names: string[]) => names.map((name) => backupOf(...name.split("-")));
+  const choose = (backups, names: string[], pods = []) =>
+    lastBackupsOf(
+      { namespace: "shop", backups, pods },
+      names.map((name) => ({ name, uid: name })),
+    );
+  const last = (...given) => choose(...given).map((each) => each?.backup.metadata.name);
+
+  it("are the newest that were cut together, over a newer one of only one claim, which is named", () => {
+    const backups = cuts("data-1", "wal-1", "data-2", "wal-2", "data-3");
+    assert.deepEqual(last(backups, ["data", "wal", "cache"]), ["data-2", "wal-2", undefined]);
+    assert.deepEqual(last(backups, ["data"]), ["data-3"]);
+    const [data, wal] = choose(backups, ["data", "wal"]);
+    assert.match(data.note, /^older than data-3,/);
+    assert.equal(wal.note, undefined);
+  });
+
+  it("are each one's own for claims of different pods, although they were once backed up together", () => {
+    const backups = cuts("a-1", "b-1", "a-2", "b-3");
+    assert.deepEqual(last(backups, ["a", "b"], [podOf("a"), podOf("b")]), ["a-2", "b-3"]);
+    assert.deepEqual(last(backups, ["a", "b"], [podOf("a", "b")]), ["a-1", "b-1"]);
+    const onTwoNodes = ["a", "b"].map((name) => backupOf(name, "1", { runID: "run", nodeName: name }));
+    assert.deepEqual(last([...onTwoNodes, ...cuts("a-2")], ["a", "b"]), ["a-2", "b-1"]);
+  });
+
+  it("agree for each pod, when the claims of two are named", () => {
+    const backups = cuts("a-1", "alog-1", "b-2", "blog-2", "a-3");
+    assert.deepEqual(last(backups, ["a", "b", "alog", "blog"]), ["a-1", "b-2", "alog-1", "blog-2"]);
+  });
+
+  it("agree with no pod to go by, after runs in which each claim failed in turn", () => {
+    const run = (runID: string, failed: string) =>
+      ["data", "wal"].map((name) => backupOf(name, runID, { runID, ...(name === failed && { phase: "Failed" }) }));
+    assert.deepEqual(last([...run("1"), ...run("2", "wal"), ...run("3", "data")], ["data", "wal"]), [
+      "data-1",
+      "wal-1",
+    ]);
+  });
+
+  it("say so where they cannot agree, or are a namesake's", () => {
+    const backups = [...cuts("data-1"), backupOf("wal", "2", { claim: { namespace: "shop", uid: "earlier" } })];
+    const [data, wal] = choose(backups, ["data", "wal"], [podOf("data", "wal")]);
+    assert.match(data.note, /^not cut at one instant/);
+    assert.match(wal.note, /^of an earlier claim of this name, and not cut/);
   });
 });
