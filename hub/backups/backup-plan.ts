@@ -146,7 +146,7 @@ export function planProgress({ status = {} }: VolumeBackup, reported: BackupStat
 
 /** Retention goes by the time of the cut, so a node's wrong clock must not move that out of the run. */
 function withinRun(cutAt: string, startedAt: string | undefined, nowMs: number): string {
-  return timestamp(Math.min(nowMs, Math.max(epochMsOf(startedAt) ?? 0, Date.parse(cutAt) || 0)));
+  return timestamp(Math.min(nowMs, Math.max(epochMsOf(startedAt) ?? 0, epochMsOf(cutAt) ?? 0)));
 }
 
 /** What a node's last word on a volume adds to the status, or why the backup has failed. */

@@ -3,7 +3,7 @@ import type { Finding } from "../../api/conditions.ts";
 import type { BackupPolicy } from "../../api/kinds/backup-policy.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
-import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { epochMsOf, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import { backupPolicyConditions, storeConditions } from "../../api/reasons/backups.ts";
 import { backupPolicies, volumeBackups } from "../../api/resources.ts";
 import { counted, someOf } from "../../api/wording.ts";
@@ -136,7 +136,7 @@ export class Policies {
     const { client, scope } = this.#context;
     const { metadata, spec, status } = policy;
     const nowMs = scope.clock.now();
-    const scheduledMs = schedule.due(Date.parse(status?.lastScheduleTime ?? metadata.creationTimestamp ?? ""), nowMs);
+    const scheduledMs = schedule.due(epochMsOf(status?.lastScheduleTime ?? metadata.creationTimestamp) ?? nowMs, nowMs);
     if (scheduledMs === undefined) return { checkedMs: nowMs };
     const { namespace = "" } = metadata;
     const { items: mounts } = claims.length > 1 ? await client.list(pods, { namespace }, claimsUsedBy) : { items: [] };
@@ -184,10 +184,7 @@ export class Policies {
         last?.status?.completedAt,
         ...(last ? [] : [metadata.creationTimestamp, claim.metadata.creationTimestamp]),
       ];
-      const overdueAtMs = schedule.overdueAt(
-        Math.max(...times.map((time) => Date.parse(time ?? "") || 0)),
-        spec.spread,
-      );
+      const overdueAtMs = schedule.overdueAt(Math.max(...times.map((time) => epochMsOf(time) ?? 0)), spec.spread);
       return {
         name: claim.metadata.name,
         cutAt: last?.status?.cutAt ?? "",

@@ -1,7 +1,7 @@
 import { backupAnnotations, claimOfRepository, hasEnded, newestFirst } from "../../api/backup-names.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { sha256 } from "../../api/names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { epochMsOf, isDeleting, objectKey } from "../../api/object.ts";
 import { backupConditions } from "../../api/reasons/backups.ts";
 import { lockOwner } from "../../proto/backup.ts";
 import { backupKind, type Observed, type SpecOf } from "../../proto/stream.ts";
@@ -93,7 +93,7 @@ export class Runs {
   awaitedBy(backup: VolumeBackup): string | undefined {
     if (this.#repositories.isClosed(repositoryKeyOf(backup)))
       return "waiting for the hub to prune or repair the repository";
-    const isNew = this.#context.scope.clock.now() < Date.parse(backup.status?.startedAt ?? "") + partnerGraceMs;
+    const isNew = this.#context.scope.clock.now() < (epochMsOf(backup.status?.startedAt) ?? 0) + partnerGraceMs;
     const late = partnerKeysOf(backup).find((key) => {
       const partner = this.#index.informer.get(key);
       return partner ? !isRunning(partner) && !hasEnded(partner) && !isDeleting(partner) : isNew;

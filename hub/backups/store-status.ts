@@ -1,7 +1,7 @@
 import { backupAnnotations } from "../../api/backup-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { BackupStore } from "../../api/kinds/backup-store.ts";
-import { timestamp } from "../../api/object.ts";
+import { epochMsOf, timestamp } from "../../api/object.ts";
 import { storeConditions } from "../../api/reasons/backups.ts";
 import { counted, someOf } from "../../api/wording.ts";
 import { isStale } from "../../kube/api-error.ts";
@@ -37,7 +37,7 @@ function planCheck({ metadata, spec, status = {} }: BackupStore, nowMs: number):
   if (typeof schedule === "string")
     return { ...none, conditions: [checkScheduled.make(false, "InvalidSchedule", schedule)] };
   if (suspend) return none;
-  const isDue = schedule.next(Date.parse(status.lastCheckTime ?? metadata.creationTimestamp ?? "")) <= nowMs;
+  const isDue = schedule.next(epochMsOf(status.lastCheckTime ?? metadata.creationTimestamp) ?? nowMs) <= nowMs;
   const begun = isDue && { lastCheckTime: timestamp(nowMs), checks: (status.checks ?? 0) + 1 };
   const nextMs = schedule.next(nowMs);
   // The wall clock can jump, and a timer does not follow it.

@@ -1,6 +1,7 @@
 import { noVolumesLabel } from "../../api/claim-names.ts";
 import { topologyKey } from "../../api/csi-names.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { epochMsOf } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
@@ -52,8 +53,8 @@ export class UnreportedNodes {
     scope.defer(inventory.volumes.onChange((name) => this.#checkOwner(reportedBy.get(name), name)));
     scope.defer(
       inventory.agents.onChange((_, agent) => {
-        const createdAt = Date.parse(agent?.metadata.creationTimestamp ?? "");
-        if (createdAt < this.#firstEnrolledAt) this.#firstEnrolledAt = createdAt;
+        const createdAt = epochMsOf(agent?.metadata.creationTimestamp) ?? Number.POSITIVE_INFINITY;
+        this.#firstEnrolledAt = Math.min(this.#firstEnrolledAt, createdAt);
       }),
     );
   }
@@ -130,7 +131,7 @@ export class UnreportedNodes {
   #checkNewcomer({ metadata, status }: Node): Wait | undefined {
     const leftMs = this.#firstEnrolledAt + firstEnrolmentMs - this.#context.scope.clock.now();
     const isMachine = Boolean(status?.nodeInfo?.bootID || metadata.labels?.[topologyKey]);
-    const wasThere = Date.parse(metadata.creationTimestamp ?? "") <= this.#firstEnrolledAt;
+    const wasThere = (epochMsOf(metadata.creationTimestamp) ?? Number.POSITIVE_INFINITY) <= this.#firstEnrolledAt;
     if (leftMs <= 0 || !(isMachine || wasThere)) return undefined;
     const why = "has never had an agent, and is awaited for 5 minutes after the cluster's first";
     return { why, recheckMs: Math.min(leftMs, firstEnrolmentMs) };
