@@ -51,6 +51,22 @@ export function isDamaged({ status }: VolumeBackup): boolean {
   return verified.find(status?.conditions)?.status === "False";
 }
 
+/** Damage that was not repaired shows only in the data, so a part would not clear it. */
+function isSuspect({ status }: VolumeBackup): boolean {
+  return verified.find(status?.conditions)?.reason === "RepositoryDamaged";
+}
+
+/** Which part of a repository's data a check reads. Scheduled checks take the parts in turn. */
+export function planReading(
+  { spec, status }: BackupStore,
+  backups: readonly VolumeBackup[],
+  dataBytes: number,
+): { part: number; parts: number } {
+  const readsAll = dataBytes < readWholeBelowBytes || backups.some((each) => isRequested(each) || isSuspect(each));
+  const parts = readsAll ? 1 : Math.floor(100 / (spec.check?.readPercent ?? 10));
+  return { part: ((status?.checks ?? 0) % parts) + 1, parts };
+}
+
 /** Deletes backups from their repositories, and checks and repairs those, one repository at a time. */
 export class Upkeep {
   readonly #context: HubContext;
@@ -226,27 +242,20 @@ export class Upkeep {
   async #check(key: string, store: BackupStore, repository: Repository, check: Check): Promise<void> {
     const { backups } = check;
     const dataBytes = await repository.dataBytes();
-    const readsAll =
-      dataBytes < readWholeBelowBytes || backups.some((each) => isRequested(each) || this.#isSuspect(each));
-    const parts = readsAll ? 1 : Math.floor(100 / (store.spec.check?.readPercent ?? 10));
+    const { part, parts } = planReading(store, backups, dataBytes);
     check.readPercent = Math.round(100 / parts);
     await eachAtOnce(backups, async (backup) => {
       const isThere = await repository.hasSnapshot(backup.status?.snapshotID ?? "");
       await this.#index.amend(backup, { missing: isThere ? undefined : true });
     });
     const damage = await this.#showingProgress(backups.filter(isRequested), dataBytes, (onDataRead) =>
-      repository.check(((store.status?.checks ?? 0) % parts) + 1, parts, onDataRead),
+      repository.check(part, parts, onDataRead),
     );
     this.#count("check", damage ? "damaged" : "ok");
     if (!damage) return this.#conclude(check, () => wholeAfter(check));
     if (!store.spec.readOnly) return void this.#repairs.set(key, { check, damage });
     const message = `its repository is damaged (${damage.cause}); a cluster that may write the store can tell which backups are`;
     await this.#conclude(check, () => verified.make(false, "RepositoryDamaged", message));
-  }
-
-  /** Damage that was not repaired shows only in the data, so a part would not clear it. */
-  #isSuspect({ status }: VolumeBackup): boolean {
-    return verified.find(status?.conditions)?.reason === "RepositoryDamaged";
   }
 
   async #showingProgress<T>(

@@ -6,6 +6,7 @@ import { planResult } from "../../../hub/backups/backup-plan.ts";
 import { OpenStore } from "../../../hub/backups/open-store.ts";
 import { cutsOf, planRetention, planRun } from "../../../hub/backups/policy-plan.ts";
 import { delayMsOf, Schedule } from "../../../hub/backups/schedule.ts";
+import { planReading } from "../../../hub/backups/upkeep.ts";
 import { holdsWhere } from "../../support/properties.ts";
 
 const at = Date.parse;
@@ -171,6 +172,28 @@ describe("retention", () => {
     for (const labels of [{}, { "nodeward.dev/backup-policy": "hourly" }]) {
       assert.equal(counts(pair(2027).map((each) => ({ ...each, metadata: { ...each.metadata, labels } }))), 2);
     }
+  });
+});
+
+describe("a check", () => {
+  const reading = (checks, { check, backup = backupAt("1"), dataBytes = 2 ** 30 } = {}) => {
+    const { part, parts } = planReading({ spec: { check }, status: { checks } }, [backup], dataBytes);
+    return `${part}/${parts}`;
+  };
+
+  it("reads a large repository part by part, and no less than readPercent", () => {
+    assert.deepEqual(
+      [8, 9, 10].map((checks) => reading(checks)),
+      ["9/10", "10/10", "1/10"],
+    );
+    assert.equal(reading(4, { check: { readPercent: 30 } }), "2/3");
+  });
+
+  it("reads all of a small one, of one that a person asks about, and of one whose damage was not repaired", () => {
+    const asked = { metadata: { annotations: { "nodeward.dev/verify": "now" } } };
+    const suspect = backupAt("1", { conditions: [{ type: "Verified", status: "False", reason: "RepositoryDamaged" }] });
+    for (const given of [{ dataBytes: 2 ** 30 - 1 }, { backup: asked }, { backup: suspect }])
+      assert.equal(reading(4, given), "1/1");
   });
 });
 

@@ -85,6 +85,16 @@ describe("a BackupStore", () => {
     assert.match(await troubleOf({ s3: { endpoint: website, caBundle } }, "WrongEndpoint"), /with no listing/);
   });
 
+  it("names the bucket's region, when another is given", async () => {
+    const refusal = "<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-1</Region></Error>";
+    rig.proxy.fault = (_, answer, { authorization }) =>
+      authorization.includes("/eu-2/") && answer.writeHead(400).end(refusal);
+    const message = await troubleOf({ s3: { region: "eu-2" } }, "WrongRegion").finally(
+      () => (rig.proxy.fault = undefined),
+    );
+    assert.match(message, /is in the region eu-1, and is sought in eu-2/);
+  });
+
   it("does without conditional writes on a server that refuses them", async () => {
     rig.proxy.fault = (_, answer, headers) => headers["if-none-match"] && answer.writeHead(501).end();
     await troubleOf({ s3: { prefix: uniqueName("plain") } }, "Reachable").finally(() => (rig.proxy.fault = undefined));
