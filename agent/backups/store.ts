@@ -2,11 +2,11 @@ import { Agent as HttpAgent, request as httpRequest, type IncomingMessage } from
 import { Agent as HttpsAgent, request as httpsRequest } from "node:https";
 import { pipeline } from "node:stream/promises";
 import type { TLSSocket } from "node:tls";
-import { backoffMs } from "../../kube/clock.ts";
 import { messageOf } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { lockOwnerHeader } from "../../proto/backup.ts";
 import type { SignedRequest, SignRequest } from "../../proto/generated/backup.ts";
+import { elementOf, parsePage } from "../../proto/s3-xml.ts";
 import { JobError } from "./job-error.ts";
 import { type HubAccess, Signer } from "./signer.ts";
 
@@ -40,26 +40,6 @@ const silenceMs = 120_000;
 const reuseMs = 50_000;
 const maxPageLength = 4 * 2 ** 20;
 
-function textOfTag(xml: string, tag: string): string | undefined {
-  const entities: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
-  const decode = (_: string, name: string): string =>
-    entities[name] ?? String.fromCodePoint(Number(name.replace("#", "0")));
-  const text = new RegExp(`<${tag}>([^<]*)</${tag}>`).exec(xml)?.[1];
-  return text?.replace(/&(amp|lt|gt|quot|apos|#\d{1,6}|#x[\da-fA-F]{1,5});/g, decode);
-}
-
-/** One page of ListObjectsV2. A page that is cut short, or is something else, must never read as a shorter list. */
-export function parsePage(xml: string): { files: { name: string; size: number }[]; next?: string } {
-  const next = textOfTag(xml, "IsTruncated") === "true" ? (textOfTag(xml, "NextContinuationToken") ?? "") : undefined;
-  if (!/<\/ListBucketResult>\s*$/.test(xml) || next === "")
-    throw new JobError("StoreUnavailable", "the store's answer is not a whole listing");
-  const files = [...xml.matchAll(/<Contents>(.*?)<\/Contents>/gs)].flatMap(([, entry = ""]) => {
-    const name = /\/([0-9a-f]{64})$/.exec(textOfTag(entry, "Key") ?? "")?.[1];
-    return name ? [{ name, size: Number(textOfTag(entry, "Size")) }] : [];
-  });
-  return { files, next };
-}
-
 async function textOf(response: IncomingMessage): Promise<string> {
   let text = "";
   try {
@@ -76,7 +56,7 @@ async function textOf(response: IncomingMessage): Promise<string> {
 /** Only the error's code is taken, since the rest of the document can repeat the signature. */
 async function failureOf(response: IncomingMessage, what: string): Promise<JobError> {
   const { statusCode = 0 } = response;
-  const code = /^\w{1,64}$/.exec(textOfTag(await textOf(response), "Code") ?? "")?.[0];
+  const code = /^\w{1,64}$/.exec(elementOf(await textOf(response), "Code") ?? "")?.[0];
   const mayPass = [408, 409, 429, 500, 502, 503, 504].includes(statusCode) || code === "RequestTimeout";
   const message = `${what} with ${statusCode}${code ? ` ${code}` : ""}`;
   return new JobError(mayPass ? "StoreUnavailable" : "StoreRefused", message);
@@ -142,10 +122,16 @@ export class Store {
   async *list(type: FileType): AsyncGenerator<{ name: string; size: number }> {
     for (let continuationToken: string | undefined = ""; continuationToken !== undefined; ) {
       const request: Request = { action: "List", type, continuationToken };
-      const page = await this.#patiently(request, async () =>
-        parsePage(await textOf(await this.#exchange(request, await this.#sign(request)))),
-      );
-      yield* page.files;
+      const page = await this.#patiently(request, async () => {
+        const answer = await this.#exchange(request, await this.#sign(request));
+        const whole = parsePage(await textOf(answer), request.continuationToken);
+        if (!whole) throw new JobError("StoreUnavailable", "the store's answer is not a whole listing");
+        return whole;
+      });
+      for (const { key, sizeBytes } of page.objects) {
+        const name = /\/([0-9a-f]{64})$/.exec(key)?.[1];
+        if (name) yield { name, size: sizeBytes };
+      }
       continuationToken = page.next;
     }
   }
@@ -174,18 +160,12 @@ export class Store {
 
   async #patiently<T>({ action, type }: Request, attempt: () => Promise<T>): Promise<T> {
     const key = `${action} ${type}`;
-    for (let failures = 1; ; failures++) {
-      try {
-        const result = await attempt();
-        this.#notePassed(key);
-        return result;
-      } catch (error) {
-        this.#scope.signal.throwIfAborted();
-        if (!(error instanceof JobError) || error.reason === "StoreRefused") throw error;
-        this.#noteFailure(key, error);
-        await this.#scope.sleep(backoffMs({ baseMs: 200, maxMs: 5000 }, failures));
-      }
-    }
+    const result = await this.#scope.retry({ baseMs: 200, maxMs: 5000 }, attempt, (error) => {
+      if (!(error instanceof JobError) || error.reason === "StoreRefused") throw error;
+      this.#noteFailure(key, error);
+    });
+    this.#notePassed(key);
+    return result;
   }
 
   async #sign({ action, type, file = "", sizeBytes = 0, continuationToken = "" }: Request): Promise<SignedRequest> {

@@ -1,9 +1,11 @@
 import { isResticId } from "../../api/backup-names.ts";
 import { counted, someOf } from "../../api/wording.ts";
+import { eachAtOnce } from "../../kube/each-at-once.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { lockOwnerHeader } from "../../proto/backup.ts";
 import { fileKey } from "./open-store.ts";
 import { listFiles, type RepositoryAccess, ResticError, resticError, runRestic } from "./restic.ts";
+import { StoreError } from "./s3.ts";
 import { backupUidHeader } from "./signing.ts";
 
 /** What a check has found wrong. */
@@ -80,11 +82,17 @@ export class Repository {
   async check(part: number, parts: number, onDataRead: (bytes: number) => void): Promise<Damage | undefined> {
     let summary: { num_errors?: number; broken_packs?: string[] | null } | undefined;
     const args = ["check", "--json", "--no-lock", `--read-data-subset=${part}/${parts}`];
-    const result = await runRestic(this.#scope, { ...this.#access, onDataRead }, args, (line) => {
+    const unlisted: string[] = [];
+    const onComplaint = (line: string): void => {
+      const pack = /pack ([0-9a-f]{64}): does not exist/.exec(line)?.[1];
+      if (pack) unlisted.push(pack);
+    };
+    const result = await runRestic(this.#scope, { ...this.#access, onDataRead, onComplaint }, args, (line) => {
       if (line.includes('"message_type":"summary"')) summary = JSON.parse(line);
     });
     if (result.exitCode === 0) return undefined;
     if (!summary?.num_errors) throw resticError("check", result);
+    await this.#assertLost(unlisted);
     const brokenPacks = (summary.broken_packs ?? []).filter(isResticId);
     const corrupt = brokenPacks.map((pack) => `data/${pack.slice(0, 2)}/${pack}`);
     const found = `restic's check found ${counted(summary.num_errors, "error")}`;
@@ -110,6 +118,15 @@ export class Repository {
       else whole.delete(current);
     });
     return new Set([...this.#access.snapshots].filter((id) => whole.has(id.slice(0, 8))));
+  }
+
+  /** A repair would strike what a listing lacks from the index, and no backup that needs it could be restored. */
+  async #assertLost(packs: string[]): Promise<void> {
+    const { store, repository } = this.#access;
+    await eachAtOnce(packs, async (pack) => {
+      if (await store.bucket.head(this.#key("data", pack)))
+        throw new StoreError("StoreFailing", `${store.spec.s3.endpoint} left data out of a listing of ${repository}`);
+    });
   }
 
   async #locked(action: () => Promise<void>): Promise<void> {

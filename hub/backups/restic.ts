@@ -34,6 +34,8 @@ export interface RepositoryAccess {
   /** Snapshots that no listing may lack while the store has them. Each listing adds to it. */
   snapshots: Set<string>;
   onDataRead?: (bytes: number) => void;
+  /** Given each line of restic's standard error. */
+  onComplaint?: (line: string) => void;
 }
 
 export interface ResticResult {
@@ -201,6 +203,7 @@ export async function runRestic(
     scope.spawn("restic's memory", () => watchMemory(scope, child.pid, fail));
     let errors = "";
     child.stderr.setEncoding("utf8").on("data", (text: string) => (errors = (errors + text).slice(-2000)));
+    if (access.onComplaint) createInterface({ input: child.stderr }).on("line", access.onComplaint);
     createInterface({ input: child.stdout }).on("line", onLine);
     const exitCode = await new Promise<number | null>((resolve) => child.on("close", resolve));
     parent.signal.throwIfAborted();

@@ -9,6 +9,7 @@ import { sha256 } from "../../api/names.ts";
 import type { storeConditions } from "../../api/reasons/backups.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { messageOf } from "../../kube/log.ts";
+import { elementOf, type Listed, pageQuery, parsePage } from "../../proto/s3-xml.ts";
 
 type Trouble = Exclude<ReasonOf<typeof storeConditions.ready>, "Reachable">;
 
@@ -44,28 +45,13 @@ export interface S3Request {
   body?: Buffer;
 }
 
-export interface Listed {
-  key: string;
-  sizeBytes: number;
-}
-
 const silenceMs = 30_000;
 const attempts = 3;
 /** A page of a listing has under 1 MiB, and all else that is read whole is smaller. */
 const maxBodyBytes = 8 * 2 ** 20;
 
-export function listRequest(prefix: string, continuationToken?: string): S3Request {
-  const query = { "list-type": "2", prefix, ...(continuationToken && { "continuation-token": continuationToken }) };
-  return { method: "GET", key: "", query };
-}
-
-function elementOf(xml: string, name: string): string | undefined {
-  const named: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
-  return new RegExp(`<${name}>([^<]*)</${name}>`)
-    .exec(xml)?.[1]
-    ?.replace(/&(#?)(\w+);/g, (whole, numeric, entity) =>
-      numeric ? String.fromCharCode(Number(entity.replace(/^x/, "0x"))) : (named[entity] ?? whole),
-    );
+export function listRequest(prefix: string, cursor?: string): S3Request {
+  return { method: "GET", key: "", query: pageQuery(prefix, cursor) };
 }
 
 function authoritiesOf(bundle: string | undefined): string | undefined {
@@ -167,19 +153,14 @@ export class Bucket {
   /** All pages, or an error. */
   async list(prefix: string): Promise<Listed[]> {
     const listed: Listed[] = [];
-    let token: string | undefined;
+    let cursor: string | undefined;
     do {
-      const response = await this.send(listRequest(prefix, token));
-      const xml = response ? (await this.#bodyOf(response)).toString() : "";
-      const isTruncated = elementOf(xml, "IsTruncated") === "true";
-      token = isTruncated ? elementOf(xml, "NextContinuationToken") : undefined;
-      if (!xml.includes("</ListBucketResult>") || (isTruncated && !token)) throw this.#notS3("with no listing");
-      for (const [entry] of xml.matchAll(/<Contents>.*?<\/Contents>/gs)) {
-        // The copy lets go of the page, which a slice of it would keep alive.
-        const key = Buffer.from(elementOf(entry, "Key") ?? "").toString();
-        if (!key.endsWith("/")) listed.push({ key, sizeBytes: Number(elementOf(entry, "Size")) });
-      }
-    } while (token);
+      const response = await this.send(listRequest(prefix, cursor));
+      const page = response && parsePage((await this.#bodyOf(response)).toString(), cursor);
+      if (!page) throw this.#notS3("with no listing");
+      listed.push(...page.objects);
+      cursor = page.next;
+    } while (cursor);
     return listed;
   }
 

@@ -15,7 +15,7 @@ export interface SignRequest {
   file: string;
   /** For Write. */
   sizeBytes: string;
-  /** For the later pages of List. */
+  /** For the later pages of List: the `next` of the page before, as s3-xml.ts gives it. */
   continuationToken: string;
 }
 

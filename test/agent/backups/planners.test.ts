@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { assertSent, planContent } from "../../../agent/backups/backup.ts";
 import { runsToWrite } from "../../../agent/backups/device.ts";
 import { defaultLimits, planShares, Slots } from "../../../agent/backups/limits.ts";
-import { parsePage } from "../../../agent/backups/store.ts";
+import { pageQuery, parsePage } from "../../../proto/s3-xml.ts";
 import { loggedScope } from "../../support/rig.ts";
 
 const mebibyte = 2 ** 20;
@@ -69,12 +69,20 @@ describe("the decisions of a node's backups", () => {
   });
 
   it("reads a page of a listing, and never a part of one", () => {
-    const name = "ab".repeat(32);
-    const page = `<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>a&amp;&#x2B;&#34;</NextContinuationToken>
-      <Contents><Key>r/data/ab/${name}</Key><Size>7</Size></Contents><Contents><Key>r/data/</Key></Contents></ListBucketResult>`;
-    assert.deepEqual(parsePage(page), { files: [{ name, size: 7 }], next: 'a&+"' });
-    for (const bad of [page.slice(0, -5), "<html></html>", page.replace(/<NextC.*Token>/, "")])
-      assert.throws(() => parsePage(bad), { reason: "StoreUnavailable" });
+    const pageOf = (inside) => `<ListBucketResult><IsTruncated>true</IsTruncated>${inside}</ListBucketResult>`;
+    const token = "<NextContinuationToken>a&amp;&#x2B;&#34;=</NextContinuationToken>";
+    const page = pageOf(
+      `${token}<Contents><Key>r/a</Key><Size>7</Size></Contents><Contents><Key>r/b/</Key></Contents>`,
+    );
+    const { objects, next } = parsePage(page);
+    assert.deepEqual(objects, [{ key: "r/a", sizeBytes: 7 }]);
+    const first = { "list-type": "2", prefix: "r/" };
+    assert.deepEqual(pageQuery("r/", next), { ...first, "start-after": "r/a" });
+    assert.deepEqual(pageQuery("r/", parsePage(pageOf(token)).next), { ...first, "continuation-token": 'a&+"=' });
+    for (const cursor of ["prefix=another/", "start-after=another/"]) assert.deepEqual(pageQuery("r/", cursor), first);
+    for (const bad of [page.slice(0, -5), "<html></html>", pageOf("")]) assert.equal(parsePage(bad), undefined);
+    // From a server that does not heed the cursor.
+    assert.equal(parsePage(page, next), undefined);
   });
 
   it("leaves out zeros only where the volume is sure to read as zeros", () => {

@@ -123,6 +123,7 @@ export async function startBackupRig(given: { s3?; caBundle?: string; timeoutMs?
     hub,
     volumes,
     program,
+    options,
     logs: [],
     until: (assertion) => eventually(assertion, patiently),
     /** In this process, in place of the last one. */

@@ -1,11 +1,21 @@
 import assert from "node:assert/strict";
-import { randomBytes } from "node:crypto";
+import { spawn } from "node:child_process";
+import { randomBytes, randomUUID } from "node:crypto";
 import { open, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { Store } from "../../../agent/backups/store.ts";
+import { sha256 } from "../../../api/names.ts";
 import { attachLoopFile } from "../../../cli/sandbox/loop-devices.ts";
 import { run } from "../../../cli/sandbox/run.ts";
+import { fileKey } from "../../../hub/backups/open-store.ts";
+import { Bucket } from "../../../hub/backups/s3.ts";
+import { signFor } from "../../../hub/backups/signing.ts";
+import { eachAtOnce } from "../../../kube/each-at-once.ts";
+import { restoreKind } from "../../../proto/stream.ts";
+import { atEnd } from "../../support/clean-up.ts";
 import { needsRoot } from "../../support/needs-root.ts";
+import { loggedScope } from "../../support/rig.ts";
 import { awkwardFiles, describeFiles, mebibyte, startBackupRig } from "./rig.ts";
 
 describe("a node's backups and restores", () => {
@@ -39,7 +49,10 @@ describe("a node's backups and restores", () => {
     ({ volumes } = rig);
     await rig.startAgent();
   });
-  afterEach(() => rig.assertNothingLeft());
+  afterEach(() => {
+    rig.hub.intercept = (signed) => signed;
+    return rig.assertNothingLeft();
+  });
   after(() => rig?.stopAgent());
 
   for (const [content, size] of [
@@ -175,5 +188,88 @@ describe("a node's backups and restores", () => {
     assert.ok(Number(/up to byte (\d+)/.exec(progress.message)[1]) <= from);
     await repair(backup.repository, pack);
     assert.equal(await assertSalvaged(await target("disk-later", 17)), from);
+  });
+
+  it("gets each key once from a listing of many pages, on the node and in the hub", async () => {
+    // A page of 1,000 ends no differently, and takes long to fill.
+    class ShortPages extends Bucket {
+      sign = (request) => super.sign({ ...request, query: request.query && { ...request.query, "max-keys": "7" } });
+    }
+    const bucket = new ShortPages(rig.s3, rig.s3);
+    const repository = `${randomUUID()}/shop/data/uid`;
+    const names = Array.from({ length: 30 }, (_, at) => sha256(String(at))).sort();
+    const packs = names.map((name) => fileKey(repository, "data", name));
+    const records = ["a", "a-b", "a0", "z"].flatMap((namespace) =>
+      names.slice(0, 6).map((name, at) => `${repository}/records/${namespace}/claim/${at % 2}/${name}`),
+    );
+    await eachAtOnce([...packs, ...records], (key) => bucket.put(key, Buffer.from("x")));
+    const keysIn = async (folder) => (await bucket.list(`${repository}/${folder}/`)).map(({ key }) => key).sort();
+    assert.deepEqual([await keysIn("data"), await keysIn("records")], [packs, records.sort()]);
+
+    const item = { kind: restoreKind, name: "paged", repository };
+    rig.hub.send({ kind: restoreKind, name: item.name, intent: "Hold" });
+    rig.hub.intercept = (_, asked) => signFor(bucket, { repository }, asked);
+    const { scope, stop } = loggedScope("store");
+    const store = new Store(scope, { hub: rig.options, item, patienceMs: 60_000, onTrouble: () => {} });
+    const listed = [];
+    for await (const { name } of store.list("data")) listed.push(name);
+    await stop();
+    assert.deepEqual(listed, names);
+    assert.equal(rig.hub.asked.filter(({ name }) => name === item.name).length, 5);
+  });
+
+  describe("of a small device", () => {
+    let member;
+    const phasesOf = ({ name }) =>
+      new Set(rig.hub.reports.flatMap((each) => (each.name === name && each.backup?.volumes[0].progress.phase) || []));
+
+    async function assertSucceeds(item) {
+      const [{ progress }] = (await item.ended()).volumes;
+      assert.equal(progress.phase, "Succeeded", progress.message);
+      assert.equal((await rig.keysIn(member.repository, "snapshots")).length, 1);
+      await rig.assertNothingLeft(member.repository);
+    }
+
+    before(async () => writeFile(volumes.fileOf(await volumes.make("little", 0)), randomBytes(65_536)));
+    beforeEach(async () => {
+      // Or the next agent would take them up again.
+      rig.hub.withdrawAll();
+      member = { name: "little", repository: await rig.repository(), block: true };
+    });
+
+    it("waits for a locked repository, for a while", async () => {
+      // It holds the lock that a prune takes, while it waits for a new password.
+      const holder = spawn(rig.program, ["--no-cache", "key", "passwd"], { env: rig.envFor(member.repository) });
+      atEnd(() => holder.kill("SIGKILL"));
+      await rig.until(async () => assert.equal((await rig.keysIn(member.repository, "locks")).length, 1));
+      await rig.startAgent({ backupPatienceMs: 50 });
+      const hasty = rig.startBackup([member]);
+      await hasty.shows({ phase: "Failed", reason: "RepositoryLocked" });
+      hasty.withdraw();
+
+      await rig.startAgent({ backupPatienceMs: 30_000 });
+      const patient = rig.startBackup([member]);
+      await patient.shows({ phase: "Running", reason: "RepositoryLocked" });
+      holder.kill("SIGINT");
+      await assertSucceeds(patient);
+    });
+
+    it("does not fail when its agent is told to stop, and is finished by the next", async () => {
+      const held = new Promise((arrived) => {
+        rig.hub.intercept = (signed, { action, type }) =>
+          action === "Write" && type === "data" ? new Promise(arrived) : signed;
+      });
+      const item = rig.startBackup([member]);
+      await held;
+      await rig.stopAgent();
+      await rig.assertNothingLeft();
+      rig.hub.intercept = (signed) => signed;
+      await rig.startAgent();
+      await assertSucceeds(item);
+      assert.deepEqual(
+        [...phasesOf(item)].filter((phase) => phase !== "Waiting"),
+        ["Running", "Succeeded"],
+      );
+    });
   });
 });

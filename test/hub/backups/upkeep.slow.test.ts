@@ -103,6 +103,15 @@ describe("the upkeep of a store", () => {
       assert.equal(conditionOf(backup).status, "True");
     });
 
+    it("repairs nothing on the word of a listing that leaves data out", async () => {
+      const indexes = await rig.keysIn(`${repository}/index`);
+      rig.proxy.fault = (call, answer) => call.includes(`prefix=${repository}/data/`) && listsNothing(answer);
+      const backup = await shop.verify("kept");
+      assert.match(conditionOf(backup, "Verified").message, /left data out of a listing/);
+      assert.equal(conditionOf(backup).status, "True");
+      assert.deepEqual(await rig.keysIn(`${repository}/index`), indexes);
+    });
+
     it("says that a backup is missing once the store says so, and keeps its object", async () => {
       const key = `${repository}/snapshots/${kept.status.snapshotID}`;
       const content = await rig.bucket.get(key);
