@@ -98,10 +98,6 @@ export function isContent(text: string | undefined): text is Content {
   return contents.some((each) => each === text);
 }
 
-export function hasEnded({ status }: VolumeBackup): boolean {
-  return status?.phase === "Succeeded" || status?.phase === "Failed";
-}
-
 /** Whether it is whole in its store, as far as is known. */
 export function isGood(backup: VolumeBackup): boolean {
   const { phase, conditions } = backup.status ?? {};

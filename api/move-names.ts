@@ -53,7 +53,3 @@ const running: readonly (MovePhase | undefined)[] = ["Copying", "Stopping", "Swi
 export function isRunning(move: VolumeMove | undefined): boolean {
   return running.includes(move?.status?.phase);
 }
-
-export function hasEnded({ status }: VolumeMove): boolean {
-  return status?.phase === "Succeeded" || status?.phase === "Failed";
-}

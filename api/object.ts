@@ -106,3 +106,8 @@ export function resourceOf<T extends KubeObject = AnyObject>(
   const plural = `${kind.toLowerCase().replace(/y$/, "ie").replace(/ss$/, "sse")}s`;
   return { group, version, kind, plural, namespaced };
 }
+
+/** For the kinds that run once. */
+export function hasEnded({ status }: { status?: { phase?: string } }): boolean {
+  return status?.phase === "Succeeded" || status?.phase === "Failed";
+}

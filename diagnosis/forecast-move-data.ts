@@ -1,6 +1,7 @@
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import { bytesOrZero } from "../api/quantity.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
+import { poolRecallsAt, poolRefusesAt } from "../api/thin-pools.ts";
 
 // Whether a thin volume's data fits into another pool. No object says what one volume holds, so there are two bounds.
 
@@ -8,9 +9,6 @@ export interface Bounds {
   leastBytes: bigint;
   mostBytes: bigint;
 }
-
-/** An agent puts no new volume into a pool from the first of these percentages, and ends a move at the second. */
-const [healthyUpTo, filledUpTo] = [90n, 95n];
 
 function clamped(bytes: bigint, mostBytes = bytes): bigint {
   if (bytes < 0n) return 0n;
@@ -44,7 +42,7 @@ export function dataRoomIn(group: LvmVolumeGroup | undefined, poolName: string |
   const grows = group.metadata.annotations?.[storageAnnotations.growThinPools]?.toLowerCase() !== "false";
   const largestBytes = pool.sizeBytes + (grows ? bytesOrZero(group.status?.vgFree) : 0n);
   return {
-    leastBytes: (pool.sizeBytes * healthyUpTo) / 100n - pool.mostUsedBytes,
-    mostBytes: (largestBytes * filledUpTo) / 100n - pool.usedBytes,
+    leastBytes: (pool.sizeBytes * BigInt(poolRefusesAt)) / 100n - pool.mostUsedBytes,
+    mostBytes: (largestBytes * BigInt(poolRecallsAt)) / 100n - pool.usedBytes,
   };
 }

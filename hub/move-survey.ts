@@ -6,8 +6,8 @@ import type { LvmLogicalVolumeSnapshot } from "../api/kinds/lvm-logical-volume-s
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../api/kinds/node-agent.ts";
 import type { MovedVolume, VolumeMove } from "../api/kinds/volume-move.ts";
-import { hasEnded, isRunning } from "../api/move-names.ts";
-import { isDeleting, type KubeObject, type ObjectName, objectKey, resourceOf } from "../api/object.ts";
+import { isRunning } from "../api/move-names.ts";
+import { hasEnded, isDeleting, type KubeObject, type ObjectName, objectKey, resourceOf } from "../api/object.ts";
 import { bytesOrZero } from "../api/quantity.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
 import { groupConditions } from "../api/reasons/storage.ts";

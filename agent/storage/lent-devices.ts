@@ -2,6 +2,7 @@
 
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { roundDown, roundUp } from "../../api/quantity.ts";
+import { poolRecallsAt } from "../../api/thin-pools.ts";
 import { format } from "../mkfs.ts";
 import { plainMounting } from "../mount-info.ts";
 import { type FsType, VolumeError, type VolumeName } from "../node-volumes.ts";
@@ -14,7 +15,6 @@ import { layoutOf, rangesOf, slice } from "./jobs/ranges.ts";
 import type { Loan } from "./loans.ts";
 import { type Located, type LvmState, poolOf } from "./lvm/state.ts";
 import { tagOf } from "./lvm/tags.ts";
-import { poolRecallsAt } from "./plan/group-report.ts";
 import { troubleOfLoan } from "./plan/temporary-plan.ts";
 import { historyOf, obstacleTo, record, type VolumeAccess } from "./volume-access.ts";
 

@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { backupAnnotations, hasEnded } from "../../api/backup-names.ts";
+import { backupAnnotations } from "../../api/backup-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { BackupStore } from "../../api/kinds/backup-store.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { fitName } from "../../api/names.ts";
-import { objectKey, timestamp } from "../../api/object.ts";
+import { hasEnded, objectKey, timestamp } from "../../api/object.ts";
 import { backupConditions } from "../../api/reasons/backups.ts";
 import { backupPolicies, backupStores, volumeBackups } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";

@@ -10,7 +10,7 @@ import { documentOf } from "../output.ts";
 import { withHub } from "../status/status-client.ts";
 import { formatTable } from "../table.ts";
 import { type Driver, driverNamed } from "./drivers.ts";
-import { batchesOf, type Goal, type Plan, planFor, type Step } from "./plan.ts";
+import { batchesOf, type Goal, type MigrationStep, type Plan, planFor } from "./plan.ts";
 import { Migration } from "./steps.ts";
 import { takeSurvey } from "./survey.ts";
 
@@ -39,7 +39,7 @@ function sayingTo(terminal: Terminal): Say {
   return (line) => terminal.print(printable(line));
 }
 
-function isDue({ action }: Step): boolean {
+function isDue({ action }: MigrationStep): boolean {
   return action !== "none" && action !== "leave";
 }
 
@@ -110,7 +110,7 @@ function print(terminal: Terminal, { groups, volumes, leftAlone, warning }: Retu
   if (warning) sayingTo(terminal)(`Warning: ${warning}.`);
 }
 
-function questionFor({ name }: Driver, goal: Goal, due: readonly Step[]): string {
+function questionFor({ name }: Driver, goal: Goal, due: readonly MigrationStep[]): string {
   const pods = counted(new Set(due.flatMap((step) => step.pods)).size, "pod");
   if (goal === "finish") return `Make ${name} forget ${counted(due.length, "volume")}? This cannot be undone.`;
   return `${goal === "undo" ? "Give back" : "Take over"} ${counted(due.length, "claim")}, and restart ${pods}?`;

@@ -23,14 +23,14 @@ import type { Survey } from "./survey.ts";
 
 export type Goal = "migrate" | "undo" | "finish";
 
-export interface Wishes {
+export interface PlanOptions {
   goal: Goal;
   /** Namespaces and names. None means all. */
   claims: readonly string[];
   evict: boolean;
 }
 
-export interface Step extends Subject {
+export interface MigrationStep extends Subject {
   /** "protect" keeps data that has no claim from the driver's uninstall. "none" needs nothing, and "leave" cannot have it. */
   action: Goal | "protect" | "none" | "leave";
   why?: string;
@@ -52,13 +52,13 @@ export interface Plan {
   refusal?: string;
   warning?: string;
   groups: LvmVolumeGroup[];
-  steps: Step[];
+  steps: MigrationStep[];
   strangers: Stranger[];
   /** For the user to put in the place of the driver's. */
   classes: StorageClass[];
 }
 
-function podObstacle(pod: Pod, { evict }: Wishes): string | undefined {
+function podObstacle(pod: Pod, { evict }: PlanOptions): string | undefined {
   const [name, owner] = [pod.metadata.name, controllerOf(pod)];
   if (isDeleting(pod)) return undefined;
   if (!evict) return `pod ${name} has it; stop that, or leave out --no-evict`;
@@ -69,11 +69,11 @@ function podObstacle(pod: Pod, { evict }: Wishes): string | undefined {
 }
 
 /** Why the claim cannot change its PersistentVolume now, in either direction. */
-function claimObstacle(survey: Survey, pv: PersistentVolume, wishes: Wishes): string | undefined {
+function claimObstacle(survey: Survey, pv: PersistentVolume, options: PlanOptions): string | undefined {
   const key = objectKey(pv.spec.claimRef ?? { name: "" });
   const claim = survey.claims.get(key);
   if (!claim || pv.status?.phase !== "Bound") return `PersistentVolume ${pv.metadata.name} has no claim`;
-  const byPods = (survey.pods.get(key) ?? []).map((pod) => podObstacle(pod, wishes));
+  const byPods = (survey.pods.get(key) ?? []).map((pod) => podObstacle(pod, options));
   return stateObstacle(claim, pv) ?? byPods.find(Boolean);
 }
 
@@ -117,7 +117,7 @@ function foreignObstacle(
   return isTaken ? `there is another LVMLogicalVolume named ${pv.metadata.name}` : undefined;
 }
 
-type Verdict = Pick<Step, "action" | "why"> & { stopsPods?: boolean };
+type Verdict = Pick<MigrationStep, "action" | "why"> & { stopsPods?: boolean };
 
 function unless(why: string | undefined, action: Goal): Verdict {
   return why ? { action: "leave", why } : { action, stopsPods: true };
@@ -125,12 +125,12 @@ function unless(why: string | undefined, action: Goal): Verdict {
 
 const noClaim = "it has no PersistentVolume, as a snapshot has none, and goes with the driver";
 
-function planMigration(survey: Survey, subject: Subject, wishes: Wishes): Verdict {
+function planMigration(survey: Survey, subject: Subject, options: PlanOptions): Verdict {
   const { pv, record, volume } = subject;
   if (changeOf(volume)) return { action: "migrate", why: "an earlier run was interrupted", stopsPods: true };
   if (pv?.spec.csi?.driver === survey.driver.name)
     return unless(
-      claimObstacle(survey, pv, wishes) ?? mountObstacle(pv) ?? volumeObstacle(survey, subject, pv),
+      claimObstacle(survey, pv, options) ?? mountObstacle(pv) ?? volumeObstacle(survey, subject, pv),
       "migrate",
     );
   return savedPvOf(volume) || isReleased(record)
@@ -138,7 +138,7 @@ function planMigration(survey: Survey, subject: Subject, wishes: Wishes): Verdic
     : { action: "leave", why: noClaim };
 }
 
-function planUndo(survey: Survey, { pv, record, volume }: Subject, wishes: Wishes): Verdict {
+function planUndo(survey: Survey, { pv, record, volume }: Subject, options: PlanOptions): Verdict {
   const isTheirs = pv && handleOf(pv, survey.driver.name);
   if (!volume || !savedPvOf(volume))
     return isReleased(record) && !isTheirs
@@ -147,7 +147,7 @@ function planUndo(survey: Survey, { pv, record, volume }: Subject, wishes: Wishe
   if (changeOf(volume)) return { action: "undo", why: "an earlier run was interrupted", stopsPods: true };
   if (isTheirs) return { action: "undo" };
   return unless(
-    undoObstacle(survey, { pv, record, volume }) ?? claimObstacle(survey, pv as PersistentVolume, wishes),
+    undoObstacle(survey, { pv, record, volume }) ?? claimObstacle(survey, pv as PersistentVolume, options),
     "undo",
   );
 }
@@ -172,19 +172,19 @@ function planUnmigrated(pv: PersistentVolume, record: KubeObject | undefined): V
   return { action: isReleased(record) ? "none" : "protect", why: "it has no claim, and its data stays in LVM" };
 }
 
-function stepFor(survey: Survey, subject: Subject, wishes: Wishes): Step {
-  const planner = { migrate: planMigration, undo: planUndo, finish: planFinish }[wishes.goal];
-  const { stopsPods, ...verdict } = planner(survey, subject, wishes);
+function stepFor(survey: Survey, subject: Subject, options: PlanOptions): MigrationStep {
+  const planner = { migrate: planMigration, undo: planUndo, finish: planFinish }[options.goal];
+  const { stopsPods, ...verdict } = planner(survey, subject, options);
   const { claimRef } = (subject.pv ?? savedPvOf(subject.volume))?.spec ?? {};
   const claim = claimRef && objectKey(claimRef);
   return { ...subject, ...verdict, claim, pods: (stopsPods && survey.pods.get(claim ?? "")) || [] };
 }
 
 /** Those that hold the volumes, and unless claims were named, those of the same name on the driver's other nodes. */
-function planGroups(survey: Survey, steps: readonly Step[], wishes: Wishes): LvmVolumeGroup[] {
+function planGroups(survey: Survey, steps: readonly MigrationStep[], options: PlanOptions): LvmVolumeGroup[] {
   const coming = steps.filter(({ action }) => action === "migrate");
   const pools = new Set(steps.flatMap(({ found }) => found?.volume.pool || []));
-  const used = new Set(coming.map(({ node, vgName }) => (wishes.claims.length > 0 ? `${node} ${vgName}` : vgName)));
+  const used = new Set(coming.map(({ node, vgName }) => (options.claims.length > 0 ? `${node} ${vgName}` : vgName)));
   const names = new Set(survey.groups.map(({ metadata }) => metadata.name));
   const existing = new Map(
     survey.groups.map((each) => [`${each.spec.local.nodeName} ${each.spec.actualVGNameOnTheNode}`, each]),
@@ -196,14 +196,14 @@ function planGroups(survey: Survey, steps: readonly Step[], wishes: Wishes): Lvm
   );
 }
 
-function withVolume(step: Step, groups: readonly LvmVolumeGroup[]): Step {
+function withVolume(step: MigrationStep, groups: readonly LvmVolumeGroup[]): MigrationStep {
   const { action, volume, found, pv, node, vgName } = step;
   if (action !== "migrate" || volume || !found || !pv) return step;
   const group = groups.find(({ spec }) => spec.local.nodeName === node && spec.actualVGNameOnTheNode === vgName);
   return { ...step, volume: volumeFor(pv.metadata.name, group?.metadata.name ?? "", found.volume) };
 }
 
-function strangersIn(survey: Survey, steps: readonly Step[]): Stranger[] {
+function strangersIn(survey: Survey, steps: readonly MigrationStep[]): Stranger[] {
   const own = new Set(steps.map(({ found }) => found?.volume));
   const shared = new Set(steps.map(({ vgName }) => vgName));
   const owners = new Map<string, string>();
@@ -241,7 +241,7 @@ function whoseIs({ origin }: ForeignGroupVolume): string {
   return origin ? `it is a snapshot of ${origin}` : "it belongs to no driver that Nodeward knows";
 }
 
-function classesFor({ classes, driver, volumes, groups }: Survey, steps: readonly Step[]): StorageClass[] {
+function classesFor({ classes, driver, volumes, groups }: Survey, steps: readonly MigrationStep[]): StorageClass[] {
   const byName = new Map(volumes.map((volume) => [volume.metadata.name, volume]));
   const vgNames = new Map(groups.map(({ metadata, spec }) => [metadata.name, spec.actualVGNameOnTheNode]));
   const over = steps.flatMap(({ action, pv, volume: adopted }) => {
@@ -271,17 +271,17 @@ function cautionsOf(
   return { [goal === "finish" ? "refusal" : "warning"]: `${danger}; ${advice}` };
 }
 
-export function planFor(survey: Survey, wishes: Wishes): Plan {
+export function planFor(survey: Survey, options: PlanOptions): Plan {
   const all = subjectsOf(survey)
-    .map((subject) => stepFor(survey, subject, wishes))
+    .map((subject) => stepFor(survey, subject, options))
     .sort((left, right) => (left.claim ?? `~${left.handle}`).localeCompare(right.claim ?? `~${right.handle}`));
-  const unknown = wishes.claims.find((name) => !all.some(({ claim }) => claim === name));
+  const unknown = options.claims.find((name) => !all.some(({ claim }) => claim === name));
   if (unknown !== undefined)
     throw new Error(`${survey.driver.name} has no claim ${JSON.stringify(unknown)}; give NAMESPACE/NAME from the plan`);
-  const chosen = all.filter(({ claim = "" }) => wishes.claims.length === 0 || wishes.claims.includes(claim));
-  const groups = planGroups(survey, chosen, wishes);
+  const chosen = all.filter(({ claim = "" }) => options.claims.length === 0 || options.claims.includes(claim));
+  const groups = planGroups(survey, chosen, options);
   return {
-    ...cautionsOf(survey, wishes.goal),
+    ...cautionsOf(survey, options.goal),
     groups,
     steps: chosen.map((step) => withVolume(step, groups)),
     strangers: strangersIn(survey, all),
@@ -290,14 +290,15 @@ export function planFor(survey: Survey, wishes: Wishes): Plan {
 }
 
 /** The claims of one pod go together, so that it restarts once. */
-export function batchesOf(steps: readonly Step[]): Step[][] {
-  let batches: Step[][] = [];
+export function batchesOf(steps: readonly MigrationStep[]): MigrationStep[][] {
+  let batches: MigrationStep[][] = [];
   for (const step of steps) {
-    const shares = (batch: Step[]): boolean => batch.some(({ pods }) => pods.some((pod) => step.pods.includes(pod)));
+    const shares = (batch: MigrationStep[]): boolean =>
+      batch.some(({ pods }) => pods.some((pod) => step.pods.includes(pod)));
     const joined = step.pods.length > 0 ? batches.filter(shares) : [];
     batches = [...batches.filter((batch) => !joined.includes(batch)), [...joined.flat(), step]];
   }
   // A claim that an interrupted run has left without a PersistentVolume waits for no other.
-  const isUrgent = (batch: Step[]): number => Number(batch.some(({ volume }) => changeOf(volume)));
+  const isUrgent = (batch: MigrationStep[]): number => Number(batch.some(({ volume }) => changeOf(volume)));
   return batches.sort((left, right) => isUrgent(right) - isUrgent(left));
 }

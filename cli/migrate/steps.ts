@@ -24,12 +24,12 @@ import {
   migrationFinalizer,
   savedPvOf,
 } from "./marks.ts";
-import type { Step } from "./plan.ts";
+import type { MigrationStep } from "./plan.ts";
 
 type Marks = Record<string, string | null>;
 
 /** Only for steps that the plan has given these. */
-type Whole = Step & { volume: LvmLogicalVolume; claim: string; node: string };
+type Whole = MigrationStep & { volume: LvmLogicalVolume; claim: string; node: string };
 
 function guarded(finalizers: readonly string[] = []): string[] {
   return [...new Set([...finalizers, migrationFinalizer])];
@@ -59,7 +59,7 @@ export class Migration {
   }
 
   /** Brings claims that share pods to Nodeward, or back, and waits until as many pods are ready as were before. */
-  async change(steps: readonly Step[], goal: "migrate" | "undo"): Promise<void> {
+  async change(steps: readonly MigrationStep[], goal: "migrate" | "undo"): Promise<void> {
     const session = this.#session;
     const batch = steps as Whole[];
     const keys = batch.map(({ claim }) => claim);
@@ -81,7 +81,7 @@ export class Migration {
   }
 
   /** From here on, the driver knows nothing of the volume. */
-  async finish({ record, volume, pv }: Step): Promise<void> {
+  async finish({ record, volume, pv }: MigrationStep): Promise<void> {
     const { client } = this.#session;
     const { records, whereabouts, finalizer, claimFinalizer } = this.#driver;
     if (claimFinalizer && pv?.spec.claimRef)

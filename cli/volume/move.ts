@@ -5,9 +5,9 @@
 
 import { randomBytes } from "node:crypto";
 import type { VolumeMove } from "../../api/kinds/volume-move.ts";
-import { hasEnded, retiringLabel } from "../../api/move-names.ts";
+import { retiringLabel } from "../../api/move-names.ts";
 import { fitName } from "../../api/names.ts";
-import { isDeleting, type ObjectName, objectKey } from "../../api/object.ts";
+import { hasEnded, isDeleting, type ObjectName, objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { volumeMoves } from "../../api/resources.ts";

@@ -1,7 +1,6 @@
 import { formatDuration } from "../../api/duration.ts";
 import type { VolumeMove } from "../../api/kinds/volume-move.ts";
-import { hasEnded } from "../../api/move-names.ts";
-import { objectKey } from "../../api/object.ts";
+import { hasEnded, objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { moveConditions } from "../../api/reasons/moves.ts";
 import { volumeMoves } from "../../api/resources.ts";

@@ -32,7 +32,7 @@ export interface Source {
   nodeName: string | undefined;
 }
 
-export type Step = Outcome<VolumeBackup> | Obstacle;
+export type BackupStep = Outcome<VolumeBackup> | Obstacle;
 
 export function fails(reason: BackupReason, message: string): Obstacle {
   return { reason, message, isFinal: true };
@@ -42,7 +42,7 @@ export function disconnected(node: string): Obstacle {
   return { reason: "AgentDisconnected", message: `waiting for the agent of node ${node} to connect` };
 }
 
-export function outcomeOf({ metadata, status }: VolumeBackup, step: Step, nowMs: number): Outcome<VolumeBackup> {
+export function outcomeOf({ metadata, status }: VolumeBackup, step: BackupStep, nowMs: number): Outcome<VolumeBackup> {
   const observedGeneration = metadata.generation;
   if (!("reason" in step)) return step.conditions ? { ...step, status: { ...step.status, observedGeneration } } : step;
   const { reason, message, isFinal, retryAfterMs } = step;
@@ -127,7 +127,7 @@ function reasonFrom(reported: string, otherwise: BackupReason): BackupReason {
   return ready.declares(reported) && reported !== "Stored" ? reported : otherwise;
 }
 
-export function planProgress({ status = {} }: VolumeBackup, reported: BackupStatus | undefined): Step {
+export function planProgress({ status = {} }: VolumeBackup, reported: BackupStatus | undefined): BackupStep {
   const progress = reported?.volumes.find(({ name }) => name === status.volumeName)?.progress;
   if (!progress)
     return {

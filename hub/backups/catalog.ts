@@ -3,12 +3,11 @@ import {
   backupFinalizer,
   backupLabels,
   claimOfRepository,
-  hasEnded,
   isResticId,
 } from "../../api/backup-names.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { fitName } from "../../api/names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { hasEnded, isDeleting, objectKey } from "../../api/object.ts";
 import { volumeBackups } from "../../api/resources.ts";
 import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";

@@ -1,10 +1,10 @@
 import { DateTime } from "luxon";
-import { backupAnnotations, backupLabels, hasEnded, isGood, newestFirst } from "../../api/backup-names.ts";
+import { backupAnnotations, backupLabels, isGood, newestFirst } from "../../api/backup-names.ts";
 import type { BackupPolicy, Keep } from "../../api/kinds/backup-policy.ts";
 import type { BackupStore } from "../../api/kinds/backup-store.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { fitName, labelValueFor, sha256 } from "../../api/names.ts";
-import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
+import { hasEnded, isDeleting, objectKey, timestamp } from "../../api/object.ts";
 import type { Claim } from "../../kube/volume-kinds.ts";
 import { hasSucceeded } from "./backup-index.ts";
 import { delayMsOf } from "./schedule.ts";

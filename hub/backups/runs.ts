@@ -1,7 +1,7 @@
-import { backupAnnotations, claimOfRepository, hasEnded, newestFirst } from "../../api/backup-names.ts";
+import { backupAnnotations, claimOfRepository, newestFirst } from "../../api/backup-names.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { sha256 } from "../../api/names.ts";
-import { epochMsOf, isDeleting, objectKey } from "../../api/object.ts";
+import { epochMsOf, hasEnded, isDeleting, objectKey } from "../../api/object.ts";
 import { backupConditions } from "../../api/reasons/backups.ts";
 import { lockOwner } from "../../proto/backup.ts";
 import { backupKind, type Observed, type SpecOf } from "../../proto/stream.ts";

@@ -6,7 +6,15 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { isRevoked } from "../streams/fleet.ts";
 import { type BackupIndex, claimKeyOfBackup, hasSucceeded, repositoryKey } from "./backup-index.ts";
-import { disconnected, fails, type Obstacle, planStart, readinessOf, type Source, type Step } from "./backup-plan.ts";
+import {
+  type BackupStep,
+  disconnected,
+  fails,
+  type Obstacle,
+  planStart,
+  readinessOf,
+  type Source,
+} from "./backup-plan.ts";
 import { addressOfBackup, wasFound, withdraw } from "./catalog.ts";
 import type { OpenStore, SnapshotAddress } from "./open-store.ts";
 import type { Repositories } from "./repositories.ts";
@@ -46,7 +54,7 @@ export class Starts {
     return { claim, pv, volume, nodeName: inventory.nodeOf(volume) };
   }
 
-  step(backup: VolumeBackup): Promise<Step> {
+  step(backup: VolumeBackup): Promise<BackupStep> {
     const isStored = backup.metadata.annotations?.[backupAnnotations.storedAs] !== undefined;
     return isStored ? this.#adopt(backup) : this.#start(backup);
   }
@@ -57,7 +65,7 @@ export class Starts {
     return planStart(backup, store, this.sourceOf(backup), this.#context.scope.clock.now());
   }
 
-  async #start(backup: VolumeBackup): Promise<Step> {
+  async #start(backup: VolumeBackup): Promise<BackupStep> {
     const { fleet, scope } = this.#context;
     const plan = this.#plan(backup);
     if ("reason" in plan) return plan;
@@ -124,7 +132,7 @@ export class Starts {
     return twin ? refused(`names the backup of ${twin.metadata.name}; leave it out to make a new backup`) : address;
   }
 
-  async #adopt(backup: VolumeBackup): Promise<Step> {
+  async #adopt(backup: VolumeBackup): Promise<BackupStep> {
     const { metadata, spec } = backup;
     const { stores } = this.#parts;
     const store = await stores.open(spec.storeName, 30_000);

@@ -78,7 +78,7 @@ export class Upkeep {
   readonly #deletions = new Map<string | undefined, boolean>();
   /** The rest is by repository. */
   readonly #repairs = new Map<string, { check: Check; damage: Damage }>();
-  readonly #wishes = new Map<string, "check" | "unlock">();
+  readonly #requests = new Map<string, "check" | "unlock">();
   readonly #troubles = new Map<string, string>();
   readonly #listeners: Listeners<[key: string]>;
 
@@ -118,8 +118,8 @@ export class Upkeep {
   }
 
   /** A check to see whether a backup has mended its forerunners, or the removal of stale locks. */
-  wish(key: string, job: "check" | "unlock"): void {
-    this.#wishes.set(key, job);
+  request(key: string, job: "check" | "unlock"): void {
+    this.#requests.set(key, job);
     this.wake(key);
   }
 
@@ -171,12 +171,12 @@ export class Upkeep {
   async #removeDeleted(key: string, store: BackupStore, open: () => Promise<Repository>): Promise<void> {
     const isDeleted = (backup: VolumeBackup): boolean =>
       isDeleting(backup) && this.#deletions.get(backup.metadata.uid) === false;
-    const isWanted = this.#index.inRepository(key).some(isDeleted) || this.#wishes.get(key) === "unlock";
+    const isWanted = this.#index.inRepository(key).some(isDeleted) || this.#requests.get(key) === "unlock";
     if (!isWanted || store.spec.readOnly) return;
     await this.#repositories.change(key, async () => {
       const repository = await open();
       const deleted = this.#index.inRepository(key).filter(isDeleted);
-      if (this.#wishes.get(key) === "unlock") this.#wishes.delete(key);
+      if (this.#requests.get(key) === "unlock") this.#requests.delete(key);
       if (deleted.length === 0) return repository.unlock();
       const ids = deleted.map(({ status }) => status?.snapshotID ?? "");
       await repository.forget(ids);
@@ -209,12 +209,12 @@ export class Upkeep {
 
   async #checkAndRepair(key: string, store: BackupStore, open: () => Promise<Repository>): Promise<void> {
     const backups = this.#index.inRepository(key).filter((each) => hasSucceeded(each) && !isDeleting(each));
-    const isWished = this.#wishes.get(key) === "check";
-    const isWanted = isWished || backups.some((each) => isRequested(each) || isDue(each, store));
+    const isAskedFor = this.#requests.get(key) === "check";
+    const isWanted = isAskedFor || backups.some((each) => isRequested(each) || isDue(each, store));
     const check = this.#repairs.get(key)?.check ?? { backups, readPercent: 0 };
     try {
       if (isWanted && !this.#repairs.has(key)) await this.#check(key, store, await open(), check);
-      if (isWished) this.#wishes.delete(key);
+      if (isAskedFor) this.#requests.delete(key);
       const { damage } = this.#repairs.get(key) ?? {};
       if (damage) await this.#repositories.change(key, async () => this.#repair(key, await open(), check, damage));
     } catch (error) {

@@ -2,12 +2,11 @@ import {
   backupAnnotations,
   backupFinalizer,
   claimOfRepository,
-  hasEnded,
   isResticId,
   newestFirst,
 } from "../../api/backup-names.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
-import { epochMsOf, hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { epochMsOf, hasEnded, hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { backupConditions } from "../../api/reasons/backups.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { volumeBackups } from "../../api/resources.ts";
@@ -21,6 +20,7 @@ import { countsAsConnected } from "../streams/delivery.ts";
 import { isRevoked } from "../streams/fleet.ts";
 import { type BackupIndex, hasSucceeded, isRunning, repositoryKeyOf } from "./backup-index.ts";
 import {
+  type BackupStep,
   disconnected,
   fails,
   type Obstacle,
@@ -29,7 +29,6 @@ import {
   planResult,
   readinessOf,
   recordOf,
-  type Step,
 } from "./backup-plan.ts";
 import { snapshotKey } from "./open-store.ts";
 import { Pace } from "./pace.ts";
@@ -144,7 +143,7 @@ export class VolumeBackups {
     const { stores, upkeep } = this.#parts;
     this.#context.scope.meter.counter(endedMetric)({ phase: hasSucceeded(backup) ? "Succeeded" : "Failed" });
     const reason = ready.find(backup.status?.conditions)?.reason;
-    if (reason === "RepositoryLocked") upkeep.wish(repositoryKeyOf(backup) ?? "", "unlock");
+    if (reason === "RepositoryLocked") upkeep.request(repositoryKeyOf(backup) ?? "", "unlock");
     if (reason === "StoreUnavailable" || reason === "StoreRefused") stores.doubt(backup.spec.storeName);
     if (hasSucceeded(backup)) this.#succeeded(backup);
   }
@@ -155,12 +154,12 @@ export class VolumeBackups {
     const key = repositoryKeyOf(backup) ?? "";
     // It may have sent again what its forerunner lacks.
     const [, forerunner] = index.inRepository(key).filter(hasSucceeded).sort(newestFirst);
-    if (forerunner && isDamaged(forerunner)) upkeep.wish(key, "check");
+    if (forerunner && isDamaged(forerunner)) upkeep.request(key, "check");
     const { sharing = [] } = stores.informer.get(spec.storeName)?.spec ?? {};
     if (sharing.some(({ fromNamespace }) => fromNamespace === metadata.namespace)) storeStatus.relist(spec.storeName);
   }
 
-  async #step(backup: VolumeBackup): Promise<Step> {
+  async #step(backup: VolumeBackup): Promise<BackupStep> {
     if (isDeleting(backup)) return hasFinalizer(backup, backupFinalizer) ? this.#finalize(backup) : {};
     if (hasSucceeded(backup)) return this.#stored(backup);
     if (hasEnded(backup)) return hasFinalizer(backup, backupFinalizer) ? this.#release(backup) : {};
@@ -168,13 +167,13 @@ export class VolumeBackups {
   }
 
   /** An uninstall takes the finalizer off, and a new hub puts it back. One that a person has just removed stays off. */
-  #stored(backup: VolumeBackup): Step {
+  #stored(backup: VolumeBackup): BackupStep {
     const isGuarded = this.#mayChange(backup) && !this.#unguarded.has(backup.metadata.uid);
     const conditions = [readinessOf(backup, this.#parts.stores.informer.get(backup.spec.storeName))];
     return { finalizer: isGuarded ? "add" : undefined, conditions };
   }
 
-  #stepAfter(error: unknown, backup: VolumeBackup): Step {
+  #stepAfter(error: unknown, backup: VolumeBackup): BackupStep {
     if (error instanceof ResticError) return fails(error.reason, error.message);
     if (!(error instanceof StoreError)) throw error;
     const { storeName } = backup.spec;
@@ -184,7 +183,7 @@ export class VolumeBackups {
     return { reason: "StoreNotReady", message: storeTrouble(storeName, error), retryAfterMs: storeRetryMs };
   }
 
-  async #observe(backup: VolumeBackup): Promise<Step> {
+  async #observe(backup: VolumeBackup): Promise<BackupStep> {
     const { stores, runs } = this.#parts;
     const report = runs.reportOf(backup);
     if (report?.state === "Created" && report.status) return this.#complete(backup, report.status);
@@ -221,7 +220,7 @@ export class VolumeBackups {
   }
 
   /** Succeeded is said only once the hub has seen the snapshot in the store, and has put its record there. */
-  async #complete(backup: VolumeBackup, reported: BackupStatus): Promise<Step> {
+  async #complete(backup: VolumeBackup, reported: BackupStatus): Promise<BackupStep> {
     const { stores, repositories } = this.#parts;
     const { metadata, spec, status = {} } = backup;
     const result = planResult(backup, reported, this.#context.scope.clock.now());
@@ -255,7 +254,7 @@ export class VolumeBackups {
   }
 
   /** Clears away what a run that did not succeed has left. */
-  async #release(backup: VolumeBackup): Promise<Step> {
+  async #release(backup: VolumeBackup): Promise<BackupStep> {
     const { stores, repositories } = this.#parts;
     if (!this.#mayChange(backup)) return { finalizer: "remove" };
     const store = await stores.open(backup.spec.storeName);
@@ -263,7 +262,7 @@ export class VolumeBackups {
     return { finalizer: "remove" };
   }
 
-  async #finalize(backup: VolumeBackup): Promise<Step> {
+  async #finalize(backup: VolumeBackup): Promise<BackupStep> {
     if (!this.#mayChange(backup)) return { finalizer: "remove" };
     if (await isSweptAway(this.#context.client, volumeBackups, backup.metadata.namespace)) {
       // A store that is down must not keep a namespace from going.
@@ -276,7 +275,7 @@ export class VolumeBackups {
     return awaited ? { reason: "Deleting", message: awaited } : { finalizer: "remove" };
   }
 
-  async #stop(backup: VolumeBackup): Promise<Step> {
+  async #stop(backup: VolumeBackup): Promise<BackupStep> {
     const { state = "Pending" } = this.#parts.runs.reportOf(backup) ?? {};
     const { isFinal, retryAfterMs } = this.#interruptionOf(backup) ?? {};
     if (state !== "Pending" || isFinal) return this.#release(backup);

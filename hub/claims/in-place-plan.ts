@@ -166,6 +166,7 @@ function isLost({ former, isGone }: Member): boolean {
   return isGone || reason === "Lost" || reason === "ThinPoolFailed";
 }
 
+/** An annotation would be written apart from the reason, and could pair a new fence with an old one's Fenced. */
 function fenceStateOf({ former }: Member): string | undefined {
   const found = volumeConditions.stageable.find(former?.status?.conditions);
   return found?.message.includes(fenceOn(former) ?? "?") ? found.reason : undefined;

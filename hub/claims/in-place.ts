@@ -150,7 +150,7 @@ export class InPlaceRestores {
   }
 
   /** The request that the claim has now, and the name of the volume that it is to get by it. */
-  #wishOf(key: string): { id: string; volume: string } | undefined {
+  #requestOf(key: string): { id: string; volume: string } | undefined {
     const claim = this.#context.inventory.claims.get(key);
     const request = restoreRequestOf(claim);
     if (!claim || !request || request === "invalid") return undefined;
@@ -175,7 +175,7 @@ export class InPlaceRestores {
   async #dropIfUnwanted(volume: LvmLogicalVolume): Promise<void> {
     const { client, inventory } = this.#context;
     const key = restoreFor(volume);
-    if (key === undefined || isDeleting(volume) || this.#wishOf(key)?.volume === volume.metadata.name) return;
+    if (key === undefined || isDeleting(volume) || this.#requestOf(key)?.volume === volume.metadata.name) return;
     const isOursToDelete = isUnused(volume, inventory.groups.get(volume.spec.lvmVolumeGroupName));
     if (isOursToDelete) await client.delete(lvmLogicalVolumes, volume.metadata);
     else await this.#annotate(volume, { [restoreForAnnotation]: null });
@@ -183,9 +183,9 @@ export class InPlaceRestores {
 
   #isAbandoned(held: LvmLogicalVolume, key: string): boolean {
     const { inventory } = this.#context;
-    const wish = this.#wishOf(key);
-    if (wish && (fenceOn(held) ?? wish.id) === wish.id) return false;
-    const mayCommit = (each: LvmLogicalVolume): boolean => !isDeleting(each) && each.metadata.name !== wish?.volume;
+    const request = this.#requestOf(key);
+    if (request && (fenceOn(held) ?? request.id) === request.id) return false;
+    const mayCommit = (each: LvmLogicalVolume): boolean => !isDeleting(each) && each.metadata.name !== request?.volume;
     return !inventory.comingVolumesFor(key).some(mayCommit) && !inventory.volumesFor(key).some(swapOf);
   }
 

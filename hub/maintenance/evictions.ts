@@ -1,7 +1,7 @@
 import { isDeleting, objectKey, timestamp } from "../../api/object.ts";
-import { hasCode, ignoring } from "../../kube/api-error.ts";
-import { pathSegment } from "../../kube/client.ts";
+import { hasCode } from "../../kube/api-error.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
+import { evictPod } from "../../kube/eviction.ts";
 import { messageOf } from "../../kube/log.ts";
 import { controllerOf, type Pod } from "../../kube/workload-kinds.ts";
 import type { HubContext } from "../context.ts";
@@ -90,12 +90,9 @@ export class Evictions {
 
   async #try(pod: Pod): Promise<EvictionAttempt> {
     const { scope, client } = this.#context;
-    const { name, namespace = "", uid } = pod.metadata;
-    const path = `/api/v1/namespaces/${pathSegment(namespace)}/pods/${pathSegment(name)}/eviction`;
-    const deleteOptions = { preconditions: { uid } };
-    const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: { name, namespace }, deleteOptions };
+    const { uid } = pod.metadata;
     try {
-      await ignoring([404], client.request({ method: "POST", path, body, timeoutMs: 10_000 }));
+      await evictPod(client, pod);
       scope.log.info({ pod: objectKey(pod.metadata) }, "pod evicted");
       return { dueAt: Number.POSITIVE_INFINITY, holdup: this.#original?.has(uid) ? undefined : this.holdupOf(pod) };
     } catch (err) {

@@ -10,8 +10,8 @@
 import type { Stamp } from "../../api/conditions.ts";
 import { parseDuration } from "../../api/duration.ts";
 import type { VolumeMove } from "../../api/kinds/volume-move.ts";
-import { hasEnded, isRunning, moveAnnotations, moveFinalizer } from "../../api/move-names.ts";
-import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { isRunning, moveAnnotations, moveFinalizer } from "../../api/move-names.ts";
+import { hasEnded, hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { volumeMoves } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
 import { countBy } from "../../kube/meter.ts";

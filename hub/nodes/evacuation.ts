@@ -1,8 +1,8 @@
 import { awaitedBy } from "../../api/claim-names.ts";
 import type { VolumeMove } from "../../api/kinds/volume-move.ts";
-import { hasEnded, retiringLabel } from "../../api/move-names.ts";
+import { retiringLabel } from "../../api/move-names.ts";
 import { fitName, labelValueFor, sha256 } from "../../api/names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { hasEnded, isDeleting, objectKey } from "../../api/object.ts";
 import { moveConditions } from "../../api/reasons/moves.ts";
 import { volumeMoves } from "../../api/resources.ts";
 import { counted, someOf } from "../../api/wording.ts";

@@ -1,9 +1,9 @@
 import { formatQuantity } from "../../../api/quantity.ts";
+import { poolRefusesAt } from "../../../api/thin-pools.ts";
 import type { Programs } from "../../programs.ts";
 import type { Range } from "../../volume-data.ts";
 import { withPoolMetadata } from "../devices/pool-metadata.ts";
 import { type Located, poolOf, type Volume } from "../lvm/state.ts";
-import { poolRefusesAt } from "../plan/group-report.ts";
 
 interface Target extends Located {
   mapped: boolean;

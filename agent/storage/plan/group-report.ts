@@ -2,6 +2,7 @@ import type { Finding } from "../../../api/conditions.ts";
 import { percentOf, roundDown } from "../../../api/quantity.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";
 import { defaultAllocationLimit } from "../../../api/storage-names.ts";
+import { poolRefusesAt, poolWarnsAt } from "../../../api/thin-pools.ts";
 import { someOf } from "../../../api/wording.ts";
 import type {
   GroupSpecThinPool,
@@ -12,12 +13,6 @@ import type {
 import { type Disk, type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
-
-/** Percents of a pool's data or metadata. A full pool stalls writes, then fails them, and damages filesystems. */
-export const poolWarnsAt = 80;
-export const poolRefusesAt = 90;
-/** Temporary snapshots are removed, and volumes are filled no further. */
-export const poolRecallsAt = 95;
 
 export interface PoolSpace {
   pool: Volume;

@@ -1,5 +1,6 @@
 import { formatQuantity, percentOf, resolveSize, roundDown, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
+import { poolWarnsAt } from "../../../api/thin-pools.ts";
 import type { GroupSpec, GroupSpecThinPool } from "../../../proto/generated/agent.ts";
 import {
   createPool,
@@ -22,7 +23,6 @@ import {
   type PlanInput,
 } from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
-import { poolWarnsAt } from "./group-report.ts";
 
 const mebibyte = 2n ** 20n;
 /** device-mapper cannot address more. */

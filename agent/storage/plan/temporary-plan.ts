@@ -1,6 +1,7 @@
 /** Temporary snapshots: how much room they get, when they must give way, and the sweep of those that nobody has. */
 
 import { formatQuantity, roundDown, roundUp } from "../../../api/quantity.ts";
+import { poolRecallsAt } from "../../../api/thin-pools.ts";
 import { VolumeError } from "../../node-volumes.ts";
 import * as lvm from "../lvm/commands.ts";
 import { type Group, type Located, poolOf, type Volume } from "../lvm/state.ts";
@@ -14,7 +15,7 @@ import {
   type PlanInput,
   type Recall,
 } from "./decision.ts";
-import { fullness, groupTrouble, poolRecallsAt, refusalOf } from "./group-report.ts";
+import { fullness, groupTrouble, refusalOf } from "./group-report.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
 const mebibyte = 2n ** 20n;
