@@ -82,6 +82,7 @@ export async function guestWithBackups() {
     agent,
     claims,
     sh,
+    stop: () => Promise.all([guest.stop(), hub.stop()]),
     until: (assertion) => eventually(assertion, patiently),
     keysIn: async (repository: string, type: string) => new Bucket(storeSpec.s3, s3).list(`${repository}/${type}/`),
     async reboot() {

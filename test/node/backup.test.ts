@@ -21,7 +21,7 @@ describe("backups on a real kernel", () => {
     await rig.addClaim("files", thinXfs, { size: "300Mi" });
     await rig.addClaim("raw", {}, { size: "8Mi", volumeMode: "Block" });
   });
-  after(() => rig?.guest.stop());
+  after(() => rig?.stop());
 
   it("backs up a mounted xfs as it was at the cut, serves mounts meanwhile, and restores it", async () => {
     const { path } = await rig.attach("files");
