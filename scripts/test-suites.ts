@@ -17,25 +17,32 @@ export function suiteOf(file: string): SuiteName {
   return file.endsWith(".slow.test.ts") ? "slow" : "quick";
 }
 
-/** What `--ci` leaves out. */
-export const leftOutOfCi = [
-  "backup",
-  "move",
-  "snapshots",
-  ...["backup", "database", "empty", "kernel", "reboot", "volume-move"].map((name) => `cluster-${name}`),
-].map((name) => `test/node/${name}.test.ts`);
+/** They share one lab, and run in this order, so that those which retire a node come last and need few new clusters. */
+const labFiles = ["kernel", "reboot", "volume-move", "backup", "chart", "contract", "database"].map(labFile);
+
+/** CI has time for one proof in the lab for each feature. */
+export const leftOutOfCi = ["kernel", "chart", "contract", "database"].map(labFile);
+
+function labFile(name: string): string {
+  return `test/node/cluster-${name}.test.ts`;
+}
 
 /** The seconds that the longer files take. They only balance the lanes, so they need not be exact. */
 const seconds: Record<string, number> = durations;
 const secondsOf = (files: string[]): number => files.reduce((sum, file) => sum + (seconds[file] ?? 2), 0);
-const sharesGuest = (file: string): boolean => file.startsWith("test/node/cluster-");
+const longestFirst = (a: string[], b: string[]): number => secondsOf(b) - secondsOf(a);
+const sharesLab = (file: string): boolean => file.startsWith("test/node/cluster-");
 
-/** The longest file goes first, each to the shortest lane. The same files always make the same lanes. */
-export function lanesOf(files: string[], count: number): string[][] {
-  const units = [files.filter(sharesGuest), ...files.filter((file) => !sharesGuest(file)).map((file) => [file])];
-  const lanes = Array.from({ length: count }, (): string[] => []);
-  for (const unit of units.toSorted((a, b) => secondsOf(b) - secondsOf(a))) {
-    lanes.reduce((shortest, lane) => (secondsOf(lane) < secondsOf(shortest) ? lane : shortest)).push(...unit);
+/** The files of each mocha process. The same files always make the same batches. */
+export function batchesOf(suite: SuiteName, files: string[]): string[][] {
+  const alone = files.filter((file) => !sharesLab(file)).map((file) => [file]);
+  // Beside a guest a control plane costs little, so no file meets what another has left.
+  if (suite === "node") {
+    const inLab = files.filter(sharesLab).sort((a, b) => labFiles.indexOf(a) - labFiles.indexOf(b));
+    return [inLab, ...alone].sort(longestFirst);
   }
-  return lanes.filter((lane) => lane.length > 0).map((lane) => lane.toSorted());
+  const lanes = Array.from({ length: suites[suite].lanes }, (): string[] => []);
+  for (const unit of alone.sort(longestFirst))
+    lanes.reduce((shortest, lane) => (secondsOf(lane) < secondsOf(shortest) ? lane : shortest)).push(...unit);
+  return lanes.map((lane) => lane.toSorted());
 }

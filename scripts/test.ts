@@ -1,7 +1,7 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
-import { lanesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
+import { batchesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
 
 // Runs a suite in a few mocha processes at once, each with a control plane of its own. Much of their time is spent
 // waiting for Kubernetes, so that pays even on two cores. Further arguments are passed on to mocha, and if they name
@@ -9,7 +9,8 @@ import { lanesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-su
 
 const [suiteName = "", ...all] = process.argv.slice(2);
 const given = all.filter((argument) => argument !== "--ci");
-const leftOut = all.includes("--ci") ? leftOutOfCi : [];
+const isCi = all.includes("--ci");
+const leftOut = isCi ? leftOutOfCi : [];
 const suite = suites[suiteName as SuiteName];
 const summary = /^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n/m;
 
@@ -18,9 +19,12 @@ const files = readdirSync("test", { recursive: true, encoding: "utf8" })
   .map((file) => `test/${file}`)
   .filter((file) => isTest(file) && suiteOf(file) === suiteName && !leftOut.includes(file))
   .sort();
-const lanes = given.some(isTest) ? [given.filter(isTest)] : lanesOf(files, suite.lanes);
+const batches = given.some(isTest)
+  ? [given.filter(isTest)]
+  : batchesOf(suiteName as SuiteName, files).filter((own) => own.length > 0);
+const running = new Set<ChildProcess>();
 
-async function runLane(own: string[], number: number): Promise<number[]> {
+async function runBatch(own: string[]): Promise<number[]> {
   const startedAt = performance.now();
   const options = [
     ...suite.mochaOptions,
@@ -31,28 +35,43 @@ async function runLane(own: string[], number: number): Promise<number[]> {
   ];
   const args = ["node_modules/mocha/bin/mocha.js", ...options, ...given.filter((each) => !isTest(each)), ...own];
   // Linux may share the CPU out by session. In one session, all lanes together would get what one of their daemons does.
-  const env = { ...process.env, TEST_BUILT: "true" };
+  const env = { ...process.env, TEST_BUILT: "true", TEST_ONE_PROOF: String(isCi) };
   const child = spawn(process.execPath, args, { env, detached: true, stdio: ["ignore", "pipe", "inherit"] });
-  // A lane cleans up before it ends.
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) process.on(signal, () => child.kill("SIGINT"));
+  running.add(child);
   let output = "";
   child.stdout.setEncoding("utf8").on("data", (text: string) => {
     output += text;
   });
   const [code] = await once(child, "close");
+  running.delete(child);
   process.stdout.write(output.replace(summary, ""));
-  console.log(`Lane ${number + 1} took ${Math.round((performance.now() - startedAt) / 1000)} s.`);
+  console.log(`That process took ${Math.round((performance.now() - startedAt) / 1000)} s.`);
   const [passed = 0, failed = 0, skipped = 0] =
     summary
       .exec(output)
       ?.slice(1)
       .map((count) => Number(count ?? 0)) ?? [];
-  // A lane that died, or failed without naming a test, still counts.
+  // A process that died, or failed without naming a test, still counts.
   return [passed, code === 0 ? failed : Math.max(1, failed), skipped];
 }
 
-console.log(`Running ${lanes.flat().length} test files in ${lanes.length} lanes. Each lane prints when it ends.`);
-const results = await Promise.all(lanes.map(runLane));
+// A process cleans up before it ends, and no other is started.
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
+  process.on(signal, () => {
+    process.exitCode = 1;
+    batches.length = 0;
+    for (const child of running) child.kill("SIGINT");
+  });
+}
+
+console.log(
+  `Running ${batches.flat().length} test files, in ${suite.lanes} processes at a time. Each prints when it ends.`,
+);
+const results: number[][] = [];
+async function runLane(): Promise<void> {
+  for (let own = batches.shift(); own; own = batches.shift()) results.push(await runBatch(own));
+}
+await Promise.all(Array.from({ length: suite.lanes }, runLane));
 const [passed, failed, skipped] = [0, 1, 2].map((at) => results.reduce((sum, counts) => sum + (counts[at] ?? 0), 0));
 console.log(`${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ""}`);
 if (failed !== 0) process.exitCode = 1;
