@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
+import { EventEmitter, once } from "node:events";
 import { readFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { request } from "node:http";
@@ -206,15 +207,15 @@ describe("a node's backups under faults", () => {
   it("runs restic at low priority with no secret in its command line, and keeps to the node's limits", async () => {
     await rig.startAgent({ backupJobs: 1, backupBytesPerSecond: mebibyte });
     // Files and trees go up side by side, in either order, so both are held.
-    const [held, gate] = [Promise.withResolvers(), Promise.withResolvers()];
-    hub.intercept = async (signed, { action, type }) => {
+    const gate = new EventEmitter();
+    const [held, opened] = [once(gate, "held"), once(gate, "open")];
+    hub.intercept = (signed, { action, type }) => {
       if (action !== "Write" || type !== "data") return signed;
-      held.resolve();
-      await gate.promise;
-      return signed;
+      gate.emit("held");
+      return opened.then(() => signed);
     };
     const first = rig.startBackup([member]);
-    await held.promise;
+    await held;
     const [pid] = rig.restics();
     assert.equal(getPriority(pid), Math.min(19, getPriority() + 10));
     assert.match(await run("ionice", ["-p", String(pid)]), /best-effort: prio 7/);
@@ -226,7 +227,7 @@ describe("a node's backups under faults", () => {
     assert.deepEqual([...volumes.lent.keys()], ["data"]);
     await first.shows({ phase: "Running", totalBytes: String(2 * mebibyte) });
     const startedAt = performance.now();
-    gate.resolve();
+    gate.emit("open");
     await first.ended();
     assert.ok(performance.now() - startedAt > 1800);
     await second.shows({ phase: "Succeeded" });
