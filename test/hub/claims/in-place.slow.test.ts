@@ -144,6 +144,7 @@ describe("a restore in place", function () {
     assert.deepEqual(await rig.dataOf("wal"), { node: other.name, snapshot: wal.snapshot });
     home.availableBytes = String(2 ** 30);
     home.report();
+    await rig.capacityIs(rig.usual, { [home.name]: "1Gi", [other.name]: "1Gi" });
   });
 
   it("needs no fence for a volume whose disk has died", async () => {
