@@ -84,7 +84,7 @@ interface Offer {
   leftBytes: bigint;
 }
 
-export function keyOf({ group, pool = "" }: Place): string {
+function keyOf({ group, pool = "" }: Place): string {
   return `${group}/${pool}`;
 }
 

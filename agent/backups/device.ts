@@ -9,8 +9,8 @@ type Device = Pick<LentDevice, "devicePath" | "sizeBytes" | "extents" | "thin">;
 /** The smallest chunk of a thin pool. */
 const blockBytes = 65_536;
 const pieceBytes = 16 * blockBytes;
-/** Bounds the pages that wait to be written, which count against the agent's memory. */
-const syncEveryBytes = 128 * 2 ** 20;
+/** Twice this bounds the pages that wait to be written, which count against the agent's memory. */
+const syncEveryBytes = 64 * 2 ** 20;
 
 function rangesOf({ devicePath, sizeBytes, extents }: Device): Range[] {
   return extents ?? [{ path: devicePath, offset: 0n, length: sizeBytes }];
@@ -87,6 +87,8 @@ export async function writeDevice(
   const sync = (): Promise<unknown> => Promise.all(ranges.map(({ handle }) => handle.datasync()));
   // O_EXCL fails on a mounted volume. A disk is shared with other volumes.
   const flags = constants.O_WRONLY | (device.extents ? 0 : constants.O_EXCL);
+  // One sync runs beside the writes that follow it. Its error is thrown when the next is due.
+  let syncing: Promise<unknown> = Promise.resolve();
   try {
     let [offset, unsyncedBytes] = [0, 0];
     for await (const piece of piecesOf(chunks)) {
@@ -97,10 +99,15 @@ export async function writeDevice(
         await writeAt(ranges, piece.subarray(from, to), offset + from);
         unsyncedBytes += to - from;
       }
-      if (unsyncedBytes >= syncEveryBytes) unsyncedBytes = await sync().then(() => 0);
+      if (unsyncedBytes >= syncEveryBytes) {
+        await syncing;
+        [syncing, unsyncedBytes] = [sync(), 0];
+        syncing.catch(() => {});
+      }
       offset += piece.length;
       onWritten(offset);
     }
+    await syncing;
     await sync();
   } finally {
     await Promise.all(ranges.map(({ handle }) => handle.close()));

@@ -50,7 +50,8 @@ describe("nodeward migrate", function () {
   let plane, client, hub, rig, node, nodeName, namespace, proxy, adminToken;
 
   /** Starting the command costs more than most runs do, so that is done only with `input`, and once for each flag. */
-  async function migrate(driver, args, { code = 0, input = undefined, kubeconfig = plane.kubeconfig } = {}) {
+  async function migrate(driver, args, how = {}) {
+    const { code = 0, input, kubeconfig = plane.kubeconfig } = how;
     const env = {
       NODEWARD_KUBECONFIG: kubeconfig,
       NODEWARD_HUB_ADDRESS: hub.address,

@@ -220,7 +220,7 @@ describe("the forecast of a move", () => {
 
 describe("the forecast of a thin move", () => {
   /** Pools of 100Gi with so much data, in full groups. On a lie the claims, of 40Gi each, and others' volumes. */
-  function pools(used, { claims = ["data"], others = 0 } = {}) {
+  function pools(used: Record<string, number>, { claims = ["data"], others = 0 } = {}) {
     const c = cluster({ a: 0, b: 0, c: 0 });
     for (const [name, gibibytes] of Object.entries(used)) {
       const [allocatedSize, availableSpace] = [`${40 * claims.length + others}Gi`, name === "b" ? "200Gi" : "100Gi"];

@@ -25,7 +25,8 @@ export async function scriptedNode(plane, hub, name: string, { fleet, sizeBytes 
     readFile(plane.caFile),
   ]);
   const desired = new Map();
-  let [call, sent, connecting, isOn] = [undefined, undefined, undefined, false];
+  let [call, sent, isOn] = [undefined, undefined, false];
+  let connecting: Promise<unknown> | undefined;
   const node = {
     name,
     sizeBytes,

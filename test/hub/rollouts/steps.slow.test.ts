@@ -124,7 +124,7 @@ describe("a NodeRollout's", () => {
     assert.deepEqual(await passAll(a, b), ["good", "good"]);
     await rig.reaches("Undone");
     await rig.isOn();
-    assert.deepEqual(rig.runs().sort(), [a, a, a, b, b, b, c]);
+    assert.deepEqual(rig.runs().map(String).sort(), [a, a, a, b, b, b, c]);
   });
 
   it("urgency and reason go to its requests, both one that waits and a later one", async () => {
