@@ -6,6 +6,24 @@ function replaceDisk(group: string = "GROUP"): string {
   return `plug the disk back in, or give it up with: nodeward disk replace ${group}`;
 }
 
+const redundant = rule(
+  groupConditions.redundant,
+  "True",
+  {
+    well: ["InSync", "Syncing", "Scrubbing"],
+    warning: ["Rebuilding", "Mismatches"],
+    error: ["Degraded", "NotMirrored"],
+  },
+  {
+    fixes: {
+      Degraded: () => "plug the disk back in, or put in a blank one that the group's selector matches",
+      Rebuilding: () => "leave the node's disks in until the rebuild has ended",
+      Mismatches: () => "check both disks with smartctl, and the data against a backup; a scrub cannot tell which is right",
+      NotMirrored: () => "move the claim to a group that has two disks, or restore it into a new claim of a raid1 class",
+    },
+  },
+);
+
 export const device: RulesFor<typeof deviceConditions> = {
   consumable: rule(
     deviceConditions.consumable,
@@ -70,6 +88,7 @@ export const group: RulesFor<typeof groupConditions> = {
       "FileDeviceDrift",
     ],
   }),
+  redundant,
   poolsHealthy: rule(
     groupConditions.poolsHealthy,
     "True",
@@ -154,6 +173,7 @@ export const volume: RulesFor<typeof volumeConditions> = {
     },
   }),
   filesystemHealthy: rule(volumeConditions.filesystemHealthy, "True", { error: ["FilesystemDamaged"] }),
+  redundant,
   sizeApplied: rule(volumeConditions.sizeApplied, "True", { warning: ["ShrinkRefused"] }),
   stageable: rule(volumeConditions.stageable, "True", { intended: ["Fencing", "Fenced"] }),
   active: "informative",

@@ -4,7 +4,7 @@ import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
 import { lvmName, objectName, observedGeneration, quantity, sizeOrPercentage } from "./lvm-fields.ts";
 
-const thinPool = z.object({
+export const thinPool = z.object({
   name: lvmName.describe("The pool's name in LVM."),
   size: sizeOrPercentage.describe("A size, or a percentage of the group. A pool never shrinks."),
   allocationLimit: z
@@ -14,7 +14,7 @@ const thinPool = z.object({
     .describe("How much the sizes of its volumes and snapshots may add up to, as a percentage of the pool."),
 });
 
-export const thinPools = keyedBy("name", z.array(thinPool).max(64));
+const thinPools = keyedBy("name", z.array(thinPool).max(64));
 
 const fileDevice = z.object({
   name: z

@@ -4,7 +4,7 @@ import { labelSelector } from "../label-selector-schema.ts";
 import type { KubeObject } from "../object.ts";
 import { poolConditions } from "../reasons/nodes.ts";
 import { observedGeneration } from "./lvm-fields.ts";
-import { thinPools } from "./lvm-volume-group.ts";
+import { thinPool } from "./lvm-volume-group.ts";
 import { nodeCount } from "./maintenance-operator-config.ts";
 
 const labelName = "[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?";
@@ -42,6 +42,13 @@ const maintenance = z.object({
     .describe("How many members may be under maintenance, cordoned or not Ready. A percentage is rounded down."),
 });
 
+const layoutPool = thinPool.extend({
+  raid: z
+    .enum(["raid1"])
+    .optional()
+    .describe("Makes the pool as a mirror on two disks. A percentage in size is then the space that both legs take."),
+});
+
 const volumeGroup = z.object({
   name: z
     .string()
@@ -49,7 +56,7 @@ const volumeGroup = z.object({
     .regex(/^[a-z0-9]([a-z0-9-]*[a-z0-9])?$/)
     .describe("The group's name in LVM, and the value of its label nodeward.dev/volume-group."),
   blockDeviceSelector: selector.describe("The member's BlockDevices that the group takes. Empty selects all."),
-  thinPools: thinPools.optional().describe("Thin pools to keep in the group."),
+  thinPools: keyedBy("name", z.array(layoutPool).max(64)).optional().describe("Thin pools to keep in the group."),
 });
 
 const spec = z.object({

@@ -21,6 +21,17 @@ export const deviceConditions = {
   wiped: condition("nodeward.dev/Wiped", ["Wiped", "WipeFailed"]),
 };
 
+/** Present only where there is a mirror, or one was asked for. A group has that of its worst mirror. */
+const redundant = condition("nodeward.dev/Redundant", [
+  "InSync",
+  "Syncing",
+  "Scrubbing",
+  "Degraded",
+  "Rebuilding",
+  "Mismatches",
+  "NotMirrored",
+]);
+
 /** Of an LVMVolumeGroup. */
 export const groupConditions = {
   delivered: deliveredWith(["DeletionProtected", "OtherFinalizers"]),
@@ -61,6 +72,7 @@ export const groupConditions = {
   ]),
   poolsHealthy: condition("nodeward.dev/ThinPoolsHealthy", ["Healthy", "NearlyFull", "Refusing"]),
   metadataSpace: condition("nodeward.dev/MetadataSpace", ["Enough", "NearlyFull"]),
+  redundant,
   /** The hub's summary of the others. */
   ready: condition("Ready", ["ValidConditionStates", "InvalidConditionStates", "Pending", "Terminating"]),
 };
@@ -125,6 +137,7 @@ export const volumeConditions = {
   filesystemHealthy: condition("nodeward.dev/FilesystemHealthy", ["FilesystemDamaged"]),
   /** Present, and False, only while the volume has a fence. It is Fenced once it is also closed. */
   stageable: condition("nodeward.dev/Stageable", ["Fencing", "Fenced"]),
+  redundant,
 };
 
 /** Of a PersistentVolumeClaim. */

@@ -2,6 +2,7 @@ import { provisioningAnnotations } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type LabelSelector, matchesSelector, parseSelector } from "../../api/label-selector.ts";
+import { raid1, wantsMirror } from "../../api/mirrors.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Claim, requestedBytes, type StorageClass } from "../../kube/volume-kinds.ts";
@@ -14,6 +15,7 @@ export interface ClassOptions {
   fsType: string;
   cleanup: LvmLogicalVolumeSpec["volumeCleanup"];
   zeroNewVolumes: boolean;
+  mirrored: boolean;
 }
 
 const fsTypeParameter = "csi.storage.k8s.io/fstype";
@@ -45,6 +47,7 @@ const checks = new Map([
   [fsTypeParameter, oneOf(["ext4", "xfs"])],
   ["volumeCleanup", oneOf(cleanups)],
   ["zeroNewVolumes", oneOf(["true", "false"])],
+  ["raid", oneOf([raid1])],
 ]);
 
 function problemsOf(parameters: Record<string, string>): string[] {
@@ -69,6 +72,7 @@ export function optionsOf(storageClass: StorageClass): ClassOptions | string {
     fsType: parameters[fsTypeParameter] ?? "ext4",
     cleanup: cleanups.find((each) => each === parameters.volumeCleanup),
     zeroNewVolumes: parameters.zeroNewVolumes !== "false",
+    mirrored: parameters.raid === raid1,
   };
 }
 
@@ -79,7 +83,11 @@ export function optionsLike(
 ): ClassOptions | string {
   if (storageClass?.provisioner === csiDriverName) return optionsOf(storageClass);
   const { thin, volumeCleanup } = like?.spec ?? {};
-  const parameters = { ...(thin && { thinPool: thin.poolName }), ...(volumeCleanup && { volumeCleanup }) };
+  const parameters = {
+    ...(thin && { thinPool: thin.poolName }),
+    ...(volumeCleanup && { volumeCleanup }),
+    ...(wantsMirror(like) && { raid: raid1 }),
+  };
   return optionsOf({ metadata: { name: "" }, provisioner: csiDriverName, parameters });
 }
 

@@ -158,6 +158,10 @@ export interface GroupStatus {
   dropped: string;
   /** The node that its tag names. */
   node: string;
+  /** The size of the largest mirrored thick volume that there is room for. */
+  mirrorRoomBytes?: string;
+  /** The UUIDs of the disks whose legs have missed writes, with commas between them. */
+  staleDisks?: string;
 }
 
 export interface VolumeStatus {
@@ -181,6 +185,8 @@ export interface VolumeStatus {
   fence: string;
   /** False for a volume that was filled from outside, until it has been published to a pod. */
   mounted: boolean;
+  /** Of a thick volume: it is a mirror. */
+  mirrored?: boolean;
 }
 
 export interface DeviceStatus {
@@ -410,6 +416,7 @@ export interface GroupStatusThinPool {
   ready: boolean;
   message: string;
   metadataBytes: string;
+  mirrored?: boolean;
 }
 
 export interface BackupStatusVolume {
