@@ -89,6 +89,15 @@ export function timeoutFlag(description: string, usual?: string): Option {
   return durationFlag("timeout", description, usual);
 }
 
+/** Every command that lists or plans has it, and prints through `printResult`. `others` are formats for people. */
+export function outputFlag(description = "for programs", others: string[] = []): Option {
+  return flag("-o, --output <format>", description).choices(["json", "yaml", ...others]);
+}
+
+export function namespaceFlag(description: string): Option {
+  return flag("-n, --namespace <name>", description).argParser(nonEmpty);
+}
+
 /** kubectl's `-f`, which may be repeated and may list several. `readManifests` takes its value. */
 export function filenameFlag(description: string): Option {
   return new Option("-f, --filename <file>", `a file, a directory, or - for standard input; ${description}`).argParser(

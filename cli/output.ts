@@ -1,5 +1,5 @@
 import { stringify } from "yaml";
-import { printableJson, printableYaml } from "../api/printable.ts";
+import { printable, printableJson, printableYaml } from "../api/printable.ts";
 
 /** A command that could not do its job exits with 1. This says that it could, and that what it looked at is unwell. */
 export const troubleExitCode = 2;
@@ -32,6 +32,21 @@ export function screenOf(stream: { isTTY?: boolean; rows?: number; columns?: num
     columns: stream.columns || Number.POSITIVE_INFINITY,
     paint: (colour, text) => (isColoured && colour ? `\x1b[${codes[colour]}m${text}\x1b[0m` : text),
   };
+}
+
+export interface OutputFlags {
+  output?: "json" | "yaml";
+}
+
+/** Prints what a command has found or planned: as a document with `-o`, and otherwise in the words of `describe`. */
+export function printResult<T extends object>(flags: OutputFlags, result: T, describe: (result: T) => string): void {
+  const text = flags.output ? documentOf(result, flags.output) : describe(result);
+  if (text !== "") console.log(text);
+}
+
+/** Prints any other line. With `-o` it goes to standard error, so that standard output has the document alone. */
+export function printNote({ output }: OutputFlags, line: string): void {
+  (output ? console.error : console.log)(printable(line));
 }
 
 /** For programs. `isStream` makes it one of several documents: a line of JSON, or YAML after `---`. */

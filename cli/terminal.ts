@@ -9,6 +9,13 @@ export async function agrees(question: string): Promise<boolean> {
   return /^y(es)?$/i.test(String(value).trim());
 }
 
+/** Throws unless `--yes` or the user agrees. A program that reads the output would hide the question. */
+export async function confirm(question: string, { yes, output }: { yes?: boolean; output?: string }): Promise<void> {
+  if (yes) return;
+  if (output) throw new Error("with --output, give --yes or --dry-run");
+  if (!(await agrees(question))) throw new Error("nothing was changed: answer y, or give --yes");
+}
+
 /** Aborts at the first Ctrl-C, hang-up or termination. Later ones are ignored, so that cleaning up can finish. */
 export function interruption(): AbortSignal {
   const controller = new AbortController();
