@@ -11,3 +11,6 @@ export const installAnnotations = {
   controllers: "nodeward.dev/controllers",
   namespace: "nodeward.dev/namespace",
 } as const;
+
+/** On install.yaml's keep policy and its binding, which are enforced for as long as they are being deleted. */
+export const keepFinalizer = "nodeward.dev/keep";

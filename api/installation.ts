@@ -5,8 +5,10 @@ import { hubPolicy } from "./hub-policy.ts";
 import { keepPolicy } from "./keep-policy.ts";
 import { kinds } from "./kinds/index.ts";
 import type { AnyObject } from "./object.ts";
+import { portForwardPolicy } from "./port-forward-policy.ts";
 import { rights } from "./rights.ts";
 import { rolloutPolicy } from "./rollout-policy.ts";
+import { userRoles } from "./user-roles.ts";
 import { recordPolicy, workPolicy } from "./work-policy.ts";
 
 /** What a cluster needs before it can hold our kinds, by file name under manifests/. */
@@ -33,6 +35,8 @@ export function chartData(): Map<string, unknown> {
     ["policies.yaml", { always: [...always, ...keepPolicy()], works }],
     ["agent-policies.yaml", agentPolicies("RELEASE_NAMESPACE", "nodeward-agent")],
     ["hub-policy.yaml", hubPolicy("RELEASE_NAMESPACE", "nodeward-hub")],
+    ["port-forward-policy.yaml", portForwardPolicy("RELEASE_NAMESPACE")],
     ["rights.yaml", rights],
+    ["user-roles.yaml", userRoles],
   ]);
 }

@@ -2,6 +2,8 @@ import { keepLabel } from "./install-names.ts";
 import type { AnyObject } from "./object.ts";
 import { enforcedPolicy } from "./policy.ts";
 
+export const keepPolicyName = "keep.nodeward.dev";
+
 /** `kubectl delete -f` has no way to leave some objects out, so admission refuses those that hold the users' specs. */
 export function keepPolicy(): AnyObject[] {
   const deleting = (group: string, resource: string): object => ({
@@ -10,7 +12,7 @@ export function keepPolicy(): AnyObject[] {
     resources: [resource],
     operations: ["DELETE"],
   });
-  return enforcedPolicy("keep.nodeward.dev", {
+  return enforcedPolicy(keepPolicyName, {
     failurePolicy: "Fail",
     matchConstraints: {
       resourceRules: [deleting("apiextensions.k8s.io", "customresourcedefinitions"), deleting("", "namespaces")],

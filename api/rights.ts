@@ -14,10 +14,10 @@ export interface Rule {
 const { works: work, storage, maintenance } = borrowedApis;
 const own = "nodeward.dev";
 const snapshot = "snapshot.storage.k8s.io";
-const read = ["get", "list", "watch"];
-const write = ["create", "patch", "delete"];
+export const read = ["get", "list", "watch"];
+export const write = ["create", "patch", "delete"];
 
-function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
+export function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
   return { apiGroups: [group], resources, ...(resourceNames && { resourceNames }), verbs };
 }
 
@@ -103,6 +103,8 @@ const hubInOwnNamespace: Rule[] = [
   ...oneObject("coordination.k8s.io", "leases", hubNames.lease),
   ...oneObject("discovery.k8s.io", "endpointslices", hubNames.service),
   rule("discovery.k8s.io", ["endpointslices"], ["delete"], [hubNames.service]),
+  // OpenShift asks for this of whoever writes a pod's address into a slice.
+  rule("discovery.k8s.io", ["endpointslices/restricted"], ["create"], [hubNames.service]),
   ...oneObject("", "secrets", hubNames.authoritySecret),
   ...oneObject("", "configmaps", hubNames.caConfigMap),
   // A BackupStore may name any. Without list and watch, the hub reads no other.

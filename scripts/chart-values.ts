@@ -12,6 +12,28 @@ const texts = z.record(z.string(), z.string());
 /** Passed on as it is, for the API server to check. */
 const passedOn = z.record(z.string(), z.unknown());
 const switches = z.strictObject({ crds: z.boolean(), controllers: z.boolean() });
+const auto = z.union([z.boolean(), z.literal("auto")]);
+
+const storageClass = z.strictObject({
+  name: z.string().regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/),
+  default: z.boolean().optional(),
+  labels: texts.optional(),
+  annotations: texts.optional(),
+  // YAML reads a bare `true` or `500` as no string, and the template makes one of it.
+  parameters: z.record(z.string(), z.union([text, z.boolean(), z.int()])).optional(),
+  reclaimPolicy: z.enum(["Delete", "Retain"]).optional(),
+  volumeBindingMode: z.enum(["WaitForFirstConsumer", "Immediate"]).optional(),
+  allowVolumeExpansion: z.boolean().optional(),
+  mountOptions: z.array(word).optional(),
+  allowedTopologies: z.array(passedOn).optional(),
+});
+
+const subjects = z.array(
+  z.union([
+    z.strictObject({ kind: z.enum(["User", "Group"]), name: word, apiGroup: word.optional() }),
+    z.strictObject({ kind: z.literal("ServiceAccount"), name: word, namespace: dnsLabel }),
+  ]),
+);
 
 const pod = {
   image: z.strictObject({
@@ -34,6 +56,8 @@ const pod = {
   podAnnotations: texts,
   extraArgs: z.array(word),
   extraEnv: z.array(passedOn),
+  extraVolumes: z.array(z.looseObject({ name: dnsLabel })),
+  extraVolumeMounts: z.array(z.looseObject({ name: dnsLabel, mountPath: path })),
 };
 
 const values = z.strictObject({
@@ -41,6 +65,8 @@ const values = z.strictObject({
   storage: switches,
   maintenance: switches,
   imagePullSecrets: z.array(z.strictObject({ name: word })),
+  commonLabels: texts,
+  openShift: auto,
   logLevel: z.enum(["debug", "info", "warn", "error"]),
   listenHost: z.enum(["0.0.0.0", "[::]"]),
   hub: z.strictObject({
@@ -50,6 +76,7 @@ const values = z.strictObject({
     tls: z.strictObject({ secretName: text, names: z.array(word) }),
     service: z.strictObject({ type: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]), port, annotations: texts }),
     antiAffinity: z.enum(["preferred", "required", "none"]),
+    topologySpreadConstraints: z.array(passedOn),
   }),
   agent: z.strictObject({
     ...pod,
@@ -62,7 +89,7 @@ const values = z.strictObject({
     hostNetwork: z.boolean(),
     httpPort: port,
     movePort: port,
-    reboot: z.strictObject({ enabled: z.union([z.boolean(), z.literal("auto")]), command: z.array(word).min(1) }),
+    reboot: z.strictObject({ enabled: auto, command: z.array(word).min(1) }),
     hostPaths: z.strictObject({
       root: path,
       dev: path,
@@ -76,8 +103,22 @@ const values = z.strictObject({
     maxUnavailable: z.union([positive, z.string().regex(/^([1-9][0-9]?|100)%$/)]),
   }),
   monitoring: z.strictObject({ podMonitors: z.boolean(), alerts: z.boolean(), dashboard: z.boolean(), labels: texts }),
-  // Helm adds it when the chart is another's dependency.
-  global: passedOn.optional(),
+  storageClasses: z.array(storageClass),
+  roles: z.strictObject({ viewers: subjects, operators: subjects }),
+  networkPolicy: z.strictObject({
+    enabled: z.boolean(),
+    hubFrom: z.array(passedOn),
+    metricsFrom: z.array(passedOn),
+    egress: z.array(passedOn),
+  }),
+  extraObjects: z.array(z.union([word, z.looseObject({ apiVersion: word, kind: word, metadata: passedOn })])),
+  // A chart that has this one as a dependency shares all of its own.
+  global: z.looseObject({
+    imageRegistry: z
+      .string()
+      .regex(/^([\w.-]+(:[0-9]+)?(\/[\w.-]+)*\/?)?$/)
+      .optional(),
+  }),
 });
 
 export function valuesSchema(): object {

@@ -1,6 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { parseAllDocuments } from "yaml";
-import { keepLabel } from "../api/install-names.ts";
+import { keepFinalizer, keepLabel } from "../api/install-names.ts";
+import { keepPolicyName } from "../api/keep-policy.ts";
 import type { AnyObject } from "../api/object.ts";
 import { systemNamespace } from "../cli/sandbox/cluster.ts";
 import { findPrograms } from "../cli/sandbox/programs.ts";
@@ -31,11 +32,22 @@ const order = [
   /^/,
 ];
 
+/**
+ * No policy can refuse the deletion of a policy, so only a finalizer gets this one past a `kubectl delete -f`. kubectl
+ * does not wait for it, since it waits for nothing once a deletion was refused.
+ */
+function outlastingDeletion(object: AnyObject): AnyObject {
+  const { metadata } = object;
+  if (metadata.name !== keepPolicyName) return object;
+  return { ...object, metadata: { ...metadata, finalizers: [keepFinalizer] } };
+}
+
 /** The chart with its default values, and the namespace, in an order that does not depend on Helm's version. */
 export async function plainInstallation(): Promise<AnyObject[]> {
   const labels = { [keepLabel]: "true", "pod-security.kubernetes.io/enforce": "privileged" };
   const namespace = { apiVersion: "v1", kind: "Namespace", metadata: { name: systemNamespace, labels } };
   const keyOf = ({ kind = "", metadata }: AnyObject): string =>
     [order.findIndex((kinds) => kinds.test(kind)), kind, metadata.name, metadata.namespace].join(" ");
-  return [namespace, ...(await renderChart())].sort((left, right) => (keyOf(left) < keyOf(right) ? -1 : 1));
+  const objects = [namespace, ...(await renderChart()).map(outlastingDeletion)];
+  return objects.sort((left, right) => (keyOf(left) < keyOf(right) ? -1 : 1));
 }

@@ -45,10 +45,15 @@ const rightKinds = [
 const localKinds = [
   ...resourcesOf("v1", true, "ServiceAccount", "Service", "ConfigMap"),
   ...resourcesOf("policy/v1", true, "PodDisruptionBudget"),
+  ...resourcesOf("networking.k8s.io/v1", true, "NetworkPolicy"),
   ...resourcesOf("monitoring.coreos.com/v1", true, "PodMonitor", "PrometheusRule"),
 ];
 const clusterKinds = [
   ...resourcesOf("storage.k8s.io/v1", false, "CSIDriver"),
+  {
+    ...resourceOf({ apiVersion: "security.openshift.io/v1", kind: "SecurityContextConstraints" }, false),
+    plural: "securitycontextconstraints",
+  },
   ...resourcesOf("admissionregistration.k8s.io/v1", false, "ValidatingAdmissionPolicyBinding"),
   ...resourcesOf("admissionregistration.k8s.io/v1", false, "ValidatingAdmissionPolicy"),
 ];
@@ -85,10 +90,12 @@ export function findPods(client: KubeClient, namespace: string): Promise<Found[]
   return findAll(client, resourcesOf("v1", true, "Pod"), { namespace, labelSelector });
 }
 
+const ourName =
+  /^nodeward(-hub(-client-authority|-dry-runs)?|-agent(-cluster-wide|-scc)?|-dashboard|-viewer|-operator|-backups)?$|\.nodeward\.dev$/;
+
 /** The label alone could be on an object of the user's. */
 async function findOurs(client: KubeClient, resources: Resource[], namespace?: string): Promise<Found[]> {
   const labelled = await findAll(client, resources, { namespace, labelSelector });
-  const ourName = /^nodeward(-hub(-client-authority|-dry-runs)?|-agent(-cluster-wide)?|-dashboard)?$|\.nodeward\.dev$/;
   return labelled.filter(({ metadata }) => ourName.test(metadata.name));
 }
 

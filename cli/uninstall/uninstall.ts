@@ -3,11 +3,11 @@
 
 import type { BorrowedApi } from "../../api/borrowed-apis.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
-import { keepLabel } from "../../api/install-names.ts";
+import { keepFinalizer, keepLabel } from "../../api/install-names.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { isRunning } from "../../api/move-names.ts";
-import { isDeleting, objectKey } from "../../api/object.ts";
+import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { appliedManifestWorks, nodeAgents, volumeMoves } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
@@ -135,6 +135,14 @@ async function unkeep(client: KubeClient, { resource, metadata }: Found): Promis
   await ignoring([404], client.patch(resource, metadata, { metadata: { labels: { [keepLabel]: null } } }));
 }
 
+async function deleteFittings(client: KubeClient, fittings: readonly Found[]): Promise<void> {
+  for (const { resource, metadata } of fittings.filter((each) => hasFinalizer(each, keepFinalizer))) {
+    const finalizers = metadata.finalizers?.filter((each) => each !== keepFinalizer);
+    await ignoring([404], client.patch(resource, metadata, { metadata: { finalizers } }));
+  }
+  await deleteAll(client, fittings);
+}
+
 /** Each step can be repeated, so an interrupted run is finished by another. */
 export async function uninstall(client: KubeClient, options: UninstallOptions): Promise<void> {
   await requireClusterAdmin(client);
@@ -152,7 +160,7 @@ export async function uninstall(client: KubeClient, options: UninstallOptions): 
     for (const failure of failures) console.error(printable(failure));
     throw new Error(`${failures.length} objects keep their finalizers; mend the cause, and run this again`);
   }
-  await deleteAll(client, found.fittings);
+  await deleteFittings(client, found.fittings);
   await unkeep(client, { resource: namespaces, metadata: { name: found.namespace } });
   if (options.deleteCrds) await deleteKinds(client, found, options.timeout);
   say(`Nodeward is uninstalled. Its namespace ${found.namespace} stays, with Helm's record of the release, if any.`);

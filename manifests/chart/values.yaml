@@ -5,7 +5,11 @@ works: { crds: true, controllers: true }
 storage: { crds: true, controllers: true }
 maintenance: { crds: true, controllers: true }
 
+global:
+  imageRegistry: "" # for both images, in place of any registry that their repositories name
 imagePullSecrets: []
+commonLabels: {} # on every object and pod
+openShift: auto # or true or false; auto looks for its API
 logLevel: info
 listenHost: 0.0.0.0 # "[::]" where pods or nodes have IPv6 addresses first
 
@@ -31,12 +35,15 @@ hub:
     - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
     - { key: CriticalAddonsOnly, operator: Exists }
   antiAffinity: preferred # or required, or none
+  topologySpreadConstraints: [] # without a labelSelector, one counts the hub's pods
   nodeAffinity: {}
   probes: { periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6, startupSeconds: 120 }
   podLabels: {}
   podAnnotations: {}
   extraArgs: []
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
 agent:
   image:
@@ -76,9 +83,27 @@ agent:
   podAnnotations: {}
   extraArgs: []
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
 monitoring:
   podMonitors: false
   alerts: false
   dashboard: false
   labels: {} # on the PodMonitors and the PrometheusRule, for your Prometheus to select them by
+
+# For example: [{ name: fast, default: true, parameters: { thinPool: pool } }]
+storageClasses: []
+
+# Who gets the chart's roles for people. For example: [{ kind: Group, name: on-call }]
+roles:
+  viewers: []
+  operators: []
+
+networkPolicy:
+  enabled: false
+  hubFrom: [] # peers that may reach the hub beside the agents' pods, such as the nodes' addresses; none means all
+  metricsFrom: [] # peers that may read metrics; none means all
+  egress: [{}] # everything
+
+extraObjects: [] # objects, taken as they are, or strings, rendered as templates

@@ -4,6 +4,22 @@ app.kubernetes.io/name: nodeward
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes the root and an object's own labels, which win over commonLabels. */}}
+{{- define "nodeward.labels" -}}
+{{ merge (dict "app.kubernetes.io/name" "nodeward") (index . 1) (index . 0).Values.commonLabels | toYaml }}
+{{- end }}
+
+{{/* Takes the root and the component's name. */}}
+{{- define "nodeward.componentLabels" -}}
+{{ include "nodeward.labels" (list (index . 0) (include "nodeward.selector" (index . 1) | fromYaml)) }}
+{{- end }}
+
+{{/* Takes the root. Gives "true" or nothing. */}}
+{{- define "nodeward.onOpenShift" -}}
+{{- $said := toString .Values.openShift -}}
+{{- if or (eq $said "true") (and (eq $said "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
+{{- end }}
+
 {{- define "nodeward.switch" -}}
 {{ ternary "on" "off" .controllers }}
 {{- end }}
@@ -11,7 +27,12 @@ app.kubernetes.io/component: {{ . }}
 {{/* Takes the root and the component's values. */}}
 {{- define "nodeward.image" -}}
 {{- $image := (index . 1).image -}}
-image: {{ printf "%s:%s" $image.repository (toString ($image.tag | default (index . 0).Chart.AppVersion)) | quote }}
+{{- $repository := $image.repository -}}
+{{- with (index . 0).Values.global.imageRegistry -}}
+{{- /* As for a container runtime, the first part is a registry if it has a dot or a port, or is localhost. */ -}}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "") -}}
+{{- end -}}
+image: {{ printf "%s:%s" $repository (toString ($image.tag | default (index . 0).Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
@@ -34,10 +55,11 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* Takes the component's name, its values and the port of its metrics. */}}
+{{/* Takes the root, the component's name and the port of its metrics. */}}
 {{- define "nodeward.podMetadata" -}}
-{{- $values := index . 1 -}}
-labels: {{- merge (include "nodeward.selector" (index . 0) | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- $values := index (index . 0).Values (index . 1) -}}
+{{- $own := merge (include "nodeward.selector" (index . 1) | fromYaml) $values.podLabels -}}
+labels: {{- include "nodeward.labels" (list (index . 0) $own) | nindent 2 }}
 {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString (index . 2)) }}
 annotations: {{- merge (dict) $values.podAnnotations $scrape | toYaml | nindent 2 }}
 {{- end }}
@@ -59,15 +81,18 @@ readinessProbe:
   timeoutSeconds: {{ .timeoutSeconds }}
 {{- end }}
 
-{{/* A role and its binding. Takes name, account, home (the account's namespace), rules and, for a Role, namespace. */}}
+{{/* A role and its binding. Takes name, labels (as YAML), subjects, rules and, for a Role, namespace. */}}
 {{- define "nodeward.grant" -}}
-{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
+{{ include "nodeward.role" . }}
+{{ include "nodeward.binding" (merge (dict "roleKind" (ternary "Role" "ClusterRole" (hasKey . "namespace")) "role" .name) .) }}
+{{- end }}
+
+{{- define "nodeward.role" -}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
+kind: {{ ternary "Role" "ClusterRole" (hasKey . "namespace") }}
 {{ include "nodeward.grantMetadata" . }}
 rules: {{- toYaml .rules | nindent 2 }}
-{{ include "nodeward.binding" (merge (dict "roleKind" $kind "role" .name) .) }}
 {{- end }}
 
 {{- define "nodeward.binding" -}}
@@ -76,8 +101,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ ternary "RoleBinding" "ClusterRoleBinding" (hasKey . "namespace") }}
 {{ include "nodeward.grantMetadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .roleKind }}, name: {{ .role }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ quote .home }}}
+subjects: {{- toYaml .subjects | nindent 2 }}
 {{- end }}
 
 {{- define "nodeward.grantMetadata" -}}
@@ -86,5 +110,5 @@ metadata:
   {{- with .namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {app.kubernetes.io/name: nodeward}
+  labels: {{- .labels | nindent 4 }}
 {{- end }}

@@ -9,7 +9,7 @@ kind: DaemonSet
 metadata:
   name: nodeward-agent
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "nodeward.selector" "agent" | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list . "agent") | nindent 4 }}
 spec:
   updateStrategy:
     type: RollingUpdate
@@ -18,7 +18,7 @@ spec:
   selector:
     matchLabels: {{- include "nodeward.selector" "agent" | nindent 6 }}
   template:
-    metadata: {{- include "nodeward.podMetadata" (list "agent" $agent $agent.httpPort) | nindent 6 }}
+    metadata: {{- include "nodeward.podMetadata" (list . "agent" $agent.httpPort) | nindent 6 }}
     spec:
       serviceAccountName: nodeward-agent
       {{- include "nodeward.placement" (list . $agent) | nindent 6 }}
@@ -93,6 +93,10 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+            {{- if include "nodeward.onOpenShift" . }}
+            # SELinux keeps an ordinary container from the node's files.
+            seLinuxOptions: {type: spc_t}
+            {{- end }}
             {{- end }}
           volumeMounts:
             - {name: ca, mountPath: /run/nodeward/ca, readOnly: true}
@@ -110,6 +114,9 @@ spec:
             {{- end }}
             {{- if $csi }}
             - {name: kubelet, mountPath: {{ quote $paths.kubelet }}, mountPropagation: Bidirectional}
+            {{- end }}
+            {{- range $agent.extraVolumeMounts }}
+            - {{ toJson . }}
             {{- end }}
       volumes:
         # The hub publishes it, so an agent's first start waits for the hub's.
@@ -132,13 +139,16 @@ spec:
         {{- if $csi }}
         - {name: kubelet, hostPath: {path: {{ quote $paths.kubelet }}, type: Directory}}
         {{- end }}
+        {{- range $agent.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
 {{- if $csi }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
   name: csi.nodeward.dev
-  labels: {{- include "nodeward.selector" "agent" | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list . "agent") | nindent 4 }}
 spec:
   attachRequired: false
   storageCapacity: true

@@ -12,7 +12,7 @@
 {{- $policies := .Files.Get "generated/policies.yaml" | fromYaml }}
 {{- $objects = concat $objects $policies.always (ternary $policies.works list .Values.works.controllers) }}
 {{- range $objects }}
-{{- $labels := dict "app.kubernetes.io/name" "nodeward" }}
+{{- $labels := include "nodeward.labels" (list $ dict) | fromYaml }}
 {{- $annotations := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 {{- $_ := set $annotations "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
 {{- if eq .kind "CustomResourceDefinition" }}

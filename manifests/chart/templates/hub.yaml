@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: nodeward-hub
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "nodeward.selector" "hub" | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list . "hub") | nindent 4 }}
 spec:
   replicas: {{ $hub.replicas }}
   strategy:
@@ -14,7 +14,7 @@ spec:
   selector:
     matchLabels: {{- include "nodeward.selector" "hub" | nindent 6 }}
   template:
-    metadata: {{- include "nodeward.podMetadata" (list "hub" $hub 8080) | nindent 6 }}
+    metadata: {{- include "nodeward.podMetadata" (list . "hub" 8080) | nindent 6 }}
     spec:
       serviceAccountName: nodeward-hub
       {{- include "nodeward.placement" (list . $hub) | nindent 6 }}
@@ -32,10 +32,16 @@ spec:
           preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {{ toJson $apart }}}]
         {{- end }}
       {{- end }}
+      {{- with $hub.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- /* One without a selector would count no pod, and so spread none. */}}
+        - {{ ternary . (merge (pick $apart "labelSelector") .) (hasKey . "labelSelector") | toJson }}
+        {{- end }}
+      {{- end }}
+      # The image names its user. OpenShift gives the pod another, and would refuse one that is named here.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: hub
@@ -88,11 +94,17 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
       {{- /* No emptyDir: a drain without deleteEmptyDir would refuse the hub's node. */}}
+      {{- $mounts := $hub.extraVolumeMounts }}
+      {{- $volumes := $hub.extraVolumes }}
       {{- with $hub.tls.secretName }}
-          volumeMounts:
-            - {name: tls, mountPath: /run/nodeward/tls, readOnly: true}
-      volumes:
-        - {name: tls, secret: {secretName: {{ quote . }}}}
+      {{- $mounts = prepend $mounts (dict "name" "tls" "mountPath" "/run/nodeward/tls" "readOnly" true) }}
+      {{- $volumes = prepend $volumes (dict "name" "tls" "secret" (dict "secretName" .)) }}
+      {{- end }}
+      {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+      {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
 ---
 # It has no selector: the leader writes its own address into the EndpointSlice.
@@ -101,7 +113,7 @@ kind: Service
 metadata:
   name: nodeward-hub
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "nodeward.selector" "hub" | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list . "hub") | nindent 4 }}
   {{- with $hub.service.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -115,7 +127,7 @@ kind: PodDisruptionBudget
 metadata:
   name: nodeward-hub
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "nodeward.selector" "hub" | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list . "hub") | nindent 4 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

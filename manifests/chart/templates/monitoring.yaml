@@ -1,5 +1,5 @@
 {{- $monitoring := .Values.monitoring }}
-{{- $labels := merge (dict "app.kubernetes.io/name" "nodeward") $monitoring.labels }}
+{{- $labels := include "nodeward.labels" (list . $monitoring.labels) | fromYaml }}
 {{- if $monitoring.podMonitors }}
 {{- range list "hub" "agent" }}
 ---

@@ -1,7 +1,8 @@
 {{- $rights := .Files.Get "generated/rights.yaml" | fromYaml }}
 {{- $home := .Release.Namespace }}
-{{- $hub := dict "name" "nodeward-hub" "account" "nodeward-hub" "home" $home }}
-{{- $agent := dict "name" "nodeward-agent" "account" "nodeward-agent" "home" $home }}
+{{- $labels := include "nodeward.labels" (list . dict) }}
+{{- $hub := dict "name" "nodeward-hub" "labels" $labels "subjects" (list (dict "kind" "ServiceAccount" "name" "nodeward-hub" "namespace" $home)) }}
+{{- $agent := dict "name" "nodeward-agent" "labels" $labels "subjects" (list (dict "kind" "ServiceAccount" "name" "nodeward-agent" "namespace" $home)) }}
 {{- range list "hub" "agent" }}
 ---
 apiVersion: v1
@@ -9,7 +10,7 @@ kind: ServiceAccount
 metadata:
   name: nodeward-{{ . }}
   namespace: {{ quote $home }}
-  labels: {{- include "nodeward.selector" . | nindent 4 }}
+  labels: {{- include "nodeward.componentLabels" (list $ .) | nindent 4 }}
 {{- end }}
 
 {{- $rules := $rights.hub }}
@@ -36,9 +37,9 @@ metadata:
 {{- end }}
 {{- end }}
 
-{{- range $file := list "generated/agent-policies.yaml" "generated/hub-policy.yaml" }}
+{{- range $file := list "generated/agent-policies.yaml" "generated/hub-policy.yaml" "generated/port-forward-policy.yaml" }}
 {{- range $.Files.Get $file | replace "RELEASE_NAMESPACE" $home | fromYamlArray }}
 ---
-{{ merge (dict "metadata" (dict "labels" (dict "app.kubernetes.io/name" "nodeward"))) . | toYaml }}
+{{ merge (dict "metadata" (dict "labels" (fromYaml $labels))) . | toYaml }}
 {{- end }}
 {{- end }}
