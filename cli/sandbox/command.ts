@@ -24,7 +24,7 @@ export function addSandboxCommand(program: Command): void {
     .command("up")
     .description("start it in the background, and wait until its nodes are ready")
     .addOption(dirFlag())
-    .addOption(flag("--nodes <count>", "how many nodes").argParser(integerBetween(1, 100)).default(3))
+    .addOption(flag("--nodes <count>", "how many nodes (default: 3, or 6 with --demo)").argParser(integerBetween(1, 100)))
     .addOption(
       flag("--spare-disks <count>", "how many blank disks each node gets").argParser(integerBetween(0, 8)).default(0),
     )
@@ -34,6 +34,7 @@ export function addSandboxCommand(program: Command): void {
       ),
     )
     .addOption(flag("--backups", "also start an S3 server, and make it the BackupStore named sandbox"))
+    .addOption(flag("--demo", "fill it with a small fleet that has a few real problems"))
     .action(async (options: UpOptions & DirFlag) => (await actions()).up(options));
   sandbox
     .command("down")

@@ -25,7 +25,7 @@ export async function up({ dir, ...options }: UpOptions & { dir: string }): Prom
   console.log(`The sandbox is up, as ${join(context.dir, "sandbox.json")} describes. To use it:
 
   export KUBECONFIG=${shellWord(kubeconfig)} PATH=${shellWord(join(context.dir, "bin"))}:"$PATH"
-  kubectl get nodeagents
+  ${options.demo ? `nodeward ui --dir ${shellWord(context.dir)}` : "kubectl get nodeagents"}
 `);
 }
 

@@ -8,7 +8,17 @@ import { isReady, nodes } from "../../kube/nodes.ts";
 import type { Scope } from "../../kube/scope.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 
-const pods = resourceOf<KubeObject & { spec: { nodeName?: string } }>({ apiVersion: "v1", kind: "Pod" });
+interface Pod extends KubeObject {
+  spec: { nodeName?: string };
+  status?: { phase?: string };
+}
+
+const pods = resourceOf<Pod>({ apiVersion: "v1", kind: "Pod" });
+
+const pretenceAnnotation = "nodeward.dev/stand-in";
+
+/** The annotations of a pod that the stand-in reports as Running and Ready, so that budgets and controllers count it. */
+export const pretendsToRun = { [pretenceAnnotation]: "running" };
 
 export const standInReadyMessage = "standing in for kubelets";
 
@@ -26,6 +36,17 @@ function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: 
     },
   });
   informer.onChange((key) => queue.add(key));
+}
+
+function runningStatus(nowMs: number): object {
+  const startTime = timestamp(nowMs);
+  const conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"].map((type) => ({
+    type,
+    status: "True",
+    lastTransitionTime: startTime,
+  }));
+  const message = "The sandbox has no kubelet, and only pretends that this pod runs.";
+  return { phase: "Running", message, startTime, conditions };
 }
 
 /**
@@ -54,8 +75,10 @@ export async function standInForKubelets(scope: Scope, client: KubeClient, names
 
   const podInformer = new Informer(scope, client, pods);
   follow(scope, podInformer, async (pod) => {
-    if (!isDeleting(pod) || !names.some((name) => name === pod.spec.nodeName)) return;
-    await client.delete(pods, pod.metadata, { gracePeriodSeconds: 0 });
+    if (!names.some((name) => name === pod.spec.nodeName)) return;
+    if (isDeleting(pod)) return client.delete(pods, pod.metadata, { gracePeriodSeconds: 0 });
+    if (pod.status?.phase !== "Pending" || pod.metadata.annotations?.[pretenceAnnotation] !== "running") return;
+    return client.patchSeen(pods, pod, { status: runningStatus(scope.clock.now()) }, { subresource: "status" });
   });
 
   await scope.until(Promise.all([nodeInformer.whenSynced, podInformer.whenSynced]));

@@ -23,6 +23,7 @@ import {
 } from "./cluster.ts";
 import { type ControlPlane, launchControlPlane, startScheduler } from "./control-plane.ts";
 import { Daemon } from "./daemon.ts";
+import { type DemoContext, fillWithDemo } from "./demo.ts";
 import {
   claimDirectory,
   haltSandbox,
@@ -31,7 +32,7 @@ import {
   type SandboxNode,
   writeSandbox,
 } from "./directory.ts";
-import { createLoopGroup, whyNoLoopGroups } from "./loop-group.ts";
+import { createLoopGroup, hasDeviceMapper, type LoopGroupOptions, whyNoLoopGroups } from "./loop-group.ts";
 import { launchMember, type SandboxContext, saveMember } from "./members.ts";
 import { freePort } from "./ports.ts";
 import { controlPlanePrograms, findPrograms } from "./programs.ts";
@@ -39,7 +40,8 @@ import { flags } from "./run.ts";
 import { standInReadyMessage } from "./stand-in.ts";
 
 export interface UpOptions {
-  nodes: number;
+  /** Default: 3, or what the demo needs. */
+  nodes?: number;
   /** Default: none, as for the tour, which has no pod. */
   scheduler?: boolean;
   /** For each node. Default 0. */
@@ -48,12 +50,20 @@ export interface UpOptions {
   evictionGracePeriod?: string;
   /** Whether it gets an S3 server and a BackupStore. Default: false. */
   backups?: boolean;
+  /** Whether it is filled with the demo's fleet, which has backups wherever they can be made. Default: false. */
+  demo?: boolean;
 }
+
+/** The demo's claims have their places on this many nodes, and their sizes are for these disks. */
+const demoNodes = 6;
+const demoDisks = { disks: 2, sizeBytes: 50 * 2 ** 30 };
 
 /** Starts a sandbox in the background. If that fails, only its files remain, and if it is interrupted, nothing. */
 export async function startSandbox(given: SandboxContext, options: UpOptions): Promise<Sandbox> {
   const noDisks = options.spareDisks && whyNoLoopGroups(given.env);
   if (noDisks) throw new Error(`--spare-disks cannot be given here: ${noDisks}`);
+  if (options.demo && (options.nodes ?? demoNodes) < demoNodes)
+    throw new Error(`--demo needs at least ${demoNodes} nodes: give more, or leave out --nodes`);
   const context = { ...given, dir: await claimDirectory(given.dir) };
   const scope = silentScope();
   context.signal?.addEventListener("abort", () => scope.abort());
@@ -78,11 +88,12 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress("Starting etcd, the API server and the controller manager");
   const plane = await launchControlPlane(scope, { dir, programs });
   if (options.scheduler) await addScheduler(context, plane);
-  const store = options.backups ? await addBackupStore(context, plane.client) : undefined;
+  const store = (await wantsStore(context, options)) ? await addBackupStore(context, plane.client) : undefined;
   const hub = await prepareHub(dir, plane);
   const noStorage = whyNoLoopGroups(env);
   if (noStorage) progress(`Storage is off: ${noStorage}`);
-  const names = Array.from({ length: options.nodes }, (_, index) => `node-${index + 1}`);
+  const length = options.nodes ?? (options.demo ? demoNodes : 3);
+  const names = Array.from({ length }, (_, index) => `node-${index + 1}`);
   const agentFlags = flags({
     "hub-address": hub.address,
     "hub-ca-file": hub.caFile,
@@ -96,17 +107,29 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress(`Starting the hub and ${names.length === 1 ? "1 agent" : `${names.length} agents`}`);
   const whenUp = [await launchMember(context, "hub"), await launchMember(context, "stand-in")];
   const nodes: SandboxNode[] = [];
-  for (const name of names)
-    nodes.push(
-      await prepareNode(context, plane, { name, agentFlags, storage: !noStorage, spareDisks: options.spareDisks }),
-    );
+  const disks = noStorage ? undefined : { ...(options.demo && demoDisks), spareDisks: options.spareDisks };
+  for (const name of names) nodes.push(await prepareNode(context, plane, { name, agentFlags, disks }));
   for (const wait of whenUp.splice(0)) await wait();
   for (const name of names) whenUp.push(await launchMember(context, name));
   for (const wait of whenUp) await wait();
   await waitUntilSettled(context, plane.client, { nodes, store }, options.spareDisks);
+  if (options.demo) {
+    progress("Filling it with the demo's fleet");
+    await fillWithDemo({ dir, client: plane.client, until: waiterFor(context) }, { nodes, store });
+  }
 
   const { kubeconfig, server, caFile, token } = plane;
   return { kubeconfig, server, caFile, token, hub, nodes, store };
+}
+
+async function wantsStore(context: SandboxContext, { backups = false, demo }: UpOptions): Promise<boolean> {
+  if (backups || !demo || whyNoLoopGroups(context.env)) return backups;
+  const why = hasDeviceMapper()
+    ? await findPrograms(["restic", "weed"], context).then(() => undefined, messageOf)
+    : "the kernel has no device-mapper";
+  context.signal?.throwIfAborted();
+  if (why) context.progress(`The demo has no backups: ${why}`);
+  return !why;
 }
 
 /** All else works without it, so a machine that cannot get the program still has a sandbox. */
@@ -140,12 +163,7 @@ async function prepareHub(dir: string, plane: ControlPlane): Promise<Sandbox["hu
 async function prepareNode(
   { dir, env }: SandboxContext,
   plane: ControlPlane,
-  {
-    name,
-    agentFlags,
-    storage,
-    spareDisks = 0,
-  }: { name: string; agentFlags: string[]; storage: boolean; spareDisks?: number },
+  { name, agentFlags, disks }: { name: string; agentFlags: string[]; disks?: Partial<LoopGroupOptions> },
 ): Promise<SandboxNode> {
   const nodeDir = join(dir, "nodes", name);
   await mkdir(nodeDir, { recursive: true, mode: 0o700 });
@@ -155,7 +173,7 @@ async function prepareNode(
   await writeFile(hubTokenFile, await issueToken(plane.client, { node: name, audience: tokenAudience }), {
     mode: 0o600,
   });
-  const group = storage ? await createLoopGroup({ dir: nodeDir, name: `${name}-data`, spareDisks, env }) : undefined;
+  const group = disks && (await createLoopGroup({ ...disks, dir: nodeDir, name: `${name}-data`, env }));
   const ownFlags = flags({
     kubeconfig: await writeKubeconfig(join(nodeDir, "kubeconfig"), { ...plane, token }),
     "node-name": name,
@@ -179,18 +197,22 @@ async function prepareNode(
   };
 }
 
-async function waitUntilSettled(
-  { dir, signal }: SandboxContext,
-  client: KubeClient,
-  { nodes, store }: Pick<Sandbox, "nodes" | "store">,
-  spareDisks = 0,
-): Promise<void> {
+/** Its waits end as soon as one of the sandbox's processes has. */
+function waiterFor({ dir, signal }: SandboxContext): DemoContext["until"] {
   const giveUp = (): void => {
     signal?.throwIfAborted();
     for (const daemon of Daemon.allIn(dir)) daemon.assertRunning();
   };
-  const until = (what: string, check: () => Promise<unknown>): Promise<unknown> =>
-    waitFor(`${what} (the logs are in ${join(dir, "logs")})`, check, { giveUp });
+  return (what, check) => waitFor(`${what} (the logs are in ${join(dir, "logs")})`, check, { giveUp });
+}
+
+async function waitUntilSettled(
+  context: SandboxContext,
+  client: KubeClient,
+  { nodes, store }: Pick<Sandbox, "nodes" | "store">,
+  spareDisks = 0,
+): Promise<void> {
+  const until = waiterFor(context);
   for (const { name, workNamespace, volumeGroup } of nodes) {
     await until(`Node ${name} to be Ready`, async () => isReady(await client.get(nodeObjects, { name })));
     await until(`NodeAgent ${name} to be Connected`, async () =>
