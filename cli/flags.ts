@@ -94,8 +94,24 @@ export function outputFlag(description = "for programs", others: string[] = []):
   return flag("-o, --output <format>", description).choices(["json", "yaml", ...others]);
 }
 
+export function dryRunFlag(description = "only say what it would do"): Option {
+  return flag("--dry-run", description);
+}
+
 export function namespaceFlag(description: string): Option {
   return flag("-n, --namespace <name>", description).argParser(nonEmpty);
+}
+
+/** For a command that otherwise looks at all namespaces. No variable narrows that unseen. */
+export function scopeFlag(description: string): Option {
+  return new Option("-n, --namespace <name>", description).argParser(nonEmpty);
+}
+
+/** `-n` completes a bare name, and must agree with a namespace that is written out. */
+export function qualifiedName(text: string, namespace: string | undefined): string {
+  if (namespace === undefined || text.startsWith(`${namespace}/`)) return text;
+  if (text.includes("/")) throw new Error(`${text} is not in the namespace ${namespace}`);
+  return `${namespace}/${text}`;
 }
 
 /** kubectl's `-f`, which may be repeated and may list several. `readManifests` takes its value. */

@@ -6,8 +6,9 @@ import type { KubeClient } from "../kube/client.ts";
 import { Informer } from "../kube/informer.ts";
 import { messageOf } from "../kube/log.ts";
 import { silentScope } from "./client.ts";
+import { type OutputFlags, printNote } from "./output.ts";
 
-export interface Following<T, Result> {
+export interface Following<T, Result> extends OutputFlags {
   /** Default: none. */
   timeoutMs?: number;
   /** What is true of the object after a timeout. */
@@ -36,7 +37,7 @@ export function follow<T extends KubeObject, Result>(
     const look = (): void => {
       const object = informer.get(objectKey({ name, namespace }));
       const lines = object ? following.linesOf(object) : [];
-      for (const line of lines) if (!shown.includes(line)) console.log(printable(line));
+      for (const line of lines) if (!shown.includes(line)) printNote(following, line);
       shown = lines;
       try {
         const result = following.resultOf(object);

@@ -3,7 +3,7 @@
 
 import type { Command, Option } from "commander";
 import { type ConnectionFlags, connect, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, nonEmpty, timeoutFlag } from "../flags.ts";
+import { flag, namespaceFlag, nonEmpty, outputFlag, timeoutFlag } from "../flags.ts";
 import type { InitFlags } from "./init.ts";
 import type { ListFlags } from "./list.ts";
 import type { NowFlags } from "./now.ts";
@@ -12,10 +12,6 @@ import type { VerifyFlags } from "./verify.ts";
 
 function text(flags: string, description: string): Option {
   return flag(flags, description).argParser(nonEmpty);
-}
-
-function outputFlag(): Option {
-  return flag("-o, --output <format>", "for programs").choices(["json", "yaml"]);
 }
 
 function addInitCommand(backup: Command): void {
@@ -36,6 +32,7 @@ function addInitCommand(backup: Command): void {
     .addOption(flag("--wait", "wait until the hub has opened and listed the store").default(true))
     .addOption(flag("--no-wait", "do not"))
     .addOption(timeoutFlag("stop waiting after this long", "2m"))
+    .addOption(outputFlag())
     .action(async (name: string, flags: ConnectionFlags & InitFlags) => {
       const [{ initStore }, connection] = await Promise.all([import("./init.ts"), connect(flags)]);
       const namespace = await connection.hubNamespace();
@@ -48,7 +45,7 @@ export function addBackupCommands(program: Command): void {
   addInitCommand(backup);
   withClusterFlags(backup.command("now <claim...>"))
     .description("back up claims; those on one node are cut at one instant")
-    .addOption(text("-n, --namespace <name>", "the claims' (default: the one that has the first)"))
+    .addOption(namespaceFlag("the claims' (default: the one that has the first)"))
     .addOption(text("--store <name>", "the BackupStore (default: the only one, or that of the namespace's policies)"))
     .addOption(text("--name <name>", "the VolumeBackup's name; with several claims, how each name begins"))
     .addOption(flag("--dry-run", "say what would be made"))
@@ -61,7 +58,7 @@ export function addBackupCommands(program: Command): void {
     });
   withClusterFlags(backup.command("list [claim]"))
     .description("list the backups of each claim, the newest first")
-    .addOption(text("-n, --namespace <name>", "only this namespace's"))
+    .addOption(namespaceFlag("only this namespace's"))
     .addOption(text("--store <name>", "only this BackupStore's"))
     .addOption(flag("--refresh", "first have the hub list the stores again, for what another cluster has added"))
     .addOption(timeoutFlag("how long --refresh may take", "2m"))
@@ -73,7 +70,7 @@ export function addBackupCommands(program: Command): void {
   addRestoreCommand(backup);
   withClusterFlags(backup.command("verify [backup...]"))
     .description("have the hub read backups back, by default all; exit with 2 if one is damaged or missing")
-    .addOption(text("-n, --namespace <name>", "only this namespace's"))
+    .addOption(namespaceFlag("only this namespace's"))
     .addOption(text("--store <name>", "only this BackupStore's"))
     .addOption(text("--claim <name>", "only this claim's"))
     .addOption(flag("--dry-run", "say which repositories would be read"))

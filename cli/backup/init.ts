@@ -12,9 +12,10 @@ import { type DataObject, secrets } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { follow } from "../follow.ts";
 import { shellWord } from "../terminal.ts";
-import { say } from "./objects.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
+import { printable } from "../../api/printable.ts";
 
-export interface InitFlags {
+export interface InitFlags extends OutputFlags {
   endpoint: string;
   bucket: string;
   prefix?: string;
@@ -76,15 +77,15 @@ function isNew(key: Key): boolean {
   return !key.isInSecret && !key.isInFile;
 }
 
-async function checkBucket(store: OpenStore, { dryRun }: InitFlags): Promise<void> {
+async function checkBucket(store: OpenStore, flags: InitFlags): Promise<void> {
   const location = locationOf(store.spec);
   const isBegun = await store.checkKey();
   if (!isBegun && store.spec.readOnly)
     throw new Error(`${location} holds no backups of Nodeward's; check --bucket and --prefix`);
-  const writes = !store.spec.readOnly && !dryRun;
+  const writes = !store.spec.readOnly && !flags.dryRun;
   if (writes) await store.tryWriting();
   const can = writes ? "listed, written, read and deleted from" : "listed";
-  say(`${location} can be ${can}${isBegun ? ", and the key fits" : ""}.`);
+  printNote(flags, `${location} can be ${can}${isBegun ? ", and the key fits" : ""}.`);
 }
 
 /** The store's own message speaks of a Secret that may not be there yet. */
@@ -161,11 +162,11 @@ export async function awaitListing(
   await follow(client, backupStores, { name }, following);
 }
 
-function sayWhereTheKeyIs({ namespace, name }: DataObject["metadata"], keyFile: string | undefined): void {
-  say("Keep the key outside the cluster, as in a password manager. Without it, nobody can restore these backups.");
-  if (keyFile) return say(`It is in ${keyFile}.`);
+function sayWhereTheKeyIs({ namespace, name }: DataObject["metadata"], flags: InitFlags): void {
+  printNote(flags, "Keep the key outside the cluster, as in a password manager. Without it, nobody can restore these backups.");
+  if (flags.keyFile) return printNote(flags, `It is in ${flags.keyFile}.`);
   const get = `kubectl -n ${shellWord(namespace ?? "")} get secret ${shellWord(name)}`;
-  say(`This prints it: ${get} -o jsonpath='{.data.${secretKeys.backupKey}}' | base64 -d`);
+  printNote(flags, `This prints it: ${get} -o jsonpath='{.data.${secretKeys.backupKey}}' | base64 -d`);
 }
 
 /** It can be run again, as with new credentials. The key is saved before the hub can begin to use it. */
@@ -186,14 +187,15 @@ export async function initStore(
     Promise.reject(inTermsOfFlags(error, locationOf(store.spec), key, flags));
   if (flags.check) await checkBucket(opened, flags).catch(refuse);
   const what = `the Secret ${at.namespace}/${metadata.name}${isNew(key) ? ", with a new key," : ""} and the BackupStore ${at.name}`;
-  if (flags.dryRun) return say(`Would write ${what}.`);
+  const result = { store: at.name, location: locationOf(store.spec), secret: metadata, isKeyNew: isNew(key) };
+  if (flags.dryRun) return printResult(flags, result, () => printable(`Would write ${what}.`));
   await save(client, { metadata, secret, values }, key.isInFile ? undefined : flags.keyFile);
   await write(client, store, exists);
-  say(`Wrote ${what}.`);
-  sayWhereTheKeyIs(metadata, flags.keyFile);
+  printResult(flags, result, () => printable(`Wrote ${what}.`));
+  sayWhereTheKeyIs(metadata, flags);
   if (!flags.wait) return;
   await awaitListing(client, at.name, flags.timeout, store.metadata.annotations?.[backupAnnotations.list]);
-  say(`The BackupStore ${at.name} is Ready.`);
+  printNote(flags, `The BackupStore ${at.name} is Ready.`);
 }
 
 async function save(

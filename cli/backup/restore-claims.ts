@@ -18,6 +18,7 @@ import {
   surveyNamespace,
 } from "./restore-survey.ts";
 import { awaitRestores } from "./restore-wait.ts";
+import { type OutputFlags, printNote } from "../output.ts";
 
 interface LostClaim {
   /** Its namespace and name. */
@@ -125,10 +126,10 @@ export async function startClaimRestores(client: KubeClient, { requests }: Claim
 export function awaitClaimRestores(
   client: KubeClient,
   { requests }: ClaimRestorePlan,
-  { timeoutMs }: { timeoutMs?: number },
+  options: OutputFlags & { timeoutMs?: number },
 ): Promise<void> {
   const awaited = requests.flatMap(({ namespace, request }) =>
     request.claims.map(({ name }) => ({ namespace, name, request })),
   );
-  return awaitRestores(client, awaited, { timeoutMs, say: (text) => console.log(printable(text)) });
+  return awaitRestores(client, awaited, { timeoutMs: options.timeoutMs, say: (text) => printNote(options, text) });
 }

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseQuantity } from "../../api/quantity.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, nodeName, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
+import { flag, nodeName, nonEmpty, outputFlag, parsedBy, timeoutFlag } from "../flags.ts";
 import type { RestoreFlags } from "./restore-plan.ts";
 
 function objectName(text: string): string {
@@ -57,7 +57,7 @@ export function addRestoreCommand(backup: Command): void {
     )
     .option("--volume <name>", "with --undo or --discard, only this LVMLogicalVolume", nonEmpty)
     .addOption(flag("--dry-run", "show what would be done, and change nothing"))
-    .addOption(flag("-o, --output <format>", "the plan, for programs").choices(["json", "yaml"]))
+    .addOption(outputFlag("the plan, for programs"))
     .addOption(flag("--yes", "do not ask"))
     .addOption(flag("--wait", "show progress until the claims have their data"))
     .addOption(timeoutFlag("stop waiting after this long"))

@@ -2,7 +2,7 @@
 import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { filenameFlag, flag, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
+import { dryRunFlag, filenameFlag, flag, nonEmpty, outputFlag, parsedBy, timeoutFlag } from "../flags.ts";
 import type { PlanOptions } from "./plan.ts";
 import type { ReplaceOptions } from "./replace.ts";
 import type { WipeOptions } from "./wipe.ts";
@@ -20,6 +20,7 @@ export function addDiskCommand(program: Command): void {
     )
     .addOption(filenameFlag("plan for the LVMVolumeGroups and NodePools in it"))
     .addOption(flag("--node <name>", "only this node").argParser(nonEmpty))
+    .addOption(outputFlag())
     .action(async (flags: ConnectionFlags & PlanOptions) => {
       const { printPlan } = await import("./plan.ts");
       await inCluster(flags, (client) => printPlan(client, flags));
@@ -30,6 +31,7 @@ export function addDiskCommand(program: Command): void {
     .addOption(flag("--yes", "do not ask"))
     .addOption(flag("--dry-run", "only show what is on it"))
     .addOption(timeoutFlag("how long to wait for the node's agent", "2m"))
+    .addOption(outputFlag())
     .action(async (name: string, flags: ConnectionFlags & WipeOptions) => {
       const { wipeDisk } = await import("./wipe.ts");
       await inCluster(flags, (client) => wipeDisk(client, name, flags));
@@ -39,7 +41,9 @@ export function addDiskCommand(program: Command): void {
     .argument("<name>", "the LVMVolumeGroup, or the BlockDevice of the missing disk", nonEmpty)
     .option("--with <device...>", "BlockDevices to add to a selector that lists its disks by name")
     .addOption(flag("--yes", "do not ask"))
+    .addOption(dryRunFlag("only show what would be lost"))
     .addOption(timeoutFlag("how long to wait for the group", "2m"))
+    .addOption(outputFlag())
     .action(async (name: string, flags: ConnectionFlags & ReplaceOptions) => {
       const { replaceDisk } = await import("./replace.ts");
       await inCluster(flags, (client) => replaceDisk(client, name, flags));

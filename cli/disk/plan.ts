@@ -1,4 +1,4 @@
-import type { BlockDevice } from "../../api/kinds/block-device.ts";
+import type { BlockDevice, BlockDeviceStatus } from "../../api/kinds/block-device.ts";
 import { definitionOf } from "../../api/kinds/index.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
@@ -17,6 +17,7 @@ import { MultiMap } from "../../kube/multi-map.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import { type Manifest, objectsOfKind, readManifests } from "../manifest-files.ts";
 import { type Columns, formatTable } from "../table.ts";
+import { type OutputFlags, printResult } from "../output.ts";
 
 /** Turns the groups and pools of a user's files into the selectors that would be in force, by the hub's own planners. */
 
@@ -120,36 +121,61 @@ export async function selectionsIn(client: KubeClient, manifests: readonly Manif
   return [...ofGroups, ...pools.flatMap((pool) => poolSelections(pool, cluster))];
 }
 
-export interface PlanOptions {
+export interface PlanOptions extends OutputFlags {
   selector?: LabelSelector;
   filename?: string[];
   node?: string;
 }
 
-const columns: Columns<BlockDevice> = {
-  NODE: ({ status }) => status?.nodeName,
-  PATH: ({ status }) => status?.path,
-  SIZE: ({ status }) => status?.size,
-  MODEL: ({ status }) => status?.model,
-  SERIAL: ({ status }) => status?.serial,
-  NAME: ({ metadata }) => metadata.name,
-  PLAN: ({ status }) =>
-    status?.consumable ? "take" : `leave: ${deviceConditions.consumable.find(status?.conditions)?.message}`,
-};
+interface PlannedDevice extends Partial<Pick<BlockDeviceStatus, "path" | "size" | "model" | "serial">> {
+  name: string;
+  node?: string;
+  isTaken: boolean;
+  /** Why it is left. */
+  reason?: string;
+  message?: string;
+}
 
-export function answer({ selector, node, obstacle }: Selection, devices: readonly BlockDevice[]): string {
-  if (obstacle) return printable(`It would take nothing: ${obstacle}.`);
-  const place = ({ status }: BlockDevice): string => `${status?.nodeName} ${status?.path}`;
-  const matching = devices
+interface DiskPlan extends Selection {
+  devices: PlannedDevice[];
+  takenBytes: number;
+}
+
+function planned({ metadata: { name }, status }: BlockDevice): PlannedDevice {
+  const { nodeName: node, path, size, model, serial, consumable: isTaken = false } = status ?? {};
+  const why = isTaken ? undefined : deviceConditions.consumable.find(status?.conditions);
+  return { name, node, path, size, model, serial, isTaken, reason: why?.reason, message: why?.message };
+}
+
+export function planFor(selection: Selection, all: readonly BlockDevice[]): DiskPlan {
+  const { selector, node, obstacle } = selection;
+  const place = (device: PlannedDevice): string => `${device.node} ${device.path}`;
+  const devices = (obstacle ? [] : all)
     .filter(
       ({ metadata, status }) =>
         (node === undefined || node === status?.nodeName) && matchesSelector(selector, metadata.labels),
     )
+    .map(planned)
     .sort((left, right) => place(left).localeCompare(place(right), "en", { numeric: true }));
-  if (matching.length === 0) return "No device matches.";
-  const taken = matching.filter(({ status }) => status?.consumable);
-  const bytes = taken.reduce((sum, { status }) => sum + parseQuantity(status?.size ?? 0), 0n);
-  return `${formatTable(columns, matching)}\nIt would take ${taken.length} of ${matching.length}, with ${formatQuantity(bytes)} in all.`;
+  const bytes = devices.reduce((sum, { isTaken, size = 0 }) => (isTaken ? sum + parseQuantity(size) : sum), 0n);
+  return { ...selection, devices, takenBytes: Number(bytes) };
+}
+
+const columns: Columns<PlannedDevice> = {
+  NODE: ({ node }) => node,
+  PATH: ({ path }) => path,
+  SIZE: ({ size }) => size,
+  MODEL: ({ model }) => model,
+  SERIAL: ({ serial }) => serial,
+  NAME: ({ name }) => name,
+  PLAN: ({ isTaken, message }) => (isTaken ? "take" : `leave: ${message}`),
+};
+
+export function answer({ obstacle, devices, takenBytes }: DiskPlan): string {
+  if (obstacle) return printable(`It would take nothing: ${obstacle}.`);
+  if (devices.length === 0) return "No device matches.";
+  const taken = devices.filter(({ isTaken }) => isTaken).length;
+  return `${formatTable(columns, devices)}\nIt would take ${taken} of ${devices.length}, with ${formatQuantity(BigInt(takenBytes))} in all.`;
 }
 
 async function selectionsFor(client: KubeClient, { selector, filename, node }: PlanOptions): Promise<Selection[]> {
@@ -161,12 +187,12 @@ async function selectionsFor(client: KubeClient, { selector, filename, node }: P
 
 export async function printPlan(client: KubeClient, options: PlanOptions): Promise<void> {
   const selections = await selectionsFor(client, options);
-  if (selections.length === 0) return console.log(printable(`Nothing in --filename is for node ${options.node}.`));
   const { items } = await client.list(blockDevices);
   const devicesOn = new MultiMap<BlockDevice>();
   for (const device of items) if (device.status) devicesOn.add(device.status.nodeName, device);
-  for (const selection of selections) {
-    if (selection.title) console.log(printable(selection.title));
-    console.log(answer(selection, selection.node === undefined ? items : [...devicesOn.get(selection.node)]));
-  }
+  const plans = selections.map((each) => planFor(each, each.node === undefined ? items : [...devicesOn.get(each.node)]));
+  printResult(options, { plans }, () => {
+    if (plans.length === 0) return printable(`Nothing in --filename is for node ${options.node}.`);
+    return plans.flatMap((plan) => [...(plan.title ? [printable(plan.title)] : []), answer(plan)]).join("\n");
+  });
 }

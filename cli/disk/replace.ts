@@ -9,12 +9,14 @@ import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGr
 import { deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
-import { formatTable } from "../table.ts";
-import { agrees } from "../terminal.ts";
+import { type Columns, formatTable } from "../table.ts";
+import { confirm } from "../terminal.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
-export interface ReplaceOptions {
+export interface ReplaceOptions extends OutputFlags {
   with?: string[];
   yes?: boolean;
+  dryRun?: boolean;
   /** In milliseconds. */
   timeout: number;
 }
@@ -65,7 +67,14 @@ function lossOf(group: LvmVolumeGroup): Loss {
   return { whole, uuids, disks: missing.map((disk) => disk.name), message };
 }
 
-async function describeLostVolumes(client: KubeClient, group: string): Promise<string> {
+interface LostVolume {
+  kind?: string;
+  name: string;
+  size?: string | number;
+  claim?: string;
+}
+
+async function lostVolumes(client: KubeClient, group: string): Promise<LostVolume[]> {
   const [volumes, snapshots] = await Promise.all([
     client.list(lvmLogicalVolumes),
     client.list(lvmLogicalVolumeSnapshots),
@@ -81,17 +90,36 @@ async function describeLostVolumes(client: KubeClient, group: string): Promise<s
     const reason = volumeConditions.ready.find(status?.conditions)?.reason;
     return reason === "Lost" || reason === "WipeBlocked";
   });
-  if (rows.length === 0) return "No LVMLogicalVolume or snapshot is lost with it.";
-  const table = formatTable<(typeof rows)[number]>(
-    {
-      KIND: ({ kind = "" }) => kind,
-      NAME: ({ metadata }) => metadata.name,
-      SIZE: ({ size = "" }) => size,
-      CLAIM: ({ metadata }) => metadata.annotations?.[storageAnnotations.claim],
-    },
-    rows,
-  );
-  return `These are lost for good once it is dropped:\n${table}`;
+  return rows.map(({ kind, metadata: { name, annotations }, size }) => ({ kind, name, size, claim: annotations?.[storageAnnotations.claim] }));
+}
+
+const columns: Columns<LostVolume> = {
+  KIND: ({ kind }) => kind,
+  NAME: ({ name }) => name,
+  SIZE: ({ size }) => size,
+  CLAIM: ({ claim }) => claim,
+};
+
+interface Replacement {
+  group: string;
+  node: string;
+  isMadeAnew: boolean;
+  missing: string[];
+  message: string;
+  lost: LostVolume[];
+  /** The blank disks that the group takes afterwards. */
+  takes: string[];
+}
+
+function describe({ group, node, missing, message, lost, takes }: Replacement): string {
+  const lines = [
+    printable(`LVMVolumeGroup ${group} on ${node} lacks ${missing.join(", ")}: ${message}`),
+    lost.length === 0
+      ? "No LVMLogicalVolume or snapshot is lost with it."
+      : `These are lost for good once it is dropped:\n${formatTable(columns, lost)}`,
+    takes.length > 0 && `The group then takes ${takes.join(", ")}.`,
+  ];
+  return lines.filter(Boolean).join("\n");
 }
 
 /** In a selector that lists its disks by name, the new ones take the place of those that are gone. */
@@ -119,7 +147,7 @@ async function newSelector(
   group: LvmVolumeGroup,
   loss: Loss,
   added: string[],
-): Promise<LabelSelector | undefined> {
+): Promise<{ selector?: LabelSelector; taken: string[] }> {
   const { blockDeviceSelector, local, fileDevices = [] } = group.spec;
   const blank = (await client.list(blockDevices)).items.filter(
     ({ status }) => status?.nodeName === local.nodeName && status.consumable,
@@ -141,8 +169,7 @@ async function newSelector(
       "the group has no disk left, and its selector matches no blank one: put one in, or name it with --with",
     );
   }
-  if (taken.length > 0) console.log(`The group then takes ${taken.join(", ")}.`);
-  return selector;
+  return { selector, taken };
 }
 
 function isDone(group: LvmVolumeGroup | undefined): boolean {
@@ -159,17 +186,19 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
   const loss = lossOf(group);
   if (named !== name && !loss.disks.includes(named))
     throw new Error(`${named} is not missing from ${name}; ${loss.disks.join(", ")} is`);
-  console.log(
-    printable(`LVMVolumeGroup ${name} on ${group.spec.local.nodeName} lacks ${loss.disks.join(", ")}: ${loss.message}`),
-  );
-  console.log(await describeLostVolumes(client, name));
-  const selector = await newSelector(client, group, loss, options.with ?? []);
-  if (
-    !options.yes &&
-    !(await agrees(loss.whole ? "Give the group up, and make it anew?" : "Drop it from the group?"))
-  ) {
-    throw new Error("nothing was changed: answer y, or give --yes");
-  }
+  const { selector, taken } = await newSelector(client, group, loss, options.with ?? []);
+  const plan: Replacement = {
+    group: name,
+    node: group.spec.local.nodeName,
+    isMadeAnew: loss.whole,
+    missing: loss.disks,
+    message: loss.message,
+    lost: await lostVolumes(client, name),
+    takes: taken,
+  };
+  printResult(options, plan, describe);
+  if (options.dryRun) return printNote(options, "This was a dry run, and nothing was changed.");
+  await confirm(loss.whole ? "Give the group up, and make it anew?" : "Drop it from the group?", options);
   // The annotation names what was shown, so a disk that fails while the user thinks is not dropped with it.
   const metadata = { uid, annotations: { [storageAnnotations.dropDisks]: loss.uuids.join(",") } };
   await client.patch(
@@ -181,5 +210,5 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
   await waitFor(`the group to be Ready (kubectl describe lvg ${name} says why it is not)`, done, {
     timeoutMs: options.timeout,
   });
-  console.log(`${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
+  printNote(options, `${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
 }

@@ -6,10 +6,11 @@ import { blockDevices } from "../../api/resources.ts";
 import { type ConsumableReason, storageAnnotations, wipeableReasons } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
-import { formatTable } from "../table.ts";
-import { agrees, interruption } from "../terminal.ts";
+import { type Columns, formatTable } from "../table.ts";
+import { confirm, interruption } from "../terminal.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
-export interface WipeOptions {
+export interface WipeOptions extends OutputFlags {
   yes?: boolean;
   dryRun?: boolean;
   /** In milliseconds. */
@@ -35,19 +36,24 @@ function relativesOf(
   );
 }
 
-function describe(devices: readonly BlockDeviceStatus[]): string {
-  return formatTable<BlockDeviceStatus>(
-    {
-      NODE: ({ nodeName }) => nodeName,
-      PATH: ({ path }) => path,
-      SIZE: ({ size }) => String(size),
-      MODEL: ({ model = "" }) => model,
-      SERIAL: ({ serial = "" }) => serial,
-      FOUND: (status) => status.fsType ?? conditionOf(status).message,
-    },
-    [...devices],
-  );
+interface Contents extends Pick<BlockDeviceStatus, "path" | "size" | "model" | "serial"> {
+  node: string;
+  found: string;
 }
+
+function contentsOf(status: BlockDeviceStatus): Contents {
+  const { nodeName: node, path, size, model, serial, fsType } = status;
+  return { node, path, size, model, serial, found: fsType ?? conditionOf(status).message };
+}
+
+const columns: Columns<Contents> = {
+  NODE: ({ node }) => node,
+  PATH: ({ path }) => path,
+  SIZE: ({ size }) => size,
+  MODEL: ({ model }) => model,
+  SERIAL: ({ serial }) => serial,
+  FOUND: ({ found }) => found,
+};
 
 /** A request that gets no answer is taken back, so that it cannot strike long after anyone expects it. */
 async function request(
@@ -85,18 +91,18 @@ export async function wipeDisk(client: KubeClient, name: string, options: WipeOp
   if (!device?.status) throw new Error(`there is no BlockDevice ${printable(name)}; nodeward disk plan lists them`);
   const { status, metadata } = device;
   const where = printable(`${status.path} on ${status.nodeName}`);
-  if (status.consumable) return console.log(`${where} is blank already.`);
+  if (status.consumable) return printResult(options, { name, action: "None", devices: [] }, () => `${where} is blank already.`);
   const all = (await client.list(blockDevices)).items.flatMap((each) => each.status ?? []);
   const family = [status, ...relativesOf(status, all)];
-  console.log(describe(family));
   const used = family.find((each) => usedReasons.includes(conditionOf(each).reason));
   const contents = metadata.annotations?.[storageAnnotations.contents];
+  const plan = { name, action: used || !contents ? "Refuse" : "Wipe", devices: family.map(contentsOf) };
+  printResult(options, plan, ({ devices }) => formatTable(columns, devices));
   if (used || !contents) throw new Error(`${where} is not wiped: ${printable(refusalOf(status, used))}`);
-  if (options.dryRun) return console.log(`${where} would be wiped.`);
-  if (!options.yes && !(await agrees(`All data on ${where} is lost for good. Wipe it?`)))
-    throw new Error("nothing was changed: answer y, or give --yes");
+  if (options.dryRun) return printNote(options, `${where} would be wiped.`);
+  await confirm(`All data on ${where} is lost for good. Wipe it?`, options);
   await request(client, device, contents, options.timeout);
-  console.log(`${where} is wiped. A group whose selector matches it takes it now.`);
+  printNote(options, `${where} is wiped. A group whose selector matches it takes it now.`);
 }
 
 function refusalOf(status: BlockDeviceStatus, used: BlockDeviceStatus | undefined): string {

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, nonEmpty } from "../flags.ts";
+import { flag, nonEmpty, outputFlag, scopeFlag } from "../flags.ts";
 import type { KeptOptions } from "./kept.ts";
 
 export function addKeptCommand(program: Command): void {
@@ -8,7 +8,8 @@ export function addKeptCommand(program: Command): void {
     program.command("kept").description("list the objects that outlived their work because they hold data"),
   )
     .addOption(flag("--node <name>", "only this node's").argParser(nonEmpty))
-    .addOption(flag("-o, --output <format>", "for programs").choices(["json", "yaml"]))
+    .addOption(scopeFlag("only this namespace's"))
+    .addOption(outputFlag())
     .action(async (flags: ConnectionFlags & KeptOptions) => {
       const { printKept } = await import("./kept.ts");
       await inCluster(flags, (client) => printKept(client, flags));

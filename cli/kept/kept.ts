@@ -9,7 +9,7 @@ import { ApiError, ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Discovery, type ServedResource } from "../../kube/discovery.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
-import { documentOf } from "../output.ts";
+import { type OutputFlags, printResult } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 
 interface KeptObject {
@@ -36,9 +36,9 @@ function leftBehindBy({ metadata, status }: NodeAgent): KeptObject[] {
   );
 }
 
-async function labelled(client: KubeClient, served: ServedResource, node: string | undefined): Promise<KeptObject[]> {
+async function labelled(client: KubeClient, served: ServedResource, { node, namespace }: KeptOptions): Promise<KeptObject[]> {
   const labelSelector = node === undefined ? labels.kept : `${labels.kept}=${labelValueFor(node)}`;
-  const { items } = await client.list(served, { labelSelector });
+  const { items } = await client.list(served, { labelSelector, namespace });
   return items
     .filter((object) => !isDeleting(object))
     .map(({ metadata }) => ({
@@ -62,10 +62,11 @@ function nameOf({ group, plural }: ServedResource): string {
 }
 
 /** An object of any kind can own a claim, so every kind is asked for. */
-async function findKept(client: KubeClient, node: string | undefined): Promise<Kept> {
+async function findKept(client: KubeClient, options: KeptOptions): Promise<Kept> {
+  const { node, namespace } = options;
   const discovery = new Discovery(client);
   const agents = (await ignoring([404], client.list(nodeAgents)))?.items ?? [];
-  const left = agents.filter(({ metadata }) => metadata.name === (node ?? metadata.name)).flatMap(leftBehindBy);
+  const left = agents.filter(({ metadata }) => metadata.name === (node ?? metadata.name)).flatMap(leftBehindBy).filter(({ name }) => namespace === undefined || name.startsWith(`${namespace}/`));
   const kept: Kept = { objects: [], unread: [] };
   const noting = (name: string) => (error: unknown) => {
     if (!(error instanceof ApiError)) throw error;
@@ -73,7 +74,8 @@ async function findKept(client: KubeClient, node: string | undefined): Promise<K
   };
 
   async function list(served: ServedResource): Promise<void> {
-    const found = await labelled(client, served, node);
+    if (namespace !== undefined && !served.namespaced) return;
+    const found = await labelled(client, served, options);
     for (const each of left.filter(({ resource }) => resource === nameOf(served))) {
       if (await isStillLeft(client, served, each)) found.push(each);
     }
@@ -88,9 +90,9 @@ async function findKept(client: KubeClient, node: string | undefined): Promise<K
   return { objects: kept.objects.sort((a, b) => order(a).localeCompare(order(b))), unread: kept.unread.sort() };
 }
 
-export interface KeptOptions {
+export interface KeptOptions extends OutputFlags {
   node?: string;
-  output?: "json" | "yaml";
+  namespace?: string;
 }
 
 const columns: Columns<KeptObject> = {
@@ -102,12 +104,15 @@ const columns: Columns<KeptObject> = {
 
 const advice = "A work that names one of these takes it back. Deleting one with kubectl destroys its data.";
 
+function describe({ objects, unread }: Kept): string {
+  if (objects.length > 0) return `${formatTable(columns, objects)}\n\n${advice}`;
+  return unread.length === 0 ? "No object has outlived its work." : "";
+}
+
 /** Prints what the caller may see, and then fails if that may not be all. */
-export async function printKept(client: KubeClient, { node, output }: KeptOptions): Promise<void> {
-  const kept = await findKept(client, node);
-  const { objects, unread } = kept;
-  if (output) console.log(documentOf(kept, output));
-  else if (objects.length > 0) console.log(`${formatTable(columns, objects)}\n\n${advice}`);
-  else if (unread.length === 0) console.log("No object has outlived its work.");
+export async function printKept(client: KubeClient, options: KeptOptions): Promise<void> {
+  const kept = await findKept(client, options);
+  const { unread } = kept;
+  printResult(options, kept, describe);
   if (unread.length > 0) throw new Error(`these could not be listed, and may hold more: ${someOf(unread, 5)}`);
 }

@@ -2,19 +2,12 @@ import type { Command, Option } from "commander";
 import { parseDuration } from "../../api/duration.ts";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
-import { flag, integerBetween, nonEmpty, parsedBy, timeoutFlag } from "../flags.ts";
+import { dryRunFlag, flag, integerBetween, namespaceFlag, nonEmpty, outputFlag, parsedBy, scopeFlag, timeoutFlag } from "../flags.ts";
 import type { CalendarFlags } from "./calendar.ts";
 import type { FinishFlags, SpecFlags, StartFlags } from "./maintenance.ts";
-import type { OutputFlags } from "./overview.ts";
+import type { OutputFlags } from "../output.ts";
+import type { ListFlags } from "./overview.ts";
 import type { RebootFlags } from "./reboot.ts";
-
-export function outputFlag(): Option {
-  return flag("-o, --output <format>", "for programs").choices(["json", "yaml"]);
-}
-
-export function dryRunFlag(): Option {
-  return flag("--dry-run", "only say what it would do");
-}
 
 export function limitFlag(): Option {
   return flag("--limit <number>", "for how many nodes to work out the order")
@@ -44,7 +37,8 @@ function withSpecFlags(command: Command): Command {
 function withRequestFlags(command: Command, until: string): Command {
   return withWaitFlags(command, until)
     .addOption(flag("--reason <text>", "why, for the record").argParser(parsedBy(shortText)))
-    .addOption(flag("--dry-run", "only show the plan"));
+    .addOption(dryRunFlag("only show the plan"))
+    .addOption(outputFlag("the request, or the plan of a dry run, for programs"));
 }
 
 function shortText(text: string): string {
@@ -79,7 +73,7 @@ export function addMaintenanceCommands(program: Command): void {
     withSpecFlags(subcommand("start <node>", "ask for a node to be cordoned and drained")),
     "it is Ready",
   )
-    .addOption(flag("--namespace <name>", "where to make the request").default("nodeward-system").argParser(nonEmpty))
+    .addOption(namespaceFlag("where to make the request").default("nodeward-system"))
     .addOption(
       flag("--expire-after <duration>", "end the request by itself this long after it is Ready")
         .argParser(parsedBy(duration))
@@ -109,15 +103,18 @@ export function addMaintenanceCommands(program: Command): void {
   withWaitFlags(subcommand("finish <node>", "give a node back"), "the node is back, also while it is unhealthy")
     .addOption(flag("--requestor <id>", "whose request to finish, if the node has several"))
     .addOption(flag("--force", "although the node is unhealthy or its maintenance failed"))
+    .addOption(scopeFlag("the request's (default: any)"))
     .addOption(dryRunFlag())
+    .addOption(outputFlag())
     .action(async (node: string, flags: ConnectionFlags & FinishFlags) => {
       const { finishMaintenance } = await import("./maintenance.ts");
       await finishMaintenance(await connect(flags), node, flags);
     });
   subcommand("list", "show the requests, and what each waits for")
     .addOption(flag("--node <name>", "only this node").argParser(nonEmpty))
+    .addOption(scopeFlag("only this namespace's"))
     .addOption(outputFlag())
-    .action(async (flags: ConnectionFlags & OutputFlags & { node?: string }) => {
+    .action(async (flags: ConnectionFlags & ListFlags) => {
       const { printMaintenances } = await import("./overview.ts");
       await printMaintenances(await connect(flags), flags);
     });

@@ -19,6 +19,7 @@ import { nodes } from "../../kube/nodes.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { type Following, follow } from "../follow.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 export interface SpecFlags {
   requestor: string;
@@ -31,7 +32,7 @@ export interface SpecFlags {
   urgent?: boolean;
 }
 
-interface WaitFlags {
+interface WaitFlags extends OutputFlags {
   wait?: boolean;
   /** In milliseconds. */
   timeout?: number;
@@ -49,6 +50,7 @@ export interface StartFlags extends RequestFlags {
 
 export interface FinishFlags extends WaitFlags {
   requestor?: string;
+  namespace?: string;
   force?: boolean;
   dryRun?: boolean;
 }
@@ -83,11 +85,11 @@ export function preparationLines({ status: { conditions, drain } = {} }: NodeMai
 export async function followRequest(
   client: KubeClient,
   { metadata }: NodeMaintenance,
-  { timeoutMs, linesOf, resultOf }: Omit<Following<NodeMaintenance, true>, "afterTimeout">,
+  { linesOf, resultOf, ...rest }: Omit<Following<NodeMaintenance, true>, "afterTimeout">,
 ): Promise<void> {
   const isSame = (now: NodeMaintenance | undefined): boolean => now?.metadata.uid === metadata.uid;
   await follow(client, nodeMaintenances, metadata, {
-    timeoutMs,
+    ...rest,
     afterTimeout: `${objectKey(metadata)} stays`,
     linesOf: (now) => (isSame(now) ? linesOf(now) : []),
     resultOf: (now) => resultOf(isSame(now) ? now : undefined),
@@ -118,6 +120,10 @@ export async function createOrUpdate(
   return client.patch(nodeMaintenances, wanted.metadata, { metadata, spec: mergePatch(before, wanted.spec) });
 }
 
+export function summaryOf({ metadata: { namespace, name }, spec }: NodeMaintenance): object {
+  return { node: spec.nodeName, namespace, name, requestor: spec.requestorID };
+}
+
 function isReady(request: NodeMaintenance | undefined): boolean {
   if (!request || isDeleting(request)) throw new Error("the request was deleted before the node was Ready");
   const phase = ready.find(request.status?.conditions);
@@ -125,7 +131,7 @@ function isReady(request: NodeMaintenance | undefined): boolean {
   return phase?.status === "True" && phase.observedGeneration === request.metadata.generation;
 }
 
-export function startMaintenance(connection: Connection, node: string, flags: StartFlags): Promise<void> {
+export async function requestMaintenance(client: KubeClient, node: string, flags: StartFlags): Promise<NodeMaintenance> {
   const wanted: NodeMaintenance = {
     metadata: {
       name: `${labelValueFor(node)}.${flags.requestor.toLowerCase()}`,
@@ -137,15 +143,20 @@ export function startMaintenance(connection: Connection, node: string, flags: St
     },
     spec: specOf(node, flags),
   };
+  // A requestor need not be allowed to read Nodes.
+  const exists = await ignoring([403], client.get(nodes, { name: node }).then(Boolean));
+  if (exists === false) throw new Error(`node ${node} does not exist`);
+  return createOrUpdate(client, wanted);
+}
+
+export function startMaintenance(connection: Connection, node: string, flags: StartFlags): Promise<void> {
+  const { timeout: timeoutMs, output } = flags;
   return withClient(connection.cluster(), async (client) => {
-    // A requestor need not be allowed to read Nodes.
-    const exists = await ignoring([403], client.get(nodes, { name: node }).then(Boolean));
-    if (exists === false) throw new Error(`node ${node} does not exist`);
-    const request = await createOrUpdate(client, wanted);
-    console.log(`Requested maintenance of ${node} as ${objectKey(request.metadata)}.`);
-    if (!flags.wait && flags.timeout === undefined) return;
-    await followRequest(client, request, { timeoutMs: flags.timeout, linesOf: preparationLines, resultOf: isReady });
-    console.log(`When the work is done, run: nodeward maintenance finish ${node}`);
+    const request = await requestMaintenance(client, node, flags);
+    printResult(flags, summaryOf(request), () => `Requested maintenance of ${node} as ${objectKey(request.metadata)}.`);
+    if (!flags.wait && timeoutMs === undefined) return;
+    await followRequest(client, request, { timeoutMs, output, linesOf: preparationLines, resultOf: isReady });
+    printNote(flags, `When the work is done, run: nodeward maintenance finish ${node}`);
   });
 }
 
@@ -176,18 +187,29 @@ function holdOf(
   return released?.status === "False" && (!force || released.reason === "Shared") ? released : undefined;
 }
 
+export async function requestToFinish(client: KubeClient, node: string, { namespace, requestor }: FinishFlags): Promise<NodeMaintenance> {
+  return chosen((await client.list(nodeMaintenances, { namespace })).items, node, requestor);
+}
+
+/** The hub then gives the node back. */
+export async function endRequest(client: KubeClient, request: NodeMaintenance, force?: boolean): Promise<void> {
+  const { name, namespace, uid } = request.metadata;
+  if (force) {
+    const metadata = { uid, annotations: { [maintenanceAnnotations.forceFinish]: "true" } };
+    await ignoring([404], client.patch(nodeMaintenances, request.metadata, { metadata }));
+  }
+  await client.delete(nodeMaintenances, { name, namespace, uid });
+}
+
 export function finishMaintenance(connection: Connection, node: string, flags: FinishFlags): Promise<void> {
   const waits = flags.wait === true || flags.timeout !== undefined;
   return withClient(connection.cluster(), async (client) => {
-    const request = chosen((await client.list(nodeMaintenances)).items, node, flags.requestor);
-    const { name, namespace, uid } = request.metadata;
-    if (flags.dryRun) return console.log(`Would finish ${objectKey(request.metadata)} on ${node}.`);
-    if (flags.force) {
-      const metadata = { uid, annotations: { [maintenanceAnnotations.forceFinish]: "true" } };
-      await ignoring([404], client.patch(nodeMaintenances, request.metadata, { metadata }));
-    }
-    await client.delete(nodeMaintenances, { name, namespace, uid });
+    const request = await requestToFinish(client, node, flags);
+    const what = `${objectKey(request.metadata)} on ${node}`;
+    if (flags.dryRun) return printResult(flags, summaryOf(request), () => `Would finish ${what}.`);
+    await endRequest(client, request, flags.force);
     await followRequest(client, request, {
+      output: flags.output,
       timeoutMs: waits ? flags.timeout : answerTimeoutMs,
       linesOf: (now) => [holdOf(now, flags.force)?.message ?? []].flat(),
       resultOf(now) {
@@ -197,6 +219,6 @@ export function finishMaintenance(connection: Connection, node: string, flags: F
         throw new Error(`node ${node} is not back yet; the hub gives it back by itself when that wait ends`);
       },
     });
-    console.log(`Finished ${objectKey(request.metadata)} on ${node}.`);
+    printResult(flags, summaryOf(request), () => `Finished ${what}.`);
   });
 }

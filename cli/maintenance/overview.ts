@@ -5,7 +5,7 @@ import type {
   MaintenancePlanPod as PlannedPod,
 } from "../../proto/generated/status.ts";
 import type { Connection } from "../connection.ts";
-import { documentOf } from "../output.ts";
+import { type OutputFlags, printResult } from "../output.ts";
 import { maintenanceColumns, queuedLast } from "../status/columns.ts";
 import { withHub } from "../status/status-client.ts";
 import { type Columns, formatTable } from "../table.ts";
@@ -45,23 +45,19 @@ export async function planOf(connection: Connection, node: string, flags: SpecFl
   return withHub(await connection.hub(), (hub) => hub.planMaintenance(request));
 }
 
-export interface OutputFlags {
-  output?: "json" | "yaml";
-}
-
 export async function printPlan(connection: Connection, node: string, flags: SpecFlags & OutputFlags): Promise<void> {
-  const plan = await planOf(connection, node, flags);
-  console.log(flags.output ? documentOf(plan, flags.output) : describePlan(plan));
+  printResult(flags, await planOf(connection, node, flags), describePlan);
 }
 
-export async function printMaintenances(
-  connection: Connection,
-  { node, output }: OutputFlags & { node?: string },
-): Promise<void> {
-  const requests = await withHub(await connection.hub(), (hub) => hub.list("Maintenance", node));
-  requests.sort(queuedLast);
-  if (output) return console.log(documentOf({ requests }, output));
-  console.log(
+export interface ListFlags extends OutputFlags {
+  node?: string;
+  namespace?: string;
+}
+
+export async function printMaintenances(connection: Connection, flags: ListFlags): Promise<void> {
+  const all = await withHub(await connection.hub(), (hub) => hub.list("Maintenance", flags.node));
+  const requests = all.filter(({ namespace }) => namespace === (flags.namespace ?? namespace)).sort(queuedLast);
+  printResult(flags, { requests }, () =>
     requests.length === 0 ? "No maintenance is requested." : formatTable(maintenanceColumns(Date.now()), requests),
   );
 }

@@ -8,8 +8,9 @@ import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
-import { createOrUpdate, followRequest, notesOf, preparationLines, type RequestFlags, specOf } from "./maintenance.ts";
+import { createOrUpdate, followRequest, notesOf, preparationLines, type RequestFlags, specOf, summaryOf } from "./maintenance.ts";
 import { describePlan, planOf } from "./overview.ts";
+import { printNote, printResult } from "../output.ts";
 
 export type RebootFlags = Omit<RequestFlags, "requestor" | "drain">;
 
@@ -32,13 +33,14 @@ function refuseIfLost(request: NodeMaintenance | undefined): void {
   );
 }
 
-async function awaitReboot(client: KubeClient, request: NodeMaintenance, timeoutMs: number | undefined): Promise<void> {
+async function awaitReboot(client: KubeClient, request: NodeMaintenance, flags: RebootFlags): Promise<void> {
   const { nodeName: name } = request.spec;
   const bootID = async (): Promise<string | undefined> => (await client.get(nodes, { name }))?.status?.nodeInfo?.bootID;
   const before = await bootID();
   let wasSeen = false;
   await followRequest(client, request, {
-    timeoutMs,
+    timeoutMs: flags.timeout,
+    output: flags.output,
     linesOf,
     resultOf(now) {
       const said = rebooted.find(now?.status?.conditions);
@@ -51,21 +53,21 @@ async function awaitReboot(client: KubeClient, request: NodeMaintenance, timeout
   if (!wasSeen && [before, undefined].includes(await bootID())) {
     throw new Error(`the request was deleted before node ${name} had rebooted`);
   }
-  console.log(`Node ${name} has rebooted, and has been given back.`);
+  printNote(flags, `Node ${name} has rebooted, and has been given back.`);
 }
 
 /** The hub is asked first. It refuses if it would not carry the reboot out, and the node is then not drained for nothing. */
 export async function rebootNode(connection: Connection, node: string, given: RebootFlags): Promise<void> {
   const flags = { ...given, requestor: rebootRequestor, drain: true };
   const plan = await planOf(connection, node, flags);
-  if (flags.dryRun) return console.log(describePlan(plan));
+  if (flags.dryRun) return printResult(flags, plan, describePlan);
   const annotations = { ...notesOf(flags), [maintenanceAnnotations.neverExpire]: "true" };
   const metadata = { name: rebootRequestName(node), namespace: await connection.hubNamespace(), annotations };
   await withClient(connection.cluster(), async (client) => {
     // One that a policy made becomes the user's, and no longer ends when its file goes.
     const request = await createOrUpdate(client, { metadata, spec: specOf(node, flags) }, [rebootAnnotations.policy]);
     refuseIfLost(request);
-    console.log(`Requested a reboot of ${node} as ${objectKey(request.metadata)}.`);
-    if (flags.wait || flags.timeout !== undefined) await awaitReboot(client, request, flags.timeout);
+    printResult(flags, summaryOf(request), () => `Requested a reboot of ${node} as ${objectKey(request.metadata)}.`);
+    if (flags.wait || flags.timeout !== undefined) await awaitReboot(client, request, flags);
   });
 }

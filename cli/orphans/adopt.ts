@@ -10,12 +10,16 @@ import { silentScope } from "../client.ts";
 import { waitFor } from "../poll.ts";
 import { type Adoption, planAdoption } from "./adoption-plan.ts";
 import { type LiveSurvey, type Survey, watchSurvey } from "./survey.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
+import { qualifiedName } from "../flags.ts";
 
 /** Half of what a NodeAgent lists, so that the hub has listed further orphans before those run out. */
 const batchSize = 50;
 
-export interface AdoptOptions {
+export interface AdoptOptions extends OutputFlags {
   all?: boolean;
+  namespace?: string;
+  dryRun?: boolean;
   timeout: number;
 }
 
@@ -24,16 +28,18 @@ function waitsForOldData({ status }: Claim): boolean {
 }
 
 /** Also the claims that were restored with their PersistentVolumes, but without their LVMLogicalVolumes. */
-function allInNeed(found: Survey): string[] {
+function allInNeed(found: Survey, namespace: string | undefined): string[] {
   const orphans = new Set<string | undefined>(found.orphans.map(({ uuid }) => uuid));
-  const bound = found.pvs.filter((pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv)));
-  const waiting = [...found.claims].filter(([, claim]) => waitsForOldData(claim));
+  const isChosen = (name?: { namespace?: string }): boolean => namespace === undefined || name?.namespace === namespace;
+  const bound = found.pvs.filter((pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv)) && isChosen(pv.spec.claimRef));
+  const waiting = [...found.claims].filter(([, claim]) => waitsForOldData(claim) && isChosen(claim.metadata));
   return [...waiting.map(([key]) => key), ...bound.flatMap((pv) => uuidOfPv(pv) ?? [])];
 }
 
-async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number): Promise<void> {
+async function adopt(client: KubeClient, adoption: Adoption, options: AdoptOptions): Promise<void> {
   const { claim, uuid } = adoption;
   const key = objectKey(claim.metadata);
+  if (options.dryRun) return printNote(options, `Claim ${key} would be bound to its old data, volume ${uuid}.`);
   // If this is interrupted, the volume is an orphan, which the same command adopts.
   if ("replaces" in adoption && adoption.replaces)
     await client.patchSeen(lvmLogicalVolumes, adoption.replaces, { metadata: { finalizers: null } });
@@ -52,19 +58,20 @@ async function adopt(client: KubeClient, adoption: Adoption, timeoutMs: number):
     if (!volumeConditions.ready.isTrue(conditions)) throw new Error(`LVMLogicalVolume ${metadata.name}: ${reason}`);
     return now?.status?.phase === "Bound";
   }
-  await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs });
-  console.log(printable(`Claim ${key} is bound to its old data, volume ${uuid}.`));
+  await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs: options.timeout });
+  printNote(options, `Claim ${key} is bound to its old data, volume ${uuid}.`);
   const fence = volumeConditions.stageable.find((await client.get(lvmLogicalVolumes, metadata))?.status?.conditions);
   if (fence) throw new Error(`no pod can mount claim ${key} yet. LVMLogicalVolume ${metadata.name}: ${fence.message}`);
 }
 
-/** Gives the failures. One claim that cannot be helped does not hold up the others. */
+/** One claim that cannot be helped does not hold up the others. */
 async function adoptInRounds(
   client: KubeClient,
   live: LiveSurvey,
   wanted: () => string[],
-  timeoutMs: number,
-): Promise<Set<string>> {
+  options: AdoptOptions,
+): Promise<{ adoptions: { claim: string; uuid: string }[]; failures: string[] }> {
+  const adoptions: { claim: string; uuid: string }[] = [];
   const failures = new Set<string>();
   const fail = (error: unknown): void => void failures.add(printable(messageOf(error)));
   const tried = new Set<string>();
@@ -77,7 +84,8 @@ async function adoptInRounds(
     taken.add(key);
     // Until the statuses catch up, it may still seem in need under its other name.
     tried.add(key).add(adoption.uuid);
-    await adopt(client, adoption, timeoutMs);
+    await adopt(client, adoption, options);
+    adoptions.push({ claim: key, uuid: adoption.uuid });
   }
   const untried = (): string[] => wanted().filter((name) => !tried.has(name));
   // An adoption lets further orphans into its node's list, so a name that is not known yet gets its turn last.
@@ -87,17 +95,21 @@ async function adoptInRounds(
     for (let at = 0; at < round.length; at += batchSize)
       await Promise.all(round.slice(at, at + batchSize).map((name) => one(name).catch(fail)));
   }
-  if (tried.size === 0) console.log("No claim waits for its old data.");
-  return failures;
+  if (tried.size === 0) printNote(options, "No claim waits for its old data.");
+  return { adoptions, failures: [...failures] };
 }
 
-export async function adoptOrphans(client: KubeClient, given: string[], { all, timeout }: AdoptOptions): Promise<void> {
+export async function adoptOrphans(client: KubeClient, given: string[], options: AdoptOptions): Promise<void> {
+  const { all, namespace } = options;
   if (Boolean(all) === given.length > 0) throw new Error("name the claims, or give --all");
+  const names = given.map((each) => qualifiedName(each, namespace));
   const scope = silentScope();
   try {
     const live = await watchSurvey(scope, client);
-    const failures = await adoptInRounds(client, live, () => (all ? allInNeed(live.whole()) : given), timeout);
-    if (failures.size > 0) throw new Error([...failures].join("\n"));
+    const result = await adoptInRounds(client, live, () => (all ? allInNeed(live.whole(), namespace) : names), options);
+    // People have been told of each as it ended.
+    printResult(options, result, () => "");
+    if (result.failures.length > 0) throw new Error(result.failures.join("\n"));
   } finally {
     await scope.close();
   }

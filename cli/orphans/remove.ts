@@ -5,11 +5,13 @@ import { volumeOutages } from "../../api/storage-names.ts";
 import { uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { waitFor } from "../poll.ts";
-import { agrees } from "../terminal.ts";
+import { confirm } from "../terminal.ts";
 import { isAwaited, type Orphan, type Survey, survey, volumeFor } from "./survey.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
-export interface RemoveOptions {
+export interface RemoveOptions extends OutputFlags {
   yes?: boolean;
+  dryRun?: boolean;
   timeout: number;
 }
 
@@ -24,13 +26,13 @@ function removable({ orphans, pvs, volumes }: Survey, uuid: string): Orphan {
   return orphan;
 }
 
-function questionFor(found: Survey, orphan: Orphan): string {
+function describe(orphan: Orphan & { isAwaited: boolean }): string {
   const { uuid, volumeGroup, name, node, size, claim } = orphan;
   const whose = claim
-    ? ` It holds the data of claim ${claim}${isAwaited(found, orphan) ? ", which will then get an empty volume" : ""}.`
+    ? ` It holds the data of claim ${claim}${orphan.isAwaited ? ", which will then get an empty volume" : ""}.`
     : "";
   return printable(
-    `Volume ${uuid} is ${volumeGroup}/${name} on node ${node}, with ${size}.${whose} Destroy it for good?`,
+    `Volume ${uuid} is ${volumeGroup}/${name} on node ${node}, with ${size}.${whose}`,
   );
 }
 
@@ -41,11 +43,13 @@ function nameFor({ volumes }: Survey, { ownerKind, ownerName, uuid }: Orphan): s
 }
 
 /** An agent removes only what an object's deletion names, so the orphan is given an object, which is then deleted. */
-export async function removeOrphan(client: KubeClient, uuid: string, { yes, timeout }: RemoveOptions): Promise<void> {
+export async function removeOrphan(client: KubeClient, uuid: string, options: RemoveOptions): Promise<void> {
   const before = await survey(client);
   const asked = removable(before, uuid);
   volumeFor(before, asked, asked.ownerName);
-  if (!yes && !(await agrees(questionFor(before, asked)))) throw new Error("nothing was removed");
+  printResult(options, { ...asked, isAwaited: isAwaited(before, asked) }, describe);
+  if (options.dryRun) return printNote(options, "It would be destroyed.");
+  await confirm("Destroy it for good?", options);
   // It may have been adopted while the question stood.
   const found = await survey(client);
   const orphan = removable(found, uuid);
@@ -62,11 +66,11 @@ export async function removeOrphan(client: KubeClient, uuid: string, { yes, time
     if (left) throw new Error(left.reason ?? "its node has not answered");
     return true;
   }
-  const wait = { timeoutMs: timeout };
+  const wait = { timeoutMs: options.timeout };
   const { reason, message } = await waitFor(`LVMLogicalVolume ${name} to take the orphan over`, answer, wait);
   await client.delete(lvmLogicalVolumes, { name, uid });
   await waitFor(`LVMLogicalVolume ${name} to go`, isGone, wait);
   if (reason !== "Created" && !volumeOutages.includes(reason))
     throw new Error(printable(`volume ${uuid} was not removed: ${message}`));
-  console.log(`Volume ${uuid} is removed.`);
+  printNote(options, `Volume ${uuid} is removed.`);
 }

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, nodeName, timeoutFlag } from "../flags.ts";
+import { flag, nodeName, outputFlag, timeoutFlag } from "../flags.ts";
 import type { RetireFlags } from "./forecast.ts";
 
 function checkFlags({ releaseClaims, restoreClaims, force, volumePolicy }: RetireFlags): void {
@@ -49,9 +49,10 @@ export function addRetireCommand(program: Command): void {
     )
     .addOption(flag("--wait", "show progress until the node is retired"))
     .addOption(timeoutFlag("stop waiting after this long"))
+    .addOption(outputFlag("the forecast, for programs"))
     .action(async (node: string, flags: ConnectionFlags & RetireFlags) => {
       checkFlags(flags);
       const { cancel, retire } = await import("./retire.ts");
-      await inCluster(flags, (client) => (flags.cancel ? cancel(client, node) : retire(client, node, flags)));
+      await inCluster(flags, (client) => (flags.cancel ? cancel(client, node, flags) : retire(client, node, flags)));
     });
 }

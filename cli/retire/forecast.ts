@@ -13,8 +13,9 @@ import { type Columns, formatTable } from "../table.ts";
 import type { NodeContents } from "./node-contents.ts";
 import { type PinnedClaim, strandingLine } from "./stranded.ts";
 import type { WorkObjects } from "./work-objects.ts";
+import type { OutputFlags } from "../output.ts";
 
-export interface RetireFlags {
+export interface RetireFlags extends OutputFlags {
   dryRun?: boolean;
   yes?: boolean;
   volumePolicy: "Retain" | "Move" | "Delete";
@@ -33,6 +34,16 @@ interface Row {
   name: string;
   size?: string | number;
   fate: string;
+}
+
+export interface Forecast {
+  node: string;
+  objects: Row[];
+  notes: string[];
+  /** The claims that no pod could use afterwards, of any driver. */
+  strandedClaims: string[];
+  /** The same in words, with what would save them. */
+  warning?: string;
 }
 
 /** The flags, as they would count now. */
@@ -236,7 +247,7 @@ export function forecast(
   ofWorks: WorkObjects,
   flags: RetireFlags,
   departures: readonly Departure[],
-): { text: string; warning: string | undefined } {
+): Forecast {
   const isForced = countsAsForced(found, flags);
   const evicted = flags.drain ? found.evicted : [];
   const deleted = ofWorks.objects.filter(({ fate }) => fate === "Deleted");
@@ -260,17 +271,21 @@ export function forecast(
       return fate ? [{ kind: "Pod", name: objectKey(pod.metadata), fate }] : [];
     }),
   ];
-  const table = rows.length > 0 ? formatTable(columns, rows) : `Node ${found.name} has no works, volumes or pods.`;
   const left = claimRows.filter(({ kind, fate }) => kind === claimKind && fate.startsWith(stranded));
   const fix = isForced
     ? `To restore them elsewhere from their backups, run: nodeward retire ${found.name} --force --restore-claims`
     : `To move ${found.pinned.length > 0 ? "the former" : "them"}, run: nodeward retire ${found.name} --volume-policy Move`;
+  const own = left.map(({ name }) => name);
   return {
-    text: [table, notes(found, ofWorks, scenario).join("\n")].filter(Boolean).join("\n\n"),
-    warning: strandingLine(
-      left.map(({ name }) => name),
-      found.pinned,
-      fix,
-    ),
+    node: found.name,
+    objects: rows,
+    notes: notes(found, ofWorks, scenario),
+    strandedClaims: [...own, ...found.pinned.map(({ claim }) => claim)],
+    warning: strandingLine(own, found.pinned, fix),
   };
+}
+
+export function describeForecast({ node, objects, notes }: Forecast): string {
+  const table = objects.length > 0 ? formatTable(columns, objects) : `Node ${node} has no works, volumes or pods.`;
+  return [table, notes.join("\n")].filter(Boolean).join("\n\n");
 }

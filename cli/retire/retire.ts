@@ -27,11 +27,12 @@ import {
 } from "../backup/restore-claims.ts";
 import { follow } from "../follow.ts";
 import { waitFor } from "../poll.ts";
-import { agrees } from "../terminal.ts";
+import { confirm } from "../terminal.ts";
 import { lackOfRoom, readMoveObjects, risksIn } from "../volume/forecast.ts";
-import { countsAsForced, forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
+import { countsAsForced, describeForecast, forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
 import { type NodeContents, readNodeContents } from "./node-contents.ts";
 import { forecastWorkObjects } from "./work-objects.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 function checkNotDoubted(agent: NodeAgent): void {
   if (!isDoubted(agent)) return;
@@ -40,7 +41,7 @@ function checkNotDoubted(agent: NodeAgent): void {
 }
 
 /** Shows a retirement's steps, and gives the NodeAgent once it is over. */
-function awaitRetirement(client: KubeClient, asked: NodeAgent, timeoutMs?: number): Promise<NodeAgent> {
+function awaitRetirement(client: KubeClient, asked: NodeAgent, { timeout, output }: RetireFlags): Promise<NodeAgent> {
   const { name, uid, generation = 0 } = asked.metadata;
 
   /** What the hub said of an earlier spec does not count. */
@@ -50,7 +51,8 @@ function awaitRetirement(client: KubeClient, asked: NodeAgent, timeoutMs?: numbe
   }
 
   return follow(client, nodeAgents, asked.metadata, {
-    timeoutMs,
+    timeoutMs: timeout,
+    output,
     afterTimeout: "the retirement goes on",
     linesOf(agent) {
       const step = isRetiring(agent) && stepOf(agent);
@@ -130,7 +132,7 @@ async function awaitAndRelease(
   flags: RetireFlags,
 ): Promise<void> {
   const { name, claims } = found;
-  const { status } = await awaitRetirement(client, asked, flags.timeout);
+  const { status } = await awaitRetirement(client, asked, flags);
   if (!flags.releaseClaims && !flags.restoreClaims) return;
   // Only the hub knows whether the agent stayed away.
   if (status?.retirement?.ending !== "Forced" && !hasEnded(found)) {
@@ -138,7 +140,7 @@ async function awaitAndRelease(
       `the agent of ${name} answered, so no claim was ${flags.releaseClaims ? "released" : "restored"}; stop it and run this again`,
     );
   }
-  if (flags.releaseClaims) await releaseShownClaims(client, name, claims, flags.timeout);
+  if (flags.releaseClaims) await releaseShownClaims(client, name, claims, flags);
 }
 
 /** Whether it asks to move the claims that a retirement has already stranded. */
@@ -147,15 +149,16 @@ function isMovedLate(found: NodeContents, { volumePolicy, force }: RetireFlags):
 }
 
 /** A retired agent is sent nothing, and so can send no volume. */
-async function enrolAgain(client: KubeClient, found: NodeContents, timeoutMs?: number): Promise<NodeContents> {
+async function enrolAgain(client: KubeClient, found: NodeContents, flags: RetireFlags): Promise<NodeContents> {
   const { name } = found;
-  await cancel(client, name);
+  printNote(flags, (await enrol(client, name)).message);
   const agent = await follow(
     client,
     nodeAgents,
     { name },
     {
-      timeoutMs,
+      timeoutMs: flags.timeout,
+      output: flags.output,
       afterTimeout: `run this again once the agent of ${name} is connected`,
       linesOf: () => ["Waiting for its agent to connect."],
       resultOf: (each) => (each && !each.status?.retirement && isConnected({ agent: each }) ? each : false),
@@ -179,58 +182,53 @@ async function carryOut(
   flags: RetireFlags,
   restores: ClaimRestorePlan | undefined,
 ): Promise<void> {
-  const found = isMovedLate(shown, flags) ? await enrolAgain(client, shown, flags.timeout) : shown;
+  const found = isMovedLate(shown, flags) ? await enrolAgain(client, shown, flags) : shown;
   const { name } = found;
   // First, as the hub gives the claims their new volumes only once the node is forced out.
   if (restores) await startClaimRestores(client, restores);
   const asked = await ask(client, found, flags);
   if (!flags.wait && flags.timeout === undefined && !flags.releaseClaims)
-    return console.log(
+    return printNote(flags,
       `Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`,
     );
   await awaitAndRelease(client, found, asked, flags);
-  if (restores) await awaitClaimRestores(client, restores, { timeoutMs: flags.timeout });
-}
-
-async function planRestores(
-  client: KubeClient,
-  name: string,
-  flags: RetireFlags,
-): Promise<ClaimRestorePlan | undefined> {
-  const plan = flags.restoreClaims ? await planClaimRestores(client, name) : undefined;
-  if (plan) console.log(`${describeClaimRestores(plan, Date.now()).join("\n")}\n`);
-  return plan;
-}
-
-async function confirm(question: string, warning: string | undefined): Promise<void> {
-  if (warning) console.log(`${warning}\n`);
-  if (!(await agrees(question))) throw new Error("nothing was changed");
+  if (restores) await awaitClaimRestores(client, restores, { timeoutMs: flags.timeout, output: flags.output });
 }
 
 export async function retire(client: KubeClient, name: string, flags: RetireFlags): Promise<void> {
   const found = await readNodeContents(client, name);
   check(found, flags);
-  if (hasEnded(found) && !flags.force && !isMovedLate(found, flags))
-    return console.log(`Node ${name} is retired already.`);
+  if (hasEnded(found) && !flags.force && !isMovedLate(found, flags)) {
+    const nothing = { node: name, objects: [], notes: [`Node ${name} is retired already.`], strandedClaims: [] };
+    return printResult(flags, { ...nothing, risks: [] }, ({ notes }) => notes.join("\n"));
+  }
   const departures = await planMoves(client, found, flags);
-  const { text, warning } = forecast(found, await forecastWorkObjects(client, found), flags, departures);
-  console.log(`${[text, ...risksIn(departures).map(printable)].join("\n")}\n`);
-  const restores = await planRestores(client, name, flags);
-  if (flags.dryRun) console.log("This was a dry run, and nothing was changed.");
+  const foreseen = forecast(found, await forecastWorkObjects(client, found), flags, departures);
+  const { warning } = foreseen;
+  const restores = flags.restoreClaims ? await planClaimRestores(client, name) : undefined;
+  printResult(flags, { ...foreseen, risks: risksIn(departures), restores: restores?.claims }, ({ risks }) => {
+    const ofRestores = restores ? [...describeClaimRestores(restores, Date.now()), ""] : [];
+    return [describeForecast(foreseen), ...risks.map(printable), "", ...ofRestores].join("\n");
+  });
+  if (flags.dryRun) printNote(flags, "This was a dry run, and nothing was changed.");
   else {
-    if (!flags.yes) await confirm(questionFor(found, flags), warning);
+    await confirm([warning, questionFor(found, flags)].filter(Boolean).join("\n\n"), flags);
     await carryOut(client, found, flags, restores);
   }
   // Last, where neither a long table nor the steps can bury it.
-  if (warning) console.log(warning);
+  if (warning) printNote(flags, warning);
 }
 
-export async function cancel(client: KubeClient, name: string): Promise<void> {
+async function enrol(client: KubeClient, name: string): Promise<{ cancelled: boolean; message: string }> {
   const agent = await client.get(nodeAgents, { name });
   if (!agent) throw new Error(`there is no NodeAgent ${name}`);
-  if (!isRetiring(agent)) return console.log(`Node ${name} is not being retired.`);
+  if (!isRetiring(agent)) return { cancelled: false, message: `Node ${name} is not being retired.` };
   await client.patch(nodeAgents, { name }, { metadata: { uid: agent.metadata.uid }, spec: enrolledSpec });
-  console.log(`Node ${name} is to be enrolled. What was already deleted does not come back.`);
+  return { cancelled: true, message: `Node ${name} is to be enrolled. What was already deleted does not come back.` };
+}
+
+export async function cancel(client: KubeClient, name: string, flags: OutputFlags): Promise<void> {
+  printResult(flags, { node: name, ...(await enrol(client, name)) }, ({ message }) => message);
 }
 
 /** Undefined once the claim that the volume was bound to is gone. A namesake is another claim. */
@@ -251,7 +249,7 @@ async function releaseShownClaims(
   client: KubeClient,
   node: string,
   shown: readonly NodeClaim[],
-  timeoutMs?: number,
+  flags: RetireFlags,
 ): Promise<void> {
   for (const each of shown) {
     const { name, uid } = each.volume.metadata;
@@ -264,13 +262,13 @@ async function releaseShownClaims(
   for (const { metadata } of (await client.list(pods, podsOn(node))).items.filter((pod) => isStuck(pod, shown))) {
     const { name, namespace, uid } = metadata;
     await ignoring([409], client.delete(pods, { name, namespace, uid }, { gracePeriodSeconds: 0 }));
-    console.log(`Pod ${objectKey(metadata)} is deleted.`);
+    printNote(flags, `Pod ${objectKey(metadata)} is deleted.`);
   }
   for (const each of shown) {
     const { name, uid } = each.volume.metadata;
     const isGone = async (): Promise<boolean> => (await boundClaim(client, each)) === undefined;
-    await waitFor(`claim ${each.claim} to go; look at its finalizers, and run this again`, isGone, { timeoutMs });
+    await waitFor(`claim ${each.claim} to go; look at its finalizers, and run this again`, isGone, { timeoutMs: flags.timeout });
     await client.delete(persistentVolumes, { name, uid });
-    console.log(each.claim ? `Claim ${each.claim} is released.` : `PersistentVolume ${name} is deleted.`);
+    printNote(flags, each.claim ? `Claim ${each.claim} is released.` : `PersistentVolume ${name} is deleted.`);
   }
 }

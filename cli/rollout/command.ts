@@ -2,11 +2,20 @@
 
 import type { Command } from "commander";
 import { type ConnectionFlags, connect, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { filenameFlag, flag, integerBetween, nonEmpty, timeoutFlag } from "../flags.ts";
-import { dryRunFlag, limitFlag, outputFlag } from "../maintenance/command.ts";
-import type { OutputFlags } from "../maintenance/overview.ts";
+import { dryRunFlag, filenameFlag, flag, integerBetween, nonEmpty, outputFlag, timeoutFlag } from "../flags.ts";
+import { limitFlag } from "../maintenance/command.ts";
+import type { OutputFlags } from "../output.ts";
 import type { PlanFlags } from "./plan.ts";
-import type { PromoteOptions, UndoOptions } from "./steer.ts";
+import type { PromoteOptions, Steering, UndoOptions } from "./steer.ts";
+import type { KubeClient } from "../../kube/client.ts";
+
+async function steer(
+  flags: ConnectionFlags & OutputFlags,
+  action: (client: KubeClient, steering: typeof import("./steer.ts")) => Promise<Steering>,
+): Promise<void> {
+  const [steering, { printResult }] = await Promise.all([import("./steer.ts"), import("../output.ts")]);
+  await inCluster(flags, async (client) => printResult(flags, await action(client, steering), steering.describeSteering));
+}
 
 export function addRolloutCommands(program: Command): void {
   const rollout = program.command("rollout").description("follow and steer NodeRollouts");
@@ -23,8 +32,8 @@ export function addRolloutCommands(program: Command): void {
         const waits = flags.wait === true || flags.timeout !== undefined;
         if (name === undefined && waits) throw new Error("name the rollout to wait for");
         await inCluster(flags, (client) => {
-          if (name === undefined) return printRollouts(client, flags.output);
-          return waits ? awaitRollout(client, name, flags.timeout) : printRollout(client, name, flags.output);
+          if (name === undefined) return printRollouts(client, flags);
+          return waits ? awaitRollout(client, name, flags) : printRollout(client, name, flags);
         });
       },
     );
@@ -44,23 +53,23 @@ export function addRolloutCommands(program: Command): void {
   subcommand("promote <name>", "end the pause of a canary step")
     .addOption(flag("--full", "skip all the remaining steps"))
     .addOption(dryRunFlag())
+    .addOption(outputFlag())
     .addOption(flag("--wait", "then show progress until it is rolled out").conflicts("dryRun"))
-    .action(async (name: string, flags: ConnectionFlags & PromoteOptions & { wait?: boolean }) => {
-      const [{ promote }, { awaitRollout }] = await Promise.all([import("./steer.ts"), import("./status.ts")]);
-      await inCluster(flags, async (client) => {
-        await promote(client, name, flags);
-        if (flags.wait) await awaitRollout(client, name);
-      });
+    .action(async (name: string, flags: ConnectionFlags & OutputFlags & PromoteOptions & { wait?: boolean }) => {
+      await steer(flags, (client, { promote }) => promote(client, name, flags));
+      if (!flags.wait) return;
+      const { awaitRollout } = await import("./status.ts");
+      await inCluster(flags, (client) => awaitRollout(client, name, flags));
     });
-  const pausing = (paused: boolean) => async (name: string, flags: ConnectionFlags & { dryRun?: boolean }) => {
-    const { setPaused } = await import("./steer.ts");
-    await inCluster(flags, (client) => setPaused(client, name, paused, flags.dryRun));
-  };
+  const pausing = (paused: boolean) => (name: string, flags: ConnectionFlags & OutputFlags & { dryRun?: boolean }) =>
+    steer(flags, (client, { setPaused }) => setPaused(client, name, paused, flags.dryRun));
   subcommand("pause <name>", "let the nodes in flight finish, and begin no other")
     .addOption(dryRunFlag())
+    .addOption(outputFlag())
     .action(pausing(true));
   subcommand("resume <name>", "go on after a pause or a restore, or try an undone template again")
     .addOption(dryRunFlag())
+    .addOption(outputFlag())
     .action(pausing(false));
   subcommand("undo <name>", "roll out an earlier template")
     .addOption(
@@ -70,8 +79,8 @@ export function addRolloutCommands(program: Command): void {
     )
     .addOption(flag("--delete-data", "also if that template lacks objects that hold data, which are then deleted"))
     .addOption(dryRunFlag())
-    .action(async (name: string, flags: ConnectionFlags & UndoOptions) => {
-      const { undo } = await import("./steer.ts");
-      await inCluster(flags, (client) => undo(client, name, flags));
-    });
+    .addOption(outputFlag())
+    .action((name: string, flags: ConnectionFlags & OutputFlags & UndoOptions) =>
+      steer(flags, (client, { undo }) => undo(client, name, flags)),
+    );
 }

@@ -12,8 +12,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
 import { follow } from "../follow.ts";
 import { readFleet } from "../maintenance/fleet-state.ts";
-import type { OutputFlags } from "../maintenance/overview.ts";
-import { documentOf } from "../output.ts";
+import { type OutputFlags, printResult } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { readNodeViews, revisionOn } from "./node-views.ts";
 import { readRollout } from "./steer.ts";
@@ -72,11 +71,10 @@ const revisionColumns: Columns<RolloutRevision> = {
   DIGEST: ({ digest }) => digest,
 };
 
-export async function printRollouts(client: KubeClient, output: OutputFlags["output"]): Promise<void> {
+export async function printRollouts(client: KubeClient, flags: OutputFlags): Promise<void> {
   const { items } = await client.list(nodeRollouts);
   const rollouts = items.map(({ metadata: { name }, status }) => ({ name, ...status }));
-  if (output) console.log(documentOf({ rollouts }, output));
-  else console.log(items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts.");
+  printResult(flags, { rollouts }, () => (items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts."));
 }
 
 /** The status has room for only 50 nodes, so the others are read from their works. Those that it has come first. */
@@ -99,7 +97,7 @@ async function allNodesOf(client: KubeClient, rollout: NodeRollout): Promise<Nod
   return [...covered.filter(({ name }) => said.has(name)), ...covered.filter(({ name }) => !said.has(name))];
 }
 
-export async function printRollout(client: KubeClient, name: string, output: OutputFlags["output"]): Promise<void> {
+export async function printRollout(client: KubeClient, name: string, flags: OutputFlags): Promise<void> {
   const rollout = await readRollout(client, name);
   const { nodes: listed = [], revisions = [] } = rollout.status ?? {};
   const nodes = await allNodesOf(client, rollout).catch((error): NodeRow[] => {
@@ -107,10 +105,14 @@ export async function printRollout(client: KubeClient, name: string, output: Out
     console.error(printable(`Only the nodes in flight or in trouble are shown: ${messageOf(error)}`));
     return listed;
   });
-  if (output) return console.log(documentOf({ name, ...rollout.status, nodes }, output));
-  console.log([headline(rollout), ...warningLines(rollout)].join("\n"));
-  if (nodes.length > 0) console.log(`\n${formatTable(nodeColumns, nodes)}`);
-  if (revisions.length > 0) console.log(`\n${formatTable(revisionColumns, revisions)}`);
+  printResult(flags, { name, ...rollout.status, nodes }, () => {
+    const parts = [
+      [headline(rollout), ...warningLines(rollout)].join("\n"),
+      nodes.length > 0 && formatTable(nodeColumns, nodes),
+      revisions.length > 0 && formatTable(revisionColumns, revisions),
+    ];
+    return parts.filter(Boolean).join("\n\n");
+  });
 }
 
 function progressLines(rollout: NodeRollout): string[] {
@@ -122,10 +124,11 @@ function progressLines(rollout: NodeRollout): string[] {
   ];
 }
 
-export async function awaitRollout(client: KubeClient, name: string, timeoutMs?: number): Promise<void> {
+export async function awaitRollout(client: KubeClient, name: string, { timeout, output }: OutputFlags & { timeout?: number }): Promise<void> {
   const { metadata } = await readRollout(client, name);
   await follow(client, nodeRollouts, metadata, {
-    timeoutMs,
+    timeoutMs: timeout,
+    output,
     afterTimeout: `${name} goes on`,
     linesOf: progressLines,
     resultOf(rollout) {

@@ -9,6 +9,18 @@ import { holdsData, identityOf } from "../../hub/rollouts/template.ts";
 import { retryOnConflict } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 
+/** What a command did to a rollout, or in a dry run would do. */
+export interface Steering {
+  rollout: string;
+  /** None if it is as wanted already. */
+  action: "Pause" | "Resume" | "Promote" | "Undo" | "None";
+  /** The last step that a promotion passes. */
+  step?: number;
+  /** The revision whose template an undo brings back. */
+  revision?: number;
+  messages: string[];
+}
+
 export async function readRollout(client: KubeClient, name: string): Promise<NodeRollout> {
   const rollout = await client.get(nodeRollouts, { name });
   if (!rollout) throw new Error(`there is no NodeRollout ${printable(name)}`);
@@ -24,19 +36,20 @@ function holdsEnded(rollout: NodeRollout): Record<string, string | null> | undef
   return progressAnnotation({ ...promoted(progress, 0), undone: undefined });
 }
 
-export async function setPaused(client: KubeClient, name: string, paused: boolean, dryRun?: boolean): Promise<void> {
+export async function setPaused(client: KubeClient, name: string, paused: boolean, dryRun?: boolean): Promise<Steering> {
   const rollout = await readRollout(client, name);
   const { metadata, spec } = rollout;
   const annotations = paused ? undefined : holdsEnded(rollout);
   if ((spec.paused ?? false) === paused && !annotations) {
-    return console.log(`${name} is ${paused ? "already" : "not"} paused.`);
+    return { rollout: name, action: "None", messages: [`${name} is ${paused ? "already" : "not"} paused.`] };
   }
-  if (dryRun) return console.log(`Would ${paused ? "pause" : "resume"} ${name}.`);
+  const plan = { rollout: name, action: paused ? "Pause" : "Resume" } as const;
+  if (dryRun) return { ...plan, messages: [`Would ${paused ? "pause" : "resume"} ${name}.`] };
   await client.patch(nodeRollouts, metadata, {
     metadata: { uid: metadata.uid, annotations },
     spec: { paused: paused || null },
   });
-  console.log(paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`);
+  return { ...plan, messages: [paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`] };
 }
 
 export interface PromoteOptions {
@@ -49,7 +62,7 @@ async function promoteAsSeen(
   client: KubeClient,
   rollout: NodeRollout,
   { full, dryRun }: PromoteOptions,
-): Promise<void> {
+): Promise<Steering> {
   const { name } = rollout.metadata;
   const progress = progressOf(rollout);
   const present = stepOf(rollout, progress, 0);
@@ -62,11 +75,12 @@ async function promoteAsSeen(
   }
   const annotations = progressAnnotation(promoted(progress, full ? present.of : undefined));
   await client.patchSeen(nodeRollouts, rollout, { metadata: { annotations } }, { dryRun });
-  console.log(`${dryRun ? "Would promote" : "Promoted"} ${name} past ${full ? "all its steps" : step}.`);
-  if (isPaused(rollout)) console.log(`It is paused. To go on, run: nodeward rollout resume ${name}`);
+  const messages = [`${dryRun ? "Would promote" : "Promoted"} ${name} past ${full ? "all its steps" : step}.`];
+  if (isPaused(rollout)) messages.push(`It is paused. To go on, run: nodeward rollout resume ${name}`);
+  return { rollout: name, action: "Promote", step: full ? present.of : present.number, messages };
 }
 
-export function promote(client: KubeClient, name: string, options: PromoteOptions): Promise<void> {
+export function promote(client: KubeClient, name: string, options: PromoteOptions): Promise<Steering> {
   return retryOnConflict(async () => promoteAsSeen(client, await readRollout(client, name), options));
 }
 
@@ -101,11 +115,12 @@ async function undoAsSeen(
   client: KubeClient,
   rollout: NodeRollout,
   { toRevision, deleteData, dryRun }: UndoOptions,
-): Promise<void> {
+): Promise<Steering> {
   const { metadata, spec, status } = rollout;
   const { revision, name, digest } = targetOf(rollout, toRevision);
+  const plan = { rollout: metadata.name, action: "Undo", revision } as const;
   if (digest === templateDigest(spec.template))
-    return console.log(`${metadata.name} is at revision ${revision} already.`);
+    return { ...plan, action: "None", messages: [`${metadata.name} is at revision ${revision} already.`] };
   const stored = await client.get(rolloutRevisions, { name, namespace: status?.revisionNamespace });
   if (!stored || templateDigest(stored.spec.template) !== digest) {
     throw new Error(`the template of revision ${revision} is gone with NodeRolloutRevision ${printable(name)}`);
@@ -117,23 +132,29 @@ async function undoAsSeen(
         "nodes that have it; to do so, add --delete-data",
     );
   }
-  if (dryRun) return console.log(`Would give ${metadata.name} the template of revision ${revision} again.`);
+  if (dryRun) return { ...plan, messages: [`Would give ${metadata.name} the template of revision ${revision} again.`] };
   await client.patch(nodeRollouts, metadata, [
     { op: "replace", path: "/metadata/resourceVersion", value: metadata.resourceVersion },
     { op: "replace", path: "/spec/template", value: stored.spec.template },
   ]);
-  console.log(`${metadata.name} has the template of revision ${revision} again.`);
-  printConsequences(rollout);
+  const done = `${metadata.name} has the template of revision ${revision} again.`;
+  return { ...plan, messages: [done, ...consequencesFor(rollout)] };
 }
 
-function printConsequences(rollout: NodeRollout): void {
+function consequencesFor(rollout: NodeRollout): string[] {
   const { metadata, spec } = rollout;
-  if (spec.once) console.log("It runs once, so nodes that have finished keep what they have. Its status names them.");
-  if (spec.paused || isRestored(rollout))
-    console.log(`It is paused. To go on, run: nodeward rollout resume ${metadata.name}`);
+  const notes = [
+    spec.once && "It runs once, so nodes that have finished keep what they have. Its status names them.",
+    (spec.paused || isRestored(rollout)) && `It is paused. To go on, run: nodeward rollout resume ${metadata.name}`,
+  ];
+  return notes.filter((note) => typeof note === "string");
+}
+
+export function describeSteering({ messages }: Steering): string {
+  return messages.join("\n");
 }
 
 /** It writes as the user, so admission checks the user's right to the earlier template's executor. */
-export function undo(client: KubeClient, name: string, options: UndoOptions): Promise<void> {
+export function undo(client: KubeClient, name: string, options: UndoOptions): Promise<Steering> {
   return retryOnConflict(async () => undoAsSeen(client, await readRollout(client, name), options));
 }

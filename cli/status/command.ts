@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { parseSelector } from "../../api/label-selector.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
-import { flag, nonEmpty, parsedBy } from "../flags.ts";
+import { dryRunFlag, flag, nonEmpty, outputFlag, parsedBy } from "../flags.ts";
 import type { ConfirmOptions } from "./evictions.ts";
 import type { StatusOptions } from "./status.ts";
 
@@ -21,7 +21,7 @@ export function addStatusCommands(program: Command): void {
       ),
     )
     .addOption(flag("--pool <name>", "only this NodePool's nodes").argParser(nonEmpty))
-    .addOption(flag("-o, --output <format>", "wide shows every row").choices(["json", "yaml", "wide"]))
+    .addOption(outputFlag("wide shows every row", ["wide"]))
     .addOption(flag("-w, --watch", "keep it current until interrupted"))
     .addOption(flag("--check", "exit with 2 if there is an error among the problems").conflicts("watch"))
     .action(async (flags: ConnectionFlags & StatusOptions & { watch?: boolean }) => {
@@ -31,12 +31,14 @@ export function addStatusCommands(program: Command): void {
     });
 
   const evictions = program.command("evictions").description("see pending evictions, and release the brake");
-  subcommand(evictions, "list", "show pending evictions, soonest first").action(async (flags: Flags) => {
+  subcommand(evictions, "list", "show pending evictions, soonest first").addOption(outputFlag()).action(async (flags: Flags) => {
     const { printEvictions } = await import("./evictions.ts");
-    await printEvictions(await connect(flags), flags.node);
+    await printEvictions(await connect(flags), flags);
   });
   subcommand(evictions, "confirm", "show the evictions that the brake holds, and let them go ahead")
     .addOption(flag("--yes", "do not ask"))
+    .addOption(dryRunFlag("only show them"))
+    .addOption(outputFlag())
     .action(async (flags: Flags) => {
       const { confirmEvictions } = await import("./evictions.ts");
       await confirmEvictions(await connect(flags), flags);

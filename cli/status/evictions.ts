@@ -8,13 +8,15 @@ import type { Eviction } from "../../proto/generated/status.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
 import { formatTable } from "../table.ts";
-import { agrees } from "../terminal.ts";
+import { confirm } from "../terminal.ts";
 import { evictionColumns, soonestFirst } from "./columns.ts";
 import { withHub } from "./status-client.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 
-export interface ConfirmOptions {
+export interface ConfirmOptions extends OutputFlags {
   node?: string;
   yes?: boolean;
+  dryRun?: boolean;
 }
 
 interface Hold {
@@ -24,7 +26,8 @@ interface Hold {
   latestStart: string;
 }
 
-export async function printEvictions(connection: Connection, node: string | undefined): Promise<void> {
+export async function printEvictions(connection: Connection, options: ConfirmOptions): Promise<void> {
+  const { node } = options;
   const evictions = await withHub(await connection.hub(), async (hub) => {
     // An empty table for a mistyped name would read as a healthy node. Whoever may see evictions may see agents.
     if (node !== undefined && (await hub.list("Agent", node)).length === 0) {
@@ -33,7 +36,7 @@ export async function printEvictions(connection: Connection, node: string | unde
     return hub.list("Eviction", node);
   });
   evictions.sort(soonestFirst);
-  console.log(evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions));
+  printResult(options, { evictions }, () => evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions));
 }
 
 function holdOf({ metadata: { name, uid }, status }: NodeAgent): Hold[] {
@@ -41,24 +44,33 @@ function holdOf({ metadata: { name, uid }, status }: NodeAgent): Hold[] {
   return count > 0 && latestStart ? [{ name, uid, count, latestStart }] : [];
 }
 
-function describeHeld(holds: readonly Hold[], evictions: readonly Eviction[]): string {
+interface Held {
+  evictions: Eviction[];
+  /** How many more are held on nodes whose agents are away. */
+  unlisted: number;
+}
+
+function heldBy(holds: readonly Hold[], evictions: readonly Eviction[]): Held {
   const latestStarts = new Map(holds.map((hold) => [hold.name, Date.parse(hold.latestStart)]));
   const shown = evictions.filter(
     (each) => each.held && Date.parse(each.startTime) <= (latestStarts.get(each.node) ?? 0),
   );
+  return { evictions: shown, unlisted: holds.reduce((sum, { count }) => sum + count, 0) - shown.length };
+}
+
+function describeHeld({ evictions, unlisted }: Held): string {
   const { HELD: _, NOTE: __, ...columns } = evictionColumns(Date.now());
-  const unlisted = holds.reduce((sum, { count }) => sum + count, 0) - shown.length;
   const rest = unlisted > 0 ? `\nand ${unlisted} more, which the hub cannot list until their agents connect` : "";
-  return formatTable(columns, shown) + rest;
+  return formatTable(columns, evictions) + rest;
 }
 
 /** One node's failure does not stop the others. */
-async function release(client: KubeClient, holds: readonly Hold[]): Promise<void> {
+async function release(client: KubeClient, holds: readonly Hold[], options: OutputFlags): Promise<void> {
   const failures: string[] = [];
   for (const { name, uid, count, latestStart } of holds) {
     const metadata = { uid, annotations: { [annotations.confirmEvictions]: latestStart } };
     await client.patch(nodeAgents, { name }, { metadata }).then(
-      () => console.log(`${name}: ${count} confirmed`),
+      () => printNote(options, `${name}: ${count} confirmed`),
       (error) => failures.push(`${name}: not confirmed: ${printable(messageOf(error))}`),
     );
   }
@@ -66,7 +78,8 @@ async function release(client: KubeClient, holds: readonly Hold[]): Promise<void
 }
 
 /** The times are read before the question, so that an eviction which starts while the user thinks stays held. */
-export async function confirmEvictions(connection: Connection, { node, yes }: ConfirmOptions): Promise<void> {
+export async function confirmEvictions(connection: Connection, options: ConfirmOptions): Promise<void> {
+  const { node } = options;
   const credentials = connection.cluster();
   await withClient(credentials, async (client) => {
     const keep = (agent: NodeAgent): [string, Hold[]] => [agent.metadata.name, holdOf(agent)];
@@ -75,11 +88,11 @@ export async function confirmEvictions(connection: Connection, { node, yes }: Co
     });
     const holds = node === undefined ? items.flatMap(([, held]) => held) : new Map(items).get(node);
     if (!holds) throw new Error(`no node named ${JSON.stringify(node)} has enrolled with the hub`);
-    if (holds.length === 0) return console.log("The brake holds no eviction.");
-    console.log(describeHeld(holds, await withHub(await connection.hub(), (hub) => hub.list("Eviction", node))));
-    if (!yes && !(await agrees(`Let these works' objects be deleted from ${credentials.server}?`))) {
-      throw new Error("nothing was confirmed: answer y, or give --yes");
-    }
-    await release(client, holds);
+    if (holds.length === 0) return printResult(options, heldBy([], []), () => "The brake holds no eviction.");
+    const evictions = await withHub(await connection.hub(), (hub) => hub.list("Eviction", node));
+    printResult(options, heldBy(holds, evictions), describeHeld);
+    if (options.dryRun) return;
+    await confirm(`Let these works' objects be deleted from ${credentials.server}?`, options);
+    await release(client, holds, options);
   });
 }

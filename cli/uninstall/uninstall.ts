@@ -2,12 +2,10 @@
 // release.ts takes our finalizers off the rest.
 
 import type { BorrowedApi } from "../../api/borrowed-apis.ts";
-import { csiDriverName } from "../../api/csi-names.ts";
 import { keepFinalizer, keepLabel } from "../../api/install-names.ts";
 import { kinds } from "../../api/kinds/index.ts";
-import { maintenanceAnnotations } from "../../api/maintenance.ts";
 import { isRunning } from "../../api/move-names.ts";
-import { hasFinalizer, isDeleting, objectKey } from "../../api/object.ts";
+import { hasFinalizer, objectKey } from "../../api/object.ts";
 import { printable } from "../../api/printable.ts";
 import { appliedManifestWorks, nodeAgents, volumeMoves } from "../../api/resources.ts";
 import { someOf } from "../../api/wording.ts";
@@ -15,15 +13,15 @@ import { ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
-import { nodes } from "../../kube/nodes.ts";
 import { canI, isAllowed } from "../../kube/reviews.ts";
-import { handleOf, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { waitFor } from "../poll.ts";
-import { agrees } from "../terminal.ts";
+import { confirm } from "../terminal.ts";
 import { type Found, findAll, findInstallation, findPods, groupOf, type Installation } from "./installed.ts";
-import { describe, findHeld, type Held, release } from "./release.ts";
+import { describe, findHeld, release } from "./release.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
+import { describePlan, planOf } from "./plan.ts";
 
-export interface UninstallOptions {
+export interface UninstallOptions extends OutputFlags {
   namespace?: string;
   apis?: BorrowedApi[];
   deleteCrds?: boolean;
@@ -31,14 +29,6 @@ export interface UninstallOptions {
   yes?: boolean;
   /** In milliseconds. */
   timeout: number;
-}
-
-const say = (line: string): void => console.log(printable(line));
-
-function tally(objects: readonly Found[]): string {
-  const counts = new Map<string, number>();
-  for (const { resource } of objects) counts.set(resource.kind, (counts.get(resource.kind) ?? 0) + 1);
-  return [...counts].map(([kind, count]) => `${count} ${kind}`).join(", ") || "nothing";
 }
 
 /** With fewer rights, an applied object that cannot be read would pass for one that does not exist. */
@@ -55,25 +45,6 @@ async function requireNoMove(client: KubeClient, { workloads }: Installation): P
   throw new Error(`the VolumeMove ${names} is running: let it end, or delete it and wait until it is gone`);
 }
 
-async function showPlan(client: KubeClient, found: Installation, held: Held[], deleteCrds = false): Promise<void> {
-  const { namespace, apis, crds, workloads, rights, fittings, kindPolicies } = found;
-  say(`Nodeward in ${namespace}, with the controllers of: ${apis.join(", ") || "no borrowed API"}`);
-  say(`Deletes: ${tally([...workloads, ...rights, ...fittings, ...(deleteCrds ? [...kindPolicies, ...crds] : [])])}`);
-  if (deleteCrds) say(`Every object of these goes too: ${crds.map(({ metadata }) => metadata.name).join(", ")}`);
-  say(`Takes its finalizers off: ${tally(held.filter(({ ours }) => ours.length > 0))}`);
-  say(`Keeps: volumes, applied objects, namespaces${deleteCrds ? "" : ", the CRDs and every spec"}`);
-
-  const deleting = held.filter(isDeleting).map(describe);
-  if (deleting.length > 0) say(`These are being deleted, and go without their data: ${someOf(deleting, 5)}`);
-  const { items: handles } = await client.list(persistentVolumes, {}, (each) => handleOf(each, csiDriverName));
-  const volumes = handles.filter((handle) => handle !== undefined);
-  if (volumes.length > 0) say(`No pod can mount or unmount these volumes until a reinstall: ${someOf(volumes, 5)}`);
-  const cordoned = (await findAll(client, [nodes]))
-    .filter(({ metadata }) => metadata.annotations?.[maintenanceAnnotations.cordonedBy] !== undefined)
-    .map(({ metadata }) => metadata.name);
-  if (cordoned.length > 0) say(`These nodes were cordoned by Nodeward, and stay cordoned: ${someOf(cordoned, 5)}`);
-}
-
 function deleteAll(client: KubeClient, objects: readonly Found[]): Promise<void> {
   return eachAtOnce(objects, ({ resource, metadata }) =>
     client.delete(resource, { ...metadata, resourceVersion: undefined }),
@@ -81,12 +52,13 @@ function deleteAll(client: KubeClient, objects: readonly Found[]): Promise<void>
 }
 
 /** A pod on a node that is down never goes. Without rights it can do nothing, should the node come back. */
-async function stopPrograms(client: KubeClient, found: Installation, timeoutMs: number): Promise<void> {
+async function stopPrograms(client: KubeClient, found: Installation, options: UninstallOptions): Promise<void> {
   const { namespace } = found;
+  const timeoutMs = options.timeout;
   await deleteAll(client, found.workloads);
   const pods = async (): Promise<string[]> => (await findPods(client, namespace)).map(({ metadata }) => metadata.name);
   await waitFor("the pods to end", async () => (await pods()).length === 0, { timeoutMs }).catch(async () =>
-    say(`These pods have not ended, and lose their rights: ${someOf(await pods(), 5)}`),
+    printNote(options, `These pods have not ended, and lose their rights: ${someOf(await pods(), 5)}`),
   );
   await deleteAll(client, found.rights);
   for (const [account, { group, plural }] of [
@@ -148,11 +120,11 @@ export async function uninstall(client: KubeClient, options: UninstallOptions): 
   await requireClusterAdmin(client);
   const planned = await findInstallation(client, options);
   await requireNoMove(client, planned);
-  await showPlan(client, planned, await findHeld(client, planned.apis), options.deleteCrds);
+  printResult(options, await planOf(client, planned, options.deleteCrds === true), describePlan);
   if (options.dryRun) return;
-  if (!options.yes && !(await agrees("Uninstall Nodeward?"))) throw new Error("nothing was changed");
+  await confirm("Uninstall Nodeward?", options);
 
-  await stopPrograms(client, planned, options.timeout);
+  await stopPrograms(client, planned, options);
   // Only now can nothing more be added.
   const found = await findInstallation(client, planned);
   const failures = await release(client, await findHeld(client, found.apis));
@@ -163,5 +135,5 @@ export async function uninstall(client: KubeClient, options: UninstallOptions): 
   await deleteFittings(client, found.fittings);
   await unkeep(client, { resource: namespaces, metadata: { name: found.namespace } });
   if (options.deleteCrds) await deleteKinds(client, found, options.timeout);
-  say(`Nodeward is uninstalled. Its namespace ${found.namespace} stays, with Helm's record of the release, if any.`);
+  printNote(options, `Nodeward is uninstalled. Its namespace ${found.namespace} stays, with Helm's record of the release, if any.`);
 }

@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import type { ObjectName } from "../../api/object.ts";
 import { parseQuantity } from "../../api/quantity.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
-import { flag, nodeName, parsedBy, timeoutFlag } from "../flags.ts";
+import { flag, nodeName, outputFlag, parsedBy, qualifiedName, scopeFlag, timeoutFlag } from "../flags.ts";
 import type { MoveFlags } from "./move.ts";
 
 const objectName = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?";
@@ -10,7 +10,7 @@ const objectName = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?";
 function claimName(text: string): Required<ObjectName> {
   const [, namespace, name] = new RegExp(`^([a-z0-9-]{1,63})/(${objectName})$`).exec(text) ?? [];
   if (namespace && name) return { namespace, name };
-  throw new InvalidArgumentError("It must be a claim as NAMESPACE/NAME.");
+  throw new Error(`${JSON.stringify(text)} is not a claim as NAMESPACE/NAME, or its name with --namespace`);
 }
 
 function groupName(text: string): string {
@@ -26,7 +26,8 @@ function rate(text: string): string {
 export function addVolumeCommand(program: Command): void {
   const volume = program.command("volume").description("work with the volumes of claims");
   withClusterFlags(volume.command("move").description("move a claim, or all claims of a node, to other nodes"))
-    .argument("[claim]", "the claim as NAMESPACE/NAME; its pods' other local claims go with it", claimName)
+    .argument("[claim]", "the claim as NAMESPACE/NAME; its pods' other local claims go with it")
+    .addOption(scopeFlag("the claim's, if it is named without one").conflicts("from"))
     .addOption(flag("--from <node>", "move every claim of this node, a few at a time").argParser(nodeName))
     .addOption(
       flag("--to <node>", "the node to move to (default: one with room that suits the pods)").argParser(nodeName),
@@ -36,11 +37,12 @@ export function addVolumeCommand(program: Command): void {
       flag("--bandwidth-limit <bytes>", "bytes a second for each move, such as 200Mi").argParser(parsedBy(rate)),
     )
     .addOption(flag("--dry-run", "show the target, the bytes, the pods and the snapshots, and change nothing"))
-    .addOption(flag("--cancel", "delete its unfinished moves").conflicts(["to", "toGroup", "bandwidthLimit", "output"]))
+    .addOption(flag("--cancel", "delete its unfinished moves").conflicts(["to", "toGroup", "bandwidthLimit"]))
     .addOption(flag("--wait", "show progress until the claims have moved"))
     .addOption(timeoutFlag("stop waiting after this long"))
-    .addOption(flag("-o, --output <format>", "for programs").choices(["json", "yaml"]))
-    .action(async (claim: Required<ObjectName> | undefined, flags: ConnectionFlags & MoveFlags) => {
+    .addOption(outputFlag())
+    .action(async (given: string | undefined, flags: ConnectionFlags & MoveFlags & { namespace?: string }) => {
+      const claim = given === undefined ? undefined : claimName(qualifiedName(given, flags.namespace));
       if ((claim === undefined) === (flags.from === undefined))
         throw new Error("name either a claim, as NAMESPACE/NAME, or a node with --from");
       if (flags.from !== undefined && flags.from === flags.to) throw new Error("--from and --to name the same node");

@@ -15,12 +15,12 @@ import { type Departure, MovePlanner, obstaclesIn, planEvacuation } from "../../
 import { claimsLyingOn, isMoveOf, type MoveObjects, surveyFleet, unendedMovesOff } from "../../hub/move-survey.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { documentOf } from "../output.ts";
+import { documentOf, type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { describeMoves, lackOfRoom, readMoveObjects, risksIn, type ShownMove, shownMoves } from "./forecast.ts";
 import { awaitMoves } from "./progress.ts";
 
-export interface MoveFlags {
+export interface MoveFlags extends OutputFlags {
   from?: string;
   to?: string;
   toGroup?: string;
@@ -30,7 +30,6 @@ export interface MoveFlags {
   wait?: boolean;
   /** In milliseconds. */
   timeout?: number;
-  output?: "json" | "yaml";
 }
 
 type ClaimName = Required<ObjectName> | undefined;
@@ -148,20 +147,20 @@ function named(shown: ShownMove, moves: readonly VolumeMove[]): ShownMove {
 
 export async function cancelMoves(client: KubeClient, claim: ClaimName, flags: MoveFlags): Promise<void> {
   const moves = underWay(await readMoveObjects(client), claim, flags);
-  if (moves.length === 0) return console.log("No such move is under way.");
   const retiring = moves.find(({ metadata }) => metadata.labels?.[retiringLabel] && !isDeleting({ metadata }));
   if (retiring)
     throw new Error(
       `a retirement would make the move again; run: nodeward retire ${retiring.status?.fromNode ?? "NODE"} --cancel`,
     );
-  if (flags.dryRun)
-    return console.log(
-      `This would delete ${moves.map(({ metadata }) => `VolumeMove ${objectKey(metadata)}`).join(", ")}.`,
-    );
+  printResult(flags, { cancels: moves.map(({ metadata }) => objectKey(metadata)) }, ({ cancels }) => {
+    if (cancels.length === 0) return "No such move is under way.";
+    return flags.dryRun ? `This would delete ${cancels.map((key) => `VolumeMove ${key}`).join(", ")}.` : "";
+  });
+  if (flags.dryRun) return;
   for (const { metadata } of moves) {
     const { namespace, name, uid } = metadata;
     await client.delete(volumeMoves, { namespace, name, uid });
-    console.log(`VolumeMove ${objectKey(metadata)} is deleted, which undoes it unless it has switched.`);
+    printNote(flags, `VolumeMove ${objectKey(metadata)} is deleted, which undoes it unless it has switched.`);
   }
   if (waits(flags)) await awaitGone(client, moves, flags);
 }

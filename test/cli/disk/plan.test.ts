@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { parseQuantity } from "../../../api/quantity.ts";
-import { answer } from "../../../cli/disk/plan.ts";
+import { answer, planFor } from "../../../cli/disk/plan.ts";
 import { holdsWhere, mostly } from "../../support/properties.ts";
 
 const disk = fc.record({
@@ -16,7 +16,7 @@ const previews = fc.array(disk, { maxLength: 4 }).map((disks) => {
     status: { ...status, path: `/dev/vd${at}`, size: "1Gi", conditions: [{ type: "Consumable", message: "in use" }] },
   }));
   const selected = devices.filter((_, at) => disks[at].nodeName === "a" && disks[at].tier === "fast");
-  return { selected, text: answer({ node: "a", selector: { matchLabels: { tier: "fast" } } }, devices) };
+  return { selected, text: answer(planFor({ node: "a", selector: { matchLabels: { tier: "fast" } } }, devices)) };
 });
 const selectsAny = ({ selected }) => selected.length > 0;
 

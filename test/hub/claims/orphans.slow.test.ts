@@ -84,7 +84,7 @@ describe("a claim whose name has old data", () => {
     await Promise.all([
       fails(["adopt", uuidIn(kept)], /has another volume/),
       fails(["remove", uuidIn(fresh), "--yes"], /is no orphan/),
-      fails(["remove", uuidIn(removed)], /nothing was removed/, "n\n"),
+      fails(["remove", uuidIn(removed)], /nothing was changed/, "n\n"),
     ]);
     assert.ok((await node.lvs())[removed.metadata.name]);
 
