@@ -8,7 +8,8 @@ import { type KubeObject, resourceOf } from "../api/object.ts";
 import { ignoring } from "../kube/api-error.ts";
 import { configMaps, endpointSlices } from "../kube/built-in.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { type Credentials, loadCredentials } from "../kube/credentials.ts";
+import { type Credentials, hasServiceAccount, loadCredentials } from "../kube/credentials.ts";
+import { readKubeconfigs } from "../kube/kubeconfig.ts";
 import { type ChannelOptions, checkedToken } from "../proto/channel.ts";
 import { withClient } from "./client.ts";
 import type { PodPort, Tunnel } from "./connection-tunnel.ts";
@@ -38,6 +39,8 @@ export interface HubAccess {
 /** Each part is worked out only when a command needs it. */
 export interface Connection {
   cluster(): Credentials;
+  /** The names of the kubeconfig's contexts. */
+  contexts(): string[];
   hubNamespace(): Promise<string>;
   /** Each call finds the present leader, and fresh credentials. */
   hub(): Promise<HubAccess>;
@@ -55,12 +58,14 @@ async function withSandbox(flags: ConnectionFlags, env: NodeJS.ProcessEnv): Prom
   return { kubeconfig: sandbox.kubeconfig, hubAddress: sandbox.hub.address, hubCaFile: sandbox.hub.caFile, ...flags };
 }
 
-function kubeconfigFiles(given: string | undefined, env: NodeJS.ProcessEnv): string[] {
+/** Undefined stands for the pod's service account. It never stands in for a kubeconfig or a context that was named. */
+function kubeconfigFiles({ kubeconfig, context }: ConnectionFlags, env: NodeJS.ProcessEnv): string[] | undefined {
   const usual = env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : [join(homedir(), ".kube", "config")];
-  const named = given === undefined ? usual : [given];
+  const named = kubeconfig === undefined ? usual : [kubeconfig];
   const files = named.filter((file) => existsSync(file));
-  if (files.length === 0) throw new Error(`there is no kubeconfig at ${named.join(" or ")}: give --kubeconfig`);
-  return files;
+  if (files.length > 0) return files;
+  if (![kubeconfig, context, env.KUBECONFIG].some(Boolean) && hasServiceAccount(env)) return undefined;
+  throw new Error(`there is no kubeconfig at ${named.join(" or ")}: give --kubeconfig`);
 }
 
 type CallerIdentity = Pick<HubAccess, "token" | "identity" | "impersonated">;
@@ -83,7 +88,7 @@ export async function resolveConnection(given: ConnectionFlags, env: NodeJS.Proc
   let tunnel: Tunnel | undefined;
 
   function cluster(): Credentials {
-    credentials ??= loadCredentials(kubeconfigFiles(flags.kubeconfig, env), flags.context);
+    credentials ??= loadCredentials(kubeconfigFiles(flags, env), flags.context);
     return credentials;
   }
 
@@ -112,7 +117,9 @@ export async function resolveConnection(given: ConnectionFlags, env: NodeJS.Proc
     return tokenFile ? { token: checkedToken(await readFile(tokenFile, "utf8"), tokenFile) } : identityOf(cluster());
   }
 
-  return { cluster, hubNamespace, hub: async () => ({ ...(await caller()), ...(await route()) }) };
+  const contexts = (): string[] => readKubeconfigs(kubeconfigFiles(flags, env) ?? []).contexts.map(({ name }) => name);
+
+  return { cluster, contexts, hubNamespace, hub: async () => ({ ...(await caller()), ...(await route()) }) };
 }
 
 const clusterRoleBindings = resourceOf<KubeObject & { subjects?: { namespace?: string }[] }>(

@@ -1,10 +1,11 @@
+import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import type { OutgoingHttpHeaders } from "node:http";
 import type { RequestOptions } from "node:https";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import type { Cluster, User } from "@kubernetes/client-node/dist/config_types.js";
 import { type ExecPlugin, type ExecStatus, runExecPlugin } from "./exec-plugin.ts";
-import { readKubeconfigs, readUserExtras, type UserExtras } from "./kubeconfig.ts";
+import { readClusterInfo, readKubeconfigs, readUserExtras, type UserExtras } from "./kubeconfig.ts";
 
 /** How to reach an API server and prove who we are. */
 export interface Credentials {
@@ -18,6 +19,12 @@ export interface Credentials {
 
 /** Long enough that one command asks for one login. */
 const pluginAnswerKeptMs = 10_000;
+
+/** Whether this is a pod that has been given its service account's token. */
+export function hasServiceAccount(env: NodeJS.ProcessEnv): boolean {
+  const isPod = Boolean(env.KUBERNETES_SERVICE_HOST && env.KUBERNETES_SERVICE_PORT);
+  return isPod && existsSync("/var/run/secrets/kubernetes.io/serviceaccount/token");
+}
 
 function readServiceAccount(): KubeConfig {
   const config = new KubeConfig();
@@ -110,7 +117,8 @@ export function loadCredentials(kubeconfig: string | readonly string[] | undefin
     const forget = (): void => {
       pluginAnswer = undefined;
     };
-    pluginAnswer ??= runExecPlugin(user.exec as ExecPlugin, cluster).finally(() =>
+    const plugin = user.exec as ExecPlugin;
+    pluginAnswer ??= runExecPlugin(plugin, plugin.provideClusterInfo ? readClusterInfo(files, cluster) : undefined).finally(() =>
       setTimeout(forget, pluginAnswerKeptMs).unref(),
     );
     return asUser(await pluginAnswer);

@@ -1,7 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
-import type { Cluster } from "@kubernetes/client-node/dist/config_types.js";
 import { messageOf } from "./log.ts";
 
 /** A kubeconfig user's `exec`. */
@@ -21,18 +20,6 @@ export interface ExecStatus {
   clientKeyData?: string;
 }
 
-function requestTo(plugin: ExecPlugin, cluster: Cluster, interactive: boolean): string {
-  const described = {
-    server: cluster.server,
-    "tls-server-name": cluster.tlsServerName,
-    "insecure-skip-tls-verify": cluster.skipTLSVerify,
-    "certificate-authority-data": cluster.caData,
-    "proxy-url": cluster.proxyUrl,
-  };
-  const spec = { interactive, cluster: plugin.provideClusterInfo ? described : undefined };
-  return JSON.stringify({ apiVersion: plugin.apiVersion, kind: "ExecCredential", spec });
-}
-
 /** Nothing of the output is quoted, since it may hold a credential. */
 function statusIn(output: string): ExecStatus | undefined {
   try {
@@ -44,13 +31,14 @@ function statusIn(output: string): ExecStatus | undefined {
 }
 
 /** client-node would run it without KUBERNETES_EXEC_INFO, and hide the prompt of a plugin that waits for a login. */
-export async function runExecPlugin(plugin: ExecPlugin, cluster: Cluster): Promise<ExecStatus> {
+export async function runExecPlugin(plugin: ExecPlugin, cluster: object | undefined): Promise<ExecStatus> {
   const name = `the kubeconfig's credential plugin ${plugin.command}`;
   const interactive = plugin.interactiveMode !== "Never" && process.stdin.isTTY === true;
   if (plugin.interactiveMode === "Always" && !interactive) throw new Error(`${name} needs a terminal`);
   const own = Object.fromEntries((plugin.env ?? []).map((variable) => [variable.name, variable.value]));
+  const request = { apiVersion: plugin.apiVersion, kind: "ExecCredential", spec: { interactive, cluster } };
   const child = spawn(plugin.command, plugin.args ?? [], {
-    env: { ...process.env, ...own, KUBERNETES_EXEC_INFO: requestTo(plugin, cluster, interactive) },
+    env: { ...process.env, ...own, KUBERNETES_EXEC_INFO: JSON.stringify(request) },
     stdio: [interactive ? "inherit" : "ignore", "pipe", "inherit"],
   });
   const [output, [code, signal]] = await Promise.all([text(child.stdout), once(child, "close")]).catch((cause) => {

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
+import type { Cluster } from "@kubernetes/client-node/dist/config_types.js";
 import { parseDocument } from "yaml";
 import type { ExecPlugin } from "./exec-plugin.ts";
 import { messageOf } from "./log.ts";
@@ -61,10 +62,36 @@ export interface UserExtras {
   "as-user-extra"?: Record<string, string[]>;
 }
 
+/** A user or a cluster as it is written, from the first file that has it. */
+function readEntry<T>(files: readonly string[], type: "user" | "cluster", name: string): { file: string; entry?: T } | undefined {
+  const has = (config: KubeConfig): unknown => (type === "user" ? config.getUser(name) : config.getCluster(name));
+  const file = files.find((each) => files.length === 1 || has(readKubeconfig(each)));
+  if (file === undefined) return undefined;
+  const lists = parse(readText(file)) as Record<string, ({ name?: string; user?: T; cluster?: T } | null)[]>;
+  return { file, entry: lists[`${type}s`]?.find((each) => each?.name === name)?.[type] };
+}
+
 export function readUserExtras(files: readonly string[], name: string): UserExtras {
-  const file = files.find((each) => files.length === 1 || readKubeconfig(each).getUser(name));
-  if (file === undefined) return {};
-  const { users } = parse(readText(file)) as { users: { name?: string; user?: UserExtras }[] };
-  const user = users.find((each) => each?.name === name)?.user;
+  const { file = "", entry: user } = readEntry<UserExtras>(files, "user", name) ?? {};
   return { ...user, tokenFile: user?.tokenFile && resolve(dirname(file), user.tokenFile) };
+}
+
+interface ClusterExtras {
+  "disable-compression"?: boolean;
+  extensions?: { name?: string; extension?: unknown }[] | null;
+}
+
+/** What a credential plugin with `provideClusterInfo` is told, as kubectl tells it. */
+export function readClusterInfo(files: readonly string[], cluster: Cluster): object {
+  const { name, server, tlsServerName, skipTLSVerify, caData, caFile, proxyUrl } = cluster;
+  const extras = readEntry<ClusterExtras>(files, "cluster", name)?.entry;
+  return {
+    server,
+    "tls-server-name": tlsServerName,
+    "insecure-skip-tls-verify": skipTLSVerify || undefined,
+    "certificate-authority-data": caData || (caFile && readFileSync(caFile, "base64")),
+    "proxy-url": proxyUrl,
+    "disable-compression": extras?.["disable-compression"] || undefined,
+    config: extras?.extensions?.find((each) => each.name === "client.authentication.k8s.io/exec")?.extension ?? null,
+  };
 }
