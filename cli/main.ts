@@ -6,11 +6,20 @@ import { basename } from "node:path";
 import { printable } from "../api/printable.ts";
 import { createProgram } from "./program.ts";
 
-// kubectl runs a program of this name as its plugin.
-const name = basename(process.argv[1] ?? "") === "kubectl-nodeward" ? "kubectl nodeward" : "nodeward";
+// kubectl runs its plugin, and the plugin's completion, by these names.
+const calledAs = basename(process.argv[1] ?? "");
+const program = createProgram(calledAs === "kubectl-nodeward" ? "kubectl nodeward" : "nodeward");
+const [first, ...rest] = [...(calledAs === "kubectl_complete-nodeward" ? ["__complete"] : []), ...process.argv.slice(2)];
+
+async function complete(): Promise<void> {
+  const { answer, answerBash } = await import("./completion/answer.ts");
+  const lines = await (first === "__complete" ? answer : answerBash)(program, rest);
+  // A request that has had no answer would keep the process, and the prompt, waiting.
+  process.stdout.write(`${lines.join("\n")}\n`, () => process.exit());
+}
 
 try {
-  await createProgram(name).parseAsync();
+  await (first === "__complete" || first === "__complete_bash" ? complete() : program.parseAsync());
 } catch (error) {
   // It may quote an object, or the API server.
   const message = error instanceof Error ? error.message : String(error);

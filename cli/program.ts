@@ -2,6 +2,7 @@ import { Command } from "commander";
 import { version } from "../api/version.ts";
 import { addAgentCommand } from "./agent-command.ts";
 import { addBackupCommands } from "./backup/command.ts";
+import { addCompletionCommand } from "./completion/command.ts";
 import { addDiskCommand } from "./disk/command.ts";
 import { addDoctorCommand } from "./doctor/command.ts";
 import { addHubCommand } from "./hub-command.ts";
@@ -38,5 +39,6 @@ export function createProgram(name = "nodeward"): Command {
   addRetireCommand(program);
   addRolloutCommands(program);
   addUninstallCommand(program);
+  addCompletionCommand(program);
   return program;
 }

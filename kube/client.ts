@@ -121,6 +121,14 @@ export class KubeClient {
     }
   }
 
+  /** The API server sends only the metadata, which for a large cluster's Nodes is a small part. */
+  async listNames(resource: Resource<KubeObject>, namespace?: string): Promise<ObjectName[]> {
+    const headers = { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" };
+    const path = collectionPath(resource, namespace);
+    const { items } = await this.request<Page<KubeObject>>({ method: "GET", path, headers });
+    return (items ?? []).map(({ metadata }) => ({ namespace: metadata.namespace, name: metadata.name }));
+  }
+
   async *watch<T extends KubeObject>(
     resource: Resource<T>,
     { namespace, ...options }: Selection & { resourceVersion: string; timeoutSeconds: string },
