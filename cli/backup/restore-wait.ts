@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { restoreProgressOn } from "../../api/backup-names.ts";
+import { restoreAnnotations, restoreProgressOn } from "../../api/backup-names.ts";
 import { volumeNameFor } from "../../api/claim-names.ts";
 import { formatDuration } from "../../api/duration.ts";
 import { fieldAt } from "../../api/json.ts";
@@ -13,7 +13,7 @@ import { type RestoreRequest, restoredVolumeName, restoreRequestOf } from "../..
 import { counted } from "../../api/wording.ts";
 import { volumeNameIn } from "../../hub/inventory/inventory.ts";
 import { swapOf } from "../../hub/volume-swap.ts";
-import { hasCode } from "../../kube/api-error.ts";
+import { hasCode, ignoring } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { messageOf } from "../../kube/log.ts";
@@ -69,7 +69,9 @@ async function look(client: KubeClient, { namespace, name, request }: AwaitedCla
   const claim = await client.get(claims, { namespace, name });
   if (!claim) return { state: "failed", message: "it has been deleted" };
   if (request) return lookInPlace(client, claim, request);
-  const volume = await client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
+  // A tenant can do without the volume's progress, but not without its word on what was salvaged.
+  const spared = claim.metadata.annotations?.[restoreAnnotations.salvage] ? [] : [403];
+  const volume = await ignoring(spared, client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) }));
   if (claim.status?.phase === "Bound") return { state: "done", volume };
   return sightOf(claimConditions.waiting.find(claim.status?.conditions), volume);
 }

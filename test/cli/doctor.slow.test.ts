@@ -106,6 +106,8 @@ describe("nodeward doctor", () => {
     await remove("v1", "Service", "nodeward-hub", namespace);
     await says("Endpoint", /^failed: Service nodeward-hub does not exist/);
     await remove("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", "agent-objects.nodeward.dev");
+    const bare = '--patch={"metadata":{"finalizers":null}}';
+    await plane.kubectl("patch", "validatingadmissionpolicy", "keep.nodeward.dev", "--type=merge", bare);
     await remove("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "keep.nodeward.dev");
     await says(
       "Policies",

@@ -50,7 +50,7 @@ describe("nodeward sandbox up --demo", () => {
       await nodeward(["rollout", "promote", "postgres-tuning", "--dir", dir]);
       await eventually(async () => {
         assert.ok(!(await problemsIn(sandbox)).includes("node/node-5"));
-        assert.equal((await client.get(nodeRollouts, { name: "postgres-tuning" })).status.counts.done, 3);
+        assert.equal((await client.get(nodeRollouts, { name: "postgres-tuning" })).status.counts.succeeded, 3);
       });
 
       await command("down");

@@ -149,7 +149,7 @@ describe("uninstalling", () => {
       await data.assertTakenBack();
     });
 
-    it("kubectl delete -f install.yaml destroys nothing, even when it is run again", async () => {
+    it("kubectl delete -f install.yaml destroys nothing and leaves the CRDs, even when it is run again", async () => {
       await cluster.kubectlInstall();
       const opening = readFileSync("docs/install.md", "utf8").match(/(?<=^kubectl )-n apps .*/gm);
       for (const command of opening) await cluster.kubectl(...command.replaceAll("'", "").split(" "));
@@ -164,12 +164,20 @@ describe("uninstalling", () => {
       assert.deepEqual(await crdNames(), crds);
       await data.assertIntact();
 
-      // The first run took away the policy that refused it.
-      const canary = await dependentOf(cluster, await data.work.record());
-      await eventually(() => cluster.kubectl("delete", "-f", installFile, "--ignore-not-found", "--wait=false"));
-      await eventually(async () => assert.ok((await data.work.record()).metadata.deletionTimestamp));
+      // The API server loads its policies once a second. That the one for works is gone shows that it has done so.
+      const empty = { metadata: { name: "probe", namespace: "apps" }, spec: { workload: { manifests: [] } } };
+      await eventually(() => cluster.client.create(manifestWorks, empty, { dryRun: true }));
+      await assert.rejects(cluster.kubectl("delete", "-f", installFile, "--ignore-not-found"), /kept, so that/);
+      const kept = await findAll(cluster.client, [customResourceDefinitions, namespaces]);
+      assert.deepEqual(kept.filter(({ metadata }) => metadata.deletionTimestamp), []);
+      assert.deepEqual(await crdNames(), crds);
       await data.assertIntact();
+
+      // The policy that is being deleted is no obstacle to a reinstall. Only our own command lets the CRDs go.
+      await cluster.kubectlInstall();
+      const canary = await dependentOf(cluster, await data.work.record());
       await uninstalled();
+      await eventually(() => cluster.kubectl("delete", "-f", installFile, "--ignore-not-found", "--wait=false"));
       await eventually(async () => assert.deepEqual(await crdNames(), []));
       await canary.collected();
       await data.assertIntact();
