@@ -2,6 +2,7 @@
 
 import { isGood, lastGoodBackup, newestFirst } from "../../api/backup-names.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
+import { linkedGroups } from "../linked-groups.ts";
 import { type NamespaceSurvey, podsUsing } from "./restore-survey.ts";
 
 /** A claim that does not exist has no UID. */
@@ -37,15 +38,10 @@ function historyOf(
 export function groupsOf<T extends Wanted>(survey: NamespaceSurvey, wanted: readonly T[]): T[][] {
   const histories = wanted.map((claim) => ({ claim, ...historyOf(survey, claim) }));
   const lastCuts = new Set(histories.flatMap(({ last }) => (last ? [cutOf(last)] : [])));
-  let groups: { members: T[]; links: Set<unknown> }[] = [];
-  for (const { claim, all } of histories) {
-    const links = [...podsUsing(survey, claim.name), ...all.map(cutOf).filter((cut) => lastCuts.has(cut))];
-    const linked = groups.filter((group) => links.some((link) => group.links.has(link)));
-    const members = [...linked.flatMap((group) => group.members), claim];
-    const joined = { members, links: new Set([...links, ...linked.flatMap((group) => [...group.links])]) };
-    groups = [...groups.filter((group) => !linked.includes(group)), joined];
-  }
-  return groups.map(({ members }) => members);
+  return linkedGroups(histories, ({ claim, all }) => [
+    ...podsUsing(survey, claim.name),
+    ...all.map(cutOf).filter((cut) => lastCuts.has(cut)),
+  ]).map((group) => group.map(({ claim }) => claim));
 }
 
 function noteOn(backup: VolumeBackup, last: VolumeBackup, { uid }: Wanted, agrees: boolean): string | undefined {

@@ -15,6 +15,7 @@ import {
 } from "../../kube/volume-kinds.ts";
 import { controllerOf, type Pod } from "../../kube/workload-kinds.ts";
 import type { ForeignGroupVolume } from "../../proto/generated/status.ts";
+import { linkedGroups } from "../linked-groups.ts";
 import { classFor, groupFor, volumeFor } from "./adoption.ts";
 import { deckhouseAgent, drivers } from "./drivers.ts";
 import { changeOf, isReleased, savedPvOf } from "./marks.ts";
@@ -291,13 +292,7 @@ export function planFor(survey: Survey, options: PlanOptions): Plan {
 
 /** The claims of one pod go together, so that it restarts once. */
 export function batchesOf(steps: readonly MigrationStep[]): MigrationStep[][] {
-  let batches: MigrationStep[][] = [];
-  for (const step of steps) {
-    const shares = (batch: MigrationStep[]): boolean =>
-      batch.some(({ pods }) => pods.some((pod) => step.pods.includes(pod)));
-    const joined = step.pods.length > 0 ? batches.filter(shares) : [];
-    batches = [...batches.filter((batch) => !joined.includes(batch)), [...joined.flat(), step]];
-  }
+  const batches = linkedGroups(steps, ({ pods }) => pods);
   // A claim that an interrupted run has left without a PersistentVolume waits for no other.
   const isUrgent = (batch: MigrationStep[]): number => Number(batch.some(({ volume }) => changeOf(volume)));
   return batches.sort((left, right) => isUrgent(right) - isUrgent(left));
