@@ -4,7 +4,7 @@ import { restoreRequestAnnotation } from "../../../api/restore-request.ts";
 import { askFor } from "../../../cli/backup/restore.ts";
 import { planRestore } from "../../../cli/backup/restore-plan.ts";
 import { eventually } from "../../support/wait.ts";
-import { hubKiller } from "./fatal-writes.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { restoreRig } from "./restore-rig.ts";
 
 describe("a restore in place whose hub is killed", () => {

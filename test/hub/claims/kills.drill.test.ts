@@ -6,7 +6,7 @@ import { needsRoot } from "../../support/needs-root.ts";
 import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
-import { hubKiller } from "./fatal-writes.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { claimsRig, removeNodes, uuidIn } from "./rig.ts";
 
 describe("a hub that is killed after a write for a claim", () => {

@@ -10,7 +10,7 @@ import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { hubKiller } from "./fatal-writes.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { backedUp, claimsRig, orphansCommand, removeNodes, uuidIn } from "./rig.ts";
 
 describe("the swap of a claim's volume", () => {

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { volumeMoves } from "../../../api/resources.ts";
 import { claims } from "../../../kube/volume-kinds.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { eventually } from "../../support/wait.ts";
 import { statefulSets, useMoveRig } from "./rig.ts";
 
@@ -49,43 +50,11 @@ describe("a node that loses its power in a move", () => {
 describe("a hub that is killed in a move", function () {
   this.timeout(900_000);
   const rig = useMoveRig();
-  let reviving;
-  afterEach(() => reviving);
-
-  /**
-   * The fatal write reaches the API server, but the hub gets no answer and no further write through. Gives the list
-   * that those writes are noted in.
-   */
-  function killAfter(isFatal: (write: string, likeness: string) => boolean, whileDead = async () => {}) {
-    const { proxy, hub } = rig;
-    const fatal = [];
-    let isDead = false;
-    async function revive() {
-      await hub.stop();
-      proxy.cutConnections();
-      await whileDead();
-      isDead = false;
-      await hub.restart();
-    }
-    proxy.fault = ({ method, url, incoming, response }, forward) => {
-      const [, plural, part = ""] = ofMoves.exec(url.pathname) ?? [];
-      if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
-      if (isDead || response.closed) return true;
-      const write = `${method} ${plural}${part}`;
-      if (!isFatal(write, `${write} ${incoming.headers["content-length"]}`)) return false;
-      isDead = true;
-      const ended = new Promise((resolve) => {
-        response.once("close", resolve);
-        forward(() => Boolean(resolve(undefined)));
-      });
-      void ended.then(() => {
-        fatal.push(write);
-        reviving = Promise.resolve(reviving).then(revive);
-      });
-      return true;
-    };
-    return fatal;
-  }
+  let killer;
+  beforeEach(() => {
+    killer = hubKiller(rig.proxy, rig.hub, () => {}, ofMoves);
+  });
+  afterEach(() => killer?.reviving);
 
   it("moves both claims of a pod whole, though it dies at every step", async () => {
     const stage = await rig.stage({ waiting });
@@ -93,7 +62,7 @@ describe("a hub that is killed in a move", function () {
     await stage.database("db", from, { claims: ["data", "wal"] });
     // A new hub repeats some writes, so only the first of those alike is fatal. It leaves one claim a step ahead.
     const seen = new Set();
-    const fatal = killAfter((write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)));
+    const fatal = killer.killAfter((write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)));
     await stage.move("off", "data-db-0");
     await stage.says("off", "Moved");
     await stage.runsOn("db-0", to);
@@ -111,13 +80,13 @@ describe("a hub that is killed in a move", function () {
       const name = `db${at}`;
       await stage.database(name, stage.nodes[0]);
       let writes = 0;
-      const fatal = killAfter(
+      const fatal = killer.killAfter(
         (write) => !write.endsWith("/status") && ++writes === at,
         () => whileDead(stage, name),
       );
       await stage.move(name, `data-${name}-0`);
       await eventually(() => assert.equal(fatal.length, 1), waiting);
-      await reviving;
+      await killer.reviving;
       rig.proxy.fault = undefined;
       isLast = fatal[0] === "POST persistentvolumes";
       await check(stage, name);

@@ -1,8 +1,11 @@
 const ofClaims =
   /\/(lvmlogicalvolumes|persistentvolumes|persistentvolumeclaims|pods)(?:\/[^/]+(\/status|\/eviction)?)?$/;
 
-/** Kills a hub that reaches the API server through the proxy. `onRestart` runs after each start. */
-export function hubKiller(proxy, hub, onRestart: () => unknown) {
+/**
+ * Kills a hub that reaches the API server through the proxy. `onRestart` runs after each start. Only writes to
+ * `paths` count, whose groups are the resource and the subresource.
+ */
+export function hubKiller(proxy, hub, onRestart: () => unknown, paths = ofClaims) {
   const killer = {
     /** Ends once the hub runs again. */
     reviving: Promise.resolve(),
@@ -10,7 +13,7 @@ export function hubKiller(proxy, hub, onRestart: () => unknown) {
      * The fatal write reaches the API server, but the hub gets no answer and no further write through. Each write of
      * which `isFatal` says so is such a one. Gives the list that those writes are noted in.
      */
-    killAfter(isFatal: (write: string) => boolean, whileDead = async () => {}) {
+    killAfter(isFatal: (write: string, likeness: string) => boolean, whileDead = async () => {}) {
       const fatal = [];
       let isDead = false;
       async function revive() {
@@ -21,12 +24,12 @@ export function hubKiller(proxy, hub, onRestart: () => unknown) {
         await hub.restart();
         await onRestart();
       }
-      proxy.fault = ({ method, url, response }, forward) => {
-        const [, plural, subresource = ""] = ofClaims.exec(url.pathname) ?? [];
+      proxy.fault = ({ method, url, incoming, response }, forward) => {
+        const [, plural, subresource = ""] = paths.exec(url.pathname) ?? [];
         if (method === "GET" || !plural || url.searchParams.has("dryRun")) return false;
         if (isDead || response.closed) return true;
         const write = `${method} ${plural}${subresource}`;
-        if (!isFatal(write)) return false;
+        if (!isFatal(write, `${write} ${incoming.headers["content-length"]}`)) return false;
         isDead = true;
         // A write that the last hub sent as it died can arrive this late, and ends without an answer.
         const ended = new Promise((resolve) => {
