@@ -9,10 +9,13 @@ import { type BackupOptions, startBackups } from "./backups/backups.ts";
 import type { AgentContext } from "./context.ts";
 import { startCsi } from "./csi/csi.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
+import { Luks } from "./luks.ts";
 import { startMetrics } from "./metrics/metrics.ts";
 import { type MoveOptions, startMoves } from "./moves/moves.ts";
 import { Programs } from "./programs.ts";
 import { type RebootOptions, startReboots } from "./reboots/reboots.ts";
+import { startRekeys } from "./rekeys/rekeys.ts";
+import { environmentBesideHost } from "./storage/lvm/beside-host.ts";
 import type { StorageOptions } from "./storage/scanner.ts";
 import { declineStorage, startStorage } from "./storage/storage.ts";
 import { acknowledgeRetirement } from "./stream/acknowledgement.ts";
@@ -41,6 +44,9 @@ export interface AgentOptions
   trimIntervalMs?: number;
 }
 
+/** One cryptsetup runs at a time, so one that hangs must be given up soon. */
+const cryptsetupTimeoutMs = 120_000;
+
 /** Starts the agent, which runs until the scope ends. */
 export async function startAgent(scope: Scope, options: AgentOptions): Promise<HubLink> {
   const { nodeName, agentId = nodeName } = options;
@@ -60,9 +66,12 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   const volumes =
     options.storage === "on" ? startStorage(context, { ...options, storageEnv }) : declineStorage(context);
   startMoves(context, volumes, { ...options, storageEnv });
+  const mapperEnv = environmentBesideHost(storageEnv, options.hostRoot);
+  const luks = new Luks(() => new Programs(scope, mapperEnv, cryptsetupTimeoutMs));
+  startRekeys(context, volumes, luks);
   if (kubeletDirectory !== undefined) {
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
-    await startCsi(scope, kubeletDirectory, { nodeName, volumes, newRunner, trimIntervalMs: options.trimIntervalMs });
+    await startCsi(scope, kubeletDirectory, { nodeName, volumes, luks, newRunner, trimIntervalMs: options.trimIntervalMs });
   }
   await startBackups(context, volumes, options);
 

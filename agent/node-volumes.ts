@@ -1,9 +1,17 @@
 /** Where the CSI driver meets storage: storage provides these, and the driver uses them. */
 
+import { isLuks, passphraseKeys } from "../api/encryption.ts";
+
 export type FsType = "ext4" | "xfs";
 
-/** What a volume has been used for. It is kept in an LVM tag, and a volume that was never used has none. */
-export type Content = "formatting" | FsType | "block";
+/**
+ * What a volume has been used for. It is kept in an LVM tag, and a volume that was never used has none. An encrypted one
+ * has `luks`, and once it has been opened also what is inside, as in `luks:ext4`.
+ */
+export type Content = "formatting" | FsType | "block" | "luks" | `luks:${string}`;
+
+/** Why an encrypted volume did not open at the last try. Kept in an LVM tag. */
+export type KeyFault = "missing" | "wrong";
 
 /** Where its filesystem stands: a check is due after a shutdown, and one that failed needs a person. Kept in an LVM tag. */
 export type CheckState = "due" | "failed";
@@ -28,6 +36,11 @@ export interface HeldVolume {
   check: string | undefined;
   /** Undefined takes the tag off. */
   recordCheck(check: CheckState | undefined): Promise<void>;
+  key: string | undefined;
+  /** Undefined takes the tag off. */
+  recordKey(fault: KeyFault | undefined): Promise<void>;
+  /** Present if this is the open mapping of an encrypted volume: that volume. */
+  beneath?: HeldVolume;
   /** The UID of what keeps it from being staged or published anywhere new. */
   fence: string | undefined;
   /** Present until a pod has had a volume that was filled from outside. A move keeps its source until then. */
@@ -39,9 +52,19 @@ export function describeFence(name: string, fence: string): string {
 }
 
 /** The same words go to the pod, the volume and its claim. */
-export function damageAdvice(fsType: string | undefined, devicePath: string): string {
-  const repair = fsType === "xfs" ? "xfs_repair" : "e2fsck -f";
-  return `its filesystem has errors whose repair may lose data, so it is not mounted. Stop its pods, copy the device if you can, and run on the node: ${repair} ${devicePath}`;
+export function damageAdvice(content: string | undefined, devicePath: string): string {
+  const repair = content?.endsWith("xfs") ? "xfs_repair" : "e2fsck -f";
+  const command = isLuks(content)
+    ? `cryptsetup open ${devicePath} repair && ${repair} /dev/mapper/repair; cryptsetup close repair`
+    : `${repair} ${devicePath}`;
+  return `its filesystem has errors whose repair may lose data, so it is not mounted. Stop its pods, copy the device if you can, and run on the node: ${command}`;
+}
+
+export function describeKeyFault(fault: KeyFault): string {
+  const { current } = passphraseKeys;
+  return fault === "missing"
+    ? `the Secret has no ${current}, or an empty one, so the volume is left as it is; put the passphrase there`
+    : `no passphrase in the Secret opens the volume, which is left as it is; put the right one in ${current}, and mind that a newline at its end counts`;
 }
 
 export class VolumeError extends Error {

@@ -90,8 +90,8 @@ export function isResticId(text: string | undefined): text is string {
   return /^[0-9a-f]{64}$/.test(text ?? "");
 }
 
-/** A filesystem's files, a raw device, or a volume that was never formatted. */
-const contents = ["ext4", "xfs", "block", "blank"] as const;
+/** A filesystem's files, a raw device, an encrypted volume's ciphertext, or a volume that was never formatted. */
+const contents = ["ext4", "xfs", "block", "luks", "blank"] as const;
 type Content = (typeof contents)[number];
 
 export function isContent(text: string | undefined): text is Content {

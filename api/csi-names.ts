@@ -11,4 +11,6 @@ export const volumeAttributes = {
   uuid: "nodeward.dev/uuid",
   /** "true" for a volume that was made empty for this claim. A clone or an adopted volume is never formatted. */
   mayFormat: "nodeward.dev/may-format",
+  /** "true" for a volume that has LUKS between it and its pod. */
+  encrypted: "nodeward.dev/encrypted",
 } as const;

@@ -76,6 +76,8 @@ const hubControllers: Record<BorrowedApi, Rule[]> = {
     rule(storage, storageKinds, write),
     statusOf(storage, ...storageKinds),
     rule("", ["persistentvolumes"], write),
+    // Only a pod's Events say that the kubelet cannot get an encrypted claim's Secret.
+    rule("", ["events"], ["list", "watch"]),
     rule("", ["persistentvolumeclaims"], ["patch"]),
     statusOf("", "persistentvolumeclaims"),
     rule(own, ["backupstores", "backuppolicies"], read),

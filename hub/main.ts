@@ -14,6 +14,7 @@ import { startMetrics } from "./metrics/metrics.ts";
 import { startMoves } from "./moves/moves.ts";
 import { startNodes } from "./nodes/nodes.ts";
 import { startPools } from "./pools/pools.ts";
+import { startRekeys } from "./rekeys/rekeys.ts";
 import { type ReplicaOptions, startReplica } from "./replica.ts";
 import { rolloutFeature } from "./rollouts/rollouts.ts";
 import { startVolumeSnapshots } from "./snapshots/snapshots.ts";
@@ -37,10 +38,13 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
   startFilesystems(context);
   startMetrics(context);
   const works = switches.works ? startWorks(context, options) : undefined;
-  if (switches.storage) startStorage(context);
-  if (switches.storage) startBackups(context, server, options.agentServiceAccount);
-  if (switches.storage) startVolumeSnapshots(context);
-  if (switches.storage) startMoves(context, startClaims(context));
+  if (switches.storage) {
+    startStorage(context);
+    startBackups(context, server, options.agentServiceAccount);
+    startVolumeSnapshots(context);
+    startMoves(context, startClaims(context));
+    startRekeys(context);
+  }
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;
   if (!maintenance) declinePolicies(context);

@@ -18,6 +18,7 @@ import {
   swappedToAnnotation,
 } from "../api/claim-names.ts";
 import { csiDriverName, topologyKey, volumeAttributes } from "../api/csi-names.ts";
+import { headerBytesOf, isEncrypted } from "../api/encryption.ts";
 import { fieldAt } from "../api/json.ts";
 import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import { labelValueFor } from "../api/names.ts";
@@ -80,19 +81,22 @@ function metadataAfter({ metadata }: PersistentVolume): PersistentVolume["metada
 function sourceAfter(ours: CsiSource, { volume, isCopy, blankAs }: SwapTarget, uuid: string): CsiSource {
   const { fsType, volumeAttributes: had = {} } = (isCopy ? ours : undefined) ?? {};
   const mayFormat = blankAs !== undefined || had[volumeAttributes.mayFormat] === "true";
+  const { nodeStageSecretRef, nodePublishSecretRef, nodeExpandSecretRef } = ours ?? {};
+  const encrypted = isEncrypted({ spec: { csi: ours } });
   return {
+    ...(encrypted && { nodeStageSecretRef, nodePublishSecretRef, nodeExpandSecretRef }),
     driver: csiDriverName,
     volumeHandle: volume.metadata.name,
     // Without one, the driver mounts whatever the volume holds.
     fsType: blankAs ?? fsType,
-    volumeAttributes: { [volumeAttributes.uuid]: uuid, ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }) },
+    volumeAttributes: { [volumeAttributes.uuid]: uuid, ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }), ...(encrypted && { [volumeAttributes.encrypted]: "true" }) },
   };
 }
 
-/** Its UUID and size in LVM. Kubernetes lets no claim's volume shrink. */
+/** Its UUID in LVM, and the size that its claim gets. Kubernetes lets no claim's volume shrink. */
 function madeFor({ metadata, spec }: PersistentVolume, volume: LvmLogicalVolume): { uuid: string; sizeBytes: bigint } {
   const uuid = volume.metadata.annotations?.[storageAnnotations.uuid];
-  const sizeBytes = bytesOf(volume.status?.actualSize);
+  const sizeBytes = bytesOf(volume.status?.actualSize) - headerBytesOf({ spec });
   const object = `LVMLogicalVolume ${volume.metadata.name}`;
   if (!uuid) throw new Error(`${object} has not been made yet`);
   if (sizeBytes < bytesOf(spec.capacity?.storage))

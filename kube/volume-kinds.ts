@@ -1,4 +1,5 @@
 import type { Condition } from "../api/conditions.ts";
+import type { SecretReference } from "../api/encryption.ts";
 import { fieldAt } from "../api/json.ts";
 import type { LabelRequirement, LabelSelector } from "../api/label-selector.ts";
 import type { KubeObject, ManagedFieldsEntry, ObjectMeta, Resource } from "../api/object.ts";
@@ -47,7 +48,15 @@ export interface PersistentVolume extends KubeObject {
     accessModes?: string[];
     capacity?: Amount;
     claimRef?: { apiVersion?: string; kind?: string; namespace?: string; name: string; uid?: string };
-    csi?: { driver: string; volumeHandle: string; fsType?: string; volumeAttributes?: Record<string, string> };
+    csi?: {
+      driver: string;
+      volumeHandle: string;
+      fsType?: string;
+      volumeAttributes?: Record<string, string>;
+      nodeStageSecretRef?: SecretReference;
+      nodePublishSecretRef?: SecretReference;
+      nodeExpandSecretRef?: SecretReference;
+    };
     mountOptions?: string[];
     nodeAffinity?: {
       required?: { nodeSelectorTerms: { matchExpressions?: NodeRequirement[]; matchFields?: NodeRequirement[] }[] };

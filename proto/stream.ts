@@ -42,6 +42,8 @@ export const moveSenderKind = "MoveSender" as const;
 export const moveReceiverKind = "MoveReceiver" as const;
 /** One item and one report, named as the node: the files that ask for a reboot, and the order for one. */
 export const rebootKind = "Reboot" as const;
+/** rekey.proto says how it runs. */
+export const rekeyKind = "Rekey" as const;
 
 export const filesystemsName = "mounted";
 export const maxFilesystems = 64;
@@ -72,6 +74,7 @@ const kinds = {
   [retirementKind]: { spec: "retirement" },
   [rescanKind]: {},
   [rebootKind]: { spec: "reboot", status: "reboot", statusRequired: true },
+  [rekeyKind]: { spec: "rekey", status: "rekey", statusRequired: true },
   [backupKind]: { spec: "backup", status: "backup" },
   [restoreKind]: { spec: "restore", status: "restore" },
   [moveSenderKind]: { spec: "move", status: "move" },

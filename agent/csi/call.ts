@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { volumeAttributes } from "../../api/csi-names.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { StageRequest } from "../../proto/generated/csi.ts";
+import type { Luks } from "../luks.ts";
 import type { HeldVolume, NodeVolumes, Runner, VolumeName } from "../node-volumes.ts";
 import type { Access } from "./access.ts";
 import { CsiError } from "./csi-error.ts";
@@ -12,6 +13,7 @@ export interface Call {
   volumes: NodeVolumes;
   directory: KubeletDirectory;
   runner: Runner;
+  luks: Luks;
   log: Logger;
 }
 
@@ -21,6 +23,16 @@ export interface Staging extends Call {
   access: Access;
   path: string;
   mayFormat: boolean;
+  /** The values of its Secret. Undefined for a volume that is not encrypted. */
+  secrets: Record<string, string> | undefined;
+}
+
+/** What a request's PersistentVolume says of the volume. */
+export function termsOf({ volumeContext, secrets }: StageRequest): Pick<Staging, "mayFormat" | "secrets"> {
+  return {
+    mayFormat: volumeContext[volumeAttributes.mayFormat] === "true",
+    secrets: volumeContext[volumeAttributes.encrypted] === "true" ? secrets : undefined,
+  };
 }
 
 export function volumeNameOf({ volumeId, volumeContext }: StageRequest): VolumeName {

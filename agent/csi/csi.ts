@@ -3,6 +3,7 @@
  * those only through `NodeVolumes`. There is no controller plugin, since hub/claims/ provisions.
  *
  * `startCsi` serves it and registers it with the kubelet. `node-service.ts` leads from each call to the file named for it.
+ * What a pod mounts is a stack: the volume, `luks-layer.ts` if it is encrypted, and a filesystem unless it is raw.
  */
 
 import { csiDriverName } from "../../api/csi-names.ts";

@@ -4,6 +4,7 @@ import type { HeldVolume } from "../node-volumes.ts";
 import type { Call } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 import { grow } from "./filesystem.ts";
+import { growLuks, holdTop, usableBytesOf } from "./luks-layer.ts";
 import { growReadOnly, readOnlyNumbers } from "./mounts.ts";
 import { mountOfVolume } from "./stats.ts";
 
@@ -30,12 +31,13 @@ async function growFilesystem({ runner }: Call, id: string, volume: HeldVolume):
 export async function expand(call: Call, request: ExpandRequest): Promise<{ capacityBytes: string }> {
   const { volumeId: id, volumePath } = request;
   const found = await mountOfVolume(call, request);
-  return call.volumes.hold({ id }, async (volume) => {
+  return holdTop(call, { id }, async (volume) => {
     const readers = found.block ? await readOnlyNumbers(call.runner, volume.devicePath) : [];
     if (![volume.deviceNumber, ...readers].includes(found.deviceNumber))
       throw new CsiError("NOT_FOUND", `volume ${id} is not at ${volumePath}`);
-    assertInRange(request, volume.sizeBytes);
+    assertInRange(request, usableBytesOf(volume));
+    await growLuks(call, id, volume, request.secrets);
     await (found.block ? growReadOnly(call.runner, volume.devicePath) : growFilesystem(call, id, volume));
-    return { capacityBytes: String(volume.sizeBytes) };
+    return { capacityBytes: String(usableBytesOf(volume)) };
   });
 }

@@ -1,5 +1,7 @@
+import { messageOf } from "../../kube/log.ts";
 import type { FsType, HeldVolume, Runner } from "../node-volumes.ts";
 import { ProgramError } from "../programs.ts";
+import { CsiError } from "./csi-error.ts";
 import type { Probe } from "./format-plan.ts";
 
 /** The programs that examine, check and grow a filesystem. */
@@ -9,7 +11,7 @@ const headBytes = 4096;
 const edgeBytes = 2n ** 20n;
 
 /** Every read is made by a child process, which a dead disk can hold up without holding up the agent. */
-export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolume): Promise<Probe> {
+async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolume): Promise<Probe> {
   const listing = await runner.run("wipefs", ["--no-act", "--noheadings", "--output=TYPE", "--", devicePath]);
   const signatures = [...new Set(listing.split("\n").map((line) => line.trim()))].filter(Boolean);
   // wipefs takes a place that it cannot read for one that holds nothing.
@@ -21,6 +23,12 @@ export async function probe(runner: Runner, { devicePath, sizeBytes }: HeldVolum
   const head = Buffer.from(hex.replace(/\s/g, ""), "hex");
   if (head.length !== headBytes) throw new Error(`only ${head.length} bytes could be read from ${devicePath}`);
   return { signatures, head };
+}
+
+export function examine(runner: Runner, id: string, volume: HeldVolume): Promise<Probe> {
+  return probe(runner, volume).catch((error: unknown) => {
+    throw new CsiError("INTERNAL", `volume ${id} cannot be examined, and is left as it is: ${messageOf(error)}`);
+  });
 }
 
 /** Grows a mounted filesystem to its device's size. Both programs do nothing if it has that already. */

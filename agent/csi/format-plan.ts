@@ -1,3 +1,4 @@
+import { isLuks } from "../../api/encryption.ts";
 import type { FsType, HeldVolume } from "../node-volumes.ts";
 import { isFsType } from "./access.ts";
 
@@ -67,4 +68,27 @@ export function planFormat(found: FormatCase): FormatPlan {
   const why = whyNotFormat(found);
   if (why) return { action: "refuse", why: `shows no filesystem, and is not formatted because ${why}` };
   return { action: "format", fsType: found.fsType ?? "ext4" };
+}
+
+type LuksPlan = { action: "open" | "format" } | { action: "refuse"; why: string };
+
+const luksSignature = "crypto_LUKS";
+
+function whyNotLuks(found: FormatCase & { hasKeyslots: boolean }): string | undefined {
+  const { content, signatures, hasKeyslots } = found;
+  if (content !== undefined && content !== "formatting" && !isLuks(content))
+    return `holds ${content === "block" ? "a raw device's data" : content} that is not encrypted`;
+  if (hasKeyslots)
+    return mayBeLeftover(found) ? "was made empty but holds LUKS, which may be a former volume's" : undefined;
+  const held = signatures.filter((each) => content !== "formatting" || each !== luksSignature).join(" and ");
+  return held ? `holds ${held}, not LUKS2 with a passphrase` : undefined;
+}
+
+/** The same for the header of an encrypted volume. One that a passphrase may open is never written again. */
+export function planLuks(found: FormatCase & { hasKeyslots: boolean }): LuksPlan {
+  const foreign = whyNotLuks(found);
+  if (foreign) return { action: "refuse", why: `is to be encrypted, but ${foreign}, and is left as it is` };
+  if (found.hasKeyslots) return { action: "open" };
+  const why = whyNotFormat({ ...found, signatures: [] });
+  return why ? { action: "refuse", why: `shows no LUKS header, and is not formatted because ${why}` } : { action: "format" };
 }

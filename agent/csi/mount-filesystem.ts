@@ -63,7 +63,9 @@ async function assertSound(staging: Staging, fsType: FsType, isSuspect: boolean)
   // Both programs end with the same code for a device that is busy as for one that is damaged.
   if (await isClaimed(staging)) throw unchecked(`something else on the node is using ${volume.devicePath}`);
   await noteCheck(staging, "failed");
-  throw new CsiError("FAILED_PRECONDITION", `volume ${id}: ${damageAdvice(fsType, volume.devicePath)}`);
+  const { beneath } = volume;
+  const advice = beneath ? damageAdvice(`luks:${fsType}`, beneath.devicePath) : damageAdvice(fsType, volume.devicePath);
+  throw new CsiError("FAILED_PRECONDITION", `volume ${id}: ${advice}`);
 }
 
 /** ext4 records its errors, so asking e2fsck costs little. xfs does not, and is read through only on suspicion. */

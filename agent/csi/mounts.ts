@@ -1,8 +1,9 @@
 import { lstat, mkdir, readFile, rmdir, stat, unlink, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { deviceNumberOf, type MountInfo, plainMounting, readMountInfo } from "../mount-info.ts";
-import type { Runner } from "../node-volumes.ts";
+import type { HeldVolume, Runner } from "../node-volumes.ts";
 import { isFsType } from "./access.ts";
+import type { Call } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
 
 /** A filesystem or a bound device node. Its `deviceNumber` is that of the device that it gives access to. */
@@ -91,6 +92,20 @@ export async function attachReadOnly(runner: Runner, device: string): Promise<st
 export async function readOnlyNumbers(runner: Runner, device: string): Promise<string[]> {
   const nodes = await Promise.all((await readOnlyDevices(runner, device)).map((loop) => stat(loop, { bigint: true })));
   return nodes.map(({ rdev }) => deviceNumberOf(rdev));
+}
+
+/** The device's mounts in the kubelet's directory. The last one left is where it is staged. */
+export async function mountsOf(
+  { runner, directory }: Call,
+  device: Pick<HeldVolume, "devicePath" | "deviceNumber">,
+): Promise<VolumeMount[]> {
+  const mounts = (await readMountInfo()).filter(({ mountPoint }) => directory.contains(mountPoint));
+  const filesystems = mounts.filter(({ deviceNumber }) => deviceNumber === device.deviceNumber);
+  if (filesystems.length > 0) return filesystems.map((each) => ({ ...each, block: false }));
+  const numbers = [device.deviceNumber, ...(await readOnlyNumbers(runner, device.devicePath))];
+  const nodes = mounts.filter(({ fsType, root }) => ["devtmpfs", "tmpfs"].includes(fsType) && root !== "/");
+  const found = await Promise.all(nodes.map(({ mountPoint }) => mountAt(mountPoint).catch(() => undefined)));
+  return found.flatMap((each) => (each?.block && numbers.includes(each.deviceNumber) ? [each] : []));
 }
 
 export async function growReadOnly(runner: Runner, device: string): Promise<void> {

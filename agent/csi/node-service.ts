@@ -2,6 +2,7 @@ import { topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { StatsRequest, UnstageRequest } from "../../proto/generated/csi.ts";
+import type { Luks } from "../luks.ts";
 import type { NodeVolumes, Runner } from "../node-volumes.ts";
 import { type Call, VolumeLocks } from "./call.ts";
 import { CsiError, required } from "./csi-error.ts";
@@ -16,6 +17,7 @@ import { trimEvery } from "./trim.ts";
 export interface DriverParts {
   nodeName: string;
   volumes: NodeVolumes;
+  luks: Luks;
   /** A runner kills a program at the deadline, and starts no more once several have outlived that. */
   newRunner(timeoutMs: number): Runner;
   /** Default: never. */
@@ -44,7 +46,7 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
   const locks = new VolumeLocks();
   /** Each volume has its own, so that one dead disk neither piles up children nor uses up another volume's share. */
   const statsRunners = new Map<string, Runner>();
-  const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, log: scope.log });
+  const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, luks: parts.luks, log: scope.log });
   const { trimIntervalMs = Number.POSITIVE_INFINITY } = parts;
   trimEvery(scope, trimIntervalMs, locks, () => callWith(parts.newRunner(changeTimeoutMs)));
 

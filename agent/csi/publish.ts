@@ -5,21 +5,23 @@ import type { PublishRequest, UnpublishRequest } from "../../proto/generated/csi
 import { readMountInfo } from "../mount-info.ts";
 import type { HeldVolume } from "../node-volumes.ts";
 import { accessOf, mountFlagsOf } from "./access.ts";
-import { type Call, type Staging, volumeNameOf } from "./call.ts";
+import { type Call, type Staging, termsOf, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
+import { closeLuks, topOf } from "./luks-layer.ts";
 import {
   attachReadOnly,
   makeMountPoint,
   mount,
   mountAt,
+  mountsOf,
   readOnlyDevices,
   readOnlyNumbers,
   removeMount,
   type VolumeMount,
 } from "./mounts.ts";
-import { fenceRefusal, flagMismatch, kindMismatch, mayFormatOf, stageAnew, stagedAt, unstageAt } from "./stage.ts";
+import { fenceRefusal, flagMismatch, kindMismatch, stageAnew, stagedAt, unstageAt } from "./stage.ts";
 
-interface Publishing extends Omit<Staging, "path" | "mayFormat"> {
+interface Publishing extends Omit<Staging, "path" | "mayFormat" | "secrets"> {
   staged: VolumeMount;
   target: string;
 }
@@ -34,25 +36,15 @@ async function assertSame({ id, runner, volume, access, target }: Publishing, fo
     throw new CsiError("ALREADY_EXISTS", `volume ${id} is already published ${isDirect ? "writable" : "read-only"}`);
 }
 
-/** The volume's mounts in the kubelet's directory. The last one left is where it is staged. */
-async function mountsOf({ runner, directory }: Call, volume: HeldVolume): Promise<VolumeMount[]> {
-  const mounts = (await readMountInfo()).filter(({ mountPoint }) => directory.contains(mountPoint));
-  const filesystems = mounts.filter(({ deviceNumber }) => deviceNumber === volume.deviceNumber);
-  if (filesystems.length > 0) return filesystems.map((each) => ({ ...each, block: false }));
-  const numbers = [volume.deviceNumber, ...(await readOnlyNumbers(runner, volume.devicePath))];
-  const nodes = mounts.filter(({ fsType, root }) => ["devtmpfs", "tmpfs"].includes(fsType) && root !== "/");
-  const found = await Promise.all(nodes.map(({ mountPoint }) => mountAt(mountPoint).catch(() => undefined)));
-  return found.flatMap((each) => (each?.block && numbers.includes(each.deviceNumber) ? [each] : []));
-}
-
 /**
  * Unstages a fenced volume that no pod has. The kubelet would not, for as long as a new pod waits for it on this node.
  * Nor does it stage the volume again when the fence is lifted, so a file tells `publish` to.
  */
 async function withdraw(call: Call, id: string, volume: HeldVolume): Promise<void> {
-  const [staged, ...others] = await mountsOf(call, volume);
-  if (!staged || volume.fence === undefined || others.some(({ mountPoint }) => mountPoint !== staged.mountPoint))
-    return;
+  if (volume.fence === undefined) return;
+  const [staged, ...others] = await mountsOf(call, await topOf(volume));
+  if (!staged) return closeLuks(call, id);
+  if (others.some(({ mountPoint }) => mountPoint !== staged.mountPoint)) return;
   await writeFile(call.directory.withdrawalPathOf(id), "", { mode: 0o600 });
   await unstageAt(call, id, staged.block ? dirname(staged.mountPoint) : staged.mountPoint);
   call.log.info({ volume: id }, "unstaged fenced volume");
@@ -115,13 +107,14 @@ export async function publish(call: Call, request: PublishRequest): Promise<void
   const access = { ...asked, readOnly: asked.readOnly || request.readonly };
   if (!stagingTargetPath) throw new CsiError("FAILED_PRECONDITION", "staging_target_path is required");
   const stagingPath = await directory.confine(stagingTargetPath, "staging_target_path");
-  await volumes.hold(volumeNameOf(request), async (volume) => {
-    if (volume.fence !== undefined && !(await mountAt(target))) {
-      await withdraw(call, id, volume);
-      throw fenceRefusal(id, volume.fence);
+  await volumes.hold(volumeNameOf(request), async (held) => {
+    if (held.fence !== undefined && !(await mountAt(target))) {
+      await withdraw(call, id, held);
+      throw fenceRefusal(id, held.fence);
     }
     if (existsSync(directory.withdrawalPathOf(id)) && !(await stagedAt(stagingPath)))
-      await stageAnew({ ...call, id, volume, access: asked, path: stagingPath, mayFormat: mayFormatOf(request) });
+      await stageAnew({ ...call, id, volume: held, access: asked, path: stagingPath, ...termsOf(request) });
+    const volume = await topOf(held);
     // Binding the bare directory would have the pod write to the node's own disk.
     const staged = await stagedAt(stagingPath);
     if (staged?.deviceNumber !== volume.deviceNumber)

@@ -1,14 +1,13 @@
 import { rm } from "node:fs/promises";
-import { volumeAttributes } from "../../api/csi-names.ts";
-import { messageOf } from "../../kube/log.ts";
 import type { StageRequest, UnstageRequest } from "../../proto/generated/csi.ts";
 import { format } from "../mkfs.ts";
 import { type Content, describeFence, type FsType } from "../node-volumes.ts";
 import { type Access, accessOf, isFsType, mountFlagsOf } from "./access.ts";
-import { type Call, type Staging, stagedDeviceOf, volumeNameOf } from "./call.ts";
+import { type Call, type Staging, stagedDeviceOf, termsOf, volumeNameOf } from "./call.ts";
 import { CsiError } from "./csi-error.ts";
-import { grow, probe } from "./filesystem.ts";
+import { examine, grow } from "./filesystem.ts";
 import { planFormat } from "./format-plan.ts";
+import { assertPlain, closeLuks, holdTop, openLuks } from "./luks-layer.ts";
 import { hasShutDown, mountChecked, mountFilesystem, noteCheck, noteShutdown } from "./mount-filesystem.ts";
 import { detachReadOnly, makeMountPoint, mount, mountAt, removeMount, unmount, type VolumeMount } from "./mounts.ts";
 
@@ -50,9 +49,9 @@ async function stageDevice(staging: Staging): Promise<void> {
 
 async function prepareFilesystem(staging: Staging): Promise<{ action: "mount" | "format"; fsType: FsType }> {
   const { id, runner, volume, access, mayFormat, log } = staging;
-  const found = await probe(runner, volume).catch((error: unknown) => {
-    throw new CsiError("INTERNAL", `volume ${id} cannot be examined, and is left as it is: ${messageOf(error)}`);
-  });
+  const found = await examine(runner, id, volume);
+  // What was never written decrypts to noise, in which a signature of two bytes turns up now and then.
+  if (volume.beneath && volume.content === "formatting") found.signatures = found.signatures.filter(isFsType);
   const plan = planFormat({ ...found, ...volume, ...access, mayFormat });
   if (plan.action === "refuse") {
     const hasLostSuperblock = isFsType(volume.content) && found.signatures.length === 0;
@@ -93,30 +92,46 @@ export function fenceRefusal(id: string, fence: string): CsiError {
   return new CsiError("FAILED_PRECONDITION", describeFence(id, fence));
 }
 
+function stageTop(staging: Staging): Promise<void> {
+  return staging.access.block ? stageDevice(staging) : stageFilesystem(staging);
+}
+
+async function stageLayers(staging: Staging): Promise<void> {
+  const { id, secrets, log } = staging;
+  if (!secrets) {
+    assertPlain(staging);
+    return stageTop(staging);
+  }
+  try {
+    await stageTop(await openLuks(staging, secrets));
+  } catch (error) {
+    // The kubelet does not unstage after a failure.
+    await closeLuks(staging, id).catch((err: unknown) => log.warn({ err }, "cannot close the encrypted volume"));
+    throw error;
+  }
+}
+
 export async function stageAnew(staging: Staging): Promise<void> {
-  const { id, runner, directory, access, path, log } = staging;
+  const { id, runner, directory, path, log } = staging;
   // A crash may have left it mounted there, which would fail its check.
   await removeMount(runner, directory.scratchPathOf(id));
   await makeMountPoint(path, "directory");
-  await (access.block ? stageDevice(staging) : stageFilesystem(staging));
+  await stageLayers(staging);
   await rm(directory.withdrawalPathOf(id), { force: true });
   log.info("staged volume");
-}
-
-export function mayFormatOf({ volumeContext }: StageRequest): boolean {
-  return volumeContext[volumeAttributes.mayFormat] === "true";
 }
 
 export async function stage(call: Call, request: StageRequest): Promise<void> {
   const path = await call.directory.confine(request.stagingTargetPath, "staging_target_path");
   const access = accessOf(request.volumeCapability);
-  const mayFormat = mayFormatOf(request);
-  await call.volumes.hold(volumeNameOf(request), async (volume) => {
-    const staging = { ...call, id: request.volumeId, volume, access, path, mayFormat };
+  await holdTop(call, volumeNameOf(request), async (volume) => {
+    const staging = { ...call, id: request.volumeId, volume, access, path, ...termsOf(request) };
     const found = await stagedAt(path);
     if (found) return stageAgain(staging, found);
-    if (volume.fence !== undefined) throw fenceRefusal(request.volumeId, volume.fence);
-    await stageAnew(staging);
+    if (volume.fence === undefined) return stageAnew(staging);
+    // What a killed agent left open would hold up the move.
+    await closeLuks(call, request.volumeId);
+    throw fenceRefusal(request.volumeId, volume.fence);
   });
 }
 
@@ -129,6 +144,11 @@ export async function unstage(call: Call, request: UnstageRequest): Promise<void
 }
 
 export async function unstageAt(call: Call, id: string, path: string): Promise<void> {
+  await unstageTop(call, id, path);
+  await closeLuks(call, id);
+}
+
+async function unstageTop(call: Call, id: string, path: string): Promise<void> {
   const { runner, directory } = call;
   await removeMount(runner, directory.scratchPathOf(id));
   const found = await mountAt(path);

@@ -5,7 +5,7 @@ import { VolumeError, type VolumeName } from "../node-volumes.ts";
 import type { Programs } from "../programs.ts";
 import type { FillTarget, LentDevice, TemporarySnapshot, VolumeData, VolumeFacts } from "../volume-data.ts";
 import { cutAtOneInstant } from "./devices/instant.ts";
-import { isOpen, mountPointsOf, unmountAll } from "./devices/mapper.ts";
+import { flush, isOpen, mountPointsOf, unmountAll } from "./devices/mapper.ts";
 import { fillTarget, findByUuid, type Lending, lentDevice, temporarySnapshot } from "./lent-devices.ts";
 import type { Loans } from "./loans.ts";
 import { remove, setActive } from "./lvm/commands.ts";
@@ -146,13 +146,10 @@ export class DataAccess extends VolumeAccess implements VolumeData {
   }
 
   async #flush(origin: Located): Promise<void> {
-    const [mountPoint] = await mountPointsOf(origin);
-    const args = mountPoint ? ["--file-system", "--", mountPoint] : ["--", origin.volume.devicePath];
-    // It only shortens the pause, and the volume may have been unmounted since.
-    await this.#parts
-      .newPrograms()
-      .run("sync", args)
-      .catch((err: unknown) => this.#parts.scope.log.warn({ err }, "cannot flush a volume before its cut"));
+    // The cut has all that was synced in any case, and the volume may have been unmounted since.
+    await flush(this.#parts.newPrograms(), origin.volume).catch((err: unknown) =>
+      this.#parts.scope.log.warn({ err }, "cannot flush a volume before its cut"),
+    );
   }
 
   /** Whatever a failure leaves has the temporary tag and no loan, so the next pass sweeps it. */

@@ -4,7 +4,7 @@ import type { Scope } from "../../kube/scope.ts";
 import type { Report } from "../../proto/stream.ts";
 import { ProgramError, type Programs } from "../programs.ts";
 import { allocateFile, attachFile, removeFile } from "./devices/files.ts";
-import { clearInactiveTables, unmap, unmapGroup, unmapPoolParts, unmountAll } from "./devices/mapper.ts";
+import { clearInactiveTables, flush, unmap, unmapGroup, unmapPoolParts, unmountAll } from "./devices/mapper.ts";
 import { releaseStaleMetadata } from "./devices/pool-metadata.ts";
 import { assertBlank, assertNoSignature } from "./devices/probe.ts";
 import { eraseEnds } from "./devices/raw.ts";
@@ -176,8 +176,10 @@ export class Executor {
     }
   }
 
-  #changeDevices(action: Extract<Action, { type: `unmap${string}` | `${string}File` }>): Promise<void> {
+  #changeDevices(action: Extract<Action, { type: "flush" | `unmap${string}` | `${string}File` }>): Promise<void> {
     switch (action.type) {
+      case "flush":
+        return flush(this.#programs, action.volume);
       case "unmap":
         this.#scope.log.info({ names: action.names }, "deactivating a tenant's volumes");
         return unmap(this.#programs, action.names);

@@ -16,6 +16,7 @@ const claim = z.object({
   accessModes: z.array(z.string()).optional().describe("Its access modes."),
   size: z.string().describe("The size that it had. A claim that restores the backup must ask for as much."),
   labels: z.record(z.string(), z.string()).optional().describe("Its labels."),
+  keySecret: z.string().optional().describe("If it was encrypted, the namespace and name of its Secret."),
 });
 
 const check = z.object({
@@ -40,7 +41,7 @@ const status = z.object({
   completedAt: time.optional().describe("When it succeeded or failed."),
   repository: z.string().optional().describe("The path in the bucket of the claim's restic repository."),
   snapshotID: z.string().optional().describe("Its snapshot in that repository."),
-  content: z.string().optional().describe("ext4, xfs, block, or blank for a volume that was never formatted."),
+  content: z.string().optional().describe("ext4, xfs, block, luks, or blank for a volume that was never formatted."),
   volumeBytes: int64.optional().describe("The size of the volume in LVM."),
   claim: claim.optional().describe("The claim as it was when it was backed up."),
   nodeName: z.string().optional().describe("The node that held the volume."),

@@ -17,7 +17,7 @@ import { planFromBackup } from "../../hub/claims/source-plans.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { bytesOf, type Claim, claims, requestedBytes } from "../../kube/volume-kinds.ts";
+import { bytesOf, type Claim, claims } from "../../kube/volume-kinds.ts";
 import { controllerOf } from "../../kube/workload-kinds.ts";
 import { type ChosenBackup, lastBackupsOf } from "./last-backups.ts";
 import {
@@ -97,16 +97,16 @@ async function checkNew(client: KubeClient, claim: Claim, backup: VolumeBackup):
   const { storageClassName, volumeMode } = claim.spec;
   const options = await optionsNamed(client, storageClassName);
   if (typeof options === "string") throw new Error(options);
-  const sizeBytes = options ? neededBytes(claim, options) : requestedBytes(claim);
+  if (!options)
+    throw new Error(`there is no StorageClass ${storageClassName} of ${csiDriverName}; name one with --storage-class`);
   const fill = planFromBackup(backup.metadata.name, backup, {
     volumeMode,
-    fsType: options?.fsType,
-    sizeBytes,
+    fsType: options.fsType,
+    sizeBytes: neededBytes(claim, options),
+    isEncrypted: options.keySecret !== undefined,
     salvage: false,
   });
   if ("why" in fill) throw new Error(fill.why);
-  if (!options)
-    throw new Error(`there is no StorageClass ${storageClassName} of ${csiDriverName}; name one with --storage-class`);
   const waits = waitsForConsumer(options.storageClass) && !selectedNodeOf(claim);
   return waits ? [`claim ${claim.metadata.name} is filled once a pod uses it; with --node it is filled now`] : [];
 }

@@ -1,3 +1,4 @@
+import { keySecretOf } from "../../api/encryption.ts";
 import { backupAnnotations, backupLabels, isContent, isResticId, repositoryPath } from "../../api/backup-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { BackupStore } from "../../api/kinds/backup-store.ts";
@@ -117,6 +118,7 @@ function startOf(
       volumeMode,
       accessModes,
       size: String(pv.spec.capacity?.storage),
+      keySecret: keySecretOf(pv),
       labels,
     },
   };

@@ -163,7 +163,7 @@ export class Runs {
     return {
       name: volumeName,
       uuid: uuidOfVolume(volume) ?? "",
-      block: claim.volumeMode === "Block",
+      block: claim.volumeMode === "Block" && claim.keySecret === undefined,
       repository: { id: idOf(backup), password: store.passwordOf(repository) },
       tags: Object.entries(tags).flatMap(([name, value]) => (value ? [`${name}=${value}`] : [])),
       reread: this.#mustReread(backup),

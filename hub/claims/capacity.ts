@@ -6,6 +6,7 @@ import { bytesOf, type StorageCapacity, type StorageClass, storageCapacities } f
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { optionsOf, smallestFilesystemBytes, waitsForConsumer } from "./class-options.ts";
+import { headerBytesFor } from "./key-secret.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { isCandidate, type Offer, type Space, soonestRecheckMs } from "./space.ts";
 
@@ -64,7 +65,9 @@ export function startCapacity(context: HubContext, space: Space, changes: NodeCh
     if (typeof options === "string") return [];
     // The scheduler goes by the request, and would choose a room that is too small for the filesystem again and again.
     const least = smallestFilesystemBytes(options);
-    return space.offersOn(node, options).filter((offer) => !isCandidate(offer) || offer.freeBytes >= least);
+    const forClaim = (offer: Offer): Offer =>
+      isCandidate(offer) ? { ...offer, freeBytes: offer.freeBytes - headerBytesFor(options) } : offer;
+    return space.offersOn(node, options).map(forClaim).filter((offer) => !isCandidate(offer) || offer.freeBytes >= least);
   }
 
   async function update(node: string): Promise<number | undefined> {

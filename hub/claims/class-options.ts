@@ -1,11 +1,13 @@
 import { provisioningAnnotations } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
+import type { SecretReference } from "../../api/encryption.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type LabelSelector, matchesSelector, parseSelector } from "../../api/label-selector.ts";
 import { raid1, wantsMirror } from "../../api/mirrors.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Claim, requestedBytes, type StorageClass } from "../../kube/volume-kinds.ts";
+import { headerBytesFor, keySecretChecks, keySecretIn, keySecretProblems } from "./key-secret.ts";
 
 /** What a StorageClass of ours asks for. */
 export interface ClassOptions {
@@ -15,6 +17,8 @@ export interface ClassOptions {
   fsType: string;
   cleanup: LvmLogicalVolumeSpec["volumeCleanup"];
   zeroNewVolumes: boolean;
+  /** Present if it encrypts. It may have placeholders. */
+  keySecret?: SecretReference;
   mirrored: boolean;
 }
 
@@ -47,6 +51,8 @@ const checks = new Map([
   [fsTypeParameter, oneOf(["ext4", "xfs"])],
   ["volumeCleanup", oneOf(cleanups)],
   ["zeroNewVolumes", oneOf(["true", "false"])],
+  ["encrypted", oneOf(["true", "false"])],
+  ...keySecretChecks,
   ["raid", oneOf([raid1])],
 ]);
 
@@ -63,7 +69,7 @@ function problemsOf(parameters: Record<string, string>): string[] {
 /** The options, or what is wrong with them. */
 export function optionsOf(storageClass: StorageClass): ClassOptions | string {
   const { parameters = {}, metadata } = storageClass;
-  const problems = problemsOf(parameters);
+  const problems = [...problemsOf(parameters), ...keySecretProblems(parameters)];
   if (problems.length > 0) return `StorageClass ${metadata.name}: ${problems.join("; ")}`;
   return {
     storageClass,
@@ -72,6 +78,7 @@ export function optionsOf(storageClass: StorageClass): ClassOptions | string {
     fsType: parameters[fsTypeParameter] ?? "ext4",
     cleanup: cleanups.find((each) => each === parameters.volumeCleanup),
     zeroNewVolumes: parameters.zeroNewVolumes !== "false",
+    keySecret: keySecretIn(parameters),
     mirrored: parameters.raid === raid1,
   };
 }
@@ -138,5 +145,5 @@ export function smallestFilesystemBytes({ fsType }: ClassOptions): bigint {
 /** The size of a new volume for the claim, before it is rounded to extents. */
 export function neededBytes(claim: Claim, options: ClassOptions): bigint {
   const least = claim.spec.volumeMode === "Block" ? 1n : smallestFilesystemBytes(options);
-  return requestedBytes(claim) > least ? requestedBytes(claim) : least;
+  return (requestedBytes(claim) > least ? requestedBytes(claim) : least) + headerBytesFor(options);
 }

@@ -1,3 +1,4 @@
+import { headerBytesOf, isEncrypted } from "../../api/encryption.ts";
 import { holderOf, replacedFor } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
@@ -87,7 +88,7 @@ function whyNotBack({ wanted, claim, pv, target }: Source): string | undefined {
   const object = `LVMLogicalVolume ${wanted.volume}`;
   if (!target || isDeleting(target) || replacedFor(target) !== objectKey(claim.metadata) || !fenceOn(target))
     return `${object} is not a volume that a restore has replaced for this claim`;
-  const [hasBytes, needsBytes] = [bytesOf(target.status?.actualSize), bytesOf(pv.spec.capacity?.storage)];
+  const [hasBytes, needsBytes] = [bytesOf(target.status?.actualSize), bytesOf(pv.spec.capacity?.storage) + headerBytesOf(pv)];
   return hasBytes < needsBytes
     ? `the claim has grown; first set spec.size of ${object} to ${formatQuantity(needsBytes)}`
     : undefined;
@@ -106,8 +107,8 @@ export function planSource(source: Source, salvage: boolean): FillPlan | Objecti
   }
   // Growth that had begun before the hold may still reach the PersistentVolume.
   const sizeBytes = largest(
-    requestedBytes(claim),
-    bytesOf(pv.spec.capacity?.storage),
+    requestedBytes(claim) + headerBytesOf(pv),
+    bytesOf(pv.spec.capacity?.storage) + headerBytesOf(pv),
     bytesOf(former?.status?.actualSize),
   );
   const { volumeMode } = claim.spec;
@@ -115,6 +116,7 @@ export function planSource(source: Source, salvage: boolean): FillPlan | Objecti
     volumeMode,
     fsType: pv.spec.csi?.fsType ?? fsType,
     sizeBytes,
+    isEncrypted: isEncrypted(pv),
     salvage,
   });
 }

@@ -1,6 +1,7 @@
 import { restoreSourceOn } from "../../api/backup-names.ts";
 import { handoverAnnotations } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
+import { isEncrypted } from "../../api/encryption.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { type RestoreRequest, restoreForAnnotation, restoreRequestAnnotation } from "../../api/restore-request.ts";
 import { someOf } from "../../api/wording.ts";
@@ -60,7 +61,9 @@ export async function stopWriters(
 
 /** The filesystem that a volume is to get whose backup was taken before it had one. */
 function blankAs({ claim, pv, options, target }: Member): string | undefined {
-  const isBlank = target && restoreSourceOn(target)?.content === "blank" && claim.spec.volumeMode !== "Block";
+  // A raw volume is formatted only to be encrypted.
+  const needsFormat = claim.spec.volumeMode !== "Block" || isEncrypted(pv);
+  const isBlank = target && restoreSourceOn(target)?.content === "blank" && needsFormat;
   return isBlank ? (pv.spec.csi?.fsType ?? options.fsType) : undefined;
 }
 

@@ -7,6 +7,7 @@ import {
   wasBoundHere,
 } from "../../api/claim-names.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
+import type { SecretReference } from "../../api/encryption.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
@@ -19,6 +20,7 @@ import type { Observed, volumeKind } from "../../proto/stream.ts";
 import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/inventory.ts";
 import { affinityTo } from "../volume-swap.ts";
 import type { ClassOptions } from "./class-options.ts";
+import { adoptionMismatch, encryptedWith, headerBytesFor, keySecretFor } from "./key-secret.ts";
 import { originOf } from "./origin.ts";
 import { awaitsFill, endOfFill } from "./source-plans.ts";
 
@@ -63,21 +65,34 @@ function isMadeEmpty(volume: LvmLogicalVolume, claim: Claim): boolean {
   return originOf(claim).kind === "blank" || restoreSourceOn(volume)?.content === "blank";
 }
 
+/** A restored claim may insist on the name that its PersistentVolume had. */
+export function pvNameFor(claim: Claim, volumeName: string): string {
+  return claim.spec.volumeName || volumeName;
+}
+
+interface MadeVolume {
+  volume: LvmLogicalVolume;
+  node: string;
+  uuid: string;
+  /** What its claim gets of it. */
+  sizeBytes: bigint;
+  secret: SecretReference | undefined;
+}
+
 /** For a volume that has been read back from LVM. The controller manager binds the claim that it names. */
 function persistentVolumeFor(
-  { volume, node, uuid, sizeBytes }: { volume: LvmLogicalVolume; node: string; uuid: string; sizeBytes: bigint },
+  { volume, node, uuid, sizeBytes, secret }: MadeVolume,
   claim: Claim,
   { storageClass, fsType }: ClassOptions,
 ): PersistentVolume {
   const { name, namespace, uid } = claim.metadata;
-  const { accessModes, volumeMode, volumeName } = claim.spec;
+  const { accessModes, volumeMode } = claim.spec;
   const { annotations: marks = {} } = volume.metadata;
   const isBlank = isMadeEmpty(volume, claim);
   const retains = marks[handoverAnnotations.retain] === "true";
   return {
     metadata: {
-      // A restored claim may insist on the name that its PersistentVolume had.
-      name: volumeName || volume.metadata.name,
+      name: pvNameFor(claim, volume.metadata.name),
       annotations: { [provisioningAnnotations.provisionedBy]: csiDriverName },
       finalizers: [persistentVolumeFinalizer],
     },
@@ -89,7 +104,7 @@ function persistentVolumeFor(
       storageClassName: storageClass.metadata.name,
       persistentVolumeReclaimPolicy: retains ? "Retain" : storageClass.reclaimPolicy,
       mountOptions: storageClass.mountOptions,
-      csi: {
+      csi: encryptedWith(secret, {
         driver: csiDriverName,
         volumeHandle: volume.metadata.name,
         // Without one, the driver mounts whatever a clone or an adopted volume holds.
@@ -98,7 +113,7 @@ function persistentVolumeFor(
           [volumeAttributes.uuid]: uuid,
           ...(isBlank && { [volumeAttributes.mayFormat]: "true" }),
         },
-      },
+      }),
       nodeAffinity: affinityTo(node),
     },
   };
@@ -127,8 +142,9 @@ function planAfterRefusal(volume: LvmLogicalVolume): PvAction | undefined {
 }
 
 /** An adopted volume gets what a new one would have had. Kubernetes binds none that is smaller than the request. */
-function planFitting(volume: LvmLogicalVolume, claim: Claim, { cleanup }: ClassOptions): PvAction | undefined {
-  const wanted = requestedBytes(claim);
+function planFitting(volume: LvmLogicalVolume, claim: Claim, options: ClassOptions): PvAction | undefined {
+  const { cleanup } = options;
+  const wanted = requestedBytes(claim) + headerBytesFor(options);
   const { size, volumeCleanup, type } = volume.spec;
   const takesCleanup = cleanup && !volumeCleanup && (type === "Thick" || cleanup !== "Discard");
   const spec = {
@@ -152,13 +168,21 @@ function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
   const { volume, node, options } = awaited;
   const givingUp = awaited.isUnused ? planGivingUp(awaited) : undefined;
   if (givingUp || !options || node === undefined) return givingUp;
+  // Once it was bound, its claim could be given another class only by being deleted, which may take the data along.
+  if (adoptionMismatch(awaited.report?.status?.content, options)) return undefined;
+  return planMade({ ...awaited, node, options }, claim);
+}
+
+function planMade(awaited: Awaited & { node: string; options: ClassOptions }, claim: Claim): PvAction | undefined {
+  const { volume, node, options } = awaited;
   const fitting = planFitting(volume, claim, options);
   // The UUID must be on record first, so that the volume is never made again.
   const uuid = uuidOfVolume(volume);
   if (fitting || uuid === undefined) return fitting;
-  const sizeBytes = madeBytes(awaited, uuid);
-  if (sizeBytes < requestedBytes(claim) || awaitsFill(volume)) return undefined;
-  return { do: "createPv", pv: persistentVolumeFor({ volume, node, uuid, sizeBytes }, claim, options) };
+  const sizeBytes = madeBytes(awaited, uuid) - headerBytesFor(options);
+  const secret = options.keySecret && keySecretFor(options.keySecret, claim, pvNameFor(claim, volume.metadata.name));
+  if (sizeBytes < requestedBytes(claim) || awaitsFill(volume) || typeof secret === "string") return undefined;
+  return { do: "createPv", pv: persistentVolumeFor({ volume, node, uuid, sizeBytes, secret }, claim, options) };
 }
 
 /** An adopted volume's old PersistentVolume is replaced: it may allow formatting, and that cannot be changed. */

@@ -1,6 +1,7 @@
 import { restoreAnnotations, restoreSourceOf, restoreSourceOn } from "../../api/backup-names.ts";
 import { holderOf } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
+import { isEncrypted, isLuks, keySecretAnnotation, luksHeaderBytes } from "../../api/encryption.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
@@ -14,6 +15,7 @@ import { snapshotNames, type VolumeSnapshot, type VolumeSnapshotContent } from "
 import { bytesOf, type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
 import { holdsDataOf, uuidOfPv } from "../inventory/inventory.ts";
 import { type ClassOptions, neededBytes } from "./class-options.ts";
+import { encryptionMismatch, headerBytesFor } from "./key-secret.ts";
 
 // Whether a claim can be filled from the claim, the snapshot or the backup that it names, and with what volume.
 
@@ -56,7 +58,7 @@ function poolMismatch(pool: string | undefined, { thinPool }: ClassOptions): str
 }
 
 function cloneRefusal(claim: Claim, options: ClassOptions, source: WholeSource): string | undefined {
-  const mismatch = poolMismatch(source.volume.spec.thin?.poolName, options);
+  const mismatch = encryptionMismatch(isEncrypted(source.pv), options.keySecret !== undefined) ?? poolMismatch(source.volume.spec.thin?.poolName, options);
   if (mismatch) return mismatch;
   if (claim.spec.volumeMode !== source.claim.spec.volumeMode)
     return `has volumeMode ${source.claim.spec.volumeMode}, and a clone must have the same`;
@@ -89,7 +91,7 @@ export function planClone(claim: Claim, options: ClassOptions, source: CloneSour
   return {
     source: { kind: "LVMLogicalVolume", name: volume.metadata.name },
     group: volume.spec.lvmVolumeGroupName,
-    sizeBytes: largest(requestedBytes(claim), bytesOf(volume.status?.actualSize)),
+    sizeBytes: largest(requestedBytes(claim) + headerBytesFor(options), bytesOf(volume.status?.actualSize)),
   };
 }
 
@@ -163,10 +165,11 @@ function planFromCut(
   const { waiting, refused } = objectionsTo(`VolumeSnapshot ${name}`);
   if (!cut || !isUsable(cut))
     return waiting(`has the LVMLogicalVolumeSnapshot ${content.status?.snapshotHandle}, which is gone or not ready`);
-  const refusal = cutRefusal(claim, options, content, cut);
+  const isCutEncrypted = Boolean(cut.metadata.annotations?.[keySecretAnnotation]);
+  const refusal = encryptionMismatch(isCutEncrypted, options.keySecret !== undefined) ?? cutRefusal(claim, options, content, cut);
   if (refusal) return refused(refusal);
   const [sizeBytes, cutBytes] = [roundUp(neededBytes(claim, options), extentBytes), bytesOf(cut.status?.size)];
-  if (sizeBytes < cutBytes) return refused(`has ${formatQuantity(cutBytes)}, and the claim cannot ask for less`);
+  if (sizeBytes < cutBytes) return refused(`has ${formatQuantity(cutBytes - headerBytesFor(options))}, and the claim cannot ask for less`);
   return {
     source: { kind: "LVMLogicalVolumeSnapshot", name: cut.metadata.name },
     group: groupOfSnapshot(cut),
@@ -191,7 +194,9 @@ export interface BackupTarget {
   volumeMode: Claim["spec"]["volumeMode"];
   /** Undefined where any will do. */
   fsType: string | undefined;
+  /** With the header, if it is encrypted. */
   sizeBytes: bigint;
+  isEncrypted: boolean;
   salvage: boolean;
 }
 
@@ -208,15 +213,21 @@ function contentMismatch(
   const { content, claim } = status;
   const hadMode = claim?.volumeMode ?? (content === "block" ? "Block" : "Filesystem");
   if (hadMode !== volumeMode) return `has volumeMode ${hadMode}, and the claim must have the same`;
-  if (!fsType || ["block", "blank", fsType].includes(String(content))) return undefined;
+  if (!fsType || ["block", "luks", "blank", fsType].includes(String(content))) return undefined;
   return `holds ${content}, and the claim is to have ${fsType}; take a StorageClass whose csi.storage.k8s.io/fstype is ${content}`;
+}
+
+/** A backup of a volume that was never used holds nothing, and suits any class. */
+function cipherRefusal(content: string, target: BackupTarget): string | undefined {
+  return content === "blank" ? undefined : encryptionMismatch(isLuks(content), target.isEncrypted);
 }
 
 function backupRefusal(backup: VolumeBackup, target: BackupTarget): string | undefined {
   const { claim, volumeBytes, missing } = backup.status ?? {};
   if (missing) return "is no longer in its store";
+  const headerBytes = target.isEncrypted ? luksHeaderBytes : 0n;
   const leastBytes = bytesOf(claim?.size ?? volumeBytes);
-  const isSmaller = roundUp(target.sizeBytes, usualExtentBytes) < leastBytes;
+  const isSmaller = roundUp(target.sizeBytes - headerBytes, usualExtentBytes) < leastBytes;
   const smaller = `is of a claim of ${formatQuantity(leastBytes)}, and the claim cannot ask for less`;
   return contentMismatch(backup, target) ?? (isSmaller ? smaller : undefined);
 }
@@ -233,7 +244,7 @@ export function planFromBackup(
   if (phase === "Failed") return refused(`has Failed: ${backupConditions.ready.find(conditions)?.message}`);
   const source = restoreSourceOf(backup);
   if (!source) return waiting(`has not Succeeded yet, and is ${phase}`);
-  const refusal = backupRefusal(backup, target);
+  const refusal = cipherRefusal(source.content, target) ?? backupRefusal(backup, target);
   if (refusal) return refused(refusal);
   return {
     sizeBytes: largest(target.sizeBytes, BigInt(source.volumeBytes)),

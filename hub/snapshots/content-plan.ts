@@ -1,3 +1,4 @@
+import { keySecretAnnotation, luksHeaderBytes } from "../../api/encryption.ts";
 import { integerValue } from "../../api/json.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { epochMsOf, isDeleting, type KubeObject } from "../../api/object.ts";
@@ -69,6 +70,10 @@ export function describe(
   return { outcome, ...(phase !== "Created" && { wait: `waiting for ${object}: ${reason}` }) };
 }
 
+function headerBytesIn({ metadata }: LvmLogicalVolumeSnapshot): bigint {
+  return metadata.annotations?.[keySecretAnnotation] ? luksHeaderBytes : 0n;
+}
+
 /** A thick snapshot is cut long before it has been copied out, and a database may leave its backup mode by then. */
 function cutOf(snapshot: LvmLogicalVolumeSnapshot): ContentOutcome | undefined {
   const { name, annotations } = snapshot.metadata;
@@ -82,7 +87,7 @@ function cutOf(snapshot: LvmLogicalVolumeSnapshot): ContentOutcome | undefined {
     status: {
       snapshotHandle: name,
       readyToUse: phase === "Created",
-      restoreSize: integerValue(String(bytesOf(size))),
+      restoreSize: integerValue(String(bytesOf(size) - headerBytesIn(snapshot))),
       ...(cutAtMs && { creationTime: integerValue(`${cutAtMs}000000`) }),
       error: undefined,
     },

@@ -20,7 +20,7 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
   status?: { phase?: Phase; reason?: string; observedGeneration?: number };
 }
 
-const { ready, active, sizeApplied, filesystemHealthy, stageable, delivered } = volumeConditions;
+const { ready, active, sizeApplied, filesystemHealthy, unlocked, stageable, delivered } = volumeConditions;
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function recovery({ reason }: Finding, before: Finding | undefined): string | false {
@@ -53,7 +53,7 @@ function sharedOutcome(
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, stageable.type] : [],
+    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, unlocked.type, stageable.type] : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf("volume", object.status?.conditions, conditions, recovery),
   };

@@ -1,3 +1,4 @@
+import { keySecretAnnotation, keySecretOf } from "../../api/encryption.ts";
 import { handoverAnnotations } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
@@ -143,7 +144,9 @@ export function startSnapshots(context: HubContext): void {
     const origin = groupOfSnapshot(snapshot) ? undefined : volumes.get(name)?.spec;
     if (origin) {
       const { volumeGroup, thinPool } = storageAnnotations;
-      return { annotations: { [volumeGroup]: origin.lvmVolumeGroupName, [thinPool]: origin.thin?.poolName ?? "" } };
+      const secret = inventory.pvsOf(name).map(keySecretOf).find(Boolean);
+      const location = { [volumeGroup]: origin.lvmVolumeGroupName, [thinPool]: origin.thin?.poolName ?? "" };
+      return { annotations: { ...location, ...(secret && { [keySecretAnnotation]: secret }) } };
     }
     if (groupOfSnapshot(snapshot) || isDeleting(snapshot))
       return withoutGroup(context, snapshot, groupOfSnapshot(snapshot));
@@ -154,7 +157,7 @@ export function startSnapshots(context: HubContext): void {
     kind: snapshotKind,
     informer: snapshots,
     finalizer: storageFinalizer,
-    after: Promise.all([groups.whenSynced, volumes.whenSynced]),
+    after: Promise.all([groups.whenSynced, volumes.whenSynced, inventory.pvs.whenSynced]),
     describesHeld: true,
     nodeOf,
     unplaced: place,

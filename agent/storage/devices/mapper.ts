@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { mappingOn } from "../../luks.ts";
 import { deviceNumberOf, plainMounting, readMountInfo } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
 import type { Disk, Group, Located, LvmState, Volume } from "../lvm/state.ts";
@@ -154,6 +155,14 @@ export async function mountPointsOf({ group, volume }: Located): Promise<string[
   if (!node || !(await isDeviceOf(group, volume, node.rdev))) return [];
   const mounts = (await readMountInfo()).filter(({ deviceNumber }) => deviceNumber === deviceNumberOf(node.rdev));
   return mounts.map(({ mountPoint }) => mountPoint);
+}
+
+/** Writes out what the node has cached of the volume, or of the encrypted device on top of it. */
+export async function flush(programs: Programs, { devicePath }: Volume): Promise<void> {
+  const own = { devicePath, deviceNumber: deviceNumberOf((await stat(devicePath, { bigint: true })).rdev) };
+  const top = (await mappingOn(own.deviceNumber)) ?? own;
+  const mount = (await readMountInfo()).find(({ deviceNumber }) => deviceNumber === top.deviceNumber);
+  await programs.run("sync", mount ? ["--file-system", "--", mount.mountPoint] : ["--", top.devicePath]);
 }
 
 /** For a temporary snapshot or an incomplete volume, which no pod has. */

@@ -13,6 +13,7 @@ const packages = {
   kmod: "depmod",
   socat: "socat",
   lvm2: "lvm",
+  "cryptsetup-bin": "cryptsetup",
   e2fsprogs: "mkfs.ext4",
   xfsprogs: "mkfs.xfs",
   mdadm: "mdadm",
