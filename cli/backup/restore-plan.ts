@@ -14,6 +14,7 @@ import { type RequestedClaim, type RestoreRequest, restoreRequestOf } from "../.
 import { neededBytes, waitsForConsumer } from "../../hub/claims/class-options.ts";
 import { sourceKeyOf } from "../../hub/claims/origin.ts";
 import { planFromBackup } from "../../hub/claims/source-plans.ts";
+import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
@@ -95,7 +96,12 @@ function newClaimFor({ metadata, status }: VolumeBackup, name: string, flags: Re
 /** Throws where the hub would refuse the claim, and otherwise gives what there is to note. */
 async function checkNew(client: KubeClient, claim: Claim, backup: VolumeBackup): Promise<string[]> {
   const { storageClassName, volumeMode } = claim.spec;
-  const options = await optionsNamed(client, storageClassName);
+  const options = await optionsNamed(client, storageClassName).catch((error: unknown) => {
+    if (hasCode(error, 403)) return null;
+    throw error;
+  });
+  if (options === null)
+    return [`you may not read the class ${storageClassName}, so the claim will say if the backup does not fit it`];
   if (typeof options === "string") throw new Error(options);
   if (!options)
     throw new Error(`there is no StorageClass ${storageClassName} of ${csiDriverName}; name one with --storage-class`);
@@ -262,7 +268,9 @@ export async function planRestore(
   flags: RestoreFlags,
 ): Promise<RestorePlan> {
   if (flags.node && !(await client.get(nodes, { name: flags.node }))) throw new Error(`there is no node ${flags.node}`);
-  const survey = await surveyNamespace(client, namespace, await replacedVolumes(client));
+  // A new claim replaces nothing, so a tenant, who may not list volumes, can still make one.
+  const replaced = await ignoring(flags.undo ? [] : [403], replacedVolumes(client));
+  const survey = await surveyNamespace(client, namespace, replaced ?? []);
   const backups = flags.undo ? [] : await backupsNamed(client, survey, names, flags);
   const sources = flags.undo
     ? names.map((name) => ({ name, volume: toUndo(survey, name, flags) }))
