@@ -20,3 +20,8 @@ export function printableJson(json: string): string {
 export function printableYaml(yaml: string): string {
   return yaml.replace(steering, (found) => (found === "\n" ? found : `\\U${hex(found.codePointAt(0), 8)}`));
 }
+
+/** As one word of a command that is printed for a person to run. */
+export function shellWord(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+}

@@ -46,3 +46,9 @@ export function roundUp(bytes: bigint, unit: bigint): bigint {
 export function roundDown(bytes: bigint, unit: bigint): bigint {
   return bytes - (bytes % unit);
 }
+
+/** Rounded down to between two and five digits, so that a figure in a status does not change with every volume. */
+export function formatRoundedDown(bytes: bigint): string {
+  const power = suffixes.findLastIndex((_, at) => bytes >= 10n * 1024n ** BigInt(at + 1));
+  return formatQuantity(roundDown(bytes, 1024n ** BigInt(power + 1)));
+}

@@ -1,5 +1,6 @@
 import { nodeConditions } from "../api/reasons/nodes.ts";
 import type { ReasonOf } from "../api/reasons/reasons.ts";
+import type { claimConditions } from "../api/reasons/storage.ts";
 import { workConditions } from "../api/reasons/works.ts";
 import { aspects, awaitsAgent, type Trouble } from "./diagnosis.ts";
 import { gravestFirst } from "./rule.ts";
@@ -8,15 +9,15 @@ import { gravestFirst } from "./rule.ts";
 export interface Link {
   /** KIND/NAME or KIND/NAMESPACE/NAME, or `hub`. */
   object: string;
+  /** Of a volume, as NAMESPACE/NAME. */
+  claim?: string;
   state: string;
   troubles: Trouble[];
   details: string[];
   because: Link[];
 }
 
-export interface Cause extends Trouble {
-  object: string;
-}
+export interface Cause extends Trouble, Pick<Link, "object" | "claim"> {}
 
 /** What is behind a node can explain these. Its other troubles, such as an eviction, are causes of their own. */
 const absences = [aspects.kubelet, aspects.schedulable, aspects.enrolled, nodeConditions.connected.type];
@@ -32,6 +33,9 @@ const echoes: string[] = [
 const seenOnNode = ["work", "volume", "snapshot", "group", "device", "pod"];
 /** Nothing that a work leads to can keep its spec from being sent or applied, other than by a wait or an echo. */
 const worksOwn = [workConditions.applied.type, workConditions.delivered.type];
+
+/** A claim's volume may be in any state, and its pod would still not get it. */
+const claimsOwn: string[] = ["NodeGone", "WrongNode", "VolumesApart"] satisfies ReasonOf<typeof claimConditions.podBlocked>[];
 
 function rankOf({ grade }: Pick<Cause, "grade">): number {
   return gravestFirst.indexOf(grade);
@@ -52,7 +56,8 @@ function isMereAbsence(link: Link): boolean {
 /** Whether what is behind the link can account for this trouble of it. */
 function isExplained(link: Link, { type = "", grade, reason }: Trouble): boolean {
   const kind = kindOf(link);
-  if (link.because.length === 0) return false;
+  if (link.because.length === 0 || type === aspects.container) return false;
+  if (kind === "claim" && claimsOwn.includes(reason)) return false;
   if (kind === "node") return absences.includes(type);
   if (grade !== "error" || echoes.includes(reason) || !seenOnNode.includes(kind)) return true;
   return !(kind === "work" && worksOwn.includes(type)) && !link.because.every(isMereAbsence);
@@ -61,10 +66,10 @@ function isExplained(link: Link, { type = "", grade, reason }: Trouble): boolean
 /** Where the chains end, and each error on the way that their ends do not explain. The gravest come first. */
 export function causesOf(links: readonly Link[]): Cause[] {
   const causes = links.flatMap((link): Cause[] => {
-    const { object, troubles, because } = link;
+    const { object, claim, troubles, because } = link;
     const unexplained = troubles.filter((trouble) => !isExplained(link, trouble));
     const [gravest] = unexplained.sort((left, right) => rankOf(left) - rankOf(right));
-    return [...causesOf(because), ...(gravest ? [{ object, ...gravest }] : [])];
+    return [...causesOf(because), ...(gravest ? [{ object, ...(claim && { claim }), ...gravest }] : [])];
   });
   return [...new Map(causes.map((cause) => [cause.object, cause])).values()].sort(
     (left, right) => rankOf(left) - rankOf(right),

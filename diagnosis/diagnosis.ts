@@ -2,8 +2,9 @@
  * The one place where health is judged: pure functions from objects to troubles, problems, causes and fixes. The hub,
  * `status`, `why` and `doctor` share them, and they use nothing that a browser lacks.
  *
- * Begin here, with the troubles of one object. `rules.ts` grades every reason; `nodes.ts` and `pods.ts` add what no
- * condition of ours says. `problems.ts` sums up a fleet, `causes.ts` a chain of objects, and `capacity.ts` their space.
+ * Begin here, with the troubles of one object. `rules.ts` grades every reason; `nodes.ts`, `pods.ts`,
+ * `pending-pods.ts` and `workloads.ts` add what no condition of ours says.
+ * `problems.ts` sums up a fleet, `causes.ts` a chain of objects, and `capacity.ts` their space.
  * `events.ts` turns changed conditions into Events. Each `forecast-*.ts` is a plan that commands show and the hub follows.
  */
 
@@ -16,6 +17,7 @@ import { type DeclaredReason, type JudgedKind, rulesOf } from "./rules.ts";
 /** The reasons of troubles that are seen in an object itself, and not in a condition of ours. */
 type InferredReason =
   | ("Deleting" | "NoStatus" | "Outdated" | "NotFound" | "HubDown" | "NoNode" | "DisruptionBudget")
+  | ("PodsNotReady" | "Suspended")
   | ("WaitForFirstConsumer" | "Bound" | "Lost" | "Pending")
   | (
       | "NodeDeleted"
@@ -56,6 +58,8 @@ export const aspects = {
   schedulable: "Schedulable",
   enrolled: "Enrolled",
   paused: "Paused",
+  /** A container's own, such as its image or its exit code, which nothing behind its pod can explain. */
+  container: "Container",
 } as const;
 
 /** Kubernetes leaves out the reason and the message of some. */
@@ -132,8 +136,9 @@ function silenceOf({ metadata: { generation, creationTimestamp }, status }: Repo
 }
 
 /** For an object whose status the hub writes: what that says, and what the hub has yet to do about it. */
-export function objectTroubles(kind: JudgedKind, object: Reported, group?: string): Trouble[] {
-  const reported = troublesOf(kind, object.status?.conditions, { name: object.metadata.name, group });
+export function objectTroubles(kind: JudgedKind, object: Reported, more: Omit<Subject, "name"> = {}): Trouble[] {
+  const { name, namespace } = object.metadata;
+  const reported = troublesOf(kind, object.status?.conditions, { name, namespace, ...more });
   return [...reported, ...[...deletionOf(object), ...silenceOf(object)].slice(0, 1)];
 }
 

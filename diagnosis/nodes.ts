@@ -5,6 +5,7 @@ import { counted } from "../api/wording.ts";
 import type { Node } from "../kube/nodes.ts";
 import type { Node as NodeSummary } from "../proto/generated/status.ts";
 import { aspects, type Trouble, troublesOf } from "./diagnosis.ts";
+import { giveUp } from "./rules-nodes.ts";
 
 /** All of a Node that is judged, as StatusService serves it. */
 export function summaryOf({ metadata: { name, labels = {} }, spec, status }: Node): NodeSummary {
@@ -12,14 +13,16 @@ export function summaryOf({ metadata: { name, labels = {} }, spec, status }: Nod
   return { name, labels, ready, readyChangedAt: lastTransitionTime ?? "", unschedulable: spec?.unschedulable === true };
 }
 
-export function kubeletTroubles(node: NodeSummary | undefined): Trouble[] {
+/** A node that is not Ready, and whose agent is away too, may be dead. */
+export function kubeletTroubles(node: NodeSummary | undefined, isAgentAway = false): Trouble[] {
   const type = aspects.kubelet;
   if (!node) return [{ type, grade: "error", reason: "NodeDeleted", message: "the cluster has no such Node" }];
   const { name, ready, readyChangedAt: since } = node;
   const troubles: Trouble[] = [];
   if (ready && ready !== "True") {
-    const fix = `look at the machine and its kubelet: kubectl describe node ${name}`;
-    const message = `the Node's condition Ready is ${ready}`;
+    const look = `look at the machine and its kubelet: kubectl describe node ${name}`;
+    const fix = isAgentAway ? `${look}; ${giveUp(name)}` : look;
+    const message = `the Node's condition Ready is ${ready}${isAgentAway ? ", and its agent is not connected" : ""}`;
     troubles.push({ type, grade: "error", reason: "NodeNotReady", message, since, fix });
   }
   if (node.unschedulable) {
@@ -49,7 +52,7 @@ function evictionTroubles({ evictions = [] }: AgentFacts): Trouble[] {
   if (!first) return [];
   const works = `work ${first.work}${more.length > 0 ? ` and ${more.length} more` : ""}`;
   const message = `the objects of ${works} are to be deleted from ${first.deadline}: ${first.message}`;
-  const fix = "bring the works back to keep their objects; nodeward evictions list shows them all";
+  const fix = "bring the works back to keep their objects; to see them all, run: nodeward evictions list";
   return [{ grade: "error", reason: "EvictionPending", message, since: first.startTime, fix }];
 }
 

@@ -1,11 +1,17 @@
 import { type Condition, findCondition } from "../api/conditions.ts";
 import type { Pod } from "../kube/workload-kinds.ts";
-import { relayed, type Trouble } from "./diagnosis.ts";
+import { aspects, relayed, type Trouble } from "./diagnosis.ts";
+
+interface Termination {
+  exitCode?: number;
+  reason?: string;
+  message?: string;
+}
 
 interface ContainerStatus {
   name: string;
-  state?: { waiting?: { reason?: string; message?: string } };
-  lastState?: { terminated?: { exitCode?: number; reason?: string } };
+  state?: { waiting?: { reason?: string; message?: string }; terminated?: Termination };
+  lastState?: { terminated?: Termination };
 }
 
 /** With the fields that say why it does not run. */
@@ -25,22 +31,57 @@ export interface WholePod extends Pod {
 }
 
 const starting = ["ContainerCreating", "PodInitializing"];
+const ofImage = ["ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName"];
 
-function containerTrouble({ metadata }: WholePod, { name, state, lastState }: ContainerStatus): Trouble[] {
+function containersOf({ status }: WholePod): ContainerStatus[] {
+  return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+}
+
+/** With the last line of its termination message, which may be a whole tail of its log. */
+function endOf({ exitCode, reason, message = "" }: Termination): string {
+  const last = message.trim().split("\n").at(-1);
+  return `exited with code ${exitCode}${reason ? ` (${reason})` : ""}${last ? `: ${last}` : ""}`;
+}
+
+/** The run of a container whose failure keeps the pod from running, or has ended it. */
+export function failedRunOf(pod: WholePod): { container: string; previous: boolean; end: Termination } | undefined {
+  // A sidecar is killed once the others have ended, so an init container counts last in a pod that got past them.
+  for (const { name: container, state, lastState } of containersOf(pod).reverse()) {
+    if (state?.terminated?.exitCode) return { container, previous: false, end: state.terminated };
+    if (state?.waiting && lastState?.terminated) return { container, previous: true, end: lastState.terminated };
+  }
+  return undefined;
+}
+
+function readLog({ metadata }: WholePod, container: string, previous: boolean): string {
+  return `read its log: kubectl logs${previous ? " --previous" : ""} -n ${metadata.namespace} ${metadata.name} -c ${container}`;
+}
+
+function containerTrouble(pod: WholePod, { name, state, lastState }: ContainerStatus): Trouble[] {
   if (!state?.waiting) return [];
   const { reason = "Waiting", message = "it has not started" } = state.waiting;
-  const last = lastState?.terminated;
-  const ended = last ? `; it last ended with ${last.exitCode} (${last.reason})` : "";
-  const fix = `read its log: kubectl logs --previous --all-containers -n ${metadata.namespace} ${metadata.name}`;
-  const grade = starting.includes(reason) ? "wait" : "error";
-  return [
-    {
-      grade,
-      reason: relayed(reason),
-      message: `container ${name}: ${message}${ended}`,
-      ...(reason === "CrashLoopBackOff" && { fix }),
-    },
-  ];
+  const ended = lastState?.terminated ? `; it last ${endOf(lastState.terminated)}` : "";
+  const trouble: Trouble = {
+    grade: starting.includes(reason) ? "wait" : "error",
+    reason: relayed(reason),
+    message: `container ${name}: ${message}${ended}`,
+  };
+  if (reason === "CrashLoopBackOff") return [{ ...trouble, fix: readLog(pod, name, true) }];
+  const fix = "mend the image's name or the pod's imagePullSecrets, or let the node reach the registry";
+  return [ofImage.includes(reason) ? { ...trouble, type: aspects.container, fix } : trouble];
+}
+
+/** The pod's own reason, such as Evicted or DeadlineExceeded, is why its containers were ended. */
+function failureOf(pod: WholePod): Trouble {
+  const { reason, message } = pod.status ?? {};
+  const run = failedRunOf(pod);
+  const said = [message, run && `container ${run.container} ${endOf(run.end)}`].filter(Boolean).join("; ");
+  return {
+    grade: "error",
+    reason: relayed(reason ?? "Failed"),
+    message: said || "its containers have failed",
+    ...(run && { type: aspects.container, fix: readLog(pod, run.container, run.previous) }),
+  };
 }
 
 function unmet(pod: WholePod, type: string, grade: Trouble["grade"]): Trouble[] {
@@ -61,14 +102,12 @@ function pending({ metadata, spec: { nodeName } }: WholePod): Trouble {
 }
 
 export function podTroubles(pod: WholePod): Trouble[] {
-  const { phase, reason = "Failed", message = "its containers have failed", ...status } = pod.status ?? {};
+  const { phase } = pod.status ?? {};
   if (phase === "Succeeded") return [];
-  if (phase === "Failed") return [{ grade: "error", reason: relayed(reason), message }];
+  if (phase === "Failed") return [failureOf(pod)];
   const explanations = [
     unmet(pod, "PodScheduled", "error"),
-    [status.initContainerStatuses ?? [], status.containerStatuses ?? []]
-      .flat()
-      .flatMap((each) => containerTrouble(pod, each)),
+    containersOf(pod).flatMap((each) => containerTrouble(pod, each)),
     phase === "Running" ? unmet(pod, "Ready", "warning") : [pending(pod)],
   ];
   return explanations.find((troubles) => troubles.length > 0) ?? [];

@@ -1,9 +1,10 @@
 import { objectKey } from "../api/object.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
-import type { Agent, Backup, Eviction, Maintenance, Node } from "../proto/generated/status.ts";
+import type { Agent, Backup, Claim, Eviction, Maintenance, Node, Volume } from "../proto/generated/status.ts";
 import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
 import { aspects, awaitsAgent, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
+import type { Subject } from "./rule.ts";
 import { type JudgedKind, judgedKinds } from "./rules.ts";
 
 /** Why a kind is unknown. */
@@ -21,8 +22,10 @@ export interface Fleet {
 export interface Problem {
   severity: "error" | "warning";
   kind: JudgedKind;
-  /** As `nodeward why` takes it. */
+  /** As `nodeward why` takes it. A volume goes by the claim that has it, and a claim that does not exist by its pod. */
   object: string;
+  /** The LVMLogicalVolume, where `object` is its claim. */
+  volume?: string;
   /** Empty for what is on no one node. */
   node: string;
   reason: string;
@@ -33,25 +36,30 @@ export interface Problem {
   fix?: string;
 }
 
-interface Candidate {
-  kind: JudgedKind;
-  key: string;
-  node: string;
+interface Candidate extends Pick<Problem, "kind" | "object" | "volume" | "node"> {
   troubles: Trouble[];
 }
 
-type Judged = Omit<ServedObject, "node"> & { node?: string; namespace?: string; volumeGroup?: string };
+type Judged = Omit<ServedObject, "node"> & { node?: string; namespace?: string };
+
+/** What a kind adds to the names in its fixes, and what its item goes by if not by its own name. */
+type Naming = Partial<Subject> & Partial<Pick<Problem, "object" | "volume">>;
+
+function volumeNaming({ name, volumeGroup: group, claim, released }: Volume): Naming {
+  return claim && !released ? { group, claim, object: `claim/${claim}`, volume: name } : { group };
+}
+
+function claimNaming(claim: Claim): Naming {
+  return { claim: objectKey(claim), ...(claim.pod && { object: `pod/${claim.namespace}/${claim.pod}` }) };
+}
 
 const { connected, nodeDeleted } = nodeConditions;
 
 /** One trouble at most. Whether the agent is there is taken from its stream, which the condition can lag behind. */
 function absenceOf(agent: Agent, node: Node | undefined): Trouble[] {
   if (nodeDeleted.isTrue(agent.conditions)) return [];
-  const notReady = node && kubeletTroubles(node).find(({ type }) => type === aspects.kubelet);
-  if (notReady)
-    return [
-      agent.connected ? notReady : { ...notReady, message: `${notReady.message}, and its agent is not connected` },
-    ];
+  const notReady = node && kubeletTroubles(node, !agent.connected).find(({ type }) => type === aspects.kubelet);
+  if (notReady) return [notReady];
   if (agent.connected) return [];
   const said = connected.find(agent.conditions);
   const lastTransitionTime = said?.status === "False" ? said.lastTransitionTime : undefined;
@@ -80,7 +88,7 @@ function nodeCandidates({ items }: Fleet): Candidate[] {
       ...agentTroubles(name, { ...agent, evictions: evictions.get(name) }).filter(
         ({ type }) => type !== connected.type,
       ),
-    ].map((trouble): Candidate => ({ kind: "node", key: name, node: name, troubles: [trouble] }));
+    ].map((trouble): Candidate => ({ kind: "node", object: `node/${name}`, node: name, troubles: [trouble] }));
   });
 }
 
@@ -109,22 +117,23 @@ function objectCandidates(fleet: Fleet): Candidate[] {
   const { items } = fleet;
   const isStray = isForNoNode(fleet);
   const away = new Set(items.Agent.filter(({ connected }) => !connected).map(({ name }) => name));
-  const judge = (kind: JudgedKind, all: readonly Judged[]): Candidate[] =>
+  const judge = <Item extends Judged>(kind: JudgedKind, all: readonly Item[], naming?: (item: Item) => Naming): Candidate[] =>
     all.map((item) => {
-      const { name, node = "", volumeGroup: group, conditions } = item;
+      const { name, namespace, node = "", conditions } = item;
+      const { object = `${kind}/${objectKey(item)}`, volume, ...names } = naming?.(item) ?? {};
       const isSilent = conditions.length === 0 && !away.has(node);
       // The node's own problem stands for all that waits for its agent.
-      const own = troublesOf(kind, conditions, { name, group }).filter(
+      const own = troublesOf(kind, conditions, { name, namespace, node, ...names }).filter(
         (trouble) => !awaitsAgent(trouble) || !away.has(node),
       );
-      return { kind, key: objectKey(item), node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
+      return { kind, object, volume, node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
     });
   return [
     judge("group", inService(fleet, items.Group)),
-    judge("volume", inService(fleet, items.Volume)),
+    judge("volume", inService(fleet, items.Volume), volumeNaming),
     judge("snapshot", inService(fleet, items.Snapshot)),
-    judge("claim", items.Claim),
-    judge("store", items.BackupStore),
+    judge("claim", items.Claim, claimNaming),
+    judge("store", items.BackupStore, (location) => ({ location })),
     judge("backuppolicy", items.BackupPolicy),
     judge("backup", notMadeGood(items.Backup)),
     judge("move", items.Move),
@@ -140,21 +149,33 @@ function objectCandidates(fleet: Fleet): Candidate[] {
   ].flat();
 }
 
-function problemOf({ kind, key, node, troubles }: Candidate, nowMs: number): Problem[] {
+function problemOf({ kind, object, volume, node, troubles }: Candidate, nowMs: number): Problem[] {
   for (const severity of ["error", "warning"] as const) {
     const found = troubles.find((trouble) => severityOf(trouble, nowMs) === severity);
     if (!found) continue;
     const { reason, message, since = "", fix } = found;
-    return [{ severity, kind, object: `${kind}/${key}`, node, reason, message, since, ...(fix && { fix }) }];
+    return [{ severity, kind, object, ...(volume && { volume }), node, reason, message, since, ...(fix && { fix }) }];
   }
   return [];
+}
+
+/** A claim repeats what is wrong with its volume, and the two go by one name. */
+function withoutRepeats(candidates: readonly Candidate[]): Candidate[] {
+  const said = new Set(
+    candidates.flatMap(({ object, volume, troubles }) => (volume ? troubles.map(({ reason }) => `${object} ${reason}`) : [])),
+  );
+  return candidates.map((each) =>
+    each.kind === "claim"
+      ? { ...each, troubles: each.troubles.filter(({ reason }) => !said.has(`${each.object} ${reason}`)) }
+      : each,
+  );
 }
 
 /** Errors before warnings, and within each, causes before their effects. */
 export function problemsOf(fleet: Fleet, nowMs: number): Problem[] {
   const rank = ({ severity, kind }: Problem): number =>
     (severity === "error" ? 0 : judgedKinds.length) + judgedKinds.indexOf(kind);
-  return [...nodeCandidates(fleet), ...objectCandidates(fleet)]
+  return [...nodeCandidates(fleet), ...withoutRepeats(objectCandidates(fleet))]
     .flatMap((candidate) => problemOf(candidate, nowMs))
     .sort((left, right) => rank(left) - rank(right));
 }

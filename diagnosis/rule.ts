@@ -10,8 +10,15 @@ export const gravestFirst: readonly Grade[] = ["error", "warning", "wait", "inte
 /** The names that a fix may use. */
 export interface Subject {
   name: string;
+  namespace?: string | undefined;
+  /** That of a claim's volume. */
+  node?: string | undefined;
   /** The LVMVolumeGroup of a volume or a device. */
   group?: string | undefined;
+  /** As NAMESPACE/NAME: the claim that has a volume. */
+  claim?: string | undefined;
+  /** Of a BackupStore. */
+  location?: { endpoint: string; bucket: string; prefix?: string } | undefined;
 }
 
 /** `well` comes only with the status that is well. A `summary` repeats another condition of the same object. */
@@ -19,7 +26,7 @@ type Grades<Reason> = { [Each in Grade | "well" | "summary"]?: readonly Reason[]
 
 interface Remarks<Reason extends string> {
   /** For a reason whose message does not say what to do. */
-  fixes?: { [Each in Reason]?: (subject: Subject) => string };
+  fixes?: { [Each in Reason]?: (subject: Subject) => string | undefined };
   /** These are troubles although the status is well. */
   despiteStatus?: readonly Reason[];
 }

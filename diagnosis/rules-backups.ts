@@ -1,7 +1,16 @@
+import { shellWord } from "../api/printable.ts";
 import { backupConditions, backupPolicyConditions, storeConditions } from "../api/reasons/backups.ts";
-import { type RulesFor, rule } from "./rule.ts";
+import { type RulesFor, rule, type Subject } from "./rule.ts";
 
 /** The rules of the backup kinds. */
+
+function initAgain({ name, location }: Subject): string | undefined {
+  if (!location) return undefined;
+  const { endpoint, bucket, prefix } = location;
+  const inFolder = prefix ? ` --prefix ${shellWord(prefix)}` : "";
+  const ready = `set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, put the store's key in the file ${name}.key if it has one`;
+  return `${ready}, and run: nodeward backup init ${name} --endpoint ${shellWord(endpoint)} --bucket ${shellWord(bucket)} --key-file ${name}.key${inFolder}`;
+}
 
 export const store: RulesFor<typeof storeConditions> = {
   ready: rule(
@@ -24,7 +33,7 @@ export const store: RulesFor<typeof storeConditions> = {
     },
     {
       fixes: {
-        SecretNotFound: ({ name }) => `make it, with the store's key if it has one: nodeward backup init ${name}`,
+        SecretNotFound: initAgain,
       },
     },
   ),
@@ -45,8 +54,8 @@ export const backuppolicy: RulesFor<typeof backupPolicyConditions> = {
     { well: ["UpToDate"], warning: ["BackupFailed"], error: ["Overdue"] },
     {
       fixes: {
-        BackupFailed: () => "nodeward backup list shows the cause; once it is mended, run: nodeward backup now CLAIM",
-        Overdue: () => "nodeward backup list shows what their backups wait for, or why they failed",
+        BackupFailed: ({ namespace }) => `mend the cause before the next run; to see it, run: nodeward backup list -n ${namespace}`,
+        Overdue: ({ namespace }) => `to see what their backups wait for, or why they failed, run: nodeward backup list -n ${namespace}`,
       },
     },
   ),

@@ -3,6 +3,11 @@ import type { requestPolicyConditions } from "../api/reasons/policies.ts";
 import { type RulesFor, rule } from "./rule.ts";
 import { requestPolicyRules } from "./rules-policies.ts";
 
+/** Without --force, a retirement would wait for the very agent that is gone. */
+export function giveUp(node: string): string {
+  return `if the machine is gone for good, run: nodeward retire ${node} --force`;
+}
+
 export const node: RulesFor<typeof nodeConditions> = {
   nodeDeleted: rule(nodeConditions.nodeDeleted, "False", {
     warning: ["GracePeriod", "GracePeriodOff", "RemovingRecords", "ListsLeftovers"],
@@ -14,7 +19,7 @@ export const node: RulesFor<typeof nodeConditions> = {
     { well: ["Connected"], error: ["Disconnected", "Revoked"] },
     {
       fixes: {
-        Disconnected: ({ name }) => `start the agent; if the machine is gone for good, run: nodeward retire ${name}`,
+        Disconnected: ({ name }) => `start the agent; ${giveUp(name)}`,
       },
     },
   ),

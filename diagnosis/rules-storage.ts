@@ -1,10 +1,17 @@
 import { claimConditions, deviceConditions, groupConditions, volumeConditions } from "../api/reasons/storage.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
-import { guarded, outdated, type RulesFor, rule, undeliverable } from "./rule.ts";
+import { guarded, outdated, type RulesFor, rule, type Subject, undeliverable } from "./rule.ts";
 
-function replaceDisk(group: string = "GROUP"): string {
+function replaceDisk(group: string): string {
   return `plug the disk back in, or give it up with: nodeward disk replace ${group}`;
 }
+
+function restoreLost({ claim }: Subject): string {
+  const restore = claim ? `run: nodeward backup restore --latest ${claim}` : "delete it and restore from a backup";
+  return `bring back the disk that held it; if its data is gone for good, ${restore}`;
+}
+
+const stopUsingPool = (): string => "scale the workloads that use the pool's volumes to zero, or drain the node";
 
 const redundant = rule(
   groupConditions.redundant,
@@ -44,7 +51,7 @@ export const device: RulesFor<typeof deviceConditions> = {
       ],
       error: ["Unreadable", "Missing"],
     },
-    { fixes: { Missing: ({ group }) => replaceDisk(group) } },
+    { fixes: { Missing: ({ name, group }) => replaceDisk(group || name) } },
   ),
   wiped: rule(deviceConditions.wiped, "True", { well: ["Wiped"], warning: ["WipeFailed"] }),
 };
@@ -167,8 +174,8 @@ export const volume: RulesFor<typeof volumeConditions> = {
   delivered: rule(volumeConditions.delivered, "True", volumeDelivered),
   ready: rule(volumeConditions.ready, "True", volumeReady, {
     fixes: {
-      Lost: () => "bring back the disk that held it; if its data is gone for good, delete it and restore from a backup",
-      ThinPoolFailed: () => "scale the workloads that use the pool's volumes to zero, or drain the node",
+      Lost: restoreLost,
+      ThinPoolFailed: stopUsingPool,
       NotEnoughSpace: ({ group = "its group" }) => `give ${group} another disk, or delete a volume of it`,
     },
   }),
@@ -193,23 +200,41 @@ export const claim: RulesFor<typeof claimConditions> = {
       "InvalidParameter",
       "Unsupported",
       "NoRoom",
+      "PodUnschedulable",
+      "SchedulerBypassed",
       "CannotClone",
       "CannotRestore",
       "RestoreFailed",
       "OldDataFound",
       "WriteRefused",
     ],
-  }),
+  }, { fixes: { NoRoom: () => "add a disk or a node that the class selects, delete other volumes, or ask for less" } }),
   volumeHealthy: rule(claimConditions.volumeHealthy, "True", {
-    warning: ["Salvaged"],
-    error: ["VolumeBeingDeleted", "FilesystemDamaged"],
+    warning: ["Salvaged", "Rebuilding", "Mismatches"],
+    error: ["Lost", "ThinPoolFailed", "Degraded", "NotMirrored", "VolumeBeingDeleted", "FilesystemDamaged"],
+  }, { fixes: { ...redundant.fixes, Lost: restoreLost, ThinPoolFailed: stopUsingPool } }),
+  podBlocked: rule(claimConditions.podBlocked, "False", {
+    // The node's own problem says whether that is meant. A claim that is missing may be any driver's.
+    warning: ["NodeUnavailable", "ClaimNotFound"],
+    error: ["NodeGone", "WrongNode", "VolumesApart", "NoVolume", "ClaimDeleted", "PodUnschedulable"],
+  }, {
+    fixes: {
+      NodeGone: ({ node }) => node && `bring the node back; or, to restore its claims elsewhere from their backups, run: nodeward retire ${node} --force --restore-claims`,
+      WrongNode: () => "let the pod run on that node, or move the claim to one that it may run on",
+      VolumesApart: () => "move one of the claims to the other's node",
+      NoVolume: () => "see whether its data is still on a node: nodeward orphans list",
+      ClaimDeleted: () => "stop the pods that still use the claim, and then create it again",
+      ClaimNotFound: () => "create the claim, or mend its name in the pod's spec",
+    },
   }),
   restoring: rule(claimConditions.restoring, "False", {
     intended: ["Restoring"],
     wait: ["SourceNotReady", "WaitingForOthers", "StoppingPods", "Switching"],
     error: ["CannotRestore", "NoRoom", "RestoreFailed", "WaitingForNode"],
   }),
-  controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }),
+  controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }, {
+    fixes: { VolumeResizeFailed: () => "if it lacks room, add a disk to its group, delete other volumes there, or ask for less" },
+  }),
   nodeResizeError: rule(claimConditions.nodeResizeError, "False", { error: [] }),
   resizing: rule(claimConditions.resizing, "False", { wait: ["Resizing"] }),
   fileSystemResizePending: rule(claimConditions.fileSystemResizePending, "False", {

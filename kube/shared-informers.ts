@@ -1,5 +1,5 @@
 import { crdNameOf, type KubeObject, type Resource } from "../api/object.ts";
-import type { KubeClient } from "./client.ts";
+import type { KubeClient, Selection } from "./client.ts";
 import { Informer } from "./informer.ts";
 import type { Scope } from "./scope.ts";
 
@@ -18,7 +18,7 @@ class BlindInformer<T extends KubeObject> extends Informer<T> {
   }
 }
 
-/** One cluster-wide informer per kind, started on first use and shared by all features. */
+/** One cluster-wide informer per kind and selection, started on first use and shared by all features. */
 export class SharedInformers {
   readonly #scope: Scope;
   readonly #client: KubeClient;
@@ -32,11 +32,14 @@ export class SharedInformers {
     this.#ignored = ignored;
   }
 
-  of<T extends KubeObject>(resource: Resource<T>): Informer<T> {
-    const key = crdNameOf(resource);
+  of<T extends KubeObject>(resource: Resource<T>, selection?: Selection): Informer<T> {
+    const key = crdNameOf(resource) + (selection ? JSON.stringify(selection) : "");
     if (!this.#informers.has(key)) {
-      const isIgnored = this.#ignored.some((each) => crdNameOf(each) === key);
-      this.#informers.set(key, new (isIgnored ? BlindInformer : Informer)(this.#scope, this.#client, resource));
+      const isIgnored = this.#ignored.some((each) => crdNameOf(each) === crdNameOf(resource));
+      const informer = isIgnored
+        ? new BlindInformer(this.#scope, this.#client, resource)
+        : new Informer(this.#scope, this.#client, resource, { selection });
+      this.#informers.set(key, informer);
     }
     return this.#informers.get(key) as Informer<T>;
   }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { ageColumn, conditionColumn, conditions, immutable, type KindSchema, withRules } from "../kind.ts";
 import type { KubeObject } from "../object.ts";
+import { storageAnnotations } from "../storage-names.ts";
 import {
   lvmName,
   objectName,
@@ -85,6 +86,7 @@ export const lvmLogicalVolumeKind: KindSchema = {
   spec: spec.describe("The volume that should exist."),
   status: status.describe("What the node's agent read from LVM."),
   columns: [
+    { name: "Claim", type: "string", jsonPath: `.metadata.annotations.${storageAnnotations.claim.replaceAll(".", "\\.")}` },
     { name: "Phase", type: "string", jsonPath: ".status.phase" },
     conditionColumn("Reason", "Ready", "reason"),
     { name: "Group", type: "string", jsonPath: ".spec.lvmVolumeGroupName" },

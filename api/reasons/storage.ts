@@ -150,6 +150,8 @@ export const claimConditions = {
       "InvalidParameter",
       "Unsupported",
       "NoRoom",
+      "PodUnschedulable",
+      "SchedulerBypassed",
       "Rescheduling",
       "Zeroing",
       "WaitingForClone",
@@ -166,7 +168,28 @@ export const claimConditions = {
     [...volumeConditions.delivered.reasons, ...volumeConditions.ready.reasons],
   ),
   /** Present, and False, only while a bound claim's volume needs a person. */
-  volumeHealthy: condition("nodeward.dev/VolumeHealthy", ["VolumeBeingDeleted", "FilesystemDamaged", "Salvaged"]),
+  volumeHealthy: condition("nodeward.dev/VolumeHealthy", [
+    "Lost",
+    "ThinPoolFailed",
+    "Degraded",
+    "Rebuilding",
+    "Mismatches",
+    "NotMirrored",
+    "VolumeBeingDeleted",
+    "FilesystemDamaged",
+    "Salvaged",
+  ]),
+  /** Present, and True, only while a Pending pod is kept from a claim that has been bound. */
+  podBlocked: condition("nodeward.dev/PodBlocked", [
+    "NodeGone",
+    "NodeUnavailable",
+    "WrongNode",
+    "VolumesApart",
+    "NoVolume",
+    "ClaimDeleted",
+    "ClaimNotFound",
+    "PodUnschedulable",
+  ]),
   /** Present, and True, only while a bound claim is asked to be restored in place. */
   restoring: condition("nodeward.dev/Restoring", [
     "SourceNotReady",

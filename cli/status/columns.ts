@@ -146,9 +146,14 @@ export function workColumns(nowMs: number, isWide: boolean): Columns<Work> {
   };
 }
 
+function claimOf(volume: Volume | undefined): string | undefined {
+  return volume?.released ? `${volume.claim} (released)` : volume?.claim;
+}
+
 export function volumeColumns(nowMs: number): Columns<Volume> {
   return {
     NODE: ({ node }) => node,
+    CLAIM: claimOf,
     VOLUME: ({ name }) => name,
     GROUP: ({ volumeGroup }) => volumeGroup,
     TYPE: ({ type }) => type,
@@ -160,10 +165,12 @@ export function volumeColumns(nowMs: number): Columns<Volume> {
   };
 }
 
-export function snapshotColumns(nowMs: number): Columns<Snapshot> {
+export function snapshotColumns(nowMs: number, volumes: readonly Volume[]): Columns<Snapshot> {
+  const byName = new Map(volumes.map((volume) => [volume.name, volume]));
   return {
     NODE: ({ node }) => node,
     SNAPSHOT: ({ name }) => name,
+    CLAIM: ({ volume }) => claimOf(byName.get(volume)),
     VOLUME: ({ volume }) => volume,
     PHASE: ({ phase, deleting }) => (deleting ? "Deleting" : phase),
     AGE: ({ createdAt }) => age(createdAt, nowMs),

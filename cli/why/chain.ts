@@ -11,6 +11,7 @@ import { explainBackup, explainBackupPolicy, explainMove, explainStore } from ".
 import type { Reader } from "./reader.ts";
 import { explainDevice, explainGroup, explainSnapshot, explainVolume } from "./storage.ts";
 import type { WhyKind } from "./target.ts";
+import { explainCronJob, explainWorkload, workloads } from "./workloads.ts";
 import { explainWork } from "./works.ts";
 
 const explainers: Record<WhyKind, Explainer> = {
@@ -31,6 +32,12 @@ const explainers: Record<WhyKind, Explainer> = {
   maintenance: explainMaintenance,
   maintenancepolicy: explainMaintenancePolicy,
   node: explainNode,
+  deployment: explainWorkload(workloads.deployment),
+  statefulset: explainWorkload(workloads.statefulset),
+  daemonset: explainWorkload(workloads.daemonset),
+  replicaset: explainWorkload(workloads.replicaset),
+  job: explainWorkload(workloads.job),
+  cronjob: explainCronJob,
 };
 
 const maxLinks = 200;
@@ -61,7 +68,7 @@ export async function follow(reader: Reader, target: Ref, hub: HubHealth): Promi
   }
 
   async function linkOf(ref: Ref, inspection: Inspection, path: readonly string[]): Promise<Link> {
-    const { state, details = [], next = [] } = inspection;
+    const { claim, state, details = [], next = [] } = inspection;
     const object = nameOf(ref);
     const bearing = inspection.troubles.filter(
       ({ type = "" }) => inspection === absent || (ref.only?.includes(type) ?? true),
@@ -70,7 +77,7 @@ export async function follow(reader: Reader, target: Ref, hub: HubHealth): Promi
     const because = found.flat().slice(0, 2 * fanOut);
     const needsHub = hub.state === "down" && bearing.some(({ type = "" }) => hubsBusiness.includes(type));
     if (needsHub && !causesOf(because).some((cause) => cause.object === "hub")) because.push(hubLink(hub));
-    return { object, state, troubles: bearing, details, because };
+    return { object, ...(claim && { claim }), state, troubles: bearing, details, because };
   }
 
   const inspection = await explainers[target.kind](reader, target);

@@ -3,9 +3,10 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, volumeBackups } from "../../api/resources.ts";
 import { aspects, deletionOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
+import { whyUnschedulable } from "../../diagnosis/pending-pods.ts";
 import { podTroubles, type WholePod } from "../../diagnosis/pods.ts";
 import { classNameOf, waitsForConsumer } from "../../hub/claims/class-options.ts";
-import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
+import { claimsUsedBy, nodeLabelOf } from "../../hub/inventory/node-claims.ts";
 import { type Claim, claims, handleOf, persistentVolumes, storageClasses } from "../../kube/volume-kinds.ts";
 import { covers, disruptionBudgets, isFinished } from "../../kube/workload-kinds.ts";
 import { fanOut, type Inspection, nodeRef, type Ref, refAt, refTo, troubledGroupsOn } from "./link.ts";
@@ -51,7 +52,7 @@ export async function explainPod(reader: Reader, ref: Ref): Promise<Inspection |
   if (isEvicted) return { state, troubles: await budgetsAgainst(reader, pod) };
   const troubles = podTroubles(pod);
   const used = claimsUsedBy(pod).map((key) => refAt("claim", key));
-  const details = troubles.length > 0 ? await reader.lastWarning(pod) : [];
+  const details = troubles.length > 0 ? [...(await reader.lastWords(pod)), ...(await reader.lastWarning(pod))] : [];
   return { state, troubles, details, next: [...used, ...(await nodesOf(reader, pod, used))] };
 }
 
@@ -60,6 +61,23 @@ type Part = Pick<Inspection, "troubles" | "next">;
 async function usersOf(reader: Reader, { metadata }: Claim): Promise<WholePod[]> {
   const pods = await reader.lookFor(wholePods, { namespace: metadata.namespace });
   return pods.filter((pod) => !isFinished(pod) && claimsUsedBy(pod).includes(objectKey(metadata))).slice(0, fanOut);
+}
+
+/** Where a claim only quotes the scheduler, the pod is the one to say it. */
+function quotesPod({ reason }: Trouble): boolean {
+  return reason === "PodUnschedulable";
+}
+
+async function troublesOfClaim(reader: Reader, { metadata, spec, status }: Claim, { from }: Ref): Promise<Trouble[]> {
+  const pv = await reader.ifAllowed(reader.get(persistentVolumes, { name: spec.volumeName }));
+  const subject = { name: metadata.name, claim: objectKey(metadata), node: pv && nodeLabelOf(pv) };
+  return troublesOf("claim", status?.conditions, subject).filter((each) => from !== "pod" || !quotesPod(each));
+}
+
+/** The pods that lead to the cause: the scheduler's verdict, or the node that they wait for. */
+async function heldUp(reader: Reader, claim: Claim, troubles: readonly Trouble[], { from }: Ref): Promise<Ref[]> {
+  if (from === "pod" || !troubles.some((each) => quotesPod(each) || each.reason === "NodeUnavailable")) return [];
+  return (await usersOf(reader, claim)).filter(whyUnschedulable).slice(0, 1).map((pod) => refTo("pod", pod));
 }
 
 function pendingFor(
@@ -103,12 +121,12 @@ async function unbound(reader: Reader, claim: Claim, ref: Ref): Promise<Part> {
     return { troubles: pendingFor(claim, "error", "ClassNotFound", message) };
   }
   const node = claim.metadata.annotations?.[provisioningAnnotations.selectedNode];
-  const said = troublesOf("claim", claim.status?.conditions);
+  const said = await troublesOfClaim(reader, claim, ref);
   if (waitsForConsumer(storageClass) && !node && said.length === 0) return firstConsumer(reader, claim, ref);
   const waiting = pendingFor(claim, "wait", "Pending", `it waits for a volume from ${storageClass.provisioner}`);
   if (storageClass.provisioner !== csiDriverName) return { troubles: waiting };
   const troubles = said.length > 0 ? said : waiting.map((each) => ({ ...each, type: aspects.hub }));
-  return { troubles, next: await provisioning(reader, claim, node) };
+  return { troubles, next: [...(await heldUp(reader, claim, said, ref)), ...(await provisioning(reader, claim, node))] };
 }
 
 async function deleted(reader: Reader, claim: Claim): Promise<Part> {
@@ -120,7 +138,7 @@ async function deleted(reader: Reader, claim: Claim): Promise<Part> {
 export async function explainClaim(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const claim = await reader.get(claims, ref);
   if (!claim) return undefined;
-  const { phase: state = "Pending", conditions } = claim.status ?? {};
+  const { phase: state = "Pending" } = claim.status ?? {};
   const { volumeName: name } = claim.spec;
   if (isDeleting(claim)) return { state, ...(await deleted(reader, claim)) };
   const details = state === "Bound" ? [] : await reader.lastWarning(claim);
@@ -131,8 +149,11 @@ export async function explainClaim(reader: Reader, ref: Ref): Promise<Inspection
     state,
     `it is not bound to its volume ${name}`,
   );
-  const troubles = state === "Bound" ? troublesOf("claim", conditions) : binding;
-  return { state, details, troubles, next: [{ kind: "pv", name }] };
+  const troubles = state === "Bound" ? await troublesOfClaim(reader, claim, ref) : binding;
+  const next: Ref[] = [{ kind: "pv", name }, ...(await heldUp(reader, claim, troubles, ref))];
+  // From a pod, its node is followed anyway.
+  const own = ref.from === "pod" ? troubles.filter(({ reason }) => reason !== "NodeUnavailable") : troubles;
+  return { state, details, troubles: own, next };
 }
 
 export async function explainPersistentVolume(reader: Reader, ref: Ref): Promise<Inspection | undefined> {

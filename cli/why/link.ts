@@ -20,6 +20,8 @@ export interface Ref {
 
 /** What one object says of itself, and where its trouble could come from. */
 export interface Inspection {
+  /** Of a volume, as NAMESPACE/NAME. */
+  claim?: string;
   /** In a few words, such as its phase. */
   state: string;
   troubles: Trouble[];

@@ -4,6 +4,7 @@ import type { NodeMaintenance } from "../../api/kinds/node-maintenance.ts";
 import { annotationOf, phaseOf, queuedBehind } from "../../api/maintenance.ts";
 import { labelValueFor, workNamespaceFor } from "../../api/names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
+import { shellWord } from "../../api/printable.ts";
 import { maintenanceConditions, nodeConditions } from "../../api/reasons/nodes.ts";
 import {
   lvmLogicalVolumes,
@@ -51,14 +52,18 @@ async function heldBy(reader: Reader, node: string): Promise<Ref[]> {
 async function reasonsFor(reader: Reader, { name, only, from }: Ref, troubles: readonly Trouble[]): Promise<Ref[]> {
   const has = (...types: string[]): boolean =>
     troubles.some(({ type = "" }) => types.includes(type) && (only?.includes(type) ?? true));
-  const isAway = has(aspects.kubelet, aspects.schedulable, connected.type) && from !== "maintenance";
-  const requests = isAway ? (await admittedRequests(reader)).filter(({ spec }) => spec.nodeName === name) : [];
+  const isOut = has(aspects.kubelet, aspects.schedulable, connected.type) && from !== "maintenance";
+  const requests = isOut ? (await admittedRequests(reader)).filter(({ spec }) => spec.nodeName === name) : [];
   const isSilent = has(aspects.enrolled, connected.type) && !has(aspects.kubelet);
   const pods = isSilent ? await reader.lookFor(wholePods, { labelSelector: agentPods, ...podsOn(name) }) : [];
   return [...requests.map((each) => refTo("maintenance", each)), ...pods.map((pod) => refTo("pod", pod))].slice(
     0,
     fanOut,
   );
+}
+
+function isAway(agent: NodeAgent | undefined): boolean {
+  return connected.find(agent?.status?.conditions)?.status === "False" && !isRetired(agent?.status);
 }
 
 function stateOf(agent: NodeAgent | undefined): string {
@@ -72,7 +77,7 @@ export async function explainNode(reader: Reader, ref: Ref): Promise<Inspection 
   const [node, agent] = await Promise.all([reader.get(nodes, ref), reader.get(nodeAgents, ref)]);
   if (!node && !agent) return undefined;
   const troubles = [
-    ...kubeletTroubles(node && summaryOf(node)),
+    ...kubeletTroubles(node && summaryOf(node), isAway(agent)),
     ...agentTroubles(ref.name, agent && (agent.status ?? {})),
   ];
   const held = ref.from ? [] : await heldBy(reader, ref.name);
@@ -134,7 +139,7 @@ export async function explainMaintenance(reader: Reader, ref: Ref): Promise<Insp
   const troubles = objectTroubles("maintenance", request);
   if (phase === "Ready" && !isDeleting(request)) {
     const since = maintenanceConditions.ready.find(request.status?.conditions)?.lastTransitionTime;
-    const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName}`;
+    const fix = `when the work on it is done, run: nodeward maintenance finish ${nodeName} --requestor ${shellWord(requestorID)}`;
     troubles.push({ grade: "intended", reason: "InMaintenance", message: `${requestorID} has the node`, since, fix });
   }
   const reason = annotationOf(request, "reason");

@@ -1,5 +1,6 @@
+import { truncate } from "../../api/conditions.ts";
 import type { KubeObject, ObjectName, Resource } from "../../api/object.ts";
-import type { WholePod } from "../../diagnosis/pods.ts";
+import { failedRunOf, type WholePod } from "../../diagnosis/pods.ts";
 import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { events } from "../../kube/built-in.ts";
 import type { KubeClient, Selection } from "../../kube/client.ts";
@@ -8,6 +9,9 @@ import { pods } from "../../kube/workload-kinds.ts";
 import { isName } from "./target.ts";
 
 export const wholePods: Resource<WholePod> = { ...pods, trim: undefined, objectType: undefined };
+
+/** The API server asks the node, which may be dead. */
+const logTimeoutMs = 5000;
 
 interface Event extends KubeObject {
   reason?: string;
@@ -65,6 +69,20 @@ export class Reader {
     const all: Event[] = await this.lookFor(events, selection);
     const last = [...all].sort((left, right) => timeOf(left).localeCompare(timeOf(right))).slice(-1);
     return last.map((event) => `last warning, at ${timeOf(event)}: ${event.reason}: ${event.message}`);
+  }
+
+  /** The last line in the log of a container that failed and left no termination message, as most do. */
+  async lastWords(pod: WholePod): Promise<string[]> {
+    const run = failedRunOf(pod);
+    if (!run || run.end.message) return [];
+    const query = { container: run.container, previous: String(run.previous), tailLines: "10" };
+    let last = "";
+    try {
+      for await (const line of this.#client.logOf(pod.metadata, query, logTimeoutMs)) last = line.trim() || last;
+    } catch (error) {
+      return [`its log could not be read: ${messageOf(error)}`];
+    }
+    return last ? [`last line of its log: ${truncate(last)}`] : [];
   }
 
   #once<T>(question: unknown[], ask: () => Promise<T>): Promise<T> {

@@ -7,7 +7,10 @@ import { deviceConditions, groupConditions, volumeConditions } from "../../api/r
 import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import { aspects, objectTroubles, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
-import { fanOut, type Inspection, nodeRef, type Ref, refTo } from "./link.ts";
+import { claimKeyOf, volumeNameIn } from "../../hub/inventory/inventory.ts";
+import { ignoring } from "../../kube/api-error.ts";
+import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { fanOut, type Inspection, nodeRef, type Ref, refAt, refTo } from "./link.ts";
 import type { Reader } from "./reader.ts";
 
 const { agentReady, vgReady, poolsHealthy, applied, ready, delivered } = groupConditions;
@@ -29,16 +32,26 @@ function inactivity({ status }: LvmLogicalVolume): string[] {
   return found?.status === "False" ? [`not active: ${found.message}`] : [];
 }
 
+async function isBound(reader: Reader, volume: LvmLogicalVolume): Promise<boolean> {
+  const key = claimKeyOf(volume);
+  if (!key) return false;
+  const claim = await ignoring([403], reader.get(claims, refAt("claim", key)));
+  const pv = await ignoring([403], reader.get(persistentVolumes, { name: claim?.spec.volumeName }));
+  return volumeNameIn(pv) === volume.metadata.name;
+}
+
 export async function explainVolume(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const volume = await reader.get(lvmLogicalVolumes, ref);
   if (!volume) return undefined;
   const { lvmVolumeGroupName: group, source, type } = volume.spec;
-  const troubles = objectTroubles("volume", volume, group);
+  const claim = claimKeyOf(volume);
+  // A volume keeps the name of a claim that has let it go, and that claim's data must not be replaced for it.
+  const troubles = objectTroubles("volume", volume, { group, claim: (await isBound(reader, volume)) ? claim : undefined });
   const next = groupRef(group, troubles, type === "Thin");
   if (source && volumeConditions.ready.find(volume.status?.conditions)?.reason === "SourceNotReady") {
     next.push({ kind: source.kind === "LVMLogicalVolume" ? "volume" : "snapshot", name: source.name });
   }
-  return { state: volume.status?.phase ?? "", troubles, details: inactivity(volume), next };
+  return { claim, state: volume.status?.phase ?? "", troubles, details: inactivity(volume), next };
 }
 
 export async function explainSnapshot(reader: Reader, ref: Ref): Promise<Inspection | undefined> {

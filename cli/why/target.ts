@@ -17,6 +17,12 @@ const aliases = {
   maintenance: ["nodemaintenance"],
   maintenancepolicy: ["maintenancepolicies"],
   node: ["no", "nodeagent", "agent"],
+  deployment: ["deploy"],
+  statefulset: ["sts"],
+  daemonset: ["ds"],
+  replicaset: ["rs"],
+  job: [],
+  cronjob: ["cj"],
 };
 
 export type WhyKind = keyof typeof aliases;
@@ -28,7 +34,7 @@ export interface Target {
 }
 
 export const whyKinds = Object.keys(aliases) as WhyKind[];
-const namespacedKinds: readonly WhyKind[] = ["pod", "claim", "backuppolicy", "backup", "move", "work", "maintenance"];
+const namespacedKinds: readonly WhyKind[] = ["pod", "claim", "backuppolicy", "backup", "move", "work", "maintenance", "deployment", "statefulset", "daemonset", "replicaset", "job", "cronjob"];
 
 export function kindNamed(text: string): WhyKind | undefined {
   // As `kubectl get -o name` prints it, the kind has its API group behind it.
@@ -47,7 +53,7 @@ export function parseTarget(text: string, givenNamespace?: string): Target {
   const [word = "", ...parts] = text.split("/");
   const kind = kindNamed(word);
   if (!kind || parts.length === 0) {
-    throw new RangeError(`${JSON.stringify(text)} is not KIND/NAME, with one of these kinds: ${whyKinds.join(", ")}`);
+    throw new RangeError(`${JSON.stringify(text)} is not KIND/NAME or KIND NAME, with one of these kinds: ${whyKinds.join(", ")}`);
   }
   const isNamespaced = namespacedKinds.includes(kind);
   if (parts.length > (isNamespaced ? 2 : 1)) throw new RangeError(`${JSON.stringify(text)} has a slash too many`);

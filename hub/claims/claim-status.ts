@@ -1,15 +1,16 @@
 import { restoreAnnotations, restoreProgressOn, restoreSourceOn } from "../../api/backup-names.ts";
 import { canUndoDeletion, provisioningAnnotations } from "../../api/claim-names.ts";
-import type { Finding } from "../../api/conditions.ts";
+import { type Finding, findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { isDeleting } from "../../api/object.ts";
 import { restoreConditions } from "../../api/reasons/backups.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { restoreRequestOf } from "../../api/restore-request.ts";
+import { formatQuantity } from "../../api/quantity.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { Outcome } from "../../kube/controller.ts";
-import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
+import { type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
 import { boundKeyOf, holdsDataOf } from "../inventory/inventory.ts";
 import type { Reach } from "./class-reach.ts";
 
@@ -117,10 +118,19 @@ export function reschedule(why: string): ClaimOutcome {
 }
 
 /** For a claim that is not ours to act on yet. Why it went back to the scheduler is still worth reading. */
-export function awaitingOthers(claim: Claim, { problem, refusal }: Reach): ClaimOutcome {
+export function awaitingOthers(claim: Claim, { problem, refusal }: Reach, ofPods?: ClaimOutcome): ClaimOutcome {
   const classProblem = problem ?? refusal;
-  if (waitingReasonOf(claim) === "Rescheduling") return {};
-  return classProblem ? waiting("NoRoom", classProblem, { followsNodes: true }) : notWaiting;
+  if (waitingReasonOf(claim) === "Rescheduling" && !ofPods) return {};
+  if (!classProblem) return ofPods ?? notWaiting;
+  return waiting("NoRoom", `no room for ${formatQuantity(requestedBytes(claim))}: ${classProblem}`, { followsNodes: true });
+}
+
+/** Whether all that it would change is the text of a wait for room, whose figures follow every other volume. */
+export function isNewFigure({ status }: Claim, { conditions = [] }: ClaimOutcome): boolean {
+  const stated = (found: Finding): Finding | undefined => findCondition(status?.conditions, found.type);
+  const changed = conditions.filter((found) => stated(found)?.message !== found.message);
+  const isOfRoom = ({ reason }: Finding): boolean => reason === "NoRoom" || reason === "VolumeResizeFailed";
+  return changed.length > 0 && changed.every((found) => isOfRoom(found) && stated(found)?.reason === found.reason);
 }
 
 function salvageOf({ metadata, status }: LvmLogicalVolume): Finding | undefined {
@@ -138,9 +148,14 @@ function troubleOf(pv: PersistentVolume, volume: LvmLogicalVolume): Finding | un
     const advice = canKeep ? `. To keep it, run: nodeward orphans adopt ${boundKeyOf(pv)}` : "";
     return claimConditions.volumeHealthy.make(false, "VolumeBeingDeleted", fate + advice);
   }
-  const damage = volumeConditions.filesystemHealthy.find(volume.status?.conditions);
-  if (damage?.status === "False")
-    return claimConditions.volumeHealthy.make(false, damage.reason, `${object}: ${damage.message}`);
+  const { ready, filesystemHealthy, redundant } = volumeConditions;
+  for (const type of [ready, filesystemHealthy, redundant]) {
+    const { status, reason, message } = findCondition(volume.status?.conditions, type.type) ?? {};
+    if (status !== "False" || !claimConditions.volumeHealthy.declares(reason)) continue;
+    // Its progress would be a write and an Event at each step.
+    const text = reason === "Rebuilding" ? "its mirror is being rebuilt" : message;
+    return claimConditions.volumeHealthy.make(false, reason, `${object}: ${text}`);
+  }
   return salvageOf(volume);
 }
 

@@ -4,6 +4,7 @@
  * Begin with `startClaims`, which reconciles claims. A new claim goes to `provisioner.ts`, which rules out old data of
  * its name, takes room from `space.ts`, and makes a volume as its `origin.ts` says. `persistent-volumes.ts` then gives
  * that a PersistentVolume, and in the end follows the reclaim policy. `capacity.ts` tells the scheduler what is free.
+ * `waiting-pods.ts` says why a pod cannot have its claim.
  * `swap.ts` gives a bound claim another volume, for a move or for a restore that `in-place.ts` has prepared.
  */
 
@@ -15,9 +16,10 @@ import { Controller } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
+import { claimsUsedBy } from "../inventory/node-claims.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
 import { startCapacity } from "./capacity.ts";
-import { type ClaimOutcome, notWaiting, refused, withHealth, withRestore } from "./claim-status.ts";
+import { type ClaimOutcome, isNewFigure, notWaiting, refused, withHealth, withRestore } from "./claim-status.ts";
 import { classNameOf } from "./class-options.ts";
 import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
 import { InPlaceRestores } from "./in-place.ts";
@@ -28,9 +30,12 @@ import { volumePlacer } from "./placer.ts";
 import { Provisioner } from "./provisioner.ts";
 import { SnapshotSources } from "./snapshot-sources.ts";
 import { locationOf, Space } from "./space.ts";
+import { WaitingPods } from "./waiting-pods.ts";
 
 /** How long a wait that is usually brief goes untold, so that a hub's start does not write to every pending claim. */
 const briefMs = 3000;
+/** How often, at most, a claim that waits for room is told what is free now. */
+const newFigureMs = 5000;
 
 async function expand(
   { client, inventory }: HubContext,
@@ -57,10 +62,12 @@ export function startClaims(context: HubContext): VolumePlacer {
   const changes = new NodeChanges(context);
   const space = new Space(context, changes);
   const snapshots = new SnapshotSources(context);
-  const provisioner = new Provisioner(context, space, changes, snapshots);
+  const pods = new WaitingPods(context, space, changes);
+  const provisioner = new Provisioner(context, space, changes, { snapshots, pods });
   const restores = new InPlaceRestores(context, space, changes);
   const followingNodes = new Set<string>();
   const waitingSince = new Map<string, number>();
+  const figuresToldAt = new Map<string, number>();
   const unboundOf = inventory.claims.index((claim) => (claim.status?.phase === "Bound" ? [] : [classNameOf(claim)]));
   new PersistentVolumeController(context, space);
   startCapacity(context, space, changes);
@@ -76,22 +83,31 @@ export function startClaims(context: HubContext): VolumePlacer {
     return withHealth(outcome, pv, inventory.volumeOf(pv));
   }
 
+  function heldMs(claim: Claim, outcome: ClaimOutcome): number {
+    if (!isNewFigure(claim, outcome)) return 0;
+    const [key, nowMs] = [objectKey(claim.metadata), scope.clock.elapsed()];
+    const leftMs = (figuresToldAt.get(key) ?? Number.NEGATIVE_INFINITY) + newFigureMs - nowMs;
+    if (leftMs <= 0) figuresToldAt.set(key, nowMs);
+    return leftMs;
+  }
+
   async function reconcile(claim: Claim): Promise<ClaimOutcome> {
     const key = objectKey(claim.metadata);
     // From the start, so that a change during the pass is not missed.
     followingNodes.add(key);
-    const outcome = await decide(claim).catch((error: unknown) => refused(error) ?? Promise.reject(error));
+    const decided = await decide(claim).catch((error: unknown) => refused(error) ?? Promise.reject(error));
+    const outcome = pods.withBlock(decided, claim);
     if (!outcome.followsNodes) followingNodes.delete(key);
     const since = waitingSince.get(key) ?? scope.clock.elapsed();
     if (outcome.isBrief) waitingSince.set(key, since);
     else waitingSince.delete(key);
-    const untoldMs = outcome.isBrief ? since + briefMs - scope.clock.elapsed() : 0;
+    const untoldMs = (outcome.isBrief && Math.max(0, since + briefMs - scope.clock.elapsed())) || heldMs(claim, outcome);
     return withRestore(untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome, claim, restores.findingOf(claim));
   }
 
   const controller = new Controller(scope, client, {
     informer: inventory.claims,
-    after: inventory.whenClaimsSynced(),
+    after: Promise.all([inventory.whenClaimsSynced(), inventory.pendingPods.whenSynced]),
     reconcile,
   });
   const enqueue = (key: string | undefined): void => (key === undefined ? undefined : controller.enqueue(key));
@@ -113,6 +129,11 @@ export function startClaims(context: HubContext): VolumePlacer {
       .of(volumeBackups)
       .onChange((key) => restoresOf(key).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
+  scope.defer(
+    inventory.pendingPods.onChange((_, now, before) =>
+      [now ?? before ?? []].flat().flatMap(claimsUsedBy).forEach(enqueue),
+    ),
+  );
   snapshots.changed.add(enqueue);
   restores.changed.add(enqueue);
   scope.defer(
@@ -121,6 +142,7 @@ export function startClaims(context: HubContext): VolumePlacer {
       if (claim) return;
       followingNodes.delete(key);
       waitingSince.delete(key);
+      figuresToldAt.delete(key);
     }),
   );
   return volumePlacer(space, changes);

@@ -4,6 +4,7 @@ import { matchesSelector } from "../../api/label-selector.ts";
 import type { StorageClass } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { ClassOptions } from "./class-options.ts";
+import { selectedGroup } from "./space.ts";
 
 /** Where a class's volumes can be, going by the groups' objects alone. */
 export interface Reach {
@@ -43,15 +44,15 @@ function refusalOf(groups: LvmVolumeGroup[], thinPool: string | undefined): stri
   return refusals.length > 1 ? `${refusals[0]}; no other pool of the class takes new volumes either` : refusals[0];
 }
 
-function reachOf({ groupSelector, thinPool, storageClass }: ClassOptions, groups: LvmVolumeGroup[]): Reach {
+function reachOf(options: ClassOptions, groups: LvmVolumeGroup[]): Reach {
+  const { groupSelector, thinPool, storageClass } = options;
   const selected = groups.filter(({ metadata }) => matchesSelector(groupSelector, metadata.labels));
   const usable = selected.filter((group) => thinPool === undefined || poolsOf(group).includes(thinPool));
   const nodes = [...new Set(usable.map(({ spec }) => spec.local.nodeName))];
   if (nodes.length > 0) return { nodes, refusal: refusalOf(usable, thinPool) };
   const nowhere = (why: string): Reach => ({ nodes, problem: `StorageClass ${storageClass.metadata.name}: ${why}` });
-  if (groups.length === 0) return nowhere("there is no LVMVolumeGroup yet");
   return selected.length === 0
-    ? nowhere("no LVMVolumeGroup has the labels that the parameter volumeGroupSelector asks for")
+    ? nowhere(`there is no ${selectedGroup(options)}${groups.length === 0 ? " yet" : ""}`)
     : nowhere(`its groups have no thin pool ${thinPool}, which the parameter thinPool names`);
 }
 

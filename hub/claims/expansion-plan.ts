@@ -78,7 +78,8 @@ function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () 
   if (asked < wanted) {
     const room = chooseCandidate([offer()], wanted - asked);
     if (isCandidate(room)) return { volumeBytes: wanted, outcome: growing(claim) };
-    return { outcome: stuck(room.why, { followsNodes: true, isBrief: room.unsure }) };
+    const why = `it is to go from ${formatQuantity(asked)} to ${formatQuantity(wanted)}: ${room.why}`;
+    return { outcome: stuck(why, { followsNodes: true, isBrief: room.unsure }) };
   }
   const ready = volumeConditions.ready.find(status?.conditions);
   if (!ready || whileGrowing.includes(ready.reason)) return { outcome: growing(claim) };

@@ -38,6 +38,7 @@ import type { SnapshotSources } from "./snapshot-sources.ts";
 import { type CopyPlan, type Objection, planClone, planFromBackup, planFromSnapshot } from "./source-plans.ts";
 import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn, takesPods } from "./space.ts";
 import { UnreportedNodes } from "./unreported-nodes.ts";
+import type { WaitingPods } from "./waiting-pods.ts";
 
 /** A volume that is to be made for a claim. */
 interface NewVolume {
@@ -46,6 +47,11 @@ interface NewVolume {
   sizeBytes: bigint;
   source?: LvmLogicalVolumeSpec["source"];
   annotations?: Record<string, string>;
+}
+
+interface Sources {
+  snapshots: SnapshotSources;
+  pods: WaitingPods;
 }
 
 const anyway = `for an empty volume, annotate this claim ${newVolumeAnnotation}=true`;
@@ -93,12 +99,14 @@ export class Provisioner {
   readonly #backups: Informer<VolumeBackup>;
   readonly #backupsIn: (namespace: string | undefined) => VolumeBackup[];
   readonly #podClones: PodClones;
+  readonly #pods: WaitingPods;
   readonly #reachOf: (options: ClassOptions) => Reach;
   /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
   readonly #refusals = new Map<string, Obstacle>();
   readonly #populatedWithUid: (uid: string) => Claim[];
 
-  constructor(context: HubContext, space: Space, changes: NodeChanges, snapshots: SnapshotSources) {
+  constructor(context: HubContext, space: Space, changes: NodeChanges, { snapshots, pods }: Sources) {
+    this.#pods = pods;
     this.#context = context;
     this.#inventory = context.inventory;
     this.#space = space;
@@ -188,7 +196,11 @@ export class Provisioner {
   /** Undefined once a volume may be made. */
   #notYet(claim: Claim, options: ClassOptions, hasPlace: boolean): ClaimOutcome | undefined {
     const isDue = !claim.spec.volumeName && (waitsForConsumer(options.storageClass) ? hasPlace : isAsked(claim));
-    if (!isDue) return awaitingOthers(claim, this.#reachOf(options));
+    if (!isDue) {
+      const reach = this.#reachOf(options);
+      const awaitsScheduler = !claim.spec.volumeName && waitsForConsumer(options.storageClass);
+      return awaitingOthers(claim, reach, awaitsScheduler ? this.#pods.ofUnplaced(claim, options, reach) : undefined);
+    }
     const node = !wantsNewVolume(claim) && this.#unreported.first();
     if (!node) return undefined;
     const message = `${node.why}, and may hold the data of an earlier claim of this name. If it holds none, label it ${noVolumesLabel}=true; or, ${anyway}`;

@@ -4,7 +4,7 @@ import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { limits } from "../../api/limits.ts";
 import { isDeleting, type ObjectMeta } from "../../api/object.ts";
-import { formatQuantity, percentOf, roundUp } from "../../api/quantity.ts";
+import { formatQuantity, formatRoundedDown, percentOf, roundUp } from "../../api/quantity.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
@@ -46,9 +46,15 @@ export function soonestRecheckMs(offers: readonly Offer[]): number | undefined {
 
 const reasonsShown = 3;
 
-/** Without what is free, which would rewrite every waiting claim at each change. */
-function lackIn({ group, pool }: Candidate, bytes: bigint): string {
-  return `not enough space for ${formatQuantity(bytes)} in ${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group}`;
+/** Of rooms that show the same figure it names the same one each time, since each new text is a write. */
+function lackIn(rooms: readonly Candidate[], bytes: bigint): string[] {
+  if (rooms.length === 0) return [];
+  const most = formatRoundedDown(rooms.reduce((best, { freeBytes }) => (freeBytes > best ? freeBytes : best), 0n));
+  const { group, pool, node } = rooms
+    .filter(({ freeBytes }) => formatRoundedDown(freeBytes) === most)
+    .reduce((first, room) => (room.group < first.group ? room : first));
+  const place = `${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group} on node ${node}`;
+  return [`not enough space for ${formatQuantity(bytes)}: the most that is free is ${most}, in ${place}`];
 }
 
 /** The emptiest room that holds the bytes, on a preferred node where possible; or why there is none. */
@@ -57,14 +63,20 @@ export function chooseCandidate(offers: readonly Offer[], bytes: bigint, isPrefe
   const preferred = fitting.filter(({ node }) => isPreferred(node));
   const candidates = preferred.length > 0 ? preferred : fitting;
   if (candidates.length > 0) return candidates.reduce((best, room) => (room.freeBytes > best.freeBytes ? room : best));
-  const obstacles = offers.map((offer): Obstacle => (isCandidate(offer) ? { why: lackIn(offer, bytes) } : offer));
-  const reasons = [...new Set(obstacles.map(({ why }) => why))].sort();
+  const obstacles = offers.filter((offer): offer is Obstacle => !isCandidate(offer));
+  const reasons = [...lackIn(offers.filter(isCandidate), bytes), ...[...new Set(obstacles.map(({ why }) => why))].sort()];
   const shown = reasons.slice(0, reasonsShown).join("; ") + (reasons.length > reasonsShown ? "; and more" : "");
   return {
     why: shown || "there is no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for",
     unsure: obstacles.some(({ unsure }) => unsure),
     recheckMs: soonestRecheckMs(offers),
   };
+}
+
+/** What the class asks for, to follow the word "no". */
+export function selectedGroup({ storageClass }: ClassOptions): string {
+  const selector = storageClass.parameters?.volumeGroupSelector;
+  return selector ? `LVMVolumeGroup that matches the volumeGroupSelector ${JSON.stringify(selector)}` : "LVMVolumeGroup";
 }
 
 export function takesPods(node: Node | undefined): boolean {
@@ -177,8 +189,7 @@ export class Space {
     const groups = this.#inventory
       .groupsOn(node)
       .filter(({ metadata: { name, labels } }) => name === (only ?? name) && matchesSelector(groupSelector, labels));
-    if (groups.length === 0)
-      return [{ why: `node ${node} has no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for` }];
+    if (groups.length === 0) return [{ why: `node ${node} has no ${selectedGroup(options)}` }];
     return groups.map(({ metadata }) => this.offerForNew({ group: metadata.name, pool: thinPool }));
   }
 

@@ -2,7 +2,7 @@
  * The hub's one indexed model of what lies where: node, volume group, volume, PersistentVolume, claim and pod.
  * Features read it through `context.inventory`, and keep only those indexes that nobody else has a use for.
  *
- * Begin with `Inventory`. Pods are too many to cache, so `node-claims.ts` joins them to claims from live reads.
+ * Begin with `Inventory`. Only Pending pods are cached, so `node-claims.ts` joins the others to claims from live reads.
  */
 
 import { replacedFor } from "../../api/claim-names.ts";
@@ -24,6 +24,8 @@ import {
 } from "../../api/resources.ts";
 import { restoreFor } from "../../api/restore-request.ts";
 import { groupOfSnapshot, storageAnnotations } from "../../api/storage-names.ts";
+import { needsItsClaims } from "../../diagnosis/pending-pods.ts";
+import type { WholePod } from "../../diagnosis/pods.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { SharedInformers } from "../../kube/shared-informers.ts";
@@ -38,6 +40,8 @@ import {
 } from "../../kube/volume-kinds.ts";
 import type { Switches } from "../switches.ts";
 import { type SwapRecord, swapOf } from "../volume-swap.ts";
+import { claimsUsedBy } from "./node-claims.ts";
+import { pending, pendingPods } from "./pending-pods.ts";
 
 /** An absent key has no objects. */
 type Lookup<T> = (key: string | undefined) => T[];
@@ -77,6 +81,7 @@ export function holdsDataOf(volume: LvmLogicalVolume, pv: PersistentVolume): boo
 export class Inventory {
   readonly #informers: SharedInformers;
   readonly #switches: Switches;
+  #podsNeeding: Lookup<WholePod> | undefined;
 
   readonly groupsOn = this.#index(lvmVolumeGroups, ({ spec }) => spec.local?.nodeName);
   readonly devicesOn = this.#index(blockDevices, ({ status }) => status?.nodeName);
@@ -137,6 +142,16 @@ export class Inventory {
 
   get classes(): Informer<StorageClass> {
     return this.#informers.of(storageClasses);
+  }
+
+  get pendingPods(): Informer<WholePod> {
+    return this.#informers.of(pendingPods, pending);
+  }
+
+  /** By a claim's namespace and name: the Pending pods that have a node or were refused one, in the order of their names. */
+  podsNeeding(claim: string): WholePod[] {
+    this.#podsNeeding ??= this.pendingPods.index((pod) => (needsItsClaims(pod) ? claimsUsedBy(pod) : []));
+    return this.#podsNeeding(claim).sort((one, other) => one.metadata.name.localeCompare(other.metadata.name));
   }
 
   nodeOfGroup(group: string | undefined): string | undefined {

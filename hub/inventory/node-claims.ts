@@ -1,10 +1,9 @@
-import { topologyKey } from "../../api/csi-names.ts";
+import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
 import { objectKey } from "../../api/object.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { handleOf, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
 import type { Pod } from "../../kube/workload-kinds.ts";
-import { volumeNameIn } from "./inventory.ts";
 
 /** A PersistentVolume of our driver that lies on one node, and who uses it. */
 export interface NodeClaim {
@@ -35,7 +34,7 @@ export function claimsUsedBy({ metadata: { name: pod, namespace }, spec }: Pod):
 /** A live read. `pods` are those of the node. */
 export async function claimsOn(client: KubeClient, node: string, pods: readonly Pod[]): Promise<NodeClaim[]> {
   const isHere = (pv: PersistentVolume): boolean =>
-    Boolean(volumeNameIn(pv)) && nodeLabelOf(pv) === labelValueFor(node);
+    Boolean(handleOf(pv, csiDriverName)) && nodeLabelOf(pv) === labelValueFor(node);
   const { items } = await client.list(persistentVolumes, {}, (each) => (isHere(each) ? [each] : []));
   return items.flat().map((volume) => {
     const { claimRef } = volume.spec;

@@ -1,13 +1,16 @@
 /** Totals over the fleet, counted at each scrape. What is true of one node is for its agent to export. */
 
+import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import type { NodeRollout } from "../../api/kinds/node-rollout.ts";
 import { phaseOf } from "../../api/maintenance.ts";
 import { finalizers } from "../../api/names.ts";
 import { hasFinalizer, isDeleting, type KubeObject, type Resource } from "../../api/object.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
-import { groupConditions } from "../../api/reasons/storage.ts";
+import { rolloutConditions } from "../../api/reasons/nodes.ts";
+import { claimConditions, groupConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { workConditions } from "../../api/reasons/works.ts";
 import {
   lvmLogicalVolumes,
@@ -15,10 +18,14 @@ import {
   manifestWorks,
   nodeAgents,
   nodeMaintenances,
+  nodeRollouts,
 } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
+import { gradeOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
 import { countBy, type Metric, type Sample } from "../../kube/meter.ts";
+import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
+import { type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { isRevoked } from "../streams/fleet.ts";
 
 function metric(name: string, help: string, label: string): Metric {
@@ -55,7 +62,29 @@ function capacitySamples(groups: readonly LvmVolumeGroup[]): Sample[] {
   ];
 }
 
-export function startMetrics({ scope, informers, fleet, switches }: HubContext): void {
+/** What a claim waits for, unless that may rightly take any time, as a restore may. */
+function awaitedBy(inventory: Inventory, claim: Claim): string | undefined {
+  const { waiting, podBlocked, controllerResizeError } = claimConditions;
+  const troubles = troublesOf("claim", claim.status?.conditions).filter(({ grade }) => grade !== "intended");
+  const find = (wanted: { type: string }): Trouble | undefined => troubles.find(({ type }) => type === wanted.type);
+  if (find(waiting)) return "Volume";
+  // A pod that waits for a cordoned node is part of that node's maintenance.
+  if (find(podBlocked)?.grade === "error") return "Pod";
+  return find(controllerResizeError) && volumeNameIn(inventory.pvBoundTo(claim)) ? "Growth" : undefined;
+}
+
+function isLost({ status }: LvmLogicalVolume): boolean {
+  return volumeConditions.ready.find(status?.conditions)?.reason === "Lost";
+}
+
+function rolloutState({ status }: NodeRollout): string {
+  const found = rolloutConditions.rolledOut.find(status?.conditions);
+  if (found?.status === "True") return "Complete";
+  if (found?.reason === "Halted" || found?.reason === "NodesFailed" || found?.reason === "Undone") return "Halted";
+  return found && gradeOf("rollout", found) === "error" ? "Blocked" : "UnderWay";
+}
+
+export function startMetrics({ scope, informers, inventory, fleet, switches }: HubContext): void {
   /** An unsynced cache gives no sample, since a count of 0 would be a claim. */
   function gaugeOf<T extends KubeObject>(resource: Resource<T>, what: Metric, read: (all: T[]) => Sample[]): void {
     const informer = informers.of(resource);
@@ -71,6 +100,9 @@ export function startMetrics({ scope, informers, fleet, switches }: HubContext):
       if (isRetiring(agent)) return "Retiring";
       return fleet.sessions.has(agent.metadata.name) ? "Connected" : "Disconnected";
     }),
+  );
+  gaugeOf(nodeRollouts, metric("rollouts", "NodeRollouts.", "state"), (rollouts) =>
+    countBy("state", ["UnderWay", "Complete", "Halted", "Blocked"], rollouts, rolloutState),
   );
 
   if (switches.works) {
@@ -91,6 +123,11 @@ export function startMetrics({ scope, informers, fleet, switches }: HubContext):
         ({ status }) => status?.phase ?? "Pending",
       ),
     );
+    gaugeOf(claims, metric("waiting_claims", "Claims that are held up.", "awaits"), (all) =>
+      countBy("awaits", ["Volume", "Growth", "Pod"], all, (claim) => awaitedBy(inventory, claim)),
+    );
+    const lost = { name: "nodeward_hub_lost_volumes", help: "LVMLogicalVolumes whose data is not on their node." };
+    gaugeOf(lvmLogicalVolumes, lost, (volumes) => [[volumes.filter(isLost).length]]);
     const phases = ["Pending", "Created", "Resizing", "Cleaning", "Failed"];
     gaugeOf(lvmLogicalVolumes, metric("volumes", "LVMLogicalVolumes.", "phase"), (volumes) =>
       countBy("phase", phases, volumes, ({ status }) => status?.phase ?? "Pending"),

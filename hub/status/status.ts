@@ -2,7 +2,7 @@
  * StatusService: the fleet as the hub sees it, to list, get and watch over gRPC.
  *
  * Begin with `startStatus`. Each kind that is served is a `Catalog`, made in `nodes.ts`, `works.ts`, `storage.ts`,
- * `protection.ts` or `maintenances.ts`. `access.ts` asks the API server what a caller may read.
+ * `claims.ts`, `protection.ts` or `maintenances.ts`. `access.ts` asks the API server what a caller may read.
  */
 
 import type { EventEmitter } from "node:events";
@@ -17,13 +17,14 @@ import { Refusal } from "../refusal.ts";
 import type { Switches } from "../switches.ts";
 import { Access, type Caller, callerOf, failureOf, type ReadRequest } from "./access.ts";
 import type { Catalog } from "./catalog.ts";
+import { claimCatalog } from "./claims.ts";
 import { foreignGroupsOf } from "./foreign-groups.ts";
 import { allPods, type MaintenancePlanner, maintenanceCatalog, planFor, policyCatalog } from "./maintenances.ts";
 import { agentCatalog, nodeCatalog, poolCatalog, rolloutCatalog } from "./nodes.ts";
 import { pageOf } from "./paging.ts";
 import { protectionCatalogs } from "./protection.ts";
 import { addReflection } from "./reflection.ts";
-import { claimCatalog, groupCatalog, snapshotCatalog, volumeCatalog } from "./storage.ts";
+import { groupCatalog, snapshotCatalog, volumeCatalog } from "./storage.ts";
 import { serveWatch, type WatchCall } from "./watch.ts";
 import { type EvictionsOf, evictionCatalog, workCatalog } from "./works.ts";
 

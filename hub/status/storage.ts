@@ -1,12 +1,11 @@
-import { provisioningAnnotations } from "../../api/claim-names.ts";
+import { awaitedBy } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
-import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { claims } from "../../kube/volume-kinds.ts";
 import type { Group, Volume } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
+import { claimKeyOf, type Inventory } from "../inventory/inventory.ts";
 import { Catalog, noNode, objectCatalog, servedObject } from "./catalog.ts";
 
 function servedGroup(group: LvmVolumeGroup, node: string): Group {
@@ -43,43 +42,42 @@ export function snapshotCatalog(context: HubContext): Catalog {
   });
 }
 
-/** Only the claims that wait for us, for a volume or for a restore in place. Any other shows as its volume. */
-export function claimCatalog(context: HubContext): Catalog {
-  return objectCatalog(context, {
-    kind: "Claim",
-    resource: claims,
-    nodeOf: ({ metadata, status }) =>
-      [claimConditions.waiting, claimConditions.restoring].some((type) => type.isTrue(status?.conditions))
-        ? (metadata.annotations?.[provisioningAnnotations.selectedNode] ?? noNode)
-        : undefined,
-    served: (claim, node) => ({ ...servedObject(claim, node), namespace: claim.metadata.namespace ?? "" }),
-  });
+function claimOf(inventory: Inventory, volume: LvmLogicalVolume): Pick<Volume, "claim" | "released"> {
+  const claim = claimKeyOf(volume) ?? "";
+  const isBound = inventory.pvsOf(volume.metadata.name).some(({ status }) => status?.phase !== "Released");
+  return { claim, released: claim !== "" && !isBound && !awaitedBy(volume) };
 }
 
-function servedVolume(volume: LvmLogicalVolume, node: string): Volume {
+function servedVolume(inventory: Inventory, volume: LvmLogicalVolume, node: string): Volume {
   const { lvmVolumeGroupName: volumeGroup, type, size } = volume.spec;
   const { actualSize = "", phase = "", reason = "" } = volume.status ?? {};
   const sizes = { size: String(size), actualSize: String(actualSize) };
-  return { ...servedObject(volume, node), volumeGroup, type, ...sizes, phase, reason };
+  return { ...servedObject(volume, node), volumeGroup, type, ...sizes, phase, reason, ...claimOf(inventory, volume) };
 }
 
 export function volumeCatalog({ scope, inventory }: HubContext): Catalog<Volume> {
-  const { volumes, groups } = inventory;
+  const { volumes, groups, pvs } = inventory;
   const catalog = new Catalog(scope.log, {
     kind: "Volume",
     resource: lvmLogicalVolumes,
     confine: (_, name) => ({ name }),
-    whenSynced: Promise.all([volumes.whenSynced, groups.whenSynced]),
+    whenSynced: Promise.all([volumes.whenSynced, groups.whenSynced, pvs.whenSynced]),
     keyOf: ({ name }) => name,
     read(name, node) {
       const volume = volumes.get(name);
-      return volume && servedVolume(volume, node);
+      return volume && servedVolume(inventory, volume, node);
     },
   });
   const nodeOf = (group: string): string => inventory.nodeOfGroup(group) ?? noNode;
 
   scope.defer(
     volumes.onChange((name, volume) => catalog.place(name, volume && nodeOf(volume.spec.lvmVolumeGroupName))),
+  );
+  scope.defer(
+    pvs.onChange((_, now, before) => {
+      const volume = now?.status?.phase === before?.status?.phase ? undefined : inventory.volumeOf(now ?? before);
+      if (volume) catalog.place(volume.metadata.name, nodeOf(volume.spec.lvmVolumeGroupName));
+    }),
   );
   scope.defer(
     groups.onChange((group, now, before) => {
