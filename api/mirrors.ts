@@ -1,4 +1,4 @@
-import type { KubeObject } from "./object.ts";
+import type { ObjectMeta } from "./object.ts";
 
 /** How objects ask for mirrors, and what the hub records of them. The borrowed kinds have no fields for this. */
 
@@ -28,7 +28,7 @@ export function listedIn(annotation: string | undefined): string[] {
   return annotation?.split(",").flatMap((entry) => entry.trim() || []) ?? [];
 }
 
-export function wantsMirror(volume: Pick<KubeObject, "metadata"> | undefined): boolean {
+export function wantsMirror(volume: { metadata: Pick<ObjectMeta, "annotations"> } | undefined): boolean {
   return volume?.metadata.annotations?.[mirrorAnnotations.raid] === raid1;
 }
 

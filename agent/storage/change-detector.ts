@@ -40,6 +40,7 @@ export class ChangeDetector {
   #buffer: Buffer | undefined;
   #disks: string[] = [];
   #filling: string[] = [];
+  #hasMirrors = false;
   #files: readonly string[] = [];
   #reading: Promise<string> | undefined;
 
@@ -52,6 +53,7 @@ export class ChangeDetector {
     this.#files = files;
     this.#disks = [...new Set(disks)].sort();
     this.#filling = fillingDevices(state);
+    this.#hasMirrors = state.groups.some(({ volumes }) => volumes.some(({ raids, active }) => raids && active));
   }
 
   /** Undefined when a disk does not answer. Only one read is ever under way, so a dead disk ties up one thread. */
@@ -74,8 +76,10 @@ export class ChangeDetector {
     const hash = createHash("sha1").update([partitions, ...(await detachingLoops(partitions))].join());
     for (const path of this.#files) hash.update(await hasHoles(path).then(String, () => "absent"));
     for (const path of this.#disks) hash.update(path).update(await this.#head(path).catch(() => "unreadable"));
-    for (const name of this.#filling) {
-      const status = this.#programs.run("dmsetup", ["status", "--noflush", "--", name]);
+    // No dmeventd tells of a leg that fails, or of the end of a rebuild.
+    const mirrors = this.#hasMirrors ? [["--target=raid"]] : [];
+    for (const which of [...this.#filling.map((name) => ["--", name]), ...mirrors]) {
+      const status = this.#programs.run("dmsetup", ["status", "--noflush", ...which]);
       hash.update(await status.then(inPercents, () => "absent"));
     }
     return hash.digest("hex");

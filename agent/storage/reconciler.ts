@@ -218,8 +218,8 @@ export class Reconciler {
 
   #plan(scan: Scan, desired: DesiredState): Pass {
     const memory = { seen: this.#stream.seen, jobs: this.#jobs.progress, lent: this.#parts.loans.uuids };
-    const fileDeviceDirectory = this.#fileDeviceDirectory;
-    const plan = planNode({ scan: withOpen(scan, this.#held), desired, ...memory, fileDeviceDirectory });
+    const [fileDeviceDirectory, nowMs] = [this.#fileDeviceDirectory, this.#scope.clock.now()];
+    const plan = planNode({ scan: withOpen(scan, this.#held), desired, ...memory, fileDeviceDirectory, nowMs });
     return { ...plan, scan, desired, decisions: [...plan.layout, ...plan.volumes] };
   }
 

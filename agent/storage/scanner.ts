@@ -3,6 +3,7 @@ import type { Scope } from "../../kube/scope.ts";
 import type { Programs } from "../programs.ts";
 import { ChangeDetector } from "./change-detector.ts";
 import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf } from "./devices/devices.ts";
+import { noteDrives } from "./devices/drives.ts";
 import { type DeviceFile, listFiles } from "./devices/files.ts";
 import { type KernelDevice, lsblkArguments, otherPathsOf, parseLsblk, withDescendants } from "./devices/lsblk.ts";
 import { markBoundAsOpen, unmappedOn } from "./devices/mapper.ts";
@@ -35,6 +36,7 @@ export interface StorageOptions {
 /** The node's storage at one moment. */
 export interface Scan extends LvmState, Host {
   canActivate: boolean;
+  bootId: string;
   /** Undefined when they could not be listed, and then `devicesProblem` says why. */
   devices: Device[] | undefined;
   devicesProblem?: string;
@@ -90,7 +92,7 @@ export class Scanner {
     this.discard();
     const digest = await this.#changes.read();
     const state = await this.#lvm.read();
-    const scan = { ...before, ...state, ...(await this.#mappings(state)) };
+    const scan = { ...before, ...state, ...(await this.#mappings(state, before.files)) };
     this.#fullScanDueAt = 0;
     this.#last = { scan, digest };
     return scan;
@@ -112,13 +114,14 @@ export class Scanner {
     const state = await this.#lvm.read();
     const scan: Scan = {
       ...state,
-      ...(await this.#mappings(state)),
+      ...(await this.#mappings(state, files)),
       ...(typeof all === "string"
         ? { devices: undefined, devicesProblem: all }
         : { devices: await this.#describe(all, access, state) }),
       nodeName: this.#options.nodeName,
       systemId: this.#lvm.host.systemId,
       canActivate: this.#lvm.host.canActivate,
+      bootId: await readTrimmed("/proc/sys/kernel/random/boot_id"),
       files,
     };
     const filePaths = files.map(({ path }) => path);
@@ -185,9 +188,10 @@ export class Scanner {
   }
 
   /** What the kernel knows of the volumes, and LVM does not. */
-  async #mappings(state: LvmState): Promise<Pick<Scan, "unmapped" | "tenantVolumes">> {
+  async #mappings(state: LvmState, files: readonly DeviceFile[]): Promise<Pick<Scan, "unmapped" | "tenantVolumes">> {
     await markBoundAsOpen(state);
     const groups = this.#lvm.host.canActivate ? this.#ownGroups(state) : [];
+    await noteDrives(groups, files);
     const unmapped = new Set<string>();
     for (const group of groups) {
       for (const disk of group.disks) for (const uuid of await unmappedOn(group, disk)) unmapped.add(uuid);

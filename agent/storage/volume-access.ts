@@ -6,6 +6,7 @@ import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from 
 import { isDeviceOf, mapperUuidOf } from "./devices/mapper.ts";
 import { readMapperUuid, readTrimmed, sysfsOfNumber } from "./devices/sysfs.ts";
 import { retag, setActive } from "./lvm/commands.ts";
+import { mirrorUnder } from "./lvm/mirrors.ts";
 import type { Located, LvmState, Volume } from "./lvm/state.ts";
 import { type Host, otherNodeOf, ownerOf, type Tags, tagOf, tagOptions } from "./lvm/tags.ts";
 import { describeFailure, failedPools } from "./plan/repair-plan.ts";
@@ -29,6 +30,9 @@ export function obstacleTo({ group, volume }: Located): string | undefined {
   const zeroed = tagOf(volume, "zero");
   if (zeroed !== undefined) return `volume ${volume.name} is still being zeroed: ${zeroed}% done`;
   if (tagOf(volume, "unfinished") !== undefined) return `volume ${volume.name} is still being made`;
+  // Only the planner has the hub's record of which leg is stale.
+  if (volume.degraded && !mirrorUnder(group, volume)?.raids.every(({ active }) => active))
+    return `the mirror under volume ${volume.name} lacks a disk, and the agent has not found it safe to start yet`;
   const failed = failedPools(group).get(volume.pool);
   return missingDisksOf(group, volume) ?? (failed && describeFailure(failed));
 }

@@ -35,7 +35,7 @@ export function nameProblem(vgName: string, lvName?: string): string | undefined
     : undefined;
 }
 
-function command({ systemId }: Group, name: string, options: string[], ...operands: string[]): LvmCommand {
+export function command({ systemId }: Group, name: string, options: string[], ...operands: string[]): LvmCommand {
   return { name, options, operands, systemId };
 }
 
@@ -55,7 +55,7 @@ export interface NewVolume {
   tags: Tags;
 }
 
-function creation({ name, tags }: NewVolume): string[] {
+export function creation({ name, tags }: NewVolume): string[] {
   return ["--yes", `--name=${name}`, ...tagOptions(tags)];
 }
 
@@ -93,7 +93,7 @@ export function extend(group: Group, volume: Volume, sizeBytes: bigint): LvmComm
   return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
 }
 
-/** `extents` are in LVM's notation, `/dev/sda:0-9`. */
+/** `extents` are in LVM's notation, `/dev/sda:0-9`, or whole disks. */
 export function extendOnto(group: Group, volume: Volume, sizeBytes: bigint, extents: readonly string[]): LvmCommand {
   return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume), ...extents);
 }
@@ -122,13 +122,20 @@ export function removeKeepingZeros(group: Group, volume: Volume): LvmCommand {
   return { ...remove(group, volume), settings: ["devices/issue_discards=0"] };
 }
 
+/** LVM's mode "degraded" leaves out thin pools, so it is the planners that say whether a mirror can do without a disk. */
+function mapping(group: Group, options: string[], volumes: readonly Volume[]): LvmCommand {
+  const plain = command(group, "lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
+  if (!volumes.some(({ degraded }) => degraded)) return plain;
+  const settings = ['activation/missing_stripe_filler="error"'];
+  return { ...plain, options: [...options, "--activationmode=partial"], settings };
+}
+
 export function setActive(group: Group, volumes: readonly Volume[], active: boolean): LvmCommand {
-  const options = active ? ["--activate=y", "--ignoreactivationskip"] : ["--activate=n"];
-  return command(group, "lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
+  return mapping(group, active ? ["--activate=y", "--ignoreactivationskip"] : ["--activate=n"], volumes);
 }
 
 export function refresh(group: Group, volumes: readonly Volume[]): LvmCommand {
-  return command(group, "lvchange", ["--refresh"], ...volumes.map((volume) => pathOf(group, volume)));
+  return mapping(group, ["--refresh"], volumes);
 }
 
 export interface NewPool {
@@ -146,8 +153,8 @@ export function createPool(group: Group, { name, sizeBytes, metadataBytes, keeps
   return command(group, "lvcreate", ["--yes", "--type=thin-pool", "--zero=y", `--name=${name}`, ...sizes], group.name);
 }
 
-export function extendPoolMetadata(group: Group, pool: Volume, sizeBytes: bigint): LvmCommand {
-  return command(group, "lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool));
+export function extendPoolMetadata(group: Group, pool: Volume, sizeBytes: bigint, paths: readonly string[] = []): LvmCommand {
+  return command(group, "lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool), ...paths);
 }
 
 export function removeEmptyPool(group: Group, pool: Volume): LvmCommand {

@@ -1,11 +1,12 @@
 import { field } from "../../../api/json.ts";
 import { MultiMap } from "../../../kube/multi-map.ts";
+import { legName, noteMirrors, type RaidRow } from "./mirrors.ts";
 import type { Disk, Extents, Group, LvmState, Volume } from "./state.ts";
 
 const columns = {
   vg: "vg_uuid,vg_name,vg_systemid,vg_tags,vg_size,vg_free,vg_extent_size,vg_mda_size,vg_mda_free,lv_count,pv_count",
   pv: "pv_uuid,pv_name,pv_missing,pv_in_use,pv_size,dev_size,pe_start,pv_mda_count,pv_mda_size",
-  lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path,lv_time",
+  lv: "lv_uuid,lv_name,lv_attr,lv_size,lv_tags,pool_lv,origin,lv_health_status,data_percent,metadata_percent,lv_metadata_size,lv_dm_path,lv_time,raid_sync_action,sync_percent,raid_mismatch_count",
   pvseg: "pv_uuid,lv_uuid,pvseg_start,pvseg_size,seg_start_pe",
   seg: "lv_uuid,thin_id,segtype,chunk_size",
 };
@@ -96,7 +97,8 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
     name,
     type: name.startsWith("[") ? "part" : (typeByLetter[attributes.charAt(0)] ?? "other"),
     sizeBytes: integer(row, "lv_size"),
-    tags: list(row, "lv_tags"),
+    // LVM lends a mirror's tags to its legs while it makes them.
+    tags: legName.test(name) ? [] : list(row, "lv_tags"),
     pool: text(row, "pool_lv"),
     createdAt: Number(integer(row, "lv_time")),
     thinId,
@@ -141,6 +143,22 @@ function volumesOf(section: unknown): Volume[] {
   return rows(section, "lv").map((row) => volumeOf(row, segments, extents));
 }
 
+function addMirrors(group: Group, section: unknown): Group {
+  const segments = rows(section, "seg").filter((row) => text(row, "segtype") === "raid1");
+  if (segments.length === 0) return group;
+  const uuids = new Set(segments.map((row) => text(row, "lv_uuid")));
+  const [raids, imagesInSync] = [new Map<string, RaidRow>(), new Set<string>()];
+  for (const row of rows(section, "lv")) {
+    const uuid = text(row, "lv_uuid");
+    if (text(row, "lv_attr").startsWith("i")) imagesInSync.add(uuid);
+    if (!uuids.has(uuid)) continue;
+    const mismatches = Number(integer(row, "raid_mismatch_count"));
+    raids.set(uuid, { action: text(row, "raid_sync_action"), percent: percent(row, "sync_percent"), mismatches });
+  }
+  noteMirrors(group, raids, imagesInSync);
+  return group;
+}
+
 function groupOf(section: unknown, row: unknown): Group {
   const volumes = volumesOf(section);
   const disks = rows(section, "pv").map(diskOf);
@@ -182,7 +200,7 @@ function parseLeniently(output: string): unknown {
 function addSection(state: LvmState, section: unknown): void {
   const listed = (name: string): unknown[] => (field(section, name) === undefined ? [] : rows(section, name));
   const [row] = listed("vg");
-  if (row !== undefined && text(row, "vg_name") !== "") state.groups.push(groupOf(section, row));
+  if (row !== undefined && text(row, "vg_name") !== "") state.groups.push(addMirrors(groupOf(section, row), section));
   else if (listed("lv").length > 0) throw new GarbledReport("it lists volumes without their group");
   else state.looseDisks.push(...rows(section, "pv").map(diskOf));
 }

@@ -6,6 +6,34 @@ export interface Extents {
   count: bigint;
 }
 
+/** One copy of a mirror's data, with its superblock. */
+export interface Leg {
+  /** Of the hidden volumes that it consists of. */
+  partUuids: string[];
+  diskUuids: string[];
+  /** Where its last extent lies. */
+  lastDiskUuid: string | undefined;
+  /** Some of it lies on a missing disk. */
+  missing: boolean;
+  /** These two are the kernel's word, and false while the mirror is not active. */
+  failed: boolean;
+  inSync: boolean;
+}
+
+/** A volume of the type raid1, with two legs. */
+export interface Raid {
+  /** Without brackets. */
+  name: string;
+  active: boolean;
+  sizeBytes: bigint;
+  legs: Leg[];
+  /** The kernel's: idle, resync, recover or check, and how far that has come. */
+  action: string;
+  percent: number;
+  /** The sectors that differed in the last check since it was activated. */
+  mismatches: number;
+}
+
 export interface Volume {
   uuid: string;
   /** The parts of a pool have theirs in brackets. */
@@ -33,8 +61,12 @@ export interface Volume {
   hasThickSnapshots: boolean;
   /** Of a classic snapshot: the kernel has given it up, and every read of it fails. */
   overflowed: boolean;
-  /** Some of it lies on a missing disk. */
+  /** Some of it lies on a missing disk, and no mirror has a current copy of that. */
   partial: boolean;
+  /** Some of it lies on a missing disk, and a mirror keeps it whole. */
+  degraded?: boolean;
+  /** Of a mirrored thick volume, itself. Of a mirrored pool, its data and then its metadata. */
+  raids?: Raid[];
   /** Of a pool: failed, needs_check, out_of_data or metadata_read_only. */
   health: string;
   /** Known only while it is active. */
@@ -62,6 +94,8 @@ export interface Disk {
   dataOffset: bigint;
   /** The metadata copy at the disk's end, if it has one. */
   trailerBytes: bigint;
+  /** The hardware that it lies on. Known only in a group of several disks. */
+  drives?: string[];
 }
 
 export interface Group {
@@ -78,6 +112,8 @@ export interface Group {
   metadataPercent: number;
   disks: Disk[];
   volumes: Volume[];
+  /** Not LVM's: the hub's record of the disks whose legs have missed writes, once the hub has given it. */
+  staleDisks?: string[];
 }
 
 export interface Located {
@@ -111,6 +147,10 @@ export function partsOf(group: Group, pool: string): Volume[] {
 export function disksUnder(group: Group, volume: Volume): Disk[] {
   const pool = volume.type === "pool" ? volume.name : volume.pool;
   const parts = pool ? partsOf(group, pool) : [];
-  const extents = [volume, ...parts].flatMap((part) => part.extents);
-  return group.disks.filter((disk) => extents.some(({ diskUuid }) => diskUuid === disk.uuid));
+  const legs = (poolOf(group, volume) ?? volume).raids?.flatMap((raid) => raid.legs) ?? [];
+  const uuids = [
+    ...[volume, ...parts].flatMap(({ extents }) => extents.map(({ diskUuid }) => diskUuid)),
+    ...legs.flatMap(({ diskUuids }) => diskUuids),
+  ];
+  return group.disks.filter(({ uuid }) => uuids.includes(uuid));
 }

@@ -11,6 +11,12 @@ const tagKeys = {
   node: "nodeward.dev/node",
   /** On a group while a thin pool is made: `bytes:name:name` of the plain volumes that LVM makes on the way. */
   newPool: "nodeward.dev/new-pool",
+  /** On a group: the UUIDs of the missing disks that its mirrors are rebuilt from, with colons between them. */
+  replacing: "nodeward.dev/replacing",
+  /** On a mirror while it is scrubbed: `boot:bytes`, as they were at the start. */
+  scrubbing: "nodeward.dev/scrubbing",
+  /** On a mirror: `seconds:mismatches` as its last scrub ended, and `:cut` if that was cut short. */
+  scrubbed: "nodeward.dev/scrubbed",
   volume: "nodeward.dev/volume",
   snapshot: "nodeward.dev/snapshot",
   uid: "nodeward.dev/uid",

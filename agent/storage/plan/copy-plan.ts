@@ -12,6 +12,7 @@ import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerOf, type Tags, tagOf } from "../lvm/tags.ts";
 import { exclusive, type Operation, operationOf, type VolumeDecision, type VolumeReason } from "./decision.ts";
+import { extension, mirrorGrowth } from "./mirror-volume-plan.ts";
 import { classicSizeFor, describeOverflow, leastClassicSize, temporaryTags } from "./temporary-plan.ts";
 import type { MatchedVolume, VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
@@ -83,12 +84,18 @@ function isReadDirectly({ context }: Copy, source: Volume): boolean {
   return ownerOf(source)?.kind === snapshotKind || !context.input.scan.canActivate;
 }
 
+function planCatchingUp(copy: Copy, source: Volume): VolumeDecision {
+  const { context, target } = copy;
+  const step = mirrorGrowth(context.group, target, source.sizeBytes);
+  if (Array.isArray(step)) return pending(copy, ...step);
+  return cutting(copy, source, operationOf("CopyFailed", extension(context.group, target, source.sizeBytes, step)));
+}
+
 /** The source may have changed since the target was made for it. */
 function planCut(copy: Copy, source: Volume): VolumeDecision {
   const { context, target } = copy;
   const cut = isReadDirectly(copy, source) ? target : cutFor(copy);
-  if (source.sizeBytes > target.sizeBytes)
-    return cutting(copy, source, operationOf("CopyFailed", lvm.extend(context.group, target, source.sizeBytes)));
+  if (source.sizeBytes > target.sizeBytes) return planCatchingUp(copy, source);
   if (cut === target || cut?.type === "classic")
     return cutting(copy, source, record(copy, { cutAt: String(cut.createdAt) }));
   if (tagOf(source, "fence") !== undefined) return pending(copy, "SourceNotReady", `${source.name} is fenced`);

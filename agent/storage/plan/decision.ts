@@ -39,6 +39,7 @@ export interface PlanInput {
   /** The UUIDs of the volumes and temporary snapshots that backups and moves have. */
   lent: ReadonlySet<string>;
   fileDeviceDirectory: string | undefined;
+  nowMs: number;
 }
 
 export type Action =

@@ -111,7 +111,7 @@ function fileSizeDrift(field: string, sizeBytes: bigint, file: DeviceFile | stri
 function withOneSectorSize(choice: DiskChoice, group: Group | undefined, { devices = [] }: Scan): DiskChoice {
   // A file's loop device is no BlockDevice.
   const sizeOf = (path: string): number => devices.find(({ status }) => status.path === path)?.sectorBytes ?? 512;
-  const first = group?.disks[0]?.path ?? choice.paths[0];
+  const first = group?.disks.find(({ path }) => path !== "")?.path ?? choice.paths[0];
   if (first === undefined) return choice;
   const odd = choice.paths.filter((path) => sizeOf(path) !== sizeOf(first));
   if (odd.length === 0) return choice;

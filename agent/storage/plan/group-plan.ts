@@ -7,7 +7,7 @@ import { someOf } from "../../../api/wording.ts";
 import type { GroupSpec } from "../../../proto/generated/agent.ts";
 import type { groupKind, Report } from "../../../proto/stream.ts";
 import * as lvm from "../lvm/commands.ts";
-import { type Disk, type Group, poolsOf } from "../lvm/state.ts";
+import { type Disk, type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { type Tags, tagOf } from "../lvm/tags.ts";
 import {
   type Action,
@@ -26,8 +26,12 @@ import {
 import { chooseDisks, type Drift, filesOf, takeDisks } from "./disk-plan.ts";
 import { droppedUuids, type GroupMatch } from "./group-match.ts";
 import { groupStatus, groupTrouble, healthFindings, poolSpaces } from "./group-report.ts";
+import { groupRedundancy } from "./mirror-report.ts";
 import { poolDrifts } from "./pool-plan.ts";
+import { rebuildDrifts, removalsOfLostMirrors } from "./rebuild-plan.ts";
 import { stopStale } from "./repair-plan.ts";
+import { scheduleDrifts } from "./scrub-plan.ts";
+import { staleDisksOf } from "./stale-legs.ts";
 
 interface GroupContext {
   item: GroupItem;
@@ -55,10 +59,12 @@ function observed({ item, spec, input }: GroupContext, group: Group, applied: Fi
   const pools = poolSpaces(group, spec.thinPools);
   const toDrop = group.disks.some((disk) => disk.path === "" && droppedUuids(item).includes(disk.uuid));
   const dropped = toDrop ? "" : (item.annotations[storageAnnotations.dropDisks] ?? "");
+  // Until the hub has the group's UUID, the planner has not been given its record.
+  const record = group.staleDisks && { staleDisks: staleDisksOf(group, input.scan).join(",") };
   return {
     state: "Created",
-    conditions: [applied, ...healthFindings(group, pools)],
-    status: { ...groupStatus(group, pools, input.scan), dropped },
+    conditions: [applied, ...healthFindings(group, pools), ...groupRedundancy(group, input.scan)],
+    status: { ...groupStatus(group, pools, input.scan), dropped, ...record },
   };
 }
 
@@ -87,8 +93,11 @@ function disksToDrop({ item }: GroupContext, group: Group): Drift | undefined {
   const missing = group.disks.filter((disk) => disk.missing);
   const confirmed = missing.every(({ uuid, path }) => path === "" && droppedUuids(item).includes(uuid));
   if (group.ambiguous || missing.length === 0 || !confirmed) return undefined;
-  const message = `dropping disk ${uuidsOf(missing)}`;
-  return { reason: "Updating", message, operation: operationOf("VGUpdateFailed", lvm.dropMissingDisks(group)) };
+  // LVM would remove a pool whose mirror lacks a leg, with its volumes. So mirrors are rebuilt first.
+  const isWanted = ({ type }: Volume): boolean => type !== "pool" || item.intent !== "Delete";
+  if (group.volumes.some((volume) => volume.degraded && isWanted(volume))) return undefined;
+  const operation = operationOf("VGUpdateFailed", ...removalsOfLostMirrors(group), lvm.dropMissingDisks(group));
+  return { reason: "Updating", message: `dropping disk ${uuidsOf(missing)}`, operation };
 }
 
 function diskGrowth({ input }: GroupContext, group: Group, disk: Disk): Drift[] {
@@ -104,7 +113,11 @@ function diskGrowth({ input }: GroupContext, group: Group, disk: Disk): Drift[] 
 function driftsOf(context: GroupContext, group: Group): { drifts: Drift[]; skipped: string[] } {
   const { item, spec, input } = context;
   const trouble = groupTrouble(group);
-  if (trouble) return { drifts: [disksToDrop(context, group) ?? { ...trouble, reason: "VGCheckFailed" }], skipped: [] };
+  const rebuilds = rebuildDrifts(item, spec, group, input);
+  if (trouble) {
+    const drift = disksToDrop(context, group) ?? { ...trouble, reason: "VGCheckFailed" };
+    return { drifts: [drift, ...rebuilds], skipped: [] };
+  }
   const { paths, drifts, skipped } = chooseDisks(item, spec, group, input);
   // A group from an earlier release, or made by hand, is served while it lacks the tag.
   if (tagOf(group, "node") !== input.scan.nodeName) {
@@ -115,8 +128,9 @@ function driftsOf(context: GroupContext, group: Group): { drifts: Drift[]; skipp
     const operation = takeDisks("VGExtendFailed", paths, lvm.extendGroup(group, paths));
     drifts.push({ reason: "Updating", message: `adding ${someOf(paths, 5)}`, operation });
   }
+  const pools = poolDrifts(item, spec, group, input);
   const resizes = group.disks.flatMap((disk) => diskGrowth(context, group, disk));
-  return { drifts: [...resizes, ...drifts, ...poolDrifts(item, spec, group, input)], skipped };
+  return { drifts: [...resizes, ...drifts, ...rebuilds, ...pools, ...scheduleDrifts(item)], skipped };
 }
 
 /** The first decision is the group's own. The others are further operations, so that one that keeps failing holds up none. */

@@ -10,9 +10,11 @@ import type {
   GroupStatusDisk,
   GroupStatusThinPool,
 } from "../../../proto/generated/agent.ts";
+import { isMirror } from "../lvm/mirrors.ts";
 import { type Disk, type Group, poolsOf, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
+import { pairForNew } from "./mirror-space.ts";
 
 export interface PoolSpace {
   pool: Volume;
@@ -73,6 +75,7 @@ function poolStatus({ pool, refusal, warning, ...space }: PoolSpace): GroupStatu
     allocationLimit: space.allocationLimit,
     ready: refusal === undefined,
     message: refusal ? `${refusal}, so it takes no new volumes` : (warning ?? ""),
+    ...(isMirror(pool) && { mirrored: true }),
   };
 }
 
@@ -93,6 +96,7 @@ function diskStatus({ uuid, path, sizeBytes, deviceBytes }: Disk, { devices = []
 }
 
 export function groupStatus(group: Group, pools: readonly PoolSpace[], scan: Scan): GroupStatus {
+  const pair = pairForNew(group);
   return {
     uuid: group.uuid,
     vgName: group.name,
@@ -104,6 +108,7 @@ export function groupStatus(group: Group, pools: readonly PoolSpace[], scan: Sca
     thinPools: pools.map(poolStatus),
     dropped: "",
     node: tagOf(group, "node") ?? "",
+    ...(pair && { mirrorRoomBytes: String(pair.bytes) }),
   };
 }
 

@@ -2,7 +2,8 @@
  * Pure planning, from one scan and the hub's desired state to what to report and to do. Begin with planNode. A group goes
  * through group-match.ts to group-plan.ts, which asks disk-plan.ts and pool-plan.ts. A volume goes through
  * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts and incomplete volumes to copy-plan.ts. The
- * two report files word what was seen. repair-plan.ts and temporary-plan.ts plan what no object asks for.
+ * two report files word what was seen. repair-plan.ts and temporary-plan.ts plan what no object asks for. The mirror-*.ts
+ * files lay out RAID1, and rebuild-plan.ts, stale-legs.ts and scrub-plan.ts look after it.
  */
 
 import type { ConditionType } from "../../../api/reasons/reasons.ts";
@@ -18,6 +19,8 @@ import { type GroupMatch, matchGroup } from "./group-match.ts";
 import { planGroup } from "./group-plan.ts";
 import { poolSpaces } from "./group-report.ts";
 import { failedPools, planRepairs, suspendedIn, wronglyMapped } from "./repair-plan.ts";
+import { planScrubs } from "./scrub-plan.ts";
+import { withStaleRecords } from "./stale-legs.ts";
 import { planTemporaries } from "./temporary-plan.ts";
 import { itemKey, type MatchedVolume, originOf, type VolumeContext, VolumeMatcher } from "./volume-match.ts";
 import { planVolume, planWithoutGroup } from "./volume-plan.ts";
@@ -125,7 +128,8 @@ function groupsOfThisNode({ scan }: PlanInput, groups: ReadonlyMap<string, Match
 }
 
 /** Compares all that the hub wants with one scan of the node. */
-export function planNode(input: PlanInput): NodePlan {
+export function planNode(given: PlanInput): NodePlan {
+  const input = withStaleRecords(given);
   const { desired, scan } = input;
   const { decisions, groups } = planGroups(input);
   const matched = new Map<string, MatchedVolume>();
@@ -142,6 +146,9 @@ export function planNode(input: PlanInput): NodePlan {
   const repairs = [
     ...planRepairs(scan, ownGroups),
     ...ownGroups.flatMap((group) => planTemporaries({ group, input, abandoned, groupIsBusy: changing.has(group) })),
+    ...[...groups.values()].flatMap(({ present }) =>
+      present?.groupItem.intent === "Create" ? planScrubs(present.groupItem, present.group, input) : [],
+    ),
   ];
   const awaited = repairsByVolume(repairs);
   const volumes = desired.volumes.flatMap((item) => {

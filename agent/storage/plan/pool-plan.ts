@@ -1,50 +1,25 @@
-import { formatQuantity, percentOf, resolveSize, roundDown, roundUp } from "../../../api/quantity.ts";
+import { listedIn, mirrorAnnotations, wantsMirror } from "../../../api/mirrors.ts";
+import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import { poolWarnsAt } from "../../../api/thin-pools.ts";
 import type { GroupSpec, GroupSpecThinPool } from "../../../proto/generated/agent.ts";
-import {
-  createPool,
-  extend,
-  extendPoolMetadata,
-  type LvmCommand,
-  type NewPool,
-  nameProblem,
-  retagGroup,
-} from "../lvm/commands.ts";
+import { createPool, extend, extendPoolMetadata, type LvmCommand, nameProblem } from "../lvm/commands.ts";
+import { isMirror, mirrorsOf } from "../lvm/mirrors.ts";
 import { type Group, poolsOf, type Volume } from "../lvm/state.ts";
-import { ownerOf, tagOf, tagsOf } from "../lvm/tags.ts";
-import {
-  type AppliedReason,
-  type GroupItem,
-  hasExisted,
-  namesOf,
-  type Operation,
-  operationOf,
-  type PlanInput,
-} from "./decision.ts";
+import { ownerOf, tagOf } from "../lvm/tags.ts";
+import { type GroupItem, hasExisted, namesOf, operationOf, type PlanInput } from "./decision.ts";
 import { type Drift, liesOnFiles } from "./disk-plan.ts";
+import { mirroredCreation, mirroredGrowthOnUse, mirroredResizing } from "./mirror-pool-plan.ts";
+import { invalid, least, metadataFor, most, poolCreation, sizesForUse, targetOf } from "./pool-size.ts";
 
-const mebibyte = 2n ** 20n;
-/** device-mapper cannot address more. */
-const maxMetadataBytes = 16_128n * mebibyte;
-
-const least = (left: bigint, right: bigint): bigint => (left < right ? left : right);
-const most = (left: bigint, right: bigint): bigint => (left > right ? left : right);
-
-/** 64 bytes for each block of 64 KiB. */
-function metadataFor(sizeBytes: bigint, { extentBytes }: Group): bigint {
-  return roundUp(least(most(sizeBytes / 1024n, 8n * mebibyte), maxMetadataBytes), extentBytes);
+function asksForMirror(item: GroupItem, { name }: GroupSpecThinPool): boolean {
+  return listedIn(item.annotations[mirrorAnnotations.thinPools]).includes(name);
 }
 
 /** LVM keeps a spare as large as the largest metadata volume, for repairs. */
 function costOfMetadata(group: Group, fromBytes: bigint, toBytes: bigint): bigint {
   const spareBytes = group.volumes.find(({ name }) => name.endsWith("_pmspare]"))?.sizeBytes ?? 0n;
   return most(toBytes - fromBytes, 0n) + most(toBytes - spareBytes, 0n);
-}
-
-function targetOf({ size }: GroupSpecThinPool, group: Group): bigint {
-  const round = percentOf(size) === undefined ? roundUp : roundDown;
-  return round(resolveSize(size, group.sizeBytes), group.extentBytes);
 }
 
 /** The size that the pool can be given now. Percentages may add up to 100, so they give way to the pools' metadata. */
@@ -56,10 +31,6 @@ function reachable(wanted: GroupSpecThinPool, group: Group, pool: Volume | undef
   const metadata = group.volumes.filter(({ name }) => /_(tmeta|pmspare)\]$/.test(name));
   const overhead = metadata.reduce((sum, { sizeBytes }) => sum + sizeBytes, metadataCost);
   return percentOf(wanted.size) !== undefined && room > 0n && target - room <= overhead ? room : undefined;
-}
-
-function invalid({ name }: GroupSpecThinPool, problem: string): Drift {
-  return { reason: "ValidationFailed", message: `spec.thinPools[${name}]${problem}` };
 }
 
 function noRoom(wanted: GroupSpecThinPool, group: Group): Drift {
@@ -77,26 +48,12 @@ function growth(group: Group, pool: Volume, sizeBytes: bigint, metadataBytes: bi
   return { reason: "Updating", message: `growing thin pool ${pool.name}`, operation };
 }
 
-/**
- * On its way to a pool, lvcreate records plain volumes of the metadata's size: one with the pool's name and, for the spare,
- * one that it names itself. Neither can be tagged, so the group says which they are for as long as the command runs.
- */
-function poolCreation(group: Group, pool: NewPool): Operation<AppliedReason> {
-  const numbers = group.volumes.map(({ name }) => Number(/^\[?lvol(\d+)/.exec(name)?.[1] ?? -1));
-  const spare = `lvol${numbers.reduce((highest, number) => Math.max(highest, number), -1) + 1}`;
-  const note = { newPool: `${pool.metadataBytes}:${pool.name}:${spare}` };
-  return {
-    ...operationOf("ThinPoolCreationFailed", retagGroup(group, note), createPool(group, pool)),
-    afterwards: { type: "lvm", command: retagGroup({ ...group, tags: tagsOf(note) }, { newPool: undefined }) },
-  };
-}
-
 /** What the lvcreate of a pool has left that was cut off. */
 export function leftoversOfNewPool(group: Group): Volume[] {
   const [bytes, ...names] = tagOf(group, "newPool")?.split(":") ?? [];
   return group.volumes.filter(
     ({ name, type, sizeBytes, tags, open }) =>
-      names.includes(name) && type === "thick" && String(sizeBytes) === bytes && tags.length === 0 && !open,
+      names.includes(name) && type === "thick" && [bytes, "0"].includes(String(sizeBytes)) && tags.length === 0 && !open,
   );
 }
 
@@ -124,21 +81,24 @@ function creation(item: GroupItem, wanted: GroupSpecThinPool, group: Group, inpu
   }
   const waiting = `thin pool ${wanted.name} is made once the hub has listed the node's volumes`;
   if (!input.desired.complete) return { reason: "Updating", message: waiting };
+  const keepsSpace = liesOnFiles(group, input.scan);
+  if (asksForMirror(item, wanted)) return mirroredCreation(wanted, group, keepsSpace);
   const sizeBytes = reachable(wanted, group, undefined);
   if (sizeBytes === undefined) return noRoom(wanted, group);
   const metadataBytes = metadataFor(targetOf(wanted, group), group);
-  const pool = { name: wanted.name, sizeBytes, metadataBytes, keepsSpace: liesOnFiles(group, input.scan) };
-  return { reason: "Updating", message: `creating thin pool ${wanted.name}`, operation: poolCreation(group, pool) };
+  const pool = { name: wanted.name, sizeBytes, metadataBytes, keepsSpace };
+  return poolCreation(group, wanted.name, metadataBytes, createPool(group, pool));
 }
 
 function resizing(wanted: GroupSpecThinPool, group: Group, pool: Volume, growsOnUse: boolean): Drift | undefined {
-  const target = targetOf(wanted, group);
+  const target = targetOf(wanted, group, isMirror(pool) ? 2n : 1n);
   if (target <= pool.sizeBytes) {
     const shrinks = target + group.extentBytes < pool.sizeBytes && !growsOnUse && percentOf(wanted.size) === undefined;
     return shrinks
       ? invalid(wanted, `.size: the pool has ${formatQuantity(pool.sizeBytes)}, and never shrinks`)
       : undefined;
   }
+  if (isMirror(pool)) return mirroredResizing(wanted, group, pool);
   const sizeBytes = reachable(wanted, group, pool);
   if (sizeBytes === undefined) return noRoom(wanted, group);
   return sizeBytes > pool.sizeBytes ? growth(group, pool, sizeBytes, metadataFor(target, group)) : undefined;
@@ -147,15 +107,22 @@ function resizing(wanted: GroupSpecThinPool, group: Group, pool: Volume, growsOn
 /** What the specs of the group's thick volumes and pools still ask for. A size that is no quantity asks for nothing. */
 function requestsIn(item: GroupItem, spec: GroupSpec, group: Group, input: PlanInput): bigint[] {
   const sizes = new Map(group.volumes.map(({ name, sizeBytes }) => [name, sizeBytes]));
+  const mirrors = new Set(mirrorsOf(group).map(({ name }) => name));
   const volumes = input.desired.volumes.flatMap((each) => {
     const { spec: volume, intent } = each;
     if (volume?.group !== item.name || volume.thinPool || intent === "Delete") return [];
     const isLost = !sizes.has(volume.lvName) && hasExisted(each, input);
-    return isLost ? [] : [{ name: volume.lvName, size: volume.size }];
+    const legs = wantsMirror({ metadata: each }) ? 2n : 1n;
+    return isLost ? [] : [{ name: volume.lvName, size: volume.size, legs, isOfBothLegs: false }];
   });
-  return [...spec.thinPools, ...volumes].flatMap(({ name, size }) => {
+  const pools = spec.thinPools.map((pool) => {
+    const mirrored = asksForMirror(item, pool) || mirrors.has(pool.name);
+    return { ...pool, legs: mirrored ? 2n : 1n, isOfBothLegs: percentOf(pool.size) !== undefined };
+  });
+  return [...pools, ...volumes].flatMap(({ name, size, legs, isOfBothLegs }) => {
     try {
-      return [roundUp(resolveSize(size, group.sizeBytes), group.extentBytes) - (sizes.get(name) ?? 0n)];
+      const bytes = roundUp(resolveSize(size, group.sizeBytes), group.extentBytes);
+      return [(isOfBothLegs ? bytes : legs * bytes) - legs * (sizes.get(name) ?? 0n)];
     } catch (error) {
       if (error instanceof RangeError) return [];
       throw error;
@@ -168,17 +135,26 @@ function unpromisedBytes(requests: readonly bigint[], { freeBytes }: Group): big
   return requests.reduce((left, bytes) => (bytes > 0n && bytes <= left ? left - bytes : left), freeBytes);
 }
 
-/** Grows what is nearly full, data by a fifth and metadata by half, as far as there is room. Metadata comes first. */
+/** Grows what is nearly full, as far as there is room. Metadata comes first. */
 function growthOnUse(group: Group, pool: Volume, roomBytes: bigint): Drift | undefined {
-  const grown = (bytes: bigint, divisor: bigint): bigint => roundUp(bytes + bytes / divisor, group.extentBytes);
-  const sizeBytes = pool.dataPercent >= poolWarnsAt ? grown(pool.sizeBytes, 5n) : pool.sizeBytes;
-  const forUse = pool.metadataPercent >= poolWarnsAt ? least(grown(pool.metadataBytes, 2n), maxMetadataBytes) : 0n;
+  if (isMirror(pool)) return mirroredGrowthOnUse(group, pool, roomBytes);
+  const { sizeBytes, metadataBytes: forUse } = sizesForUse(group, pool);
   const forSize = sizeBytes > pool.sizeBytes ? metadataFor(sizeBytes, group) : 0n;
   const costOf = (bytes: bigint): bigint =>
     bytes > pool.metadataBytes ? costOfMetadata(group, pool.metadataBytes, bytes) : 0n;
   const choices = [most(forUse, forSize), forUse, least(forUse, pool.metadataBytes + group.extentBytes)];
   const metadataBytes = choices.find((bytes) => costOf(bytes) <= roomBytes) ?? 0n;
   return growth(group, pool, least(sizeBytes, pool.sizeBytes + roomBytes - costOf(metadataBytes)), metadataBytes);
+}
+
+function unmirrored(item: GroupItem, spec: GroupSpec, pools: readonly Volume[]): Drift[] {
+  return listedIn(item.annotations[mirrorAnnotations.thinPools]).flatMap((name): Drift[] => {
+    const wanted = spec.thinPools.find((each) => each.name === name);
+    const message = `annotation ${mirrorAnnotations.thinPools} names ${name}, which spec.thinPools lacks`;
+    if (!wanted) return [{ reason: "ValidationFailed", message }];
+    const isPlain = pools.some((pool) => pool.name === name && !isMirror(pool));
+    return isPlain ? [invalid(wanted, ": it was made as no mirror, and is not turned into one; add another pool")] : [];
+  });
 }
 
 /** A pool is never shrunk, and one that leaves the spec stays. */
@@ -200,5 +176,5 @@ export function poolDrifts(item: GroupItem, spec: GroupSpec, group: Group, input
   const byUse = (growsOnUse ? filling : []).map((pool) =>
     growthOnUse(group, pool, unpromisedBytes(requestsIn(item, spec, group, input), group)),
   );
-  return [...byUse, ...bySpec].filter((drift) => drift !== undefined);
+  return [...byUse, ...bySpec, ...unmirrored(item, spec, pools)].filter((drift) => drift !== undefined);
 }

@@ -1,10 +1,13 @@
 import { someOf } from "../../../api/wording.ts";
 import { type LvmCommand, refresh, remove, restoreDisks, retagGroup, setActive } from "../lvm/commands.ts";
+import { mirrorsOf } from "../lvm/mirrors.ts";
 import { type Group, partsOf, poolsOf, type Volume } from "../lvm/state.ts";
 import { otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 import { type Action, type Decision, exclusiveIn, type KeyedDecision, operationOf } from "./decision.ts";
 import { leftoversOfNewPool } from "./pool-plan.ts";
+import { leftoversOfMirrors, planResyncs } from "./rebuild-plan.ts";
+import { awaitsRecord } from "./stale-legs.ts";
 
 /** Volumes that are whole in LVM's metadata, and that the kernel cannot serve. */
 
@@ -92,7 +95,8 @@ function resumeSuspended(group: Group): Decision | undefined {
 function removeLeftovers(group: Group): KeyedDecision[] {
   const uuids = new Set(group.volumes.map(({ uuid }) => uuid));
   const growths = group.volumes.filter((volume) => !uuids.has(tagOf(volume, "growthOf") ?? volume.uuid));
-  const commands = [...growths, ...leftoversOfNewPool(group)].map((volume) => remove(group, volume));
+  const leftovers = new Set([...growths, ...leftoversOfNewPool(group), ...leftoversOfMirrors(group)]);
+  const commands = [...leftovers].map((volume) => remove(group, volume));
   if (tagOf(group, "newPool") !== undefined) commands.push(retagGroup(group, { newPool: undefined }));
   if (commands.length === 0) return [];
   return [{ key: `tidy ${group.uuid}`, operation: exclusiveIn(group, operationOf("VGUpdateFailed", ...commands)) }];
@@ -169,11 +173,14 @@ function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
   const failed = failedPools(group);
   const mustStart = (volume: Volume): boolean =>
     !volume.active && isKeptActive(volume) && !failed.has(volume.pool) && tagOf(volume, "unfinished") === undefined;
-  const inactive = scan.canActivate ? group.volumes.filter(mustStart) : [];
+  const inactive = scan.canActivate ? group.volumes.filter((each) => mustStart(each) && !awaitsRecord(group, each)) : [];
   const first = restoreReturnedDisks(group) ?? remapVolumes(group, scan) ?? resumeSuspended(group);
   const decisions: KeyedDecision[] = first
     ? [{ key: `repair ${group.uuid}`, ...first }]
-    : [...failed.values()].map((each) => restart(group, each));
+    : [
+        ...planResyncs(group, mirrorsOf(group).filter(isKeptActive), scan),
+        ...[...failed.values()].map((each) => restart(group, each)),
+      ];
   const activations = inBatches(inactive).map((batch, at) => activation(group, batch, at));
   return [...decisions, ...removeLeftovers(group), ...activations, ...releaseFromTenants(group, scan)];
 }

@@ -86,6 +86,8 @@ export function describeOverflow(origin: string): string {
 /** Why a lent snapshot, or a volume that is being filled, must be given back. */
 export function troubleOfLoan({ group, volume }: Located, groupIsBusy: boolean = false): Recall | undefined {
   if (volume.overflowed) return recallOf(volume, "Overflowed", describeOverflow(volume.origin));
+  if (volume.type === "classic" && volume.partial)
+    return recallOf(volume, "Recalled", `a disk under the snapshot of ${volume.origin} is missing`);
   const pool = poolOf(group, volume);
   if (!pool || (tagOf(volume, "temporary") ?? tagOf(volume, "incomplete")) === undefined) return undefined;
   const full = fullness(pool, poolRecallsAt);
@@ -137,6 +139,8 @@ interface TemporaryContext {
 function isWanted({ group, input, abandoned }: TemporaryContext, snapshot: Volume): boolean {
   const targetUuid = tagOf(snapshot, "copyFor");
   if (targetUuid === undefined) return input.lent.has(snapshot.uuid);
+  // Its origin has gone on without the disk, so the kernel has given it up.
+  if (snapshot.partial && group.volumes.some(({ name, degraded }) => degraded && name === snapshot.origin)) return false;
   const target = group.volumes.find(({ uuid }) => uuid === targetUuid && !abandoned.has(uuid));
   // lvcreate records a plain volume first.
   return snapshot.type === "classic" && target !== undefined && (tagOf(target, "incomplete") ?? "").startsWith("copy:");

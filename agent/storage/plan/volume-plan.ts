@@ -11,11 +11,13 @@ import type { VolumeSpec } from "../../../proto/generated/agent.ts";
 import { snapshotKind } from "../../../proto/stream.ts";
 import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
+import { isMirror } from "../lvm/mirrors.ts";
 import type { Volume } from "../lvm/state.ts";
 import { isFenceId, noTags, ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
 import { planIncomplete } from "./copy-plan.ts";
 import {
   exclusive,
+  exclusiveIn,
   hasExisted,
   operationOf,
   type PlanInput,
@@ -27,6 +29,7 @@ import {
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";
 import { groupTrouble, type PoolSpace } from "./group-report.ts";
+import { asksForMirror, extension, mirrorGrowth, mirrorProblem, thickLayout } from "./mirror-volume-plan.ts";
 import { couldGrow, leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
 import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
@@ -114,18 +117,32 @@ function invalid(message: string): VolumeDecision {
   return { report: reportOf("Failed", "ValidationFailed", message) };
 }
 
+function withoutRoom({ groupIsBusy, item }: VolumeContext, refusal: [VolumeReason, string]): VolumeDecision {
+  const waits = groupIsBusy || refusal[0] === "GroupNotReady" || item.kind === snapshotKind;
+  return { report: reportOf(waits ? "Pending" : "Failed", ...refusal) };
+}
+
+/** `besideBytes` must be free as well. */
+function createThick(context: VolumeContext, volume: lvm.NewVolume, mirrored: boolean, besideBytes = 0n): VolumeDecision {
+  const layout = thickLayout(context, volume.sizeBytes, mirrored);
+  if (Array.isArray(layout))
+    return layout[0] === "ValidationFailed" ? invalid(layout[1]) : withoutRoom(context, layout);
+  const commands = creation(context, volume, layout.lvcreate);
+  return create(context, undefined, layout.bytes + besideBytes, commands, layout.reservations);
+}
+
 function create(
   context: VolumeContext,
   pool: PoolSpace | undefined,
   sizeBytes: bigint,
   commands: lvm.LvmCommand[],
+  onDisks: readonly Reservation[] = [],
 ): VolumeDecision {
+  const problem = mirrorProblem(context, pool?.pool);
+  if (problem) return invalid(problem);
   const space = reserveSpace(context, pool, sizeBytes);
-  if (Array.isArray(space)) {
-    const waits = context.groupIsBusy || space[0] === "GroupNotReady" || context.item.kind === snapshotKind;
-    return { report: reportOf(waits ? "Pending" : "Failed", ...space) };
-  }
-  const reservations = [space, exclusive(`name ${context.group.uuid}/${context.spec.lvName}`)];
+  if (Array.isArray(space)) return withoutRoom(context, space);
+  const reservations = [space, ...onDisks, exclusive(`name ${context.group.uuid}/${context.spec.lvName}`)];
   return {
     report: reportOf("Pending", "Creating", "waiting for LVM to create the volume"),
     // A copy is of whatever has the source's name, so that must have just been read.
@@ -148,9 +165,9 @@ function planThickCopy(context: VolumeContext, source: Volume): VolumeDecision {
     sizeBytes,
     tags: { ...tagsFor(context), incomplete: "copy:0", copyOf: source.uuid },
   };
-  const commands = creation(context, copy, (each) => lvm.createThick(group, each, spec.contiguous));
+  const mirrored = item.kind === snapshotKind ? isMirror(source) : asksForMirror(context);
   const isCut = input.scan.canActivate && spec.source?.kind !== snapshotKind;
-  return create(context, undefined, sizeBytes + (isCut ? leastClassicSize(group, source) : 0n), commands);
+  return createThick(context, copy, mirrored, isCut ? leastClassicSize(group, source) : 0n);
 }
 
 function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
@@ -173,12 +190,13 @@ function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
  * which until then cannot be activated. So the volume is tagged as unfinished until the command is known to have ended.
  */
 function creation(
-  { group, input }: VolumeContext,
+  context: VolumeContext,
   volume: lvm.NewVolume,
   lvcreate: (volume: lvm.NewVolume) => lvm.LvmCommand,
 ): lvm.LvmCommand[] {
-  // Without device-mapper, recording is all that it does. One that is zeroed needs no erasing.
-  if (!input.scan.canActivate || volume.tags.zero !== undefined) return [lvcreate(volume)];
+  const { group, input } = context;
+  // Without device-mapper, recording is all that it does. One that is zeroed needs no erasing, but a mirror's legs do.
+  if (!input.scan.canActivate || (volume.tags.zero !== undefined && !asksForMirror(context))) return [lvcreate(volume)];
   return [lvcreate({ ...volume, tags: { ...volume.tags, unfinished: "true" } }), lvm.markFinished(group, volume)];
 }
 
@@ -211,9 +229,8 @@ function planBlank(context: VolumeContext, isFilled: boolean): VolumeDecision {
   if (volume.sizeBytes === 0n) return invalid("spec.size must not be zero");
   if (isFilled) volume.tags.incomplete = "fill";
   else if (!pool && context.item.annotations[storageAnnotations.zero] === "true") volume.tags.zero = "0";
-  const commands = creation(context, volume, (each) =>
-    pool ? lvm.createThin(group, each, pool.pool) : lvm.createThick(group, each, spec.contiguous),
-  );
+  if (!pool) return createThick(context, volume, asksForMirror(context));
+  const commands = creation(context, volume, (each) => lvm.createThin(group, each, pool.pool));
   return create(context, pool, volume.sizeBytes, commands);
 }
 
@@ -272,13 +289,18 @@ function planGrowth(
   pool: PoolSpace | undefined,
   target: bigint,
 ): VolumeDecision {
-  const space = reserveSpace(context, pool, target - volume.sizeBytes);
+  const { group } = context;
+  const step = mirrorGrowth(group, volume, target);
+  if (Array.isArray(step)) return { report: observedReport(context, volume, ["Resizing", ...step]) };
+  const space = reserveSpace(context, pool, step ? 2n * step.bytes : target - volume.sizeBytes);
   if (Array.isArray(space)) return { report: observedReport(context, volume, ["Resizing", ...space]) };
+  const operation = growsOntoZeros(context, volume)
+    ? startZeroedGrowth(context, volume, space, step)
+    : { ...operationOf("ResizeFailed", extension(group, volume, target, step)), reservations: [space] };
   return {
     report: observedReport(context, volume, ["Resizing", "Resizing", `growing to ${formatQuantity(target)}`]),
-    operation: growsOntoZeros(context, volume)
-      ? startZeroedGrowth(context, volume, space)
-      : { ...operationOf("ResizeFailed", lvm.extend(context.group, volume, target)), reservations: [space] },
+    // A step is planned from the very extents that are free.
+    operation: step ? exclusiveIn(group, operation) : operation,
   };
 }
 

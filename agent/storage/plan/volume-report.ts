@@ -3,11 +3,15 @@ import { volumeConditions } from "../../../api/reasons/storage.ts";
 import type { VolumeStatus } from "../../../proto/generated/agent.ts";
 import { type Report, snapshotKind } from "../../../proto/stream.ts";
 import { damageAdvice, describeFence } from "../../node-volumes.ts";
+import { isMirror, mirrorUnder } from "../lvm/mirrors.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import { uuidsOf, type VolumeKind, type VolumeReason } from "./decision.ts";
 import { usedBytesOf } from "./group-report.ts";
+import { volumeRedundancy } from "./mirror-report.ts";
+import { asksForMirror } from "./mirror-volume-plan.ts";
 import { describeFailure } from "./repair-plan.ts";
+import { awaitsRecord, hasOnlyStaleLeg } from "./stale-legs.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
 type VolumePhase = VolumeStatus["phase"];
@@ -61,12 +65,16 @@ export function outageReport(
 export function missingDisksOf(group: Group, volume: Volume): string | undefined {
   if (!volume.partial) return undefined;
   const missing = disksUnder(group, volume).filter((disk) => disk.missing);
-  return `disk ${uuidsOf(missing)} under volume ${volume.name} is missing`;
+  const mirror = mirrorUnder(group, volume);
+  const stale = mirror && hasOnlyStaleLeg(group, mirror) ? ", and the leg that is left has missed writes" : "";
+  return `disk ${uuidsOf(missing)} under volume ${volume.name} is missing${stale}`;
 }
 
 function activity({ input, group }: VolumeContext, volume: Volume): Finding {
   const { active } = volumeConditions;
   if (volume.active) return active.make(true, "Active", `the device is /dev/${group.name}/${volume.name}`);
+  if (awaitsRecord(group, volume))
+    return active.make(false, "Inactive", "its mirror is started once the hub has recorded which leg is missing");
   return input.scan.canActivate
     ? active.make(false, "Inactive", "the agent is activating the volume; its log says why if that fails")
     : active.make(false, "NoDeviceMapper", "the volume is allocated but not active: the node has no device-mapper");
@@ -112,6 +120,7 @@ export function observedReport(
     incomplete,
     fence: tagOf(volume, "fence") ?? "",
     mounted: !incomplete && tagOf(volume, "unpublished") === undefined,
+    ...(isMirror(volume) && { mirrored: true }),
     ...(context.item.kind === snapshotKind && snapshotFigures(context, volume)),
   };
   return {
@@ -121,6 +130,7 @@ export function observedReport(
       activity(context, volume),
       ...damage(context, volume),
       ...fencing(volume),
+      ...volumeRedundancy(context.group, volume, context.input.scan, asksForMirror(context)),
     ],
     status,
   };

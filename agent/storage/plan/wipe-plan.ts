@@ -4,10 +4,12 @@ import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob, WipeMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
+import { isMirror } from "../lvm/mirrors.ts";
 import type { Extents, Group, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import { type Operation, operationOf, type Reservation, type VolumeDecision, type VolumeReason } from "./decision.ts";
 import { liesOnFiles } from "./disk-plan.ts";
+import { firstFreeExtents, type Pair } from "./mirror-space.ts";
 import type { VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
 
@@ -76,7 +78,8 @@ export function planZeroing(
 /** A filesystem never shows a block that it has not written, so this is for raw volumes, unless their class opts out. */
 export function growsOntoZeros({ item }: VolumeContext, volume: Volume): boolean {
   const setting = item.annotations[storageAnnotations.zero];
-  return volume.linear && (setting === "true" || (setting !== "false" && tagOf(volume, "content") === "block"));
+  const isOnExtents = volume.linear || isMirror(volume);
+  return isOnExtents && (setting === "true" || (setting !== "false" && tagOf(volume, "content") === "block"));
 }
 
 /** By the UUID of the volume that grows. */
@@ -90,16 +93,19 @@ function inNotation({ disks }: Group, { diskUuid, first, count }: Extents): stri
 
 /**
  * A pod sees new extents, and may write to them, from the moment of the lvextend. So they are first given to a volume of
- * their own and zeroed there.
+ * their own and zeroed there. For a mirror, that is a plain volume that holds the `step` of both legs.
  */
 export function startZeroedGrowth(
   { group }: VolumeContext,
   volume: Volume,
   space: Reservation,
+  step: Pair | undefined,
 ): Operation<VolumeReason> {
   const name = `growth_${volume.uuid.replaceAll("-", "").slice(0, 8)}`;
   const growth = { name, sizeBytes: space.amount, tags: { growthOf: volume.uuid, zero: "0" } };
   const command = lvm.createThick(group, growth, volume.contiguous);
+  const runs = step?.disks.flatMap((disk) => firstFreeExtents(group, disk, step.bytes)) ?? [];
+  command.operands.push(...runs.map((run) => inNotation(group, run)));
   const last = volume.extents.at(-1);
   if (volume.contiguous && last) {
     const next = { ...last, first: last.first + last.count, count: space.amount / group.extentBytes };
@@ -115,7 +121,7 @@ export function planZeroedGrowth(
   target: bigint,
 ): VolumeDecision {
   const { group } = context;
-  const sizeBytes = volume.sizeBytes + growth.sizeBytes;
+  const sizeBytes = volume.sizeBytes + growth.sizeBytes / (isMirror(volume) ? 2n : 1n);
   const report = observedReport(context, volume, [
     "Resizing",
     "Resizing",
