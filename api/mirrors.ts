@@ -36,3 +36,39 @@ export function wantsMirror(volume: { metadata: Pick<ObjectMeta, "annotations"> 
 export function mirrorMark(isMirrored: boolean | undefined): Record<string, string> {
   return isMirrored ? { [mirrorAnnotations.raid]: raid1 } : {};
 }
+
+/** A group, or a thin pool in it, as a new volume asks for it. */
+export interface VolumePlace {
+  group: string;
+  pool: string | undefined;
+  mirrored?: boolean;
+}
+
+/**
+ * What a volume of that size in `taker` takes from the room that `place` has, where both are the same group or pool. A
+ * mirror's room is that of one leg, and each leg has an extent more than the data.
+ */
+export function roomTaken(bytes: bigint, taker: VolumePlace, place: VolumePlace, extentBytes: bigint): bigint {
+  if (!taker.mirrored || taker.pool !== undefined || bytes === 0n) return bytes;
+  return (bytes + extentBytes) * (place.mirrored ? 1n : 2n);
+}
+
+export function describePlace({ group, pool, mirrored }: VolumePlace): string {
+  if (pool) return `thin pool ${pool} of LVMVolumeGroup ${group}`;
+  return `LVMVolumeGroup ${group}${mirrored ? " (on two disks, for a mirror)" : ""}`;
+}
+
+/** Why a mirrored volume cannot be there, however much is free. `seen` is what the node's agent has reported. */
+export function whyNoMirror(place: VolumePlace, seen: { hasTwoDisks: boolean; pools: readonly string[] }): string | undefined {
+  const { group, pool, mirrored } = place;
+  if (!mirrored || (pool === undefined ? seen.hasTwoDisks : seen.pools.includes(pool))) return undefined;
+  return pool === undefined
+    ? `LVMVolumeGroup ${group} does not lie on two disks of a node with device-mapper, which raid: raid1 needs`
+    : `${describePlace(place)} is no mirror, which raid: raid1 needs`;
+}
+
+/** The same, by what the hub has recorded on the group. */
+export function whyNoMirrorIn({ annotations = {} }: ObjectMeta, place: VolumePlace): string | undefined {
+  const pools = listedIn(annotations[mirrorAnnotations.mirroredPools]);
+  return whyNoMirror(place, { hasTwoDisks: mirrorAnnotations.room in annotations, pools });
+}

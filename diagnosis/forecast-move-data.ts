@@ -1,4 +1,5 @@
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
+import { listedIn, mirrorAnnotations } from "../api/mirrors.ts";
 import { bytesOrZero } from "../api/quantity.ts";
 import { storageAnnotations } from "../api/storage-names.ts";
 import { poolRecallsAt, poolRefusesAt } from "../api/thin-pools.ts";
@@ -40,7 +41,8 @@ export function dataRoomIn(group: LvmVolumeGroup | undefined, poolName: string |
   const pool = figuresOf(group, poolName);
   if (!group || !pool) return undefined;
   const grows = group.metadata.annotations?.[storageAnnotations.growThinPools]?.toLowerCase() !== "false";
-  const largestBytes = pool.sizeBytes + (grows ? bytesOrZero(group.status?.vgFree) : 0n);
+  const isMirror = listedIn(group.metadata.annotations?.[mirrorAnnotations.mirroredPools]).includes(poolName ?? "");
+  const largestBytes = pool.sizeBytes + (grows ? bytesOrZero(group.status?.vgFree) / (isMirror ? 2n : 1n) : 0n);
   return {
     leastBytes: (pool.sizeBytes * BigInt(poolRefusesAt)) / 100n - pool.mostUsedBytes,
     mostBytes: (largestBytes * BigInt(poolRecallsAt)) / 100n - pool.usedBytes,

@@ -1,6 +1,7 @@
 import { topologyKey } from "../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import { matchesSelector, parseSelector } from "../api/label-selector.ts";
+import { describePlace, roomTaken, type VolumePlace, wantsMirror } from "../api/mirrors.ts";
 import { isDeleting, objectKey } from "../api/object.ts";
 import { formatQuantity, roundUp } from "../api/quantity.ts";
 import { someOf } from "../api/wording.ts";
@@ -25,11 +26,7 @@ import { type ScheduledPod, whyCrowdedOut } from "./pod-fit.ts";
 
 // Where claims move to. The hub follows this, and `volume move` and `retire` show it.
 
-/** A group, or a thin pool in it. */
-export interface Place {
-  group: string;
-  pool: string | undefined;
-}
+export type Place = VolumePlace;
 
 export type Room = { freeBytes: bigint; extentBytes: bigint } | { why: string };
 
@@ -66,8 +63,8 @@ export interface MovePlan {
 
 export type MoveForecast = MovePlan | MoveRefusal;
 
-/** The sizes of the claims that are planned for a place, and the bounds of their data. */
-type Taken = Bounds & { sizeBytes: bigint };
+/** What the claims that are planned for a place take of its room, and of its room for mirrors; and the bounds of their data. */
+type Taken = Bounds & { sizeBytes: bigint; legBytes: bigint };
 
 interface Fit {
   placed: PlacedClaim;
@@ -230,23 +227,27 @@ export class MovePlanner {
   /** Only data that cannot fit is refused, since the bounds of a volume in a large pool are far apart. */
   #fit(local: LocalClaim, group: LvmVolumeGroup, all: Offer["taken"]): Fit | string {
     const { spec } = local.volume;
-    const to = { group: group.metadata.name, pool: spec.thin?.poolName };
+    const to = { group: group.metadata.name, pool: spec.thin?.poolName, ...(wantsMirror(local.volume) && { mirrored: true }) };
     const room = this.#fleet.roomIn(to);
     if ("why" in room) return room.why;
     const data = dataOf(local.sizeBytes, this.#fleet.group(spec.lvmVolumeGroupName), to.pool);
-    const before = all.get(keyOf(to)) ?? { sizeBytes: 0n, leastBytes: 0n, mostBytes: 0n };
+    const before = all.get(keyOf(to)) ?? { sizeBytes: 0n, legBytes: 0n, leastBytes: 0n, mostBytes: 0n };
+    const sizeBytes = roundUp(local.sizeBytes, room.extentBytes);
+    const leftBytes = room.freeBytes - (to.mirrored ? before.legBytes : before.sizeBytes) - sizeBytes;
+    const takenAs = (mirrored: boolean): bigint => roomTaken(sizeBytes, to, { ...to, mirrored }, room.extentBytes);
     const taken = {
-      sizeBytes: before.sizeBytes + roundUp(local.sizeBytes, room.extentBytes),
+      sizeBytes: before.sizeBytes + takenAs(false),
+      legBytes: before.legBytes + takenAs(true),
       leastBytes: before.leastBytes + data.leastBytes,
       mostBytes: before.mostBytes + data.mostBytes,
     };
-    if (taken.sizeBytes > room.freeBytes)
+    if (leftBytes < 0n)
       return lackIn(to, local, `has no room for the ${formatQuantity(local.sizeBytes)}`);
     const dataRoom = dataRoomIn(group, to.pool);
     if (dataRoom && taken.leastBytes > dataRoom.mostBytes) return lackIn(to, local, "is too full for the data");
     const isTight = dataRoom !== undefined && taken.mostBytes + this.#fleet.arrivingIn(to) > dataRoom.leastBytes;
     const placed = { ...local, to, copyBytes: data.mostBytes, isTight };
-    return { placed, taken, leftBytes: room.freeBytes - taken.sizeBytes };
+    return { placed, taken, leftBytes };
   }
 
   async #whyCrowded({ claims: [first], users }: Party, node: Node): Promise<string | undefined> {
@@ -281,9 +282,8 @@ function comingOf(users: readonly ClaimUser[]): ClaimUser[] {
 }
 
 /** Without what is free, which would rewrite the status of a waiting move at each change. */
-function lackIn({ group, pool }: Place, { claim }: LocalClaim, lack: string): string {
-  const place = `${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group}`;
-  return `${place} ${lack} of claim ${claim.metadata.name}`;
+function lackIn(place: Place, { claim }: LocalClaim, lack: string): string {
+  return `${describePlace(place)} ${lack} of claim ${claim.metadata.name}`;
 }
 
 export function alreadyThere({ namespace, claimName, toGroup }: MoveRequest, node: string): MoveRefusal {

@@ -1,5 +1,6 @@
 /** Gathers what a move is planned from. The hub gives it its caches, and the command line fresh lists. */
 
+import { mirrorAnnotations, roomTaken, wantsMirror, whyNoMirrorIn } from "../api/mirrors.ts";
 import { csiDriverName } from "../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../api/kinds/lvm-logical-volume-snapshot.ts";
@@ -104,12 +105,16 @@ export async function podsOf(client: KubeClient, move: VolumeMove): Promise<Sche
 }
 
 /** By the group's status, which lags a moment behind the hub's own account. */
-function reportedRoom(group: LvmVolumeGroup | undefined, { group: name, pool }: Place): Room {
+function reportedRoom(group: LvmVolumeGroup | undefined, place: Place): Room {
+  const { group: name, pool, mirrored } = place;
   const { vgFree, extentSize, thinPools = [], conditions } = group?.status ?? {};
   const extentBytes = bytesOrZero(extentSize);
   if (!group || isDeleting(group) || extentBytes === 0n || !groupConditions.vgReady.isTrue(conditions))
     return { why: `LVMVolumeGroup ${name} is not ready` };
-  if (pool === undefined) return { freeBytes: bytesOrZero(vgFree), extentBytes };
+  const why = whyNoMirrorIn(group.metadata, place);
+  if (why) return { why };
+  const free = mirrored ? group.metadata.annotations?.[mirrorAnnotations.room] : vgFree;
+  if (pool === undefined) return { freeBytes: bytesOrZero(free), extentBytes };
   return roomInPool(
     thinPools.find((each) => each.name === pool),
     `thin pool ${pool} of LVMVolumeGroup ${name}`,
@@ -204,10 +209,14 @@ export function surveyFleet(
 
   function roomLeftIn(place: Place): Room {
     const room = roomIn?.(place) ?? reportedRoom(objects.groups.get(place.group), place);
+    if ("why" in room) return room;
     const promised = movingTo(place)
       .filter(({ target }) => !objects.volumes.get(target))
-      .reduce((sum, { sizeBytes }) => sum + BigInt(sizeBytes), 0n);
-    return "why" in room ? room : { ...room, freeBytes: room.freeBytes - promised };
+      .reduce((sum, { source, sizeBytes }) => {
+        const taker = { ...place, mirrored: wantsMirror(objects.volumes.get(source)) };
+        return sum + roomTaken(BigInt(sizeBytes), taker, place, room.extentBytes);
+      }, 0n);
+    return { ...room, freeBytes: room.freeBytes - promised };
   }
 
   function arrivingIn(place: Place): bigint {

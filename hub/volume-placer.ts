@@ -1,4 +1,5 @@
 import type { LvmLogicalVolumeSpec } from "../api/kinds/lvm-logical-volume.ts";
+import type { VolumePlace } from "../api/mirrors.ts";
 import type { ObjectMeta } from "../api/object.ts";
 
 /** A new volume's spec. Its name in LVM is that of its object. */
@@ -18,7 +19,7 @@ export interface Obstacle {
  */
 export interface VolumePlacer {
   /** What a group, or a thin pool in it, has for new volumes, less what has been promised. */
-  roomIn(place: { group: string; pool: string | undefined }): { freeBytes: bigint; extentBytes: bigint } | Obstacle;
+  roomIn(place: VolumePlace): { freeBytes: bigint; extentBytes: bigint } | Obstacle;
   /**
    * Makes the LVMLogicalVolume, with its finalizer. Its space is taken from this call on. It must not get the claim
    * annotation, which `commitSwap` gives it.

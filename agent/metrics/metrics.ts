@@ -1,6 +1,7 @@
 /** The gauges of what the agent has reported. They are read from its reports at each scrape, so they never ask LVM. */
 
 import { nodeConditions } from "../../api/reasons/nodes.ts";
+import { groupConditions } from "../../api/reasons/storage.ts";
 import { countBy, type Sample } from "../../kube/meter.ts";
 import type { GroupStatus, GroupStatusThinPool } from "../../proto/generated/agent.ts";
 import {
@@ -49,6 +50,16 @@ export function startMetrics({ scope, link }: AgentContext): void {
       ),
     );
   }
+  gauge("mirror_state", "1 for the state of a group's worst mirror.", ["volume_group", "state"], () => {
+    const { redundant } = groupConditions;
+    const states = reportsOf(groupKind).flatMap(({ status, conditions }) => {
+      const found = redundant.find(conditions);
+      return status && found ? [[status.vgName, found.reason] as const] : [];
+    });
+    return [...new Map(states)].flatMap(([volume_group, reason]) =>
+      redundant.reasons.map((state): Sample => [Number(state === reason), { volume_group, state }]),
+    );
+  });
   gauge("storage_ready", "1 if the last scan of LVM and the disks worked. Absent with storage off.", [], () =>
     reportsOf(storageHealthKind).map(({ conditions }) => [Number(nodeConditions.storageReady.isTrue(conditions))]),
   );

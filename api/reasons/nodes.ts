@@ -99,6 +99,8 @@ export const maintenanceConditions = {
   ]),
   pinnedPods: condition("nodeward.dev/PinnedPods", ["NonePinned", "PinnedByVolumes"]),
   returnedPods: condition("nodeward.dev/ReturnedPods", ["ToleratesCordon"]),
+  /** Present, and True, only while a mirror of the node has one copy. */
+  degradedMirrors: condition("nodeward.dev/DegradedMirrors", ["MirrorDegraded"]),
   /** Present only on a request that has been deleted, and is still there. */
   released: condition("nodeward.dev/Released", [
     "Released",

@@ -149,7 +149,7 @@ async function newSelector(
   added: string[],
 ): Promise<{ selector?: LabelSelector; taken: string[] }> {
   const { blockDeviceSelector, local, fileDevices = [] } = group.spec;
-  const blank = (await client.list(blockDevices)).items.filter(
+  const blank = devices.filter(
     ({ status }) => status?.nodeName === local.nodeName && status.consumable,
   );
   // A new disk with no serial has the name of the one whose slot it is in.
@@ -186,7 +186,9 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
   const loss = lossOf(group);
   if (named !== name && !loss.disks.includes(named))
     throw new Error(`${named} is not missing from ${name}; ${loss.disks.join(", ")} is`);
-  const { selector, taken } = await newSelector(client, group, loss, options.with ?? []);
+  const { selector, taken } = newSelector(devices, group, loss, options.with ?? []);
+  if (!loss.whole && hasDegradedMirror(group))
+    console.log("Its mirrors are given new legs first, so the disk is dropped only once another has room for them.");
   const plan: Replacement = {
     group: name,
     node: group.spec.local.nodeName,
@@ -211,4 +213,6 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
     timeoutMs: options.timeout,
   });
   printNote(options, `${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
+  const mirrors = groupConditions.redundant.find((await client.get(lvmVolumeGroups, { name }))?.status?.conditions);
+  if (mirrors?.reason === "Rebuilding") console.log(printable(`Leave the other disks in: ${mirrors.message}.`));
 }

@@ -70,13 +70,14 @@ export function specOf(nodeName: string, flags: SpecFlags): NodeMaintenanceSpec 
   };
 }
 
-const { ready, pinnedPods } = maintenanceConditions;
+const { ready, pinnedPods, degradedMirrors } = maintenanceConditions;
 
 export function preparationLines({ status: { conditions, drain } = {} }: NodeMaintenance): string[] {
   const phase = ready.find(conditions);
   const percent = phase?.reason === "Draining" && drain ? ` ${drain.drainProgress}%` : "";
   return [
     ...(pinnedPods.isTrue(conditions) ? [`Pinned: ${pinnedPods.find(conditions)?.message}`] : []),
+    ...(degradedMirrors.isTrue(conditions) ? [`Warning: ${degradedMirrors.find(conditions)?.message}`] : []),
     ...(phase ? [`${phase.reason}${percent}: ${phase.message}`] : []),
   ];
 }

@@ -26,12 +26,13 @@ const claimColumns: Columns<PlannedClaim> = {
   "USED BY": ({ pods }) => pods.join(","),
 };
 
-export function describePlan({ node, waitsFor, pods, claims }: MaintenancePlan): string {
+export function describePlan({ node, waitsFor, pods, claims, degradedMirrors }: MaintenancePlan): string {
   const count = (action: PlannedPod["action"]): number => pods.filter((pod) => pod.action === action).length;
   const pinned = pods.filter(({ pinnedBy }) => pinnedBy.length > 0).length;
   const totals = `Evicted: ${count("Evict")}. Awaited: ${count("Wait")}. Staying: ${count("Stay")}. Blocking: ${count("Block")}.`;
   const lines = [
     printable(`A request for ${node} would ${waitsFor ? `wait: ${waitsFor}` : "be admitted at once"}.`),
+    degradedMirrors && printable(`Warning: ${degradedMirrors}.`),
     pods.length > 0 ? `\n${formatTable(planColumns, pods)}\n\n${totals}` : "The node has no pods.",
     pinned > 0 && `Pinned: ${pinned}. Once stopped, a pinned pod stays down until the node returns.`,
     claims.length > 0 && `\nThese claims have their data on the node:\n${formatTable(claimColumns, claims)}`,

@@ -4,6 +4,7 @@
  * `in-place-members.ts` reads it, and `in-place-plan.ts` decides the next step.
  */
 
+import { mirrorMark } from "../../api/mirrors.ts";
 import { handoverAnnotations, holderOf, replacedFor, swapAnnotations } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
@@ -270,6 +271,7 @@ export class InPlaceRestores {
       if (!member) return [];
       const annotations = {
         ...member.fill.annotations,
+        ...mirrorMark(member.options.mirrored),
         ...zeroMark(member.claim, member.options, false),
         [restoreForAnnotation]: objectKey(member.claim.metadata),
         [handoverAnnotations.unused]: this.#context.inventory.groups.get(shape.lvmVolumeGroupName)?.metadata.uid ?? "",

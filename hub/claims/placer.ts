@@ -1,8 +1,9 @@
+import { roomTaken, type VolumePlace } from "../../api/mirrors.ts";
 import { bytesOf } from "../../kube/volume-kinds.ts";
 import type { Obstacle, VolumePlacer, VolumeShape } from "../volume-placer.ts";
 import type { ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
-import { chooseCandidate, isCandidate, type Offer, type Space, specIn } from "./space.ts";
+import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn } from "./space.ts";
 
 /** A volume that is wanted, and what one node offers it. */
 export interface WantedVolume {
@@ -19,21 +20,23 @@ export interface Fit {
 
 /** The largest goes first, each into the emptiest room that those before it have left. */
 export function fitTogether(wanted: readonly WantedVolume[]): Fit | Obstacle {
-  const taken = new Map<string, bigint>();
+  const taken: { place: VolumePlace; bytes: bigint }[] = [];
+  const takenFrom = (room: Candidate): bigint =>
+    taken
+      .filter(({ place }) => place.group === room.group && place.pool === room.pool)
+      .reduce((sum, { place, bytes }) => sum + roomTaken(bytes, place, room, room.extentBytes), 0n);
   const shapes: VolumeShape[] = [];
   let leftBytes: bigint | undefined;
   const bySize = [...wanted.entries()].sort(([, one], [, other]) => Number(other.sizeBytes - one.sizeBytes));
   for (const [at, { sizeBytes, options, offers }] of bySize) {
-    const keyOf = (group: string): string => `${group}/${options.thinPool ?? ""}`;
-    const takenIn = (group: string): bigint => taken.get(keyOf(group)) ?? 0n;
     const left = offers.map((each) =>
-      isCandidate(each) ? { ...each, freeBytes: each.freeBytes - takenIn(each.group) } : each,
+      isCandidate(each) ? { ...each, freeBytes: each.freeBytes - takenFrom(each) } : each,
     );
     const room = chooseCandidate(left, sizeBytes);
     if (!isCandidate(room)) return room;
     shapes[at] = specIn(room, sizeBytes, options);
     const bytes = bytesOf(shapes[at].size);
-    taken.set(keyOf(room.group), takenIn(room.group) + bytes);
+    taken.push({ place: room, bytes });
     if (leftBytes === undefined || room.freeBytes - bytes < leftBytes) leftBytes = room.freeBytes - bytes;
   }
   return { shapes, leftBytes: leftBytes ?? 0n };

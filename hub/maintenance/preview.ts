@@ -14,6 +14,7 @@ import type {
 import type { HubContext } from "../context.ts";
 import { claimsOn, type NodeClaim } from "../inventory/node-claims.ts";
 import type { Admitter } from "./admitter.ts";
+import { describeDegradedMirrors } from "./degraded-mirrors.ts";
 import { goneDaemonSetsOf, type PodReader } from "./node-pods.ts";
 import { podRulesOf } from "./pod-rules.ts";
 import type { Reboots } from "./reboots/reboots.ts";
@@ -24,7 +25,7 @@ function planned({ volume: { metadata, spec }, claim, pods }: NodeClaim): Planne
 
 /** What a request would meet if it were made now. Undefined if there is no such node; a RangeError names bad input. */
 export async function previewMaintenance(
-  { scope, client, informers, namespace }: HubContext,
+  { scope, client, informers, inventory, namespace }: HubContext,
   { podReader, admitter, reboots }: { podReader: PodReader; admitter: Admitter; reboots: Reboots },
   { node, requestorId, drainSpec, waitForPodCompletion, urgent }: PlanRequest,
 ): Promise<MaintenancePlan | undefined> {
@@ -61,5 +62,6 @@ export async function previewMaintenance(
     disruptionBudgets: podReader.budgetsOf(pod).map(({ metadata }) => metadata.name),
   }));
   const claims = (await claimsOn(client, node, found)).flatMap(planned);
-  return { node, waitsFor: (await admitter.wouldWait(request, pinned)) ?? "", pods, claims };
+  const degradedMirrors = describeDegradedMirrors(inventory.groupsOn(node));
+  return { node, waitsFor: (await admitter.wouldWait(request, pinned)) ?? "", pods, claims, degradedMirrors };
 }

@@ -15,6 +15,7 @@ import type { HubContext } from "../context.ts";
 import { pinnedClaimsOn } from "../pinned-claims.ts";
 import type { Admitter } from "./admitter.ts";
 import { copyOf, cordon, isCordonedByOthers, keepCopy, restoreCordon, unreleasedCopyOn, withCopy } from "./cordon.ts";
+import { withMirrorWarning } from "./degraded-mirrors.ts";
 import type { Drains } from "./drain.ts";
 import { beginWait, endWait, returnedFinding, waitForPods } from "./drain-plan.ts";
 import { budgetsOfPinned, type PinnedPod, pinnedFinding } from "./node-pods.ts";
@@ -85,9 +86,10 @@ export class Reconciler {
 
   /** A failure is a wait like any other, and so goes in the status. A conflict only means that the cache was behind. */
   async reconcile(request: NodeMaintenance): Promise<RequestOutcome> {
-    const { scope, informers } = this.#context;
+    const { scope, informers, inventory } = this.#context;
     try {
-      return await this.#step(request);
+      const step = await this.#step(request);
+      return withMirrorWarning(request, inventory.groupsOn(request.spec.nodeName), step);
     } catch (err) {
       const key = objectKey(request.metadata);
       if (informers.of(nodeMaintenances).get(key) !== request) return {};

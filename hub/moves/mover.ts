@@ -1,3 +1,4 @@
+import { mirrorMark, wantsMirror } from "../../api/mirrors.ts";
 import { isIPv6 } from "node:net";
 import { holderOf, swapAnnotations } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
@@ -116,7 +117,7 @@ export class Mover {
 
   async #makeTarget(move: VolumeMove, moved: MovedVolume, source: LvmLogicalVolume): Promise<MoveOutcome | undefined> {
     const { type, thin, thick, volumeCleanup } = source.spec;
-    const room = this.#placer.roomIn({ group: moved.toGroup, pool: thin?.poolName });
+    const room = this.#placer.roomIn({ group: moved.toGroup, pool: thin?.poolName, mirrored: wantsMirror(source) });
     if ("why" in room) return saying(move, { reason: "VolumeNotReady", message: room.why }, {}, retryMs);
     const sizeBytes = roundUp(sizeToMove(source), room.extentBytes);
     const message = `LVMVolumeGroup ${moved.toGroup} no longer has room for claim ${moved.claimName}`;
@@ -125,6 +126,7 @@ export class Mover {
     const annotations = {
       [storageAnnotations.filledBy]: titleOf(move),
       [moveAnnotations.target]: markOf(move),
+      ...mirrorMark(wantsMirror(source)),
       ...(zero && { [storageAnnotations.zero]: zero }),
     };
     const spec = {

@@ -7,6 +7,7 @@ import {
   matchesSelector,
   requirementsOf,
 } from "../../api/label-selector.ts";
+import { mirrorAnnotations } from "../../api/mirrors.ts";
 import { annotations, labelValueFor } from "../../api/names.ts";
 import { isDeleting } from "../../api/object.ts";
 import { groupNameFor, poolLabels } from "../../api/pool-names.ts";
@@ -136,9 +137,14 @@ function selectorOrProblem(entry: LayoutEntry, view: MemberView): LabelSelector 
   return selector;
 }
 
+export function mirroredPoolsOf({ metadata }: Pick<LvmVolumeGroup, "metadata">): string | undefined {
+  return metadata.annotations?.[mirrorAnnotations.thinPools];
+}
+
 function isAsWanted({ metadata, spec }: LvmVolumeGroup, wanted: LvmVolumeGroup): boolean {
   return (
     jsonEqual(metadata.labels, { ...metadata.labels, ...wanted.metadata.labels }) &&
+    mirroredPoolsOf({ metadata }) === mirroredPoolsOf(wanted) &&
     jsonEqual(spec.blockDeviceSelector, wanted.spec.blockDeviceSelector) &&
     jsonEqual(spec.thinPools ?? [], wanted.spec.thinPools ?? [])
   );
@@ -177,14 +183,19 @@ function planEntry(entry: LayoutEntry, view: MemberView): EntryPlan {
   const selector = selectorOrProblem(entry, view);
   if (typeof selector === "string") return short("SelectorsOverlap", selector);
   const name = groupNameFor(node, entry.name);
+  const mirrored = entry.thinPools?.flatMap((each) => (each.raid ? [each.name] : [])).join(",");
   const wanted: LvmVolumeGroup = {
-    metadata: { name, labels: { [poolLabels.pool]: labelValueFor(pool), [poolLabels.volumeGroup]: entry.name } },
+    metadata: {
+      name,
+      labels: { [poolLabels.pool]: labelValueFor(pool), [poolLabels.volumeGroup]: entry.name },
+      ...(mirrored && { annotations: { [mirrorAnnotations.thinPools]: mirrored } }),
+    },
     spec: {
       type: "Local",
       local: { nodeName: node },
       actualVGNameOnTheNode: entry.name,
       blockDeviceSelector: selector,
-      thinPools: entry.thinPools,
+      thinPools: entry.thinPools?.map(({ raid: _, ...fields }) => fields),
     },
   };
   if (existing) return planExisting(existing, wanted);

@@ -2,6 +2,7 @@ import { jsonEqual, mergePatch } from "../../api/json.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import type { NodePool } from "../../api/kinds/node-pool.ts";
+import { mirrorAnnotations } from "../../api/mirrors.ts";
 import { isDeleting } from "../../api/object.ts";
 import { groupNameFor } from "../../api/pool-names.ts";
 import { lvmVolumeGroups, nodeAgents, nodePools } from "../../api/resources.ts";
@@ -14,7 +15,7 @@ import type { Scope } from "../../kube/scope.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { HubContext } from "../context.ts";
 import { gatheringMs, type PoolContext, type PoolFeature } from "../pool-context.ts";
-import { type EntryPlan, type GroupWrite, planLayout, type Shortfall } from "./layout-plan.ts";
+import { type EntryPlan, type GroupWrite, mirroredPoolsOf, planLayout, type Shortfall } from "./layout-plan.ts";
 
 /** For each member that has been looked at, what each of its groups lacks. Null for one that is Ready. */
 export type LayoutFindings = ReadonlyMap<string, readonly (Shortfall | null)[]>;
@@ -149,7 +150,8 @@ export class Layout implements PoolFeature {
     }
     const blockDeviceSelector = mergePatch(existing.spec.blockDeviceSelector, wanted.spec.blockDeviceSelector);
     const spec = { blockDeviceSelector, thinPools: wanted.spec.thinPools ?? null };
-    const metadata = { labels: wanted.metadata.labels };
+    const annotations = { [mirrorAnnotations.thinPools]: mirroredPoolsOf(wanted) ?? null };
+    const metadata = { labels: wanted.metadata.labels, annotations };
     groups.wrote(await client.patchSeen(lvmVolumeGroups, existing, { metadata, spec }));
   }
 

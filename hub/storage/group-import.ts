@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { mirrorAnnotations } from "../../api/mirrors.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { deviceLabelPrefix, deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import { tryEach } from "../../kube/each-at-once.ts";
@@ -7,15 +8,17 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import type { GroupStatus } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
-import { sizeOf, uuidOf } from "./group-status.ts";
+import { mirroredPoolsIn, sizeOf, uuidOf } from "./group-status.ts";
 import { onOwnerChange, watchInheritance } from "./shared-disks.ts";
 
 /** An object that describes the group as it is, so that applying it changes nothing. */
 function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
   const values = disks.map(({ blockDevice }) => blockDevice).filter(Boolean);
   const files = disks.filter(({ fileName }) => fileName !== "");
+  const mirrored = mirroredPoolsIn(thinPools);
+  const annotations = { [storageAnnotations.uuid]: uuid, ...(mirrored && { [mirrorAnnotations.thinPools]: mirrored }) };
   return {
-    metadata: { name, annotations: { [storageAnnotations.uuid]: uuid } },
+    metadata: { name, annotations },
     spec: {
       type: "Local",
       local: { nodeName },

@@ -1,5 +1,6 @@
 import type { Finding } from "../../api/conditions.ts";
 import type { LvmVolumeGroup, LvmVolumeGroupStatus } from "../../api/kinds/lvm-volume-group.ts";
+import { mirrorAnnotations } from "../../api/mirrors.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
@@ -13,7 +14,7 @@ import type { groupKind, Observed } from "../../proto/stream.ts";
 
 type GroupNode = NonNullable<LvmVolumeGroupStatus["nodes"]>[number];
 
-const { applied, vgReady, agentReady, poolsHealthy, metadataSpace, ready } = groupConditions;
+const { applied, vgReady, agentReady, poolsHealthy, metadataSpace, redundant, ready } = groupConditions;
 
 export function sizeOf(bytes: string | bigint): string {
   return formatQuantity(BigInt(bytes));
@@ -93,12 +94,26 @@ function isCurrent(group: LvmVolumeGroup, { status: seen }: Observed<typeof grou
   return !seen || recorded === undefined || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
 }
 
+function mirrorRecordOf({ thinPools, mirrorRoomBytes, staleDisks }: GroupStatus): Record<string, string | null> {
+  return {
+    [mirrorAnnotations.room]: mirrorRoomBytes ? sizeOf(mirrorRoomBytes) : null,
+    [mirrorAnnotations.mirroredPools]: mirroredPoolsIn(thinPools) || null,
+    // A report that says nothing of them must not clear the record.
+    ...(typeof staleDisks === "string" && { [mirrorAnnotations.staleDisks]: staleDisks || null }),
+  };
+}
+
+export function mirroredPoolsIn(thinPools: GroupStatus["thinPools"]): string {
+  return thinPools.flatMap(({ name, mirrored }) => (mirrored ? [name] : [])).join(",");
+}
+
 function annotationsOf({ metadata }: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
   const done = metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
   const poolMetadata = seen.thinPools.map(({ name, metadataBytes }) => `${name}=${sizeOf(metadataBytes)}`).join(",");
   return {
     [storageAnnotations.uuid]: seen.uuid,
     [storageAnnotations.poolMetadata]: poolMetadata || null,
+    ...mirrorRecordOf(seen),
     ...(done && { [storageAnnotations.dropDisks]: null }),
   };
 }
@@ -146,6 +161,6 @@ export function groupOutcome(
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
     annotations: seen && annotationsOf(group, seen),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
-    removeConditions: seen && [poolsHealthy.type, metadataSpace.type],
+    removeConditions: seen && [poolsHealthy.type, metadataSpace.type, redundant.type],
   };
 }

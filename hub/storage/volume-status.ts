@@ -1,6 +1,7 @@
 import { aside, type Finding } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
+import { mirrorMark } from "../../api/mirrors.ts";
 import { hasFinalizer } from "../../api/object.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { volumeConditions } from "../../api/reasons/storage.ts";
@@ -20,7 +21,7 @@ interface SharedOutcome<Phase> extends Omit<Outcome<VolumeOrSnapshot>, "status">
   status?: { phase?: Phase; reason?: string; observedGeneration?: number };
 }
 
-const { ready, active, sizeApplied, filesystemHealthy, unlocked, stageable, delivered } = volumeConditions;
+const { ready, active, sizeApplied, filesystemHealthy, unlocked, stageable, redundant, delivered } = volumeConditions;
 
 /** Only trouble and its end are events: one per healthy volume would double the cost of a burst. */
 function recovery({ reason }: Finding, before: Finding | undefined): string | false {
@@ -46,14 +47,14 @@ function sharedOutcome(
   const { uuid, phase } = volume ?? {};
   const unmet = conditions.find(({ type, status }) => status !== "True" && type !== active.type);
   return {
-    annotations: uuid ? { [storageAnnotations.uuid]: uuid } : undefined,
+    annotations: uuid ? { [storageAnnotations.uuid]: uuid, ...mirrorMark(volume?.mirrored) } : undefined,
     status: {
       phase: phase || (object.status?.phase ?? "Pending"),
       reason: unmet?.message,
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, unlocked.type, stageable.type] : [],
+    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, unlocked.type, stageable.type, redundant.type] : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf("volume", object.status?.conditions, conditions, recovery),
   };

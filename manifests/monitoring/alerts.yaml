@@ -88,6 +88,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Thin pool {{ $labels.volume_group }}/{{ $labels.thin_pool }} on {{ $labels.instance }} is about to fail writes."
+      - alert: NodewardMirrorDegraded
+        expr: sum by (instance, volume_group) (nodeward_agent_mirror_state{state=~"Degraded|NotMirrored"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A mirror in group {{ $labels.volume_group }} on {{ $labels.instance }} depends on one disk."
+      - alert: NodewardMirrorMismatches
+        expr: sum by (instance, volume_group) (nodeward_agent_mirror_state{state="Mismatches"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The legs of a mirror in group {{ $labels.volume_group }} on {{ $labels.instance }} differ."
       - alert: NodewardMaintenanceStuck
         expr: max by (phase) (nodeward_hub_maintenances{phase=~"Draining|RequestorFailed"}) > 0
         for: 2h

@@ -24,6 +24,11 @@ function onCount(minutes: number, series: string, summary: string, labels = {}):
   return { minutes, fires: { [series]: 2 }, quiet: { [series]: 0 }, labels, summary };
 }
 
+function mirrorsIn(present: string) {
+  const states = ["InSync", "Scrubbing", "Degraded", "Rebuilding", "Mismatches", "NotMirrored"];
+  return Object.fromEntries(states.map((state) => [of("agent_mirror_state", { ...group, state }), +(state === present)]));
+}
+
 const fullGroup = {
   [of("agent_volume_group_size_bytes", group)]: 100,
   [of("agent_volume_group_free_bytes", group)]: 9,
@@ -115,6 +120,20 @@ export const alertCases: Record<string, AlertCase> = {
     quiet: { [of("agent_thin_pool_ready", pool)]: 1 },
     labels: pool,
     summary: "Thin pool data/pool on node-1 is about to fail writes.",
+  },
+  NodewardMirrorDegraded: {
+    minutes: 2,
+    fires: mirrorsIn("Degraded"),
+    quiet: mirrorsIn("Rebuilding"),
+    labels: group,
+    summary: "A mirror in group data on node-1 depends on one disk.",
+  },
+  NodewardMirrorMismatches: {
+    minutes: 5,
+    fires: mirrorsIn("Mismatches"),
+    quiet: mirrorsIn("Scrubbing"),
+    labels: group,
+    summary: "The legs of a mirror in group data on node-1 differ.",
   },
   NodewardMaintenanceStuck: onCount(
     120,
