@@ -117,4 +117,5 @@ export const maintenance: RulesFor<typeof maintenanceConditions & typeof request
   }),
   pinnedPods: "informative",
   returnedPods: "informative",
+  degradedMirrors: "informative",
 };

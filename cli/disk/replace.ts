@@ -1,3 +1,4 @@
+import type { Finding } from "../../api/conditions.ts";
 import { mergePatch } from "../../api/json.ts";
 import type { BlockDevice } from "../../api/kinds/block-device.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
@@ -105,15 +106,20 @@ interface Replacement {
   node: string;
   isMadeAnew: boolean;
   missing: string[];
+  /** By BlockDevice, of the missing disks that have one. */
+  serials: Record<string, string>;
+  rebuildsMirrors: boolean;
   message: string;
   lost: LostVolume[];
   /** The blank disks that the group takes afterwards. */
   takes: string[];
 }
 
-function describe({ group, node, missing, message, lost, takes }: Replacement): string {
+function describe({ group, node, missing, serials, rebuildsMirrors, message, lost, takes }: Replacement): string {
   const lines = [
     printable(`LVMVolumeGroup ${group} on ${node} lacks ${missing.join(", ")}: ${message}`),
+    ...Object.entries(serials).map(([disk, serial]) => printable(`${disk} has the serial number ${serial}.`)),
+    rebuildsMirrors && "Its mirrors get new legs first, so it is dropped only once another disk has room for them.",
     lost.length === 0
       ? "No LVMLogicalVolume or snapshot is lost with it."
       : `These are lost for good once it is dropped:\n${formatTable(columns, lost)}`,
@@ -142,12 +148,22 @@ function selectorAfter(selector: LabelSelector, gone: readonly string[], added: 
   };
 }
 
-async function newSelector(
-  client: KubeClient,
+/** For whoever stands at the machine. A missing disk's BlockDevice keeps what was last seen of it. */
+function serialsOf(names: readonly string[], devices: readonly BlockDevice[]): Record<string, string> {
+  const missing = devices.filter(({ metadata }) => names.includes(metadata.name));
+  return Object.fromEntries(missing.flatMap(({ metadata, status }) => (status?.serial ? [[metadata.name, status.serial]] : [])));
+}
+
+function mirrorsOf(group: LvmVolumeGroup | undefined): Finding | undefined {
+  return groupConditions.redundant.find(group?.status?.conditions);
+}
+
+function newSelector(
+  devices: readonly BlockDevice[],
   group: LvmVolumeGroup,
   loss: Loss,
   added: string[],
-): Promise<{ selector?: LabelSelector; taken: string[] }> {
+): { selector?: LabelSelector; taken: string[] } {
   const { blockDeviceSelector, local, fileDevices = [] } = group.spec;
   const blank = devices.filter(
     ({ status }) => status?.nodeName === local.nodeName && status.consumable,
@@ -186,14 +202,15 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
   const loss = lossOf(group);
   if (named !== name && !loss.disks.includes(named))
     throw new Error(`${named} is not missing from ${name}; ${loss.disks.join(", ")} is`);
+  const { items: devices } = await client.list(blockDevices);
   const { selector, taken } = newSelector(devices, group, loss, options.with ?? []);
-  if (!loss.whole && hasDegradedMirror(group))
-    console.log("Its mirrors are given new legs first, so the disk is dropped only once another has room for them.");
   const plan: Replacement = {
     group: name,
     node: group.spec.local.nodeName,
     isMadeAnew: loss.whole,
     missing: loss.disks,
+    serials: serialsOf(loss.disks, devices),
+    rebuildsMirrors: !loss.whole && mirrorsOf(group)?.reason === "Degraded",
     message: loss.message,
     lost: await lostVolumes(client, name),
     takes: taken,
@@ -213,6 +230,6 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
     timeoutMs: options.timeout,
   });
   printNote(options, `${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
-  const mirrors = groupConditions.redundant.find((await client.get(lvmVolumeGroups, { name }))?.status?.conditions);
-  if (mirrors?.reason === "Rebuilding") console.log(printable(`Leave the other disks in: ${mirrors.message}.`));
+  const mirrors = mirrorsOf(await client.get(lvmVolumeGroups, { name }));
+  if (mirrors?.reason === "Rebuilding") printNote(options, printable(`Leave the other disks in: ${mirrors.message}.`));
 }

@@ -1,6 +1,8 @@
 import { jsonEqual } from "../../api/json.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
+import { mirrorAnnotations, whyNoMirrorIn } from "../../api/mirrors.ts";
+import { someOf } from "../../api/wording.ts";
 import type { StorageClass } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import type { ClassOptions } from "./class-options.ts";
@@ -32,6 +34,8 @@ function factsOf(group: LvmVolumeGroup | undefined): unknown {
     group && [
       group.metadata.labels,
       group.spec.local?.nodeName,
+      group.metadata.annotations?.[mirrorAnnotations.mirroredPools],
+      group.metadata.annotations?.[mirrorAnnotations.room] !== undefined,
       poolsOf(group).map((pool) => [pool, poolRefusal(group, pool)]),
     ]
   );
@@ -44,12 +48,17 @@ function refusalOf(groups: LvmVolumeGroup[], thinPool: string | undefined): stri
   return refusals.length > 1 ? `${refusals[0]}; no other pool of the class takes new volumes either` : refusals[0];
 }
 
+function mirrorRefusal(groups: LvmVolumeGroup[], { thinPool: pool, mirrored }: ClassOptions): string | undefined {
+  const refusals = groups.flatMap(({ metadata }) => whyNoMirrorIn(metadata, { group: metadata.name, pool, mirrored }) ?? []);
+  return refusals.length === groups.length ? someOf(refusals.sort(), 1, "; ") : undefined;
+}
+
 function reachOf(options: ClassOptions, groups: LvmVolumeGroup[]): Reach {
   const { groupSelector, thinPool, storageClass } = options;
   const selected = groups.filter(({ metadata }) => matchesSelector(groupSelector, metadata.labels));
   const usable = selected.filter((group) => thinPool === undefined || poolsOf(group).includes(thinPool));
   const nodes = [...new Set(usable.map(({ spec }) => spec.local.nodeName))];
-  if (nodes.length > 0) return { nodes, refusal: refusalOf(usable, thinPool) };
+  if (nodes.length > 0) return { nodes, refusal: refusalOf(usable, thinPool) ?? mirrorRefusal(usable, options) };
   const nowhere = (why: string): Reach => ({ nodes, problem: `StorageClass ${storageClass.metadata.name}: ${why}` });
   return selected.length === 0
     ? nowhere(`there is no ${selectedGroup(options)}${groups.length === 0 ? " yet" : ""}`)

@@ -1,3 +1,4 @@
+import { mirrorMark } from "../../api/mirrors.ts";
 import { restoreAnnotations, restoreSourceOn } from "../../api/backup-names.ts";
 import {
   awaitedBy,
@@ -329,6 +330,7 @@ export class Provisioner {
       [storageAnnotations.claim]: objectKey(claim.metadata),
       [handoverAnnotations.awaitedBy]: uid,
       [handoverAnnotations.unused]: this.#inventory.groups.get(room.group)?.metadata.uid ?? "",
+      ...mirrorMark(options.mirrored),
       ...zeroMark(claim, options, originOf(claim).kind === "blank"),
       ...wanted.annotations,
     };

@@ -3,6 +3,7 @@ import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
 import { limits } from "../../api/limits.ts";
+import { describePlace, roomTaken, type VolumePlace, wantsMirror, whyNoMirror } from "../../api/mirrors.ts";
 import { isDeleting, type ObjectMeta } from "../../api/object.ts";
 import { formatQuantity, formatRoundedDown, percentOf, roundUp } from "../../api/quantity.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
@@ -20,11 +21,7 @@ import type { Obstacle, VolumeShape } from "../volume-placer.ts";
 import { allowsNode, type ClassOptions } from "./class-options.ts";
 import type { NodeChanges } from "./node-changes.ts";
 
-/** A group, or a thin pool in it. */
-interface Location {
-  group: string;
-  pool: string | undefined;
-}
+type Location = VolumePlace;
 
 export interface Candidate extends Location {
   node: string;
@@ -50,10 +47,10 @@ const reasonsShown = 3;
 function lackIn(rooms: readonly Candidate[], bytes: bigint): string[] {
   if (rooms.length === 0) return [];
   const most = formatRoundedDown(rooms.reduce((best, { freeBytes }) => (freeBytes > best ? freeBytes : best), 0n));
-  const { group, pool, node } = rooms
+  const roomiest = rooms
     .filter(({ freeBytes }) => formatRoundedDown(freeBytes) === most)
     .reduce((first, room) => (room.group < first.group ? room : first));
-  const place = `${pool ? `thin pool ${pool} of ` : ""}LVMVolumeGroup ${group} on node ${node}`;
+  const place = `${describePlace(roomiest)} on node ${roomiest.node}`;
   return [`not enough space for ${formatQuantity(bytes)}: the most that is free is ${most}, in ${place}`];
 }
 
@@ -106,8 +103,9 @@ export function specIn(room: Candidate, sizeBytes: bigint, { cleanup }: ClassOpt
   };
 }
 
-export function locationOf({ spec }: { spec: VolumeShape }): Location {
-  return { group: spec.lvmVolumeGroupName, pool: spec.thin?.poolName };
+export function locationOf(volume: { metadata: ObjectMeta; spec: VolumeShape }): Location {
+  const { lvmVolumeGroupName: group, thin } = volume.spec;
+  return { group, pool: thin?.poolName, mirrored: wantsMirror(volume) };
 }
 
 /** A pool's allocation limit leaves these out. */
@@ -135,7 +133,7 @@ export class Space {
   readonly #changes: NodeChanges;
   readonly #owedIn: (place: string) => LvmLogicalVolume[];
   /** By volume, the sizes that are on their way into its object. */
-  readonly #reserved = new Map<string, { place: string; sizeBytes: bigint }>();
+  readonly #reserved = new Map<string, { place: Location; sizeBytes: bigint }>();
   readonly #backOffs = new Map<string, { why: string; untilMs: number }>();
 
   constructor(context: HubContext, changes: NodeChanges) {
@@ -154,7 +152,7 @@ export class Space {
     sizeBytes: bigint,
     write: () => Promise<LvmLogicalVolume>,
   ): Promise<void> {
-    this.#reserved.set(name, { place: keyOf(place), sizeBytes });
+    this.#reserved.set(name, { place, sizeBytes });
     try {
       this.#inventory.volumes.wrote(await write());
     } finally {
@@ -181,7 +179,7 @@ export class Space {
 
   /** What the node has for a new volume of the class: an offer for each group, or `only` that one; or an obstacle. */
   offersOn(node: string, options: ClassOptions, only?: string): Offer[] {
-    const { groupSelector, thinPool } = options;
+    const { groupSelector, thinPool, mirrored } = options;
     const why = this.#whyClosed(node, options);
     if (why) return [{ why: `node ${node} ${why}` }];
     const atLimit = this.#limitOf(node);
@@ -190,7 +188,7 @@ export class Space {
       .groupsOn(node)
       .filter(({ metadata: { name, labels } }) => name === (only ?? name) && matchesSelector(groupSelector, labels));
     if (groups.length === 0) return [{ why: `node ${node} has no ${selectedGroup(options)}` }];
-    return groups.map(({ metadata }) => this.offerForNew({ group: metadata.name, pool: thinPool }));
+    return groups.map(({ metadata }) => this.offerForNew({ group: metadata.name, pool: thinPool, mirrored }));
   }
 
   offerForNew(place: Location): Offer {
@@ -259,19 +257,26 @@ export class Space {
 
   #promised(place: Location, node: string, extentBytes: bigint): bigint {
     const key = keyOf(place);
-    const sizes = new Map(this.#owedIn(key).map(({ metadata, spec }) => [metadata.name, bytesOf(spec.size)]));
-    for (const [name, each] of this.#reserved) if (each.place === key) sizes.set(name, each.sizeBytes);
+    const owed = new Map(
+      this.#owedIn(key).map((each) => [each.metadata.name, { place: locationOf(each), sizeBytes: bytesOf(each.spec.size) }]),
+    );
+    for (const [name, each] of this.#reserved) if (keyOf(each.place) === key) owed.set(name, each);
     const reports = this.#context.fleet.reports(volumeKind).of(node);
-    return [...sizes].reduce((sum, [name, sizeBytes]) => {
+    return [...owed].reduce((sum, [name, { place: taker, sizeBytes }]) => {
       const hasBytes = BigInt(reports.get(name)?.status?.sizeBytes ?? 0);
-      return sum + atLeastZero(roundUp(sizeBytes, extentBytes) - hasBytes);
+      return sum + roomTaken(atLeastZero(roundUp(sizeBytes, extentBytes) - hasBytes), taker, place, extentBytes);
     }, 0n);
   }
 }
 
-function freeIn(seen: GroupStatus, { group, pool }: Location): bigint | string {
-  if (pool === undefined) return BigInt(seen.freeBytes);
+function freeIn(seen: GroupStatus, place: Location): bigint | string {
+  const { group, pool, mirrored } = place;
   const found = seen.thinPools.find(({ name }) => name === pool);
-  if (!found) return `LVMVolumeGroup ${group} has no thin pool ${pool}, which the parameter thinPool names`;
+  if (pool !== undefined && !found)
+    return `LVMVolumeGroup ${group} has no thin pool ${pool}, which the parameter thinPool names`;
+  const { mirrorRoomBytes } = seen;
+  const why = whyNoMirror(place, { hasTwoDisks: Boolean(mirrorRoomBytes), pools: found?.mirrored ? [found.name] : [] });
+  if (why) return why;
+  if (!found) return BigInt((mirrored && mirrorRoomBytes) || seen.freeBytes);
   return found.ready ? BigInt(found.availableBytes) : `thin pool ${pool} of LVMVolumeGroup ${group}: ${found.message}`;
 }
