@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFile } from "node:fs/promises";
+import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -19,10 +19,12 @@ import { forwardingPod } from "../support/kubelet-stand-in.ts";
 import { allow } from "../support/rbac.ts";
 import { own, publishedCa } from "../support/replicas.ts";
 import { runHub } from "../support/rig.ts";
-import { nodeward } from "../support/sandbox.ts";
+import { builtCommand, nodeward } from "../support/sandbox.ts";
 import { skippingClock } from "../support/skipping-clock.ts";
 import { accountAllowedTo } from "../support/status-caller.ts";
 import { eventually } from "../support/wait.ts";
+import { run } from "../../cli/sandbox/run.ts";
+import { needsRoot } from "../support/needs-root.ts";
 
 describe("the command line, given only a kubeconfig", () => {
   const clock = skippingClock();
@@ -87,6 +89,69 @@ describe("the command line, given only a kubeconfig", () => {
         username: "eve",
         groups: ["system:authenticated"],
       });
+    });
+  });
+
+  it("tells a credential plugin of the cluster just what kubectl does", async () => {
+    const [told, status] = [join(dir, "told"), { token: plane.token }];
+    const apiVersion = "client.authentication.k8s.io/v1";
+    const script = 'printf %s "$KUBERNETES_EXEC_INFO" >"$0"; printf %s "$1"';
+    const args = ["-c", script, told, JSON.stringify({ apiVersion, kind: "ExecCredential", status })];
+    const extensions = [
+      { name: "other", extension: { a: 1 } },
+      { name: "client.authentication.k8s.io/exec", extension: { audience: "prod" } },
+    ];
+    const byFile = { "certificate-authority-data": undefined, "certificate-authority": plane.caFile };
+    const cases = [
+      [true, { ...byFile, extensions, "disable-compression": true }],
+      [true, {}],
+      [false, { extensions }],
+    ];
+    for (const [provideClusterInfo, cluster] of cases) {
+      const exec = { apiVersion, command: "sh", args, interactiveMode: "Never", provideClusterInfo };
+      const kubeconfig = await kubeconfigOf({ exec }, cluster);
+      await loadCredentials(kubeconfig).load();
+      const ours = JSON.parse(await readFile(told, "utf8"));
+      await writeFile(told, "");
+      await plane.kubectl("--kubeconfig", kubeconfig, "get", "--raw", "/version");
+      assert.deepEqual(ours, JSON.parse(await readFile(told, "utf8")));
+    }
+  });
+
+  describe("or in a pod, with none", () => {
+    needsRoot();
+
+    /** The account's files are where a kubelet puts them, for this one process. */
+    async function inPod(token: string | undefined, args: string[], more = {}) {
+      const [home, account] = [await scratchDirectory(), await scratchDirectory()];
+      await copyFile(plane.caFile, join(account, "ca.crt"));
+      if (token) await writeFile(join(account, "token"), token);
+      const script = `cd && mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+        cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount && exec "$@"`;
+      const { hostname, port } = new URL(plane.server);
+      const service = { KUBERNETES_SERVICE_HOST: hostname, KUBERNETES_SERVICE_PORT: port };
+      const command = ["sh", "-c", script, account, process.execPath, await builtCommand(), ...args];
+      const env = { PATH: process.env.PATH, HOME: home, ...service, ...more };
+      return run("unshare", ["--mount", "--propagation=private", ...command], { env });
+    }
+
+    it("shows its service account to the API server and to the hub", async () => {
+      const { token } = await accountAllowedTo(plane, { apiGroups: ["*"], resources: ["*"], verbs: ["get", "list"] });
+      const listed = await eventually(() => inPod(token, ["maintenance", "list", "-o", "json"]));
+      assert.deepEqual(JSON.parse(listed), { requests: [] });
+      await assert.rejects(inPod(token, ["uninstall", "--dry-run"]), /a cluster admin's rights/);
+    });
+
+    it("prefers a kubeconfig, and never stands in for one that was named", async () => {
+      assert.match(await inPod("stale", ["orphans"], { KUBECONFIG: plane.kubeconfig }), /No node has reported/);
+      const absent = join(dir, "absent");
+      for (const attempt of [
+        () => inPod(plane.token, ["orphans"], { KUBECONFIG: absent }),
+        () => inPod(plane.token, ["orphans", "--kubeconfig", absent]),
+        () => inPod(plane.token, ["orphans", "--context", "prod"]),
+        () => inPod(undefined, ["orphans"]),
+      ])
+        await assert.rejects(attempt, /there is no kubeconfig at/);
     });
   });
 
