@@ -92,7 +92,7 @@ const bindings = resourceOf<KubeObject & { spec?: { policyName?: string; validat
   false,
 );
 
-function accountOf(workload: Workload | undefined, usual: string): string {
+export function accountOf(workload: Workload | undefined, usual: string): string {
   return workload?.spec.template.spec.serviceAccountName ?? usual;
 }
 
@@ -118,7 +118,7 @@ export async function checkPolicies(context: CheckContext): Promise<Verdict[]> {
   return unless(verdicts, `all ${wanted.length} are enforced`);
 }
 
-interface Right {
+export interface Right {
   verb: string;
   group: string;
   resource: string;
@@ -145,7 +145,7 @@ function described({ verb, resource, subresource, name, namespace }: Right): str
 const reviewsAtOnce = 16;
 
 /** Asks the API server, so that it holds for any authorizer and however the roles are cut. */
-async function refusedTo(
+export async function refusedTo(
   { client, namespace }: CheckContext,
   account: string,
   asked: readonly Right[],

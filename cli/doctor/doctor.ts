@@ -21,6 +21,7 @@ import {
   checkWorks,
 } from "./fleet-checks.ts";
 import { checkCertificate, checkEndpoint, checkHubAnswers, checkHubPods, checkLease } from "./hub-checks.ts";
+import { checkKeys } from "./key-checks.ts";
 import { checkCsiDriver, checkStorageClasses, checkVolumeSnapshots } from "./storage-checks.ts";
 
 export type Outcome = Verdict & { check: string };
@@ -42,6 +43,7 @@ export const checks = {
   Versions: checkVersions,
   CSIDriver: checkCsiDriver,
   StorageClasses: checkStorageClasses,
+  Encryption: checkKeys,
   VolumeSnapshots: checkVolumeSnapshots,
   Finalizers: checkFinalizers,
   Evictions: checkEvictions,

@@ -49,16 +49,22 @@ async function adopt(client: KubeClient, adoption: Adoption, options: AdoptOptio
       : await client.patch(lvmLogicalVolumes, adoption.annotate.metadata, {
           metadata: { uid: adoption.annotate.metadata.uid, annotations: adoption.annotations },
         });
+  let refusal: string | undefined;
   async function isBound(): Promise<boolean> {
     const [volume, now] = await Promise.all([
       client.get(lvmLogicalVolumes, metadata),
       client.get(claims, claim.metadata),
     ]);
+    const waiting = claimConditions.waiting.find(now?.status?.conditions);
+    if (waiting?.reason === "Unsupported") refusal = waiting.message;
     const { conditions, reason = "it is not Ready yet" } = volume?.status ?? {};
     if (!volumeConditions.ready.isTrue(conditions)) throw new Error(`LVMLogicalVolume ${metadata.name}: ${reason}`);
     return now?.status?.phase === "Bound";
   }
-  await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs: options.timeout });
+  const giveUp = (): void => {
+    if (refusal) throw new Error(`claim ${key}: ${refusal}`);
+  };
+  await waitFor(`claim ${key} to be bound`, isBound, { timeoutMs: options.timeout, giveUp });
   printNote(options, `Claim ${key} is bound to its old data, volume ${uuid}.`);
   const fence = volumeConditions.stageable.find((await client.get(lvmLogicalVolumes, metadata))?.status?.conditions);
   if (fence) throw new Error(`no pod can mount claim ${key} yet. LVMLogicalVolume ${metadata.name}: ${fence.message}`);

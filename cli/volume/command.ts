@@ -4,6 +4,7 @@ import { parseQuantity } from "../../api/quantity.ts";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { flag, nodeName, outputFlag, parsedBy, qualifiedName, scopeFlag, timeoutFlag } from "../flags.ts";
 import type { MoveFlags } from "./move.ts";
+import type { RekeyFlags } from "./rekey.ts";
 
 const objectName = "[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?";
 
@@ -21,6 +22,22 @@ function groupName(text: string): string {
 function rate(text: string): string {
   if (parseQuantity(text) < 65_536n) throw new RangeError("It must be at least 64Ki; without it there is no limit.");
   return text;
+}
+
+function addRekeyCommand(volume: Command): void {
+  withClusterFlags(volume.command("rekey").description("change the passphrase of an encrypted claim, mounted or not"))
+    .argument("<claim>", "the claim as NAMESPACE/NAME; all that share its Secret are changed with it")
+    .addOption(scopeFlag("the claim's, if it is named without one"))
+    .addOption(flag("--new-key-file <file>", "holds the new passphrase, or - for standard input (default: the one in the Secret)"))
+    .addOption(flag("--dry-run", "show the volumes, and what old snapshots and backups need, and change nothing"))
+    .addOption(flag("--yes", "do not ask before changing other claims too"))
+    .addOption(timeoutFlag("give up on a node that has not answered after this long", "2m"))
+    .addOption(outputFlag())
+    .action(async (given: string, flags: ConnectionFlags & RekeyFlags & { namespace?: string }) => {
+      const claim = claimName(qualifiedName(given, flags.namespace));
+      const { rekey } = await import("./rekey.ts");
+      await inCluster(flags, (client) => rekey(client, claim, flags));
+    });
 }
 
 export function addVolumeCommand(program: Command): void {
@@ -49,4 +66,5 @@ export function addVolumeCommand(program: Command): void {
       const { cancelMoves, moveVolumes } = await import("./move.ts");
       await inCluster(flags, (client) => (flags.cancel ? cancelMoves : moveVolumes)(client, claim, flags));
     });
+  addRekeyCommand(volume);
 }

@@ -10,7 +10,7 @@ import type { HubContext } from "../context.ts";
 import { boundKeyOf } from "../inventory/inventory.ts";
 
 interface PodEvent extends KubeObject {
-  involvedObject: { namespace?: string; name: string; uid?: string };
+  involvedObject: { name: string; uid?: string };
   message?: string;
 }
 
@@ -63,10 +63,12 @@ export class KeyTroubles {
     return volumeHealthy.make(false, "KeyMissing", message);
   }
 
-  async #podWithoutSecret({ metadata }: PersistentVolume): Promise<string | undefined> {
+  async #podWithoutSecret({ metadata, spec }: PersistentVolume): Promise<string | undefined> {
     this.#eventsAbout ??= kubeletReasons.map((reason) => this.#watch(reason));
-    for (const { involvedObject } of this.#eventsAbout.flatMap((about) => about(metadata.name))) {
-      const { namespace, name, uid } = involvedObject;
+    const namespace = spec.claimRef?.namespace;
+    // Whoever has a namespace can write an Event there that names any volume.
+    const events = this.#eventsAbout.flatMap((about) => about(metadata.name)).filter((event) => event.metadata.namespace === namespace);
+    for (const { name, uid } of events.map(({ involvedObject }) => involvedObject)) {
       const pod = await this.#context.client.get(startingPods, { namespace, name });
       if (pod && pod.metadata.uid === uid && awaitsVolumes(pod)) return name;
     }

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { dirname } from "node:path";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { backupStores, volumeBackups } from "../../api/resources.ts";
+import { valuesOf } from "../../cli/volume/rekey-plan.ts";
 import { Bucket } from "../../hub/backups/s3.ts";
 import { secrets } from "../../kube/built-in.ts";
 import { claimsRig } from "../hub/claims/rig.ts";
@@ -75,9 +76,26 @@ export async function guestWithBackups() {
     () => relay.path,
     (id) => requests.get(id),
   );
+  /** As the kubelet, it reads the Secret anew. Gives the path at which a pod would find the claim, and its volume's name. */
+  async function callFor(name: string) {
+    const { volumeMode, csi: source } = (await claims.bound(name)).spec;
+    const [id, path] = [source.volumeHandle, `${kubelet}/pods/${name}/volume`];
+    requests.set(id, {
+      stagingTargetPath: `${kubelet}/staging/${name}`,
+      targetPath: path,
+      volumePath: path,
+      volumeCapability: volumeMode === "Block" ? asDevice : asFilesystem(source.fsType),
+      volumeContext: source.volumeAttributes,
+      secrets: source.nodeStageSecretRef && valuesOf(await client.get(secrets, source.nodeStageSecretRef)),
+    });
+    return { id, path };
+  }
   const backupOf = (name: string) => client.get(volumeBackups, { namespace, name });
 
   return {
+    plane,
+    hub,
+    store: { ...s3, backupKey: stringData.BACKUP_KEY },
     guest,
     agent,
     claims,
@@ -94,16 +112,10 @@ export async function guestWithBackups() {
     async addClaim(name: string, parameters: object, spec: object) {
       await claims.create(name, await claims.addClass(parameters), { node: agent.node, ...spec });
     },
-    /** Gives the path at which a pod would find the claim, and the name of its volume. */
+    csi,
+    callFor,
     async attach(name: string) {
-      const { volumeMode, csi: source } = (await claims.bound(name)).spec;
-      const [id, path] = [source.volumeHandle, `${kubelet}/pods/${name}/volume`];
-      requests.set(id, {
-        stagingTargetPath: `${kubelet}/staging/${name}`,
-        targetPath: path,
-        volumeCapability: volumeMode === "Block" ? asDevice : asFilesystem(source.fsType),
-        volumeContext: source.volumeAttributes,
-      });
+      const { id, path } = await callFor(name);
       await csi.attach(id);
       return { id, path };
     },

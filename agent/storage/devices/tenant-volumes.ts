@@ -1,5 +1,7 @@
+import type { BigIntStats } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { field } from "../../../api/json.ts";
+import { mappingOn } from "../../luks.ts";
 import { deviceNumberOf } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
 import type { Group } from "../lvm/state.ts";
@@ -68,6 +70,13 @@ async function inodeAt(path: string): Promise<string> {
   return node ? `${deviceNumberOf(node.dev)} ${node.ino}` : "";
 }
 
+/** The node of the device that a pod was given. */
+async function handedOut(devicePath: string): Promise<BigIntStats> {
+  const node = await stat(devicePath, { bigint: true });
+  const mapping = await mappingOn(deviceNumberOf(node.rdev));
+  return mapping ? stat(mapping.devicePath, { bigint: true }) : node;
+}
+
 /** By the UUID of our volume. */
 export async function tenantVolumesByUuid(
   programs: Programs,
@@ -78,7 +87,7 @@ export async function tenantVolumesByUuid(
   if (open.length === 0) return tenantVolumes;
   const onLoops = await heldLoops(programs);
   for (const { uuid, devicePath } of open) {
-    const node = await stat(devicePath, { bigint: true }).catch(() => undefined);
+    const node = await handedOut(devicePath).catch(() => undefined);
     if (!node) continue;
     const onLoop = onLoops.get(`${deviceNumberOf(node.dev)} ${node.ino}`);
     const names = onLoop ?? (await tenantVolumesOn(sysfsOfNumber(node.rdev)));

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { backupAnnotations, repositoryPath, secretKeys } from "../../../api/backup-names.ts";
+import { headerBytesOf, keySecretOf } from "../../../api/encryption.ts";
 import { timestamp } from "../../../api/object.ts";
 import { claimConditions } from "../../../api/reasons/storage.ts";
 import { backupStores, lvmLogicalVolumes, volumeBackups } from "../../../api/resources.ts";
@@ -94,7 +95,8 @@ export async function restoreRig(waiting = { timeoutMs: 120_000 }) {
       client.create(volumeBackups, { metadata: { name, namespace }, spec: { storeName: "absent", claimName } }),
     /** Each is cut a minute after the one before. */
     async backUp(claimName: string, name: string) {
-      const size = (await rig.bound(claimName)).spec.capacity.storage;
+      const pv = await rig.bound(claimName);
+      const [size, keySecret] = [pv.spec.capacity.storage, keySecretOf(pv)];
       const {
         metadata,
         spec: { storageClassName, volumeMode, accessModes },
@@ -107,9 +109,10 @@ export async function restoreRig(waiting = { timeoutMs: 120_000 }) {
         volumeMode,
         accessModes,
         size,
+        keySecret,
       };
       cutAtMs += 60_000;
-      const status = { cutAt: timestamp(cutAtMs), content: "ext4", volumeBytes: Number(bytesOf(size)), claim };
+      const status = { cutAt: timestamp(cutAtMs), content: keySecret ? "luks" : "ext4", volumeBytes: Number(bytesOf(size) + headerBytesOf(pv)), claim };
       const address = { repository: repositoryPath(spec, metadata), snapshotID: randomBytes(32).toString("hex") };
       await store.writeRecord(address, { version: 1, name, uid: crypto.randomUUID(), status });
       await client.patch(
