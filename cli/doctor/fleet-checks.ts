@@ -2,6 +2,7 @@ import { persistentVolumeFinalizer } from "../../api/claim-names.ts";
 import { formatDuration } from "../../api/duration.ts";
 import { kinds } from "../../api/kinds/index.ts";
 import type { NodeAgent } from "../../api/kinds/node-agent.ts";
+import { labels } from "../../api/names.ts";
 import { type KubeObject, type ObjectMeta, objectKey, type Resource } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import type { ConditionType } from "../../api/reasons/reasons.ts";
@@ -11,6 +12,7 @@ import { version } from "../../api/version.ts";
 import { counted, someOf } from "../../api/wording.ts";
 import { gradeOf } from "../../diagnosis/diagnosis.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
+import { giveUp } from "../../diagnosis/rules-nodes.ts";
 import { persistentVolumes } from "../../kube/volume-kinds.ts";
 import { kindNamed } from "../why/target.ts";
 import { type CheckContext, failed, isInUse, ok, reinstall, skipped, unless, type Verdict, warning } from "./check.ts";
@@ -128,9 +130,10 @@ async function stuckOf(context: CheckContext, resource: Resource<KubeObject>): P
   if (!oldest) return false;
   const [key, kind] = [objectKey(oldest), kindNamed(resource.kind)];
   const others = more.length > 0 ? `, and ${more.length} more wait likewise` : "";
-  const fix = kind
-    ? `nodeward why ${kind}/${key}; taking a finalizer off by hand leaves behind what it guards`
-    : `start the agent of its node or, if that is gone for good, run: nodeward retire NODE --force`;
+  const node = oldest.labels?.[labels.node];
+  const byHand = "taking a finalizer off by hand leaves behind what it guards";
+  const otherwise = node ? `start the agent of node ${node}; ${giveUp(node)}` : `read the hub's log; ${byHand}`;
+  const fix = kind ? `nodeward why ${kind}/${key}; ${byHand}` : otherwise;
   return failed(
     `${resource.kind} ${key} has waited ${formatDuration(waitedMs(oldest))} for ${oldest.finalizers?.join(", ")}${others}`,
     fix,

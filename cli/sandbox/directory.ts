@@ -1,3 +1,4 @@
+import { shellWord } from "../../api/printable.ts";
 import { mkdir, readdir, readFile, realpath, rename, rm, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { birthOf, Daemon } from "./daemon.ts";
@@ -73,7 +74,7 @@ export async function claimDirectory(dir: string): Promise<string> {
   const earlier = await readMarker(dir);
   if (earlier) {
     if (isBeingStarted(earlier) || Daemon.allIn(dir).some(({ pid }) => pid !== undefined)) {
-      throw new Error(`a sandbox is already running in ${dir}: end it with "nodeward sandbox down --dir ${dir}"`);
+      throw new Error(`a sandbox is already running in ${dir}: end it with "nodeward sandbox down --dir ${shellWord(dir)}"`);
     }
     await removeSandbox(dir);
     await rm(join(dir, markerName), { force: true });
@@ -92,7 +93,7 @@ export async function writeSandbox(dir: string, sandbox: Sandbox): Promise<void>
 
 export async function readSandbox(dir: string): Promise<Sandbox> {
   const text = (await readMarker(dir)) && (await unlessMissing(readFile(join(dir, "sandbox.json"), "utf8")));
-  if (!text) throw new Error(`there is no sandbox in ${dir}: start one with "nodeward sandbox up"`);
+  if (!text) throw new Error(`there is no sandbox in ${dir}: start one with "nodeward sandbox up --dir ${shellWord(dir)}"`);
   return JSON.parse(text) as Sandbox;
 }
 

@@ -5,6 +5,7 @@ import { timestamp } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { rolloutLabel } from "../../api/rollout.ts";
+import { storageAnnotations } from "../../api/storage-names.ts";
 import { someOf } from "../../api/wording.ts";
 import type { NodeObjects } from "./node-objects.ts";
 
@@ -41,7 +42,10 @@ export const listsLeftovers = planned(
 function reasonToAsk({ volumes, snapshots }: NodeObjects, status: NodeAgentStatus): [Reason, string] | undefined {
   if (status.retirement?.ending === "Forced") return undefined;
   const { orphanCount = 0, agentID } = status;
-  const held = [...volumes, ...snapshots].map(({ metadata }) => metadata.name);
+  const held = [...volumes, ...snapshots].map(({ metadata: { name, annotations } }) => {
+    const claim = annotations?.[storageAnnotations.claim];
+    return claim ? `${name} of claim ${claim}` : name;
+  });
   if (orphanCount > 0) held.unshift(`${orphanCount} orphans`);
   if (held.length > 0) return ["HoldsVolumes", `it held volumes (${someOf(held, 3, "; ")})`];
   // As after a restore into a cluster whose nodes have yet to join.

@@ -136,7 +136,7 @@ function workNamespaceCondition(name: string, namespace: KubeObject | undefined)
   if (!namespace) return not("Absent", "does not exist; the hub makes it while the agent is connected");
   if (isDeleting(namespace)) return not("Terminating", "is being deleted, and will then be made again");
   if (isWorkNamespace(namespace)) return ready.make(true, "Ready", `works in namespace ${name} go to this node`);
-  const fix = `kubectl label namespace ${name} ${labels.workNamespace}=true`;
+  const fix = `kubectl label namespace ${name} ${labels.workNamespace}=true --overwrite`;
   return not("NotLabelled", `exists and may belong to someone else; to use it, run: ${fix}`);
 }
 

@@ -1,6 +1,7 @@
 import { type Finding, truncate } from "../../api/conditions.ts";
 import type { NodeRollout, RolloutNode, RolloutRevision, StepStatus } from "../../api/kinds/node-rollout.ts";
 import { timestamp } from "../../api/object.ts";
+import { shellWord } from "../../api/printable.ts";
 import { rolloutConditions } from "../../api/reasons/nodes.ts";
 import { isRestored, type Progress, type RolloutReason, rolloutAnnotations } from "../../api/rollout.ts";
 import { needsAttention } from "../../diagnosis/diagnosis.ts";
@@ -8,7 +9,7 @@ import type { Outcome } from "../../kube/controller.ts";
 import type { EventNote } from "../../kube/events.ts";
 import { maxWarnings } from "./preflight.ts";
 import { isHalted, isPaused, type NodePlans } from "./schedule.ts";
-import { boundsOf } from "./settings.ts";
+import { boundsOf, skippedNodes } from "./settings.ts";
 import { stepOf } from "./steps.ts";
 
 const { rolledOut } = rolloutConditions;
@@ -28,11 +29,14 @@ function listedNodes(plans: NodePlans): RolloutNode[] {
     }));
 }
 
-function waysOn({ metadata: { name } }: NodeRollout): string {
+/** The annotation is written whole, so the command repeats the nodes that are skipped already. */
+function waysOn(rollout: NodeRollout, plans: NodePlans): string {
+  const { name } = rollout.metadata;
+  const skipped = [...skippedNodes(rollout), ...plans.first("Failed", 1).map(([node]) => node)];
   return (
     `To go on: mend the node, or change the template (nodeward rollout undo ${name}), or try again by deleting the ` +
     `node's ManifestWork, with its objects and any data in them, or give the node back as it is with: ` +
-    `kubectl annotate noderollout ${name} --overwrite ${rolloutAnnotations.skipNodes}=NODE`
+    `kubectl annotate noderollout ${name} --overwrite ${rolloutAnnotations.skipNodes}=${shellWord(skipped.join(","))}`
   );
 }
 
@@ -54,13 +58,13 @@ function obstacleOf(
   if (rollout.spec.paused) return ["Paused", `to go on, run: nodeward rollout resume ${rollout.metadata.name}`];
   if (isHalted(rollout, counts)) {
     const allowed = boundsOf(rollout, total).failures;
-    return ["Halted", `${failed} failed, and maxFailures allows ${allowed}. ${about("Failed")}. ${waysOn(rollout)}`];
+    return ["Halted", `${failed} failed, and maxFailures allows ${allowed}. ${about("Failed")}. ${waysOn(rollout, plans)}`];
   }
   if (inFlight + waiting > plans.count("PoolPaused"))
     return ["Progressing", `${inFlight} in flight, ${waiting} waiting`];
   if (inFlight + waiting > 0)
     return ["PoolPaused", `${inFlight + waiting} wait until their NodePool is no longer paused`];
-  if (failed > 0) return ["NodesFailed", `${failed} failed. ${about("Failed")}. ${waysOn(rollout)}`];
+  if (failed > 0) return ["NodesFailed", `${failed} failed. ${about("Failed")}. ${waysOn(rollout, plans)}`];
   return ["NodesBlocked", `${counts.blocked} cannot be given the work. ${about("Blocked")}`];
 }
 

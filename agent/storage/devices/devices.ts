@@ -219,9 +219,10 @@ export function describeDevices(node: NodeDevices): Device[] {
       twin && identity.wwn ? ["SeveralPaths", `${twin.path} is the same disk; set up multipath`] : [];
     const [reason, message = "it is blank and unused"] = obstacleTo(device, member, node) ?? samePath;
     const contents = contentsOf(device, reason, node);
-    const advice = contents && "; if that is not needed, erase it with nodeward disk wipe";
+    const name = `dev-${createHash("sha1").update(`${node.nodeName}${key}`).digest("hex")}`;
+    const advice = contents && `; if that is not needed, erase it with: nodeward disk wipe ${name}`;
     return {
-      name: `dev-${createHash("sha1").update(`${node.nodeName}${key}`).digest("hex")}`,
+      name,
       status: { ...statusOf(device, identity, member, node.machineId), contents },
       consumable: deviceConditions.consumable.make(!reason, reason ?? "Available", `${message}${advice}`),
       sectorBytes: device.sectorBytes,

@@ -55,7 +55,7 @@ describe("planning a claim's place", () => {
   });
 
   it("names a few reasons of thousands, and is unsure if any node is", () => {
-    const offers = Array.from({ length: 5000 }, (_, at) => room(`n${at}`, 0n));
+    const offers = Array.from({ length: 5000 }, (_, at) => (at % 2 ? room(`n${at}`, 0n) : { why: `n${at} is full` }));
     const { why, unsure } = chooseCandidate([...offers, { why: "away", unsure: true }], mebibyte);
     assert.deepEqual([why.split("; ").length, unsure], [4, true]);
   });

@@ -1,0 +1,227 @@
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { parse, parseAllDocuments } from "yaml";
+import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
+import { resourceOf } from "../../api/object.ts";
+import { nodeAgents, nodeMaintenances } from "../../api/resources.ts";
+import { resolveConnection } from "../../cli/connection.ts";
+import { startScheduler } from "../../cli/sandbox/control-plane.ts";
+import { findPrograms } from "../../cli/sandbox/programs.ts";
+import { run } from "../../cli/sandbox/run.ts";
+import { readFleet } from "../../cli/status/fleet.ts";
+import { withHub } from "../../cli/status/status-client.ts";
+import { parseTarget } from "../../cli/why/target.ts";
+import { explain } from "../../cli/why/why.ts";
+import { workloads } from "../../cli/why/workloads.ts";
+import { problemsOf } from "../../diagnosis/problems.ts";
+import { nodes } from "../../kube/nodes.ts";
+import { pods } from "../../kube/workload-kinds.ts";
+import { claimsRig } from "../hub/claims/rig.ts";
+import { thinNode } from "../hub/claims/thin-node.ts";
+import { startApiProxy } from "../support/api-proxy.ts";
+import { startControlPlane } from "../support/control-plane.ts";
+import { runHub } from "../support/rig.ts";
+import { nodeward } from "../support/sandbox.ts";
+import { skippingClock } from "../support/skipping-clock.ts";
+import { eventually } from "../support/wait.ts";
+
+const blocked = "nodeward.dev/PodBlocked";
+
+describe("answers in terms of claims, under the real scheduler", () => {
+  const clock = skippingClock();
+  let plane, hub, rig, node, usual, namespace, kubectl;
+
+  const flags = () => ({ kubeconfig: plane.kubeconfig, hubAddress: hub.address, hubCaFile: plane.caFile });
+  const environment = () => ({
+    KUBECONFIG: plane.kubeconfig,
+    NODEWARD_HUB_ADDRESS: hub.address,
+    NODEWARD_HUB_CA_FILE: plane.caFile,
+    FORCE_COLOR: "0",
+  });
+  async function command(...args: string[]) {
+    const { code, stdout, stderr } = await nodeward(args, environment());
+    assert.equal(code, 0, stderr);
+    return stdout;
+  }
+  const why = async (text, more = {}) => explain(await resolveConnection({ ...flags(), ...more }, {}), parseTarget(text));
+  const problemsAbout = async (kind: string, name: string) => {
+    const fleet = await withHub(await (await resolveConnection(flags(), {})).hub(), (client) => readFleet(client, ""));
+    return problemsOf(fleet, Date.now()).filter(({ object }) => object === `${kind}/${namespace}/${name}`);
+  };
+  /** Waits until the object has just this problem, and gives it. */
+  const problem = (name: string, reason: string, kind = "claim") =>
+    eventually(async () => {
+      const found = await problemsAbout(kind, name);
+      assert.deepEqual(found.map((each) => each.reason), [reason]);
+      return found[0];
+    });
+  const isWell = (name: string, kind = "claim") =>
+    eventually(async () => assert.deepEqual(await problemsAbout(kind, name), []));
+  const containers = [{ name: "app", image: "app" }];
+  const specWith = (claimName: string, more = {}) => ({
+    containers,
+    volumes: [{ name: "data", persistentVolumeClaim: { claimName } }],
+    ...more,
+  });
+  // It is refused until the namespace has its service account.
+  const addPod = (name: string, spec, labels = {}) =>
+    eventually(() => plane.client.create(pods, { metadata: { name, namespace, labels }, spec }));
+  const removePod = (name: string) => plane.client.delete(pods, { name, namespace }, { gracePeriodSeconds: 0 });
+  const setStatus = (resource, name: string, status) =>
+    plane.client.patch(resource, { name, namespace }, { status }, { subresource: "status" });
+
+  before(async () => {
+    plane = await startControlPlane();
+    const driver = parseAllDocuments(await readFile("manifests/install.yaml", "utf8"))
+      .map((document) => document.toJS())
+      .find((each) => each?.kind === "CSIDriver" && each.metadata.name === csiDriverName);
+    await plane.client.create({ ...resourceOf(driver), namespaced: false }, driver);
+    const programs = await findPrograms(["kube-scheduler", "kubectl"], { env: process.env, progress: console.error });
+    kubectl = (args: string[]) => run(programs.kubectl, [...args, "--kubeconfig", plane.kubeconfig]);
+    await startScheduler(plane.dir, programs["kube-scheduler"], plane);
+    [hub, rig] = await Promise.all([runHub(plane, { clock }), claimsRig(plane)]);
+    [node, usual, namespace] = [await thinNode(plane, hub, rig), await rig.addClass({ thinPool: "pool" }), rig.namespace];
+    const { name } = node;
+    const status = { capacity: { pods: "110", cpu: "8", memory: "32Gi" } };
+    await plane.client.patch(nodes, { name }, { status }, { subresource: "status" });
+    await plane.client.patch(nodes, { name }, { metadata: { labels: { [topologyKey]: name } }, spec: { taints: null } });
+    await rig.capacityIs(usual, { [name]: "1Gi" });
+    // So no pod is given time to settle.
+    clock.skip(5000);
+  });
+
+  after(async () => {
+    await Promise.all([node?.stop(), hub?.stop()]);
+    await plane?.stop();
+  });
+
+  it("shows a claim whose pod fits no node, with the figures, until there is room", async () => {
+    await rig.create("large", usual, { size: "2Gi" });
+    await rig.create("picky", usual);
+    await rig.create("idle", usual, { size: "2Gi" });
+    await rig.create("mistyped", await rig.addClass({ volumeGroupSelector: "tier=fats" }));
+    await addPod("large", specWith("large"));
+    await addPod("picky", specWith("picky", { nodeSelector: { no: "such" } }));
+    const { severity, message } = await problem("large", "NoRoom");
+    assert.equal(severity, "error");
+    assert.match(message, new RegExp(`pod large .* 2Gi: the most that is free is 1Gi, in thin pool pool .* ${node.name}$`));
+    assert.match(await rig.waits("picky", "PodUnschedulable"), /pod picky fits no node: .*node affinity\/selector/);
+    assert.match((await problem("mistyped", "NoRoom")).message, /8Mi.*volumeGroupSelector "tier=fats"/);
+    assert.deepEqual(await problemsAbout("claim", "idle"), []);
+    for (const [object, cause] of [
+      [`pod/${namespace}/large`, `claim/${namespace}/large`],
+      [`pvc/${namespace}/picky`, `pod/${namespace}/picky`],
+    ]) {
+      assert.deepEqual((await why(object)).causes.map((each) => each.object), [cause]);
+    }
+    assert.equal((await command("why", "pvc", "large", "-n", namespace)).match(/the most that is free/g).length, 1);
+
+    node.availableBytes = String(3 * 2 ** 30);
+    node.report();
+    await removePod("picky");
+    await rig.bound("large");
+    await Promise.all([isWell("large"), isWell("picky")]);
+  });
+
+  it("shows a growth with no room", async () => {
+    await rig.resize("large", "100Gi");
+    const found = await problem("large", "VolumeResizeFailed");
+    assert.match(found.message, /from 2Gi to 100Gi: not enough space for 98Gi: the most that is free is 3Gi/);
+    assert.equal(found.node, node.name);
+  });
+
+  it("shows a pod that can never get its claim, with a fix that works", async () => {
+    await rig.create("data", usual);
+    await addPod("placed", specWith("data", { nodeName: node.name }));
+    await addPod("typo", specWith("dtaa"));
+    await problem("typo", "ClaimNotFound", "pod");
+    await kubectl((await problem("data", "SchedulerBypassed")).message.split("run: kubectl ")[1].split(" "));
+    await rig.bound("data");
+    await addPod("elsewhere", specWith("data", { nodeSelector: { no: "such" } }));
+    assert.match(await rig.waits("data", "WrongNode", blocked), new RegExp(`pod elsewhere .* on node ${node.name}`));
+    await problem("data", "WrongNode");
+    await Promise.all(["placed", "elsewhere", "typo"].map(removePod));
+    await Promise.all([isWell("data"), isWell("typo", "pod")]);
+  });
+
+  it("names a lost volume by its claim, and tells the claim", async () => {
+    const { name } = (await rig.bound("data")).metadata;
+    node.held = (item) => (item.name === name ? ["Lost", "the disk that held it is missing", "Failed"] : undefined);
+    node.report();
+    assert.match(await rig.waits("data", "Lost", "nodeward.dev/VolumeHealthy"), /disk that held it/);
+    assert.equal((await problem("data", "Lost")).volume, name);
+    assert.match(await kubectl(["get", "llv", name]), new RegExp(`^NAME +CLAIM .*\n${name} +${namespace}/data +Failed`));
+    assert.match(await command("status", "-o", "wide"), new RegExp(`^${node.name} +${namespace}/data +${name} `, "m"));
+
+    const labels = { app: "db" };
+    const template = { metadata: { labels }, spec: specWith("data") };
+    const spec = { serviceName: "db", selector: { matchLabels: labels }, template };
+    await plane.client.create(workloads.statefulset, { metadata: { name: "db", namespace }, spec });
+    await eventually(async () => assert.equal((await why("sts/db")).causes[0].object, `volume/${name}`));
+    const text = await command("why", "statefulset.apps/db");
+    assert.equal(text.match(/the disk that held it is missing/g).length, 1, text);
+    assert.match(text, new RegExp(`Fix: .*nodeward backup restore --latest ${namespace}/data$`, "m"));
+    node.held = () => undefined;
+    node.report();
+    await isWell("data");
+  });
+
+  it("follows a Job to its exit code and last line, and a Deployment to its image", async () => {
+    const template = (app, more = {}) => ({ metadata: { labels: { app } }, spec: { containers, ...more } });
+    const create = (resource, name, spec) => plane.client.create(resource, { metadata: { name, namespace }, spec });
+    const podOf = (app: string) =>
+      eventually(async () => {
+        const [pod] = (await plane.client.list(pods, { namespace, labelSelector: `app=${app}` })).items;
+        return pod?.spec.nodeName ? pod.metadata.name : assert.fail(`${app} has no pod on a node`);
+      });
+    const statusWith = (state) => [{ ...containers[0], imageID: "", ready: false, restartCount: 0, state }];
+    await create(workloads.job, "load", { backoffLimit: 0, template: template("load", { restartPolicy: "Never" }) });
+    await create(workloads.deployment, "web", { selector: { matchLabels: { app: "web" } }, template: template("web") });
+    const terminated = { exitCode: 3, reason: "Error" };
+    await setStatus(pods, await podOf("load"), { phase: "Failed", containerStatuses: statusWith({ terminated }) });
+    const waiting = { reason: "ImagePullBackOff", message: 'Back-off pulling image "app"' };
+    await setStatus(pods, await podOf("web"), { containerStatuses: statusWith({ waiting }) });
+
+    // No kubelet is here to serve the log.
+    const proxy = await startApiProxy(plane);
+    proxy.fault = ({ url, response }) => url.pathname.endsWith("/log") && !!response.end("starting\nno such table\n\n");
+    const { token } = parse(await readFile(plane.kubeconfig, "utf8")).users[0].user;
+    const { chain, causes } = await why("job/load", { kubeconfig: await plane.kubeconfigFor(token, proxy.server) });
+    await proxy.stop();
+    assert.deepEqual(causes.map(({ message }) => message), ["container app exited with code 3 (Error)"]);
+    assert.deepEqual(chain.because[0].details, ["last line of its log: no such table"]);
+    const document = parse(await command("why", "deploy", "web", "-n", namespace, "-o", "yaml"));
+    assert.deepEqual(document.causes.map(({ reason }) => reason), ["ImagePullBackOff"]);
+  });
+
+  it("finds a maintenance by its node, and finishes it as printed", async () => {
+    const spec = { nodeName: node.name, requestorID: "ops.example.com" };
+    await plane.client.create(nodeMaintenances, { metadata: { name: "fan", namespace }, spec });
+    const { object, fix } = await eventually(async () => {
+      const [cause] = (await why(`maintenance/${node.name}`)).causes;
+      return cause.reason === "InMaintenance" ? cause : assert.fail(cause.message);
+    });
+    assert.equal(object, `maintenance/${namespace}/fan`);
+    assert.match(await command(...fix.split("nodeward ")[1].split(" "), "--dry-run"), /fan/);
+    await plane.client.delete(nodeMaintenances, { name: "fan", namespace });
+    await plane.client.patch(nodeMaintenances, { name: "fan", namespace }, { metadata: { finalizers: null } }).catch(() => {});
+  });
+
+  it("retires a dead node with the fix that it prints, and then says what holds its claims' pods", async () => {
+    await node.stop();
+    const conditions = [{ type: "Ready", status: "Unknown" }];
+    await plane.client.patch(nodes, { name: node.name }, { status: { conditions } }, { subresource: "status" });
+    const printed = await eventually(async () => {
+      const [{ fix }] = (await why(`node/${node.name}`)).causes;
+      return fix?.split("run: nodeward ")[1] ?? assert.fail(fix);
+    });
+    await command(...printed.split(" "), "--yes");
+    await eventually(async () => {
+      clock.skip(5000);
+      const { status } = await plane.client.get(nodeAgents, { name: node.name });
+      assert.equal(status.retirement?.ending, "Forced", JSON.stringify(status.conditions));
+    });
+    await addPod("stranded", specWith("data"));
+    assert.match((await problem("data", "NodeGone")).fix, new RegExp(`retire ${node.name} --force --restore-claims$`));
+  });
+});
