@@ -9,6 +9,7 @@ import { claims, persistentVolumes, storageClasses } from "../../kube/volume-kin
 import { pods } from "../../kube/workload-kinds.ts";
 import { withClient } from "../client.ts";
 import { type Connection, resolveConnection } from "../connection.ts";
+import { workloads } from "../why/workloads.ts";
 import type { ObjectNames } from "./choices.ts";
 import type { Place } from "./line.ts";
 
@@ -32,6 +33,7 @@ const resources: Record<ObjectNames["kind"], Resource<KubeObject>> = {
   pool: ours.nodePools,
   maintenance: ours.nodeMaintenances,
   maintenancepolicy: ours.maintenancePolicies,
+  ...workloads,
 };
 
 /** The shell has not expanded `~` yet. */

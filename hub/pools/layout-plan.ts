@@ -99,7 +99,7 @@ function groupOf({ name }: LayoutEntry, { node, groups }: MemberView): LvmVolume
 function nameProblem({ name }: LayoutEntry, { pool, node, groups, isTaken }: MemberView): string | undefined {
   const other = groups.find(({ spec }) => spec.actualVGNameOnTheNode === name)?.metadata.name;
   if (other) {
-    const fix = `kubectl label lvg ${other} ${poolLabels.pool}=${labelValueFor(pool)}`;
+    const fix = `kubectl label lvg ${other} ${poolLabels.pool}=${labelValueFor(pool)} --overwrite`;
     return `LVMVolumeGroup ${other} has the name ${name} on ${node} and is no pool's; to hand it over, run: ${fix}`;
   }
   const wanted = groupNameFor(node, name);

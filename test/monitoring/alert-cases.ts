@@ -94,6 +94,13 @@ export const alertCases: Record<string, AlertCase> = {
     "2 volumes on node-1 are lost, or cannot be made or used.",
     { instance, phase: "Failed" },
   ),
+  NodewardVolumeLost: onCount(1, of("hub_lost_volumes"), "The data of 2 volumes is not on their nodes."),
+  NodewardClaimWaiting: onCount(
+    15,
+    of("hub_waiting_claims", { awaits: "Volume" }),
+    "2 claims are held up, and wait for their Volume.",
+    { awaits: "Volume" },
+  ),
   NodewardVolumeGroupNotReady: onCount(
     15,
     of("hub_volume_groups", { phase: "NotReady" }),
@@ -141,6 +148,12 @@ export const alertCases: Record<string, AlertCase> = {
     "Some NodeMaintenance has been in phase Draining throughout two hours.",
     { phase: "Draining" },
   ),
+  NodewardRolloutHalted: {
+    minutes: 5,
+    fires: { [of("hub_rollouts", { state: "Halted" })]: 2 },
+    quiet: { [of("hub_rollouts", { state: "Halted" })]: 0, [of("hub_rollouts", { state: "UnderWay" })]: 2 },
+    summary: "2 rollouts have stopped because nodes failed.",
+  },
   NodewardBackupFailed: onCount(
     5,
     of("hub_backup_claims", { state: "Failed" }),

@@ -203,7 +203,7 @@ function planUnowned(context: GroupContext, match: Exclude<GroupMatch, { is: "un
   if (match.is === "new") return nothingToAdopt(context) ?? planNew(context);
   if (match.is === "foreign") return absent({ reason: "VGCheckFailed", message: match.why }, "NotOurs");
   if (match.is === "lost") {
-    const message = `volume group ${match.uuid} is not on the node, and is not made again; put its disks back, or run nodeward disk replace`;
+    const message = `volume group ${match.uuid} is not on the node, and is not made again; put its disks back, or run: nodeward disk replace ${context.item.name}`;
     return absent({ reason: "VGNotFound", message });
   }
   const operation = operationOf(

@@ -112,6 +112,17 @@ export function groupStatus(group: Group, pools: readonly PoolSpace[], scan: Sca
   };
 }
 
+/** People know a volume by its claim. */
+export function claimOrName(volume: Volume): string {
+  const claim = tagOf(volume, "claim");
+  return claim ? `claim ${claim}` : volume.name;
+}
+
+/** The command goes by the group's object, which the tag names. */
+export function replaceCommand(group: Group): string {
+  return `nodeward disk replace ${tagOf(group, "group") ?? group.name}`;
+}
+
 /** Why nothing new can be made in the group. */
 export function groupTrouble(group: Group): { reason: "AmbiguousName" | "DiskMissing"; message: string } | undefined {
   if (group.ambiguous) {
@@ -120,11 +131,11 @@ export function groupTrouble(group: Group): { reason: "AmbiguousName" | "DiskMis
   }
   const missing = group.disks.filter((disk) => disk.missing).map(({ uuid }) => uuid);
   if (missing.length === 0) return undefined;
-  const lost = group.volumes.filter(({ partial, type }) => partial && type !== "part").map(({ name }) => name);
+  const lost = group.volumes.filter(({ partial, type }) => partial && type !== "part").map(claimOrName);
   const loss = lost.length > 0 ? `, and with it ${lost.length} in LVM: ${someOf(lost, 10)}` : "";
   return {
     reason: "DiskMissing",
-    message: `disk ${someOf(missing, 5)} is missing${loss}; put it back, or run nodeward disk replace`,
+    message: `disk ${someOf(missing, 5)} is missing${loss}; put it back, or run: ${replaceCommand(group)}`,
   };
 }
 

@@ -7,6 +7,7 @@ import { extendGroup, type LvmCommand, refresh, remove, retagGroup } from "../lv
 import { disksOfLegs, dropEmptyMissingDisks, legName, type Mirror, mirrorsOf, replaceLeg } from "../lvm/mirrors.ts";
 import type { Disk, Group, Raid, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
+import { replaceCommand } from "./group-report.ts";
 import type { Scan } from "../scanner.ts";
 import { exclusiveIn, type GroupItem, type KeyedDecision, operationOf, type PlanInput, uuidsOf } from "./decision.ts";
 import { chooseDisks, type Drift, takeDisks } from "./disk-plan.ts";
@@ -67,7 +68,7 @@ function rebuild(group: Group, raid: Raid, missing: readonly Disk[], isDecided: 
   if (targets.reduce((sum, disk) => sum + freeBytesOn(group, disk), 0n) < neededBytes)
     return waiting(`mirror ${raid.name} needs ${formatQuantity(neededBytes)} on another disk; put in a blank one`);
   if (!isDecided && !targets.some((disk) => isEmpty(group, disk)))
-    return waiting(`to rebuild mirror ${raid.name} on the disks that are left, run nodeward disk replace`);
+    return waiting(`to rebuild mirror ${raid.name} on the disks that are left, run: ${replaceCommand(group)}`);
   if (!raid.active) return waiting(`mirror ${raid.name} is rebuilt once it is active`);
   const note = missing.map(({ uuid }) => uuid).join(":");
   const record = note === "" || tagOf(group, "replacing") === note ? [] : [retagGroup(group, { replacing: note })];

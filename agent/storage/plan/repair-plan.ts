@@ -5,6 +5,7 @@ import { type Group, partsOf, poolsOf, type Volume } from "../lvm/state.ts";
 import { otherNodeOf, ownerOf, tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 import { type Action, type Decision, exclusiveIn, type KeyedDecision, operationOf } from "./decision.ts";
+import { claimOrName } from "./group-report.ts";
 import { leftoversOfNewPool } from "./pool-plan.ts";
 import { leftoversOfMirrors, planResyncs } from "./rebuild-plan.ts";
 import { awaitsRecord } from "./stale-legs.ts";
@@ -54,7 +55,7 @@ export function failedPools(group: Group): Map<string, FailedPool> {
 }
 
 export function describeFailure({ pool, busy }: FailedPool): string {
-  const names = busy.map(({ name }) => name);
+  const names = busy.map(claimOrName);
   const next =
     names.length > 0
       ? `it is restarted once nothing uses ${someOf(names, 5)}`
