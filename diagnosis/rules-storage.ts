@@ -181,6 +181,7 @@ export const volume: RulesFor<typeof volumeConditions> = {
   }),
   filesystemHealthy: rule(volumeConditions.filesystemHealthy, "True", { error: ["FilesystemDamaged"] }),
   redundant,
+  unlocked: rule(volumeConditions.unlocked, "True", { error: ["KeyMissing", "WrongKey"] }),
   sizeApplied: rule(volumeConditions.sizeApplied, "True", { warning: ["ShrinkRefused"] }),
   stageable: rule(volumeConditions.stageable, "True", { intended: ["Fencing", "Fenced"] }),
   active: "informative",
@@ -211,7 +212,7 @@ export const claim: RulesFor<typeof claimConditions> = {
   }, { fixes: { NoRoom: () => "add a disk or a node that the class selects, delete other volumes, or ask for less" } }),
   volumeHealthy: rule(claimConditions.volumeHealthy, "True", {
     warning: ["Salvaged", "Rebuilding", "Mismatches"],
-    error: ["Lost", "ThinPoolFailed", "Degraded", "NotMirrored", "VolumeBeingDeleted", "FilesystemDamaged"],
+    error: ["Lost", "ThinPoolFailed", "Degraded", "NotMirrored", "VolumeBeingDeleted", "KeyMissing", "WrongKey", "FilesystemDamaged"],
   }, { fixes: { ...redundant.fixes, Lost: restoreLost, ThinPoolFailed: stopUsingPool } }),
   podBlocked: rule(claimConditions.podBlocked, "False", {
     // The node's own problem says whether that is meant. A claim that is missing may be any driver's.

@@ -1,6 +1,7 @@
 import { stat } from "node:fs/promises";
 import { messageOf } from "../../kube/log.ts";
 import { volumeKind } from "../../proto/stream.ts";
+import { sysfsBeneath } from "../luks.ts";
 import { deviceNumberOf } from "../mount-info.ts";
 import { type HeldVolume, type NodeVolumes, VolumeError, type VolumeName } from "../node-volumes.ts";
 import { isDeviceOf, mapperUuidOf } from "./devices/mapper.ts";
@@ -150,6 +151,8 @@ export class VolumeAccess implements NodeVolumes {
         record: (content) => write({ content }),
         check: tagOf(volume, "check"),
         recordCheck: (check) => write({ check }),
+        key: tagOf(volume, "key"),
+        recordKey: (key) => write({ key }),
         fence: tagOf(volume, "fence"),
         recordPublished: tagOf(volume, "unpublished") ? () => write({ unpublished: undefined }) : undefined,
       });
@@ -175,7 +178,7 @@ export class VolumeAccess implements NodeVolumes {
   }
 
   async idOfDevice(deviceNumber: string): Promise<string | undefined> {
-    const mapperUuid = await readMapperUuid(`/sys/dev/block/${deviceNumber}`);
+    const mapperUuid = await readMapperUuid(await sysfsBeneath(deviceNumber));
     for (const group of this.#reconciler?.lastScan?.groups ?? []) {
       const volume = group.volumes.find(({ uuid }) => mapperUuidOf(group.uuid, uuid) === mapperUuid);
       if (volume) return ownerOf(volume)?.name;

@@ -135,6 +135,8 @@ export const volumeConditions = {
   sizeApplied: condition("nodeward.dev/SizeApplied", ["ShrinkRefused"]),
   /** Present, and False, only while its filesystem needs a person. */
   filesystemHealthy: condition("nodeward.dev/FilesystemHealthy", ["FilesystemDamaged"]),
+  /** Present, and False, only while an encrypted volume did not open at the last try. */
+  unlocked: condition("nodeward.dev/Unlocked", ["KeyMissing", "WrongKey"]),
   /** Present, and False, only while the volume has a fence. It is Fenced once it is also closed. */
   stageable: condition("nodeward.dev/Stageable", ["Fencing", "Fenced"]),
   redundant,
@@ -175,7 +177,7 @@ export const claimConditions = {
     "Rebuilding",
     "Mismatches",
     "NotMirrored",
-    "VolumeBeingDeleted",
+    "VolumeBeingDeleted", "KeyMissing", "WrongKey",
     "FilesystemDamaged",
     "Salvaged",
   ]),

@@ -164,8 +164,9 @@ export function withHealth(
   outcome: ClaimOutcome,
   pv: PersistentVolume,
   volume: LvmLogicalVolume | undefined,
+  keyTrouble?: Finding,
 ): ClaimOutcome {
-  const trouble = volume && troubleOf(pv, volume);
+  const trouble = keyTrouble ?? (volume && troubleOf(pv, volume));
   const { conditions = [], removeConditions = [], events = [] } = outcome;
   if (!trouble) return { ...outcome, removeConditions: [...removeConditions, claimConditions.volumeHealthy.type] };
   const { reason, message } = trouble;

@@ -23,6 +23,7 @@ import { type ClaimOutcome, isNewFigure, notWaiting, refused, withHealth, withRe
 import { classNameOf } from "./class-options.ts";
 import { planExpansion, wantsExpansion } from "./expansion-plan.ts";
 import { InPlaceRestores } from "./in-place.ts";
+import { KeyTroubles, keyRecheckMs } from "./key-trouble.ts";
 import { NodeChanges } from "./node-changes.ts";
 import { sourceKeyOf } from "./origin.ts";
 import { PersistentVolumeController } from "./persistent-volumes.ts";
@@ -65,6 +66,7 @@ export function startClaims(context: HubContext): VolumePlacer {
   const pods = new WaitingPods(context, space, changes);
   const provisioner = new Provisioner(context, space, changes, { snapshots, pods });
   const restores = new InPlaceRestores(context, space, changes);
+  const keys = new KeyTroubles(context);
   const followingNodes = new Set<string>();
   const waitingSince = new Map<string, number>();
   const figuresToldAt = new Map<string, number>();
@@ -80,7 +82,9 @@ export function startClaims(context: HubContext): VolumePlacer {
     if (!pv) return provisioner.provide(claim);
     if (volumeNameIn(pv) === undefined) return notWaiting;
     const outcome = wantsExpansion(claim) ? await expand(context, space, claim, pv) : notWaiting;
-    return withHealth(outcome, pv, inventory.volumeOf(pv));
+    const keyTrouble = await keys.of(pv, inventory.volumeOf(pv));
+    const recheck = keyTrouble?.reason === "KeyMissing" && { requeueAfterMs: keyRecheckMs };
+    return withHealth({ ...outcome, ...recheck }, pv, inventory.volumeOf(pv), keyTrouble);
   }
 
   function heldMs(claim: Claim, outcome: ClaimOutcome): number {
@@ -136,6 +140,7 @@ export function startClaims(context: HubContext): VolumePlacer {
   );
   snapshots.changed.add(enqueue);
   restores.changed.add(enqueue);
+  keys.changed.add(enqueue);
   scope.defer(
     inventory.claims.onChange((key, claim) => {
       for (const { metadata } of clonesOf(key)) enqueue(objectKey(metadata));

@@ -1,4 +1,5 @@
 import { holderOf } from "../../api/claim-names.ts";
+import { headerBytesOf, isEncrypted } from "../../api/encryption.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
@@ -46,16 +47,17 @@ function stuck(why: string, more: ClaimOutcome = {}): ClaimOutcome {
   };
 }
 
-function grown(claim: Claim, capacityBytes: bigint): ClaimOutcome {
+function grown(claim: Claim, pv: PersistentVolume, capacityBytes: bigint): ClaimOutcome {
   const storage = formatQuantity(capacityBytes);
-  if (claim.spec.volumeMode === "Block") {
+  const isRaw = claim.spec.volumeMode === "Block";
+  if (isRaw && !isEncrypted(pv)) {
     return {
       status: { ...inState(claim, ""), capacity: { storage }, allocatedResourceStatuses: undefined },
       removeConditions,
       events: [{ type: "Normal", reason: "VolumeResizeSuccessful", message: `the volume has ${storage}` }],
     };
   }
-  const message = `the volume has ${storage}; its filesystem grows on the node, while a pod has it mounted`;
+  const message = `the volume has ${storage}; its ${isRaw ? "encrypted device" : "filesystem"} grows on the node, while a pod has it mounted`;
   return {
     status: inState(claim, "NodeResizePending"),
     conditions: [fsPending.make(true, "FileSystemResizeRequired", message)],
@@ -73,8 +75,8 @@ function withheld(volume: LvmLogicalVolume): ClaimOutcome | undefined {
   return delivered && stuck(`${object}: ${delivered.message}`, { isBrief: delivered.reason === "AgentDisconnected" });
 }
 
-function planVolume(claim: Claim, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
-  const [wanted, asked] = [requestedBytes(claim), bytesOf(spec.size)];
+function planVolume(claim: Claim, wanted: bigint, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
+  const asked = bytesOf(spec.size);
   if (asked < wanted) {
     const room = chooseCandidate([offer()], wanted - asked);
     if (isCandidate(room)) return { volumeBytes: wanted, outcome: growing(claim) };
@@ -106,12 +108,12 @@ export function planExpansion(
 ): ExpansionPlan {
   const [wanted, capacity] = [requestedBytes(claim), bytesOf(pv.spec.capacity?.storage)];
   if (capacity >= wanted)
-    return { outcome: isWithKubelet(claim) ? { removeConditions: [failed.type] } : grown(claim, capacity) };
+    return { outcome: isWithKubelet(claim) ? { removeConditions: [failed.type] } : grown(claim, pv, capacity) };
   if (!volume) return { outcome: stuck(`PersistentVolume ${pv.metadata.name} has no LVMLogicalVolume behind it`) };
   // The volume that is to take its place has been given its size, and the PersistentVolume must not outgrow that.
   if (holderOf(volume)) return { outcome: stuck(`it is held by ${holderOf(volume)}, and grows once that has ended`) };
-  const actual = bytesOf(volume.status?.actualSize);
-  if (actual >= wanted) return { pvBytes: actual, outcome: grown(claim, actual) };
+  const actual = bytesOf(volume.status?.actualSize) - headerBytesOf(pv);
+  if (actual >= wanted) return { pvBytes: actual, outcome: grown(claim, pv, actual) };
   const outcome = withheld(volume);
-  return outcome ? { outcome } : planVolume(claim, volume, () => offer(volume));
+  return outcome ? { outcome } : planVolume(claim, wanted + headerBytesOf(pv), volume, () => offer(volume));
 }

@@ -66,6 +66,13 @@ export class PersistentVolumeController {
       ),
     );
     scope.defer(inventory.claims.onChange((key) => awaitedAmong(inventory.volumesFor(key))));
+    // Old data waits for its node's report, which need not change the object.
+    scope.defer(
+      context.fleet.reports(volumeKind).onChange((_, name) => {
+        const volume = inventory.volumes.get(name);
+        if (awaitedBy(volume) && !volume?.metadata.annotations?.[handoverAnnotations.unused]) add(name);
+      }),
+    );
     const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
     scope.defer(inventory.volumes.onChange((_, now) => replacedFor(now) && awaitedAmong(awaited(""))));
     scope.defer(inventory.classes.onChange(() => awaitedAmong(awaited(""))));

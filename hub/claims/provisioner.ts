@@ -17,6 +17,7 @@ import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { bytesOf, type Claim } from "../../kube/volume-kinds.ts";
+import { volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
 import type { Obstacle } from "../volume-placer.ts";
@@ -31,9 +32,11 @@ import {
   zeroMark,
 } from "./class-options.ts";
 import { classReach, type Reach } from "./class-reach.ts";
+import { adoptionMismatch, headerBytesFor, keySecretFor } from "./key-secret.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
 import { awaitsVelero, hasLostSource, isReadByVelero, originOf, type VolumeOrigin } from "./origin.ts";
+import { pvNameFor } from "./persistent-volume-plan.ts";
 import { type PodClone, PodClones } from "./pod-clones.ts";
 import type { SnapshotSources } from "./snapshot-sources.ts";
 import { type CopyPlan, type Objection, planClone, planFromBackup, planFromSnapshot } from "./source-plans.ts";
@@ -59,6 +62,7 @@ const anyway = `for an empty volume, annotate this claim ${newVolumeAnnotation}=
 const ownNamespaceOnly =
   "a source must be in the claim's own namespace, into which an admin can share backups with a BackupStore's spec.sharing";
 const lostSource = `the API server has dropped this claim's data source, so its volume would be empty. Create it again with the source in spec.dataSourceRef, not spec.dataSource, and with no namespace there: ${ownNamespaceOnly}. Or, ${anyway}`;
+const adoptAgain = "delete this claim, which keeps the data, create it with such a class, and adopt the data again";
 const uidLength = 36;
 
 function objected({ reason, why }: Objection): ClaimOutcome {
@@ -131,7 +135,7 @@ export class Provisioner {
     const options = this.#optionsFor(claim);
     if (!("storageClass" in options)) return options;
     const volume = this.#inventory.volumesFor(key).find((each) => awaitedBy(each) === uid);
-    if (volume) return this.#follow(claim, volume);
+    if (volume) return this.#follow(claim, volume, options);
     const oldData = this.#oldDataOf(claim);
     if (oldData) return waiting("OldDataFound", oldData, { followsNodes: true });
     if (awaitsVelero(claim)) return waiting("WaitingForPopulator", "Velero's data mover is to give it a volume");
@@ -139,12 +143,16 @@ export class Provisioner {
     return unsupported ? waiting("Unsupported", unsupported) : this.#provideFrom(originOf(claim), claim, options);
   }
 
-  async #follow(claim: Claim, volume: LvmLogicalVolume): Promise<ClaimOutcome> {
+  async #follow(claim: Claim, volume: LvmLogicalVolume, options: ClassOptions): Promise<ClaimOutcome> {
+    const { name } = volume.metadata;
+    const reports = this.#context.fleet.reports(volumeKind).of(this.#inventory.nodeOf(volume) ?? "");
+    const mismatch = adoptionMismatch(reports.get(name)?.status?.content, options);
+    if (mismatch) return waiting("Unsupported", `its old data in LVMLogicalVolume ${name} ${mismatch}; ${adoptAgain}`);
     if (restoreSourceOn(volume) && wantsSalvage(claim) && !wantsSalvage(volume)) {
       const metadata = { annotations: { [restoreAnnotations.salvage]: "true" } };
       this.#inventory.volumes.wrote(await this.#context.client.patchSeen(lvmLogicalVolumes, volume, { metadata }));
     }
-    return progressOf(claim, volume);
+    return { ...progressOf(claim, volume), followsNodes: !reports.has(name) };
   }
 
   #provideFrom(origin: VolumeOrigin, claim: Claim, options: ClassOptions): ClaimOutcome | Promise<ClaimOutcome> {
@@ -172,7 +180,10 @@ export class Provisioner {
     if (!storageClass && isAsked(claim)) return waiting("ClassNotFound", `waiting for StorageClass ${name} to exist`);
     if (storageClass?.provisioner !== csiDriverName) return notWaiting;
     const options = optionsOf(storageClass);
-    return typeof options === "string" ? waiting("InvalidParameter", options) : options;
+    if (typeof options === "string") return waiting("InvalidParameter", options);
+    const pvName = pvNameFor(claim, volumeNameFor(claim.metadata.uid));
+    const secret = options.keySecret && keySecretFor(options.keySecret, claim, pvName);
+    return typeof secret === "string" ? waiting("InvalidParameter", secret) : options;
   }
 
   /** After etcd is set back, the data may be of this very claim, and then has the name that its new volume would get. */
@@ -231,6 +242,7 @@ export class Provisioner {
       volumeMode: claim.spec.volumeMode,
       fsType: options.fsType,
       sizeBytes: neededBytes(claim, options),
+      isEncrypted: options.keySecret !== undefined,
       salvage: wantsSalvage(claim),
     });
     if ("why" in plan) return objected(plan);
@@ -321,7 +333,7 @@ export class Provisioner {
     const { uid = "" } = claim.metadata;
     const spec = specIn(room, sizeBytes, options);
     const limit = claim.spec.resources?.limits?.storage;
-    if (limit && bytesOf(limit) < bytesOf(spec.size))
+    if (limit && bytesOf(limit) < bytesOf(spec.size) - headerBytesFor(options))
       return waiting(
         "Unsupported",
         `spec.resources.limits.storage is ${limit}, and the volume would have ${spec.size}`,

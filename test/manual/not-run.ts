@@ -74,6 +74,12 @@ export const notRun: Excuse[] = [
     test: "test/hub/claims/in-place.slow.test.ts",
   },
   {
+    page: /encrypt-volumes/,
+    has: /volume rekey/,
+    why: "a sandbox's nodes have no device-mapper, so no volume there has a header to change",
+    test: "test/node/encryption.test.ts",
+  },
+  {
     page: /replace-a-disk/,
     has: /disk replace/,
     why: "it needs a dead disk, and a sandbox's disks do not die. The test runs both forms",

@@ -25,6 +25,8 @@ const tagKeys = {
   content: "nodeward.dev/content",
   /** The CSI driver's: whether a check of its filesystem is due, or has failed. */
   check: "nodeward.dev/check",
+  /** The CSI driver's: why an encrypted volume did not open. */
+  key: "nodeward.dev/key",
   /** `method:percent`. From the moment it is set, the data counts as gone. */
   wipe: "nodeward.dev/wipe",
   /** The percent of a new volume that is zeroed. Only lvcreate adds it, and the volume is not used until it is gone. */

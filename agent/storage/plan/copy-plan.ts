@@ -11,7 +11,7 @@ import type { CopyJob } from "../jobs/copy.ts";
 import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerOf, type Tags, tagOf } from "../lvm/tags.ts";
-import { exclusive, type Operation, operationOf, type VolumeDecision, type VolumeReason } from "./decision.ts";
+import { exclusive, flushOf, type Operation, operationOf, type VolumeDecision, type VolumeReason } from "./decision.ts";
 import { extension, mirrorGrowth } from "./mirror-volume-plan.ts";
 import { classicSizeFor, describeOverflow, leastClassicSize, temporaryTags } from "./temporary-plan.ts";
 import type { MatchedVolume, VolumeContext } from "./volume-match.ts";
@@ -75,7 +75,7 @@ function planClassicSnapshot(copy: Copy, source: Volume): VolumeDecision {
   const name = `cut_${copy.target.uuid.replaceAll("-", "").slice(0, 8)}`;
   const snapshot = { name, sizeBytes, tags: { ...temporaryTags(source), copyFor: copy.target.uuid } };
   const space = { on: `space ${group.uuid}`, amount: sizeBytes, available: group.freeBytes };
-  const operation = operationOf("CopyFailed", lvm.createClassicSnapshot(group, snapshot, source));
+  const operation = operationOf("CopyFailed", ...flushOf(source), lvm.createClassicSnapshot(group, snapshot, source));
   return cutting(copy, source, { ...operation, reservations: [space, exclusive(source.uuid)] });
 }
 

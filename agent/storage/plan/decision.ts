@@ -1,3 +1,5 @@
+import { isLuks } from "../../../api/encryption.ts";
+import { tagOf } from "../lvm/tags.ts";
 import { annotations } from "../../../api/names.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import type { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
@@ -49,6 +51,7 @@ export type Action =
   | { type: "releaseDisks"; pvUuids: readonly string[] }
   | { type: "unmap"; names: readonly string[] }
   | { type: "unmount"; found: Located }
+  | { type: "flush"; volume: Volume }
   | { type: "releasePoolMetadata"; pool: Volume }
   | { type: "unmapPoolParts"; groupUuid: string }
   | { type: "clearInactiveTables"; groupUuid: string }
@@ -139,6 +142,11 @@ export function hasExisted(item: VolumeItem, input: PlanInput): boolean {
 
 export function operationOf<const Reason>(failure: Reason, ...writes: (LvmCommand | Action)[]): Operation<Reason> {
   return { failure, actions: writes.map((each) => ("type" in each ? each : { type: "lvm", command: each })) };
+}
+
+/** What comes before a cut. LVM freezes a filesystem only if it lies on the volume itself, with no dm-crypt between. */
+export function flushOf(origin: Volume): Action[] {
+  return origin.active && isLuks(tagOf(origin, "content")) ? [{ type: "flush", volume: origin }] : [];
 }
 
 export function exclusive(on: string): Reservation {

@@ -16,7 +16,9 @@ import type { Volume } from "../lvm/state.ts";
 import { isFenceId, noTags, ownerTags, type Tags, tagOf, tagOptions } from "../lvm/tags.ts";
 import { planIncomplete } from "./copy-plan.ts";
 import {
+  type Action,
   exclusive,
+  flushOf,
   exclusiveIn,
   hasExisted,
   operationOf,
@@ -135,7 +137,7 @@ function create(
   context: VolumeContext,
   pool: PoolSpace | undefined,
   sizeBytes: bigint,
-  commands: lvm.LvmCommand[],
+  commands: (lvm.LvmCommand | Action)[],
   onDisks: readonly Reservation[] = [],
 ): VolumeDecision {
   const problem = mirrorProblem(context, pool?.pool);
@@ -175,8 +177,10 @@ function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
   const pool = pools.find((each) => each.pool.name === source.pool);
   if (!pool) return planThickCopy(context, source);
   const copy = { name: spec.lvName, sizeBytes: source.sizeBytes, tags: tagsFor(context) };
-  const copying = (permission: "r" | "rw"): lvm.LvmCommand[] =>
-    creation(context, copy, (each) => lvm.createCopy(group, each, source, permission));
+  const copying = (permission: "r" | "rw"): (lvm.LvmCommand | Action)[] => [
+    ...flushOf(source),
+    ...creation(context, copy, (each) => lvm.createCopy(group, each, source, permission)),
+  ];
   if (item.kind === snapshotKind) return create(context, pool, source.sizeBytes, copying("r"));
   if (!spec.thinPool) return invalid("spec.type must be the source's, Thin");
   if (source.pool !== spec.thinPool) return invalid(`spec.thin.poolName must be the source's pool, ${source.pool}`);
@@ -359,7 +363,7 @@ function waiting(reason: VolumeReason, message: string): VolumeDecision {
 
 /** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
 function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
-  const names = tagOf(volume, "content") === "block" ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
+  const names = tagOf(volume, "content")?.endsWith("block") ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
   return {
     ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
     operation: names && operationOf("InUse", { type: "unmap", names }),

@@ -2,7 +2,7 @@ import type { Finding } from "../../../api/conditions.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import type { VolumeStatus } from "../../../proto/generated/agent.ts";
 import { type Report, snapshotKind } from "../../../proto/stream.ts";
-import { damageAdvice, describeFence } from "../../node-volumes.ts";
+import { damageAdvice, describeFence, describeKeyFault } from "../../node-volumes.ts";
 import { isMirror, mirrorUnder } from "../lvm/mirrors.ts";
 import { disksUnder, type Group, type Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
@@ -28,6 +28,7 @@ const unseen = {
   incomplete: false,
   fence: "",
   mounted: false,
+  content: "",
 };
 
 /** For an item that has no volume to show. */
@@ -86,6 +87,12 @@ function damage({ group }: VolumeContext, volume: Volume): Finding[] {
   return [volumeConditions.filesystemHealthy.make(false, "FilesystemDamaged", message)];
 }
 
+function locking(volume: Volume): Finding[] {
+  const fault = tagOf(volume, "key");
+  if (fault !== "missing" && fault !== "wrong") return [];
+  return [volumeConditions.unlocked.make(false, fault === "wrong" ? "WrongKey" : "KeyMissing", describeKeyFault(fault))];
+}
+
 function fencing(volume: Volume): Finding[] {
   const fence = tagOf(volume, "fence");
   if (fence === undefined) return [];
@@ -120,6 +127,7 @@ export function observedReport(
     incomplete,
     fence: tagOf(volume, "fence") ?? "",
     mounted: !incomplete && tagOf(volume, "unpublished") === undefined,
+    content: tagOf(volume, "content") ?? "",
     ...(isMirror(volume) && { mirrored: true }),
     ...(context.item.kind === snapshotKind && snapshotFigures(context, volume)),
   };
@@ -129,6 +137,7 @@ export function observedReport(
       volumeConditions.ready.make(phase === "Created", reason, message),
       activity(context, volume),
       ...damage(context, volume),
+      ...locking(volume),
       ...fencing(volume),
       ...volumeRedundancy(context.group, volume, context.input.scan, asksForMirror(context)),
     ],

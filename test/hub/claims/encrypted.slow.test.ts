@@ -32,7 +32,7 @@ describe("an encrypted claim", () => {
   before(async () => {
     rig = await restoreRig();
     [client, node] = [rig.plane.client, rig.nodes[0].name];
-    controller = await startSnapshotController(rig.plane);
+    controller = await startSnapshotController(client);
     [locked, plain] = await Promise.all([rig.addClass({ ...thin, ...encryptedBy("${pvc.name}-key") }), rig.addClass(thin)]);
     await rig.create("db", locked, { node });
     await rig.create("open", plain, { node });
@@ -79,7 +79,7 @@ describe("an encrypted claim", () => {
       clone: async (name: string) => ({ dataSource: { kind: "PersistentVolumeClaim", name } }),
       async snapshot(name: string) {
         const snapshots = volumeSnapshotsIn(client, rig.namespace);
-        await snapshots.cut(name, name, await snapshots.addClass());
+        await snapshots.cut(name, name, await snapshots.addClass(`${rig.namespace}-${name}`));
         assert.equal(String((await snapshots.ready(name)).status.restoreSize), String(8 * 2 ** 20));
         return { dataSource: { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot", name } };
       },
