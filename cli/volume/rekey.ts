@@ -141,6 +141,13 @@ async function carryOut(client: KubeClient, plan: RekeyPlan, secret: DataObject,
   );
 }
 
+async function confirmShared({ secret, volumes }: RekeyPlan, flags: RekeyFlags): Promise<void> {
+  const shared = printable(`Secret ${secret} opens ${volumes.length} volumes`);
+  // Standard input has been read to its end.
+  if (flags.newKeyFile === "-" && !flags.yes) throw new Error(`${shared}, and nothing was changed: give --yes`);
+  await confirm(`${shared}. Change them all?`, flags);
+}
+
 export async function rekey(client: KubeClient, claim: ObjectName, flags: RekeyFlags): Promise<void> {
   const passphrase = flags.newKeyFile === undefined ? undefined : await readPassphrase(flags.newKeyFile);
   const survey = await surveyFor(client, claim);
@@ -149,7 +156,6 @@ export async function rekey(client: KubeClient, claim: ObjectName, flags: RekeyF
     return printResult(flags, plan, () => `${describe(plan, false)}\n\nThis was a dry run, and nothing was changed.`);
   const { keptAs, volumes } = plan;
   if (!keptAs || passphrase === undefined) return carryOut(client, plan, survey.secret, flags);
-  if (volumes.length > 1)
-    await confirm(printable(`Secret ${plan.secret} opens ${volumes.length} volumes. Change them all?`), flags);
+  if (volumes.length > 1) await confirmShared(plan, flags);
   await carryOut(client, plan, await replacePassphrase(client, survey.secret, keptAs, passphrase), flags);
 }
