@@ -1,4 +1,4 @@
-/** Label values must come from a bounded set: never an object's name, and on the hub never a node's. */
+/** Label values must come from a bounded set: on the hub never an object's or a node's name. */
 export type Labels = Record<string, string>;
 export type Sample = readonly [value: number, labels?: Labels];
 
@@ -16,12 +16,14 @@ export interface Meter {
   histogram(metric: Metric): (seconds: number, labels?: Labels) => void;
   /** `read` is called at each scrape, and samples with equal labels add up. Gives the function that removes it. */
   gauge(metric: Metric, read: () => Iterable<Sample>): () => void;
+  /** A counter that something else keeps, such as the kernel, and that is read at each scrape. The same way out. */
+  total(metric: Metric, read: () => Promise<Sample[]>): () => void;
 }
 
 const ignore = (): void => {};
 
 /** For a process that nobody scrapes, which then need not load the Prometheus client. */
-export const noMeter: Meter = { counter: () => ignore, histogram: () => ignore, gauge: () => ignore };
+export const noMeter: Meter = { counter: () => ignore, histogram: () => ignore, gauge: () => ignore, total: () => ignore };
 
 /** One sample for each of `values`, so that a count of none reads 0. What `classify` gives beside them is left out. */
 export function countBy<T>(

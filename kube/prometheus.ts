@@ -46,6 +46,18 @@ export class PrometheusMeter implements Meter {
     return () => readers.delete(read);
   }
 
+  total(metric: Metric, read: () => Promise<Sample[]>): () => void {
+    const counter: Counter = new Counter({
+      ...this.#configuration(metric),
+      async collect() {
+        const samples = await read();
+        counter.reset();
+        for (const [value, labels = {}] of samples) counter.inc(labels, value);
+      },
+    });
+    return () => this.#registry.removeSingleMetric(metric.name);
+  }
+
   #addGauge(metric: Metric): Set<() => Iterable<Sample>> {
     const readers = new Set<() => Iterable<Sample>>();
     this.#readers.set(metric.name, readers);
