@@ -83,7 +83,7 @@ const hubControllers: Record<BorrowedApi, Rule[]> = {
     rule(own, ["backupstores", "backuppolicies"], read),
     rule(own, ["volumebackups"], [...read, ...write]),
     statusOf(own, "backupstores", "backuppolicies", "volumebackups"),
-    rule("storage.k8s.io", ["storageclasses", "csistoragecapacities"], read),
+    rule("storage.k8s.io", ["storageclasses", "volumeattributesclasses", "csistoragecapacities"], read),
     rule(own, ["volumemoves"], write),
     statusOf(own, "volumemoves"),
     // A move restarts the claim's pods, and goes by a workload's template while it has none.

@@ -33,6 +33,8 @@ export interface Claim extends KubeObject {
     capacity?: Amount;
     allocatedResources?: Amount;
     allocatedResourceStatuses?: Amount;
+    currentVolumeAttributesClassName?: string;
+    modifyVolumeStatus?: { status: "Pending" | "InProgress" | "Infeasible"; targetVolumeAttributesClassName?: string };
     conditions?: Condition[];
   };
 }
@@ -63,6 +65,7 @@ export interface PersistentVolume extends KubeObject {
     };
     persistentVolumeReclaimPolicy?: string;
     storageClassName?: string;
+    volumeAttributesClassName?: string;
     volumeMode?: "Filesystem" | "Block";
   };
   status?: { phase?: "Pending" | "Available" | "Bound" | "Released" | "Failed" };
@@ -75,6 +78,11 @@ export interface StorageClass extends KubeObject {
   mountOptions?: string[];
   volumeBindingMode?: "Immediate" | "WaitForFirstConsumer";
   allowedTopologies?: { matchLabelExpressions?: { key: string; values: string[] }[] }[];
+}
+
+export interface VolumeAttributesClass extends KubeObject {
+  driverName: string;
+  parameters?: Record<string, string>;
 }
 
 export interface StorageCapacity extends KubeObject {
@@ -130,6 +138,15 @@ export const storageClasses: Resource<StorageClass> = {
   plural: "storageclasses",
   kind: "StorageClass",
   namespaced: false,
+};
+
+/** Kubernetes serves this version from 1.34 on. */
+export const volumeAttributesClasses: Resource<VolumeAttributesClass> = {
+  ...storage,
+  plural: "volumeattributesclasses",
+  kind: "VolumeAttributesClass",
+  namespaced: false,
+  optional: true,
 };
 
 export const storageCapacities: Resource<StorageCapacity> = {

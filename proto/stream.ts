@@ -44,6 +44,8 @@ export const moveReceiverKind = "MoveReceiver" as const;
 export const rebootKind = "Reboot" as const;
 /** rekey.proto says how it runs. */
 export const rekeyKind = "Rekey" as const;
+/** Named as a PersistentVolume: its claim, and the limits on its I/O. */
+export const claimIoKind = "ClaimIO" as const;
 
 export const filesystemsName = "mounted";
 export const maxFilesystems = 64;
@@ -75,6 +77,7 @@ const kinds = {
   [rescanKind]: {},
   [rebootKind]: { spec: "reboot", status: "reboot", statusRequired: true },
   [rekeyKind]: { spec: "rekey", status: "rekey", statusRequired: true },
+  [claimIoKind]: { spec: "claimIo" },
   [backupKind]: { spec: "backup", status: "backup" },
   [restoreKind]: { spec: "restore", status: "restore" },
   [moveSenderKind]: { spec: "move", status: "move" },

@@ -12,6 +12,7 @@ const claim = z.object({
   namespace: z.string().describe("Its namespace, which is another for a backup that is shared or has lost its own."),
   uid: z.string().describe("Its UID."),
   storageClassName: z.string().optional().describe("Its StorageClass."),
+  volumeAttributesClassName: z.string().optional().describe("Its VolumeAttributesClass."),
   volumeMode: z.enum(["Filesystem", "Block"]).describe("Whether it was a filesystem or a raw device."),
   accessModes: z.array(z.string()).optional().describe("Its access modes."),
   size: z.string().describe("The size that it had. A claim that restores the backup must ask for as much."),

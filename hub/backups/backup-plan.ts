@@ -115,6 +115,7 @@ function startOf(
       namespace,
       uid,
       storageClassName,
+      volumeAttributesClassName: pv.spec.volumeAttributesClassName,
       volumeMode,
       accessModes,
       size: String(pv.spec.capacity?.storage),

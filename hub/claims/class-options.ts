@@ -1,6 +1,7 @@
 import { provisioningAnnotations } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { SecretReference } from "../../api/encryption.ts";
+import { ioLimitChecks } from "../../api/io-limits.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import { type LabelSelector, matchesSelector, parseSelector } from "../../api/label-selector.ts";
 import { raid1, wantsMirror } from "../../api/mirrors.ts";
@@ -51,6 +52,7 @@ const checks = new Map([
   [fsTypeParameter, oneOf(["ext4", "xfs"])],
   ["volumeCleanup", oneOf(cleanups)],
   ["zeroNewVolumes", oneOf(["true", "false"])],
+  ...ioLimitChecks,
   ["encrypted", oneOf(["true", "false"])],
   ...keySecretChecks,
   ["raid", oneOf([raid1])],
@@ -128,12 +130,11 @@ export function allowsNode({ allowedTopologies = [] }: StorageClass, labels: Rec
 
 /** What the claim asks for that a local volume cannot give. */
 export function unsupportedIn(claim: Claim): string | undefined {
-  const { accessModes: modes = [], selector, volumeAttributesClassName } = claim.spec;
+  const { accessModes: modes = [], selector } = claim.spec;
   const shared = modes.filter((mode) => !accessModes.includes(mode));
   const problems = [
     shared.length > 0 && `spec.accessModes: ${shared.join(", ")} is not supported, only ${accessModes.join(" and ")}`,
     selector && "spec.selector is not supported for a new volume: choose groups with the parameter volumeGroupSelector",
-    volumeAttributesClassName && "spec.volumeAttributesClassName is not supported",
   ];
   return problems.filter(Boolean).join("; ") || undefined;
 }

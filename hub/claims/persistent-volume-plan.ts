@@ -8,6 +8,7 @@ import {
 } from "../../api/claim-names.ts";
 import { csiDriverName, volumeAttributes } from "../../api/csi-names.ts";
 import type { SecretReference } from "../../api/encryption.ts";
+import { ioLimitsMark } from "../../api/io-limits.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
@@ -93,7 +94,7 @@ function persistentVolumeFor(
   return {
     metadata: {
       name: pvNameFor(claim, volume.metadata.name),
-      annotations: { [provisioningAnnotations.provisionedBy]: csiDriverName },
+      annotations: { [provisioningAnnotations.provisionedBy]: csiDriverName, ...ioLimitsMark(storageClass.parameters) },
       finalizers: [persistentVolumeFinalizer],
     },
     spec: {
@@ -102,6 +103,7 @@ function persistentVolumeFor(
       capacity: { storage: formatQuantity(sizeBytes) },
       claimRef: { apiVersion: "v1", kind: "PersistentVolumeClaim", namespace, name, uid },
       storageClassName: storageClass.metadata.name,
+      volumeAttributesClassName: claim.spec.volumeAttributesClassName || undefined,
       persistentVolumeReclaimPolicy: retains ? "Retain" : storageClass.reclaimPolicy,
       mountOptions: storageClass.mountOptions,
       csi: encryptedWith(secret, {
