@@ -6,6 +6,8 @@ import { KubeClient } from "../kube/client.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
 import { type BackupOptions, startBackups } from "./backups/backups.ts";
+import { startClaimIo } from "./claim-io/claim-io.ts";
+import type { ClaimIoOptions } from "./claim-io/enforce.ts";
 import type { AgentContext } from "./context.ts";
 import { startCsi } from "./csi/csi.ts";
 import { type FilesystemOptions, startFilesystems } from "./filesystems/filesystems.ts";
@@ -29,6 +31,7 @@ export interface AgentOptions
   extends Omit<ConnectionOptions, "agentId">,
     WorksOptions,
     BackupOptions,
+    ClaimIoOptions,
     FilesystemOptions,
     MoveOptions,
     RebootOptions,
@@ -38,8 +41,6 @@ export interface AgentOptions
   /** Default: on. */
   works?: "on" | "off";
   storage: "on" | "off";
-  /** The kubelet's root directory. Without it there is no CSI driver. */
-  kubeletDirectory?: string;
   /** Default: never. */
   trimIntervalMs?: number;
 }
@@ -69,9 +70,10 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   const mapperEnv = environmentBesideHost(storageEnv, options.hostRoot);
   const luks = new Luks(() => new Programs(scope, mapperEnv, cryptsetupTimeoutMs));
   startRekeys(context, volumes, luks);
+  const afterPodMounts = startClaimIo(context, options);
   if (kubeletDirectory !== undefined) {
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
-    await startCsi(scope, kubeletDirectory, { nodeName, volumes, luks, newRunner, trimIntervalMs: options.trimIntervalMs });
+    await startCsi(scope, kubeletDirectory, { nodeName, volumes, luks, newRunner, afterPodMounts, trimIntervalMs: options.trimIntervalMs });
   }
   await startBackups(context, volumes, options);
 

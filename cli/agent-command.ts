@@ -92,6 +92,11 @@ export function addAgentCommand(program: Command): void {
       ).argParser(absolutePath),
     )
     .addOption(
+      flag("--cgroup-directory <dir>", "where the node's cgroup v2 is mounted, for limits on I/O")
+        .argParser(absolutePath)
+        .default("/sys/fs/cgroup"),
+    )
+    .addOption(
       durationFlag(
         "trim-interval",
         "how often to trim the mounted filesystems of thin volumes, or off",

@@ -5,6 +5,7 @@ import { hostname } from "node:os";
 import type { Server } from "@grpc/grpc-js";
 import type { Scope } from "../kube/scope.ts";
 import { startBackups } from "./backups/backups.ts";
+import { startClaimIo } from "./claim-io/claim-io.ts";
 import { startClaims } from "./claims/claims.ts";
 import type { HubContext } from "./context.ts";
 import { startFilesystems } from "./filesystems/filesystems.ts";
@@ -44,6 +45,7 @@ function startFeatures(context: HubContext, server: Server, options: HubOptions)
     startVolumeSnapshots(context);
     startMoves(context, startClaims(context));
     startRekeys(context);
+    startClaimIo(context);
   }
   const ownPods = { ...options, podName: options.podName ?? hostname() };
   const maintenance = switches.maintenance ? startMaintenance(context, ownPods) : undefined;

@@ -98,6 +98,7 @@ const values = z.strictObject({
       lvmRun: path,
       lvmBackups: path,
       kubelet: path,
+      cgroup: path,
       fileDevices: path,
     }),
     maxUnavailable: z.union([positive, z.string().regex(/^([1-9][0-9]?|100)%$/)]),

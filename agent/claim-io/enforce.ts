@@ -8,7 +8,7 @@ import { type ClaimMount, readClaimMounts } from "./mounts.ts";
 import type { LimitsByPv } from "./record.ts";
 
 export interface ClaimIoOptions {
-  /** Without it there is no CSI driver, and no pod has a volume. */
+  /** The kubelet's root directory. Without it there is no CSI driver. */
   kubeletDirectory?: string;
   /** Where the node's cgroup v2 is mounted, writable. Default: /sys/fs/cgroup. */
   cgroupDirectory?: string;

@@ -22,6 +22,8 @@ export interface DriverParts {
   newRunner(timeoutMs: number): Runner;
   /** Default: never. */
   trimIntervalMs?: number;
+  /** Awaited when a pod has been given a volume or has lost one, so that its limits are set before it starts. */
+  afterPodMounts?(): Promise<void>;
 }
 
 /** Formatting, checking, replaying a journal and flushing at an unmount can each take minutes. */
@@ -60,6 +62,10 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
     };
   }
 
+  function forPod<Request>(work: (call: Call, request: Request) => Promise<void>): typeof work {
+    return (call, request) => work(call, request).then(() => parts.afterPodMounts?.());
+  }
+
   return {
     NodeGetInfo: () => ({
       nodeId: parts.nodeName,
@@ -67,9 +73,9 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
     }),
     NodeGetCapabilities: () => ({ capabilities: capabilities.map((type) => ({ rpc: { type } })) }),
     NodeStageVolume: locked(({ stagingTargetPath }) => stagingTargetPath, stage),
-    NodePublishVolume: locked(({ targetPath }) => targetPath, publish),
+    NodePublishVolume: locked(({ targetPath }) => targetPath, forPod(publish)),
     NodeExpandVolume: locked(({ volumePath }) => volumePath, expand),
-    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, unpublish),
+    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, forPod(unpublish)),
     NodeUnstageVolume: locked(
       ({ stagingTargetPath }) => stagingTargetPath,
       async (call: Call, request: UnstageRequest) => {

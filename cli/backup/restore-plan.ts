@@ -18,7 +18,7 @@ import { hasCode, ignoring } from "../../kube/api-error.ts";
 import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
-import { bytesOf, type Claim, claims } from "../../kube/volume-kinds.ts";
+import { bytesOf, type Claim, claims, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
 import { controllerOf } from "../../kube/workload-kinds.ts";
 import { type ChosenBackup, lastBackupsOf } from "./last-backups.ts";
 import {
@@ -91,6 +91,24 @@ function newClaimFor({ metadata, status }: VolumeBackup, name: string, flags: Re
       dataSourceRef: { apiGroup: volumeBackups.group, kind: volumeBackups.kind, name: metadata.name },
     },
   };
+}
+
+/** A claim would wait for an attributes class that this cluster lacks, and a recovery should not. */
+async function withAttributesOf(
+  client: KubeClient,
+  { status }: VolumeBackup,
+  claim: Claim,
+): Promise<{ create: Claim; notes: string[] }> {
+  const name = status?.claim?.volumeAttributesClassName;
+  if (!name) return { create: claim, notes: [] };
+  // Most users may name one, but not read it.
+  const isAbsent = await client.get(volumeAttributesClasses, { name }).then(
+    (found) => !found,
+    (error: unknown) => (hasCode(error, 403) ? false : Promise.reject(error)),
+  );
+  if (!isAbsent) return { create: { ...claim, spec: { ...claim.spec, volumeAttributesClassName: name } }, notes: [] };
+  const note = `there is no VolumeAttributesClass ${name}, so claim ${claim.metadata.name} gets only its StorageClass's limits`;
+  return { create: claim, notes: [note] };
 }
 
 /** Throws where the hub would refuse the claim, and otherwise gives what there is to note. */
@@ -250,8 +268,9 @@ async function planClaim(
   const claim = await client.get(claims, { namespace: survey.namespace, name });
   if (!claim) {
     if (!backup) throw new Error(`there is no claim ${key}`);
-    const create = newClaimFor(backup, name, flags);
-    return { shown: { ...rowFor(name, "Create", from), notes: await checkNew(client, create, backup) }, create };
+    const { create, notes } = await withAttributesOf(client, backup, newClaimFor(backup, name, flags));
+    notes.push(...(await checkNew(client, create, backup)));
+    return { shown: { ...rowFor(name, "Create", from), notes }, create };
   }
   if (backup && isBeingFilled(claim, backup))
     return { shown: { ...rowFor(name, "Create", from), notes: [`claim ${name} has been made already`] } };

@@ -69,6 +69,7 @@ agent:
     lvmRun: /run/lvm
     lvmBackups: /var/lib/nodeward/lvm
     kubelet: /var/lib/kubelet
+    cgroup: /sys/fs/cgroup
     fileDevices: /var/lib/nodeward/file-devices
   resources:
     requests: { cpu: 10m, memory: 128Mi }

@@ -60,6 +60,7 @@ spec:
             {{- end }}
             {{- if $csi }}
             - {{ printf "--kubelet-directory=%s" $paths.kubelet | quote }}
+            - --cgroup-directory=/run/nodeward/cgroup
             {{- end }}
             {{- if $reboot }}
             {{- $command := concat (list "nsenter" "--mount=/host/proc/1/ns/mnt" "--") $agent.reboot.command }}
@@ -114,6 +115,8 @@ spec:
             {{- end }}
             {{- if $csi }}
             - {name: kubelet, mountPath: {{ quote $paths.kubelet }}, mountPropagation: Bidirectional}
+            # A container's own /sys/fs/cgroup may show nothing but itself.
+            - {name: cgroup, mountPath: /run/nodeward/cgroup}
             {{- end }}
             {{- range $agent.extraVolumeMounts }}
             - {{ toJson . }}
@@ -138,6 +141,7 @@ spec:
         {{- end }}
         {{- if $csi }}
         - {name: kubelet, hostPath: {path: {{ quote $paths.kubelet }}, type: Directory}}
+        - {name: cgroup, hostPath: {path: {{ quote $paths.cgroup }}, type: Directory}}
         {{- end }}
         {{- range $agent.extraVolumes }}
         - {{ toJson . }}
