@@ -236,6 +236,21 @@ export const claim: RulesFor<typeof claimConditions> = {
   controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }, {
     fixes: { VolumeResizeFailed: () => "if it lacks room, add a disk to its group, delete other volumes there, or ask for less" },
   }),
+  limited: rule(claimConditions.limited, "True", {
+    well: ["Enforced", "Recorded"],
+    wait: ["WaitingForNode"],
+    warning: ["ClassNotFound", "InvalidParameter", "NoCgroupV2", "NoIoController", "NoPodCgroups", "WriteFailed"],
+  }),
+  modifyVolumeError: rule(
+    claimConditions.modifyVolumeError,
+    "False",
+    { warning: ["InvalidArgument"], summary: ["FailedPrecondition"] },
+    { fixes: { InvalidArgument: () => "name another class in its spec.volumeAttributesClassName" } },
+  ),
+  modifyingVolume: rule(claimConditions.modifyingVolume, "False", {
+    wait: ["VolumeModify"],
+    summary: ["VolumeModifyFailed"],
+  }),
   nodeResizeError: rule(claimConditions.nodeResizeError, "False", { error: [] }),
   resizing: rule(claimConditions.resizing, "False", { wait: ["Resizing"] }),
   fileSystemResizePending: rule(claimConditions.fileSystemResizePending, "False", {

@@ -13,7 +13,7 @@ import { formatQuantity } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
-import { type Claim, type PersistentVolume, persistentVolumes } from "../../kube/volume-kinds.ts";
+import { type Claim, type PersistentVolume, persistentVolumes, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
 import { claimsUsedBy } from "../inventory/node-claims.ts";
@@ -124,6 +124,12 @@ export function startClaims(context: HubContext): VolumePlacer {
   scope.defer(inventory.pvs.onChange((_, now, before) => [now, before].map(boundKeyOf).forEach(enqueue)));
   scope.defer(
     inventory.classes.onChange((name) => unboundOf(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
+  );
+  const unboundWith = inventory.claims.index(({ spec }) => (spec.volumeName ? [] : [spec.volumeAttributesClassName]));
+  scope.defer(
+    context.informers
+      .of(volumeAttributesClasses)
+      .onChange((name) => unboundWith(name).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
   const waitingOn = (kind: "claim" | "backup"): ((key: string) => Claim[]) =>
     inventory.claims.index((claim) => (claim.spec.volumeName ? [] : [sourceKeyOf(claim, kind)]));

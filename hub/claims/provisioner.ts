@@ -10,13 +10,14 @@ import {
   volumeNameFor,
 } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
+import { attributesProblemOf } from "../../api/io-limits.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { type KubeObject, type ObjectName, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { bytesOf, type Claim } from "../../kube/volume-kinds.ts";
+import { bytesOf, type Claim, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
 import { volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
@@ -140,7 +141,15 @@ export class Provisioner {
     if (oldData) return waiting("OldDataFound", oldData, { followsNodes: true });
     if (awaitsVelero(claim)) return waiting("WaitingForPopulator", "Velero's data mover is to give it a volume");
     const unsupported = unsupportedIn(claim);
-    return unsupported ? waiting("Unsupported", unsupported) : this.#provideFrom(originOf(claim), claim, options);
+    if (unsupported) return waiting("Unsupported", unsupported);
+    return this.#awaitingAttributes(claim) ?? this.#provideFrom(originOf(claim), claim, options);
+  }
+
+  #awaitingAttributes({ spec: { volumeAttributesClassName: name } }: Claim): ClaimOutcome | undefined {
+    const classes = this.#context.informers.of(volumeAttributesClasses);
+    const problem = name ? attributesProblemOf(name, classes.get(name)) : undefined;
+    if (!problem) return undefined;
+    return classes.synced ? waiting(problem.reason, problem.message) : { requeueAfterMs: 500 };
   }
 
   async #follow(claim: Claim, volume: LvmLogicalVolume, options: ClassOptions): Promise<ClaimOutcome> {
