@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { parse, parseAllDocuments } from "yaml";
-import { csiDriverName, topologyKey } from "../../api/csi-names.ts";
-import { resourceOf } from "../../api/object.ts";
-import { nodeAgents, nodeMaintenances } from "../../api/resources.ts";
+import { parse } from "yaml";
+import { topologyKey } from "../../api/csi-names.ts";
+import { nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { resolveConnection } from "../../cli/connection.ts";
+import { installDriver } from "../../cli/sandbox/cluster.ts";
 import { startScheduler } from "../../cli/sandbox/control-plane.ts";
 import { findPrograms } from "../../cli/sandbox/programs.ts";
 import { run } from "../../cli/sandbox/run.ts";
@@ -15,6 +15,7 @@ import { explain } from "../../cli/why/why.ts";
 import { workloads } from "../../cli/why/workloads.ts";
 import { problemsOf } from "../../diagnosis/problems.ts";
 import { nodes } from "../../kube/nodes.ts";
+import { PrometheusMeter } from "../../kube/prometheus.ts";
 import { pods } from "../../kube/workload-kinds.ts";
 import { claimsRig } from "../hub/claims/rig.ts";
 import { thinNode } from "../hub/claims/thin-node.ts";
@@ -29,6 +30,7 @@ const blocked = "nodeward.dev/PodBlocked";
 
 describe("answers in terms of claims, under the real scheduler", () => {
   const clock = skippingClock();
+  const meter = new PrometheusMeter();
   let plane, hub, rig, node, usual, namespace, kubectl;
 
   const flags = () => ({ kubeconfig: plane.kubeconfig, hubAddress: hub.address, hubCaFile: plane.caFile });
@@ -57,6 +59,8 @@ describe("answers in terms of claims, under the real scheduler", () => {
     });
   const isWell = (name: string, kind = "claim") =>
     eventually(async () => assert.deepEqual(await problemsAbout(kind, name), []));
+  const counts = (sample: string) =>
+    eventually(async () => assert.ok((await meter.scrape()).split("\n").includes(`nodeward_hub_${sample}`), sample));
   const containers = [{ name: "app", image: "app" }];
   const specWith = (claimName: string, more = {}) => ({
     containers,
@@ -72,14 +76,11 @@ describe("answers in terms of claims, under the real scheduler", () => {
 
   before(async () => {
     plane = await startControlPlane();
-    const driver = parseAllDocuments(await readFile("manifests/install.yaml", "utf8"))
-      .map((document) => document.toJS())
-      .find((each) => each?.kind === "CSIDriver" && each.metadata.name === csiDriverName);
-    await plane.client.create({ ...resourceOf(driver), namespaced: false }, driver);
+    await installDriver(plane.client);
     const programs = await findPrograms(["kube-scheduler", "kubectl"], { env: process.env, progress: console.error });
     kubectl = (args: string[]) => run(programs.kubectl, [...args, "--kubeconfig", plane.kubeconfig]);
     await startScheduler(plane.dir, programs["kube-scheduler"], plane);
-    [hub, rig] = await Promise.all([runHub(plane, { clock }), claimsRig(plane)]);
+    [hub, rig] = await Promise.all([runHub(plane, { clock, meter }), claimsRig(plane)]);
     [node, usual, namespace] = [await thinNode(plane, hub, rig), await rig.addClass({ thinPool: "pool" }), rig.namespace];
     const { name } = node;
     const status = { capacity: { pods: "110", cpu: "8", memory: "32Gi" } };
@@ -108,6 +109,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.match(await rig.waits("picky", "PodUnschedulable"), /pod picky fits no node: .*node affinity\/selector/);
     assert.match((await problem("mistyped", "NoRoom")).message, /8Mi.*volumeGroupSelector "tier=fats"/);
     assert.deepEqual(await problemsAbout("claim", "idle"), []);
+    await counts('waiting_claims{awaits="Volume"} 3');
     for (const [object, cause] of [
       [`pod/${namespace}/large`, `claim/${namespace}/large`],
       [`pvc/${namespace}/picky`, `pod/${namespace}/picky`],
@@ -128,6 +130,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     const found = await problem("large", "VolumeResizeFailed");
     assert.match(found.message, /from 2Gi to 100Gi: not enough space for 98Gi: the most that is free is 3Gi/);
     assert.equal(found.node, node.name);
+    await counts('waiting_claims{awaits="Growth"} 1');
   });
 
   it("shows a pod that can never get its claim, with a fix that works", async () => {
@@ -140,6 +143,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     await addPod("elsewhere", specWith("data", { nodeSelector: { no: "such" } }));
     assert.match(await rig.waits("data", "WrongNode", blocked), new RegExp(`pod elsewhere .* on node ${node.name}`));
     await problem("data", "WrongNode");
+    await counts('waiting_claims{awaits="Pod"} 1');
     await Promise.all(["placed", "elsewhere", "typo"].map(removePod));
     await Promise.all([isWell("data"), isWell("typo", "pod")]);
   });
@@ -150,6 +154,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     node.report();
     assert.match(await rig.waits("data", "Lost", "nodeward.dev/VolumeHealthy"), /disk that held it/);
     assert.equal((await problem("data", "Lost")).volume, name);
+    await counts("lost_volumes 1");
     assert.match(await kubectl(["get", "llv", name]), new RegExp(`^NAME +CLAIM .*\n${name} +${namespace}/data +Failed`));
     assert.match(await command("status", "-o", "wide"), new RegExp(`^${node.name} +${namespace}/data +${name} `, "m"));
 
@@ -192,6 +197,23 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.deepEqual(chain.because[0].details, ["last line of its log: no such table"]);
     const document = parse(await command("why", "deploy", "web", "-n", namespace, "-o", "yaml"));
     assert.deepEqual(document.causes.map(({ reason }) => reason), ["ImagePullBackOff"]);
+  });
+
+  it("counts a rollout as halted, and skips its failed node as printed", async () => {
+    const manifest = { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "${{ node.name }}", namespace } };
+    const conditions = [
+      { type: "Applied", status: "True", reason: "AppliedManifestWorkComplete", message: "" },
+      { type: "nodeward.dev/Healthy", status: "False", reason: "Failed", message: "it is broken beyond repair" },
+    ];
+    node.answers = { ManifestWork: () => ({ conditions, work: { manifests: [] } }) };
+    const spec = { nodeSelector: {}, template: { workload: { manifests: [manifest] } } };
+    await plane.client.create(nodeRollouts, { metadata: { name: "settings" }, spec });
+    await counts('rollouts{state="Halted"} 1');
+    const text = await command("why", "noderollout", "settings");
+    assert.equal(text.match(/broken beyond repair/g).length, 1, text);
+    await kubectl(/kubectl (annotate .*)/.exec(text)[1].split(" "));
+    await counts('rollouts{state="Halted"} 0');
+    await plane.client.delete(nodeRollouts, { name: "settings" });
   });
 
   it("finds a maintenance by its node, and finishes it as printed", async () => {

@@ -6,6 +6,7 @@ import { nodeAgents } from "../../api/resources.ts";
 import { type HubOptions, startHub } from "../../hub/main.ts";
 import { type Clock, systemClock } from "../../kube/clock.ts";
 import { createLogger } from "../../kube/log.ts";
+import type { Meter } from "../../kube/meter.ts";
 import { Scope } from "../../kube/scope.ts";
 import { atEnd } from "./clean-up.ts";
 import { agentAccount, hubAccount, systemNamespace, type TestControlPlane, uniqueName } from "./control-plane.ts";
@@ -15,19 +16,19 @@ export type TestHub = Awaited<ReturnType<typeof runHub>>;
 export type TestAgent = Awaited<ReturnType<typeof runAgent>>;
 
 /** A scope whose log lines are kept, parsed, in `logs`. Set TEST_LOG=1 to see them too. */
-export function loggedScope(name: string, clock: Clock = systemClock) {
+export function loggedScope(name: string, clock: Clock = systemClock, meter?: Meter) {
   const logs = [];
   const write = (line: string) => {
     logs.push(JSON.parse(line));
     if (process.env.TEST_LOG) process.stderr.write(`${name} ${line}`);
   };
-  const scope = new Scope(createLogger("debug", { write }), clock);
+  const scope = new Scope(createLogger("debug", { write }), clock, meter);
   const logged = (msg: string) => logs.filter((line) => line.msg === msg);
   return { scope, logs, logged, stop: atEnd(() => scope.close()) };
 }
 
 /** The real hub, in this process. Only one may run on a control plane at a time. `restart` keeps its address. */
-export async function runHub(plane: TestControlPlane, given: Partial<HubOptions> & { clock?: Clock } = {}) {
+export async function runHub(plane: TestControlPlane, given: Partial<HubOptions> & { clock?: Clock; meter?: Meter } = {}) {
   const { certFile, keyFile } = await plane.issueCertificate();
   const options: HubOptions = {
     kubeconfig: await plane.kubeconfigFor(await plane.issueToken({ account: hubAccount })),
@@ -41,11 +42,11 @@ export async function runHub(plane: TestControlPlane, given: Partial<HubOptions>
     ...given,
   };
   const hub = {
-    ...loggedScope("hub", given.clock),
+    ...loggedScope("hub", given.clock, given.meter),
     address: "",
     async restart(changes: Partial<HubOptions> = {}) {
       await hub.stop();
-      Object.assign(hub, loggedScope("hub", given.clock));
+      Object.assign(hub, loggedScope("hub", given.clock, given.meter));
       await startHub(hub.scope, { ...options, ...changes, listen: hub.address });
     },
   };

@@ -88,7 +88,7 @@ export function otherNodeOf(group: Group, { nodeName }: Pick<Host, "nodeName">):
 
 /** For a message about a group that `otherNodeOf` says is another's. */
 export function describeOtherNode(other: string, { nodeName }: Pick<Host, "nodeName">): string {
-  const command = `kubectl annotate nodeagent ${nodeName} ${storageAnnotations.replaces}=${other}`;
+  const command = `kubectl annotate nodeagent ${nodeName} --overwrite ${storageAnnotations.replaces}=${other}`;
   return `node ${other}; if its disks were moved here, delete that Node, or if this cluster has none, run: ${command}`;
 }
 

@@ -4,7 +4,7 @@
  */
 
 import { annotations } from "../../../api/names.ts";
-import { formatQuantity, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
+import { formatQuantity, formatRoundedDown, percentOf, resolveSize, roundUp } from "../../../api/quantity.ts";
 import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { VolumeSpec } from "../../../proto/generated/agent.ts";
@@ -107,11 +107,10 @@ function reserveFree(
 ): Reservation | [VolumeReason, string] {
   const available = pool?.availableBytes ?? group.freeBytes;
   if (amount <= available) return { on: pool?.pool.uuid ?? `space ${group.uuid}`, amount, available };
-  // Without what is free, which would rewrite every waiting volume's status at each change.
   const place = pool ? `thin pool ${pool.pool.name} at its allocationLimit` : `volume group ${group.name}`;
   return [
     "NotEnoughSpace",
-    `not enough space in ${place} for ${formatQuantity(amount)} more; it goes ahead when there is room`,
+    `not enough space in ${place} for ${formatQuantity(amount)} more, as ${formatRoundedDown(available)} is free; it goes ahead when there is room`,
   ];
 }
 
@@ -416,7 +415,7 @@ export function planWithoutGroup(
     return { report: { conditions: [volumeConditions.ready.make("Unknown", "ScanFailed", match.why)] } };
   const existed = hasExisted(item, input);
   const group = `the volume group of LVMVolumeGroup ${spec.group}`;
-  if (item.intent === "Delete") return planDeletionWithoutGroup(group, existed || match?.is === "claimable");
+  if (item.intent === "Delete") return planDeletionWithoutGroup(spec.group, existed || match?.is === "claimable");
   if (existed && !input.scan.unread && isAbsent(match)) {
     return { report: lostReport(`${group} is not on the node`, "The volume comes back when the group does") };
   }
@@ -425,7 +424,7 @@ export function planWithoutGroup(
 
 /** With its group out of sight, nobody can say that a volume is gone. */
 function planDeletionWithoutGroup(group: string, mayExist: boolean): VolumeDecision {
-  const message = `${group} is not ready; bring it back, run nodeward disk replace, or delete that object`;
+  const message = `the volume group of LVMVolumeGroup ${group} is not ready; bring it back, delete that object, or run: nodeward disk replace ${group}`;
   return { report: mayExist ? reportOf("", "GroupNotReady", message) : { state: "Deleted" } };
 }
 
