@@ -170,9 +170,15 @@ function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
   const { volume, node, options } = awaited;
   const givingUp = awaited.isUnused ? planGivingUp(awaited) : undefined;
   if (givingUp || !options || node === undefined) return givingUp;
-  // Once it was bound, its claim could be given another class only by being deleted, which may take the data along.
-  if (adoptionMismatch(awaited.report?.status?.content, options)) return undefined;
-  return planMade({ ...awaited, node, options }, claim);
+  return suits(awaited, options) ? planMade({ ...awaited, node, options }, claim) : undefined;
+}
+
+/**
+ * Only its node knows whether old data is encrypted. Once it is bound, its claim can get another class only by being
+ * deleted, which may take the data along.
+ */
+function suits({ isUnused, report }: Awaited, options: ClassOptions): boolean {
+  return isUnused || (report?.status !== undefined && !adoptionMismatch(report.status.content, options));
 }
 
 function planMade(awaited: Awaited & { node: string; options: ClassOptions }, claim: Claim): PvAction | undefined {
