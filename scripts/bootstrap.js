@@ -25,17 +25,20 @@ function packagesAreCurrent() {
   );
 }
 
-function installLvm() {
-  console.log("Installing lvm2");
+/** Only as root on Debian, and only if it has no such file. */
+function install(name, file) {
+  if (process.getuid?.() !== 0 || !existsSync("/etc/debian_version") || existsSync(file)) return;
+  console.log(`Installing ${name}`);
   const apt = (...args) => run("apt-get", ["-qq", ...args], { DEBIAN_FRONTEND: "noninteractive" });
   apt("update");
-  if (apt("install", "-y", "--no-install-recommends", "lvm2") !== 0) console.error("Going on without lvm2");
+  if (apt("install", "-y", "--no-install-recommends", name) !== 0) console.error(`Going on without ${name}`);
 }
 
 if (!packagesAreCurrent()) {
   console.log("Installing npm packages");
   runOrExit("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"]);
 }
-if (process.getuid?.() === 0 && existsSync("/etc/debian_version") && !existsSync("/sbin/lvm")) installLvm();
+install("lvm2", "/sbin/lvm");
+if (["pretest:slow", "prebench"].includes(process.env.npm_lifecycle_event)) install("chromium", "/usr/bin/chromium");
 runOrExit("npm", ["run", "--silent", "build"]);
 runOrExit(process.execPath, ["--import=tsx", "scripts/install-programs.ts", ...process.argv.slice(2)]);

@@ -130,21 +130,24 @@ async function awaitEnd(
   }).finally(() => bar.end());
 }
 
-/** Claims that are named together and lie on one node are cut at one instant. */
-export async function backUpNow(client: KubeClient, claimNames: string[], flags: NowFlags): Promise<void> {
-  const { dryRun, output } = flags;
+/** Claims that are named together and lie on one node are cut at one instant. It changes nothing. */
+export async function planBackups(client: KubeClient, claimNames: string[], flags: NowFlags): Promise<VolumeBackup[]> {
   const found = await findClaims(client, claimNames, flags.namespace);
   const planned = backupsOf(found, await chooseStore(client, found[0]?.metadata.namespace, flags.store), flags.name);
-  const createAll = (options: { dryRun?: boolean }): Promise<VolumeBackup[]> =>
-    Promise.all(planned.map((backup) => client.create(volumeBackups, backup, options)));
   // So that one refusal leaves none of them.
-  await createAll({ dryRun: true });
-  let backups = dryRun ? planned : await createAll({});
-  for (const { metadata, spec } of output ? [] : backups) {
-    say(
-      `${dryRun ? "Would back" : "Backing"} up ${spec.claimName} to ${spec.storeName}, as the VolumeBackup ${objectKey(metadata)}.`,
-    );
-  }
+  await Promise.all(planned.map((backup) => client.create(volumeBackups, backup, { dryRun: true })));
+  return planned;
+}
+
+export function describeBackup({ metadata, spec }: VolumeBackup, dryRun?: boolean): string {
+  return `${dryRun ? "Would back" : "Backing"} up ${spec.claimName} to ${spec.storeName}, as the VolumeBackup ${objectKey(metadata)}.`;
+}
+
+export async function backUpNow(client: KubeClient, claimNames: string[], flags: NowFlags): Promise<void> {
+  const { dryRun, output } = flags;
+  const planned = await planBackups(client, claimNames, flags);
+  let backups = dryRun ? planned : await Promise.all(planned.map((backup) => client.create(volumeBackups, backup)));
+  for (const backup of output ? [] : backups) say(describeBackup(backup, dryRun));
   if (flags.wait && !dryRun) backups = await awaitEnd(client, backups, flags.timeout);
   report(backups, output);
 }

@@ -89,10 +89,14 @@ export async function askFor(client: KubeClient, namespace: string, request: Res
   }
 }
 
-function show({ namespace, claims: planned }: RestorePlan, flags: RestoreFlags): void {
-  if (flags.output) return console.log(documentOf({ namespace, claims: planned }, flags.output));
+export function describeRestore({ claims: planned }: RestorePlan): string {
   const notes = planned.flatMap(({ notes }) => notes).map((note) => printable(`Note: ${note}.`));
-  console.log([formatTable(columns, planned), ...notes, ""].join("\n"));
+  return [formatTable(columns, planned), ...notes].join("\n");
+}
+
+function show(plan: RestorePlan, { output }: RestoreFlags): void {
+  const { namespace, claims: planned } = plan;
+  console.log(output ? documentOf({ namespace, claims: planned }, output) : `${describeRestore(plan)}\n`);
 }
 
 export async function restore(

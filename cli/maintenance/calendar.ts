@@ -38,7 +38,7 @@ interface Entry {
   reason?: string;
 }
 
-interface Calendar {
+export interface Calendar {
   now: string;
   windows: OpenTime[];
   freezes: { policy: string; name?: string; start: string; end: string }[];
@@ -161,11 +161,15 @@ function describe({ now, windows, freezes, problems, underWay, queue }: Calendar
   return parts.filter(Boolean).join("\n\n");
 }
 
-export async function printCalendar(connection: Connection, flags: CalendarFlags): Promise<void> {
+export async function readCalendar(connection: Connection, flags: CalendarFlags): Promise<Calendar> {
   const namespace = await connection.hubNamespace();
   const state = await withClient(connection.cluster(), async (client) =>
     readMaintenance(client, await readFleet(client), namespace),
   );
-  const calendar = calendarOf(state, flags);
+  return calendarOf(state, flags);
+}
+
+export async function printCalendar(connection: Connection, flags: CalendarFlags): Promise<void> {
+  const calendar = await readCalendar(connection, flags);
   console.log(flags.output ? documentOf(calendar, flags.output) : describe(calendar, flags.limit));
 }

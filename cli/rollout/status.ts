@@ -78,7 +78,7 @@ export async function printRollouts(client: KubeClient, flags: OutputFlags): Pro
 }
 
 /** The status has room for only 50 nodes, so the others are read from their works. Those that it has come first. */
-async function allNodesOf(client: KubeClient, rollout: NodeRollout): Promise<NodeRow[]> {
+export async function allNodesOf(client: KubeClient, rollout: NodeRollout): Promise<NodeRow[]> {
   const said = new Map(rollout.status?.nodes?.map((each) => [each.name, each]));
   const good = rollout.status?.revisions?.find(({ digest }) => digest === undoneTo(rollout));
   const stored =

@@ -76,7 +76,7 @@ async function planNode(
   return departures;
 }
 
-async function create(client: KubeClient, { request }: Departure, { bandwidthLimit }: MoveFlags): Promise<VolumeMove> {
+export async function createMove(client: KubeClient, { request }: Departure, { bandwidthLimit }: MoveFlags): Promise<VolumeMove> {
   const { namespace, ...spec } = request;
   const name = `${fitName(spec.claimName, 200)}-${randomBytes(3).toString("hex")}`;
   try {
@@ -113,7 +113,7 @@ async function start(client: KubeClient, departures: readonly Departure[], flags
   const made: VolumeMove[] = [];
   // In the plan's order, which the hub then keeps.
   for (const each of departures.filter(({ forecast }) => !("reason" in forecast) || forecast.reason === "ClaimBusy")) {
-    const move = await create(client, each, flags);
+    const move = await createMove(client, each, flags);
     if (!flags.output) console.log(`VolumeMove ${objectKey(move.metadata)} is made.`);
     made.push(move);
   }
@@ -122,14 +122,27 @@ async function start(client: KubeClient, departures: readonly Departure[], flags
   return made;
 }
 
-export async function moveVolumes(client: KubeClient, claim: ClaimName, flags: MoveFlags): Promise<void> {
+interface MovesPlan {
+  departures: Departure[];
+  /** The moves that are under way already. */
+  joined: VolumeMove[];
+  shown: ShownMove[];
+  notes: string[];
+}
+
+/** Reads only. */
+export async function planMoves(client: KubeClient, claim: ClaimName, flags: MoveFlags): Promise<MovesPlan> {
   const objects = await readMoveObjects(client);
   const joined = underWay(objects, claim, flags);
   for (const move of joined) checkSameTarget(move, flags);
   const departures = claim
     ? await Promise.all(joined.length > 0 ? [] : [planOne(client, objects, claim, flags)])
     : await planNode(client, objects, joined, flags);
-  const [shown, notes] = [shownMoves(departures), notesOn(departures, joined, objects)];
+  return { departures, joined, shown: shownMoves(departures), notes: notesOn(departures, joined, objects) };
+}
+
+export async function moveVolumes(client: KubeClient, claim: ClaimName, flags: MoveFlags): Promise<void> {
+  const { departures, joined, shown, notes } = await planMoves(client, claim, flags);
   if (!flags.output) printPlan(shown, notes, flags);
   const moves = flags.dryRun ? [] : [...joined, ...(await start(client, departures, flags))];
   if (flags.output) console.log(documentOf({ moves: shown.map((each) => named(each, moves)), notes }, flags.output));

@@ -1,4 +1,4 @@
-import { execFile } from "node:child_process";
+import { type ChildProcess, execFile } from "node:child_process";
 import { join, resolve } from "node:path";
 import { silentScope } from "../../cli/client.ts";
 import { readSandbox, removeSandbox } from "../../cli/sandbox/directory.ts";
@@ -30,8 +30,9 @@ export async function startNodeward(args: string[], env: NodeJS.ProcessEnv = {},
   const command = [await builtCommand(), ...args];
   const options = { cwd: home, env: { ...(home ? { HOME: home } : process.env), ...env } };
   let output = "";
+  let child: ChildProcess;
   const ended = new Promise<{ code: unknown; stdout: string; stderr: string }>((resolve) => {
-    const child = execFile(process.execPath, command, options, (error, stdout, stderr) =>
+    child = execFile(process.execPath, command, options, (error, stdout, stderr) =>
       resolve({ code: error ? error.code : 0, stdout, stderr }),
     );
     atEnd(() => child.kill());
@@ -39,7 +40,7 @@ export async function startNodeward(args: string[], env: NodeJS.ProcessEnv = {},
     // It may end without reading.
     child.stdin.on("error", () => {}).end(input);
   });
-  return { ended, output: () => output };
+  return { ended, output: () => output, child };
 }
 
 export async function nodeward(...given: Parameters<typeof startNodeward>) {

@@ -22,7 +22,7 @@ const patience = { timeoutMs: 900_000 };
 const tokenRenewalMs = 0.8 * 3_600_000;
 
 /** Objects are made with the finalizer and the UUID that the hub would add, which halves the set-up. */
-async function furnish(client, node: string) {
+async function furnish(client, node: string, withWorks: boolean) {
   const stored = (name: string) => ({
     name,
     finalizers: [storageFinalizer],
@@ -36,13 +36,13 @@ async function furnish(client, node: string) {
   });
   for (let at = 0; at < itemsPerNode; at++) {
     const metadata = { name: `work-${at}`, namespace: node, finalizers: [finalizers.work] };
-    await client.create(manifestWorks, { ...newWork(node), metadata });
+    if (withWorks) await client.create(manifestWorks, { ...newWork(node), metadata });
     await client.create(lvmLogicalVolumes, { metadata: stored(`${node}-${at}`), spec: thick(node, `v${at}`, "1Gi") });
   }
 }
 
 /** A control plane, the built hub in a process of its own, and as many light agents as `growTo` is asked for. */
-export async function startLightFleet() {
+export async function startLightFleet({ withWorks = true } = {}) {
   const plane = await startControlPlane();
   // It would follow every object, on the cores that are being measured, and nothing here needs it.
   await plane.daemons["kube-controller-manager"].kill();
@@ -82,7 +82,7 @@ export async function startLightFleet() {
         reconciles = sumOf(metrics, /^nodeward_reconciles_total/);
         assert.deepEqual(
           [...series.map((each) => sumOf(metrics, each)), reconciles, unsynced()],
-          [agents.size * itemsPerNode, agents.size * itemsPerNode, 0, before, 0],
+          [withWorks ? agents.size * itemsPerNode : 0, agents.size * itemsPerNode, 0, before, 0],
         );
       },
       { ...patience, pauseMs: 500 },
@@ -114,11 +114,11 @@ export async function startLightFleet() {
       await eventually(() => assert.ok([...agents.values()].every((agent) => !agent.synced)), patience);
     },
     startHub: () => hub.start(launch),
-    async growTo(size: number) {
+    async growTo(size: number, labelsOf = (_node: string): Record<string, string> => ({})) {
       const nodes = Array.from({ length: size - agents.size }, (_, at) => `node-${agents.size + at + 1}`);
       await inLanes(nodes, async (node) => {
-        await plane.createNode(node);
-        await furnish(plane.client, node);
+        await plane.createNode(node, labelsOf(node));
+        await furnish(plane.client, node, withWorks);
         const token = await plane.issueToken({ node, audience: tokenAudience });
         agents.set(node, new LightAgent({ node, token, address, secureContext }));
       });
