@@ -50,6 +50,12 @@ export const notRun: Excuse[] = [
     test: "test/e2e/sandbox.test.ts",
   },
   {
+    page: /see-the-fleet/,
+    has: /^nodeward ui/m,
+    why: "it serves until it is interrupted, and needs a browser",
+    test: "test/ui/page.slow.test.ts",
+  },
+  {
     page: /patch-unattended/,
     has: /maintenance reboot/,
     why: "no agent of a sandbox has the means to reboot. The test gives one a stand-in",
