@@ -31,6 +31,19 @@ describe("an agent's metrics", () => {
     await scope.close();
   });
 
+  it("show the state of a group's worst mirror", async () => {
+    const meter = new PrometheusMeter();
+    const scope = new Scope(createLogger("silent"), systemClock, meter);
+    const link = new HubLink(scope);
+    startMetrics({ scope, link });
+    const conditions = [{ type: "nodeward.dev/Redundant", status: "False", reason: "Degraded" }];
+    link.reporter(groupKind).set("one", { status: { vgName: "data", thinPools: [] }, conditions });
+    assert.deepEqual((await meter.scrape()).match(/^nodeward_agent_mirror_state.* 1$/gm), [
+      'nodeward_agent_mirror_state{volume_group="data",state="Degraded"} 1',
+    ]);
+    await scope.close();
+  });
+
   it("give only the event loop's lag that a scrape measures", async () => {
     const names = (await new PrometheusMeter().scrape()).match(/^nodejs_eventloop_lag\w+/gm);
     assert.deepEqual(names, ["nodejs_eventloop_lag_seconds"]);

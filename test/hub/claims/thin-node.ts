@@ -21,6 +21,11 @@ export async function thinNode(plane, hub, rig) {
     name,
     refusal: "",
     availableBytes: gibibyte,
+    /** Laid over what it reports of its group. */
+    figures: {},
+    conditions: [],
+    /** The volumes that it does not answer for. */
+    silentOn: (_item) => false,
     held: (_item): string[] | undefined => undefined,
     filled: new Set<string>(),
     /** By the volume's name. */
@@ -45,8 +50,8 @@ export async function thinNode(plane, hub, rig) {
     const pool = { name: "pool", sizeBytes: gibibyte, availableBytes, usedBytes: "0", allocatedBytes: "0" };
     const thinPools = [{ ...pool, allocationLimit: "150%", ready: !node.refusal, message: node.refusal }];
     const sizes = { sizeBytes: gibibyte, freeBytes: availableBytes, extentBytes: String(2 ** 22) };
-    const conditions = [groupConditions.vgReady.make(true, "Updated", "read")];
-    return { conditions, group: { uuid: name, vgName: "vg", ...sizes, thinPools } };
+    const conditions = [groupConditions.vgReady.make(true, "Updated", "read"), ...node.conditions];
+    return { conditions, group: { uuid: name, vgName: "vg", ...sizes, thinPools, ...node.figures } };
   }
   function made(item, facts, usual = ["Created", "made"]) {
     const [reason, message, phase = reason === "Created" ? reason : "Pending"] = node.held(item) ?? usual;
@@ -79,7 +84,8 @@ export async function thinNode(plane, hub, rig) {
   function report() {
     const answers = { ...node.answers, [groupKind]: group, [volumeKind]: volume, [snapshotKind]: snapshot };
     const items = Object.entries(answers).flatMap(([kind, answer]) =>
-      [...node.items(kind).values()].map((item) => {
+      [...node.items(kind).values()].flatMap((item) => {
+        if (kind === volumeKind && node.silentOn(item)) return [];
         const { name, uid, revision, gone, intent } = item;
         if (gone) return { kind, name, gone };
         return { kind, name, uid, revision, ...(intent === "Delete" ? { state: "Deleted" } : answer(item)) };

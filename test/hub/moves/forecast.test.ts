@@ -72,6 +72,22 @@ const spread = { topologyKey: hostname, maxSkew: 1, whenUnsatisfiable: "DoNotSch
 const port = { containers: [{ ports: [{ hostPort: 5432 }] }] };
 
 describe("the forecast of a move", () => {
+  it("sends a mirror only where two disks have room for it, and counts both legs against the claims after it", async () => {
+    const c = cluster();
+    c.claim("data", 15);
+    c.volumes.get("data").metadata.annotations = { "nodeward.dev/raid": "raid1" };
+    assert.match((await c.plan()).message, /LVMVolumeGroup b does not lie on two disks/);
+    c.groups.get("b").metadata.annotations = { "nodeward.dev/mirror-room": "14Gi" };
+    c.groups.get("c").metadata.annotations = { "nodeward.dev/mirror-room": "19Gi" };
+    assert.equal((await c.plan()).toNode, "c");
+    c.groups.delete("b");
+    c.claim("plain", 12);
+    assert.deepEqual(
+      (await c.evacuate()).map(({ forecast }) => forecast.toNode ?? forecast.reason),
+      ["c", "NoTarget"],
+    );
+  });
+
   /** By what keeps the pod off node b: its own spec, what is done to the cluster, and what the refusal says. */
   const obstacles = {
     "a node selector": [{ nodeSelector: { zone: "two" } }, () => {}, /does not suit/],

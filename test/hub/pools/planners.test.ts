@@ -48,6 +48,16 @@ describe("the layout of one node", () => {
   });
   const plan = (entries, groups = [], isTaken = () => false) =>
     planLayout({ pool: "p", node: "n", entries, groups, isTaken });
+
+  it("asks for a mirrored thin pool in an annotation, also of a group that exists", () => {
+    const pool = { name: "safe", size: "50%" };
+    const entries = [{ ...entry("data"), thinPools: [{ ...pool, raid: "raid1" }] }];
+    const { wanted } = plan(entries)[0].write;
+    assert.deepEqual(wanted.metadata.annotations, { "nodeward.dev/raid1-thin-pools": "safe" });
+    assert.deepEqual(wanted.spec.thinPools, [pool]);
+    assert.equal(plan(entries, [wanted])[0].write, undefined);
+    assert.ok(plan(entries, [{ ...wanted, metadata: { ...wanted.metadata, annotations: {} } }])[0].write);
+  });
   const outcomes = (plans) => plans.map(({ write, shortfall }) => (write ? "write" : shortfall?.reason));
 
   it("gives any disk to the first that selects it and to no other, or refuses the entry", () => {

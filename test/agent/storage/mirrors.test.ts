@@ -1,0 +1,240 @@
+import assert from "node:assert/strict";
+import fc from "fast-check";
+import { parseReport } from "../../../agent/storage/lvm/report.ts";
+import { growthRoom, growthStep, pairForNew } from "../../../agent/storage/plan/mirror-space.ts";
+import { planNode } from "../../../agent/storage/plan/plan.ts";
+import { obstacleTo } from "../../../agent/storage/volume-access.ts";
+import { findCondition } from "../../../api/conditions.ts";
+import { llv, lvg, mi, vg } from "./planned.ts";
+
+const day = 86_400;
+const raid = { "nodeward.dev/raid": "raid1" };
+
+/**
+ * A group as LVM reports it. `disks` has the extents of each, and those with the same first letter lie on one drive. Each
+ * mirror has two extents, and `kernel` is what dm-raid says of its legs, or nothing if it is not active.
+ */
+function reported(disks: Record<string, number>, mirrors = [], { missing = [], tags = [] } = {}) {
+  const [lv, seg, pvseg, used] = [[], [], [], {}];
+  function add(name, attributes, type, isPartial, more = {}) {
+    const blank = { lv_tags: "", pool_lv: "", origin: "", lv_health_status: "", data_percent: "", metadata_percent: "" };
+    const lv_attr = `${attributes}---${isPartial ? "p" : "-"}-`;
+    const figures = { lv_size: String(mi(8)), lv_metadata_size: String(mi(8)), lv_dm_path: "", lv_time: "0" };
+    lv.push({ ...blank, ...figures, lv_uuid: name, lv_name: name, lv_attr, ...more });
+    seg.push({ lv_uuid: name, segtype: type, thin_id: "", chunk_size: "0" });
+  }
+  for (const { name, on = ["a", "b"], kernel = "AA", action = "idle", percent = 100, isPool, ...rest } of mirrors) {
+    const [state, isPartial] = [kernel ? "a" : "-", on.some((disk) => missing.includes(disk))];
+    const own = (volume) => [`nodeward.dev/volume=${volume}`, `nodeward.dev/uid=uid-${volume}`, ...(rest.tags ?? [])].join();
+    if (isPool) add(name, `twi-${state}`, "thin-pool", isPartial);
+    if (isPool) add("thin", `Vwi-${state}`, "thin", isPartial, { pool_lv: name, lv_tags: own("thin") });
+    for (const each of isPool ? [`${name}_tdata`, `${name}_tmeta`] : [name]) {
+      const status = { raid_sync_action: kernel && action, sync_percent: `${percent}`, raid_mismatch_count: `${rest.mismatches ?? 0}` };
+      add(isPool ? `[${each}]` : each, `rwi-${state}`, "raid1", isPartial, { ...status, lv_tags: isPool ? "" : own(name) });
+      on.forEach((disk, at) => {
+        for (const [role, count] of Object.entries({ meta: 1, image: 2 })) {
+          const [part, letter] = [`[${each}_r${role}_${at}]`, role === "meta" ? "e" : kernel[at] === "A" ? "i" : "I"];
+          const lv_health_status = kernel[at] === "D" ? "refresh needed" : "";
+          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), { lv_health_status });
+          pvseg.push({ pv_uuid: disk, lv_uuid: part, pvseg_start: `${used[disk] ?? 0}`, pvseg_size: `${count}`, seg_start_pe: "0" });
+          used[disk] = (used[disk] ?? 0) + count;
+        }
+      });
+    }
+  }
+  const bytes = (extents) => String(mi(4 * Object.values<number>(extents).reduce((sum, each) => sum + each, 0)));
+  const pv = Object.entries(disks).map(([name, extents]) => ({
+    ...{ pv_uuid: name, pv_name: missing.includes(name) ? "[unknown]" : `/dev/${name}`, pv_missing: "", pv_in_use: "used" },
+    ...{ pv_size: bytes([extents]), dev_size: bytes([extents]), pe_start: "0", pv_mda_count: "1" },
+  }));
+  const row = {
+    ...{ vg_uuid: "V", vg_name: "a", vg_systemid: "", vg_tags: [...vg("a", []).tags, ...tags].join(), lv_count: "0", pv_count: "0" },
+    ...{ vg_size: bytes(disks), vg_free: String(BigInt(bytes(disks)) - BigInt(bytes(used))) },
+    ...{ vg_extent_size: String(mi(4)), vg_mda_size: "2", vg_mda_free: "1" },
+  };
+  const [group] = parseReport(JSON.stringify({ report: [{ vg: [row], pv, lv, seg, pvseg }] })).groups;
+  for (const disk of group.disks) disk.drives = disk.missing ? undefined : [disk.uuid[0]];
+  return group;
+}
+
+function plan(group, volumes = [], { annotations = {}, pools = [], hub = true, now = day, devices = [] } = {}) {
+  const item = lvg("a", pools, { annotations });
+  Object.assign(item.spec, { uuid: "V", selectedDevices: devices.map(({ name }) => name) });
+  const kernel = { canActivate: true, bootId: "boot", unmapped: new Set(), tenantVolumes: new Map() };
+  const planned = planNode({
+    scan: { nodeName: "here", groups: [group], looseDisks: [], devices, files: [], ...kernel },
+    desired: { groups: hub ? [item] : [], volumes, complete: hub },
+    ...{ seen: new Map(), jobs: new Map(), lent: new Set(), nowMs: now * 1000 },
+  });
+  const commands = [...planned.layout, ...planned.volumes].flatMap(({ operation }) =>
+    (operation?.actions ?? []).flatMap(({ command }) => (command ? [[command.name, ...command.options, ...command.operands].join(" ")] : [])),
+  );
+  const stated = (decision, type) => {
+    const { reason, message } = findCondition(decision.report.conditions, type) ?? {};
+    return `${reason}: ${message}`;
+  };
+  const own = planned.layout.find((decision) => decision.item);
+  return {
+    commands: commands.join("\n"),
+    status: own?.report.status,
+    group: (type = "nodeward.dev/Redundant") => stated(own, type),
+    volume: (type = "nodeward.dev/Redundant") => stated(planned.volumes[0], type),
+  };
+}
+
+const thick = (size = "8Mi", annotations = {}, spec = {}) =>
+  llv("m", size, { thinPool: "", ...spec }, { annotations: { ...raid, ...annotations } });
+const two = { a: 100, b: 100 };
+const stale = (disks: string) => ({ annotations: { "nodeward.dev/stale-disks": disks } });
+
+describe("a new mirror", () => {
+  it("goes on two drives, and has the room that the second has", () => {
+    const group = reported({ a1: 100, a2: 90, b: 11 });
+    const { commands, status } = plan(group, [thick("40Mi")]);
+    assert.match(commands, /^lvcreate .*--type=raid1 .* a \/dev\/a1 \/dev\/b$/m);
+    assert.equal(status.mirrorRoomBytes, String(mi(40)));
+    assert.match(plan(group, [thick("44Mi")]).volume("Ready"), /^NotEnoughSpace: .* on two disks/);
+  });
+
+  it("is refused by name where it cannot be one", () => {
+    const refusal = (volume, group = reported(two)) => plan(group, [volume]).volume("Ready");
+    assert.match(refusal(thick(), reported({ a1: 100, a2: 100 })), /needs two disks/);
+    assert.match(refusal(thick("8Mi", { "nodeward.dev/raid": "raid5" })), /^ValidationFailed: .*"raid5" is not raid1/);
+    assert.match(refusal(thick("8Mi", {}, { contiguous: true })), /^ValidationFailed: .*contiguous/);
+    assert.match(refusal(thick(), reported(two, [], { missing: ["b"] })), /^GroupNotReady: disk b is missing/);
+    const plain = reported(two, [{ name: "pool", isPool: true }]);
+    delete plain.volumes[0].raids;
+    assert.match(refusal(thick("4Mi", {}, { thinPool: "pool" }), plain), /^ValidationFailed: .*thin pool pool is no mirror/);
+    const asked = { annotations: { "nodeward.dev/raid1-thin-pools": "pool" }, pools: [{ size: "8Mi" }] };
+    assert.match(plan(plain, [], asked).group("VGConfigurationApplied"), /^ValidationFailed: .*made as no mirror/);
+  });
+
+  it("that is a pool takes a percentage for both legs, and a size for each", () => {
+    const annotations = { "nodeward.dev/raid1-thin-pools": "pool" };
+    const sized = (size, mirrors) => plan(reported(two, mirrors), [], { annotations, pools: [{ size }] });
+    assert.match(sized("384Mi", []).commands, /lvcreate .*raid1.*\nlvcreate .*raid1.*\nlvconvert .*--type=thin-pool/);
+    assert.match(sized("388Mi", []).group("VGConfigurationApplied"), /388Mi and its metadata do not fit twice/);
+    const made = [{ name: "pool", isPool: true }];
+    assert.equal(sized("50%", made).commands, `lvextend --size=${mi(200)}b a/pool /dev/a /dev/b`);
+    assert.equal(sized("100%", made).commands, `lvextend --size=${mi(384)}b a/pool /dev/a /dev/b`);
+  });
+});
+
+describe("a mirror's growth", () => {
+  it("is zeroed for both legs first, if it is raw", () => {
+    const { commands } = plan(reported(two, [{ name: "m" }]), [thick("16Mi", { "nodeward.dev/zero": "true" })]);
+    assert.match(commands, new RegExp(`^lvcreate .*growth-of=m .*--size=${mi(16)}b .* /dev/a:3-4 /dev/b:3-4$`));
+  });
+
+  it("never brings a drive under both legs, however LVM hands out two new disks, and has the room that was told", () => {
+    const disks = fc.dictionary(fc.constantFrom("a1", "a2", "b1", "b2", "c", "d"), fc.integer({ min: 2, max: 9 }));
+    fc.assert(
+      fc.property(disks, fc.boolean(), (sizes, swaps) => {
+        let group = reported(sizes);
+        const legs = pairForNew(group)?.disks.map(({ uuid }) => ({ diskUuids: [uuid], lastDiskUuid: uuid }));
+        if (!legs) return assert.ok(new Set(Object.keys(sizes).map((name) => name[0])).size < 2);
+        let left = growthRoom(group, legs);
+        for (let step = growthStep(group, legs, mi(999)); step; step = growthStep(group, legs, mi(999))) {
+          const { bytes } = step;
+          const uuids = step.disks.map(({ uuid }) => uuid);
+          const clings = legs.some(({ lastDiskUuid }, at) => uuids[at] === lastDiskUuid);
+          (swaps && !clings ? uuids.toReversed() : uuids).forEach((uuid, at) => {
+            legs[at] = { diskUuids: [...legs[at].diskUuids, uuid], lastDiskUuid: uuid };
+            sizes[uuid] -= Number(bytes / mi(4));
+          });
+          [group, left] = [reported(sizes), left - bytes];
+        }
+        const [one, other] = legs.map(({ diskUuids }) => diskUuids.map((uuid) => uuid[0]));
+        assert.deepEqual(one.filter((drive) => other.includes(drive)), []);
+        if (!swaps) assert.equal(left, 0n);
+      }),
+    );
+  });
+});
+
+describe("a mirror that lacks a disk", () => {
+  const without = (disk, kernel, disks = two, more = {}) => reported(disks, [{ name: "m", kernel }], { missing: [disk], ...more });
+
+  it("is Degraded and Ready, and its disk is recorded as stale", () => {
+    const { volume, group, status, commands } = plan(without("b", "AD"), [thick()]);
+    assert.match(volume("Ready"), /^Created/);
+    assert.equal(volume(), "Degraded: volume m has one copy left, as disk b is missing");
+    assert.deepEqual([group(), status.staleDisks, commands], [volume(), "b", ""]);
+  });
+
+  it("is started only once the hub's record names the missing disk", () => {
+    const group = without("b", "");
+    assert.equal(plan(group, [], { hub: false }).commands, "");
+    assert.deepEqual([plan(group).commands, plan(group).status.staleDisks], ["", "b"]);
+    assert.match(obstacleTo({ group, volume: group.volumes[0] }), /not found it safe/);
+    assert.match(plan(group, [], stale("b")).commands, /^lvchange --activate=y .*--activationmode=partial a\/m$/);
+  });
+
+  it("is Lost, and neither started nor refreshed nor rebuilt, if only a stale leg is left", () => {
+    for (const kernel of ["", "AD", "Aa"]) {
+      const { volume, status, commands } = plan(without("a", kernel, { ...two, c: 100 }), [thick()], stale("b"));
+      assert.match(volume("Ready"), /^Lost: disk a .* the leg that is left has missed writes/);
+      assert.deepEqual([commands, status.staleDisks], ["", "b"]);
+    }
+  });
+
+  it("takes a returned disk back, which stays on record until it has caught up", () => {
+    const at = (kernel, more = {}) => plan(reported(two, [{ name: "m", kernel, ...more }]), [thick()], stale("b"));
+    assert.deepEqual([at("AD").commands, at("AD").status.staleDisks], ["lvchange --refresh a/m", "b"]);
+    const rebuilding = at("Aa", { action: "recover", percent: 43.7 });
+    assert.equal(rebuilding.volume(), "Rebuilding: volume m is being rebuilt onto disk /dev/b: 40% done");
+    assert.deepEqual([rebuilding.commands, rebuilding.status.staleDisks, at("AA").status.staleDisks], ["", "b", ""]);
+  });
+
+  it("takes a new disk, is rebuilt onto it and never onto its own drive, and then drops the old one", () => {
+    const devices = [{ name: "c", status: { path: "/dev/c" }, consumable: { status: "True" }, sectorBytes: 512 }];
+    assert.match(plan(without("b", "AD"), [], { devices }).commands, /^vgextend .* a \/dev\/c$/);
+    assert.equal(plan(without("b", "AD", { ...two, a2: 100 })).commands, "");
+    assert.match(plan(without("b", "AD", { ...two, a2: 100, c: 100 })).commands, /replacing=b a\nlvconvert --yes --repair a\/m \/dev\/c$/);
+    const rebuilt = (tags) => reported({ ...two, c: 100 }, [{ name: "m", on: ["a", "c"] }], { missing: ["b"], tags });
+    assert.equal(plan(rebuilt(["nodeward.dev/replacing=b"])).commands, "vgreduce --removemissing a");
+    assert.equal(plan(rebuilt([])).commands, "");
+  });
+
+  it("is rebuilt on a disk in use only when the missing one is given up, which is never forced under it", () => {
+    const mirrors = [{ name: "pool", isPool: true, kernel: "AD" }, { name: "m", on: ["a", "c"] }];
+    const group = reported({ ...two, c: 100 }, mirrors, { missing: ["b"] });
+    assert.equal(plan(group).commands, "");
+    const givenUp = { annotations: { "nodeward.dev/drop-disks": "b" } };
+    assert.deepEqual(plan(group, [], givenUp).commands.match(/^(lvconvert|vgreduce).*/gm), [
+      "lvconvert --yes --repair a/pool_tdata /dev/c",
+      "lvconvert --yes --repair a/pool_tmeta /dev/c",
+    ]);
+    const cramped = plan(reported(two, mirrors.slice(0, 1), { missing: ["b"] }), [], givenUp);
+    assert.equal(cramped.commands, "");
+    assert.match(cramped.group("VGConfigurationApplied"), /needs 12Mi on another disk/);
+  });
+});
+
+describe("scrubs", () => {
+  const at = (now, mirrors, annotations = {}) => plan(reported(two, mirrors), [thick()], { now, annotations });
+  const scrubbing = (boot) => [`nodeward.dev/scrubbing=${boot}:${mi(8)}`];
+
+  it("come every 30 days or as annotated, one at a time, the longest overdue first", () => {
+    const mirrors = [{ name: "m", tags: ["nodeward.dev/scrubbed=5:0"] }, { name: "n" }];
+    const started = (...given) => at(...given).commands.match(/(?<=--syncaction=check ).*/g);
+    assert.equal(started(29 * day, mirrors), null);
+    assert.deepEqual(started(31 * day, mirrors), ["a/n"]);
+    assert.deepEqual(started(2 * day, mirrors, { "nodeward.dev/scrub-every": "24h" }), ["a/n"]);
+    assert.equal(started(31 * day, mirrors, { "nodeward.dev/scrub-every": "off" }), null);
+    const after = { "nodeward.dev/scrub-after": "1970-01-03T00:00:00Z" };
+    assert.deepEqual([started(day, mirrors, after), started(2 * day, mirrors, after)], [null, ["a/n"]]);
+    assert.equal(started(31 * day, [{ name: "m", action: "check", tags: scrubbing("boot") }, { name: "n" }]), null);
+    const misspelt = at(31 * day, mirrors, { "nodeward.dev/scrub-every": "weekly" });
+    assert.match(misspelt.group("VGConfigurationApplied"), /^ValidationFailed: .*scrub-every/);
+    assert.match(misspelt.commands, /--syncaction=check/);
+  });
+
+  it("keep what they found, which one that a reboot cut short does not clear", () => {
+    const found = "nodeward.dev/scrubbed=5:128";
+    assert.match(at(day, [{ name: "m", mismatches: 128, tags: scrubbing("boot") }]).commands, /scrubbed=86400:128 /);
+    assert.match(at(day, [{ name: "m", tags: [found] }]).volume(), /^Mismatches: .* 128 sectors/);
+    assert.match(at(day, [{ name: "m", tags: [found, ...scrubbing("earlier")] }]).commands, /scrubbed=86400:128:cut /);
+    assert.match(at(day, [{ name: "m", tags: [found, ...scrubbing("boot")] }]).commands, /scrubbed=86400:0 /);
+  });
+});
