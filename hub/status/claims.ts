@@ -9,7 +9,7 @@ import { boundKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory
 import { claimsUsedBy, nodeLabelOf } from "../inventory/node-claims.ts";
 import { Catalog, namedBy, noNode, servedObject } from "./catalog.ts";
 
-const { waiting, restoring, podBlocked, volumeHealthy, resizing, controllerResizeError, nodeResizeError } =
+const { waiting, restoring, podBlocked, volumeHealthy, resizing, controllerResizeError, nodeResizeError, limited, modifyingVolume } =
   claimConditions;
 
 /** Undefined for a claim that is not served. */
@@ -18,8 +18,9 @@ function nodeOf(inventory: Inventory, claim: Claim): string | undefined {
     types.some((wanted) => claim.status?.conditions?.some(({ type }) => type === wanted.type));
   const pv = inventory.pvBoundTo(claim);
   // Other drivers' claims have these conditions too.
-  const isGrowing = volumeNameIn(pv) !== undefined && has(resizing, controllerResizeError, nodeResizeError);
-  if (!isGrowing && !has(waiting, restoring, podBlocked, volumeHealthy)) return undefined;
+  const isChanging = volumeNameIn(pv) && has(resizing, controllerResizeError, nodeResizeError, modifyingVolume);
+  const lacksLimits = has(limited) && !limited.isTrue(claim.status?.conditions);
+  if (!isChanging && !lacksLimits && !has(waiting, restoring, podBlocked, volumeHealthy)) return undefined;
   return inventory.nodeOf(inventory.volumeOf(pv)) ?? (pv && nodeLabelOf(pv)) ?? selectedNodeOf(claim) ?? noNode;
 }
 

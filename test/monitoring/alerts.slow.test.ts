@@ -40,7 +40,7 @@ describe("the shipped monitoring files", () => {
   it("have a dashboard whose queries Prometheus can parse", async () => {
     const rules = dashboardQueries.map((query, at) => ({
       record: `panel:${at}`,
-      expr: query.replace("$__rate_interval", "5m"),
+      expr: query.replaceAll("$__rate_interval", "5m"),
     }));
     const output = await runOn(["check", "rules"], { groups: [{ name: "dashboard", rules }] });
     assert.match(output, new RegExp(`SUCCESS: ${rules.length} rules`));

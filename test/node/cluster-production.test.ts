@@ -40,6 +40,8 @@ describe("an encrypted, mirrored claim", function () {
     const path = `mirror/${spec.actualLVNameOnTheNode}`;
     assert.equal(await node.guest.run(["lvs", "--noheadings", "-o", "segtype", path]), "raid1");
     assert.match(await node.guest.run(["lsblk", "--noheadings", "--raw", "-o", "TYPE", `/dev/${path}`]), /^crypt$/m);
+    const rules = await node.guest.run("cat /sys/fs/cgroup/kubepods/besteffort/pod*/io.max");
+    assert.match(rules, /^\d+:\d+ rbps=max wbps=max riops=max wiops=5000$/);
   }
 
   before(async function () {
@@ -59,7 +61,7 @@ describe("an encrypted, mirrored claim", function () {
       ...storageClass,
       provisioner: csiDriverName,
       volumeBindingMode: "WaitForFirstConsumer",
-      parameters: { ...encryptedBy(name, secret.metadata.namespace), raid: "raid1", volumeGroupSelector: `proof=${name}` },
+      parameters: { ...encryptedBy(name, secret.metadata.namespace), raid: "raid1", writeIops: "5000", volumeGroupSelector: `proof=${name}` },
     });
     for (const node of lab.nodes) await lab.until(groupOn(node), ({ phase }) => phase === "Ready");
     const options = { container: { volumeMounts: [{ name: "data", mountPath: "/data" }] }, spec: { securityContext: { runAsUser: 0 } } };
