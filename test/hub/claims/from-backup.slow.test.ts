@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { restoreAnnotations } from "../../../api/backup-names.ts";
-import { claims } from "../../../kube/volume-kinds.ts";
+import { csiDriverName } from "../../../api/csi-names.ts";
+import { ioLimitsAnnotation } from "../../../api/io-limits.ts";
+import { claims, volumeAttributesClasses } from "../../../kube/volume-kinds.ts";
 import { eventually } from "../../support/wait.ts";
 import { fromBackup, restoreRig } from "./restore-rig.ts";
 import { claimsRig } from "./rig.ts";
@@ -142,6 +144,24 @@ describe("a claim whose source is a VolumeBackup", () => {
     assert.deepEqual([code, /Claim \S+\/made is restored\.$/m.test(stdout)], [0, true]);
     assert.deepEqual((await rig.get("made")).metadata.labels, { app: "postgres" });
     assert.equal((await rig.dataOf("made")).node, other.name);
+  });
+
+  it("gets the limits of the claim that was backed up, as a clone gets those of its own classes", async () => {
+    const [name, capped] = [rig.namespace, await rig.addClass({ thinPool: "pool", readIops: "500" })];
+    const attributes = { metadata: { name }, driverName: csiDriverName, parameters: { writeIops: "70" } };
+    await rig.plane.client.create(volumeAttributesClasses, attributes);
+    const limitsOf = async (claim) => {
+      const { metadata, spec } = await rig.bound(claim);
+      return [metadata.annotations[ioLimitsAnnotation], spec.volumeAttributesClassName];
+    };
+    await rig.create("capped", capped, { node: home.name, volumeAttributesClassName: name });
+    await rig.backUp("capped", "of-capped");
+    const { code, stderr } = await rig.restore(`${name}/of-capped`, "--claim", "again", "--node", other.name);
+    assert.equal(code, 0, stderr);
+    assert.deepEqual(await limitsOf("again"), ["readIops=500", name]);
+    await rig.create("clone", capped, { dataSource: { kind: claims.kind, name: "capped" } });
+    assert.deepEqual(await limitsOf("clone"), ["readIops=500", undefined]);
+    await rig.tells("clone", /^readIops=500: waiting for the agent of node \S+ to answer/);
   });
 
   it("is not made by the command for bad input, which it names", async () => {

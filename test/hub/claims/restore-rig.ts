@@ -106,6 +106,7 @@ export async function restoreRig(waiting = { timeoutMs: 120_000 }) {
         uid: metadata.uid,
         labels: metadata.labels,
         storageClassName,
+        volumeAttributesClassName: pv.spec.volumeAttributesClassName,
         volumeMode,
         accessModes,
         size,

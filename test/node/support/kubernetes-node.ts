@@ -70,7 +70,8 @@ function kubeletConfig(dir: string, { name, kubeletPort }: NodeSpec): object {
     clusterDomain: "cluster.local",
     resolvConf: "/run/resolv.conf",
     volumePluginDir: "/run/volume-plugins",
-    cgroupsPerQOS: false,
+    // Limits on I/O are set in the pods' cgroups.
+    cgroupsPerQOS: true,
     enforceNodeAllocatable: [],
     makeIPTablesUtilChains: false,
     localStorageCapacityIsolation: false,
