@@ -10,6 +10,8 @@ import { readClusterInfo, readKubeconfigs, readUserExtras, type UserExtras } fro
 /** How to reach an API server and prove who we are. */
 export interface Credentials {
   server: string;
+  /** Absent for those that come from no kubeconfig. */
+  origin?: { files: string[]; context: string };
   /**
    * TLS options and headers, read afresh at each call so that rotated tokens and certificates are picked up. There is
    * an `agent` only where the way leads through a proxy.
@@ -126,6 +128,7 @@ export function loadCredentials(kubeconfig: string | readonly string[] | undefin
 
   return {
     server,
+    origin: files.length > 0 ? { files, context: currentContext } : undefined,
     async load() {
       const config = read();
       config.setCurrentContext(currentContext);
