@@ -1,3 +1,4 @@
+import { whyNoMirrorIn } from "../../api/mirrors.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
@@ -66,15 +67,17 @@ function classVerdict(storageClass: StorageClass, groups: readonly LvmVolumeGrou
   const options = optionsOf(storageClass);
   if (typeof options === "string")
     return failed(options, "make the class anew, since its parameters cannot be changed");
-  const { groupSelector, thinPool } = options;
+  const { groupSelector, thinPool, mirrored } = options;
   const usable = groups.filter(
     ({ metadata, status }) =>
       status?.phase === "Ready" &&
       matchesSelector(groupSelector, metadata.labels) &&
+      !whyNoMirrorIn(metadata, { group: metadata.name, pool: thinPool, mirrored }) &&
       (!thinPool || status.thinPools?.some((pool) => pool.name === thinPool)),
   );
   if (usable.length === 0) {
-    const message = `${name} selects no Ready group${thinPool ? ` that has the thin pool ${thinPool}` : ""}`;
+    const needs = thinPool ? ` that has the ${mirrored ? "mirrored " : ""}thin pool ${thinPool}` : mirrored && " on two disks";
+    const message = `${name} selects no Ready group${needs || ""}`;
     return failed(message, "compare its parameters with: kubectl get lvg --show-labels");
   }
   const fix = "make the class anew with volumeBindingMode: WaitForFirstConsumer";

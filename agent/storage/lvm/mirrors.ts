@@ -56,9 +56,9 @@ export function noteMirrors(group: Group, rows: ReadonlyMap<string, RaidRow>, im
     if (raids.length === names.length) volume.raids = raids;
   }
   const missing = new Set(group.disks.filter((disk) => disk.missing).map(({ uuid }) => uuid));
+  const mirrors = new Map(mirrorsOf(group).map(({ name, raids }) => [name, raids]));
   for (const volume of group.volumes.filter(({ partial }) => partial)) {
-    const origin = volume.type === "classic" ? group.volumes.find(({ name }) => name === volume.origin) : undefined;
-    const raids = mirrorUnder(group, origin ?? volume)?.raids;
+    const raids = mirrors.get(volume.type === "classic" ? volume.origin : volume.pool || volume.name);
     if (!raids || volume.extents.some(({ diskUuid }) => missing.has(diskUuid))) continue;
     if (raids.every((raid) => raid.legs.some((leg) => isCurrent(raid, leg))))
       Object.assign(volume, { partial: false, degraded: true });

@@ -1,6 +1,6 @@
 import { field } from "../../../api/json.ts";
 import { MultiMap } from "../../../kube/multi-map.ts";
-import { legName, noteMirrors, type RaidRow } from "./mirrors.ts";
+import { noteMirrors, type RaidRow } from "./mirrors.ts";
 import type { Disk, Extents, Group, LvmState, Volume } from "./state.ts";
 
 const columns = {
@@ -97,8 +97,7 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
     name,
     type: name.startsWith("[") ? "part" : (typeByLetter[attributes.charAt(0)] ?? "other"),
     sizeBytes: integer(row, "lv_size"),
-    // LVM lends a mirror's tags to its legs while it makes them.
-    tags: legName.test(name) ? [] : list(row, "lv_tags"),
+    tags: list(row, "lv_tags"),
     pool: text(row, "pool_lv"),
     createdAt: Number(integer(row, "lv_time")),
     thinId,

@@ -5,13 +5,15 @@ import { timestamp } from "../../../api/object.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import { groupConditions } from "../../../api/reasons/storage.ts";
 import { someOf } from "../../../api/wording.ts";
-import { disksOfLegs, isCurrent, type Mirror, mirrorsOf, mirrorUnder } from "../lvm/mirrors.ts";
+import { disksOfLegs, isCurrent, isMirror, type Mirror, mirrorsOf } from "../lvm/mirrors.ts";
 import type { Group, Leg, Raid, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 import { sharesDrive } from "./mirror-space.ts";
+import { asksForMirror } from "./mirror-volume-plan.ts";
 import { lastScrubOf, liveMismatchesOf } from "./scrub-plan.ts";
 import { isUnmapped } from "./stale-legs.ts";
+import type { VolumeContext } from "./volume-match.ts";
 
 const { redundant } = groupConditions;
 type Reason = ReasonOf<typeof redundant>;
@@ -85,11 +87,12 @@ function titleOf({ type, name }: Mirror): string {
 }
 
 /** A thin volume leaves the progress to its group, since a pool may have thousands. */
-export function volumeRedundancy(group: Group, volume: Volume, scan: Scan, isAskedFor: boolean): Finding[] {
-  const mirror = mirrorUnder(group, volume);
+export function volumeRedundancy(context: VolumeContext, volume: Volume): Finding[] {
+  const { group, pools, input } = context;
+  const mirror = pools.find(({ pool }) => pool.name === volume.pool)?.pool ?? volume;
   const plain = `volume ${volume.name} was made as no mirror, and its annotation does not turn it into one`;
-  if (!mirror) return isAskedFor ? [redundant.make(false, "NotMirrored", plain)] : [];
-  const state = stateOf(group, mirror, scan);
+  if (!isMirror(mirror)) return asksForMirror(context) ? [redundant.make(false, "NotMirrored", plain)] : [];
+  const state = stateOf(group, mirror, input.scan);
   if (!state) return [];
   const progress = mirror === volume ? progressOf(state.working) : "";
   return [redundant.make(sound.includes(state.reason), state.reason, `${titleOf(mirror)} ${state.words}${progress}`)];

@@ -64,14 +64,18 @@ export function staleDisksOf(group: Group, scan: Scan): string[] {
       raid.legs.map((leg) => ({
         diskUuids: leg.diskUuids,
         isBehind: !partial && !isCurrent(raid, leg),
+        failed: leg.failed && !leg.missing,
         hasCaughtUp: raid.active && isCurrent(raid, leg) && !isUnmapped(leg, scan),
       })),
     ),
   );
   const recorded = group.staleDisks ?? [];
-  const members = group.disks.flatMap(({ uuid }) => {
+  const members = group.disks.flatMap(({ uuid, missing }) => {
     const own = legs.filter(({ diskUuids }) => diskUuids.includes(uuid));
-    const isStale = recorded.includes(uuid) ? !own.every((leg) => leg.hasCaughtUp) : own.some((leg) => leg.isBehind);
+    const behind = own.filter((leg) => leg.isBehind);
+    // A sound disk may hold a part of a leg that is behind, and also the only current leg of another mirror.
+    const fellBehind = behind.length > 0 && (missing || behind.length === own.length || behind.some(({ failed }) => failed));
+    const isStale = recorded.includes(uuid) ? !own.every((leg) => leg.hasCaughtUp) : fellBehind;
     return isStale ? [uuid] : [];
   });
   const isGone = (uuid: string): boolean => !group.disks.some((disk) => disk.uuid === uuid && !disk.missing);

@@ -9,7 +9,6 @@ import { tagOf } from "../lvm/tags.ts";
 import { uuidsOf, type VolumeKind, type VolumeReason } from "./decision.ts";
 import { usedBytesOf } from "./group-report.ts";
 import { volumeRedundancy } from "./mirror-report.ts";
-import { asksForMirror } from "./mirror-volume-plan.ts";
 import { describeFailure } from "./repair-plan.ts";
 import { awaitsRecord, hasOnlyStaleLeg } from "./stale-legs.ts";
 import type { VolumeContext } from "./volume-match.ts";
@@ -139,7 +138,7 @@ export function observedReport(
       ...damage(context, volume),
       ...locking(volume),
       ...fencing(volume),
-      ...volumeRedundancy(context.group, volume, context.input.scan, asksForMirror(context)),
+      ...volumeRedundancy(context, volume),
     ],
     status,
   };

@@ -186,6 +186,15 @@ describe("a mirror that lacks a disk", () => {
     assert.deepEqual([rebuilding.commands, rebuilding.status.staleDisks, at("AA").status.staleDisks], ["", "b", ""]);
   });
 
+  it("does not put a disk on record for a new leg, while that holds the only current leg of another mirror", () => {
+    const mirrors = [
+      { name: "m", on: ["a", "c"], kernel: "Aa" },
+      { name: "n", on: ["c", "b"], kernel: "AD" },
+    ];
+    const recordOf = (some) => plan(reported({ ...two, c: 100 }, some, { missing: ["b"] })).status.staleDisks;
+    assert.deepEqual([recordOf(mirrors), recordOf(mirrors.slice(0, 1))], ["b", "c"]);
+  });
+
   it("takes a new disk, is rebuilt onto it and never onto its own drive, and then drops the old one", () => {
     const devices = [{ name: "c", status: { path: "/dev/c" }, consumable: { status: "True" }, sectorBytes: 512 }];
     assert.match(plan(without("b", "AD"), [], { devices }).commands, /^vgextend .* a \/dev\/c$/);
