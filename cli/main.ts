@@ -9,7 +9,10 @@ import { createProgram } from "./program.ts";
 // kubectl runs its plugin, and the plugin's completion, by these names.
 const calledAs = basename(process.argv[1] ?? "");
 const program = createProgram(calledAs === "kubectl-nodeward" ? "kubectl nodeward" : "nodeward");
-const [first, ...rest] = [...(calledAs === "kubectl_complete-nodeward" ? ["__complete"] : []), ...process.argv.slice(2)];
+const [first, ...rest] = [
+  ...(calledAs === "kubectl_complete-nodeward" ? ["__complete"] : []),
+  ...process.argv.slice(2),
+];
 
 async function complete(): Promise<void> {
   const { answer, answerBash } = await import("./completion/answer.ts");

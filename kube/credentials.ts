@@ -120,9 +120,10 @@ export function loadCredentials(kubeconfig: string | readonly string[] | undefin
       pluginAnswer = undefined;
     };
     const plugin = user.exec as ExecPlugin;
-    pluginAnswer ??= runExecPlugin(plugin, plugin.provideClusterInfo ? readClusterInfo(files, cluster) : undefined).finally(() =>
-      setTimeout(forget, pluginAnswerKeptMs).unref(),
-    );
+    pluginAnswer ??= runExecPlugin(
+      plugin,
+      plugin.provideClusterInfo ? readClusterInfo(files, cluster) : undefined,
+    ).finally(() => setTimeout(forget, pluginAnswerKeptMs).unref());
     return asUser(await pluginAnswer);
   }
 

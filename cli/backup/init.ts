@@ -3,6 +3,7 @@ import { readFile, writeFile } from "node:fs/promises";
 import { backupAnnotations, prefixOf, secretKeys } from "../../api/backup-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { BackupStore, BackupStoreSpec } from "../../api/kinds/backup-store.ts";
+import { printable } from "../../api/printable.ts";
 import { storeConditions } from "../../api/reasons/backups.ts";
 import { backupStores } from "../../api/resources.ts";
 import { OpenStore } from "../../hub/backups/open-store.ts";
@@ -11,9 +12,8 @@ import { hasCode } from "../../kube/api-error.ts";
 import { type DataObject, secrets } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { follow } from "../follow.ts";
-import { shellWord } from "../terminal.ts";
 import { type OutputFlags, printNote, printResult } from "../output.ts";
-import { printable } from "../../api/printable.ts";
+import { shellWord } from "../terminal.ts";
 
 export interface InitFlags extends OutputFlags {
   endpoint: string;
@@ -163,7 +163,10 @@ export async function awaitListing(
 }
 
 function sayWhereTheKeyIs({ namespace, name }: DataObject["metadata"], flags: InitFlags): void {
-  printNote(flags, "Keep the key outside the cluster, as in a password manager. Without it, nobody can restore these backups.");
+  printNote(
+    flags,
+    "Keep the key outside the cluster, as in a password manager. Without it, nobody can restore these backups.",
+  );
   if (flags.keyFile) return printNote(flags, `It is in ${flags.keyFile}.`);
   const get = `kubectl -n ${shellWord(namespace ?? "")} get secret ${shellWord(name)}`;
   printNote(flags, `This prints it: ${get} -o jsonpath='{.data.${secretKeys.backupKey}}' | base64 -d`);

@@ -7,6 +7,7 @@ import { counted } from "../../api/wording.ts";
 import { claimsOn } from "../../hub/inventory/node-claims.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
+import { type OutputFlags, printNote } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { groupsOf, lastBackupsOf } from "./last-backups.ts";
 import { ageOf, askFor } from "./restore.ts";
@@ -18,7 +19,6 @@ import {
   surveyNamespace,
 } from "./restore-survey.ts";
 import { awaitRestores } from "./restore-wait.ts";
-import { type OutputFlags, printNote } from "../output.ts";
 
 interface LostClaim {
   /** Its namespace and name. */

@@ -63,7 +63,14 @@ export function placeOf(program: Command, words: readonly string[], env: NodeJS.
   const isFlag = !awaiting && typed.startsWith("-");
   const command = isFlag ? orItsDefault(progress.command) : progress.command;
   const variables = command.options.map((each) => [each.attributeName(), each.envVar && env[each.envVar]]);
-  const place = { command, args, switches, flags: { ...Object.fromEntries(variables), ...progress.flags }, typed, flagPrefix: "" };
+  const place = {
+    command,
+    args,
+    switches,
+    flags: { ...Object.fromEntries(variables), ...progress.flags },
+    typed,
+    flagPrefix: "",
+  };
   if (!isFlag) return { ...place, slot: awaiting ?? continuing ?? argumentAt(command, args.length) };
   const { option, value } = flagIn(command, typed);
   if (!typed.startsWith("--") || !option || value === undefined) return place;

@@ -16,8 +16,8 @@ import type { KubeClient } from "../../kube/client.ts";
 import { MultiMap } from "../../kube/multi-map.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import { type Manifest, objectsOfKind, readManifests } from "../manifest-files.ts";
-import { type Columns, formatTable } from "../table.ts";
 import { type OutputFlags, printResult } from "../output.ts";
+import { type Columns, formatTable } from "../table.ts";
 
 /** Turns the groups and pools of a user's files into the selectors that would be in force, by the hub's own planners. */
 
@@ -190,7 +190,9 @@ export async function printPlan(client: KubeClient, options: PlanOptions): Promi
   const { items } = await client.list(blockDevices);
   const devicesOn = new MultiMap<BlockDevice>();
   for (const device of items) if (device.status) devicesOn.add(device.status.nodeName, device);
-  const plans = selections.map((each) => planFor(each, each.node === undefined ? items : [...devicesOn.get(each.node)]));
+  const plans = selections.map((each) =>
+    planFor(each, each.node === undefined ? items : [...devicesOn.get(each.node)]),
+  );
   printResult(options, { plans }, () => {
     if (plans.length === 0) return printable(`Nothing in --filename is for node ${options.node}.`);
     return plans.flatMap((plan) => [...(plan.title ? [printable(plan.title)] : []), answer(plan)]).join("\n");

@@ -9,10 +9,10 @@ import { groupConditions, volumeConditions } from "../../api/reasons/storage.ts"
 import { blockDevices, lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import { deviceNameLabel, storageAnnotations } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { confirm } from "../terminal.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 export interface ReplaceOptions extends OutputFlags {
   with?: string[];
@@ -91,7 +91,12 @@ async function lostVolumes(client: KubeClient, group: string): Promise<LostVolum
     const reason = volumeConditions.ready.find(status?.conditions)?.reason;
     return reason === "Lost" || reason === "WipeBlocked";
   });
-  return rows.map(({ kind, metadata: { name, annotations }, size }) => ({ kind, name, size, claim: annotations?.[storageAnnotations.claim] }));
+  return rows.map(({ kind, metadata: { name, annotations }, size }) => ({
+    kind,
+    name,
+    size,
+    claim: annotations?.[storageAnnotations.claim],
+  }));
 }
 
 const columns: Columns<LostVolume> = {
@@ -151,7 +156,9 @@ function selectorAfter(selector: LabelSelector, gone: readonly string[], added: 
 /** For whoever stands at the machine. A missing disk's BlockDevice keeps what was last seen of it. */
 function serialsOf(names: readonly string[], devices: readonly BlockDevice[]): Record<string, string> {
   const missing = devices.filter(({ metadata }) => names.includes(metadata.name));
-  return Object.fromEntries(missing.flatMap(({ metadata, status }) => (status?.serial ? [[metadata.name, status.serial]] : [])));
+  return Object.fromEntries(
+    missing.flatMap(({ metadata, status }) => (status?.serial ? [[metadata.name, status.serial]] : [])),
+  );
 }
 
 function mirrorsOf(group: LvmVolumeGroup | undefined): Finding | undefined {
@@ -165,9 +172,7 @@ function newSelector(
   added: string[],
 ): { selector?: LabelSelector; taken: string[] } {
   const { blockDeviceSelector, local, fileDevices = [] } = group.spec;
-  const blank = devices.filter(
-    ({ status }) => status?.nodeName === local.nodeName && status.consumable,
-  );
+  const blank = devices.filter(({ status }) => status?.nodeName === local.nodeName && status.consumable);
   // A new disk with no serial has the name of the one whose slot it is in.
   const gone = loss.disks.filter((name) => !blank.some(({ metadata }) => metadata.name === name));
   const selector = blockDeviceSelector && selectorAfter(blockDeviceSelector, gone, added);

@@ -5,10 +5,10 @@ import { deviceConditions } from "../../api/reasons/storage.ts";
 import { blockDevices } from "../../api/resources.ts";
 import { type ConsumableReason, storageAnnotations, wipeableReasons } from "../../api/storage-names.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { confirm, interruption } from "../terminal.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 export interface WipeOptions extends OutputFlags {
   yes?: boolean;
@@ -91,7 +91,8 @@ export async function wipeDisk(client: KubeClient, name: string, options: WipeOp
   if (!device?.status) throw new Error(`there is no BlockDevice ${printable(name)}; nodeward disk plan lists them`);
   const { status, metadata } = device;
   const where = printable(`${status.path} on ${status.nodeName}`);
-  if (status.consumable) return printResult(options, { name, action: "None", devices: [] }, () => `${where} is blank already.`);
+  if (status.consumable)
+    return printResult(options, { name, action: "None", devices: [] }, () => `${where} is blank already.`);
   const all = (await client.list(blockDevices)).items.flatMap((each) => each.status ?? []);
   const family = [status, ...relativesOf(status, all)];
   const used = family.find((each) => usedReasons.includes(conditionOf(each).reason));

@@ -36,7 +36,11 @@ function leftBehindBy({ metadata, status }: NodeAgent): KeptObject[] {
   );
 }
 
-async function labelled(client: KubeClient, served: ServedResource, { node, namespace }: KeptOptions): Promise<KeptObject[]> {
+async function labelled(
+  client: KubeClient,
+  served: ServedResource,
+  { node, namespace }: KeptOptions,
+): Promise<KeptObject[]> {
   const labelSelector = node === undefined ? labels.kept : `${labels.kept}=${labelValueFor(node)}`;
   const { items } = await client.list(served, { labelSelector, namespace });
   return items
@@ -66,7 +70,10 @@ async function findKept(client: KubeClient, options: KeptOptions): Promise<Kept>
   const { node, namespace } = options;
   const discovery = new Discovery(client);
   const agents = (await ignoring([404], client.list(nodeAgents)))?.items ?? [];
-  const left = agents.filter(({ metadata }) => metadata.name === (node ?? metadata.name)).flatMap(leftBehindBy).filter(({ name }) => namespace === undefined || name.startsWith(`${namespace}/`));
+  const left = agents
+    .filter(({ metadata }) => metadata.name === (node ?? metadata.name))
+    .flatMap(leftBehindBy)
+    .filter(({ name }) => namespace === undefined || name.startsWith(`${namespace}/`));
   const kept: Kept = { objects: [], unread: [] };
   const noting = (name: string) => (error: unknown) => {
     if (!(error instanceof ApiError)) throw error;

@@ -2,10 +2,20 @@ import type { Command, Option } from "commander";
 import { parseDuration } from "../../api/duration.ts";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { type ConnectionFlags, connect, withConnectionFlags } from "../connection-flags.ts";
-import { dryRunFlag, flag, integerBetween, namespaceFlag, nonEmpty, outputFlag, parsedBy, scopeFlag, timeoutFlag } from "../flags.ts";
+import {
+  dryRunFlag,
+  flag,
+  integerBetween,
+  namespaceFlag,
+  nonEmpty,
+  outputFlag,
+  parsedBy,
+  scopeFlag,
+  timeoutFlag,
+} from "../flags.ts";
+import type { OutputFlags } from "../output.ts";
 import type { CalendarFlags } from "./calendar.ts";
 import type { FinishFlags, SpecFlags, StartFlags } from "./maintenance.ts";
-import type { OutputFlags } from "../output.ts";
 import type { ListFlags } from "./overview.ts";
 import type { RebootFlags } from "./reboot.ts";
 

@@ -132,7 +132,11 @@ function isReady(request: NodeMaintenance | undefined): boolean {
   return phase?.status === "True" && phase.observedGeneration === request.metadata.generation;
 }
 
-export async function requestMaintenance(client: KubeClient, node: string, flags: StartFlags): Promise<NodeMaintenance> {
+export async function requestMaintenance(
+  client: KubeClient,
+  node: string,
+  flags: StartFlags,
+): Promise<NodeMaintenance> {
   const wanted: NodeMaintenance = {
     metadata: {
       name: `${labelValueFor(node)}.${flags.requestor.toLowerCase()}`,
@@ -188,7 +192,11 @@ function holdOf(
   return released?.status === "False" && (!force || released.reason === "Shared") ? released : undefined;
 }
 
-export async function requestToFinish(client: KubeClient, node: string, { namespace, requestor }: FinishFlags): Promise<NodeMaintenance> {
+export async function requestToFinish(
+  client: KubeClient,
+  node: string,
+  { namespace, requestor }: FinishFlags,
+): Promise<NodeMaintenance> {
   return chosen((await client.list(nodeMaintenances, { namespace })).items, node, requestor);
 }
 

@@ -8,9 +8,17 @@ import type { KubeClient } from "../../kube/client.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
-import { createOrUpdate, followRequest, notesOf, preparationLines, type RequestFlags, specOf, summaryOf } from "./maintenance.ts";
-import { describePlan, planOf } from "./overview.ts";
 import { printNote, printResult } from "../output.ts";
+import {
+  createOrUpdate,
+  followRequest,
+  notesOf,
+  preparationLines,
+  type RequestFlags,
+  specOf,
+  summaryOf,
+} from "./maintenance.ts";
+import { describePlan, planOf } from "./overview.ts";
 
 export type RebootFlags = Omit<RequestFlags, "requestor" | "drain">;
 

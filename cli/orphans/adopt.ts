@@ -7,11 +7,11 @@ import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../kube/log.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import { silentScope } from "../client.ts";
+import { qualifiedName } from "../flags.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { type Adoption, planAdoption } from "./adoption-plan.ts";
 import { type LiveSurvey, type Survey, watchSurvey } from "./survey.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
-import { qualifiedName } from "../flags.ts";
 
 /** Half of what a NodeAgent lists, so that the hub has listed further orphans before those run out. */
 const batchSize = 50;
@@ -31,7 +31,9 @@ function waitsForOldData({ status }: Claim): boolean {
 function allInNeed(found: Survey, namespace: string | undefined): string[] {
   const orphans = new Set<string | undefined>(found.orphans.map(({ uuid }) => uuid));
   const isChosen = (name?: { namespace?: string }): boolean => namespace === undefined || name?.namespace === namespace;
-  const bound = found.pvs.filter((pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv)) && isChosen(pv.spec.claimRef));
+  const bound = found.pvs.filter(
+    (pv) => pv.status?.phase === "Bound" && orphans.has(uuidOfPv(pv)) && isChosen(pv.spec.claimRef),
+  );
   const waiting = [...found.claims].filter(([, claim]) => waitsForOldData(claim) && isChosen(claim.metadata));
   return [...waiting.map(([key]) => key), ...bound.flatMap((pv) => uuidOfPv(pv) ?? [])];
 }

@@ -7,8 +7,8 @@ import type { Command } from "commander";
 import { type ConnectionFlags, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { dryRunFlag, flag, nonEmpty, outputFlag, scopeFlag, timeoutFlag } from "../flags.ts";
 import type { AdoptOptions } from "./adopt.ts";
-import type { RemoveOptions } from "./remove.ts";
 import type { ListOptions } from "./list.ts";
+import type { RemoveOptions } from "./remove.ts";
 
 export function addOrphansCommand(program: Command): void {
   const orphans = program.command("orphans").description("list, adopt and remove volumes that have lost their objects");

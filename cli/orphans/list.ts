@@ -2,9 +2,9 @@ import type { NodeAgent } from "../../api/kinds/node-agent.ts";
 import { printable } from "../../api/printable.ts";
 import { uuidOfPv } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { type OutputFlags, printResult } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import { isAwaited, type Orphan, survey } from "./survey.ts";
-import { type OutputFlags, printResult } from "../output.ts";
 
 export interface ListOptions extends OutputFlags {
   node?: string;

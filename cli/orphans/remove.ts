@@ -4,10 +4,10 @@ import { lvmLogicalVolumes } from "../../api/resources.ts";
 import { volumeOutages } from "../../api/storage-names.ts";
 import { uuidOfPv, uuidOfVolume } from "../../hub/inventory/inventory.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { confirm } from "../terminal.ts";
 import { isAwaited, type Orphan, type Survey, survey, volumeFor } from "./survey.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 export interface RemoveOptions extends OutputFlags {
   yes?: boolean;
@@ -31,9 +31,7 @@ function describe(orphan: Orphan & { isAwaited: boolean }): string {
   const whose = claim
     ? ` It holds the data of claim ${claim}${orphan.isAwaited ? ", which will then get an empty volume" : ""}.`
     : "";
-  return printable(
-    `Volume ${uuid} is ${volumeGroup}/${name} on node ${node}, with ${size}.${whose}`,
-  );
+  return printable(`Volume ${uuid} is ${volumeGroup}/${name} on node ${node}, with ${size}.${whose}`);
 }
 
 /** Under its old name the volume is the object's own even if its wipe has begun. */

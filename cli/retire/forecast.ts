@@ -9,11 +9,11 @@ import { claimsUsedBy, type NodeClaim } from "../../hub/inventory/node-claims.ts
 import { annotationsOnWithdrawal } from "../../hub/nodes/removal.ts";
 import { isReady } from "../../kube/nodes.ts";
 import { controllerOf, isFinished, type Pod } from "../../kube/workload-kinds.ts";
+import type { OutputFlags } from "../output.ts";
 import { type Columns, formatTable } from "../table.ts";
 import type { NodeContents } from "./node-contents.ts";
 import { type PinnedClaim, strandingLine } from "./stranded.ts";
 import type { WorkObjects } from "./work-objects.ts";
-import type { OutputFlags } from "../output.ts";
 
 export interface RetireFlags extends OutputFlags {
   dryRun?: boolean;

@@ -26,13 +26,13 @@ import {
   startClaimRestores,
 } from "../backup/restore-claims.ts";
 import { follow } from "../follow.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { confirm } from "../terminal.ts";
 import { lackOfRoom, readMoveObjects, risksIn } from "../volume/forecast.ts";
 import { countsAsForced, describeForecast, forecast, isConnected, isStuck, type RetireFlags } from "./forecast.ts";
 import { type NodeContents, readNodeContents } from "./node-contents.ts";
 import { forecastWorkObjects } from "./work-objects.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 function checkNotDoubted(agent: NodeAgent): void {
   if (!isDoubted(agent)) return;
@@ -188,7 +188,8 @@ async function carryOut(
   if (restores) await startClaimRestores(client, restores);
   const asked = await ask(client, found, flags);
   if (!flags.wait && flags.timeout === undefined && !flags.releaseClaims)
-    return printNote(flags,
+    return printNote(
+      flags,
       `Node ${name} is being retired. To follow it, run: kubectl get nodeagent ${name} -o wide --watch`,
     );
   await awaitAndRelease(client, found, asked, flags);
@@ -267,7 +268,9 @@ async function releaseShownClaims(
   for (const each of shown) {
     const { name, uid } = each.volume.metadata;
     const isGone = async (): Promise<boolean> => (await boundClaim(client, each)) === undefined;
-    await waitFor(`claim ${each.claim} to go; look at its finalizers, and run this again`, isGone, { timeoutMs: flags.timeout });
+    await waitFor(`claim ${each.claim} to go; look at its finalizers, and run this again`, isGone, {
+      timeoutMs: flags.timeout,
+    });
     await client.delete(persistentVolumes, { name, uid });
     printNote(flags, each.claim ? `Claim ${each.claim} is released.` : `PersistentVolume ${name} is deleted.`);
   }

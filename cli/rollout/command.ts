@@ -1,20 +1,22 @@
 /** `nodeward rollout`. The commands are declared here. `status.ts` shows and awaits a rollout, `steer.ts` changes one, and `plan.ts` forecasts one. */
 
 import type { Command } from "commander";
+import type { KubeClient } from "../../kube/client.ts";
 import { type ConnectionFlags, connect, inCluster, withClusterFlags } from "../connection-flags.ts";
 import { dryRunFlag, filenameFlag, flag, integerBetween, nonEmpty, outputFlag, timeoutFlag } from "../flags.ts";
 import { limitFlag } from "../maintenance/command.ts";
 import type { OutputFlags } from "../output.ts";
 import type { PlanFlags } from "./plan.ts";
 import type { PromoteOptions, Steering, UndoOptions } from "./steer.ts";
-import type { KubeClient } from "../../kube/client.ts";
 
 async function steer(
   flags: ConnectionFlags & OutputFlags,
   action: (client: KubeClient, steering: typeof import("./steer.ts")) => Promise<Steering>,
 ): Promise<void> {
   const [steering, { printResult }] = await Promise.all([import("./steer.ts"), import("../output.ts")]);
-  await inCluster(flags, async (client) => printResult(flags, await action(client, steering), steering.describeSteering));
+  await inCluster(flags, async (client) =>
+    printResult(flags, await action(client, steering), steering.describeSteering),
+  );
 }
 
 export function addRolloutCommands(program: Command): void {

@@ -74,7 +74,9 @@ const revisionColumns: Columns<RolloutRevision> = {
 export async function printRollouts(client: KubeClient, flags: OutputFlags): Promise<void> {
   const { items } = await client.list(nodeRollouts);
   const rollouts = items.map(({ metadata: { name }, status }) => ({ name, ...status }));
-  printResult(flags, { rollouts }, () => (items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts."));
+  printResult(flags, { rollouts }, () =>
+    items.length > 0 ? formatTable(rolloutColumns, items) : "There are no rollouts.",
+  );
 }
 
 /** The status has room for only 50 nodes, so the others are read from their works. Those that it has come first. */
@@ -124,7 +126,11 @@ function progressLines(rollout: NodeRollout): string[] {
   ];
 }
 
-export async function awaitRollout(client: KubeClient, name: string, { timeout, output }: OutputFlags & { timeout?: number }): Promise<void> {
+export async function awaitRollout(
+  client: KubeClient,
+  name: string,
+  { timeout, output }: OutputFlags & { timeout?: number },
+): Promise<void> {
   const { metadata } = await readRollout(client, name);
   await follow(client, nodeRollouts, metadata, {
     timeoutMs: timeout,

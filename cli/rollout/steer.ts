@@ -36,7 +36,12 @@ function holdsEnded(rollout: NodeRollout): Record<string, string | null> | undef
   return progressAnnotation({ ...promoted(progress, 0), undone: undefined });
 }
 
-export async function setPaused(client: KubeClient, name: string, paused: boolean, dryRun?: boolean): Promise<Steering> {
+export async function setPaused(
+  client: KubeClient,
+  name: string,
+  paused: boolean,
+  dryRun?: boolean,
+): Promise<Steering> {
   const rollout = await readRollout(client, name);
   const { metadata, spec } = rollout;
   const annotations = paused ? undefined : holdsEnded(rollout);
@@ -49,7 +54,10 @@ export async function setPaused(client: KubeClient, name: string, paused: boolea
     metadata: { uid: metadata.uid, annotations },
     spec: { paused: paused || null },
   });
-  return { ...plan, messages: [paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`] };
+  return {
+    ...plan,
+    messages: [paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`],
+  };
 }
 
 export interface PromoteOptions {

@@ -31,10 +31,12 @@ export function addStatusCommands(program: Command): void {
     });
 
   const evictions = program.command("evictions").description("see pending evictions, and release the brake");
-  subcommand(evictions, "list", "show pending evictions, soonest first").addOption(outputFlag()).action(async (flags: Flags) => {
-    const { printEvictions } = await import("./evictions.ts");
-    await printEvictions(await connect(flags), flags);
-  });
+  subcommand(evictions, "list", "show pending evictions, soonest first")
+    .addOption(outputFlag())
+    .action(async (flags: Flags) => {
+      const { printEvictions } = await import("./evictions.ts");
+      await printEvictions(await connect(flags), flags);
+    });
   subcommand(evictions, "confirm", "show the evictions that the brake holds, and let them go ahead")
     .addOption(flag("--yes", "do not ask"))
     .addOption(dryRunFlag("only show them"))

@@ -7,11 +7,11 @@ import { messageOf } from "../../kube/log.ts";
 import type { Eviction } from "../../proto/generated/status.ts";
 import { withClient } from "../client.ts";
 import type { Connection } from "../connection.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { formatTable } from "../table.ts";
 import { confirm } from "../terminal.ts";
 import { evictionColumns, soonestFirst } from "./columns.ts";
 import { withHub } from "./status-client.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 
 export interface ConfirmOptions extends OutputFlags {
   node?: string;
@@ -36,7 +36,9 @@ export async function printEvictions(connection: Connection, options: ConfirmOpt
     return hub.list("Eviction", node);
   });
   evictions.sort(soonestFirst);
-  printResult(options, { evictions }, () => evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions));
+  printResult(options, { evictions }, () =>
+    evictions.length === 0 ? "No eviction is pending." : formatTable(evictionColumns(Date.now()), evictions),
+  );
 }
 
 function holdOf({ metadata: { name, uid }, status }: NodeAgent): Hold[] {

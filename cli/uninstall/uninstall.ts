@@ -14,12 +14,12 @@ import { namespaces } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { eachAtOnce } from "../../kube/each-at-once.ts";
 import { canI, isAllowed } from "../../kube/reviews.ts";
+import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { waitFor } from "../poll.ts";
 import { confirm } from "../terminal.ts";
 import { type Found, findAll, findInstallation, findPods, groupOf, type Installation } from "./installed.ts";
-import { describe, findHeld, release } from "./release.ts";
-import { type OutputFlags, printNote, printResult } from "../output.ts";
 import { describePlan, planOf } from "./plan.ts";
+import { describe, findHeld, release } from "./release.ts";
 
 export interface UninstallOptions extends OutputFlags {
   namespace?: string;
@@ -135,5 +135,8 @@ export async function uninstall(client: KubeClient, options: UninstallOptions): 
   await deleteFittings(client, found.fittings);
   await unkeep(client, { resource: namespaces, metadata: { name: found.namespace } });
   if (options.deleteCrds) await deleteKinds(client, found, options.timeout);
-  printNote(options, `Nodeward is uninstalled. Its namespace ${found.namespace} stays, with Helm's record of the release, if any.`);
+  printNote(
+    options,
+    `Nodeward is uninstalled. Its namespace ${found.namespace} stays, with Helm's record of the release, if any.`,
+  );
 }

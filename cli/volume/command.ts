@@ -28,7 +28,12 @@ function addRekeyCommand(volume: Command): void {
   withClusterFlags(volume.command("rekey").description("change the passphrase of an encrypted claim, mounted or not"))
     .argument("<claim>", "the claim as NAMESPACE/NAME; all that share its Secret are changed with it")
     .addOption(scopeFlag("the claim's, if it is named without one"))
-    .addOption(flag("--new-key-file <file>", "holds the new passphrase, or - for standard input (default: the one in the Secret)"))
+    .addOption(
+      flag(
+        "--new-key-file <file>",
+        "holds the new passphrase, or - for standard input (default: the one in the Secret)",
+      ),
+    )
     .addOption(flag("--dry-run", "show the volumes, and what old snapshots and backups need, and change nothing"))
     .addOption(flag("--yes", "do not ask before changing other claims too"))
     .addOption(timeoutFlag("give up on a node that has not answered after this long", "2m"))

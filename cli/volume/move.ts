@@ -76,7 +76,11 @@ async function planNode(
   return departures;
 }
 
-export async function createMove(client: KubeClient, { request }: Departure, { bandwidthLimit }: MoveFlags): Promise<VolumeMove> {
+export async function createMove(
+  client: KubeClient,
+  { request }: Departure,
+  { bandwidthLimit }: MoveFlags,
+): Promise<VolumeMove> {
   const { namespace, ...spec } = request;
   const name = `${fitName(spec.claimName, 200)}-${randomBytes(3).toString("hex")}`;
   try {

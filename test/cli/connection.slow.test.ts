@@ -9,6 +9,7 @@ import { resourceOf } from "../../api/object.ts";
 import { withClient } from "../../cli/client.ts";
 import { resolveConnection } from "../../cli/connection.ts";
 import { createAuthority } from "../../cli/sandbox/certificates.ts";
+import { run } from "../../cli/sandbox/run.ts";
 import { withHub } from "../../cli/status/status-client.ts";
 import { configMaps, endpointSlices } from "../../kube/built-in.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
@@ -16,6 +17,7 @@ import { splitAddress } from "../../kube/listen.ts";
 import { scratchDirectory } from "../support/clean-up.ts";
 import { startControlPlane, systemNamespace } from "../support/control-plane.ts";
 import { forwardingPod } from "../support/kubelet-stand-in.ts";
+import { needsRoot } from "../support/needs-root.ts";
 import { allow } from "../support/rbac.ts";
 import { own, publishedCa } from "../support/replicas.ts";
 import { runHub } from "../support/rig.ts";
@@ -23,8 +25,6 @@ import { builtCommand, nodeward } from "../support/sandbox.ts";
 import { skippingClock } from "../support/skipping-clock.ts";
 import { accountAllowedTo } from "../support/status-caller.ts";
 import { eventually } from "../support/wait.ts";
-import { run } from "../../cli/sandbox/run.ts";
-import { needsRoot } from "../support/needs-root.ts";
 
 describe("the command line, given only a kubeconfig", () => {
   const clock = skippingClock();

@@ -61,10 +61,18 @@ describe("a command with -o", () => {
       conditions: [condition("AgentReady", "True", "Up"), condition("VGReady", "False", "DiskMissing")],
     });
     const disk = { nodeName: "one", size: "1Gi", type: "disk", machineId: "m", rota: false, hotPlug: false };
-    await client.create(blockDevices, { metadata: { name: "blank" }, status: { ...disk, path: "/dev/a", consumable: true } });
+    await client.create(blockDevices, {
+      metadata: { name: "blank" },
+      status: { ...disk, path: "/dev/a", consumable: true },
+    });
     await client.create(blockDevices, {
       metadata: { name: "used", annotations: { [storageAnnotations.contents]: "seen" } },
-      status: { ...disk, path: "/dev/b", consumable: false, conditions: [condition("Consumable", "False", "NotBlank")] },
+      status: {
+        ...disk,
+        path: "/dev/b",
+        consumable: false,
+        conditions: [condition("Consumable", "False", "NotBlank")],
+      },
     });
     await client.create(claims, {
       metadata: { namespace: "default", name: "db" },
@@ -87,7 +95,10 @@ describe("a command with -o", () => {
     const { missing, takes, lost } = await documentOf("disk replace data --dry-run --yes");
     assert.deepEqual([missing, takes, lost], [["dead"], ["blank"], []]);
     assert.equal((await client.get(lvmVolumeGroups, { name: "data" })).metadata.annotations, undefined);
-    assert.equal((await client.get(blockDevices, { name: "used" })).metadata.annotations[storageAnnotations.wipe], undefined);
+    assert.equal(
+      (await client.get(blockDevices, { name: "used" })).metadata.annotations[storageAnnotations.wipe],
+      undefined,
+    );
   });
 
   it("lists orphans by namespace, and plans their adoption and removal", async () => {
@@ -103,7 +114,10 @@ describe("a command with -o", () => {
   it("lists what is kept in one namespace, and takes a claim's from -n", async () => {
     for (const namespace of ["default", "kube-public"])
       await client.create(configMaps, { metadata: { namespace, name: "left", labels: { [labels.kept]: "one" } } });
-    assert.deepEqual((await documentOf("kept -n default")).objects.map(({ name }) => name), ["default/left"]);
+    assert.deepEqual(
+      (await documentOf("kept -n default")).objects.map(({ name }) => name),
+      ["default/left"],
+    );
     assert.deepEqual(await documentOf("volume move db -n default --cancel --dry-run"), { cancels: [] });
     await fails("volume move absent -n default --dry-run", /default\/absent/);
     await fails("migrate other/db -n default --from topolvm.io", /other\/db is not in the namespace default/);
@@ -115,13 +129,18 @@ describe("a command with -o", () => {
     assert.equal((await documentOf("retire one --yes")).node, "one");
     assert.equal((await documentOf("retire one --cancel")).cancelled, true);
     const { deletes } = await documentOf("uninstall -n nodeward-system --delete-crds --dry-run");
-    assert.ok(deletes.some(({ kind, name }) => kind === "CustomResourceDefinition" && name === "nodeagents.nodeward.dev"));
-    assert.deepEqual(await documentOf("backup init far --endpoint https://127.0.0.1:1 --bucket far --no-check --no-wait"), {
-      store: "far",
-      location: "https://127.0.0.1:1/far/",
-      secret: { namespace: "nodeward-system", name: "far" },
-      isKeyNew: true,
-    });
+    assert.ok(
+      deletes.some(({ kind, name }) => kind === "CustomResourceDefinition" && name === "nodeagents.nodeward.dev"),
+    );
+    assert.deepEqual(
+      await documentOf("backup init far --endpoint https://127.0.0.1:1 --bucket far --no-check --no-wait"),
+      {
+        store: "far",
+        location: "https://127.0.0.1:1/far/",
+        secret: { namespace: "nodeward-system", name: "far" },
+        isKeyNew: true,
+      },
+    );
     await plane.kubectl("delete", "backupstore", "far");
   });
 

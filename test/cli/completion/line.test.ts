@@ -13,7 +13,7 @@ describe("completion", () => {
 
   it("offers subcommands, flags and their choices, and nothing that is hidden", async () => {
     const cases = {
-      "ro": ["rollout", ":4"],
+      ro: ["rollout", ":4"],
       "help ro": ["rollout", ":4"],
       "rollout p": ["plan", "promote", "pause", ":4"],
       "sandbox sta": ["start", ":4"],

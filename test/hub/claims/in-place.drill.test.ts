@@ -3,8 +3,8 @@ import { holderOf } from "../../../api/claim-names.ts";
 import { restoreRequestAnnotation } from "../../../api/restore-request.ts";
 import { askFor } from "../../../cli/backup/restore.ts";
 import { planRestore } from "../../../cli/backup/restore-plan.ts";
-import { eventually } from "../../support/wait.ts";
 import { hubKiller } from "../../support/fatal-writes.ts";
+import { eventually } from "../../support/wait.ts";
 import { restoreRig } from "./restore-rig.ts";
 
 describe("a restore in place whose hub is killed", () => {

@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { handoverAnnotations } from "../../../api/claim-names.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount, sharedControlPlane } from "../../support/control-plane.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { needsRoot } from "../../support/needs-root.ts";
 import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { eventually } from "../../support/wait.ts";
-import { hubKiller } from "../../support/fatal-writes.ts";
 import { claimsRig, removeNodes, uuidIn } from "./rig.ts";
 
 describe("a hub that is killed after a write for a claim", () => {

@@ -5,12 +5,12 @@ import { nodeLabelOf } from "../../../hub/inventory/node-claims.ts";
 import { commitSwap, hasSwapped } from "../../../hub/volume-swap.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount, sharedControlPlane } from "../../support/control-plane.ts";
+import { hubKiller } from "../../support/fatal-writes.ts";
 import { needsRoot } from "../../support/needs-root.ts";
 import { runHub } from "../../support/rig.ts";
 import { skippingClock } from "../../support/skipping-clock.ts";
 import { thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { hubKiller } from "../../support/fatal-writes.ts";
 import { backedUp, claimsRig, orphansCommand, removeNodes, uuidIn } from "./rig.ts";
 
 describe("the swap of a claim's volume", () => {

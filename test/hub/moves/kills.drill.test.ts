@@ -62,7 +62,9 @@ describe("a hub that is killed in a move", function () {
     await stage.database("db", from, { claims: ["data", "wal"] });
     // A new hub repeats some writes, so only the first of those alike is fatal. It leaves one claim a step ahead.
     const seen = new Set();
-    const fatal = killer.killAfter((write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)));
+    const fatal = killer.killAfter(
+      (write, likeness) => isStep(write) && !seen.has(likeness) && Boolean(seen.add(likeness)),
+    );
     await stage.move("off", "data-db-0");
     await stage.says("off", "Moved");
     await stage.runsOn("db-0", to);
