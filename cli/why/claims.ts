@@ -1,6 +1,7 @@
 import { provisioningAnnotations, volumeNameFor } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
+import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, volumeBackups } from "../../api/resources.ts";
 import { aspects, deletionOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
 import { whyUnschedulable } from "../../diagnosis/pending-pods.ts";
@@ -141,7 +142,9 @@ export async function explainClaim(reader: Reader, ref: Ref): Promise<Inspection
   const { phase: state = "Pending" } = claim.status ?? {};
   const { volumeName: name } = claim.spec;
   if (isDeleting(claim)) return { state, ...(await deleted(reader, claim)) };
-  const details = state === "Bound" ? [] : await reader.lastWarning(claim);
+  // The Events of a claim that says why it waits are earlier forms of the same.
+  const isSilent = state !== "Bound" && !claimConditions.waiting.isTrue(claim.status?.conditions);
+  const details = isSilent ? await reader.lastWarning(claim) : [];
   if (!name) return { state, details, ...(await unbound(reader, claim, ref)) };
   const binding = pendingFor(
     claim,
