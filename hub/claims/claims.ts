@@ -16,7 +16,6 @@ import { Controller } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, persistentVolumes, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
-import { claimsUsedBy } from "../inventory/node-claims.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
 import { startCapacity } from "./capacity.ts";
 import { type ClaimOutcome, isNewFigure, notWaiting, refused, withHealth, withRestore } from "./claim-status.ts";
@@ -139,11 +138,7 @@ export function startClaims(context: HubContext): VolumePlacer {
       .of(volumeBackups)
       .onChange((key) => restoresOf(key).forEach(({ metadata }) => enqueue(objectKey(metadata)))),
   );
-  scope.defer(
-    inventory.pendingPods.onChange((_, now, before) =>
-      [now ?? before ?? []].flat().flatMap(claimsUsedBy).forEach(enqueue),
-    ),
-  );
+  inventory.pendingPods.onChange(enqueue);
   snapshots.changed.add(enqueue);
   restores.changed.add(enqueue);
   keys.changed.add(enqueue);

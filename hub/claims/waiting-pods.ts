@@ -84,7 +84,7 @@ export class WaitingPods {
   #podsOf({ metadata }: Claim): { overdue: WholePod[]; dueInMs?: number } {
     const nowMs = this.#context.scope.clock.now();
     const leftMs = (pod: WholePod): number => Date.parse(waitingSince(pod)) + graceMs - nowMs;
-    const pods = this.#inventory.podsNeeding(objectKey(metadata));
+    const pods = this.#inventory.pendingPods.needing(objectKey(metadata));
     const early = pods.map(leftMs).filter((ms) => ms > 0);
     return {
       overdue: pods.filter((pod) => !(leftMs(pod) > 0)),

@@ -24,8 +24,6 @@ import {
 } from "../../api/resources.ts";
 import { restoreFor } from "../../api/restore-request.ts";
 import { groupOfSnapshot, storageAnnotations } from "../../api/storage-names.ts";
-import { needsItsClaims } from "../../diagnosis/pending-pods.ts";
-import type { WholePod } from "../../diagnosis/pods.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { type Node, nodes } from "../../kube/nodes.ts";
 import type { SharedInformers } from "../../kube/shared-informers.ts";
@@ -40,8 +38,7 @@ import {
 } from "../../kube/volume-kinds.ts";
 import type { Switches } from "../switches.ts";
 import { type SwapRecord, swapOf } from "../volume-swap.ts";
-import { claimsUsedBy } from "./node-claims.ts";
-import { pending, pendingPods } from "./pending-pods.ts";
+import { PendingPods } from "./pending-pods.ts";
 
 /** An absent key has no objects. */
 type Lookup<T> = (key: string | undefined) => T[];
@@ -81,7 +78,7 @@ export function holdsDataOf(volume: LvmLogicalVolume, pv: PersistentVolume): boo
 export class Inventory {
   readonly #informers: SharedInformers;
   readonly #switches: Switches;
-  #podsNeeding: Lookup<WholePod> | undefined;
+  #pendingPods: PendingPods | undefined;
 
   readonly groupsOn = this.#index(lvmVolumeGroups, ({ spec }) => spec.local?.nodeName);
   readonly devicesOn = this.#index(blockDevices, ({ status }) => status?.nodeName);
@@ -144,14 +141,9 @@ export class Inventory {
     return this.#informers.of(storageClasses);
   }
 
-  get pendingPods(): Informer<WholePod> {
-    return this.#informers.of(pendingPods, pending);
-  }
-
-  /** By a claim's namespace and name: the Pending pods that have a node or were refused one, in the order of their names. */
-  podsNeeding(claim: string): WholePod[] {
-    this.#podsNeeding ??= this.pendingPods.index((pod) => (needsItsClaims(pod) ? claimsUsedBy(pod) : []));
-    return this.#podsNeeding(claim).sort((one, other) => one.metadata.name.localeCompare(other.metadata.name));
+  get pendingPods(): PendingPods {
+    this.#pendingPods ??= new PendingPods(this.#informers);
+    return this.#pendingPods;
   }
 
   nodeOfGroup(group: string | undefined): string | undefined {

@@ -6,7 +6,7 @@ import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import type { Claim as ServedClaim } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory.ts";
-import { claimsUsedBy, nodeLabelOf } from "../inventory/node-claims.ts";
+import { nodeLabelOf } from "../inventory/node-claims.ts";
 import { Catalog, namedBy, noNode, servedObject } from "./catalog.ts";
 
 const { waiting, restoring, podBlocked, volumeHealthy, resizing, controllerResizeError, nodeResizeError, limited, modifyingVolume } =
@@ -38,14 +38,14 @@ export function claimCatalog({ scope, inventory }: HubContext): Catalog {
   const place = (key: string | undefined): void => {
     if (key === undefined) return;
     const claim = inventory.claims.get(key);
-    const [pod] = claim ? [] : inventory.podsNeeding(key);
+    const [pod] = claim ? [] : pendingPods.needing(key);
     catalog.place(key, claim ? nodeOf(inventory, claim) : pod && (pod.spec.nodeName ?? noNode));
   };
   // Until all are listed, a claim's absence means nothing, and its node is not known.
   const whenSynced = synced.then(() => {
     scope.defer(inventory.claims.onChange(place));
     scope.defer(pvs.onChange((_, now, before) => place(boundKeyOf(now ?? before))));
-    scope.defer(pendingPods.onChange((_, now, before) => claimsUsedBy((now ?? before) as WholePod).forEach(place)));
+    pendingPods.onChange(place);
   });
   const catalog: Catalog<ServedClaim> = new Catalog(scope.log, {
     kind: "Claim",
@@ -56,7 +56,7 @@ export function claimCatalog({ scope, inventory }: HubContext): Catalog {
     read(key, node) {
       const claim = inventory.claims.get(key);
       if (claim) return { ...servedObject(claim, node), namespace: claim.metadata.namespace ?? "", pod: "" };
-      const [pod] = inventory.podsNeeding(key);
+      const [pod] = pendingPods.needing(key);
       return pod && servedAbsence(key, pod, node);
     },
   });
