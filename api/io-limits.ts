@@ -10,7 +10,12 @@ type IoLimitName = (typeof ioLimitNames)[number];
 /** In decimal digits, as on the stream. "0" is no limit. */
 export type IoLimits = Record<IoLimitName, string>;
 
-export const noIoLimits: IoLimits = { readIops: "0", writeIops: "0", readBytesPerSecond: "0", writeBytesPerSecond: "0" };
+export const noIoLimits: IoLimits = {
+  readIops: "0",
+  writeIops: "0",
+  readBytesPerSecond: "0",
+  writeBytesPerSecond: "0",
+};
 
 /**
  * On a PersistentVolume: the limits that its StorageClass had when it was made, as `readIops=500,writeIops=200`. So they
@@ -31,13 +36,17 @@ type Parameters = Record<string, string>;
 /** The kernel refuses a limit of 1, and counts operations in 32 bits. */
 function iopsProblem(value: string): string | undefined {
   const isValid = value === unlimited || (/^[1-9]\d*$/.test(value) && Number(value) >= 2 && Number(value) <= 1e9);
-  return isValid ? undefined : `${JSON.stringify(value)} is neither a whole number from 2 to 1000000000 nor ${unlimited}`;
+  return isValid
+    ? undefined
+    : `${JSON.stringify(value)} is neither a whole number from 2 to 1000000000 nor ${unlimited}`;
 }
 
 /** Less than a block each second is a forgotten unit, and would hang the pod. */
 function rateProblem(value: string): string | undefined {
   const isValid = value === unlimited || (bytesOrZero(value) >= 4096n && bytesOrZero(value) <= 1024n ** 5n);
-  return isValid ? undefined : `${JSON.stringify(value)} is neither a size from 4Ki to 1Pi, like 50Mi, nor ${unlimited}`;
+  return isValid
+    ? undefined
+    : `${JSON.stringify(value)} is neither a size from 4Ki to 1Pi, like 50Mi, nor ${unlimited}`;
 }
 
 function isRate(name: IoLimitName): boolean {

@@ -23,7 +23,12 @@ export interface Meter {
 const ignore = (): void => {};
 
 /** For a process that nobody scrapes, which then need not load the Prometheus client. */
-export const noMeter: Meter = { counter: () => ignore, histogram: () => ignore, gauge: () => ignore, total: () => ignore };
+export const noMeter: Meter = {
+  counter: () => ignore,
+  histogram: () => ignore,
+  gauge: () => ignore,
+  total: () => ignore,
+};
 
 /** One sample for each of `values`, so that a count of none reads 0. What `classify` gives beside them is left out. */
 export function countBy<T>(

@@ -32,7 +32,10 @@ async function childrenOf(cgroup: string): Promise<string[]> {
 export async function findPodsRoots(root: string): Promise<string[]> {
   const controllers = join(root, "cgroup.controllers");
   if (!existsSync(controllers))
-    throw new CgroupError("NoCgroupV2", `has no cgroup v2 at its agent's --cgroup-directory ${root}; boot it with that`);
+    throw new CgroupError(
+      "NoCgroupV2",
+      `has no cgroup v2 at its agent's --cgroup-directory ${root}; boot it with that`,
+    );
   if (!(await readFile(controllers, "utf8")).split(/\s/).includes("io"))
     throw new CgroupError("NoIoController", "has no io controller in cgroup v2; see the kernel's command line");
   let level = [root];

@@ -83,7 +83,9 @@ async function measureLimits(node, devices, { cgroup }) {
   const rows = loads.map((load) => [
     `${load.title}, \`${load.parameter}\``,
     shown(load, load.limit),
-    ...results.filter((each) => each.load === load).map(({ rate }) => `${shown(load, rate)}, ${judged(rate / load.limit)}`),
+    ...results
+      .filter((each) => each.load === load)
+      .map(({ rate }) => `${shown(load, rate)}, ${judged(rate / load.limit)}`),
   ]);
   table(["Load", "Limit", ...names], rows);
 }
@@ -97,7 +99,8 @@ async function measureStacks(node, devices) {
       .map((stack) => ({ load, stack })),
   );
   const results = await runFio(node, devices, jobs, { settings: ["time_based", "runtime=300ms"] });
-  const rates = (load, stack) => results.filter((each) => each.load === load && each.stack === stack).map(({ rate }) => rate);
+  const rates = (load, stack) =>
+    results.filter((each) => each.load === load && each.stack === stack).map(({ rate }) => rate);
   const ratio = (load, stack, other) => median(rates(load, stack).map((rate, turn) => rate / rates(load, other)[turn]));
   const rows = ["encrypted", "mirrored"].flatMap((stack) =>
     loads.map((load) => [
@@ -136,7 +139,9 @@ async function report() {
   await measureLimits(node, devices, pod);
   await measureStacks(node, devices);
   const { accelerator } = await prepareHost();
-  console.log(`QEMU with ${accelerator} on ${cpus().length} cores of ${cpus()[0].model}, load ${load.toFixed(1)} at the start.`);
+  console.log(
+    `QEMU with ${accelerator} on ${cpus().length} cores of ${cpus()[0].model}, load ${load.toFixed(1)} at the start.`,
+  );
 }
 
 await report().finally(cleanUpAll);

@@ -43,7 +43,8 @@ describe("limits on a claim's I/O", () => {
     await run("mount", ["--bind", node.group.devices[0], target]);
     atEnd(() => run("umount", [target]));
     await node.agent.restart();
-    const is = (rule) => eventually(async () => assert.equal((await readFile(file, "utf8")).replace(/^7:\d+ /, ""), rule));
+    const is = (rule) =>
+      eventually(async () => assert.equal((await readFile(file, "utf8")).replace(/^7:\d+ /, ""), rule));
     return { file, is: (rule: string) => is(`${rule}\n`) };
   }
   const change = (name, volumeAttributesClassName) => rig.patch(name, { spec: { volumeAttributesClassName } });
@@ -66,7 +67,9 @@ describe("limits on a claim's I/O", () => {
     assert.ok(!status.conditions?.some(({ type }) => type.startsWith("Modify")));
   }
   const hasEvent = (name, wanted) =>
-    eventually(async () => assert.ok((await rig.eventsOf(await rig.get(name))).some(({ reason }) => reason === wanted)));
+    eventually(async () =>
+      assert.ok((await rig.eventsOf(await rig.get(name))).some(({ reason }) => reason === wanted)),
+    );
 
   before(async () => {
     plane = await sharedControlPlane();
@@ -166,7 +169,9 @@ describe("limits on a claim's I/O", () => {
 
   it("follows the volume's annotation, and lifts limits that are taken away", async () => {
     const annotate = async (name, value) =>
-      rig.pvs.patch((await rig.get(name)).spec.volumeName, { metadata: { annotations: { [ioLimitsAnnotation]: value } } });
+      rig.pvs.patch((await rig.get(name)).spec.volumeName, {
+        metadata: { annotations: { [ioLimitsAnnotation]: value } },
+      });
     const pod = await startPod(home, "after");
     await says("after", "Enforced");
     await annotate("after", "readIops=many");

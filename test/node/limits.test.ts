@@ -43,7 +43,11 @@ describe("limits on I/O, on a real kernel", function () {
 
   it("changes and lifts limits under a mounted volume", async () => {
     const [name, parameters] = [node.rig.namespace, { readIops: "unlimited", writeIops: "200" }];
-    await node.plane.client.create(volumeAttributesClasses, { metadata: { name }, driverName: csiDriverName, parameters });
+    await node.plane.client.create(volumeAttributesClasses, {
+      metadata: { name },
+      driverName: csiDriverName,
+      parameters,
+    });
     await node.rig.patch("files", { spec: { volumeAttributesClassName: name } });
     await node.rig.until("files", ({ status }) => status.currentVolumeAttributesClassName === name);
     assert.match(await rulesOf(writer), /^\S+ rbps=max wbps=8388608 riops=max wiops=200$/);
