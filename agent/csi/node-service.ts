@@ -1,7 +1,7 @@
 import { topologyKey } from "../../api/csi-names.ts";
 import { labelValueFor } from "../../api/names.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { StatsRequest, UnstageRequest } from "../../proto/generated/csi.ts";
+import type { PublishRequest, StatsRequest, UnpublishRequest, UnstageRequest } from "../../proto/generated/csi.ts";
 import type { Luks } from "../luks.ts";
 import type { NodeVolumes, Runner } from "../node-volumes.ts";
 import { type Call, VolumeLocks } from "./call.ts";
@@ -23,7 +23,7 @@ export interface DriverParts {
   /** Default: never. */
   trimIntervalMs?: number;
   /** Awaited when a pod has been given a volume or has lost one, so that its limits are set before it starts. */
-  afterPodMounts?(): Promise<void>;
+  afterPodMounts?: () => Promise<void>;
 }
 
 /** Formatting, checking, replaying a journal and flushing at an unmount can each take minutes. */
@@ -49,7 +49,7 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
   /** Each volume has its own, so that one dead disk neither piles up children nor uses up another volume's share. */
   const statsRunners = new Map<string, Runner>();
   const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, luks: parts.luks, log: scope.log });
-  const { trimIntervalMs = Number.POSITIVE_INFINITY } = parts;
+  const { trimIntervalMs = Number.POSITIVE_INFINITY, afterPodMounts } = parts;
   trimEvery(scope, trimIntervalMs, locks, () => callWith(parts.newRunner(changeTimeoutMs)));
 
   function locked<Request extends { volumeId: string }>(
@@ -62,20 +62,16 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
     };
   }
 
-  function forPod<Request>(work: (call: Call, request: Request) => Promise<void>): typeof work {
-    return (call, request) => work(call, request).then(() => parts.afterPodMounts?.());
-  }
-
-  return {
+  return { 
     NodeGetInfo: () => ({
       nodeId: parts.nodeName,
       accessibleTopology: { segments: { [topologyKey]: labelValueFor(parts.nodeName) } },
     }),
     NodeGetCapabilities: () => ({ capabilities: capabilities.map((type) => ({ rpc: { type } })) }),
     NodeStageVolume: locked(({ stagingTargetPath }) => stagingTargetPath, stage),
-    NodePublishVolume: locked(({ targetPath }) => targetPath, forPod(publish)),
+    NodePublishVolume: locked(({ targetPath }) => targetPath, (call, request: PublishRequest) => publish(call, request).then(afterPodMounts)),
     NodeExpandVolume: locked(({ volumePath }) => volumePath, expand),
-    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, forPod(unpublish)),
+    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, (call, request: UnpublishRequest) => unpublish(call, request).then(afterPodMounts)),
     NodeUnstageVolume: locked(
       ({ stagingTargetPath }) => stagingTargetPath,
       async (call: Call, request: UnstageRequest) => {
