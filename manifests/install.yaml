@@ -882,6 +882,9 @@ spec:
   scope: Cluster
   versions:
     - additionalPrinterColumns:
+        - jsonPath: .metadata.annotations.nodeward\.dev/claim
+          name: Claim
+          type: string
         - jsonPath: .status.phase
           name: Phase
           type: string
@@ -3775,6 +3778,12 @@ spec:
                               maxLength: 127
                               pattern: ^[A-Za-z0-9_+][A-Za-z0-9_+.-]*$
                               type: string
+                            raid:
+                              description: Makes the pool as a mirror on two disks. A percentage in size is
+                                then the space that both legs take.
+                              enum:
+                                - raid1
+                              type: string
                             size:
                               anyOf:
                                 - type: integer
@@ -4895,6 +4904,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    keySecret:
+                      description: If it was encrypted, the namespace and name of its Secret.
+                      type: string
                     labels:
                       additionalProperties:
                         type: string
@@ -4913,6 +4925,9 @@ spec:
                       type: string
                     uid:
                       description: Its UID.
+                      type: string
+                    volumeAttributesClassName:
+                      description: Its VolumeAttributesClass.
                       type: string
                     volumeMode:
                       description: Whether it was a filesystem or a raw device.
@@ -4974,7 +4989,8 @@ spec:
                     - type
                   x-kubernetes-list-type: map
                 content:
-                  description: ext4, xfs, block, or blank for a volume that was never formatted.
+                  description: ext4, xfs, block, luks, or blank for a volume that was never
+                    formatted.
                   type: string
                 cutAt:
                   description: The instant whose data it holds.
@@ -5353,8 +5369,8 @@ metadata:
   name: nodeward-agent
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: agent
+    app.kubernetes.io/name: nodeward
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -5362,8 +5378,8 @@ metadata:
   name: nodeward-hub
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: hub
+    app.kubernetes.io/name: nodeward
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -5410,6 +5426,51 @@ rules:
       - subjectaccessreviews
     verbs:
       - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeward-backups
+  labels:
+    app.kubernetes.io/name: nodeward
+rules:
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumebackups
+      - backuppolicies
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+      - update
+  - apiGroups:
+      - ""
+    resources:
+      - persistentvolumeclaims
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+      - events
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - namespaces
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -5622,6 +5683,13 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - events
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
       - persistentvolumeclaims
     verbs:
       - patch
@@ -5663,6 +5731,7 @@ rules:
       - storage.k8s.io
     resources:
       - storageclasses
+      - volumeattributesclasses
       - csistoragecapacities
     verbs:
       - get
@@ -5750,6 +5819,280 @@ rules:
       - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeward-operator
+  labels:
+    app.kubernetes.io/name: nodeward
+rules:
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - backupstores
+      - backuppolicies
+      - volumebackups
+      - nodeagents
+      - nodepools
+      - maintenancepolicies
+      - noderollouts
+      - volumemoves
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - work.open-cluster-management.io
+    resources:
+      - appliedmanifestworks
+      - manifestworks
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - storage.deckhouse.io
+    resources:
+      - blockdevices
+      - lvmvolumegroups
+      - lvmlogicalvolumes
+      - lvmlogicalvolumesnapshots
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - maintenance.nvidia.com
+    resources:
+      - nodemaintenances
+      - maintenanceoperatorconfigs
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - nodes
+      - namespaces
+      - pods
+      - persistentvolumeclaims
+      - persistentvolumes
+      - events
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+      - deployments
+      - replicasets
+      - daemonsets
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - batch
+    resources:
+      - jobs
+      - cronjobs
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - policy
+    resources:
+      - poddisruptionbudgets
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - storage.k8s.io
+    resources:
+      - storageclasses
+      - csistoragecapacities
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - snapshot.storage.k8s.io
+    resources:
+      - volumesnapshots
+      - volumesnapshotcontents
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - clusterrolebindings
+    verbs:
+      - get
+  - apiGroups:
+      - maintenance.nvidia.com
+    resources:
+      - nodemaintenances
+    verbs:
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - noderollouts
+    verbs:
+      - patch
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumemoves
+    verbs:
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - volumebackups
+    verbs:
+      - create
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - persistentvolumeclaims
+    verbs:
+      - create
+      - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeward-viewer
+  labels:
+    app.kubernetes.io/name: nodeward
+rules:
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - backupstores
+      - backuppolicies
+      - volumebackups
+      - nodeagents
+      - nodepools
+      - maintenancepolicies
+      - noderollouts
+      - volumemoves
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - work.open-cluster-management.io
+    resources:
+      - appliedmanifestworks
+      - manifestworks
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - storage.deckhouse.io
+    resources:
+      - blockdevices
+      - lvmvolumegroups
+      - lvmlogicalvolumes
+      - lvmlogicalvolumesnapshots
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - maintenance.nvidia.com
+    resources:
+      - nodemaintenances
+      - maintenanceoperatorconfigs
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - nodes
+      - namespaces
+      - pods
+      - persistentvolumeclaims
+      - persistentvolumes
+      - events
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - apps
+    resources:
+      - statefulsets
+      - deployments
+      - replicasets
+      - daemonsets
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - batch
+    resources:
+      - jobs
+      - cronjobs
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - policy
+    resources:
+      - poddisruptionbudgets
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - storage.k8s.io
+    resources:
+      - storageclasses
+      - csistoragecapacities
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - snapshot.storage.k8s.io
+    resources:
+      - volumesnapshots
+      - volumesnapshotcontents
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - clusterrolebindings
+    verbs:
+      - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: nodeward-agent
@@ -5817,6 +6160,14 @@ rules:
       - endpointslices
     verbs:
       - delete
+  - apiGroups:
+      - discovery.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - endpointslices/restricted
+    verbs:
+      - create
   - apiGroups:
       - ""
     resources:
@@ -5909,6 +6260,92 @@ rules:
       - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeward-operator
+  namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+rules:
+  - apiGroups:
+      - ""
+    resourceNames:
+      - nodeward-ca
+    resources:
+      - configmaps
+    verbs:
+      - get
+  - apiGroups:
+      - discovery.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - endpointslices
+    verbs:
+      - get
+  - apiGroups:
+      - coordination.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - leases
+    verbs:
+      - get
+  - apiGroups:
+      - ""
+    resources:
+      - pods/portforward
+    verbs:
+      - get
+      - create
+  - apiGroups:
+      - nodeward.dev
+    resources:
+      - noderolloutrevisions
+    verbs:
+      - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeward-viewer
+  namespace: nodeward-system
+  labels:
+    app.kubernetes.io/name: nodeward
+rules:
+  - apiGroups:
+      - ""
+    resourceNames:
+      - nodeward-ca
+    resources:
+      - configmaps
+    verbs:
+      - get
+  - apiGroups:
+      - discovery.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - endpointslices
+    verbs:
+      - get
+  - apiGroups:
+      - coordination.k8s.io
+    resourceNames:
+      - nodeward-hub
+    resources:
+      - leases
+    verbs:
+      - get
+  - apiGroups:
+      - ""
+    resources:
+      - pods/portforward
+    verbs:
+      - get
+      - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: nodeward-agent
@@ -5991,8 +6428,8 @@ kind: CSIDriver
 metadata:
   name: csi.nodeward.dev
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: agent
+    app.kubernetes.io/name: nodeward
 spec:
   attachRequired: false
   storageCapacity: true
@@ -6006,8 +6443,8 @@ metadata:
   name: nodeward-agent
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: agent
+    app.kubernetes.io/name: nodeward
 spec:
   updateStrategy:
     type: RollingUpdate
@@ -6058,6 +6495,7 @@ spec:
             - --move-host=$(POD_IP)
             - --move-port=9743
             - --kubelet-directory=/var/lib/kubelet
+            - --cgroup-directory=/run/nodeward/cgroup
             - --reboot-command=["nsenter","--mount=/host/proc/1/ns/mnt","--","systemctl","reboot"]
           env:
             - name: NODE_NAME
@@ -6134,6 +6572,8 @@ spec:
             - name: kubelet
               mountPath: /var/lib/kubelet
               mountPropagation: Bidirectional
+            - name: cgroup
+              mountPath: /run/nodeward/cgroup
       volumes:
         - name: ca
           configMap:
@@ -6181,6 +6621,10 @@ spec:
           hostPath:
             path: /var/lib/kubelet
             type: Directory
+        - name: cgroup
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -6188,8 +6632,8 @@ metadata:
   name: nodeward-hub
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: hub
+    app.kubernetes.io/name: nodeward
 spec:
   replicas: 2
   strategy:
@@ -6233,8 +6677,6 @@ spec:
                 topologyKey: kubernetes.io/hostname
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -6307,8 +6749,8 @@ metadata:
   name: nodeward-hub
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: hub
+    app.kubernetes.io/name: nodeward
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -6323,8 +6765,8 @@ metadata:
   name: nodeward-hub
   namespace: nodeward-system
   labels:
-    app.kubernetes.io/name: nodeward
     app.kubernetes.io/component: hub
+    app.kubernetes.io/name: nodeward
 spec:
   type: ClusterIP
   ports:
@@ -6766,6 +7208,8 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
   name: keep.nodeward.dev
+  finalizers:
+    - nodeward.dev/keep
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -7083,6 +7527,33 @@ spec:
       name: account
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: port-forward.nodeward.dev
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - expression: request.namespace == 'nodeward-system'
+      name: beside-the-hub
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        operations:
+          - CONNECT
+        resources:
+          - pods/portforward
+  validations:
+    - expression: request.name.startsWith('nodeward-hub-') ||
+        authorizer.group('').resource('pods').namespace('nodeward-system').check('create').allowed()
+      message: in this namespace you may forward ports only to the hub's pods
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   labels:
@@ -7185,6 +7656,8 @@ metadata:
   labels:
     app.kubernetes.io/name: nodeward
   name: keep.nodeward.dev
+  finalizers:
+    - nodeward.dev/keep
 spec:
   policyName: keep.nodeward.dev
   validationActions:
@@ -7217,5 +7690,16 @@ metadata:
   name: noderollouts.nodeward.dev
 spec:
   policyName: noderollouts.nodeward.dev
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: nodeward
+  name: port-forward.nodeward.dev
+spec:
+  policyName: port-forward.nodeward.dev
   validationActions:
     - Deny

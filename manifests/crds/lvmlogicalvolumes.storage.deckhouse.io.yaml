@@ -21,6 +21,9 @@ spec:
       subresources:
         status: {}
       additionalPrinterColumns:
+        - name: Claim
+          type: string
+          jsonPath: .metadata.annotations.nodeward\.dev/claim
         - name: Phase
           type: string
           jsonPath: .status.phase

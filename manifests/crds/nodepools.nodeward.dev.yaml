@@ -236,6 +236,12 @@ spec:
                                 percentage of the pool.
                               type: string
                               pattern: ^[1-9][0-9]{2,3}%$
+                            raid:
+                              description: Makes the pool as a mirror on two disks. A percentage in size is
+                                then the space that both legs take.
+                              type: string
+                              enum:
+                                - raid1
                           required:
                             - name
                             - size

@@ -137,7 +137,8 @@ spec:
                   description: Its snapshot in that repository.
                   type: string
                 content:
-                  description: ext4, xfs, block, or blank for a volume that was never formatted.
+                  description: ext4, xfs, block, luks, or blank for a volume that was never
+                    formatted.
                   type: string
                 volumeBytes:
                   description: The size of the volume in LVM.
@@ -156,6 +157,9 @@ spec:
                       description: Its UID.
                     storageClassName:
                       description: Its StorageClass.
+                      type: string
+                    volumeAttributesClassName:
+                      description: Its VolumeAttributesClass.
                       type: string
                     volumeMode:
                       type: string
@@ -177,6 +181,9 @@ spec:
                       type: object
                       additionalProperties:
                         type: string
+                    keySecret:
+                      description: If it was encrypted, the namespace and name of its Secret.
+                      type: string
                   required:
                     - namespace
                     - uid

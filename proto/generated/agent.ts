@@ -84,6 +84,7 @@ export interface Observed {
   device?: DeviceStatus;
   orphan?: OrphanStatus;
   reboot?: RebootStatus;
+  rekey?: RekeyStatus;
   backup?: BackupStatus;
   restore?: RestoreStatus;
   move?: MoveStatus;
@@ -113,9 +114,11 @@ export interface Desired {
   volume?: VolumeSpec;
   retirement?: RetirementSpec;
   reboot?: RebootSpec;
+  rekey?: RekeySpec;
   backup?: BackupSpec;
   restore?: RestoreSpec;
   move?: MoveSpec;
+  claimIo?: ClaimIoSpec;
 }
 
 export type State = "Pending" | "Created" | "Deleted";
@@ -185,6 +188,8 @@ export interface VolumeStatus {
   fence: string;
   /** False for a volume that was filled from outside, until it has been published to a pod. */
   mounted: boolean;
+  /** Its content tag, such as ext4 or luks:ext4. Empty for a volume that no pod has used. */
+  content: string;
   /** Of a thick volume: it is a mirror. */
   mirrored?: boolean;
 }
@@ -235,6 +240,14 @@ export interface RebootStatus {
   unknown: string;
   /** Why the last attempt at the present order failed. */
   failure: string;
+}
+
+export interface RekeyStatus {
+  /** One of Waiting, Succeeded or Failed. After Succeeded, the current passphrase opens the volume and no former one does. */
+  phase: "Waiting" | "Succeeded" | "Failed";
+  publicKey: string;
+  /** Why it has Failed. */
+  message: string;
 }
 
 export interface BackupStatus {
@@ -341,6 +354,13 @@ export interface RebootSpec {
   bootId: string;
 }
 
+export interface RekeySpec {
+  /** Of the volume in LVM. */
+  uuid: string;
+  /** Empty until the node has given its public key. */
+  sealed: string;
+}
+
 /** The kind Backup: volumes that are cut at one instant. It runs once for its UID, and a change of its spec after the start is ignored. An agent that restarts takes the snapshots that it finds for all of the volumes with one time, and otherwise cuts and sends them all again. The state is Created once every volume has Succeeded or Failed, and only then are results final. The intent Delete, which needs the spec too, stops the run, and is answered with Deleted once no mount, temporary snapshot or lock is left. It never removes anything else from the store. An item that goes missing is stopped too, and leaves its lock to the hub. Hold neither starts nor stops a run. */
 export interface BackupSpec {
   volumes: BackupSpecVolume[];
@@ -355,8 +375,8 @@ export interface RestoreSpec {
   repository: Repository | null;
   /** In full. */
   snapshotId: string;
-  /** One of ext4, xfs, block or blank. It and `volume_bytes` are as the backup reported them, and as its tags have them. */
-  content: "ext4" | "xfs" | "block" | "blank";
+  /** One of ext4, xfs, block, luks or blank. It and `volume_bytes` are as the backup reported them, and as its tags have them. */
+  content: "ext4" | "xfs" | "block" | "luks" | "blank";
   volumeBytes: string;
   /** Complete the volume with what can be read, leave zeros for the rest, and list that as damage. */
   salvage: boolean;
@@ -378,6 +398,13 @@ export interface MoveSpec {
   last: boolean;
   /** For the receiver, once the switch is recorded: stop listening, and make the target complete, so that it can be mounted. This is the sender's `contents`. It needs no ticket, and cannot be taken back. */
   finish?: MoveContents;
+}
+
+/** The agent answers an item that has limits, with the claim's condition nodeward.dev/Limited. Hold leaves the limits that it has. Those of an item that is gone are lifted. */
+export interface ClaimIoSpec {
+  namespace: string;
+  name: string;
+  limits?: IoLimits;
 }
 
 export interface ManifestReport {
@@ -424,8 +451,8 @@ export interface BackupStatusVolume {
   progress: JobProgress | null;
   /** The rest is set once it has Succeeded. A snapshot reaches the store only if it is whole, so a failed run leaves none. */
   snapshotId: string;
-  /** One of empty, ext4, xfs, block or blank. A blank volume was never formatted, and its snapshot has no files. */
-  content: "" | "ext4" | "xfs" | "block" | "blank";
+  /** One of empty, ext4, xfs, block, luks or blank. A blank volume was never formatted, and its snapshot has no files. */
+  content: "" | "ext4" | "xfs" | "block" | "luks" | "blank";
   /** The volume's size. */
   volumeBytes: string;
   /** What the run added to the store, after compression. */
@@ -492,7 +519,7 @@ export interface BackupSpecVolume {
   /** The LVMLogicalVolume, and the UUID that its volume must have. */
   name: string;
   uuid: string;
-  /** The claim's volumeMode is Block. */
+  /** The claim's volumeMode is Block, and it is not encrypted. */
   block: boolean;
   repository: Repository | null;
   /** restic's tags, none with a comma. Together they must be those of this run alone. The node adds those of backup.ts. */
@@ -521,6 +548,14 @@ export interface MoveTicket {
   key: string;
   /** Counted from when the agent first sees this key, so that no clocks need agree. An agent allows an hour at most. */
   validSeconds: number;
+}
+
+/** For each pod that has the volume. 0 is no limit. */
+export interface IoLimits {
+  readIops: string;
+  writeIops: string;
+  readBytesPerSecond: string;
+  writeBytesPerSecond: string;
 }
 
 export interface ManifestReportFeedback {

@@ -29,6 +29,7 @@ export interface StageRequest {
   volumeId: string;
   stagingTargetPath: string;
   volumeCapability: Capability | null;
+  secrets: Record<string, string>;
   /** The PersistentVolume's volumeAttributes. */
   volumeContext: Record<string, string>;
 }
@@ -44,6 +45,7 @@ export interface PublishRequest {
   targetPath: string;
   volumeCapability: Capability | null;
   readonly: boolean;
+  secrets: Record<string, string>;
   volumeContext: Record<string, string>;
 }
 
@@ -56,6 +58,7 @@ export interface ExpandRequest {
   volumeId: string;
   volumePath: string;
   capacityRange: ExpandRequestRange | null;
+  secrets: Record<string, string>;
 }
 
 export interface Expanded {

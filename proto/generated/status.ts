@@ -86,6 +86,10 @@ export interface Volume {
   phase: string;
   reason: string;
   conditions: Condition[];
+  /** As NAMESPACE/NAME: the claim that it was made for, or was last bound to. Empty if there is none. */
+  claim: string;
+  /** That claim no longer has it. */
+  released: boolean;
 }
 
 export interface EvictionList {
@@ -196,16 +200,18 @@ export interface ClaimList {
   nextPageToken: string;
 }
 
-/** A PersistentVolumeClaim to which the hub cannot give a volume yet, or that is being restored in place. Other claims are not served. */
+/** A PersistentVolumeClaim that waits for a volume, a restore or its growth, whose volume needs a person, or that a pod cannot have. Other claims are not served. */
 export interface Claim {
   name: string;
-  /** The scheduler's choice, if it has made one. */
+  /** That of its volume or, until it has one, the scheduler's choice. */
   node: string;
   uid: string;
   createdAt: string;
   deleting: boolean;
   conditions: Condition[];
   namespace: string;
+  /** Only for a claim that does not exist, and so has no uid: a pod that needs it. */
+  pod: string;
 }
 
 export interface PoolList {
@@ -371,6 +377,8 @@ export interface MaintenancePlan {
   pods: MaintenancePlanPod[];
   /** The claims whose volumes lie on the node, mounted or not. */
   claims: MaintenancePlanClaim[];
+  /** A warning, if a mirror of the node has one copy left. Otherwise empty. */
+  degradedMirrors: string;
 }
 
 export interface ForeignGroupList {

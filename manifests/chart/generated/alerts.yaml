@@ -61,6 +61,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $value }} volumes on {{ $labels.instance }} are lost, or cannot be made or used."
+      - alert: NodewardVolumeLost
+        expr: max(nodeward_hub_lost_volumes) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The data of {{ $value }} volumes is not on their nodes."
+      - alert: NodewardClaimWaiting
+        expr: max by (awaits) (nodeward_hub_waiting_claims) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} claims are held up, and wait for their {{ $labels.awaits }}."
       - alert: NodewardVolumeGroupNotReady
         expr: max(nodeward_hub_volume_groups{phase="NotReady"}) > 0
         for: 15m
@@ -88,12 +100,30 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Thin pool {{ $labels.volume_group }}/{{ $labels.thin_pool }} on {{ $labels.instance }} is about to fail writes."
+      - alert: NodewardMirrorDegraded
+        expr: sum by (instance, volume_group) (nodeward_agent_mirror_state{state=~"Degraded|NotMirrored"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A mirror in group {{ $labels.volume_group }} on {{ $labels.instance }} depends on one disk."
+      - alert: NodewardMirrorMismatches
+        expr: sum by (instance, volume_group) (nodeward_agent_mirror_state{state="Mismatches"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The legs of a mirror in group {{ $labels.volume_group }} on {{ $labels.instance }} differ."
       - alert: NodewardMaintenanceStuck
         expr: max by (phase) (nodeward_hub_maintenances{phase=~"Draining|RequestorFailed"}) > 0
         for: 2h
         labels: { severity: warning }
         annotations:
           summary: "Some NodeMaintenance has been in phase {{ $labels.phase }} throughout two hours."
+      - alert: NodewardRolloutHalted
+        expr: max(nodeward_hub_rollouts{state="Halted"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} rollouts have stopped because nodes failed."
       - alert: NodewardBackupFailed
         expr: max(nodeward_hub_backup_claims{state="Failed"}) > 0
         for: 5m

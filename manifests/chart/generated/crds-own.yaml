@@ -676,7 +676,8 @@
                     description: Its snapshot in that repository.
                     type: string
                   content:
-                    description: ext4, xfs, block, or blank for a volume that was never formatted.
+                    description: ext4, xfs, block, luks, or blank for a volume that was never
+                      formatted.
                     type: string
                   volumeBytes:
                     description: The size of the volume in LVM.
@@ -695,6 +696,9 @@
                         description: Its UID.
                       storageClassName:
                         description: Its StorageClass.
+                        type: string
+                      volumeAttributesClassName:
+                        description: Its VolumeAttributesClass.
                         type: string
                       volumeMode:
                         type: string
@@ -716,6 +720,9 @@
                         type: object
                         additionalProperties:
                           type: string
+                      keySecret:
+                        description: If it was encrypted, the namespace and name of its Secret.
+                        type: string
                     required:
                       - namespace
                       - uid
@@ -1502,6 +1509,12 @@
                                   percentage of the pool.
                                 type: string
                                 pattern: ^[1-9][0-9]{2,3}%$
+                              raid:
+                                description: Makes the pool as a mirror on two disks. A percentage in size is
+                                  then the space that both legs take.
+                                type: string
+                                enum:
+                                  - raid1
                             required:
                               - name
                               - size

@@ -599,6 +599,9 @@
         subresources:
           status: {}
         additionalPrinterColumns:
+          - name: Claim
+            type: string
+            jsonPath: .metadata.annotations.nodeward\.dev/claim
           - name: Phase
             type: string
             jsonPath: .status.phase

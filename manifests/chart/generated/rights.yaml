@@ -212,6 +212,13 @@ hubControllers:
     - apiGroups:
         - ""
       resources:
+        - events
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - ""
+      resources:
         - persistentvolumeclaims
       verbs:
         - patch
@@ -253,6 +260,7 @@ hubControllers:
         - storage.k8s.io
       resources:
         - storageclasses
+        - volumeattributesclasses
         - csistoragecapacities
       verbs:
         - get
@@ -377,6 +385,14 @@ hubInOwnNamespace:
       - nodeward-hub
     verbs:
       - delete
+  - apiGroups:
+      - discovery.k8s.io
+    resources:
+      - endpointslices/restricted
+    resourceNames:
+      - nodeward-hub
+    verbs:
+      - create
   - apiGroups:
       - ""
     resources:
