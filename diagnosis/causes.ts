@@ -35,7 +35,9 @@ const seenOnNode = ["work", "volume", "snapshot", "group", "device", "pod"];
 const worksOwn = [workConditions.applied.type, workConditions.delivered.type];
 
 /** A claim's volume may be in any state, and its pod would still not get it. */
-const claimsOwn: string[] = ["NodeGone", "WrongNode", "VolumesApart"] satisfies ReasonOf<typeof claimConditions.podBlocked>[];
+const claimsOwn: string[] = ["NodeGone", "WrongNode", "VolumesApart"] satisfies ReasonOf<
+  typeof claimConditions.podBlocked
+>[];
 
 function rankOf({ grade }: Pick<Cause, "grade">): number {
   return gravestFirst.indexOf(grade);

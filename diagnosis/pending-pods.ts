@@ -16,7 +16,9 @@ const { podBlocked } = claimConditions;
 export function whyUnschedulable({ metadata, status }: WholePod): string | undefined {
   const scheduled = findCondition(status?.conditions, "PodScheduled");
   const isRefused = scheduled?.status === "False" && scheduled.reason === "Unschedulable";
-  return isRefused ? `pod ${metadata.name} fits no node: ${scheduled.message ?? "its scheduler gives no cause"}` : undefined;
+  return isRefused
+    ? `pod ${metadata.name} fits no node: ${scheduled.message ?? "its scheduler gives no cause"}`
+    : undefined;
 }
 
 /** Whether it has a node, or has been refused one. Any other is yet to be tried, or is held back on purpose. */
@@ -60,7 +62,9 @@ type Block = [ReasonOf<typeof podBlocked>, string];
 
 /** Taints come and go, so they are left to the scheduler's verdict. */
 function mayRunOn({ spec }: WholePod, node: Node): boolean {
-  return spec.nodeName ? spec.nodeName === node.metadata.name : fitsNode({ ...spec, tolerations: [{ operator: "Exists" }] }, node);
+  return spec.nodeName
+    ? spec.nodeName === node.metadata.name
+    : fitsNode({ ...spec, tolerations: [{ operator: "Exists" }] }, node);
 }
 
 function blockAt({ name, node, isRetired }: Home, pod: WholePod, { others }: BoundClaim): Block | undefined {
@@ -70,7 +74,9 @@ function blockAt({ name, node, isRetired }: Home, pod: WholePod, { others }: Bou
   const apart = others(pod).find(([, other]) => other !== name);
   if (apart) return ["VolumesApart", `${needs}, and the claim ${apart[0]}, whose volume is on node ${apart[1]}`];
   if (!mayRunOn(pod, node)) {
-    const why = pod.spec.nodeName ? `its spec.nodeName is ${pod.spec.nodeName}` : "its nodeSelector or affinity excludes that node";
+    const why = pod.spec.nodeName
+      ? `its spec.nodeName is ${pod.spec.nodeName}`
+      : "its nodeSelector or affinity excludes that node";
     return ["WrongNode", `${needs}, but ${why}`];
   }
   const state = isNotReady(node) ? "not Ready" : node.spec?.unschedulable && "cordoned";

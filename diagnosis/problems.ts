@@ -117,7 +117,11 @@ function objectCandidates(fleet: Fleet): Candidate[] {
   const { items } = fleet;
   const isStray = isForNoNode(fleet);
   const away = new Set(items.Agent.filter(({ connected }) => !connected).map(({ name }) => name));
-  const judge = <Item extends Judged>(kind: JudgedKind, all: readonly Item[], naming?: (item: Item) => Naming): Candidate[] =>
+  const judge = <Item extends Judged>(
+    kind: JudgedKind,
+    all: readonly Item[],
+    naming?: (item: Item) => Naming,
+  ): Candidate[] =>
     all.map((item) => {
       const { name, namespace, node = "", conditions } = item;
       const { object = `${kind}/${objectKey(item)}`, volume, ...names } = naming?.(item) ?? {};
@@ -162,7 +166,9 @@ function problemOf({ kind, object, volume, node, troubles }: Candidate, nowMs: n
 /** A claim repeats what is wrong with its volume, and the two go by one name. */
 function withoutRepeats(candidates: readonly Candidate[]): Candidate[] {
   const said = new Set(
-    candidates.flatMap(({ object, volume, troubles }) => (volume ? troubles.map(({ reason }) => `${object} ${reason}`) : [])),
+    candidates.flatMap(({ object, volume, troubles }) =>
+      volume ? troubles.map(({ reason }) => `${object} ${reason}`) : [],
+    ),
   );
   return candidates.map((each) =>
     each.kind === "claim"

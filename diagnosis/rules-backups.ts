@@ -54,8 +54,10 @@ export const backuppolicy: RulesFor<typeof backupPolicyConditions> = {
     { well: ["UpToDate"], warning: ["BackupFailed"], error: ["Overdue"] },
     {
       fixes: {
-        BackupFailed: ({ namespace }) => `mend the cause before the next run; to see it, run: nodeward backup list -n ${namespace}`,
-        Overdue: ({ namespace }) => `to see what their backups wait for, or why they failed, run: nodeward backup list -n ${namespace}`,
+        BackupFailed: ({ namespace }) =>
+          `mend the cause before the next run; to see it, run: nodeward backup list -n ${namespace}`,
+        Overdue: ({ namespace }) =>
+          `to see what their backups wait for, or why they failed, run: nodeward backup list -n ${namespace}`,
       },
     },
   ),

@@ -25,8 +25,10 @@ const redundant = rule(
     fixes: {
       Degraded: () => "plug the disk back in, or put in a blank one that the group's selector matches",
       Rebuilding: () => "leave the node's disks in until the rebuild has ended",
-      Mismatches: () => "check both disks with smartctl, and the data against a backup; a scrub cannot tell which is right",
-      NotMirrored: () => "move the claim to a group that has two disks, or restore it into a new claim of a raid1 class",
+      Mismatches: () =>
+        "check both disks with smartctl, and the data against a backup; a scrub cannot tell which is right",
+      NotMirrored: () =>
+        "move the claim to a group that has two disks, or restore it into a new claim of a raid1 class",
     },
   },
 );
@@ -189,53 +191,87 @@ export const volume: RulesFor<typeof volumeConditions> = {
 };
 
 export const claim: RulesFor<typeof claimConditions> = {
-  waiting: rule(claimConditions.waiting, "False", {
-    well: volumeReady.well,
-    warning: volumeDelivered.warning,
-    intended: [...volumeReady.intended, "WaitingForPopulator", "Restoring"],
-    wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
-    error: [
-      ...volumeReady.error,
-      ...volumeDelivered.error,
-      "ClassNotFound",
-      "InvalidParameter",
-      "Unsupported",
-      "NoRoom",
-      "PodUnschedulable",
-      "SchedulerBypassed",
-      "CannotClone",
-      "CannotRestore",
-      "RestoreFailed",
-      "OldDataFound",
-      "WriteRefused",
-    ],
-  }, { fixes: { NoRoom: () => "add a disk or a node that the class selects, delete other volumes, or ask for less" } }),
-  volumeHealthy: rule(claimConditions.volumeHealthy, "True", {
-    warning: ["Salvaged", "Rebuilding", "Mismatches"],
-    error: ["Lost", "ThinPoolFailed", "Degraded", "NotMirrored", "VolumeBeingDeleted", "KeyMissing", "WrongKey", "FilesystemDamaged"],
-  }, { fixes: { ...redundant.fixes, Lost: restoreLost, ThinPoolFailed: stopUsingPool } }),
-  podBlocked: rule(claimConditions.podBlocked, "False", {
-    // The node's own problem says whether that is meant. A claim that is missing may be any driver's.
-    warning: ["NodeUnavailable", "ClaimNotFound"],
-    error: ["NodeGone", "WrongNode", "VolumesApart", "NoVolume", "ClaimDeleted", "PodUnschedulable"],
-  }, {
-    fixes: {
-      NodeGone: ({ node }) => node && `bring the node back; or, to restore its claims elsewhere from their backups, run: nodeward retire ${node} --force --restore-claims`,
-      WrongNode: () => "let the pod run on that node, or move the claim to one that it may run on",
-      VolumesApart: () => "move one of the claims to the other's node",
-      NoVolume: () => "see whether its data is still on a node: nodeward orphans list",
-      ClaimDeleted: () => "stop the pods that still use the claim, and then create it again",
-      ClaimNotFound: () => "create the claim, or mend its name in the pod's spec",
+  waiting: rule(
+    claimConditions.waiting,
+    "False",
+    {
+      well: volumeReady.well,
+      warning: volumeDelivered.warning,
+      intended: [...volumeReady.intended, "WaitingForPopulator", "Restoring"],
+      wait: [...volumeReady.wait, ...volumeDelivered.wait, "Rescheduling", "WaitingForClone", "OrphansUnknown"],
+      error: [
+        ...volumeReady.error,
+        ...volumeDelivered.error,
+        "ClassNotFound",
+        "InvalidParameter",
+        "Unsupported",
+        "NoRoom",
+        "PodUnschedulable",
+        "SchedulerBypassed",
+        "CannotClone",
+        "CannotRestore",
+        "RestoreFailed",
+        "OldDataFound",
+        "WriteRefused",
+      ],
     },
-  }),
+    { fixes: { NoRoom: () => "add a disk or a node that the class selects, delete other volumes, or ask for less" } },
+  ),
+  volumeHealthy: rule(
+    claimConditions.volumeHealthy,
+    "True",
+    {
+      warning: ["Salvaged", "Rebuilding", "Mismatches"],
+      error: [
+        "Lost",
+        "ThinPoolFailed",
+        "Degraded",
+        "NotMirrored",
+        "VolumeBeingDeleted",
+        "KeyMissing",
+        "WrongKey",
+        "FilesystemDamaged",
+      ],
+    },
+    { fixes: { ...redundant.fixes, Lost: restoreLost, ThinPoolFailed: stopUsingPool } },
+  ),
+  podBlocked: rule(
+    claimConditions.podBlocked,
+    "False",
+    {
+      // The node's own problem says whether that is meant. A claim that is missing may be any driver's.
+      warning: ["NodeUnavailable", "ClaimNotFound"],
+      error: ["NodeGone", "WrongNode", "VolumesApart", "NoVolume", "ClaimDeleted", "PodUnschedulable"],
+    },
+    {
+      fixes: {
+        NodeGone: ({ node }) =>
+          node &&
+          `bring the node back; or, to restore its claims elsewhere from their backups, run: nodeward retire ${node} --force --restore-claims`,
+        WrongNode: () => "let the pod run on that node, or move the claim to one that it may run on",
+        VolumesApart: () => "move one of the claims to the other's node",
+        NoVolume: () => "see whether its data is still on a node: nodeward orphans list",
+        ClaimDeleted: () => "stop the pods that still use the claim, and then create it again",
+        ClaimNotFound: () => "create the claim, or mend its name in the pod's spec",
+      },
+    },
+  ),
   restoring: rule(claimConditions.restoring, "False", {
     intended: ["Restoring"],
     wait: ["SourceNotReady", "WaitingForOthers", "StoppingPods", "Switching"],
     error: ["CannotRestore", "NoRoom", "RestoreFailed", "WaitingForNode"],
   }),
-  controllerResizeError: rule(claimConditions.controllerResizeError, "False", { error: ["VolumeResizeFailed"] }, {
-    fixes: { VolumeResizeFailed: () => "if it lacks room, add a disk to its group, delete other volumes there, or ask for less" },
-  }),
+  controllerResizeError: rule(
+    claimConditions.controllerResizeError,
+    "False",
+    { error: ["VolumeResizeFailed"] },
+    {
+      fixes: {
+        VolumeResizeFailed: () =>
+          "if it lacks room, add a disk to its group, delete other volumes there, or ask for less",
+      },
+    },
+  ),
   limited: rule(claimConditions.limited, "True", {
     well: ["Enforced", "Recorded"],
     wait: ["WaitingForNode"],

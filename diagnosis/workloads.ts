@@ -39,5 +39,7 @@ export function workloadTroubles(workload: Workload): Trouble[] {
   if (failed.length > 0) return failed;
   if (workload.spec?.suspend) return [{ grade: "intended", reason: "Suspended", message: "spec.suspend is set" }];
   const { ready = 0, wanted = 0 } = readinessOf(workload) ?? {};
-  return ready < wanted ? [{ grade: "wait", reason: "PodsNotReady", message: `${wanted - ready} of its pods are missing or not ready` }] : [];
+  return ready < wanted
+    ? [{ grade: "wait", reason: "PodsNotReady", message: `${wanted - ready} of its pods are missing or not ready` }]
+    : [];
 }

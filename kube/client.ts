@@ -143,9 +143,16 @@ export class KubeClient {
   }
 
   /** The end of a container's log. */
-  logOf(pod: ObjectName, query: { container: string; previous: string; tailLines: string }, timeoutMs: number): AsyncGenerator<string> {
+  logOf(
+    pod: ObjectName,
+    query: { container: string; previous: string; tailLines: string },
+    timeoutMs: number,
+  ): AsyncGenerator<string> {
     const path = `/api/v1/namespaces/${pathSegment(pod.namespace ?? "")}/pods/${pathSegment(pod.name)}/log`;
-    return this.#transport.lines({ method: "GET", path, query }, AbortSignal.any([this.#signal, AbortSignal.timeout(timeoutMs)]));
+    return this.#transport.lines(
+      { method: "GET", path, query },
+      AbortSignal.any([this.#signal, AbortSignal.timeout(timeoutMs)]),
+    );
   }
 
   async create<T extends KubeObject>(resource: Resource<T>, object: T, options: WriteOptions = {}): Promise<T> {

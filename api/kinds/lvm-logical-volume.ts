@@ -86,7 +86,11 @@ export const lvmLogicalVolumeKind: KindSchema = {
   spec: spec.describe("The volume that should exist."),
   status: status.describe("What the node's agent read from LVM."),
   columns: [
-    { name: "Claim", type: "string", jsonPath: `.metadata.annotations.${storageAnnotations.claim.replaceAll(".", "\\.")}` },
+    {
+      name: "Claim",
+      type: "string",
+      jsonPath: `.metadata.annotations.${storageAnnotations.claim.replaceAll(".", "\\.")}`,
+    },
     { name: "Phase", type: "string", jsonPath: ".status.phase" },
     conditionColumn("Reason", "Ready", "reason"),
     { name: "Group", type: "string", jsonPath: ".spec.lvmVolumeGroupName" },

@@ -1,6 +1,6 @@
-import { shellWord } from "../../api/printable.ts";
 import { mkdir, readdir, readFile, realpath, rename, rm, rmdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { shellWord } from "../../api/printable.ts";
 import { birthOf, Daemon } from "./daemon.ts";
 import { releaseLoopDevices } from "./loop-devices.ts";
 import type { S3Access } from "./s3-server.ts";
@@ -74,7 +74,9 @@ export async function claimDirectory(dir: string): Promise<string> {
   const earlier = await readMarker(dir);
   if (earlier) {
     if (isBeingStarted(earlier) || Daemon.allIn(dir).some(({ pid }) => pid !== undefined)) {
-      throw new Error(`a sandbox is already running in ${dir}: end it with "nodeward sandbox down --dir ${shellWord(dir)}"`);
+      throw new Error(
+        `a sandbox is already running in ${dir}: end it with "nodeward sandbox down --dir ${shellWord(dir)}"`,
+      );
     }
     await removeSandbox(dir);
     await rm(join(dir, markerName), { force: true });
@@ -93,7 +95,8 @@ export async function writeSandbox(dir: string, sandbox: Sandbox): Promise<void>
 
 export async function readSandbox(dir: string): Promise<Sandbox> {
   const text = (await readMarker(dir)) && (await unlessMissing(readFile(join(dir, "sandbox.json"), "utf8")));
-  if (!text) throw new Error(`there is no sandbox in ${dir}: start one with "nodeward sandbox up --dir ${shellWord(dir)}"`);
+  if (!text)
+    throw new Error(`there is no sandbox in ${dir}: start one with "nodeward sandbox up --dir ${shellWord(dir)}"`);
   return JSON.parse(text) as Sandbox;
 }
 

@@ -1,6 +1,6 @@
-import { shellWord } from "../../api/printable.ts";
 import { readFile, writeFile } from "node:fs/promises";
 import { delimiter, join } from "node:path";
+import { shellWord } from "../../api/printable.ts";
 import { waitFor } from "../poll.ts";
 import { Daemon } from "./daemon.ts";
 import { readSandbox } from "./directory.ts";
@@ -76,7 +76,9 @@ export async function startMember(context: SandboxContext, name: string): Promis
   if ((await findMember(dir, name)).pid !== undefined) return progress(`${name} is already running`);
   // After a reboot, the loop device that a node's LVM filter names may be someone else's.
   if (new Daemon(dir, "kube-apiserver").pid === undefined) {
-    throw new Error(`the sandbox in ${dir} has lost its API server: run "nodeward sandbox down --dir ${shellWord(dir)}", then "up"`);
+    throw new Error(
+      `the sandbox in ${dir} has lost its API server: run "nodeward sandbox down --dir ${shellWord(dir)}", then "up"`,
+    );
   }
   const whenUp = await launchMember(context, name);
   if (name !== "hub" && new Daemon(dir, "hub").pid === undefined) {

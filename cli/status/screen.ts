@@ -172,7 +172,9 @@ function fleetSections(view: View): Section[] {
   const troubledRolloutsFirst = troubledFirst(view, "rollout");
   const onlyWide = (): Section[] => [
     listOf(view, ["Group", "Groups"], columns.groupColumns(nowMs), { parts: unwell(view, "group") }),
-    listOf(view, ["Snapshot", "Snapshots"], columns.snapshotColumns(nowMs, fleet.items.Volume), { parts: unwell(view, "snapshot") }),
+    listOf(view, ["Snapshot", "Snapshots"], columns.snapshotColumns(nowMs, fleet.items.Volume), {
+      parts: unwell(view, "snapshot"),
+    }),
   ];
   return [
     agentSection(view),

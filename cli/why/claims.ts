@@ -78,7 +78,10 @@ async function troublesOfClaim(reader: Reader, { metadata, spec, status }: Claim
 /** The pods that lead to the cause: the scheduler's verdict, or the node that they wait for. */
 async function heldUp(reader: Reader, claim: Claim, troubles: readonly Trouble[], { from }: Ref): Promise<Ref[]> {
   if (from === "pod" || !troubles.some((each) => quotesPod(each) || each.reason === "NodeUnavailable")) return [];
-  return (await usersOf(reader, claim)).filter(whyUnschedulable).slice(0, 1).map((pod) => refTo("pod", pod));
+  return (await usersOf(reader, claim))
+    .filter(whyUnschedulable)
+    .slice(0, 1)
+    .map((pod) => refTo("pod", pod));
 }
 
 function pendingFor(
@@ -127,7 +130,10 @@ async function unbound(reader: Reader, claim: Claim, ref: Ref): Promise<Part> {
   const waiting = pendingFor(claim, "wait", "Pending", `it waits for a volume from ${storageClass.provisioner}`);
   if (storageClass.provisioner !== csiDriverName) return { troubles: waiting };
   const troubles = said.length > 0 ? said : waiting.map((each) => ({ ...each, type: aspects.hub }));
-  return { troubles, next: [...(await heldUp(reader, claim, said, ref)), ...(await provisioning(reader, claim, node))] };
+  return {
+    troubles,
+    next: [...(await heldUp(reader, claim, said, ref)), ...(await provisioning(reader, claim, node))],
+  };
 }
 
 async function deleted(reader: Reader, claim: Claim): Promise<Part> {

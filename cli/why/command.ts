@@ -12,10 +12,17 @@ export function addWhyCommand(program: Command): void {
     .addOption(namespaceFlag("the object's (default: the one that has the name)"))
     .addOption(outputFlag())
     .addOption(flag("--check", "exit with 2 if the chain holds an error"))
-    .action(async (object: string, name: string | undefined, flags: ConnectionFlags & WhyOptions & { namespace?: string }) => {
-      if (name !== undefined && object.includes("/")) throw new Error("give one object, as KIND/NAME or as KIND NAME");
-      const target = parseTarget(name === undefined ? object : `${object}/${name}`, flags.namespace);
-      const { printWhy } = await import("./why.ts");
-      process.exitCode = await printWhy(await connect(flags), target, flags);
-    });
+    .action(
+      async (
+        object: string,
+        name: string | undefined,
+        flags: ConnectionFlags & WhyOptions & { namespace?: string },
+      ) => {
+        if (name !== undefined && object.includes("/"))
+          throw new Error("give one object, as KIND/NAME or as KIND NAME");
+        const target = parseTarget(name === undefined ? object : `${object}/${name}`, flags.namespace);
+        const { printWhy } = await import("./why.ts");
+        process.exitCode = await printWhy(await connect(flags), target, flags);
+      },
+    );
 }

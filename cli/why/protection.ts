@@ -9,7 +9,9 @@ import type { Reader } from "./reader.ts";
 
 export async function explainStore(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const store = await reader.get(backupStores, ref);
-  return store && { state: store.spec.s3.endpoint, troubles: objectTroubles("store", store, { location: store.spec.s3 }) };
+  return (
+    store && { state: store.spec.s3.endpoint, troubles: objectTroubles("store", store, { location: store.spec.s3 }) }
+  );
 }
 
 function storeRef(name: string): Ref {

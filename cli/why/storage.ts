@@ -46,7 +46,10 @@ export async function explainVolume(reader: Reader, ref: Ref): Promise<Inspectio
   const { lvmVolumeGroupName: group, source, type } = volume.spec;
   const claim = claimKeyOf(volume);
   // A volume keeps the name of a claim that has let it go, and that claim's data must not be replaced for it.
-  const troubles = objectTroubles("volume", volume, { group, claim: (await isBound(reader, volume)) ? claim : undefined });
+  const troubles = objectTroubles("volume", volume, {
+    group,
+    claim: (await isBound(reader, volume)) ? claim : undefined,
+  });
   const next = groupRef(group, troubles, type === "Thin");
   if (source && volumeConditions.ready.find(volume.status?.conditions)?.reason === "SourceNotReady") {
     next.push({ kind: source.kind === "LVMLogicalVolume" ? "volume" : "snapshot", name: source.name });

@@ -34,7 +34,21 @@ export interface Target {
 }
 
 export const whyKinds = Object.keys(aliases) as WhyKind[];
-const namespacedKinds: readonly WhyKind[] = ["pod", "claim", "backuppolicy", "backup", "move", "work", "maintenance", "deployment", "statefulset", "daemonset", "replicaset", "job", "cronjob"];
+const namespacedKinds: readonly WhyKind[] = [
+  "pod",
+  "claim",
+  "backuppolicy",
+  "backup",
+  "move",
+  "work",
+  "maintenance",
+  "deployment",
+  "statefulset",
+  "daemonset",
+  "replicaset",
+  "job",
+  "cronjob",
+];
 
 export function kindNamed(text: string): WhyKind | undefined {
   // As `kubectl get -o name` prints it, the kind has its API group behind it.
@@ -53,7 +67,9 @@ export function parseTarget(text: string, givenNamespace?: string): Target {
   const [word = "", ...parts] = text.split("/");
   const kind = kindNamed(word);
   if (!kind || parts.length === 0) {
-    throw new RangeError(`${JSON.stringify(text)} is not KIND/NAME or KIND NAME, with one of these kinds: ${whyKinds.join(", ")}`);
+    throw new RangeError(
+      `${JSON.stringify(text)} is not KIND/NAME or KIND NAME, with one of these kinds: ${whyKinds.join(", ")}`,
+    );
   }
   const isNamespaced = namespacedKinds.includes(kind);
   if (parts.length > (isNamespaced ? 2 : 1)) throw new RangeError(`${JSON.stringify(text)} has a slash too many`);

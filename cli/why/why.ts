@@ -62,7 +62,10 @@ async function located(reader: Reader, target: Target): Promise<Target> {
   const found = await ignoring([403], reader.list(resource, { fieldSelector: `metadata.name=${name}` }));
   if (!found) throw new Error(`you may not look for ${resource.plural} in all namespaces: give --namespace`);
   const namespaces = found.map(({ metadata }) => metadata.namespace ?? "");
-  if (namespaces.length === 0) throw new Error(`no namespace has a ${kind} named ${name}${kind === "maintenance" ? ", or for a node of that name" : ""}`);
+  if (namespaces.length === 0)
+    throw new Error(
+      `no namespace has a ${kind} named ${name}${kind === "maintenance" ? ", or for a node of that name" : ""}`,
+    );
   if (namespaces.length > 1) throw new Error(`there is a ${kind} ${name} in ${someOf(namespaces)}: give --namespace`);
   return { ...target, namespace: namespaces[0] };
 }
@@ -82,7 +85,9 @@ export async function explain(connection: Connection, target: Target): Promise<E
 export async function printWhy(connection: Connection, target: Target, { output, check }: WhyOptions): Promise<number> {
   const explanation = await explain(connection, target);
   console.log(
-    output ? documentOf(explanation, output) : describeExplanation(explanation, screenOf(process.stdout, process.env), Date.now()),
+    output
+      ? documentOf(explanation, output)
+      : describeExplanation(explanation, screenOf(process.stdout, process.env), Date.now()),
   );
   if (!check) return 0;
   if (hasError(explanation.chain) || explanation.hub.state === "down") return troubleExitCode;

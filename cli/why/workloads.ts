@@ -33,7 +33,11 @@ function toFollow(pods: readonly WholePod[], isJob: boolean): Ref[] {
   const hasError = (pod: WholePod): number => Number(podTroubles(pod).some(({ grade }) => grade === "error"));
   const troubled = pods.filter((pod) => podTroubles(pod).length > 0);
   // A Job's pods are tries at one thing, and the last has the last word.
-  if (isJob) return troubled.sort(newestFirst).slice(0, 1).map((pod) => refTo("pod", pod));
+  if (isJob)
+    return troubled
+      .sort(newestFirst)
+      .slice(0, 1)
+      .map((pod) => refTo("pod", pod));
   const running = pods.filter((pod) => podTroubles(pod).length === 0 && claimsUsedBy(pod).length > 0);
   const worst = troubled.sort((one, other) => hasError(other) - hasError(one)).slice(0, fanOut);
   return [...worst, ...running.slice(0, maxRunning)].map((pod) => refTo("pod", pod));
@@ -59,6 +63,9 @@ export const explainCronJob: Explainer = async (reader, ref) => {
   if (!cronJob) return undefined;
   const jobs = await reader.lookFor(workloads.job, { namespace: ref.namespace });
   const own = jobs.filter(({ metadata }) => metadata.ownerReferences?.some(({ uid }) => uid === cronJob.metadata.uid));
-  const next = own.sort(newestFirst).slice(0, 1).map((job) => refTo("job", job));
+  const next = own
+    .sort(newestFirst)
+    .slice(0, 1)
+    .map((job) => refTo("job", job));
   return { state: "", troubles: workloadTroubles(cronJob), next };
 };

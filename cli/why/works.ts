@@ -23,7 +23,9 @@ function unmetOf({ conditions = [] }: ManifestStatus): Finding | undefined {
 function complaintOf(manifest: ManifestStatus, troubles: readonly Trouble[]): string[] {
   const { kind, name = "", namespace } = manifest.resourceMeta;
   const unmet = unmetOf(manifest);
-  return unmet && !troubles.some(({ message }) => message.includes(unmet.message)) ? [`${kind} ${objectKey({ name, namespace })}: ${unmet.reason}: ${unmet.message}`] : [];
+  return unmet && !troubles.some(({ message }) => message.includes(unmet.message))
+    ? [`${kind} ${objectKey({ name, namespace })}: ${unmet.reason}: ${unmet.message}`]
+    : [];
 }
 
 /** The object itself, if it is of a kind that we explain. */

@@ -3,11 +3,11 @@ import { canUndoDeletion, provisioningAnnotations } from "../../api/claim-names.
 import { type Finding, findCondition } from "../../api/conditions.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import { isDeleting } from "../../api/object.ts";
+import { formatQuantity } from "../../api/quantity.ts";
 import { restoreConditions } from "../../api/reasons/backups.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
 import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { restoreRequestOf } from "../../api/restore-request.ts";
-import { formatQuantity } from "../../api/quantity.ts";
 import { hasCode } from "../../kube/api-error.ts";
 import type { Outcome } from "../../kube/controller.ts";
 import { type Claim, type PersistentVolume, requestedBytes } from "../../kube/volume-kinds.ts";
@@ -122,7 +122,9 @@ export function awaitingOthers(claim: Claim, { problem, refusal }: Reach, ofPods
   const classProblem = problem ?? refusal;
   if (waitingReasonOf(claim) === "Rescheduling" && !ofPods) return {};
   if (!classProblem) return ofPods ?? notWaiting;
-  return waiting("NoRoom", `no room for ${formatQuantity(requestedBytes(claim))}: ${classProblem}`, { followsNodes: true });
+  return waiting("NoRoom", `no room for ${formatQuantity(requestedBytes(claim))}: ${classProblem}`, {
+    followsNodes: true,
+  });
 }
 
 /** Whether all that it would change is the text of a wait for room, whose figures follow every other volume. */

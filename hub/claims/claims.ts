@@ -13,7 +13,12 @@ import { formatQuantity } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { Controller } from "../../kube/controller.ts";
-import { type Claim, type PersistentVolume, persistentVolumes, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
+import {
+  type Claim,
+  type PersistentVolume,
+  persistentVolumes,
+  volumeAttributesClasses,
+} from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { boundKeyOf, claimKeyOf, volumeNameIn } from "../inventory/inventory.ts";
 import type { VolumePlacer } from "../volume-placer.ts";
@@ -104,7 +109,8 @@ export function startClaims(context: HubContext): VolumePlacer {
     const since = waitingSince.get(key) ?? scope.clock.elapsed();
     if (outcome.isBrief) waitingSince.set(key, since);
     else waitingSince.delete(key);
-    const untoldMs = (outcome.isBrief && Math.max(0, since + briefMs - scope.clock.elapsed())) || heldMs(claim, outcome);
+    const untoldMs =
+      (outcome.isBrief && Math.max(0, since + briefMs - scope.clock.elapsed())) || heldMs(claim, outcome);
     return withRestore(untoldMs > 0 ? { requeueAfterMs: untoldMs } : outcome, claim, restores.findingOf(claim));
   }
 

@@ -49,7 +49,9 @@ function refusalOf(groups: LvmVolumeGroup[], thinPool: string | undefined): stri
 }
 
 function mirrorRefusal(groups: LvmVolumeGroup[], { thinPool: pool, mirrored }: ClassOptions): string | undefined {
-  const refusals = groups.flatMap(({ metadata }) => whyNoMirrorIn(metadata, { group: metadata.name, pool, mirrored }) ?? []);
+  const refusals = groups.flatMap(
+    ({ metadata }) => whyNoMirrorIn(metadata, { group: metadata.name, pool, mirrored }) ?? [],
+  );
   return refusals.length === groups.length ? someOf(refusals.sort(), 1, "; ") : undefined;
 }
 

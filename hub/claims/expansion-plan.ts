@@ -75,7 +75,12 @@ function withheld(volume: LvmLogicalVolume): ClaimOutcome | undefined {
   return delivered && stuck(`${object}: ${delivered.message}`, { isBrief: delivered.reason === "AgentDisconnected" });
 }
 
-function planVolume(claim: Claim, wanted: bigint, { spec, status }: LvmLogicalVolume, offer: () => Offer): ExpansionPlan {
+function planVolume(
+  claim: Claim,
+  wanted: bigint,
+  { spec, status }: LvmLogicalVolume,
+  offer: () => Offer,
+): ExpansionPlan {
   const asked = bytesOf(spec.size);
   if (asked < wanted) {
     const room = chooseCandidate([offer()], wanted - asked);

@@ -1,4 +1,3 @@
-import { mirrorMark } from "../../api/mirrors.ts";
 import { restoreAnnotations, restoreSourceOn } from "../../api/backup-names.ts";
 import {
   awaitedBy,
@@ -13,6 +12,7 @@ import { csiDriverName } from "../../api/csi-names.ts";
 import { attributesProblemOf } from "../../api/io-limits.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
+import { mirrorMark } from "../../api/mirrors.ts";
 import { type KubeObject, type ObjectName, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";

@@ -61,7 +61,10 @@ export function chooseCandidate(offers: readonly Offer[], bytes: bigint, isPrefe
   const candidates = preferred.length > 0 ? preferred : fitting;
   if (candidates.length > 0) return candidates.reduce((best, room) => (room.freeBytes > best.freeBytes ? room : best));
   const obstacles = offers.filter((offer): offer is Obstacle => !isCandidate(offer));
-  const reasons = [...lackIn(offers.filter(isCandidate), bytes), ...[...new Set(obstacles.map(({ why }) => why))].sort()];
+  const reasons = [
+    ...lackIn(offers.filter(isCandidate), bytes),
+    ...[...new Set(obstacles.map(({ why }) => why))].sort(),
+  ];
   const shown = reasons.slice(0, reasonsShown).join("; ") + (reasons.length > reasonsShown ? "; and more" : "");
   return {
     why: shown || "there is no such LVMVolumeGroup as the StorageClass's volumeGroupSelector asks for",
@@ -73,7 +76,9 @@ export function chooseCandidate(offers: readonly Offer[], bytes: bigint, isPrefe
 /** What the class asks for, to follow the word "no". */
 export function selectedGroup({ storageClass }: ClassOptions): string {
   const selector = storageClass.parameters?.volumeGroupSelector;
-  return selector ? `LVMVolumeGroup that matches the volumeGroupSelector ${JSON.stringify(selector)}` : "LVMVolumeGroup";
+  return selector
+    ? `LVMVolumeGroup that matches the volumeGroupSelector ${JSON.stringify(selector)}`
+    : "LVMVolumeGroup";
 }
 
 export function takesPods(node: Node | undefined): boolean {
@@ -258,7 +263,10 @@ export class Space {
   #promised(place: Location, node: string, extentBytes: bigint): bigint {
     const key = keyOf(place);
     const owed = new Map(
-      this.#owedIn(key).map((each) => [each.metadata.name, { place: locationOf(each), sizeBytes: bytesOf(each.spec.size) }]),
+      this.#owedIn(key).map((each) => [
+        each.metadata.name,
+        { place: locationOf(each), sizeBytes: bytesOf(each.spec.size) },
+      ]),
     );
     for (const [name, each] of this.#reserved) if (keyOf(each.place) === key) owed.set(name, each);
     const reports = this.#context.fleet.reports(volumeKind).of(node);

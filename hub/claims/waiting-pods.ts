@@ -117,7 +117,9 @@ export class WaitingPods {
   #homeOf(pv: PersistentVolume): Home | undefined {
     const { nodes, agents } = this.#inventory;
     const name = this.#inventory.nodeOf(this.#inventory.volumeOf(pv)) ?? nodeLabelOf(pv);
-    return name === undefined ? undefined : { name, node: nodes.get(name), isRetired: isRetired(agents.get(name)?.status) };
+    return name === undefined
+      ? undefined
+      : { name, node: nodes.get(name), isRetired: isRetired(agents.get(name)?.status) };
   }
 
   #pvsOf(pod: WholePod): PersistentVolume[] {

@@ -59,7 +59,8 @@ export class PendingPods {
     const informer = informers.of(pendingPods, pending);
     this.#watch = { informer, needing: informer.index((pod) => (needsItsClaims(pod) ? claimsUsedBy(pod) : [])) };
     informer.onChange((_, now, before) => {
-      for (const claim of claimsUsedBy((now ?? before) as WholePod)) for (const listener of this.#listeners) listener(claim);
+      for (const claim of claimsUsedBy((now ?? before) as WholePod))
+        for (const listener of this.#listeners) listener(claim);
     });
   }
 }

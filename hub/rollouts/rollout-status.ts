@@ -58,7 +58,10 @@ function obstacleOf(
   if (rollout.spec.paused) return ["Paused", `to go on, run: nodeward rollout resume ${rollout.metadata.name}`];
   if (isHalted(rollout, counts)) {
     const allowed = boundsOf(rollout, total).failures;
-    return ["Halted", `${failed} failed, and maxFailures allows ${allowed}. ${about("Failed")}. ${waysOn(rollout, plans)}`];
+    return [
+      "Halted",
+      `${failed} failed, and maxFailures allows ${allowed}. ${about("Failed")}. ${waysOn(rollout, plans)}`,
+    ];
   }
   if (inFlight + waiting > plans.count("PoolPaused"))
     return ["Progressing", `${inFlight} in flight, ${waiting} waiting`];

@@ -9,8 +9,17 @@ import { boundKeyOf, type Inventory, volumeNameIn } from "../inventory/inventory
 import { nodeLabelOf } from "../inventory/node-claims.ts";
 import { Catalog, namedBy, noNode, servedObject } from "./catalog.ts";
 
-const { waiting, restoring, podBlocked, volumeHealthy, resizing, controllerResizeError, nodeResizeError, limited, modifyingVolume } =
-  claimConditions;
+const {
+  waiting,
+  restoring,
+  podBlocked,
+  volumeHealthy,
+  resizing,
+  controllerResizeError,
+  nodeResizeError,
+  limited,
+  modifyingVolume,
+} = claimConditions;
 
 /** Undefined for a claim that is not served. */
 function nodeOf(inventory: Inventory, claim: Claim): string | undefined {

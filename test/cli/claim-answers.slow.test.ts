@@ -45,7 +45,8 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.equal(code, 0, stderr);
     return stdout;
   }
-  const why = async (text, more = {}) => explain(await resolveConnection({ ...flags(), ...more }, {}), parseTarget(text));
+  const why = async (text, more = {}) =>
+    explain(await resolveConnection({ ...flags(), ...more }, {}), parseTarget(text));
   const problemsAbout = async (kind: string, name: string) => {
     const fleet = await withHub(await (await resolveConnection(flags(), {})).hub(), (client) => readFleet(client, ""));
     return problemsOf(fleet, Date.now()).filter(({ object }) => object === `${kind}/${namespace}/${name}`);
@@ -54,7 +55,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
   const problem = (name: string, reason: string, kind = "claim") =>
     eventually(async () => {
       const found = await problemsAbout(kind, name);
-      assert.deepEqual(found.map((each) => each.reason), [reason]);
+      assert.deepEqual(
+        found.map((each) => each.reason),
+        [reason],
+      );
       return found[0];
     });
   const isWell = (name: string, kind = "claim") =>
@@ -81,11 +85,19 @@ describe("answers in terms of claims, under the real scheduler", () => {
     kubectl = (args: string[]) => run(programs.kubectl, [...args, "--kubeconfig", plane.kubeconfig]);
     await startScheduler(plane.dir, programs["kube-scheduler"], plane);
     [hub, rig] = await Promise.all([runHub(plane, { clock, meter }), claimsRig(plane)]);
-    [node, usual, namespace] = [await thinNode(plane, hub, rig), await rig.addClass({ thinPool: "pool" }), rig.namespace];
+    [node, usual, namespace] = [
+      await thinNode(plane, hub, rig),
+      await rig.addClass({ thinPool: "pool" }),
+      rig.namespace,
+    ];
     const { name } = node;
     const status = { capacity: { pods: "110", cpu: "8", memory: "32Gi" } };
     await plane.client.patch(nodes, { name }, { status }, { subresource: "status" });
-    await plane.client.patch(nodes, { name }, { metadata: { labels: { [topologyKey]: name } }, spec: { taints: null } });
+    await plane.client.patch(
+      nodes,
+      { name },
+      { metadata: { labels: { [topologyKey]: name } }, spec: { taints: null } },
+    );
     await rig.capacityIs(usual, { [name]: "1Gi" });
     // So no pod is given time to settle.
     clock.skip(5000);
@@ -105,7 +117,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
     await addPod("picky", specWith("picky", { nodeSelector: { no: "such" } }));
     const { severity, message } = await problem("large", "NoRoom");
     assert.equal(severity, "error");
-    assert.match(message, new RegExp(`pod large .* 2Gi: the most that is free is 1Gi, in thin pool pool .* ${node.name}$`));
+    assert.match(
+      message,
+      new RegExp(`pod large .* 2Gi: the most that is free is 1Gi, in thin pool pool .* ${node.name}$`),
+    );
     assert.match(await rig.waits("picky", "PodUnschedulable"), /pod picky fits no node: .*node affinity\/selector/);
     assert.match((await problem("mistyped", "NoRoom")).message, /8Mi.*volumeGroupSelector "tier=fats"/);
     assert.deepEqual(await problemsAbout("claim", "idle"), []);
@@ -114,7 +129,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
       [`pod/${namespace}/large`, `claim/${namespace}/large`],
       [`pvc/${namespace}/picky`, `pod/${namespace}/picky`],
     ]) {
-      assert.deepEqual((await why(object)).causes.map((each) => each.object), [cause]);
+      assert.deepEqual(
+        (await why(object)).causes.map((each) => each.object),
+        [cause],
+      );
     }
     assert.equal((await command("why", "pvc", "large", "-n", namespace)).match(/the most that is free/g).length, 1);
 
@@ -155,7 +173,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.match(await rig.waits("data", "Lost", "nodeward.dev/VolumeHealthy"), /disk that held it/);
     assert.equal((await problem("data", "Lost")).volume, name);
     await counts("lost_volumes 1");
-    assert.match(await kubectl(["get", "llv", name]), new RegExp(`^NAME +CLAIM .*\n${name} +${namespace}/data +Failed`));
+    assert.match(
+      await kubectl(["get", "llv", name]),
+      new RegExp(`^NAME +CLAIM .*\n${name} +${namespace}/data +Failed`),
+    );
     assert.match(await command("status", "-o", "wide"), new RegExp(`^${node.name} +${namespace}/data +${name} `, "m"));
 
     const labels = { app: "db" };
@@ -193,10 +214,16 @@ describe("answers in terms of claims, under the real scheduler", () => {
     const { token } = parse(await readFile(plane.kubeconfig, "utf8")).users[0].user;
     const { chain, causes } = await why("job/load", { kubeconfig: await plane.kubeconfigFor(token, proxy.server) });
     await proxy.stop();
-    assert.deepEqual(causes.map(({ message }) => message), ["container app exited with code 3 (Error)"]);
+    assert.deepEqual(
+      causes.map(({ message }) => message),
+      ["container app exited with code 3 (Error)"],
+    );
     assert.deepEqual(chain.because[0].details, ["last line of its log: no such table"]);
     const document = parse(await command("why", "deploy", "web", "-n", namespace, "-o", "yaml"));
-    assert.deepEqual(document.causes.map(({ reason }) => reason), ["ImagePullBackOff"]);
+    assert.deepEqual(
+      document.causes.map(({ reason }) => reason),
+      ["ImagePullBackOff"],
+    );
   });
 
   it("counts a rollout as halted, and skips its failed node as printed", async () => {
@@ -226,7 +253,9 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.equal(object, `maintenance/${namespace}/fan`);
     assert.match(await command(...fix.split("nodeward ")[1].split(" "), "--dry-run"), /fan/);
     await plane.client.delete(nodeMaintenances, { name: "fan", namespace });
-    await plane.client.patch(nodeMaintenances, { name: "fan", namespace }, { metadata: { finalizers: null } }).catch(() => {});
+    await plane.client
+      .patch(nodeMaintenances, { name: "fan", namespace }, { metadata: { finalizers: null } })
+      .catch(() => {});
   });
 
   it("retires a dead node with the fix that it prints, and then says what holds its claims' pods", async () => {

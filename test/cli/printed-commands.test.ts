@@ -28,11 +28,16 @@ function parse(words: string[]) {
 function commandsIn(text: string): string[][] {
   const pattern = new RegExp(`(: )?\\bnodeward ((?:${commandNames.join("|")})\\b(?:'[^']*'|[^;,)"\`\\n])*)`, "g");
   return [...text.matchAll(pattern)].map(([, isWhole, clause]) => {
-    const words = clause.split(/\.(?: |$)/)[0].trim().split(/ +/);
+    const words = clause
+      .split(/\.(?: |$)/)[0]
+      .trim()
+      .split(/ +/);
     let [command, length] = [createProgram(), 0];
     for (const word of words) {
       const subcommand = command.commands.find((each) => each.name() === word);
-      const takesValue = command.options.some((each) => each.required && [each.short, each.long].includes(words[length - 1]));
+      const takesValue = command.options.some(
+        (each) => each.required && [each.short, each.long].includes(words[length - 1]),
+      );
       if (!isWhole && !subcommand && !takesValue && /^[a-z]+$/.test(word)) break;
       [command, length] = [subcommand ?? command, length + 1];
     }
@@ -67,7 +72,8 @@ const mentions = [
 
 describe("the commands that Nodeward prints", () => {
   it("are found in a text, and refused as the command line refuses them", () => {
-    const text = "see nodeward kept --node a for more; or run: nodeward sandbox start hub. Then nodeward disk wipe helps";
+    const text =
+      "see nodeward kept --node a for more; or run: nodeward sandbox start hub. Then nodeward disk wipe helps";
     const [kept, start, wipe] = commandsIn(text);
     assert.deepEqual([parse(kept).opts().node, parse(start).args], ["a", ["hub"]]);
     assert.throws(() => parse(wipe), /missing required argument/);
@@ -97,12 +103,21 @@ describe("the commands that Nodeward prints", () => {
     const fixes = judgedKinds.flatMap(rulesOf).flatMap(({ fixes = {} }) => Object.values(fixes));
     const parsed = fixes
       .flatMap((fix) => fix(subject).match(/(?<=nodeward ).*/) ?? [])
-      .map((line) => parse(execFileSync("sh", ["-c", `printf '%s\\n' ${line}`], { encoding: "utf8" }).trimEnd().split("\n")));
+      .map((line) =>
+        parse(
+          execFileSync("sh", ["-c", `printf '%s\\n' ${line}`], { encoding: "utf8" })
+            .trimEnd()
+            .split("\n"),
+        ),
+      );
     const named = (name: string) => parsed.filter((command) => command.name() === name);
     assert.equal(named("init")[0].opts().prefix, location.prefix);
     assert.deepEqual(named("restore")[0].args, ["shop/data"]);
     // Every retirement that a fix asks for is of a node that is gone, and would otherwise wait for its agent.
-    assert.deepEqual(named("retire").map((command) => command.opts().force), [true, true]);
+    assert.deepEqual(
+      named("retire").map((command) => command.opts().force),
+      [true, true],
+    );
   });
 
   it("include why with any kind that status names", () => {

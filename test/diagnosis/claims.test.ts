@@ -51,7 +51,12 @@ describe("a Pending pod of a bound claim", () => {
 });
 
 describe("a wait for room", () => {
-  const room = (node, mebibytes) => ({ node, group: `${node}-data`, freeBytes: mebibytes * 2n ** 20n, extentBytes: 1n });
+  const room = (node, mebibytes) => ({
+    node,
+    group: `${node}-data`,
+    freeBytes: mebibytes * 2n ** 20n,
+    extentBytes: 1n,
+  });
 
   it("gives the size asked and the most that is free, in a text that small changes leave as it is", () => {
     const why = (...rooms) => chooseCandidate(rooms, 2n ** 40n).why;

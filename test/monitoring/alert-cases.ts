@@ -26,7 +26,9 @@ function onCount(minutes: number, series: string, summary: string, labels = {}):
 
 function mirrorsIn(present: string) {
   const states = ["InSync", "Scrubbing", "Degraded", "Rebuilding", "Mismatches", "NotMirrored"];
-  return Object.fromEntries(states.map((state) => [of("agent_mirror_state", { ...group, state }), +(state === present)]));
+  return Object.fromEntries(
+    states.map((state) => [of("agent_mirror_state", { ...group, state }), +(state === present)]),
+  );
 }
 
 const fullGroup = {

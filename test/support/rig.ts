@@ -28,7 +28,10 @@ export function loggedScope(name: string, clock: Clock = systemClock, meter?: Me
 }
 
 /** The real hub, in this process. Only one may run on a control plane at a time. `restart` keeps its address. */
-export async function runHub(plane: TestControlPlane, given: Partial<HubOptions> & { clock?: Clock; meter?: Meter } = {}) {
+export async function runHub(
+  plane: TestControlPlane,
+  given: Partial<HubOptions> & { clock?: Clock; meter?: Meter } = {},
+) {
   const { certFile, keyFile } = await plane.issueCertificate();
   const options: HubOptions = {
     kubeconfig: await plane.kubeconfigFor(await plane.issueToken({ account: hubAccount })),

@@ -7,11 +7,11 @@ import { extendGroup, type LvmCommand, refresh, remove, retagGroup } from "../lv
 import { disksOfLegs, dropEmptyMissingDisks, legName, type Mirror, mirrorsOf, replaceLeg } from "../lvm/mirrors.ts";
 import type { Disk, Group, Raid, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
-import { replaceCommand } from "./group-report.ts";
 import type { Scan } from "../scanner.ts";
 import { exclusiveIn, type GroupItem, type KeyedDecision, operationOf, type PlanInput, uuidsOf } from "./decision.ts";
 import { chooseDisks, type Drift, takeDisks } from "./disk-plan.ts";
 import { droppedUuids } from "./group-match.ts";
+import { replaceCommand } from "./group-report.ts";
 import { freeBytesOn, legOverheadIn, sharesDrive, usableDisks } from "./mirror-space.ts";
 import { isUnmapped } from "./stale-legs.ts";
 
@@ -99,5 +99,9 @@ export function rebuildDrifts(item: GroupItem, spec: GroupSpec, group: Group, in
   const isDecided = missing.every(({ uuid }) => replacing?.includes(uuid) || droppedUuids(item).includes(uuid));
   const refusals = drifts.filter(({ reason }) => reason === "ValidationFailed");
   const steps = broken.map((raid) => rebuild(group, raid, missing, isDecided));
-  return [...steps.filter((step) => step.operation), ...steps.filter((step) => !step.operation).slice(0, 1), ...refusals];
+  return [
+    ...steps.filter((step) => step.operation),
+    ...steps.filter((step) => !step.operation).slice(0, 1),
+    ...refusals,
+  ];
 }

@@ -174,7 +174,9 @@ function groupRepairs(group: Group, scan: Scan): KeyedDecision[] {
   const failed = failedPools(group);
   const mustStart = (volume: Volume): boolean =>
     !volume.active && isKeptActive(volume) && !failed.has(volume.pool) && tagOf(volume, "unfinished") === undefined;
-  const inactive = scan.canActivate ? group.volumes.filter((each) => mustStart(each) && !awaitsRecord(group, each)) : [];
+  const inactive = scan.canActivate
+    ? group.volumes.filter((each) => mustStart(each) && !awaitsRecord(group, each))
+    : [];
   const first = restoreReturnedDisks(group) ?? remapVolumes(group, scan) ?? resumeSuspended(group);
   const decisions: KeyedDecision[] = first
     ? [{ key: `repair ${group.uuid}`, ...first }]

@@ -18,8 +18,8 @@ import { planIncomplete } from "./copy-plan.ts";
 import {
   type Action,
   exclusive,
-  flushOf,
   exclusiveIn,
+  flushOf,
   hasExisted,
   operationOf,
   type PlanInput,
@@ -124,7 +124,12 @@ function withoutRoom({ groupIsBusy, item }: VolumeContext, refusal: [VolumeReaso
 }
 
 /** `besideBytes` must be free as well. */
-function createThick(context: VolumeContext, volume: lvm.NewVolume, mirrored: boolean, besideBytes = 0n): VolumeDecision {
+function createThick(
+  context: VolumeContext,
+  volume: lvm.NewVolume,
+  mirrored: boolean,
+  besideBytes = 0n,
+): VolumeDecision {
   const layout = thickLayout(context, volume.sizeBytes, mirrored);
   if (Array.isArray(layout))
     return layout[0] === "ValidationFailed" ? invalid(layout[1]) : withoutRoom(context, layout);
@@ -362,7 +367,9 @@ function waiting(reason: VolumeReason, message: string): VolumeDecision {
 
 /** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
 function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
-  const names = tagOf(volume, "content")?.endsWith("block") ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
+  const names = tagOf(volume, "content")?.endsWith("block")
+    ? input.scan.tenantVolumes.get(volume.uuid)?.names
+    : undefined;
   return {
     ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
     operation: names && operationOf("InUse", { type: "unmap", names }),
