@@ -67,16 +67,16 @@ function readEntry<T>(
   files: readonly string[],
   type: "user" | "cluster",
   name: string,
-): { file: string; entry?: T } | undefined {
+): { file?: string; entry?: T } {
   const has = (config: KubeConfig): unknown => (type === "user" ? config.getUser(name) : config.getCluster(name));
   const file = files.find((each) => files.length === 1 || has(readKubeconfig(each)));
-  if (file === undefined) return undefined;
+  if (file === undefined) return {};
   const lists = parse(readText(file)) as Record<string, ({ name?: string; user?: T; cluster?: T } | null)[]>;
   return { file, entry: lists[`${type}s`]?.find((each) => each?.name === name)?.[type] };
 }
 
 export function readUserExtras(files: readonly string[], name: string): UserExtras {
-  const { file = "", entry: user } = readEntry<UserExtras>(files, "user", name) ?? {};
+  const { file = "", entry: user } = readEntry<UserExtras>(files, "user", name);
   return { ...user, tokenFile: user?.tokenFile && resolve(dirname(file), user.tokenFile) };
 }
 
@@ -88,14 +88,15 @@ interface ClusterExtras {
 /** What a credential plugin with `provideClusterInfo` is told, as kubectl tells it. */
 export function readClusterInfo(files: readonly string[], cluster: Cluster): object {
   const { name, server, tlsServerName, skipTLSVerify, caData, caFile, proxyUrl } = cluster;
-  const extras = readEntry<ClusterExtras>(files, "cluster", name)?.entry;
+  const { entry: extras = {} } = readEntry<ClusterExtras>(files, "cluster", name);
+  const forPlugin = extras.extensions?.find((each) => each.name === "client.authentication.k8s.io/exec");
   return {
     server,
     "tls-server-name": tlsServerName,
     "insecure-skip-tls-verify": skipTLSVerify || undefined,
     "certificate-authority-data": caData || (caFile && readFileSync(caFile, "base64")),
     "proxy-url": proxyUrl,
-    "disable-compression": extras?.["disable-compression"] || undefined,
-    config: extras?.extensions?.find((each) => each.name === "client.authentication.k8s.io/exec")?.extension ?? null,
+    "disable-compression": extras["disable-compression"] || undefined,
+    config: forPlugin?.extension ?? null,
   };
 }

@@ -45,19 +45,16 @@ export async function setPaused(
   const rollout = await readRollout(client, name);
   const { metadata, spec } = rollout;
   const annotations = paused ? undefined : holdsEnded(rollout);
-  if ((spec.paused ?? false) === paused && !annotations) {
-    return { rollout: name, action: "None", messages: [`${name} is ${paused ? "already" : "not"} paused.`] };
-  }
-  const plan = { rollout: name, action: paused ? "Pause" : "Resume" } as const;
-  if (dryRun) return { ...plan, messages: [`Would ${paused ? "pause" : "resume"} ${name}.`] };
+  const [action, needless, done] = paused
+    ? (["Pause", `${name} is already paused.`, `Paused ${name}. Nodes that have the work go on with it.`] as const)
+    : (["Resume", `${name} is not paused.`, `Resumed ${name}.`] as const);
+  if ((spec.paused ?? false) === paused && !annotations) return { rollout: name, action: "None", messages: [needless] };
+  if (dryRun) return { rollout: name, action, messages: [`Would ${action.toLowerCase()} ${name}.`] };
   await client.patch(nodeRollouts, metadata, {
     metadata: { uid: metadata.uid, annotations },
     spec: { paused: paused || null },
   });
-  return {
-    ...plan,
-    messages: [paused ? `Paused ${name}. Nodes that have the work go on with it.` : `Resumed ${name}.`],
-  };
+  return { rollout: name, action, messages: [done] };
 }
 
 export interface PromoteOptions {

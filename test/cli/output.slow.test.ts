@@ -119,7 +119,7 @@ describe("a command with -o", () => {
       ["default/left"],
     );
     assert.deepEqual(await documentOf("volume move db -n default --cancel --dry-run"), { cancels: [] });
-    await fails("volume move absent -n default --dry-run", /default\/absent/);
+    await fails("volume move absent -n default --dry-run", /no claim absent in namespace default/);
     await fails("migrate other/db -n default --from topolvm.io", /other\/db is not in the namespace default/);
   });
 
@@ -145,7 +145,7 @@ describe("a command with -o", () => {
   });
 
   it("says what it does to a rollout", async () => {
-    const manifests = [{ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "c", namespace: "default" } }];
+    const manifests = [{ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "c-{{ node.name }}", namespace: "default" } }];
     const spec = { nodeSelector: { matchLabels: { no: "node" } }, template: { workload: { manifests } } };
     await client.create(nodeRollouts, { metadata: { name: "r" }, spec });
     const actions = [];
