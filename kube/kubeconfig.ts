@@ -63,11 +63,7 @@ export interface UserExtras {
 }
 
 /** A user or a cluster as it is written, from the first file that has it. */
-function readEntry<T>(
-  files: readonly string[],
-  type: "user" | "cluster",
-  name: string,
-): { file?: string; entry?: T } {
+function readEntry<T>(files: readonly string[], type: "user" | "cluster", name: string): { file?: string; entry?: T } {
   const has = (config: KubeConfig): unknown => (type === "user" ? config.getUser(name) : config.getCluster(name));
   const file = files.find((each) => files.length === 1 || has(readKubeconfig(each)));
   if (file === undefined) return {};
