@@ -30,24 +30,32 @@ export function failureOf(error: unknown): Finding {
     : limited.make(false, "WriteFailed", `cannot set them: ${messageOf(error)}`);
 }
 
-async function limitPods(log: Logger, roots: string[], mounts: ClaimMount[], limits: IoLimits): Promise<Enforced> {
-  let [finding, awaitsCgroup]: [Finding, boolean] = [recorded, false];
-  let failure: Finding | undefined;
-  for (const { pvName, podUid, deviceNumber } of mounts) {
-    if (podUid === undefined) continue;
-    const cgroups = cgroupsOfPod(roots, podUid);
-    awaitsCgroup ||= cgroups.length === 0;
-    for (const cgroup of cgroups) {
-      try {
-        if (await limitDevice(cgroup, deviceNumber, limits)) log.info({ pvName, podUid, ...limits }, "limited I/O");
-        finding = limited.make(true, "Enforced", "holds each of the claim's pods to that");
-      } catch (error) {
-        // Or else the pod has just ended.
-        if (existsSync(cgroup)) failure = failureOf(error);
-      }
-    }
+/** Undefined if the pod has just ended. */
+async function limitPod(
+  log: Logger,
+  cgroup: string,
+  mount: ClaimMount,
+  limits: IoLimits,
+): Promise<Finding | undefined> {
+  try {
+    if (await limitDevice(cgroup, mount.deviceNumber, limits)) log.info({ ...mount, ...limits }, "limited I/O");
+    return limited.make(true, "Enforced", "holds each of the claim's pods to that");
+  } catch (error) {
+    return existsSync(cgroup) ? failureOf(error) : undefined;
   }
-  return { finding: failure ?? finding, awaitsCgroup };
+}
+
+async function limitPods(log: Logger, roots: string[], mounts: ClaimMount[], limits: IoLimits): Promise<Enforced> {
+  const findings: (Finding | undefined)[] = [];
+  let awaitsCgroup = false;
+  for (const mount of mounts) {
+    if (mount.podUid === undefined) continue;
+    const cgroups = cgroupsOfPod(roots, mount.podUid);
+    awaitsCgroup ||= cgroups.length === 0;
+    for (const cgroup of cgroups) findings.push(await limitPod(log, cgroup, mount, limits));
+  }
+  const failure = findings.find((each) => each?.status === "False");
+  return { finding: failure ?? findings.find(Boolean) ?? recorded, awaitsCgroup };
 }
 
 /** Makes the cgroup of each pod that has one of the volumes hold its limits, and says for each volume how that went. */

@@ -48,7 +48,13 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
   const locks = new VolumeLocks();
   /** Each volume has its own, so that one dead disk neither piles up children nor uses up another volume's share. */
   const statsRunners = new Map<string, Runner>();
-  const callWith = (runner: Runner): Call => ({ directory, runner, volumes: parts.volumes, luks: parts.luks, log: scope.log });
+  const callWith = (runner: Runner): Call => ({
+    directory,
+    runner,
+    volumes: parts.volumes,
+    luks: parts.luks,
+    log: scope.log,
+  });
   const { trimIntervalMs = Number.POSITIVE_INFINITY, afterPodMounts } = parts;
   trimEvery(scope, trimIntervalMs, locks, () => callWith(parts.newRunner(changeTimeoutMs)));
 
@@ -62,16 +68,22 @@ export function nodeService(scope: Scope, directory: KubeletDirectory, parts: Dr
     };
   }
 
-  return { 
+  return {
     NodeGetInfo: () => ({
       nodeId: parts.nodeName,
       accessibleTopology: { segments: { [topologyKey]: labelValueFor(parts.nodeName) } },
     }),
     NodeGetCapabilities: () => ({ capabilities: capabilities.map((type) => ({ rpc: { type } })) }),
     NodeStageVolume: locked(({ stagingTargetPath }) => stagingTargetPath, stage),
-    NodePublishVolume: locked(({ targetPath }) => targetPath, (call, request: PublishRequest) => publish(call, request).then(afterPodMounts)),
+    NodePublishVolume: locked<PublishRequest>(
+      ({ targetPath }) => targetPath,
+      (call, request) => publish(call, request).then(afterPodMounts),
+    ),
     NodeExpandVolume: locked(({ volumePath }) => volumePath, expand),
-    NodeUnpublishVolume: locked(({ targetPath }) => targetPath, (call, request: UnpublishRequest) => unpublish(call, request).then(afterPodMounts)),
+    NodeUnpublishVolume: locked<UnpublishRequest>(
+      ({ targetPath }) => targetPath,
+      (call, request) => unpublish(call, request).then(afterPodMounts),
+    ),
     NodeUnstageVolume: locked(
       ({ stagingTargetPath }) => stagingTargetPath,
       async (call: Call, request: UnstageRequest) => {

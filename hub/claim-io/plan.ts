@@ -60,15 +60,21 @@ function heldBy({ reason, message }: LimitProblem): Finding {
   return limited.make(false, reason, `${message}; the node keeps the limits that it has`);
 }
 
+function warningOf(claim: Claim, { status, reason, message }: Finding): EventNote[] {
+  const isNews = status === "False" && limited.find(claim.status?.conditions)?.message !== message;
+  return isNews ? [{ type: "Warning", reason, message }] : [];
+}
+
 /** A claim that has no limit has no such condition. */
-function withLimited({ status }: Claim, found: Finding | "none" | undefined, outcome: Outcome<Claim>): Outcome<Claim> {
+function withLimited(claim: Claim, found: Finding | "none" | undefined, outcome: Outcome<Claim>): Outcome<Claim> {
   const { conditions = [], removeConditions = [], events = [] } = outcome;
   if (found === "none") return { ...outcome, removeConditions: [...removeConditions, limited.type] };
   if (!found) return outcome;
-  const { reason, message } = found;
-  const isNews = found.status === "False" && limited.find(status?.conditions)?.message !== message;
-  const notes: EventNote[] = isNews && events.length === 0 ? [{ type: "Warning", reason, message }] : events;
-  return { ...outcome, conditions: [...conditions, found], events: notes };
+  return {
+    ...outcome,
+    conditions: [...conditions, found],
+    events: events.length > 0 ? events : warningOf(claim, found),
+  };
 }
 
 // The states, conditions and Events of a modification are those of Kubernetes' external-resizer.

@@ -21,6 +21,10 @@ const {
   modifyingVolume,
 } = claimConditions;
 
+function lacksLimits({ status }: Claim): boolean {
+  return (limited.find(status?.conditions)?.status ?? "True") !== "True";
+}
+
 /** Undefined for a claim that is not served. */
 function nodeOf(inventory: Inventory, claim: Claim): string | undefined {
   const has = (...types: { type: string }[]): boolean =>
@@ -28,8 +32,7 @@ function nodeOf(inventory: Inventory, claim: Claim): string | undefined {
   const pv = inventory.pvBoundTo(claim);
   // Other drivers' claims have these conditions too.
   const isChanging = volumeNameIn(pv) && has(resizing, controllerResizeError, nodeResizeError, modifyingVolume);
-  const lacksLimits = has(limited) && !limited.isTrue(claim.status?.conditions);
-  if (!isChanging && !lacksLimits && !has(waiting, restoring, podBlocked, volumeHealthy)) return undefined;
+  if (!isChanging && !lacksLimits(claim) && !has(waiting, restoring, podBlocked, volumeHealthy)) return undefined;
   return inventory.nodeOf(inventory.volumeOf(pv)) ?? (pv && nodeLabelOf(pv)) ?? selectedNodeOf(claim) ?? noNode;
 }
 

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import fc from "fast-check";
 import { claimOfRepository, isGood, lastGoodBackup, newestFirst } from "../../../api/backup-names.ts";
 import { timestamp } from "../../../api/object.ts";
-import { planResult } from "../../../hub/backups/backup-plan.ts";
+import { storageAnnotations } from "../../../api/storage-names.ts";
+import { planResult, planStart } from "../../../hub/backups/backup-plan.ts";
 import { OpenStore } from "../../../hub/backups/open-store.ts";
 import { cutsOf, planRetention, planRun } from "../../../hub/backups/policy-plan.ts";
 import { delayMsOf, Schedule } from "../../../hub/backups/schedule.ts";
@@ -264,5 +265,23 @@ describe("what is stored of a backup", () => {
     const last = (claimUid) =>
       lastGoodBackup(backups, { namespace: "shop", name: "data", uid: claimUid }).metadata.name;
     assert.deepEqual([last("own"), last("new")], ["1", "2"]);
+  });
+});
+
+describe("the start of a backup", () => {
+  it("records the attributes class that the volume has, and not one that its claim still waits for", () => {
+    const claim = {
+      metadata: { namespace: "shop", name: "db", uid: "1" },
+      spec: { volumeAttributesClassName: "gold" },
+    };
+    const csi = { driver: "csi.nodeward.dev", volumeHandle: "db" };
+    const source = {
+      claim,
+      pv: { spec: { csi, volumeAttributesClassName: "silver" } },
+      volume: { metadata: { annotations: { [storageAnnotations.uuid]: "uuid" } } },
+      nodeName: "node-1",
+    };
+    const status = planStart({ metadata: {}, spec: { claimName: "db" } }, { spec: { s3: {} } }, source, 0);
+    assert.equal(status.claim.volumeAttributesClassName, "silver");
   });
 });
