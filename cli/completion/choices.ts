@@ -78,16 +78,21 @@ function subcommandsOrFlags({ command, typed }: Place): Choice[] {
     .flatMap(({ long, short, description }) => [long, short].flatMap((value) => (value ? { value, description } : [])));
 }
 
+function forFlag(path: string, { flags, long = "" }: Option): Offer | undefined {
+  return /<(file|dir)>/.test(flags) ? "files" : (offers[`${path} ${long}`] ?? offers[long]);
+}
+
+function forArgument(path: string, name: string, place: Place): Offer | undefined {
+  if (path === "why") return forWhy(place);
+  if (path === "backup restore" && place.switches.some((each) => /^(latest|cancel|undo|discard)$/.test(each)))
+    return offers.claim;
+  return offers[`${path} ${name}`] ?? offers[name];
+}
+
 export function offerAt(place: Place): Offer {
-  const { command, slot, switches } = place;
+  const { command, slot } = place;
   if (!slot) return { choices: subcommandsOrFlags(place) };
   if (slot.argChoices) return among(slot.argChoices);
   const path = pathOf(command).join(" ");
-  if (slot instanceof Option) {
-    if (/<(file|dir)>/.test(slot.flags)) return "files";
-    return offers[`${path} ${slot.long}`] ?? offers[`${slot.long}`] ?? among([]);
-  }
-  if (path === "why") return forWhy(place);
-  const namesClaims = path === "backup restore" && switches.some((each) => /^(latest|cancel|undo|discard)$/.test(each));
-  return (namesClaims ? offers.claim : (offers[`${path} ${slot.name()}`] ?? offers[slot.name()])) ?? among([]);
+  return (slot instanceof Option ? forFlag(path, slot) : forArgument(path, slot.name(), place)) ?? among([]);
 }

@@ -201,6 +201,16 @@ function isDone(group: LvmVolumeGroup | undefined): boolean {
   return isDeleting(group) || (status.phase === "Ready" && status.observedGeneration === metadata.generation && !busy);
 }
 
+async function awaitReplacement(client: KubeClient, name: string, options: ReplaceOptions): Promise<void> {
+  const done = async (): Promise<boolean> => isDone(await client.get(lvmVolumeGroups, { name }));
+  await waitFor(`the group to be Ready (kubectl describe lvg ${name} says why it is not)`, done, {
+    timeoutMs: options.timeout,
+  });
+  printNote(options, `${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
+  const mirrors = mirrorsOf(await client.get(lvmVolumeGroups, { name }));
+  if (mirrors?.reason === "Rebuilding") printNote(options, printable(`Leave the other disks in: ${mirrors.message}.`));
+}
+
 export async function replaceDisk(client: KubeClient, named: string, options: ReplaceOptions): Promise<void> {
   const group = await findGroup(client, named);
   const { name, uid } = group.metadata;
@@ -230,11 +240,5 @@ export async function replaceDisk(client: KubeClient, named: string, options: Re
     { name },
     { metadata, spec: { blockDeviceSelector: mergePatch(group.spec.blockDeviceSelector, selector) ?? undefined } },
   );
-  const done = async (): Promise<boolean> => isDone(await client.get(lvmVolumeGroups, { name }));
-  await waitFor(`the group to be Ready (kubectl describe lvg ${name} says why it is not)`, done, {
-    timeoutMs: options.timeout,
-  });
-  printNote(options, `${name} has no missing disk any more. Lost volumes keep their objects until you delete them.`);
-  const mirrors = mirrorsOf(await client.get(lvmVolumeGroups, { name }));
-  if (mirrors?.reason === "Rebuilding") printNote(options, printable(`Leave the other disks in: ${mirrors.message}.`));
+  await awaitReplacement(client, name, options);
 }

@@ -38,6 +38,11 @@ function allInNeed(found: Survey, namespace: string | undefined): string[] {
   return [...waiting.map(([key]) => key), ...bound.flatMap((pv) => uuidOfPv(pv) ?? [])];
 }
 
+function refusalOf(claim: Claim | undefined): string | undefined {
+  const waiting = claimConditions.waiting.find(claim?.status?.conditions);
+  return waiting?.reason === "Unsupported" ? waiting.message : undefined;
+}
+
 async function adopt(client: KubeClient, adoption: Adoption, options: AdoptOptions): Promise<void> {
   const { claim, uuid } = adoption;
   const key = objectKey(claim.metadata);
@@ -57,8 +62,7 @@ async function adopt(client: KubeClient, adoption: Adoption, options: AdoptOptio
       client.get(lvmLogicalVolumes, metadata),
       client.get(claims, claim.metadata),
     ]);
-    const waiting = claimConditions.waiting.find(now?.status?.conditions);
-    if (waiting?.reason === "Unsupported") refusal = waiting.message;
+    refusal = refusalOf(now) ?? refusal;
     const { conditions, reason = "it is not Ready yet" } = volume?.status ?? {};
     if (!volumeConditions.ready.isTrue(conditions)) throw new Error(`LVMLogicalVolume ${metadata.name}: ${reason}`);
     return now?.status?.phase === "Bound";

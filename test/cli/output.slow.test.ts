@@ -146,7 +146,7 @@ describe("a command with -o", () => {
 
   it("says what it does to a rollout", async () => {
     const manifests = [
-      { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "c-{{ node.name }}", namespace: "default" } },
+      { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "c-${{ node.name }}", namespace: "default" } },
     ];
     const spec = { nodeSelector: { matchLabels: { no: "node" } }, template: { workload: { manifests } } };
     await client.create(nodeRollouts, { metadata: { name: "r" }, spec });

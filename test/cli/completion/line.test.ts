@@ -44,6 +44,7 @@ describe("completion", () => {
       "disk replace g --with one ": { kind: "device" },
       "why pvc/d": { kind: "claim", isQualified: false, prefix: "pvc/" },
       "why pvc/shop/": { kind: "claim", isQualified: true, prefix: "pvc/" },
+      "why sts d": { kind: "statefulset", isQualified: false, prefix: "" },
       "status --context ": "contexts",
     };
     for (const [line, wanted] of Object.entries(cases)) assert.deepEqual(offerAt(at(line)), wanted, line);
