@@ -14,6 +14,7 @@ import { addRetireCommand } from "./retire/command.ts";
 import { addRolloutCommands } from "./rollout/command.ts";
 import { addSandboxCommand } from "./sandbox/command.ts";
 import { addStatusCommands } from "./status/command.ts";
+import { addUiCommand } from "./ui/command.ts";
 import { addUninstallCommand } from "./uninstall/command.ts";
 import { addVolumeCommand } from "./volume/command.ts";
 import { addWhyCommand } from "./why/command.ts";
@@ -33,6 +34,7 @@ export function createProgram(name = "nodeward"): Command {
   addMigrateCommand(program);
   addSandboxCommand(program);
   addStatusCommands(program);
+  addUiCommand(program);
   addWhyCommand(program);
   addDoctorCommand(program);
   addMaintenanceCommands(program);

@@ -1,12 +1,13 @@
 import { mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { build } from "esbuild";
-import { bundleOptions } from "./bundle-options.ts";
+import { bundleOptions, pageOptions } from "./bundle-options.ts";
 
 // Only what has changed is written, so that a build does not disturb a program that is running from the last one.
 
 const { outdir } = bundleOptions;
-const { outputFiles } = await build({ ...bundleOptions, write: false });
+const results = await Promise.all([build({ ...bundleOptions, write: false }), build({ ...pageOptions, write: false })]);
+const outputFiles = results.flatMap((result) => result.outputFiles);
 await mkdir(outdir, { recursive: true });
 for (const { path, contents, text } of outputFiles) {
   if ((await readFile(path).catch(() => undefined))?.equals(contents)) continue;

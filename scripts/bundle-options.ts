@@ -26,3 +26,17 @@ export const bundleOptions = {
   external: ["grpc-health-check", "@grpc/reflection"],
   logLevel: "warning",
 } satisfies BuildOptions;
+
+/** The page, which `nodeward ui` serves from beside its own code. */
+export const pageOptions = {
+  entryPoints: { page: "ui/main.tsx", "page-style": "ui/styles/page.css", "page-icon": "ui/icon.svg" },
+  outdir: bundleOptions.outdir,
+  bundle: true,
+  format: "esm",
+  jsx: "automatic",
+  loader: { ".svg": "copy", ".woff2": "file" },
+  assetNames: "page-font",
+  // It also selects the libraries' production builds.
+  minify: true,
+  logLevel: "warning",
+} satisfies BuildOptions;

@@ -2,17 +2,19 @@ import { once } from "node:events";
 import { join, resolve } from "node:path";
 import { parseGracePeriod } from "../api/duration.ts";
 import { silentScope } from "../cli/client.ts";
+import { resolveConnection } from "../cli/connection.ts";
 import { waitFor } from "../cli/poll.ts";
 import { removeSandbox, type Sandbox } from "../cli/sandbox/directory.ts";
 import type { SandboxContext } from "../cli/sandbox/members.ts";
 import { startSandbox } from "../cli/sandbox/up.ts";
 import { interruption, shellWord } from "../cli/terminal.ts";
+import { startUi } from "../cli/ui/ui.ts";
 import { KubeClient } from "../kube/client.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import { messageOf } from "../kube/log.ts";
 import { kubectl, tourSteps } from "./tour.ts";
 
-// `npm start`: brings up a sandbox and shows the tour. On a terminal it then stays up until Ctrl-C.
+// `npm start`: brings up a sandbox and shows the tour. On a terminal it then stays up, with its page, until Ctrl-C.
 
 const dir = resolve(process.env.NODEWARD_DIR || ".sandbox");
 const signal = interruption();
@@ -63,11 +65,9 @@ That was the tour. While the sandbox is up, try these in another terminal:
 }
 
 async function stayUp(): Promise<void> {
-  console.log("Press Ctrl-C to remove the sandbox.");
-  // Signal handlers alone do not keep a process alive.
-  const keepAlive = setInterval(() => {}, 60_000);
+  const address = await startUi(scope, await resolveConnection({ dir }, process.env), { dir }, "dist");
+  console.log(`Press Ctrl-C to remove the sandbox. Until then, see it in a browser:\n\n  ${address}`);
   if (!signal.aborted) await once(signal, "abort");
-  clearInterval(keepAlive);
 }
 
 try {

@@ -55,7 +55,9 @@ describe("the tour of npm start", function () {
     terminal.stdout.on("data", (chunk) => {
       output += chunk;
     });
-    await eventually(() => assert.match(output, /Press Ctrl-C/), { timeoutMs: 100_000 });
+    const ending = /Press Ctrl-C.*\s+(http:\S+)\s+$/;
+    await eventually(() => assert.match(output, ending), { timeoutMs: 100_000 });
+    assert.match(await (await fetch(ending.exec(output)[1])).text(), /<title>Nodeward/);
     assert.match(output, /Storage is off: (lvm is not on PATH|.*need root).*is evicted/s);
     const pids = Daemon.allIn(env.NODEWARD_DIR).flatMap(({ pid }) => pid ?? []);
     assert.equal(pids.length, 8);

@@ -1,0 +1,69 @@
+import assert from "node:assert/strict";
+import { pageOf } from "../../../cli/ui/paging.ts";
+import { mountingPods } from "../../../cli/ui/use.ts";
+import { freshnessOf, ownLastBackup } from "../../../diagnosis/protection.ts";
+import { spaceOf } from "../../../diagnosis/space.ts";
+
+describe("a table of the page", () => {
+  const rows = Array.from({ length: 60 }, (_, at) => ({
+    key: `node-${at + 1}`,
+    level: at === 40 ? "error" : "ok",
+    zone: at % 2 ? "even" : "odd",
+    volumes: at === 5 ? null : at,
+    pods: [`web-${at}`],
+  }));
+  const keysOf = (query) => pageOf({ rows, unknown: [] }, { size: 3, ...query }).rows.map(({ key }) => key);
+
+  it("has the worst first, and numbers in names in their order", () => {
+    assert.deepEqual(keysOf({}), ["node-41", "node-1", "node-2"]);
+    assert.deepEqual(keysOf({ sort: "key", page: 4 }), ["node-10", "node-11", "node-12"]);
+    assert.deepEqual(keysOf({ sort: "volumes" }), ["node-6", "node-1", "node-2"]);
+  });
+
+  it("searches for every word, filters, and turns a page past the end into the last", () => {
+    assert.deepEqual(keysOf({ search: "WEB-5 odd", sort: "-key" }), ["node-59", "node-57", "node-55"]);
+    assert.deepEqual(keysOf({ where: { zone: "even" }, page: 99 }), ["node-56", "node-58", "node-60"]);
+    assert.deepEqual(keysOf({ search: ".*" }), []);
+  });
+});
+
+describe("the fleet's space", () => {
+  it("is used, promised or free, and tells what thin pools are promised beyond their size", () => {
+    const thinPools = [
+      { actualSize: 40, usedSize: 10, allocatedSize: 25 },
+      { actualSize: 20, usedSize: 5, allocatedSize: 30 },
+    ];
+    const space = spaceOf("all", [{ status: { vgSize: 100, vgFree: 30, thinPools } }, {}]);
+    assert.deepEqual(space, { name: "all", sizeBytes: 100, usedBytes: 25, promisedBytes: 30, freeBytes: 45, overBytes: 10 });
+  });
+});
+
+describe("a claim's backup", () => {
+  const cutAt = "2026-01-01T00:00:00Z";
+  const after = (hours: number) => Date.parse(cutAt) + hours * 3_600_000;
+
+  it("is fresh until its strictest policy calls it overdue, or else for a day", () => {
+    const at = (hours: number, ...deadlines: number[]) => freshnessOf(cutAt, () => deadlines.map(after), after(hours));
+    assert.deepEqual([at(23), at(25), at(100, 190), at(3, 190, 2)], ["fresh", "old", "fresh", "old"]);
+    assert.equal(freshnessOf("", () => [], 0), "none");
+  });
+
+  it("does not count if it is damaged, or of an earlier claim of that name", () => {
+    const backup = (uid: string, status: string) => ({
+      metadata: { name: uid + status },
+      status: { phase: "Succeeded", claim: { uid }, conditions: [{ type: "Ready", status }] },
+    });
+    const [claim, bad] = [{ metadata: { uid: "now" } }, [backup("earlier", "True"), backup("now", "False")]];
+    assert.equal(ownLastBackup(claim, bad), undefined);
+    assert.equal(ownLastBackup(claim, [...bad, backup("now", "True")]).metadata.name, "nowTrue");
+  });
+});
+
+describe("a claim's pods", () => {
+  it("include those whose ephemeral volume it is, and none that has ended", () => {
+    const volumes = [{ name: "a", persistentVolumeClaim: { claimName: "data" } }, { name: "tmp", ephemeral: {} }, {}];
+    const claimsWhile = (phase: string) =>
+      mountingPods.trim({ metadata: { namespace: "shop", name: "db" }, spec: { volumes }, status: { phase } }).claims;
+    assert.deepEqual([claimsWhile("Running"), claimsWhile("Failed")], [["shop/data", "shop/db-tmp"], []]);
+  });
+});
