@@ -16,7 +16,11 @@ export function ownLastBackup({ metadata }: KubeObject, backups: Iterable<Volume
  * A backup is fresh until a policy of its claim would call the next one overdue, or for a day if there is no policy.
  * `overdueAt` gives those times, for a backup that was cut at the given one.
  */
-export function freshnessOf(cutAt: string | undefined, overdueAt: (cutMs: number) => number[], nowMs: number): Freshness {
+export function freshnessOf(
+  cutAt: string | undefined,
+  overdueAt: (cutMs: number) => number[],
+  nowMs: number,
+): Freshness {
   if (!cutAt) return "none";
   const cutMs = Date.parse(cutAt);
   const deadlines = overdueAt(cutMs);

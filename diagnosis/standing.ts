@@ -1,8 +1,8 @@
 /** How each object of a fleet stands, in a level and a word. */
 
 import type { Condition } from "../api/conditions.ts";
-import { manifestConditions } from "../api/reasons/works.ts";
 import { isDeleting, objectKey } from "../api/object.ts";
+import { manifestConditions } from "../api/reasons/works.ts";
 import type { Claim } from "../kube/volume-kinds.ts";
 import type { Agent, Eviction, Maintenance, Node, Volume } from "../proto/generated/status.ts";
 import type { Level, Standing } from "../proto/page.ts";
@@ -77,7 +77,10 @@ export class Standings {
     const { phase = "Pending", conditions } = claim.status ?? {};
     const own = this.of("claim", objectKey(claim.metadata), conditions, phase);
     const away = this.#away.get(volume?.node ?? "");
-    const behind = [volume && this.of("volume", volume.name, volume.conditions, phase), away && standingOfProblem(away)];
+    const behind = [
+      volume && this.of("volume", volume.name, volume.conditions, phase),
+      away && standingOfProblem(away),
+    ];
     const all = [own, ...behind, standingByPhase(claim), isVolumeKnown ? undefined : volumeUnknown];
     return worstOf(all.filter((each) => each !== undefined)) ?? own;
   }
@@ -88,7 +91,9 @@ export class Standings {
     if (problem) return standingOfProblem(problem);
     if (!facts.isSeen) return { level: "unknown", state: "Partly unknown", note: "not all that is on it can be read" };
     const state = ownStateOf(facts);
-    return state ? { level: "busy", state, note: facts.request?.reason ?? "" } : { level: "ok", state: "Healthy", note: "" };
+    return state
+      ? { level: "busy", state, note: facts.request?.reason ?? "" }
+      : { level: "ok", state: "Healthy", note: "" };
   }
 }
 
@@ -102,7 +107,9 @@ export function standingOfManifest(conditions: readonly Condition[] | undefined)
   const said = [manifestConditions.applied, manifestConditions.available].map((type) => type.find(conditions));
   const amiss = said.find((each) => each && each.status !== "True");
   if (amiss) return { level: amiss.status === "False" ? "error" : "unknown", state: amiss.reason, note: amiss.message };
-  return said.every(Boolean) ? { level: "ok", state: "Available", note: "" } : { level: "busy", state: "Pending", note: "" };
+  return said.every(Boolean)
+    ? { level: "ok", state: "Available", note: "" }
+    : { level: "busy", state: "Pending", note: "" };
 }
 
 const rolloutPhases: Record<string, Level> = { Failed: "error", Blocked: "warning", Succeeded: "ok" };

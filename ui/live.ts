@@ -19,7 +19,8 @@ function announce(): void {
   queueMicrotask(() => {
     isAnnouncing = false;
     for (const key of answers.keys()) if (!listeners.has(key)) answers.delete(key);
-    if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify([...listeners.keys()] satisfies Subscriptions));
+    if (socket.readyState === WebSocket.OPEN)
+      socket.send(JSON.stringify([...listeners.keys()] satisfies Subscriptions));
   });
 }
 

@@ -20,7 +20,9 @@ import { describeMoves } from "../volume/forecast.ts";
 import { createMove, planMoves } from "../volume/move.ts";
 
 const namePattern = "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?";
-const name = z.string().regex(new RegExp(`^${namePattern}$`), "must be a name of lower-case letters, digits, dashes and dots");
+const name = z
+  .string()
+  .regex(new RegExp(`^${namePattern}$`), "must be a name of lower-case letters, digits, dashes and dots");
 const key = z.string().regex(new RegExp(`^${namePattern}/${namePattern}$`), "must be NAMESPACE/NAME");
 /** A field that is left empty is not given. */
 const optional = (schema: z.ZodString) => z.preprocess((value) => value || undefined, schema.optional());
@@ -84,7 +86,8 @@ async function planFinish({ client }: Context, { node, requestor }: Of<"finishMa
   return {
     text: `Would finish ${what}.`,
     args: ["maintenance", "finish", node, ...given("--requestor", requestor)],
-    carryOut: () => endRequest(client, request).then(() => `Finishing ${what}. The hub gives the node back once it is healthy.`),
+    carryOut: () =>
+      endRequest(client, request).then(() => `Finishing ${what}. The hub gives the node back once it is healthy.`),
   };
 }
 
@@ -107,7 +110,8 @@ async function planBackUp({ client }: Context, { claim, store }: Of<"backUp">): 
   return {
     text: described(true),
     args: ["backup", "now", name, "-n", namespace, ...given("--store", store)],
-    carryOut: () => Promise.all(planned.map((backup) => client.create(volumeBackups, backup))).then(() => described(false)),
+    carryOut: () =>
+      Promise.all(planned.map((backup) => client.create(volumeBackups, backup))).then(() => described(false)),
   };
 }
 
@@ -115,7 +119,9 @@ async function planBackUp({ client }: Context, { claim, store }: Of<"backUp">): 
 async function planNewClaim({ client }: Context, { backup, newClaim }: Of<"restore">): Promise<Plan> {
   const { namespace, name } = partsOf(backup);
   const args = ["backup", "restore", backup, "--claim", newClaim];
-  const taken = new Error(`claim ${namespace}/${newClaim} exists: choose another name. Only the command replaces a claim's data`);
+  const taken = new Error(
+    `claim ${namespace}/${newClaim} exists: choose another name. Only the command replaces a claim's data`,
+  );
   if (await client.get(claims, { namespace, name: newClaim })) throw taken;
   const plan = await planRestore(client, namespace, [name], { claim: newClaim });
   const [claim] = plan.create;
@@ -124,7 +130,8 @@ async function planNewClaim({ client }: Context, { backup, newClaim }: Of<"resto
   return {
     text: describeRestore(plan),
     args,
-    carryOut: () => client.create(claims, claim).then(() => `Claim ${namespace}/${newClaim} is made, and gets the backup's data.`),
+    carryOut: () =>
+      client.create(claims, claim).then(() => `Claim ${namespace}/${newClaim} is made, and gets the backup's data.`),
   };
 }
 
@@ -169,7 +176,9 @@ function planFor(context: Context, action: Action): Promise<Plan> {
 function parsed<T>(schema: z.ZodType<T>, body: unknown): T {
   const { data, error } = schema.safeParse(body);
   if (!error) return data;
-  throw new Error(error.issues.map(({ path, message }) => [path.join("."), message].filter(Boolean).join(": ")).join("\n"));
+  throw new Error(
+    error.issues.map(({ path, message }) => [path.join("."), message].filter(Boolean).join(": ")).join("\n"),
+  );
 }
 
 const forecastLifeMs = 5 * 60_000;

@@ -29,16 +29,31 @@ export function backupPoliciesOf(model: Model): Listing<Rows["backupPolicies"]> 
   const rows = model.fleet.items.BackupPolicy.map((policy) => {
     const { conditions, store, schedule, claims, succeededAt, nextAt } = policy;
     const key = objectKey(policy);
-    return { key, ...model.standings.of("backuppolicy", key, conditions, "Scheduled"), store, schedule, claims, succeededAt, nextAt };
+    return {
+      key,
+      ...model.standings.of("backuppolicy", key, conditions, "Scheduled"),
+      store,
+      schedule,
+      claims,
+      succeededAt,
+      nextAt,
+    };
   });
   return { rows, unknown: model.gapsIn("BackupPolicy") };
 }
 
 export function storesOf(model: Model): Listing<Rows["stores"]> {
-  const rows = model.fleet.items.BackupStore.map(({ name: key, conditions, endpoint, bucket, prefix, readOnly, checkedAt }) => {
-    const address = [endpoint, bucket, prefix].filter(Boolean).join("/");
-    return { key, ...model.standings.of("store", key, conditions, readOnly ? "Read-only" : "Reachable"), address, checkedAt };
-  });
+  const rows = model.fleet.items.BackupStore.map(
+    ({ name: key, conditions, endpoint, bucket, prefix, readOnly, checkedAt }) => {
+      const address = [endpoint, bucket, prefix].filter(Boolean).join("/");
+      return {
+        key,
+        ...model.standings.of("store", key, conditions, readOnly ? "Read-only" : "Reachable"),
+        address,
+        checkedAt,
+      };
+    },
+  );
   return { rows, unknown: model.gapsIn("BackupStore") };
 }
 
@@ -47,7 +62,15 @@ export function movesOf(model: Model): Listing<Rows["moves"]> {
     const { namespace, conditions, phase, node, toNode, progress, createdAt: since } = move;
     const key = objectKey(move);
     const claim = `${namespace}/${move.claim}`;
-    return { key, ...model.standings.of("move", key, conditions, phase || "Pending"), claim, node, toNode, progress, since };
+    return {
+      key,
+      ...model.standings.of("move", key, conditions, phase || "Pending"),
+      claim,
+      node,
+      toNode,
+      progress,
+      since,
+    };
   });
   return { rows, unknown: model.gapsIn("Move") };
 }

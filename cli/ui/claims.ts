@@ -10,12 +10,21 @@ import { storageAnnotations } from "../../api/storage-names.ts";
 import { freshnessOf, ownLastBackup } from "../../diagnosis/protection.ts";
 import { Schedule } from "../../hub/backups/schedule.ts";
 import { classNameOf } from "../../hub/claims/class-options.ts";
-import { bytesOf, type Claim, claims, handleOf, type PersistentVolume, persistentVolumes, type StorageClass, storageClasses } from "../../kube/volume-kinds.ts";
+import type { Store } from "../../kube/store.ts";
+import {
+  bytesOf,
+  type Claim,
+  claims,
+  handleOf,
+  type PersistentVolume,
+  persistentVolumes,
+  type StorageClass,
+  storageClasses,
+} from "../../kube/volume-kinds.ts";
 import type { Volume } from "../../proto/generated/status.ts";
 import type { ClaimRow, ClaimView, Known, Moment } from "../../proto/page.ts";
 import { groupedBy, type Listing, type Model, perModel, reasonsIn } from "./model.ts";
 import type { Sources } from "./sources.ts";
-import type { Store } from "../../kube/store.ts";
 import { type MountingPod, mountingPods, withUse } from "./use.ts";
 
 const minuteMs = 60_000;
@@ -80,9 +89,13 @@ class Joined {
     this.#read = claimSources(model.sources);
     const { pods, backups, policies } = this.#read;
     this.#volumes = new Map(model.fleet.items.Volume.map((volume) => [volume.name, volume]));
-    const mounts = [...(pods.value?.values() ?? [])].flatMap(({ metadata, claims }) => claims.map((claim) => ({ claim, pod: metadata.name })));
+    const mounts = [...(pods.value?.values() ?? [])].flatMap(({ metadata, claims }) =>
+      claims.map((claim) => ({ claim, pod: metadata.name })),
+    );
     this.#pods = pods.value && groupedBy(mounts, ({ claim }) => claim);
-    this.#backups = backups.value && groupedBy(backups.value.values(), ({ metadata, spec }) => `${metadata.namespace}/${spec.claimName}`);
+    this.#backups =
+      backups.value &&
+      groupedBy(backups.value.values(), ({ metadata, spec }) => `${metadata.namespace}/${spec.claimName}`);
     this.#policies = policies.value && groupedBy(policies.value.values(), ({ metadata }) => metadata.namespace ?? "");
   }
 
@@ -108,7 +121,8 @@ class Joined {
   }
 
   policiesOf({ metadata: { namespace = "", labels } }: Claim): BackupPolicy[] | undefined {
-    const isInForce = ({ spec }: BackupPolicy): boolean => !spec.suspend && matchesSelector(spec.claimSelector ?? {}, labels);
+    const isInForce = ({ spec }: BackupPolicy): boolean =>
+      !spec.suspend && matchesSelector(spec.claimSelector ?? {}, labels);
     return this.#policies && (this.#policies.get(namespace) ?? []).filter(isInForce);
   }
 

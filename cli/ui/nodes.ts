@@ -27,7 +27,9 @@ export const nodesOf = perModel((model): Listing<NodeRow> => {
   const { items, gaps } = model.fleet;
   const nodes = new Map(items.Node.map((node) => [node.name, node]));
   const groups = groupedBy(items.Group, ({ node }) => node);
-  const requests = new Map(items.Maintenance.filter(({ phase }) => phase !== "Pending").map((each) => [each.node, each]));
+  const requests = new Map(
+    items.Maintenance.filter(({ phase }) => phase !== "Pending").map((each) => [each.node, each]),
+  );
   const onNodes = [gaps.Node, gaps.Group, gaps.Volume, gaps.Work, gaps.Maintenance];
   const isSeen = onNodes.every((gap) => !gap || gap.isSwitchedOff);
   const rows = items.Agent.map((agent): NodeRow => {
@@ -41,14 +43,20 @@ export const nodesOf = perModel((model): Listing<NodeRow> => {
       version,
       zone: gaps.Node ? null : (node?.labels[zoneLabel] ?? ""),
       volumes: gaps.Volume ? null : (volumesByNode(model).get(name) ?? []).length,
-      ...(gaps.Group ? { allocated: null, sizeBytes: null } : { allocated: percentOf(fill), sizeBytes: Number(fill.sizeBytes) }),
+      ...(gaps.Group
+        ? { allocated: null, sizeBytes: null }
+        : { allocated: percentOf(fill), sizeBytes: Number(fill.sizeBytes) }),
     };
   });
   return { rows, unknown: model.gapsIn("Agent") };
 });
 
 /** A volume goes by its claim for as long as that has it. */
-function subjectOf({ name, claim, released }: Pick<Volume, "name" | "claim" | "released">): Pick<Block, "name" | "object"> {
+function subjectOf({
+  name,
+  claim,
+  released,
+}: Pick<Volume, "name" | "claim" | "released">): Pick<Block, "name" | "object"> {
   return claim && !released ? { name: claim, object: `claim/${claim}` } : { name, object: `volume/${name}` };
 }
 
@@ -57,7 +65,9 @@ export function lossesOn(model: Model, node: string): Listing<LossRow> {
   const claims = claimsOf(model);
   const rows = (volumesByNode(model).get(node) ?? []).map((volume): LossRow => {
     const { name: key, object } = subjectOf(volume);
-    const { backup, backupAt = "" } = claims.byVolume.get(volume.name) ?? { backup: claims.unknown.length > 0 ? null : "none" };
+    const { backup, backupAt = "" } = claims.byVolume.get(volume.name) ?? {
+      backup: claims.unknown.length > 0 ? null : "none",
+    };
     return { key, object, node, ...lossOf(backup), backupAt, sizeBytes: bytes(volume.actualSize) };
   });
   return { rows, unknown: model.gapsIn("Volume") };
@@ -88,7 +98,9 @@ function disksOf({ status }: LvmVolumeGroup): Block[] {
       const object = blockDevice ? `device/${blockDevice}` : "";
       return { name: path || `Missing ${pvUUID}`, object, sizeBytes: bytes(pvSize), ...seen };
     }),
-    ...fileDevices.map(({ name, size }): Block => ({ name, object: "", sizeBytes: bytes(size), level: "ok", state: "" })),
+    ...fileDevices.map(
+      ({ name, size }): Block => ({ name, object: "", sizeBytes: bytes(size), level: "ok", state: "" }),
+    ),
   ]);
 }
 
@@ -97,7 +109,8 @@ type Placed = Block & { group: string; pool: string };
 
 function layoutOf(model: Model, group: LvmVolumeGroup, all: Placed[]): GroupLayout {
   const { metadata, spec, status = {} } = group;
-  const within = (pool: string): Block[] => largestOf(all.filter((each) => each.group === metadata.name && each.pool === pool));
+  const within = (pool: string): Block[] =>
+    largestOf(all.filter((each) => each.group === metadata.name && each.pool === pool));
   return {
     name: metadata.name,
     vgName: spec.actualVGNameOnTheNode,
@@ -129,7 +142,9 @@ function groupsOn(model: Model, node: string): Known<GroupLayout[]> {
   const snapshots = sources.objects(lvmLogicalVolumeSnapshots);
   const [unknown] = [...reasonsIn(groups, volumes, snapshots), ...model.gapsIn("Volume")];
   if (!groups.value || !volumes.value || !snapshots.value || unknown) return { unknown };
-  const placed = (volumesByNode(model).get(node) ?? []).map((each) => placedVolume(model, each, volumes.value?.get(each.name)));
+  const placed = (volumesByNode(model).get(node) ?? []).map((each) =>
+    placedVolume(model, each, volumes.value?.get(each.name)),
+  );
   for (const snapshot of [...snapshots.value.values()].filter(({ status }) => status?.nodeName === node)) {
     const { name, annotations = {} } = snapshot.metadata;
     placed.push({
@@ -146,7 +161,9 @@ function groupsOn(model: Model, node: string): Known<GroupLayout[]> {
 }
 
 function sparesOn({ sources, standings }: Model, node: string): NodeView["spares"] {
-  const { value, unknown } = sources.objects(blockDevices, { labelSelector: `kubernetes.io/hostname=${labelValueFor(node)}` });
+  const { value, unknown } = sources.objects(blockDevices, {
+    labelSelector: `kubernetes.io/hostname=${labelValueFor(node)}`,
+  });
   if (!value) return { unknown };
   return {
     value: [...value.values()].flatMap(({ metadata: { name }, status }) => {

@@ -46,7 +46,9 @@ function mapOf(model: Model): Overview["nodes"] {
 function capacityOf(model: Model): Overview["capacity"] {
   const { value, unknown = model.gapsIn("Agent")[0] } = model.sources.objects(lvmVolumeGroups);
   if (!value || unknown) return { unknown };
-  const poolOf = new Map(model.fleet.items.Agent.filter((agent) => !isRetired(agent)).map(({ name, pool }) => [name, pool || "no pool"]));
+  const poolOf = new Map(
+    model.fleet.items.Agent.filter((agent) => !isRetired(agent)).map(({ name, pool }) => [name, pool || "no pool"]),
+  );
   const groups = [...value.values()].filter(({ spec }) => poolOf.has(spec.local.nodeName));
   const pools = [...groupedBy(groups, ({ spec }) => poolOf.get(spec.local.nodeName) ?? "")]
     .map(([name, members]) => spaceOf(name, members))

@@ -53,7 +53,11 @@ export function inUsualOrder<T extends Row>(rows: readonly T[]): T[] {
 }
 
 /** A page past the end is the last, since rows come and go. */
-export function pageOf<T extends Row>({ rows, unknown }: Listing<T>, query: TableQuery, usualOrder = inUsualOrder<T>): TablePage<T> {
+export function pageOf<T extends Row>(
+  { rows, unknown }: Listing<T>,
+  query: TableQuery,
+  usualOrder = inUsualOrder<T>,
+): TablePage<T> {
   const { sort, size = 25 } = query;
   const matching = rows.filter(matcher(query));
   const pages = Math.max(1, Math.ceil(matching.length / size));

@@ -28,7 +28,12 @@ interface Answer {
 }
 
 const maxBodyBytes = 16 * 1024;
-const assetTypes = { "page.js": "text/javascript", "page-style.css": "text/css", "page-icon.svg": "image/svg+xml", "page-font.woff2": "font/woff2" };
+const assetTypes = {
+  "page.js": "text/javascript",
+  "page-style.css": "text/css",
+  "page-icon.svg": "image/svg+xml",
+  "page-font.woff2": "font/woff2",
+};
 
 const headers = {
   "content-security-policy":
@@ -58,7 +63,10 @@ function refusal(code: number, body: string): Answer {
 }
 
 /** The path behind the token, or why the request is turned away. */
-function admit({ headers: { host = "", origin, upgrade }, method, socket, url = "" }: IncomingMessage, token: string): string | Answer {
+function admit(
+  { headers: { host = "", origin, upgrade }, method, socket, url = "" }: IncomingMessage,
+  token: string,
+): string | Answer {
   // A name that another's DNS has pointed at this machine would make that site the page's own origin.
   const hosts = ["127.0.0.1", "localhost"].map((name) => new URL(`http://${name}:${socket.localPort}`).host);
   if (!hosts.includes(host)) return refusal(403, `The Host must be ${hosts.join(" or ")}.`);

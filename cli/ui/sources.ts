@@ -115,7 +115,11 @@ export class Sources {
   /** The last answer of `read`, which is asked again when `stamp` has changed, and every half minute. */
   lookUp<T>(key: string, stamp: string, read: () => Promise<T>): Known<T> {
     const { nowMs } = this;
-    const lookup = this.#lookups.get(key) ?? { result: { unknown: "it is still being read" }, readAtMs: 0, usedAtMs: 0 };
+    const lookup = this.#lookups.get(key) ?? {
+      result: { unknown: "it is still being read" },
+      readAtMs: 0,
+      usedAtMs: 0,
+    };
     this.#lookups.set(key, lookup);
     lookup.usedAtMs = nowMs;
     if (!lookup.isReading && (lookup.stamp !== stamp || nowMs - lookup.readAtMs > lookupMaxAgeMs)) {

@@ -30,7 +30,9 @@ const calendarStamp = perModel(({ fleet: { items } }) => JSON.stringify([items.M
 /** What `nodeward maintenance calendar` shows. */
 function lookUpCalendar(model: Model): Known<Calendar> {
   const { sources } = model;
-  return sources.lookUp("calendar", calendarStamp(model), () => readCalendar(sources.connection, { days: 14, limit: 100 }));
+  return sources.lookUp("calendar", calendarStamp(model), () =>
+    readCalendar(sources.connection, { days: 14, limit: 100 }),
+  );
 }
 
 export function calendarView(model: Model): Known<CalendarView> {
@@ -40,15 +42,31 @@ export function calendarView(model: Model): Known<CalendarView> {
 
 export function queueOf(model: Model): Listing<Rows["queue"]> {
   const calendar = lookUpCalendar(model);
-  const rows = (calendar.value?.queue ?? []).map(({ request, node, position, notBefore = "", waitsFor = "" }): Rows["queue"] => {
-    return { key: request, level: "busy", state: "Queued", note: waitsFor, node, position: position ?? null, notBefore };
-  });
+  const rows = (calendar.value?.queue ?? []).map(
+    ({ request, node, position, notBefore = "", waitsFor = "" }): Rows["queue"] => {
+      return {
+        key: request,
+        level: "busy",
+        state: "Queued",
+        note: waitsFor,
+        node,
+        position: position ?? null,
+        notBefore,
+      };
+    },
+  );
   return { rows, unknown: reasonsIn(calendar) };
 }
 
 export function maintenancePoliciesOf(model: Model): Listing<Rows["maintenancePolicies"]> {
   const rows = model.fleet.items.MaintenancePolicy.map(({ name: key, conditions, nodes, opensAt, closesAt }) => {
-    return { key, ...model.standings.of("maintenancepolicy", key, conditions, opensAt ? "Closed" : "Open"), nodes, opensAt, closesAt };
+    return {
+      key,
+      ...model.standings.of("maintenancepolicy", key, conditions, opensAt ? "Closed" : "Open"),
+      nodes,
+      opensAt,
+      closesAt,
+    };
   });
   return { rows, unknown: model.gapsIn("MaintenancePolicy") };
 }
@@ -86,7 +104,9 @@ export function rolloutNodesOf({ sources }: Model, name: string): Listing<Rows["
   const all = sources.objects(nodeRollouts);
   const rollout = all.value?.get(name);
   if (!rollout) return { rows: [], unknown: reasonsIn(all) };
-  const nodes = sources.lookUp(`rollout ${name}`, rollout.metadata.resourceVersion ?? "", () => allNodesOf(sources.client, rollout));
+  const nodes = sources.lookUp(`rollout ${name}`, rollout.metadata.resourceVersion ?? "", () =>
+    allNodesOf(sources.client, rollout),
+  );
   const listed: Awaited<ReturnType<typeof allNodesOf>> = nodes.value ?? rollout.status?.nodes ?? [];
   const rows = listed.map(({ name: key, phase, message = "", since = "", revision }): Rows["rolloutNodes"] => {
     return { key, level: levelOfPhase(phase), state: phase, note: message, since, revision: revision ?? "" };
@@ -112,13 +132,17 @@ export function workView(model: Model, key: string): Known<WorkRow> {
 export function workObjectsOf(model: Model, key: string): Listing<Rows["workObjects"]> {
   const served = model.fleet.items.Work.find((work) => objectKey(work) === key);
   if (!served) return { rows: [], unknown: model.gapsIn("Work") };
-  const found = model.sources.objects(manifestWorks, { namespace: served.namespace, fieldSelector: `metadata.name=${served.name}` });
+  const found = model.sources.objects(manifestWorks, {
+    namespace: served.namespace,
+    fieldSelector: `metadata.name=${served.name}`,
+  });
   const work = found.value?.get(key);
   const reported = work?.status?.resourceStatus?.manifests ?? [];
   const rows = reported.map(({ resourceMeta: { ordinal, kind = "", name = "", namespace }, conditions }) => {
     return { key: String(ordinal), ...standingOfManifest(conditions), kind, name: objectKey({ namespace, name }) };
   });
-  const unreported = work && rows.length < served.manifestCount ? "its agent has not reported all its objects" : undefined;
+  const unreported =
+    work && rows.length < served.manifestCount ? "its agent has not reported all its objects" : undefined;
   return { rows, unknown: reasonsIn(found, { unknown: unreported }) };
 }
 

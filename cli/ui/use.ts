@@ -32,7 +32,10 @@ interface Summary {
 }
 
 async function usesOn(client: KubeClient, node: string): Promise<Map<string, Use>> {
-  const summary = await client.request<Summary>({ method: "GET", path: `/api/v1/nodes/${pathSegment(node)}/proxy/stats/summary` });
+  const summary = await client.request<Summary>({
+    method: "GET",
+    path: `/api/v1/nodes/${pathSegment(node)}/proxy/stats/summary`,
+  });
   const volumes = (summary.pods ?? []).flatMap(({ volume = [] }) => volume);
   return new Map(
     volumes.flatMap(({ pvcRef, usedBytes, capacityBytes: sizeBytes }) =>
@@ -47,6 +50,8 @@ export function withUse(sources: Sources, row: ClaimRow): ClaimRow {
   const all = sources.objects(mountingPods);
   const isMounted = row.pods?.some((name) => all.value?.get(`${key.split("/")[0]}/${name}`)?.isRunning);
   if (!node || !isMounted) return { ...row, use: { unknown: all.unknown ?? "no running pod has it mounted" } };
-  const { value, unknown = "the kubelet has not measured it" } = sources.lookUp(`use ${node}`, "", () => usesOn(sources.client, node));
+  const { value, unknown = "the kubelet has not measured it" } = sources.lookUp(`use ${node}`, "", () =>
+    usesOn(sources.client, node),
+  );
   return { ...row, use: value?.has(key) ? { value: value.get(key) } : { unknown } };
 }

@@ -2,7 +2,19 @@ import { z } from "zod";
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import type { Link } from "../../diagnosis/causes.ts";
 import { standingOfTrouble } from "../../diagnosis/standing.ts";
-import type { ChainLink, Known, Row, Rows, Session, TableName, TablePage, TableQuery, ViewName, Views, WhyView } from "../../proto/page.ts";
+import type {
+  ChainLink,
+  Known,
+  Row,
+  Rows,
+  Session,
+  TableName,
+  TablePage,
+  TableQuery,
+  ViewName,
+  Views,
+  WhyView,
+} from "../../proto/page.ts";
 import { parseTarget } from "../why/target.ts";
 import { explain } from "../why/why.ts";
 import { backupPoliciesOf, backupsOf, movesOf, storesOf } from "./backups.ts";
@@ -58,7 +70,8 @@ const tableQuery = z.object({
 }) satisfies z.ZodType<TableQuery>;
 
 function tableView(model: Model, query: TableQuery): TablePage {
-  if (query.table !== "claims") return pageOf<Row>(tables[query.table](model, query.of ?? ""), query, orders[query.table]);
+  if (query.table !== "claims")
+    return pageOf<Row>(tables[query.table](model, query.of ?? ""), query, orders[query.table]);
   const page = pageOf(claimsOf(model), query);
   return { ...page, rows: page.rows.map((row) => withUse(model.sources, row)) };
 }
@@ -68,19 +81,38 @@ function whyView(model: Model, object: string): Known<WhyView> {
   const { sources, nowMs } = model;
   const [kind, key] = [object.split("/", 1)[0], object.slice(object.indexOf("/") + 1)];
   const own = kind === "claim" ? claimsOf(model).rows.find((row) => row.key === key) : undefined;
-  const stamp = JSON.stringify([own, model.problems.length, model.problems.filter((each) => each.object === object || each.node === key)]);
-  const { value, unknown } = sources.lookUp(`why ${object}`, stamp, async () => explain(sources.connection, parseTarget(object)));
+  const stamp = JSON.stringify([
+    own,
+    model.problems.length,
+    model.problems.filter((each) => each.object === object || each.node === key),
+  ]);
+  const { value, unknown } = sources.lookUp(`why ${object}`, stamp, async () =>
+    explain(sources.connection, parseTarget(object)),
+  );
   if (!value) return { unknown };
   const linkOf = ({ object, state, details, troubles, because }: Link): ChainLink => {
-    return { object, state, details, troubles: troubles.map((each) => standingOfTrouble(each, nowMs)), because: because.map(linkOf) };
+    return {
+      object,
+      state,
+      details,
+      troubles: troubles.map((each) => standingOfTrouble(each, nowMs)),
+      because: because.map(linkOf),
+    };
   };
-  const causes = value.causes.map((cause) => ({ ...standingOfTrouble(cause, nowMs), object: cause.object, fix: cause.fix ?? "" }));
+  const causes = value.causes.map((cause) => ({
+    ...standingOfTrouble(cause, nowMs),
+    object: cause.object,
+    fix: cause.fix ?? "",
+  }));
   const hub = value.hub.state === "down" ? [`the hub seems to be down: ${value.hub.message}`] : [];
   return { value: { chain: linkOf(value.chain), causes, unknown: [...hub, ...value.unread] } };
 }
 
 /** Gives the function that answers a subscription. */
-export function viewer(sources: Sources, fixed: Pick<Session, "cluster" | "readOnly" | "flags">): (subscription: string) => unknown {
+export function viewer(
+  sources: Sources,
+  fixed: Pick<Session, "cluster" | "readOnly" | "flags">,
+): (subscription: string) => unknown {
   const text = (argument: unknown): string => z.string().parse(argument);
   const views: { [Name in ViewName]: (model: Model, argument: unknown) => Views[Name][1] } = {
     session({ problems }) {

@@ -51,7 +51,9 @@ async function setUp() {
     return { tier: pools[number % 2], "topology.kubernetes.io/zone": `zone-${number % 3}` };
   });
   await client.create(namespaces, { metadata: { name: "shop" } });
-  const volumes = [...fleet.agents.keys()].flatMap((node) => Array.from({ length: itemsPerNode }, (_, at) => `${node}-${at}`));
+  const volumes = [...fleet.agents.keys()].flatMap((node) =>
+    Array.from({ length: itemsPerNode }, (_, at) => `${node}-${at}`),
+  );
   await inLanes(volumes, bindClaim);
   await fleet.settled();
   fleet.agents.get("node-1").stop();
@@ -93,7 +95,14 @@ try {
 
   const startedAt = performance.now();
   const sinceStart = () => `${((performance.now() - startedAt) / 1000).toFixed(1)} s`;
-  const ui = await startPage(["--kubeconfig", plane.kubeconfig, "--hub-address", fleet.address, "--hub-ca-file", plane.caFile]);
+  const ui = await startPage([
+    "--kubeconfig",
+    plane.kubeconfig,
+    "--hub-address",
+    fleet.address,
+    "--hub-ca-file",
+    plane.caFile,
+  ]);
   await page.goto(ui.address);
   await painted(page, useful);
   row("From the command's start to the first useful paint", sinceStart());
@@ -123,7 +132,10 @@ try {
   const onClaims = await changeTimes(page, (node) => new RegExp(`data-${node}-0NodeNotReady`), mended);
   timesRow("A change among the claims", onClaims, goals.changeMs);
   const { pid } = ui.child;
-  row("The command's peak RSS, and its CPU in all", `${residentMiB(pid, "VmHWM").toFixed(0)} MiB, ${cpuSeconds(pid).toFixed(0)} s`);
+  row(
+    "The command's peak RSS, and its CPU in all",
+    `${residentMiB(pid, "VmHWM").toFixed(0)} MiB, ${cpuSeconds(pid).toFixed(0)} s`,
+  );
 } finally {
   await cleanUpAll();
 }

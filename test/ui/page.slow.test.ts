@@ -3,7 +3,13 @@ import { join } from "node:path";
 import axe from "axe-core";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { timestamp } from "../../api/object.ts";
-import { lvmLogicalVolumeSnapshots, nodeMaintenances, nodeRollouts, volumeBackups, volumeMoves } from "../../api/resources.ts";
+import {
+  lvmLogicalVolumeSnapshots,
+  nodeMaintenances,
+  nodeRollouts,
+  volumeBackups,
+  volumeMoves,
+} from "../../api/resources.ts";
 import { createAccount, issueToken, writeKubeconfig } from "../../cli/sandbox/cluster.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { claims } from "../../kube/volume-kinds.ts";
@@ -58,7 +64,10 @@ describe("the page of nodeward ui", function () {
   async function addHistory() {
     const { client } = sandbox;
     const { metadata, spec } = await client.get(claims, redis);
-    await client.create(lvmLogicalVolumeSnapshots, { metadata: { name: "redis-noon" }, spec: { lvmLogicalVolumeName: spec.volumeName } });
+    await client.create(lvmLogicalVolumeSnapshots, {
+      metadata: { name: "redis-noon" },
+      spec: { lvmLogicalVolumeName: spec.volumeName },
+    });
     const name = { namespace: "shop", name: "redis-good" };
     await client.create(volumeBackups, { metadata: name, spec: { storeName: "elsewhere", claimName: redis.name } });
     await eventually(async () => assert.ok((await client.get(volumeBackups, name)).status));
@@ -86,7 +95,8 @@ describe("the page of nodeward ui", function () {
       for (const pattern of patterns) assert.match(text, pattern);
     });
   const firstCells = (name: string) => card(name).locator("tbody td:first-child").allInnerTexts();
-  const lists = (name: string, cells: string[]) => eventually(async () => assert.deepEqual(await firstCells(name), cells));
+  const lists = (name: string, cells: string[]) =>
+    eventually(async () => assert.deepEqual(await firstCells(name), cells));
   const command = async (...args: string[]) => (await nodeward([...args, "--dir", sandbox.dir])).stdout.trim();
   const dialog = () => page.getByRole("dialog");
   const press = (name: string, within = page) => within.getByRole("button", { name, exact: true }).click();
@@ -101,7 +111,12 @@ describe("the page of nodeward ui", function () {
   describe("shows", () => {
     it("the problems of status, worst first, the map, the capacity and the backups", async () => {
       await open("");
-      await shows(card("Needs attention"), /^Needs attention .*? node node-/, /claim analytics\/data-clickhouse-0/, /rollout log-shipper Halted/);
+      await shows(
+        card("Needs attention"),
+        /^Needs attention .*? node node-/,
+        /claim analytics\/data-clickhouse-0/,
+        /rollout log-shipper Halted/,
+      );
       await shows(card("Nodes"), /Pool databases zone-a · 1 node node-1 .* Pool general .*node-5 Disconnected/);
       await shows(card("Capacity"), /Used 3\d\d GiB Promised 0 B Free \d+ GiB/);
       await shows(card("Backups of claims"), /Fresh backup 1 Old backup 0 No backup 9/);
@@ -109,7 +124,10 @@ describe("the page of nodeward ui", function () {
       await eventually(async () => {
         const { problems } = JSON.parse(await command("status", "-o", "json"));
         const shown = await firstCells("All problems");
-        assert.deepEqual(shown, problems.slice(0, 25).map(({ object }) => object.replace("/", " ")));
+        assert.deepEqual(
+          shown,
+          problems.slice(0, 25).map(({ object }) => object.replace("/", " ")),
+        );
       });
     });
 
@@ -119,13 +137,23 @@ describe("the page of nodeward ui", function () {
       await shows(storage, /Disks .*loop.* Contents .*shop\/data-postgres-0 40 GiB/);
       const widthOf = async (title: RegExp) => (await storage.getByTitle(title).boundingBox()).width;
       assert.equal(Math.round((await widthOf(/data-postgres-0/)) / (await widthOf(/data-redis-0/))), 40 / 8);
-      await shows(card("If it died now"), /1 volume of 40 GiB would be lost for good/, /postgres-0 Everything/, /redis-0 Writes since its backup 8 GiB 3 h ago/);
+      await shows(
+        card("If it died now"),
+        /1 volume of 40 GiB would be lost for good/,
+        /postgres-0 Everything/,
+        /redis-0 Writes since its backup 8 GiB 3 h ago/,
+      );
       await shows(card("Works"), /node-exporter Healthy/);
     });
 
     it("a claim's node, pods, protection and timeline, and what destroys data only as a command to copy", async () => {
       await open("claims/shop/data-redis-0");
-      await shows(page.getByRole("main"), /Size 8 GiB Use 1 GiB at its backup Node node-1 Pods redis-0/, /Fresh backup 3 h ago/, /1 snapshot, 2 backups/);
+      await shows(
+        page.getByRole("main"),
+        /Size 8 GiB Use 1 GiB at its backup Node node-1 Pods redis-0/,
+        /Fresh backup 3 h ago/,
+        /1 snapshot, 2 backups/,
+      );
       await eventually(async () => assert.equal(await card("Timeline").locator(".dot").count(), 3));
       await page.getByRole("button", { name: /^Copy: nodeward backup restore/ }).click();
       const copied = await page.evaluate("navigator.clipboard.readText()");
@@ -170,15 +198,33 @@ describe("the page of nodeward ui", function () {
       await lists("All claims", postgres);
     });
 
-    const screens = ["", "problems", "nodes", "nodes/node-1", "claims", "claims/shop/data-redis-0", "backups", "maintenance", "rollouts/log-shipper", "works", "why/claim/analytics/data-clickhouse-0"];
+    const screens = [
+      "",
+      "problems",
+      "nodes",
+      "nodes/node-1",
+      "claims",
+      "claims/shop/data-redis-0",
+      "backups",
+      "maintenance",
+      "rollouts/log-shipper",
+      "works",
+      "why/claim/analytics/data-clickhouse-0",
+    ];
     const looks = { light: [desktop, "light"], dark: [desktop, "dark"], phone: [phone, "light"] };
 
     async function checkLook(name: string) {
-      await eventually(async () => assert.doesNotMatch(await page.getByRole("main").innerText(), /^$|Loading…|still being read/));
-      if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
+      await eventually(async () =>
+        assert.doesNotMatch(await page.getByRole("main").innerText(), /^$|Loading…|still being read/),
+      );
+      if (process.env.SCREENSHOTS)
+        await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
       const { violations } = await page.evaluate("axe.run({ resultTypes: ['violations'] })");
       const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-      assert.deepEqual(serious.map(({ id, nodes }) => `${name}: ${id}: ${nodes[0].html} ${nodes[0].failureSummary}`), []);
+      assert.deepEqual(
+        serious.map(({ id, nodes }) => `${name}: ${id}: ${nodes[0].html} ${nodes[0].failureSummary}`),
+        [],
+      );
       assert.ok(await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), `${name} is too wide`);
     }
 
@@ -189,11 +235,16 @@ describe("the page of nodeward ui", function () {
           // The other looks differ only in the colours and the layout of parts that the first screens have too.
           if (look !== "light" && index > 7 && !process.env.SCREENSHOTS) continue;
           await Promise.all([page.setViewportSize(viewport), page.emulateMedia({ colorScheme })]);
-          await eventually(() => checkLook(`${path.split("/", 2).join("-") || "overview"}-${look}`), { timeoutMs: 5000 });
+          await eventually(() => checkLook(`${path.split("/", 2).join("-") || "overview"}-${look}`), {
+            timeoutMs: 5000,
+          });
         }
       }
       await page.setViewportSize(desktop);
-      assert.deepEqual(requests.filter((url) => !url.startsWith(ui.address)), []);
+      assert.deepEqual(
+        requests.filter((url) => !url.startsWith(ui.address)),
+        [],
+      );
     });
 
     it("a dialog that axe passes, and that Escape closes with nothing done", async () => {
@@ -212,8 +263,12 @@ describe("the page of nodeward ui", function () {
       const proxy = await startApiProxy({ ...sandbox, issueCertificate: () => ({ certFile, keyFile }) });
       const volume = [{ name: "data", pvcRef: redis, usedBytes: 3 * 2 ** 30, capacityBytes: 8 * 2 ** 30 }];
       proxy.fault = ({ url, response }) =>
-        url.pathname === "/api/v1/nodes/node-1/proxy/stats/summary" && Boolean(response.end(JSON.stringify({ pods: [{ volume }] })));
-      const kubeconfig = await writeKubeconfig(join(await scratchDirectory(), "config"), { ...sandbox, server: proxy.server });
+        url.pathname === "/api/v1/nodes/node-1/proxy/stats/summary" &&
+        Boolean(response.end(JSON.stringify({ pods: [{ volume }] })));
+      const kubeconfig = await writeKubeconfig(join(await scratchDirectory(), "config"), {
+        ...sandbox,
+        server: proxy.server,
+      });
       const proxied = await start("--dir", sandbox.dir, "--kubeconfig", kubeconfig);
       await open("claims", proxied);
       await shows(card("All claims"), /redis-0 Bound 8 GiB 3 GiB node-1/, /postgres-0 Bound 40 GiB unknown/);
@@ -251,7 +306,8 @@ describe("the page of nodeward ui", function () {
   describe("shows the command's forecast, and asks, before it", () => {
     it("starts and finishes maintenance, whose reason stays text", async () => {
       const reason = `<img src=x onerror="throw 1"> & '$(id)'`;
-      const own = async () => (await sandbox.client.list(nodeMaintenances)).items.filter(({ spec }) => spec.requestorID === commandRequestor);
+      const own = async () =>
+        (await sandbox.client.list(nodeMaintenances)).items.filter(({ spec }) => spec.requestorID === commandRequestor);
       await open("nodes/node-4");
       await press("Start maintenance");
       await dialog().getByLabel("Reason (optional)").fill(reason);
@@ -282,7 +338,9 @@ describe("the page of nodeward ui", function () {
     it("backs a claim up, and restores only to a claim that is new", async () => {
       await open("claims/shop/data-redis-0");
       await press("Back up now");
-      const [, name] = /^Would back up data-redis-0 to sandbox, as the VolumeBackup shop\/(\S+)\.$/.exec(await forecast());
+      const [, name] = /^Would back up data-redis-0 to sandbox, as the VolumeBackup shop\/(\S+)\.$/.exec(
+        await forecast(),
+      );
       await confirm("Back up now", /Backing up/);
       await shows(card("Backups"), new RegExp(name));
       await press("Restore to a new claim", card("Backups").getByRole("row", { name: /redis-good/ }));
@@ -292,7 +350,10 @@ describe("the page of nodeward ui", function () {
       assert.ok(await dialog().getByRole("button", { name: "Restore to a new claim" }).isDisabled());
       await dialog().getByLabel("Name of the new claim").fill("copy");
       await confirm("Restore to a new claim", /Claim shop\/copy is made/);
-      assert.equal((await sandbox.client.get(claims, { namespace: "shop", name: "copy" })).spec.dataSourceRef.name, "redis-good");
+      assert.equal(
+        (await sandbox.client.get(claims, { namespace: "shop", name: "copy" })).spec.dataSourceRef.name,
+        "redis-good",
+      );
     });
 
     it("moves a claim, to the node that it has named", async () => {
@@ -312,7 +373,11 @@ describe("the page of nodeward ui", function () {
     await shows(card("All nodes"), /node-1 .*zone-a/);
     await sandbox.command("stop", "hub");
     await shows(page.getByRole("alert"), /Stale since/);
-    await sandbox.client.patch(nodes, { name: "node-1" }, { metadata: { labels: { "topology.kubernetes.io/zone": "attic" } } });
+    await sandbox.client.patch(
+      nodes,
+      { name: "node-1" },
+      { metadata: { labels: { "topology.kubernetes.io/zone": "attic" } } },
+    );
     assert.equal((await firstCells("All nodes")).length, 6);
     await sandbox.command("start", "hub");
     await page.getByRole("alert").waitFor({ state: "detached" });

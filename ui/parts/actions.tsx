@@ -26,9 +26,7 @@ interface Asked {
 }
 
 type Stage =
-  | { at: "forecasting" | "confirming" }
-  | { at: "asking"; forecast: Forecast }
-  | { at: "failed" | "done"; text: string };
+  { at: "forecasting" | "confirming" } | { at: "asking"; forecast: Forecast } | { at: "failed" | "done"; text: string };
 
 const typingPauseMs = 400;
 
@@ -63,7 +61,10 @@ function Dialog({ asked, onClose }: { asked: Asked; onClose: () => void }): Reac
   useEffect(() => {
     let isCurrent = true;
     async function ask(): Promise<void> {
-      const next = await post<Forecast>("forecast", action).then((forecast): Stage => ({ at: "asking", forecast }), failed);
+      const next = await post<Forecast>("forecast", action).then(
+        (forecast): Stage => ({ at: "asking", forecast }),
+        failed,
+      );
       if (isCurrent) setStage(next);
     }
     const timer = setTimeout(() => void ask(), action === asked.action ? 0 : typingPauseMs);

@@ -26,7 +26,16 @@ export function SpaceChart({ spaces }: { spaces: Space[] }): ReactNode {
         <YAxis {...axis} type="category" dataKey="name" width={84} />
         <Tooltip {...tooltip} formatter={(bytes) => size(Number(bytes))} />
         {spaceParts.map(([field, name, fill]) => (
-          <Bar key={field} {...still} dataKey={field} name={name} fill={fill} stroke="var(--card)" stackId="all" barSize={20} />
+          <Bar
+            key={field}
+            {...still}
+            dataKey={field}
+            name={name}
+            fill={fill}
+            stroke="var(--card)"
+            stackId="all"
+            barSize={20}
+          />
         ))}
       </BarChart>
     </div>
@@ -37,7 +46,17 @@ export function Ring({ parts, children }: { parts: { value: number; fill: string
   return (
     <div className="ring" aria-hidden>
       <PieChart accessibilityLayer={false} width={120} height={120} margin={{}}>
-        <Pie {...still} data={parts} dataKey="value" innerRadius={44} outerRadius={59} startAngle={90} endAngle={-270} stroke="var(--card)" rootTabIndex={-1} />
+        <Pie
+          {...still}
+          data={parts}
+          dataKey="value"
+          innerRadius={44}
+          outerRadius={59}
+          startAngle={90}
+          endAngle={-270}
+          stroke="var(--card)"
+          rootTabIndex={-1}
+        />
       </PieChart>
       <strong>{children}</strong>
     </div>
@@ -70,8 +89,24 @@ export function Timeline({ moments }: { moments: Moment[] }): ReactNode {
     <div aria-hidden>
       <ScatterChart {...common} height={140} margin={{ right: 16, top: 4 }}>
         <CartesianGrid vertical={false} stroke="var(--line)" horizontalValues={[0, 1]} syncWithTicks />
-        <XAxis {...axis} type="number" dataKey="time" domain={[from, nowMs]} ticks={ticks} padding={{ left: 16 }} tickFormatter={(time: number) => dateAndTime(time)} />
-        <YAxis {...axis} type="number" dataKey="lane" domain={[-0.5, 1.5]} ticks={[0, 1]} width={76} tickFormatter={(lane: number) => `${lanes[lane]}s`} />
+        <XAxis
+          {...axis}
+          type="number"
+          dataKey="time"
+          domain={[from, nowMs]}
+          ticks={ticks}
+          padding={{ left: 16 }}
+          tickFormatter={(time: number) => dateAndTime(time)}
+        />
+        <YAxis
+          {...axis}
+          type="number"
+          dataKey="lane"
+          domain={[-0.5, 1.5]}
+          ticks={[0, 1]}
+          width={76}
+          tickFormatter={(lane: number) => `${lanes[lane]}s`}
+        />
         <Scatter {...still} data={points} shape={<Dot />} />
       </ScatterChart>
     </div>

@@ -82,10 +82,17 @@ export function Group({ group, fullBytes }: { group: GroupLayout; fullBytes: num
         <div key={pool.name}>
           <Strip
             name={`Pool ${pool.name}`}
-            blocks={[...plain("written", "Written", pool.usedBytes), ...plain("free", "Unwritten", pool.sizeBytes - pool.usedBytes)]}
+            blocks={[
+              ...plain("written", "Written", pool.usedBytes),
+              ...plain("free", "Unwritten", pool.sizeBytes - pool.usedBytes),
+            ]}
             fullBytes={fullBytes}
           />
-          <Strip name={`${Math.round(percent(pool.promisedBytes, pool.sizeBytes))}% promised`} blocks={drawnAs("volume", pool.volumes)} fullBytes={fullBytes} />
+          <Strip
+            name={`${Math.round(percent(pool.promisedBytes, pool.sizeBytes))}% promised`}
+            blocks={drawnAs("volume", pool.volumes)}
+            fullBytes={fullBytes}
+          />
         </div>
       ))}
     </div>

@@ -107,7 +107,15 @@ export function Command({ program = "nodeward", args }: { program?: "nodeward" |
 export function Fix({ text }: { text: string }): ReactNode {
   const parts = text.split(/(?<=:) (nodeward|kubectl) ((?:'[^']*'|[^;,'])+)[;,]? ?/);
   return parts.map((part, at) => {
-    if (at % 3 === 0) return part && <p key={at} className="fix">{at === 0 && <strong>Fix: </strong>}{part}</p>;
+    if (at % 3 === 0)
+      return (
+        part && (
+          <p key={at} className="fix">
+            {at === 0 && <strong>Fix: </strong>}
+            {part}
+          </p>
+        )
+      );
     return at % 3 === 2 && <Command key={at} program={parts[at - 1] as "nodeward" | "kubectl"} args={part} />;
   });
 }

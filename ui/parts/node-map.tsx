@@ -36,7 +36,13 @@ function Zone({ cell: { pool, zone, nodes, total }, isNamed }: { cell: MapCell; 
       </Link>
       <div className={isNamed ? "tiles named" : "tiles"}>
         {nodes.map(({ key, level, state }) => (
-          <Link key={key} href={pathOf(`node/${key}`)} className={`tile ${level}`} title={`${key}: ${state}`} aria-label={`${key}: ${state}`}>
+          <Link
+            key={key}
+            href={pathOf(`node/${key}`)}
+            className={`tile ${level}`}
+            title={`${key}: ${state}`}
+            aria-label={`${key}: ${state}`}
+          >
             <LevelIcon level={level} />
             {isNamed && (
               <span>
@@ -55,7 +61,15 @@ function Zone({ cell: { pool, zone, nodes, total }, isNamed }: { cell: MapCell; 
   );
 }
 
-export function NodeMap({ cells, total, moreCells }: { cells: MapCell[]; total: number; moreCells: number }): ReactNode {
+export function NodeMap({
+  cells,
+  total,
+  moreCells,
+}: {
+  cells: MapCell[];
+  total: number;
+  moreCells: number;
+}): ReactNode {
   return (
     <>
       {[...new Set(cells.map(({ pool }) => pool))].map((pool) => (

@@ -79,7 +79,11 @@ function SearchBox(): ReactNode {
     return () => removeEventListener("keydown", focus);
   }, []);
   return (
-    <form role="search" className="search" action={() => navigate(`/search?q=${encodeURIComponent(box.current?.value ?? "")}`)}>
+    <form
+      role="search"
+      className="search"
+      action={() => navigate(`/search?q=${encodeURIComponent(box.current?.value ?? "")}`)}
+    >
       <Search className="icon" />
       <input ref={box} type="search" aria-label="Search everything" placeholder="Search claims, nodes, pods…" />
       <kbd aria-hidden>/</kbd>

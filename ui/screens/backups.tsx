@@ -55,15 +55,33 @@ const storeColumns: Columns<Rows["stores"]> = {
 export function Backups(): ReactNode {
   const noStore = (
     <>
-      There is no BackupStore, so nothing can be backed up. This tells how to make one: <Command args="backup init --help" />
+      There is no BackupStore, so nothing can be backed up. This tells how to make one:{" "}
+      <Command args="backup init --help" />
     </>
   );
   return (
     <Screen title="Backups">
       <Table table="stores" title="Stores" size={10} columns={storeColumns} empty={noStore} />
-      <Table table="backupPolicies" title="Policies" size={10} columns={policyColumns} empty="Nothing is backed up on a schedule. Apply a BackupPolicy in each namespace that has claims." />
-      <Table table="backups" title="All backups" columns={backupColumns} empty="There is no backup yet. Open a claim, and back it up now." />
-      <Table table="moves" title="Moves" size={10} columns={moveColumns} empty="No claim has been moved. Open a claim to move it to another node." />
+      <Table
+        table="backupPolicies"
+        title="Policies"
+        size={10}
+        columns={policyColumns}
+        empty="Nothing is backed up on a schedule. Apply a BackupPolicy in each namespace that has claims."
+      />
+      <Table
+        table="backups"
+        title="All backups"
+        columns={backupColumns}
+        empty="There is no backup yet. Open a claim, and back it up now."
+      />
+      <Table
+        table="moves"
+        title="Moves"
+        size={10}
+        columns={moveColumns}
+        empty="No claim has been moved. Open a claim to move it to another node."
+      />
     </Screen>
   );
 }

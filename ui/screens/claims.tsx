@@ -94,7 +94,9 @@ function History({ timeline, unknown }: ClaimView): ReactNode {
     <Card title="Timeline" aside={unknown.length === 0 && <span className="faint">{sums}</span>}>
       <Gaps reasons={unknown} />
       {timeline.length > 0 && <Timeline moments={timeline} />}
-      {timeline.length + unknown.length === 0 && <Empty>It has no snapshot and no backup. A BackupPolicy in its namespace makes backups on a schedule.</Empty>}
+      {timeline.length + unknown.length === 0 && (
+        <Empty>It has no snapshot and no backup. A BackupPolicy in its namespace makes backups on a schedule.</Empty>
+      )}
       {snapshots.length > 0 && (
         <details>
           <summary>Snapshots</summary>
@@ -139,8 +141,22 @@ export function Claim({ name }: { name: string }): ReactNode {
       />
       {row.level !== "ok" && <Why object={`claim/${claim}`} />}
       <History {...known.value} />
-      <Table table="backups" title="Backups" where={{ claim }} size={10} columns={backupColumns} empty="It has no backup. Back it up now, or give its namespace a BackupPolicy." />
-      <Table table="moves" title="Moves" where={{ claim }} size={10} columns={moveColumns} empty="It has not been moved. Move it to take its data to another node." />
+      <Table
+        table="backups"
+        title="Backups"
+        where={{ claim }}
+        size={10}
+        columns={backupColumns}
+        empty="It has no backup. Back it up now, or give its namespace a BackupPolicy."
+      />
+      <Table
+        table="moves"
+        title="Moves"
+        where={{ claim }}
+        size={10}
+        columns={moveColumns}
+        empty="It has not been moved. Move it to take its data to another node."
+      />
       <ByHand
         commands={{
           "Replace its data with the last good backup": <Command args={`backup restore --latest ${claim}`} />,

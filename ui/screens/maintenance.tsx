@@ -15,7 +15,14 @@ function finishButton({ node, requestor, isEnding }: MaintenanceRow): ReactNode 
 export const maintenanceColumns: Columns<MaintenanceRow> = {
   node: ["Node", ({ node }) => <To kind="node" name={node} />],
   ...stateColumn,
-  requestor: ["Requestor", ({ key, requestor }) => <To kind="maintenance" name={key}>{requestor}</To>],
+  requestor: [
+    "Requestor",
+    ({ key, requestor }) => (
+      <To kind="maintenance" name={key}>
+        {requestor}
+      </To>
+    ),
+  ],
   reason: "Reason",
   since: ["Asked", ({ since }) => <Time at={since} />],
   note: "Waits for",
@@ -49,7 +56,8 @@ const days = 14;
 
 function Day({ start, end, spans }: { start: Date; end: Date; spans: Span[] }): ReactNode {
   const [from, to] = [start.getTime(), end.getTime()];
-  const clock = (time: number): string => (time >= to ? "24:00" : new Date(Math.max(from, time)).toTimeString().slice(0, 5));
+  const clock = (time: number): string =>
+    time >= to ? "24:00" : new Date(Math.max(from, time)).toTimeString().slice(0, 5);
   const share = (time: number): number => Math.min(100, Math.max(0, percent(time - from, to - from)));
   return (
     <li>
@@ -74,7 +82,9 @@ function Calendar({ windows, freezes, problems }: CalendarView): ReactNode {
   const today = new Date(nowMs);
   const midnight = (day: number): Date => new Date(today.getFullYear(), today.getMonth(), today.getDate() + day);
   if (windows.length + freezes.length + problems.length === 0) {
-    return <Empty>No MaintenancePolicy selects a node, so any time will do. Apply one to give the nodes windows.</Empty>;
+    return (
+      <Empty>No MaintenancePolicy selects a node, so any time will do. Apply one to give the nodes windows.</Empty>
+    );
   }
   const spans: Span[] = [
     ...windows.map(({ policies, nodes, opensAt, closesAt }) => ({
@@ -116,12 +126,24 @@ export function Maintenance(): ReactNode {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   return (
     <Screen title="Maintenance">
-      <Table table="maintenances" title="Requests" size={10} columns={maintenanceColumns} empty="No maintenance is requested. Open a node to start one." />
+      <Table
+        table="maintenances"
+        title="Requests"
+        size={10}
+        columns={maintenanceColumns}
+        empty="No maintenance is requested. Open a node to start one."
+      />
       <Table table="queue" title="Queue" size={10} columns={queueColumns} empty="No node waits for its turn." />
       <Card title="Windows" aside={<span className="faint">In your time zone, {zone}</span>}>
         <IfKnown it={useView("calendar", null)}>{(calendar) => <Calendar {...calendar} />}</IfKnown>
       </Card>
-      <Table table="maintenancePolicies" title="Policies" size={10} columns={policyColumns} empty="Apply a MaintenancePolicy to set windows, freezes and limits for zones." />
+      <Table
+        table="maintenancePolicies"
+        title="Policies"
+        size={10}
+        columns={policyColumns}
+        empty="Apply a MaintenancePolicy to set windows, freezes and limits for zones."
+      />
     </Screen>
   );
 }

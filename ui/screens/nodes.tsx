@@ -60,7 +60,8 @@ function Loss({ whole, wholeBytes, partly, snapshots }: NonNullable<NodeView["lo
     <p className="lead">
       {whole > 0 && <strong>{`${count(whole, "volume")} of ${size(wholeBytes)} would be lost for good. `}</strong>}
       {partly > 0 && `${count(partly, "volume")} could be restored, without what was written since the last backup. `}
-      {snapshots !== 0 && `${snapshots === null ? "Any snapshots" : count(snapshots, "snapshot")} would go with the node.`}
+      {snapshots !== 0 &&
+        `${snapshots === null ? "Any snapshots" : count(snapshots, "snapshot")} would go with the node.`}
     </p>
   );
 }
@@ -73,7 +74,9 @@ function Storage({ groups, spares }: NodeView): ReactNode {
       <IfKnown it={groups}>
         {(all) =>
           all.length === 0 ? (
-            <Empty>The node has no volume group. Put it in a NodePool that has a disk layout, or make an LVMVolumeGroup.</Empty>
+            <Empty>
+              The node has no volume group. Put it in a NodePool that has a disk layout, or make an LVMVolumeGroup.
+            </Empty>
           ) : (
             all.map((group) => <Group key={group.name} group={group} fullBytes={fullBytes} />)
           )
@@ -102,7 +105,12 @@ export function Node({ name }: { name: string }): ReactNode {
   const node = row.key;
   const where = { node };
   return (
-    <Screen kind="Node" title={node} standing={row} actions={<ActionButton subject={node} action={{ type: "startMaintenance", node }} />}>
+    <Screen
+      kind="Node"
+      title={node}
+      standing={row}
+      actions={<ActionButton subject={node} action={{ type: "startMaintenance", node }} />}
+    >
       <Facts
         of={{
           Pool: <To kind="pool" name={row.pool} />,
@@ -114,11 +122,32 @@ export function Node({ name }: { name: string }): ReactNode {
       />
       {row.level !== "ok" && <Why object={`node/${node}`} />}
       <Storage {...known.value} />
-      <Table table="losses" title="If it died now" of={node} size={10} columns={lossColumns} empty="It holds no volume.">
+      <Table
+        table="losses"
+        title="If it died now"
+        of={node}
+        size={10}
+        columns={lossColumns}
+        empty="It holds no volume."
+      >
         {loss.value && <Loss {...loss.value} />}
       </Table>
-      <Table table="maintenances" title="Maintenance" where={where} size={10} columns={maintenanceColumns} empty="None is requested. Start one before you work on the machine." />
-      <Table table="works" title="Works" where={where} size={10} columns={workColumns} empty="It has no work. Apply a ManifestWork in its namespace, or a NodeRollout." />
+      <Table
+        table="maintenances"
+        title="Maintenance"
+        where={where}
+        size={10}
+        columns={maintenanceColumns}
+        empty="None is requested. Start one before you work on the machine."
+      />
+      <Table
+        table="works"
+        title="Works"
+        where={where}
+        size={10}
+        columns={workColumns}
+        empty="It has no work. Apply a ManifestWork in its namespace, or a NodeRollout."
+      />
       <ByHand commands={{ "Retire the node, after a forecast": <Command args={`retire ${node}`} /> }} />
     </Screen>
   );

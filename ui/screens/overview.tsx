@@ -59,7 +59,9 @@ function Figures({ nodes, capacity, backups, unknown }: View): ReactNode {
 }
 
 function Attention({ problems, moreProblems, unknown }: View): ReactNode {
-  const more = <Link href="/problems">{moreProblems > 0 ? `${count(moreProblems, "more problem")}` : "All problems"}</Link>;
+  const more = (
+    <Link href="/problems">{moreProblems > 0 ? `${count(moreProblems, "more problem")}` : "All problems"}</Link>
+  );
   return (
     <Card title="Needs attention" aside={more}>
       <Gaps reasons={unknown} />
@@ -71,7 +73,9 @@ function Attention({ problems, moreProblems, unknown }: View): ReactNode {
       <ul className="findings">
         {problems.map(({ key, alike, since, ...problem }) => (
           <Finding key={key} {...problem}>
-            {alike > 0 && <Link href={`/problems?problems.state=${encodeURIComponent(problem.state)}`}>and {alike} more</Link>}
+            {alike > 0 && (
+              <Link href={`/problems?problems.state=${encodeURIComponent(problem.state)}`}>and {alike} more</Link>
+            )}
             <span className="since">{since && <Time at={since} />}</span>
           </Finding>
         ))}
@@ -102,7 +106,9 @@ function Capacity({ total, pools }: { total: Space; pools: Space[] }): ReactNode
         ))}
       </dl>
       <SpaceChart spaces={pools} />
-      {total.overBytes > 0 && <p className="faint">Thin volumes are promised {size(total.overBytes)} more than their pools hold.</p>}
+      {total.overBytes > 0 && (
+        <p className="faint">Thin volumes are promised {size(total.overBytes)} more than their pools hold.</p>
+      )}
     </>
   );
 }
@@ -140,7 +146,17 @@ export function Overview(): ReactNode {
         </div>
         <div>
           <Card title="Nodes" aside={view.nodes.value && <Counts {...view.nodes.value} />}>
-            <IfKnown it={view.nodes}>{(map) => (map.total > 0 ? <NodeMap {...map} /> : <Empty><NoNodes /></Empty>)}</IfKnown>
+            <IfKnown it={view.nodes}>
+              {(map) =>
+                map.total > 0 ? (
+                  <NodeMap {...map} />
+                ) : (
+                  <Empty>
+                    <NoNodes />
+                  </Empty>
+                )
+              }
+            </IfKnown>
           </Card>
           <div className="pair">
             <Card title="Capacity">

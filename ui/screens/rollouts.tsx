@@ -42,7 +42,12 @@ const nodeColumns: Columns<Rows["rolloutNodes"]> = {
 export function Rollouts(): ReactNode {
   return (
     <Screen title="Rollouts">
-      <Table table="rollouts" title="All rollouts" columns={rolloutColumns} empty="There is no rollout. Apply a NodeRollout to take one work across many nodes, a few at a time." />
+      <Table
+        table="rollouts"
+        title="All rollouts"
+        columns={rolloutColumns}
+        empty="There is no rollout. Apply a NodeRollout to take one work across many nodes, a few at a time."
+      />
     </Screen>
   );
 }
@@ -54,7 +59,10 @@ export function Rollout({ name }: { name: string }): ReactNode {
   const rollout = row.key;
   const actions = steering.value && (
     <>
-      <ActionButton subject={rollout} action={{ type: steering.value.isPaused ? "resumeRollout" : "pauseRollout", rollout }} />
+      <ActionButton
+        subject={rollout}
+        action={{ type: steering.value.isPaused ? "resumeRollout" : "pauseRollout", rollout }}
+      />
       {steering.value.isPromotable && <ActionButton subject={rollout} action={{ type: "promoteRollout", rollout }} />}
     </>
   );
@@ -76,7 +84,13 @@ export function Rollout({ name }: { name: string }): ReactNode {
         </IfKnown>
       </Card>
       {(row.level === "error" || row.level === "warning") && <Why object={`rollout/${rollout}`} />}
-      <Table table="rolloutNodes" of={rollout} title="Node by node" columns={nodeColumns} empty="It covers no node. Check its pool and its node selector." />
+      <Table
+        table="rolloutNodes"
+        of={rollout}
+        title="Node by node"
+        columns={nodeColumns}
+        empty="It covers no node. Check its pool and its node selector."
+      />
       <ByHand
         commands={{
           "Go back to the revision before": <Command args={`rollout undo ${rollout}`} />,

@@ -7,7 +7,14 @@ import { type Columns, stateColumn, Table } from "../parts/table.tsx";
 import { Why } from "../parts/why.tsx";
 
 export const workColumns: Columns<WorkRow> = {
-  name: ["Work", ({ key, name }) => <To kind="work" name={key}>{name}</To>],
+  name: [
+    "Work",
+    ({ key, name }) => (
+      <To kind="work" name={key}>
+        {name}
+      </To>
+    ),
+  ],
   ...stateColumn,
   node: ["Node", ({ node }) => <To kind="node" name={node} />],
   objects: "Objects",
@@ -29,8 +36,19 @@ const objectColumns: Columns<Rows["workObjects"]> = { name: "Object", kind: "Kin
 export function Works(): ReactNode {
   return (
     <Screen title="Works">
-      <Table table="evictions" title="Pending evictions" size={10} columns={evictionColumns} empty="None is pending. One begins when a work goes missing without having been deleted." />
-      <Table table="works" title="All works" columns={workColumns} empty="There is no work. Apply a ManifestWork in a node's namespace, or a NodeRollout." />
+      <Table
+        table="evictions"
+        title="Pending evictions"
+        size={10}
+        columns={evictionColumns}
+        empty="None is pending. One begins when a work goes missing without having been deleted."
+      />
+      <Table
+        table="works"
+        title="All works"
+        columns={workColumns}
+        empty="There is no work. Apply a ManifestWork in a node's namespace, or a NodeRollout."
+      />
       <ByHand commands={{ "Let the evictions go ahead that the brake holds": <Command args="evictions confirm" /> }} />
     </Screen>
   );
@@ -52,7 +70,13 @@ export function Work({ name }: { name: string }): ReactNode {
         }}
       />
       {row.level !== "ok" && <Why object={`work/${row.key}`} />}
-      <Table table="workObjects" of={row.key} title="Objects" columns={objectColumns} empty="It has no manifest. Add some to its spec.workload." />
+      <Table
+        table="workObjects"
+        of={row.key}
+        title="Objects"
+        columns={objectColumns}
+        empty="It has no manifest. Add some to its spec.workload."
+      />
       <ByHand commands={{ "Delete it, with its objects": remove }} />
     </Screen>
   );

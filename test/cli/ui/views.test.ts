@@ -34,7 +34,14 @@ describe("the fleet's space", () => {
       { actualSize: 20, usedSize: 5, allocatedSize: 30 },
     ];
     const space = spaceOf("all", [{ status: { vgSize: 100, vgFree: 30, thinPools } }, {}]);
-    assert.deepEqual(space, { name: "all", sizeBytes: 100, usedBytes: 25, promisedBytes: 30, freeBytes: 45, overBytes: 10 });
+    assert.deepEqual(space, {
+      name: "all",
+      sizeBytes: 100,
+      usedBytes: 25,
+      promisedBytes: 30,
+      freeBytes: 45,
+      overBytes: 10,
+    });
   });
 });
 
@@ -45,7 +52,10 @@ describe("a claim's backup", () => {
   it("is fresh until its strictest policy calls it overdue, or else for a day", () => {
     const at = (hours: number, ...deadlines: number[]) => freshnessOf(cutAt, () => deadlines.map(after), after(hours));
     assert.deepEqual([at(23), at(25), at(100, 190), at(3, 190, 2)], ["fresh", "old", "fresh", "old"]);
-    assert.equal(freshnessOf("", () => [], 0), "none");
+    assert.equal(
+      freshnessOf("", () => [], 0),
+      "none",
+    );
   });
 
   it("does not count if it is damaged, or of an earlier claim of that name", () => {
