@@ -118,6 +118,7 @@ export async function fillWithDemo(context: DemoContext, sandbox: Pick<Sandbox, 
   await Promise.all([
     createWithReason(context, demo.admittedRequest, "Ready", "Ready"),
     createWithReason(context, demo.queuedRequest, "Ready", "Pending"),
-    killAgent(context, "node-5"),
   ]);
+  // Last and alone, since any other wait would take its end for a crash.
+  await killAgent(context, "node-5");
 }
