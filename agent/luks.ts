@@ -149,7 +149,8 @@ export class Luks {
 
   async #unlock(device: string, passphrases: readonly string[], command: readonly string[]): Promise<Unlocked> {
     const slots = affordable(await this.#keyslots(device));
-    if (slots.length === 0) throw new Error(`${device} has no LUKS2 keyslot that opens within ${mostKiB} KiB of memory`);
+    if (slots.length === 0)
+      throw new Error(`${device} has no LUKS2 keyslot that opens within ${mostKiB} KiB of memory`);
     const unlocked = await this.#tryEach(slots, passphrases, command);
     if (!unlocked) throw new WrongPassphraseError("no passphrase in the Secret opens the volume");
     return unlocked;

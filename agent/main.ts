@@ -73,7 +73,14 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   const afterPodMounts = startClaimIo(context, options);
   if (kubeletDirectory !== undefined) {
     const newRunner = (timeoutMs: number): Programs => new Programs(scope, storageEnv, timeoutMs);
-    await startCsi(scope, kubeletDirectory, { nodeName, volumes, luks, newRunner, afterPodMounts, trimIntervalMs: options.trimIntervalMs });
+    await startCsi(scope, kubeletDirectory, {
+      nodeName,
+      volumes,
+      luks,
+      newRunner,
+      afterPodMounts,
+      trimIntervalMs: options.trimIntervalMs,
+    });
   }
   await startBackups(context, volumes, options);
 

@@ -92,6 +92,6 @@ export interface NodeVolumes {
 }
 
 export interface Runner {
-  /** Gives the standard output. A program that `writes` is left to finish when the agent stops. */
-  run(program: string, args: readonly string[], options?: { writes?: boolean }): Promise<string>;
+  /** Gives the standard output. A program that `writes` is left to finish when the agent stops. Secrets go in `stdin`. */
+  run(program: string, args: readonly string[], options?: { writes?: boolean; stdin?: string }): Promise<string>;
 }

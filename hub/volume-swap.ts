@@ -89,7 +89,11 @@ function sourceAfter(ours: CsiSource, { volume, isCopy, blankAs }: SwapTarget, u
     volumeHandle: volume.metadata.name,
     // Without one, the driver mounts whatever the volume holds.
     fsType: blankAs ?? fsType,
-    volumeAttributes: { [volumeAttributes.uuid]: uuid, ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }), ...(encrypted && { [volumeAttributes.encrypted]: "true" }) },
+    volumeAttributes: {
+      [volumeAttributes.uuid]: uuid,
+      ...(mayFormat && { [volumeAttributes.mayFormat]: "true" }),
+      ...(encrypted && { [volumeAttributes.encrypted]: "true" }),
+    },
   };
 }
 

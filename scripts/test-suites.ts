@@ -18,10 +18,23 @@ export function suiteOf(file: string): SuiteName {
 }
 
 /** They share one lab, and run in this order, so that those which retire a node come last and need few new clusters. */
-const labFiles = ["kernel", "reboot", "production", "volume-move", "backup", "chart", "contract", "database", "mirror"].map(labFile);
+const labFiles = [
+  "kernel",
+  "reboot",
+  "production",
+  "volume-move",
+  "backup",
+  "chart",
+  "contract",
+  "database",
+  "mirror",
+].map(labFile);
 
 /** Of the tests with two nodes, CI has time for one proof of each feature. */
-export const leftOutOfCi = [...["kernel", "chart", "contract", "database", "mirror"].map(labFile), "test/node/move.test.ts"];
+export const leftOutOfCi = [
+  ...["kernel", "chart", "contract", "database", "mirror"].map(labFile),
+  "test/node/move.test.ts",
+];
 
 function labFile(name: string): string {
   return `test/node/cluster-${name}.test.ts`;

@@ -90,5 +90,7 @@ export function planLuks(found: FormatCase & { hasKeyslots: boolean }): LuksPlan
   if (foreign) return { action: "refuse", why: `is to be encrypted, but ${foreign}, and is left as it is` };
   if (found.hasKeyslots) return { action: "open" };
   const why = whyNotFormat({ ...found, signatures: [] });
-  return why ? { action: "refuse", why: `shows no LUKS header, and is not formatted because ${why}` } : { action: "format" };
+  return why
+    ? { action: "refuse", why: `shows no LUKS header, and is not formatted because ${why}` }
+    : { action: "format" };
 }

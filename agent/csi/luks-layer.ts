@@ -122,7 +122,12 @@ export function usableBytesOf(top: HeldVolume): bigint {
   return top.beneath ? top.beneath.sizeBytes - luksHeaderBytes : top.sizeBytes;
 }
 
-export async function growLuks(call: Call, id: string, top: HeldVolume, secrets: Record<string, string>): Promise<void> {
+export async function growLuks(
+  call: Call,
+  id: string,
+  top: HeldVolume,
+  secrets: Record<string, string>,
+): Promise<void> {
   const { beneath: volume } = top;
   if (!volume || top.sizeBytes >= usableBytesOf(top)) return;
   await withPassphrases({ ...call, id, volume }, secrets, (passphrases) =>

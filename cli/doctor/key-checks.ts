@@ -48,7 +48,10 @@ export async function checkKeys(context: CheckContext): Promise<Verdict[]> {
     context.all(storageClasses, ({ provisioner, parameters = {} }) =>
       provisioner === csiDriverName ? (keySecretIn(parameters) ?? []) : [],
     ),
-    context.all(persistentVolumes, (pv) => (volumeNameIn(pv) && isEncrypted(pv) && pv.spec.csi?.nodeStageSecretRef) || []),
+    context.all(
+      persistentVolumes,
+      (pv) => (volumeNameIn(pv) && isEncrypted(pv) && pv.spec.csi?.nodeStageSecretRef) || [],
+    ),
     context.deployment(),
     context.daemonSet(),
   ]);
@@ -77,5 +80,8 @@ export async function checkKeys(context: CheckContext): Promise<Verdict[]> {
         "create it again with the volumes' passphrase",
       ),
   ];
-  return unless(findings, `neither the agents nor the hub may read the passphrases (${counted(inUse.length, "Secret")} in use)`);
+  return unless(
+    findings,
+    `neither the agents nor the hub may read the passphrases (${counted(inUse.length, "Secret")} in use)`,
+  );
 }

@@ -80,8 +80,12 @@ function oldCopiesIn({ secret, volumes, snapshots, backups }: RekeySurvey, claim
         return { kind: "LVMLogicalVolumeSnapshot", name, cutAt: annotations?.[storageAnnotations.cutAt] };
       }),
     ...backups
-      .filter(({ status }) => status?.claim?.keySecret === key && status.phase !== "Failed" && status.content !== "blank")
-      .map(({ metadata, status }): OldCopy => ({ kind: "VolumeBackup", name: objectKey(metadata), cutAt: status?.cutAt })),
+      .filter(
+        ({ status }) => status?.claim?.keySecret === key && status.phase !== "Failed" && status.content !== "blank",
+      )
+      .map(
+        ({ metadata, status }): OldCopy => ({ kind: "VolumeBackup", name: objectKey(metadata), cutAt: status?.cutAt }),
+      ),
     ...volumes
       .filter((volume) => replacedFor(volume) !== undefined && claims.includes(replacedFor(volume)))
       .map(({ metadata: { name } }): OldCopy => ({ kind: "LVMLogicalVolume", name })),

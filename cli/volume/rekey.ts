@@ -64,7 +64,12 @@ async function surveyFor(client: KubeClient, claim: ObjectName): Promise<RekeySu
   return { secret, pvs: pvs.items, volumes: volumes.items, snapshots: snapshots.items, backups: backups.items };
 }
 
-async function rekeyVolume(client: KubeClient, name: string, passphrases: Passphrases, timeoutMs: number): Promise<void> {
+async function rekeyVolume(
+  client: KubeClient,
+  name: string,
+  passphrases: Passphrases,
+  timeoutMs: number,
+): Promise<void> {
   const volume = await client.get(lvmLogicalVolumes, { name });
   const uuid = volume && uuidOfVolume(volume);
   if (!volume || !uuid) throw new Error("its LVMLogicalVolume is gone, or has no volume");
@@ -72,7 +77,11 @@ async function rekeyVolume(client: KubeClient, name: string, passphrases: Passph
   if (undelivered?.reason === "AgentDisconnected") throw new Error(undelivered.message);
   const request = crypto.randomUUID();
   const ask = (id: string | null, sealed: string | null): Promise<unknown> => {
-    const annotations = { [rekeyAnnotations.request]: id, [rekeyAnnotations.sealed]: sealed, [rekeyAnnotations.answer]: null };
+    const annotations = {
+      [rekeyAnnotations.request]: id,
+      [rekeyAnnotations.sealed]: sealed,
+      [rekeyAnnotations.answer]: null,
+    };
     return client.patch(lvmLogicalVolumes, { name }, { metadata: { uid: volume.metadata.uid, annotations } });
   };
   const answered = (...phases: RekeyAnswer["phase"][]): Promise<RekeyAnswer> => {
@@ -103,7 +112,9 @@ function describeCopies({ oldCopies, secret }: RekeyPlan): string[] {
   return [
     "These copies keep the passphrase that they were made with:",
     formatTable(columns, oldCopies),
-    printable(`They can be restored while Secret ${secret} has that entry. Whoever has one of them and its passphrase can still read the volume.`),
+    printable(
+      `They can be restored while Secret ${secret} has that entry. Whoever has one of them and its passphrase can still read the volume.`,
+    ),
   ];
 }
 
@@ -120,10 +131,16 @@ function describe(plan: RekeyPlan, isDone: boolean): string {
 }
 
 /** Fails if the Secret has changed since it was read, so no passphrase is ever overwritten unseen. */
-function replacePassphrase(client: KubeClient, secret: DataObject, keptAs: string, passphrase: string): Promise<DataObject> {
+function replacePassphrase(
+  client: KubeClient,
+  secret: DataObject,
+  keptAs: string,
+  passphrase: string,
+): Promise<DataObject> {
   const { current } = passphraseKeys;
   const data = { [keptAs]: secret.data?.[current], [current]: Buffer.from(passphrase).toString("base64") };
-  return client.patchSeen(secrets, secret, { data });
+  const { uid, resourceVersion } = secret.metadata;
+  return client.patch(secrets, secret.metadata, { metadata: { uid, resourceVersion }, data });
 }
 
 async function carryOut(client: KubeClient, plan: RekeyPlan, secret: DataObject, flags: RekeyFlags): Promise<void> {

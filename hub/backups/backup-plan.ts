@@ -1,6 +1,6 @@
-import { keySecretOf } from "../../api/encryption.ts";
 import { backupAnnotations, backupLabels, isContent, isResticId, repositoryPath } from "../../api/backup-names.ts";
 import type { Finding } from "../../api/conditions.ts";
+import { keySecretOf } from "../../api/encryption.ts";
 import type { BackupStore } from "../../api/kinds/backup-store.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { VolumeBackup, VolumeBackupStatus } from "../../api/kinds/volume-backup.ts";

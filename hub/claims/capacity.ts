@@ -67,7 +67,10 @@ export function startCapacity(context: HubContext, space: Space, changes: NodeCh
     const least = smallestFilesystemBytes(options);
     const forClaim = (offer: Offer): Offer =>
       isCandidate(offer) ? { ...offer, freeBytes: offer.freeBytes - headerBytesFor(options) } : offer;
-    return space.offersOn(node, options).map(forClaim).filter((offer) => !isCandidate(offer) || offer.freeBytes >= least);
+    return space
+      .offersOn(node, options)
+      .map(forClaim)
+      .filter((offer) => !isCandidate(offer) || offer.freeBytes >= least);
   }
 
   async function update(node: string): Promise<number | undefined> {

@@ -1,6 +1,6 @@
-import { headerBytesOf, isEncrypted } from "../../api/encryption.ts";
 import { holderOf, replacedFor } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
+import { headerBytesOf, isEncrypted } from "../../api/encryption.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
@@ -88,7 +88,10 @@ function whyNotBack({ wanted, claim, pv, target }: Source): string | undefined {
   const object = `LVMLogicalVolume ${wanted.volume}`;
   if (!target || isDeleting(target) || replacedFor(target) !== objectKey(claim.metadata) || !fenceOn(target))
     return `${object} is not a volume that a restore has replaced for this claim`;
-  const [hasBytes, needsBytes] = [bytesOf(target.status?.actualSize), bytesOf(pv.spec.capacity?.storage) + headerBytesOf(pv)];
+  const [hasBytes, needsBytes] = [
+    bytesOf(target.status?.actualSize),
+    bytesOf(pv.spec.capacity?.storage) + headerBytesOf(pv),
+  ];
   return hasBytes < needsBytes
     ? `the claim has grown; first set spec.size of ${object} to ${formatQuantity(needsBytes)}`
     : undefined;

@@ -20,7 +20,10 @@ type Parameters = Record<string, string>;
 const placeholder = /\$\{([^}]*)\}/g;
 const annotationPlaceholder = /^pvc\.annotations\['([^']+)'\]$/;
 const label = "[a-z0-9]([a-z0-9-]*[a-z0-9])?";
-const shapes = { name: new RegExp(`^(?=.{1,253}$)${label}(\\.${label})*$`), namespace: new RegExp(`^(?=.{1,63}$)${label}$`) };
+const shapes = {
+  name: new RegExp(`^(?=.{1,253}$)${label}(\\.${label})*$`),
+  namespace: new RegExp(`^(?=.{1,63}$)${label}$`),
+};
 /** As Kubernetes has it, a claim's author never chooses the namespace. */
 const placeholders = { name: ["pv.name", "pvc.namespace", "pvc.name"], namespace: ["pv.name", "pvc.namespace"] };
 
@@ -49,7 +52,9 @@ export function keySecretProblems(parameters: Parameters): string[] {
   const unpaired = Object.values(secretParameters).filter((name) => isWanted !== (parameters[name] !== undefined));
   const differing = repeats.filter(({ parameter, of }) => (parameters[parameter] ?? parameters[of]) !== parameters[of]);
   return [
-    ...unpaired.map((name) => `parameter ${name}: it ${isWanted ? "is needed" : "can only be used"} with encrypted: "true"`),
+    ...unpaired.map(
+      (name) => `parameter ${name}: it ${isWanted ? "is needed" : "can only be used"} with encrypted: "true"`,
+    ),
     ...differing.map(({ parameter, of }) => `parameter ${parameter}: it must be left out, or be the same as ${of}`),
   ];
 }
@@ -110,7 +115,10 @@ export function encryptionMismatch(sourceIsEncrypted: boolean, targetIsEncrypted
 }
 
 /** For old data that a claim is to adopt. `content` is its tag, and says nothing of a volume that was never used. */
-export function adoptionMismatch(content: string | undefined, options: { keySecret?: SecretReference }): string | undefined {
+export function adoptionMismatch(
+  content: string | undefined,
+  options: { keySecret?: SecretReference },
+): string | undefined {
   if (!content || content === "formatting") return undefined;
   return encryptionMismatch(isLuks(content), options.keySecret !== undefined);
 }

@@ -31,7 +31,9 @@ function volumeLackingSecret({ message = "" }: PodEvent): string | undefined {
 }
 
 function awaitsVolumes({ status }: StartingPod): boolean {
-  const hasThem = status?.conditions?.some((each) => each.type === "PodReadyToStartContainers" && each.status === "True");
+  const hasThem = status?.conditions?.some(
+    (each) => each.type === "PodReadyToStartContainers" && each.status === "True",
+  );
   return status?.phase === "Pending" && !hasThem;
 }
 
@@ -67,7 +69,9 @@ export class KeyTroubles {
     this.#eventsAbout ??= kubeletReasons.map((reason) => this.#watch(reason));
     const namespace = spec.claimRef?.namespace;
     // Whoever has a namespace can write an Event there that names any volume.
-    const events = this.#eventsAbout.flatMap((about) => about(metadata.name)).filter((event) => event.metadata.namespace === namespace);
+    const events = this.#eventsAbout
+      .flatMap((about) => about(metadata.name))
+      .filter((event) => event.metadata.namespace === namespace);
     for (const { name, uid } of events.map(({ involvedObject }) => involvedObject)) {
       const pod = await this.#context.client.get(startingPods, { namespace, name });
       if (pod && pod.metadata.uid === uid && awaitsVolumes(pod)) return name;

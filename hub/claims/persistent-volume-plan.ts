@@ -167,7 +167,7 @@ function madeBytes({ volume, report }: Awaited, uuid: string): bigint {
 }
 
 function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
-  const { volume, node, options } = awaited;
+  const { node, options } = awaited;
   const givingUp = awaited.isUnused ? planGivingUp(awaited) : undefined;
   if (givingUp || !options || node === undefined) return givingUp;
   return suits(awaited, options) ? planMade({ ...awaited, node, options }, claim) : undefined;

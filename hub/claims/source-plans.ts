@@ -58,7 +58,9 @@ function poolMismatch(pool: string | undefined, { thinPool }: ClassOptions): str
 }
 
 function cloneRefusal(claim: Claim, options: ClassOptions, source: WholeSource): string | undefined {
-  const mismatch = encryptionMismatch(isEncrypted(source.pv), options.keySecret !== undefined) ?? poolMismatch(source.volume.spec.thin?.poolName, options);
+  const mismatch =
+    encryptionMismatch(isEncrypted(source.pv), options.keySecret !== undefined) ??
+    poolMismatch(source.volume.spec.thin?.poolName, options);
   if (mismatch) return mismatch;
   if (claim.spec.volumeMode !== source.claim.spec.volumeMode)
     return `has volumeMode ${source.claim.spec.volumeMode}, and a clone must have the same`;
@@ -166,10 +168,12 @@ function planFromCut(
   if (!cut || !isUsable(cut))
     return waiting(`has the LVMLogicalVolumeSnapshot ${content.status?.snapshotHandle}, which is gone or not ready`);
   const isCutEncrypted = Boolean(cut.metadata.annotations?.[keySecretAnnotation]);
-  const refusal = encryptionMismatch(isCutEncrypted, options.keySecret !== undefined) ?? cutRefusal(claim, options, content, cut);
+  const refusal =
+    encryptionMismatch(isCutEncrypted, options.keySecret !== undefined) ?? cutRefusal(claim, options, content, cut);
   if (refusal) return refused(refusal);
   const [sizeBytes, cutBytes] = [roundUp(neededBytes(claim, options), extentBytes), bytesOf(cut.status?.size)];
-  if (sizeBytes < cutBytes) return refused(`has ${formatQuantity(cutBytes - headerBytesFor(options))}, and the claim cannot ask for less`);
+  if (sizeBytes < cutBytes)
+    return refused(`has ${formatQuantity(cutBytes - headerBytesFor(options))}, and the claim cannot ask for less`);
   return {
     source: { kind: "LVMLogicalVolumeSnapshot", name: cut.metadata.name },
     group: groupOfSnapshot(cut),
@@ -218,8 +222,10 @@ function contentMismatch(
 }
 
 /** A backup of a volume that was never used holds nothing, and suits any class. */
-function cipherRefusal(content: string, target: BackupTarget): string | undefined {
-  return content === "blank" ? undefined : encryptionMismatch(isLuks(content), target.isEncrypted);
+function kindRefusal(backup: VolumeBackup, target: BackupTarget): string | undefined {
+  const content = backup.status?.content;
+  const mismatch = content === "blank" ? undefined : encryptionMismatch(isLuks(content), target.isEncrypted);
+  return mismatch ?? contentMismatch(backup, target);
 }
 
 function backupRefusal(backup: VolumeBackup, target: BackupTarget): string | undefined {
@@ -229,7 +235,7 @@ function backupRefusal(backup: VolumeBackup, target: BackupTarget): string | und
   const leastBytes = bytesOf(claim?.size ?? volumeBytes);
   const isSmaller = roundUp(target.sizeBytes - headerBytes, usualExtentBytes) < leastBytes;
   const smaller = `is of a claim of ${formatQuantity(leastBytes)}, and the claim cannot ask for less`;
-  return contentMismatch(backup, target) ?? (isSmaller ? smaller : undefined);
+  return kindRefusal(backup, target) ?? (isSmaller ? smaller : undefined);
 }
 
 export function planFromBackup(
@@ -244,7 +250,7 @@ export function planFromBackup(
   if (phase === "Failed") return refused(`has Failed: ${backupConditions.ready.find(conditions)?.message}`);
   const source = restoreSourceOf(backup);
   if (!source) return waiting(`has not Succeeded yet, and is ${phase}`);
-  const refusal = cipherRefusal(source.content, target) ?? backupRefusal(backup, target);
+  const refusal = backupRefusal(backup, target);
   if (refusal) return refused(refusal);
   return {
     sizeBytes: largest(target.sizeBytes, BigInt(source.volumeBytes)),

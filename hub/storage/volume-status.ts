@@ -54,7 +54,9 @@ function sharedOutcome(
       observedGeneration: object.metadata.generation,
     },
     conditions,
-    removeConditions: phase ? [active.type, sizeApplied.type, filesystemHealthy.type, unlocked.type, stageable.type, redundant.type] : [],
+    removeConditions: phase
+      ? [active.type, sizeApplied.type, filesystemHealthy.type, unlocked.type, stageable.type, redundant.type]
+      : [],
     // When a whole node cannot be read, its groups say so.
     events: volume && eventsOf("volume", object.status?.conditions, conditions, recovery),
   };

@@ -1,6 +1,6 @@
-import { keySecretAnnotation, keySecretOf } from "../../api/encryption.ts";
 import { handoverAnnotations } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
+import { keySecretAnnotation, keySecretOf } from "../../api/encryption.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import { isDeleting } from "../../api/object.ts";

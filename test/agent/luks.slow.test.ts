@@ -22,7 +22,9 @@ function readOrNothing(path: string): string {
 /** The memory that this process's cryptsetups have to themselves, in KiB. */
 function cryptsetupKiB(): number {
   const children = readOrNothing(`/proc/self/task/${process.pid}/children`).split(" ").filter(Boolean);
-  const sizes = children.map((pid) => /^Name:\scryptsetup$.*^RssAnon:\s+(\d+)/ms.exec(readOrNothing(`/proc/${pid}/status`)));
+  const sizes = children.map((pid) =>
+    /^Name:\scryptsetup$.*^RssAnon:\s+(\d+)/ms.exec(readOrNothing(`/proc/${pid}/status`)),
+  );
   return sizes.reduce((sum, found) => sum + Number(found?.[1] ?? 0), 0);
 }
 
@@ -36,7 +38,8 @@ describe("LUKS headers, in files", () => {
       return new Programs(scope, env, 120_000).run(program, intercept?.(args) ?? args, options);
     },
   }));
-  const cryptsetup = (args: string[], input = "") => spawnSync("cryptsetup", ["--disable-locks", ...args], { env, input });
+  const cryptsetup = (args: string[], input = "") =>
+    spawnSync("cryptsetup", ["--disable-locks", ...args], { env, input });
   const opens = (file: string, passphrase: string) =>
     cryptsetup(["open", "--test-passphrase", "--key-file=-", file], passphrase).status === 0;
   async function formatted(name: string) {
@@ -75,7 +78,13 @@ describe("LUKS headers, in files", () => {
   it("changes nothing for a wrong passphrase, and neither tries nor removes a person's costly keyslot", async () => {
     const file = await formatted("guarded");
     const costly = ["--pbkdf-memory=70000", "--pbkdf-force-iterations=4", "--pbkdf-parallel=1"];
-    assert.equal(cryptsetup(["luksAddKey", ...costly, "--key-file=-", `--keyfile-size=${old.length}`, "--new-keyfile=-", file], `${old}rescue`).status, 0);
+    assert.equal(
+      cryptsetup(
+        ["luksAddKey", ...costly, "--key-file=-", `--keyfile-size=${old.length}`, "--new-keyfile=-", file],
+        `${old}rescue`,
+      ).status,
+      0,
+    );
     const before = readFileSync(file);
     await assert.rejects(luks.rekey(file, [old.trim(), "rescue"]), WrongPassphraseError);
     assert.ok(readFileSync(file).equals(before));

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { csiDriverName } from "../../api/csi-names.ts";
 import { isTrue } from "../../api/conditions.ts";
+import { csiDriverName } from "../../api/csi-names.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { uniqueName } from "../support/control-plane.ts";
 import { encryptedBy, storedImage } from "../support/encryption.ts";
@@ -34,7 +34,8 @@ describe("an encrypted, mirrored claim", function () {
   const running = (formerUid?: string) =>
     lab.until(pod, ({ conditions }, { metadata }) => isTrue(conditions, "Ready") && metadata.uid !== formerUid);
   async function assertStackOn(node) {
-    const { volumeHandle } = (await lab.get(named("v1", "PersistentVolume", (await lab.get(data)).spec.volumeName))).spec.csi;
+    const { volumeHandle } = (await lab.get(named("v1", "PersistentVolume", (await lab.get(data)).spec.volumeName)))
+      .spec.csi;
     const { spec } = await lab.get(named(storage, "LVMLogicalVolume", volumeHandle));
     assert.equal(spec.lvmVolumeGroupName, groupOn(node).metadata.name);
     const path = `mirror/${spec.actualLVNameOnTheNode}`;
@@ -53,7 +54,12 @@ describe("an encrypted, mirrored claim", function () {
       await lab.create({
         ...kind,
         metadata: { ...metadata, labels: { proof: name } },
-        spec: { type: "Local", local: { nodeName: node.name }, actualVGNameOnTheNode: "mirror", blockDeviceSelector: { matchExpressions } },
+        spec: {
+          type: "Local",
+          local: { nodeName: node.name },
+          actualVGNameOnTheNode: "mirror",
+          blockDeviceSelector: { matchExpressions },
+        },
       });
     }
     await connectStore(lab, { name, backupKey });
@@ -61,17 +67,31 @@ describe("an encrypted, mirrored claim", function () {
       ...storageClass,
       provisioner: csiDriverName,
       volumeBindingMode: "WaitForFirstConsumer",
-      parameters: { ...encryptedBy(name, secret.metadata.namespace), raid: "raid1", writeIops: "5000", volumeGroupSelector: `proof=${name}` },
+      parameters: {
+        ...encryptedBy(name, secret.metadata.namespace),
+        raid: "raid1",
+        writeIops: "5000",
+        volumeGroupSelector: `proof=${name}`,
+      },
     });
     for (const node of lab.nodes) await lab.until(groupOn(node), ({ phase }) => phase === "Ready");
-    const options = { container: { volumeMounts: [{ name: "data", mountPath: "/data" }] }, spec: { securityContext: { runAsUser: 0 } } };
+    const options = {
+      container: { volumeMounts: [{ name: "data", mountPath: "/data" }] },
+      spec: { securityContext: { runAsUser: 0 } },
+    };
     await lab.create(statefulSet(name, options, [{ metadata: { name: "data" }, spec: claimSpec(name, "12Mi") }]));
   });
 
   // Later files count on the blank disks.
   after(async () => {
     if (!lab) return;
-    await lab.kubectl("delete", "statefulsets,pods,persistentvolumeclaims", "--all", `--namespace=${appNamespace}`, "--timeout=5m");
+    await lab.kubectl(
+      "delete",
+      "statefulsets,pods,persistentvolumeclaims",
+      "--all",
+      `--namespace=${appNamespace}`,
+      "--timeout=5m",
+    );
     await lab.kubectl("delete", "lvmlogicalvolumes", "--all", "--timeout=5m");
     for (const object of [storageClass, secret, ...lab.nodes.map(groupOn)]) await lab.remove(object);
     for (const node of lab.nodes) await lab.gone(groupOn(node));

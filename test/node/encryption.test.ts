@@ -23,7 +23,8 @@ describe("encrypted volumes on a real kernel", function () {
   let rig, sh, claims, csi, secret, files, raw;
   let logs = "";
 
-  const setKey = (CRYPTO_KEY_VALUE: string) => rig.plane.client.patch(secrets, secret, { stringData: { CRYPTO_KEY_VALUE } });
+  const setKey = (CRYPTO_KEY_VALUE: string) =>
+    rig.plane.client.patch(secrets, secret, { stringData: { CRYPTO_KEY_VALUE } });
   const headerOf = ({ id }) => sh(`head -c 1M /dev/data/${id} | md5sum`);
   const mappings = async () => (await sh("cat /sys/block/dm-*/dm/name")).match(/^luks_/gm)?.length ?? 0;
   const run = (args: string[], input?: string) => nodeward(args, { KUBECONFIG: rig.plane.kubeconfig }, { input });
@@ -75,8 +76,14 @@ describe("encrypted volumes on a real kernel", function () {
     await Promise.all([claims.resize("files", "20Mi"), claims.resize("raw", "8Mi")]);
     for (const name of ["files", "raw"])
       await claims.until(name, ({ status }) => status.allocatedResourceStatuses?.storage === "NodeResizePending");
-    const grown = [await csi.expand(files.id), await csi.expand(raw.id, { capacityRange: { requiredBytes: 8 * mebibyte } })];
-    assert.deepEqual(grown.map(({ capacityBytes }) => capacityBytes / mebibyte), [20, 8]);
+    const grown = [
+      await csi.expand(files.id),
+      await csi.expand(raw.id, { capacityRange: { requiredBytes: 8 * mebibyte } }),
+    ];
+    assert.deepEqual(
+      grown.map(({ capacityBytes }) => capacityBytes / mebibyte),
+      [20, 8],
+    );
     assert.deepEqual([await totalOf(raw), Math.round((await totalOf(files)) - before)], [8, 8]);
   });
 
@@ -161,6 +168,7 @@ describe("encrypted volumes on a real kernel", function () {
     const found = await Promise.all([files.id, plaintext, first, second].map((text) => disk.holds(text)));
     assert.deepEqual(found, [true, false, false, false]);
     const objects = await rig.plane.kubectl("get", "llv,pv,pvc,events,volumebackups", "--all-namespaces", "-o", "json");
-    for (const text of [logs + rig.agent.log(), objects]) assert.doesNotMatch(text, /(first|second)-passphrase|nodeward.dev\/rekey/);
+    for (const text of [logs + rig.agent.log(), objects])
+      assert.doesNotMatch(text, /(first|second)-passphrase|nodeward.dev\/rekey/);
   });
 });

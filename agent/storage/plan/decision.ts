@@ -1,5 +1,4 @@
 import { isLuks } from "../../../api/encryption.ts";
-import { tagOf } from "../lvm/tags.ts";
 import { annotations } from "../../../api/names.ts";
 import type { ReasonOf } from "../../../api/reasons/reasons.ts";
 import type { groupConditions, volumeConditions } from "../../../api/reasons/storage.ts";
@@ -12,6 +11,7 @@ import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob } from "../jobs/wipe.ts";
 import type { LvmCommand } from "../lvm/commands.ts";
 import type { Group, Located, Volume } from "../lvm/state.ts";
+import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 
 export type VolumeKind = typeof volumeKind | typeof snapshotKind;

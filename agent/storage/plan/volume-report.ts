@@ -89,7 +89,9 @@ function damage({ group }: VolumeContext, volume: Volume): Finding[] {
 function locking(volume: Volume): Finding[] {
   const fault = tagOf(volume, "key");
   if (fault !== "missing" && fault !== "wrong") return [];
-  return [volumeConditions.unlocked.make(false, fault === "wrong" ? "WrongKey" : "KeyMissing", describeKeyFault(fault))];
+  return [
+    volumeConditions.unlocked.make(false, fault === "wrong" ? "WrongKey" : "KeyMissing", describeKeyFault(fault)),
+  ];
 }
 
 function fencing(volume: Volume): Finding[] {

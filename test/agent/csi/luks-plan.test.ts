@@ -14,7 +14,12 @@ describe("deciding whether to write a LUKS header", () => {
   });
 
   it("opens one that has a passphrase, even if nothing is inside yet", () => {
-    for (const known of [{ content: "formatting" }, { content: "luks:xfs" }, { history: "copied" }, { mayFormat: false }])
+    for (const known of [
+      { content: "formatting" },
+      { content: "luks:xfs" },
+      { history: "copied" },
+      { mayFormat: false },
+    ])
       assert.equal(plan(header, known).action, "open");
   });
 

@@ -25,7 +25,9 @@ describe("an encrypted claim", () => {
   };
   const encryptionOf = ({ spec: { csi } }) => [
     csi.volumeAttributes["nodeward.dev/encrypted"],
-    ...[csi.nodeStageSecretRef, csi.nodePublishSecretRef, csi.nodeExpandSecretRef].map((each) => `${each?.namespace}/${each?.name}`),
+    ...[csi.nodeStageSecretRef, csi.nodePublishSecretRef, csi.nodeExpandSecretRef].map(
+      (each) => `${each?.namespace}/${each?.name}`,
+    ),
   ];
   const keyedBy = (name: string) => ["true", ...Array(3).fill(`${rig.namespace}/${name}`)];
 
@@ -33,7 +35,10 @@ describe("an encrypted claim", () => {
     rig = await restoreRig();
     [client, node] = [rig.plane.client, rig.nodes[0].name];
     controller = await startSnapshotController(client);
-    [locked, plain] = await Promise.all([rig.addClass({ ...thin, ...encryptedBy("${pvc.name}-key") }), rig.addClass(thin)]);
+    [locked, plain] = await Promise.all([
+      rig.addClass({ ...thin, ...encryptedBy("${pvc.name}-key") }),
+      rig.addClass(thin),
+    ]);
     await rig.create("db", locked, { node });
     await rig.create("open", plain, { node });
   });
@@ -99,7 +104,12 @@ describe("an encrypted claim", () => {
         assert.match(await rig.waits(`${kind}-decrypted`, reason), /is encrypted, so .* with encrypted: "true"/);
         assert.match(await rig.waits(`${kind}-encrypted`, reason), /is not encrypted, so .* without encrypted/);
         assert.match(await rig.waits(`${kind}-smaller`, reason), / 8Mi, and .* cannot ask for less/);
-        assert.deepEqual([await sizesOf(`${kind}-same`), await sizesOf(`${kind}-larger`)].flat(), ["8Mi", "24Mi", "12Mi", "28Mi"]);
+        assert.deepEqual([await sizesOf(`${kind}-same`), await sizesOf(`${kind}-larger`)].flat(), [
+          "8Mi",
+          "24Mi",
+          "12Mi",
+          "28Mi",
+        ]);
         const pv = await rig.bound(`${kind}-same`);
         assert.deepEqual(encryptionOf(pv), keyedBy(`${kind}-same-key`));
         assert.equal(pv.spec.csi.volumeAttributes["nodeward.dev/may-format"], undefined);
@@ -110,7 +120,10 @@ describe("an encrypted claim", () => {
   it("keeps its Secret and its size when it is restored in place or moved, and takes no plain backup", async () => {
     const at = (name: string) => `${rig.namespace}/${name}`;
     const before = await rig.bound("db");
-    const [refusal, done] = [await rig.restore(at("open"), "--claim", "db", "--yes"), await rig.restore(at("db"), "--yes", "--wait")];
+    const [refusal, done] = [
+      await rig.restore(at("open"), "--claim", "db", "--yes"),
+      await rig.restore(at("db"), "--yes", "--wait"),
+    ];
     assert.match(refusal.stderr, /VolumeBackup open is not encrypted/);
     assert.equal(done.code, 0, done.stderr);
     const after = await rig.bound("db");
@@ -129,7 +142,10 @@ describe("an encrypted claim", () => {
     const involvedObject = { kind: "Pod", namespace, name: "waiting", uid: (await pod.get()).metadata.uid };
     const metadata = { namespace, name: "waiting.1" };
     await client.create(events, { metadata, involvedObject, type: "Warning", reason: "FailedMount", message });
-    assert.match(await rig.waits("db", "KeyMissing", volumeHealthy.type), /cannot get Secret \S+\/db-key, so pod waiting/);
+    assert.match(
+      await rig.waits("db", "KeyMissing", volumeHealthy.type),
+      /cannot get Secret \S+\/db-key, so pod waiting/,
+    );
     await pod.stop();
     await rig.patch("db", { metadata: { labels: { looked: "again" } } });
     await rig.until("db", ({ status }) => !volumeHealthy.find(status.conditions));
@@ -142,7 +158,8 @@ describe("an encrypted claim", () => {
       ...checkContext(client, undefined, systemNamespace, Date.now()),
       daemonSet: async () => ({ spec: { template: { spec: { serviceAccountName: account } } } }),
     };
-    const says = async () => (await checkKeys(context)).map(({ result, message }) => `${result}: ${message}`).join("\n");
+    const says = async () =>
+      (await checkKeys(context)).map(({ result, message }) => `${result}: ${message}`).join("\n");
     await client.create(secrets, { metadata: { namespace, name: "db-key" }, stringData: { CRYPTO_KEY_VALUE: "key" } });
     assert.match(await says(), /^failed: Secret \S+\/backup-larger-key, .* is gone or has no CRYPTO_KEY_VALUE[^\n]*$/);
 
@@ -158,6 +175,9 @@ describe("an encrypted claim", () => {
     const besideHub = await rig.addClass(encryptedBy("shared", systemNamespace));
     const found = await eventually(async () => /^failed: the agents' own rights.*/s.exec(await says())[0]);
     await client.delete(storageClasses, { name: besideHub });
-    assert.match(found, /let any node read Secret \S+\/db-key\nwarning: the hub may read Secret nodeward-system\/shared,/);
+    assert.match(
+      found,
+      /let any node read Secret \S+\/db-key\nwarning: the hub may read Secret nodeward-system\/shared,/,
+    );
   });
 });

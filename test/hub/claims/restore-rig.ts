@@ -113,7 +113,12 @@ export async function restoreRig(waiting = { timeoutMs: 120_000 }) {
         keySecret,
       };
       cutAtMs += 60_000;
-      const status = { cutAt: timestamp(cutAtMs), content: keySecret ? "luks" : "ext4", volumeBytes: Number(bytesOf(size) + headerBytesOf(pv)), claim };
+      const status = {
+        cutAt: timestamp(cutAtMs),
+        content: keySecret ? "luks" : "ext4",
+        volumeBytes: Number(bytesOf(size) + headerBytesOf(pv)),
+        claim,
+      };
       const address = { repository: repositoryPath(spec, metadata), snapshotID: randomBytes(32).toString("hex") };
       await store.writeRecord(address, { version: 1, name, uid: crypto.randomUUID(), status });
       await client.patch(

@@ -86,7 +86,9 @@ export class Disk {
   /** Whether the text is anywhere on it, as the host sees it. */
   holds(text: string): Promise<boolean> {
     // With lines that end at a zero, grep passes over the file's holes.
-    return run("grep", ["--quiet", "--null-data", "--text", "--fixed-strings", text, this.file], { timeoutMs: 180_000 }).then(
+    return run("grep", ["--quiet", "--null-data", "--text", "--fixed-strings", text, this.file], {
+      timeoutMs: 180_000,
+    }).then(
       () => true,
       (error) => (error.cause.code === 1 ? false : Promise.reject(error)),
     );
