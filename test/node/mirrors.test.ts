@@ -77,11 +77,11 @@ describe("mirrors on a real kernel", function () {
     ({ groups, volumes, snapshots } = storageObjects(plane.client, patiently));
     hub = await runHub(plane);
     const disks = [{ serial: "first", sizeBytes: 4096 * mebibyte }, { serial: "second" }];
-    guest = await bootGuest({ udev: true, disks, ports: agentPorts(plane, hub) });
+    guest = await bootGuest({ disks, ports: agentPorts(plane, hub) });
     [first, second] = guest.disks;
     [records, stopFile] = ["records", "stop"].map((name) => join(guest.sharedDir, name));
     await Promise.all([soil(first, 8, 2056), soil(second, 8), writeFile(records, "")]);
-    await sh(`printf ',2G\\n,\\n' | sfdisk --label gpt ${await first.path()}; udevadm settle`);
+    await sh(`printf ',2G\\n,\\n' | sfdisk --label gpt ${await first.path()}`);
     const flags = ["--filesystem-interval", "off", "--works", "off"];
     agent = await runGuestAgent(plane, hub, guest, { flags });
     group = uniqueName("group");

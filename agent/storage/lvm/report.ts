@@ -1,6 +1,6 @@
 import { field } from "../../../api/json.ts";
 import { MultiMap } from "../../../kube/multi-map.ts";
-import { noteMirrors, type RaidRow } from "./mirrors.ts";
+import { legName, noteMirrors, type RaidRow } from "./mirrors.ts";
 import type { Disk, Extents, Group, LvmState, Volume } from "./state.ts";
 
 const columns = {
@@ -97,7 +97,8 @@ function volumeOf(row: unknown, segments: MultiMap<Segment>, extents: MultiMap<E
     name,
     type: name.startsWith("[") ? "part" : (typeByLetter[attributes.charAt(0)] ?? "other"),
     sizeBytes: integer(row, "lv_size"),
-    tags: list(row, "lv_tags"),
+    // lvcreate copies a mirror's tags to its legs, where they then stay as they were.
+    tags: legName.test(name) ? [] : list(row, "lv_tags"),
     pool: text(row, "pool_lv"),
     createdAt: Number(integer(row, "lv_time")),
     thinId,

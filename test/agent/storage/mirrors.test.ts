@@ -35,7 +35,7 @@ function reported(disks: Record<string, number>, mirrors = [], { missing = [], t
         for (const [role, count] of Object.entries({ meta: 1, image: 2 })) {
           const [part, letter] = [`[${each}_r${role}_${at}]`, role === "meta" ? "e" : kernel[at] === "A" ? "i" : "I"];
           const lv_health_status = kernel[at] === "D" ? "refresh needed" : "";
-          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), { lv_health_status });
+          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), { lv_health_status, lv_tags: isPool ? "" : own(name) });
           pvseg.push({ pv_uuid: disk, lv_uuid: part, pvseg_start: `${used[disk] ?? 0}`, pvseg_size: `${count}`, seg_start_pe: "0" });
           used[disk] = (used[disk] ?? 0) + count;
         }
