@@ -103,8 +103,8 @@ describe("mirrors on a real kernel", function () {
       make({ ...thick(group, "thin", "16Mi"), type: "Thin", thin: { poolName: "pool" } }),
     ]);
     await allAre("InSync");
-    const onSecond = await sh(`lvs --all --noheadings -o lv_name -S 'devices=~${await second.path()}' data`);
-    assert.deepEqual(onSecond.match(/\w+(?=_rimage)/g).sort(), ["pool_tdata", "pool_tmeta", "raw", "thick"]);
+    const onSecond = await sh(`lvs --all --noheadings -o lv_name,devices data | grep ${await second.path()}`);
+    assert.deepEqual([...new Set(onSecond.match(/\w+(?=_rimage)/g))].sort(), ["pool_tdata", "pool_tmeta", "raw", "thick"]);
     const free = await sh(`pvs --noheadings --units=b --nosuffix -o pv_free ${await second.path()}`);
     await groups.until(group, (_, { metadata }) => {
       return parseQuantity(metadata.annotations[mirrorAnnotations.room]) === BigInt(free) - BigInt(4 * mebibyte);
