@@ -167,7 +167,7 @@ export async function cancelMoves(client: KubeClient, claim: ClaimName, flags: M
   const retiring = moves.find(({ metadata }) => metadata.labels?.[retiringLabel] && !isDeleting({ metadata }));
   if (retiring)
     throw new Error(
-      `a retirement would make the move again; run: nodeward retire ${retiring.status?.fromNode ?? "NODE"} --cancel`,
+      `a retirement would make the move again; run: nodeward retire ${retiring.status?.fromNode ?? retiring.metadata.labels?.[retiringLabel]} --cancel`,
     );
   printResult(flags, { cancels: moves.map(({ metadata }) => objectKey(metadata)) }, ({ cancels }) => {
     if (cancels.length === 0) return "No such move is under way.";

@@ -97,6 +97,8 @@ async function firstConsumer(reader: Reader, claim: Claim, { from }: Ref): Promi
   // Then it is the claim that waits for the pod, and not the other way round.
   if (from === "pod") return { troubles: [] };
   const users = await usersOf(reader, claim);
+  // A work is healthy with such a claim, so its trouble lies elsewhere.
+  if (from === "work" && users.length === 0) return { troubles: [] };
   const message = `it gets a volume once a pod that uses it is scheduled${users.length > 0 ? "" : ", and no pod uses it"}`;
   return {
     troubles: pendingFor(claim, "intended", "WaitForFirstConsumer", message),

@@ -7,13 +7,13 @@ import { manifestConditions, workConditions } from "../../api/reasons/works.ts";
 import { manifestWorks, nodeAgents } from "../../api/resources.ts";
 import { objectTroubles, type Trouble } from "../../diagnosis/diagnosis.ts";
 import { dependenciesOf } from "../../hub/works/dependency-plan.ts";
-import { fanOut, type Inspection, nodeRef, type Ref } from "./link.ts";
+import { type Inspection, nodeRef, type Ref } from "./link.ts";
 import type { Reader } from "./reader.ts";
 import { kindNamed } from "./target.ts";
 
-const judged = [manifestConditions.applied, manifestConditions.available, workConditions.healthy].map(
-  ({ type }) => type,
-);
+const { applied, available } = manifestConditions;
+const judged = [applied.type, available.type];
+const maxObjects = 20;
 
 function unmetOf({ conditions = [] }: ManifestStatus): Finding | undefined {
   return conditions.find(({ type, status }) => judged.includes(type) && status !== "True");
@@ -32,6 +32,14 @@ function complaintOf(manifest: ManifestStatus, troubles: readonly Trouble[]): st
 function explained({ group = "", kind: said = "", name = "", namespace }: ResourceMeta): Ref[] {
   const kind = ["", "apps", "batch", "storage.deckhouse.io"].includes(group) ? kindNamed(said) : undefined;
   return kind ? [{ kind, name, namespace: namespace || undefined }] : [];
+}
+
+/** Health is reported for a work as a whole, so each of its objects is looked at. Those that are well drop out. */
+function objectsOf(manifests: readonly ManifestStatus[]): Ref[] {
+  return manifests
+    .filter(({ conditions }) => applied.isTrue(conditions) && available.find(conditions)?.status !== "False")
+    .flatMap(({ resourceMeta }) => explained(resourceMeta))
+    .slice(0, maxObjects);
 }
 
 /** Most work namespaces are named as their node. */
@@ -59,19 +67,15 @@ export async function explainWork(reader: Reader, ref: Ref): Promise<Inspection 
     const fix = "make the work in a namespace that kubectl get nodeagents lists";
     return { state: "", troubles: [{ grade: "error", reason: "NoNode", message, fix }] };
   }
-  const unwell = (work.status?.resourceStatus?.manifests ?? []).filter(unmetOf);
-  const objects = unwell
-    .filter(({ conditions }) => manifestConditions.applied.isTrue(conditions))
-    .slice(0, fanOut)
-    .flatMap(({ resourceMeta }) => explained(resourceMeta));
+  const manifests = work.status?.resourceStatus?.manifests ?? [];
   return {
     state: node ? `for ${node}` : "",
     troubles,
-    details: unwell.slice(0, 10).flatMap((each) => complaintOf(each, troubles)),
+    details: manifests.flatMap((each) => complaintOf(each, troubles)).slice(0, 10),
     next: [
       ...nodeRef(node, nodeConditions.workNamespaceReady.type, nodeConditions.apiAccessible.type),
       ...awaitedBy(work),
-      ...objects,
+      ...(troubles.some(({ type }) => type === workConditions.healthy.type) ? objectsOf(manifests) : []),
     ],
   };
 }

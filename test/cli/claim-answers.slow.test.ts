@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { parse } from "yaml";
 import { topologyKey } from "../../api/csi-names.ts";
-import { nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
+import { manifestWorks, nodeAgents, nodeMaintenances, nodeRollouts } from "../../api/resources.ts";
 import { resolveConnection } from "../../cli/connection.ts";
 import { installDriver } from "../../cli/sandbox/cluster.ts";
 import { startScheduler } from "../../cli/sandbox/control-plane.ts";
@@ -21,7 +21,7 @@ import { claimsRig } from "../hub/claims/rig.ts";
 import { thinNode } from "../hub/claims/thin-node.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { startControlPlane } from "../support/control-plane.ts";
-import { runHub } from "../support/rig.ts";
+import { runAgent, runHub } from "../support/rig.ts";
 import { nodeward } from "../support/sandbox.ts";
 import { skippingClock } from "../support/skipping-clock.ts";
 import { eventually } from "../support/wait.ts";
@@ -75,8 +75,6 @@ describe("answers in terms of claims, under the real scheduler", () => {
   const addPod = (name: string, spec, labels = {}) =>
     eventually(() => plane.client.create(pods, { metadata: { name, namespace, labels }, spec }));
   const removePod = (name: string) => plane.client.delete(pods, { name, namespace }, { gracePeriodSeconds: 0 });
-  const setStatus = (resource, name: string, status) =>
-    plane.client.patch(resource, { name, namespace }, { status }, { subresource: "status" });
 
   before(async () => {
     plane = await startControlPlane();
@@ -192,38 +190,50 @@ describe("answers in terms of claims, under the real scheduler", () => {
     await isWell("data");
   });
 
-  it("follows a Job to its exit code and last line, and a Deployment to its image", async () => {
+  it("follows a real agent's works to a Job's exit code and last line, and to a Deployment's image", async () => {
+    const agent = await runAgent(plane, hub);
+    const own = agent.workNamespace;
     const template = (app, more = {}) => ({ metadata: { labels: { app } }, spec: { containers, ...more } });
-    const create = (resource, name, spec) => plane.client.create(resource, { metadata: { name, namespace }, spec });
-    const podOf = (app: string) =>
-      eventually(async () => {
-        const [pod] = (await plane.client.list(pods, { namespace, labelSelector: `app=${app}` })).items;
-        return pod?.spec.nodeName ? pod.metadata.name : assert.fail(`${app} has no pod on a node`);
+    /** Makes the workload through a work, and gives its pod the status that a kubelet would. */
+    async function start(apiVersion, kind, name, spec, phase, state) {
+      const metadata = { name, namespace: own };
+      const manifests = [{ apiVersion, kind, metadata, spec }];
+      await plane.client.create(manifestWorks, { metadata, spec: { workload: { manifests } } });
+      const pod = await eventually(async () => {
+        const [found] = (await plane.client.list(pods, { namespace: own, labelSelector: `app=${name}` })).items;
+        return found?.spec.nodeName ? found : assert.fail(`${name} has no pod on a node`);
       });
-    const statusWith = (state) => [{ ...containers[0], imageID: "", ready: false, restartCount: 0, state }];
-    await create(workloads.job, "load", { backoffLimit: 0, template: template("load", { restartPolicy: "Never" }) });
-    await create(workloads.deployment, "web", { selector: { matchLabels: { app: "web" } }, template: template("web") });
-    const terminated = { exitCode: 3, reason: "Error" };
-    await setStatus(pods, await podOf("load"), { phase: "Failed", containerStatuses: statusWith({ terminated }) });
+      const containerStatuses = [{ ...containers[0], imageID: "", ready: false, restartCount: 0, state }];
+      await plane.client.patch(pods, pod.metadata, { status: { phase, containerStatuses } }, { subresource: "status" });
+    }
+    const job = { backoffLimit: 0, template: template("load", { restartPolicy: "Never" }) };
+    await start("batch/v1", "Job", "load", job, "Failed", { terminated: { exitCode: 3, reason: "Error" } });
+    const web = { selector: { matchLabels: { app: "web" } }, template: template("web") };
     const waiting = { reason: "ImagePullBackOff", message: 'Back-off pulling image "app"' };
-    await setStatus(pods, await podOf("web"), { containerStatuses: statusWith({ waiting }) });
+    await start("apps/v1", "Deployment", "web", web, "Pending", { waiting });
 
     // No kubelet is here to serve the log.
     const proxy = await startApiProxy(plane);
     proxy.fault = ({ url, response }) => url.pathname.endsWith("/log") && !!response.end("starting\nno such table\n\n");
     const { token } = parse(await readFile(plane.kubeconfig, "utf8")).users[0].user;
-    const { chain, causes } = await why("job/load", { kubeconfig: await plane.kubeconfigFor(token, proxy.server) });
-    await proxy.stop();
-    assert.deepEqual(
-      causes.map(({ message }) => message),
-      ["container app exited with code 3 (Error)"],
+    const kubeconfig = await plane.kubeconfigFor(token, proxy.server);
+    await eventually(async () =>
+      assert.equal((await why(`work/${own}/load`, { kubeconfig })).chain.troubles[0].reason, "Failed"),
     );
-    assert.deepEqual(chain.because[0].details, ["last line of its log: no such table"]);
-    const document = parse(await command("why", "deploy", "web", "-n", namespace, "-o", "yaml"));
-    assert.deepEqual(
-      document.causes.map(({ reason }) => reason),
-      ["ImagePullBackOff"],
+    const text = await command("why", "work", "load", "--kubeconfig", kubeconfig);
+    assert.match(
+      text,
+      /\n\nCause: pod\/.* exited with code 3 \(Error\)\n {2}last line of its log: no such table\n {2}Fix: .*\n$/,
     );
+    assert.equal(text.match(/backoff limit/g).length, 1, text);
+    for (const kind of ["deploy", "work"]) {
+      const { causes } = parse(await command("why", kind, "web", "-n", own, "-o", "yaml"));
+      assert.deepEqual(
+        causes.map(({ reason }) => reason),
+        ["ImagePullBackOff"],
+      );
+    }
+    await Promise.all([proxy.stop(), agent.stop()]);
   });
 
   it("counts a rollout as halted, and skips its failed node as printed", async () => {
@@ -233,7 +243,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
       { type: "nodeward.dev/Healthy", status: "False", reason: "Failed", message: "it is broken beyond repair" },
     ];
     node.answers = { ManifestWork: () => ({ conditions, work: { manifests: [] } }) };
-    const spec = { nodeSelector: {}, template: { workload: { manifests: [manifest] } } };
+    const spec = {
+      nodeSelector: { matchLabels: { [topologyKey]: node.name } },
+      template: { workload: { manifests: [manifest] } },
+    };
     await plane.client.create(nodeRollouts, { metadata: { name: "settings" }, spec });
     await counts('rollouts{state="Halted"} 1');
     const text = await command("why", "noderollout", "settings");

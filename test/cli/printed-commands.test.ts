@@ -26,12 +26,12 @@ function parse(words: string[]) {
  * inside a sentence ends at the first plain word that is no subcommand and no flag's value.
  */
 function commandsIn(text: string): string[][] {
-  const pattern = new RegExp(`(: )?\\bnodeward ((?:${commandNames.join("|")})\\b(?:'[^']*'|[^;,)"\`\\n])*)`, "g");
+  const pattern = new RegExp(
+    `(: )?\\bnodeward ((?:${commandNames.join("|")})\\b(?:'[^']*'|\\.(?=\\S)|[^.;,)"\`\\n])*)`,
+    "g",
+  );
   return [...text.matchAll(pattern)].map(([, isWhole, clause]) => {
-    const words = clause
-      .split(/\.(?: |$)/)[0]
-      .trim()
-      .split(/ +/);
+    const words = clause.trim().split(/ +/);
     let [command, length] = [createProgram(), 0];
     for (const word of words) {
       const subcommand = command.commands.find((each) => each.name() === word);
