@@ -29,7 +29,7 @@ function isPassing(error: unknown): boolean {
 
 function take(held: Held, change: Change): void {
   const { kind, name } = change;
-  const item = change[kind.toLowerCase() as Uncapitalize<StatusKind>];
+  const item = change[(kind.charAt(0).toLowerCase() + kind.slice(1)) as Uncapitalize<StatusKind>];
   if (item) held.get(kind)?.set(name, item);
   else held.get(kind)?.delete(name);
 }
