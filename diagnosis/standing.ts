@@ -88,9 +88,10 @@ export class Standings {
   /** A node stands as the worst of all that is on it. */
   ofNode(facts: NodeFacts): Standing {
     const problem = this.#byNode.get(facts.agent.name);
-    if (problem) return standingOfProblem(problem);
-    if (!facts.isSeen) return { level: "unknown", state: "Partly unknown", note: "not all that is on it can be read" };
     const state = ownStateOf(facts);
+    // Its warnings most likely follow from that state.
+    if (problem) return { ...standingOfProblem(problem), ...(state && problem.severity === "warning" && { state }) };
+    if (!facts.isSeen) return { level: "unknown", state: "Partly unknown", note: "not all that is on it can be read" };
     return state
       ? { level: "busy", state, note: facts.request?.reason ?? "" }
       : { level: "ok", state: "Healthy", note: "" };

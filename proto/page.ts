@@ -199,6 +199,7 @@ export interface Overview {
   nodes: Known<{ counts: MapCell["counts"]; total: number; cells: MapCell[]; moreCells: number }>;
   capacity: Known<{ total: Space; pools: Space[] }>;
   backups: Known<Record<Freshness, number>>;
+  underWay: { maintenances: MaintenanceRow[]; rollouts: RolloutRow[]; more: number; unknown: string[] };
 }
 
 export interface Block extends Pick<Standing, "level" | "state"> {

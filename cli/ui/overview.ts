@@ -9,8 +9,9 @@ import { claimSources, claimsOf } from "./claims.ts";
 import { groupedBy, type Listing, type Model, perModel, reasonsIn } from "./model.ts";
 import { nodesOf } from "./nodes.ts";
 import { inUsualOrder, naturalKey } from "./paging.ts";
+import { maintenancesOf, rolloutsOf } from "./upkeep.ts";
 
-const shown = { problems: 8, cells: 36, tiles: 240, pools: 6 };
+const shown = { problems: 8, cells: 36, tiles: 240, pools: 6, underWay: 3 };
 
 function problemRow(problem: Problem): ProblemRow {
   const { object, node, reason, since, fix = "", volume = "" } = problem;
@@ -67,6 +68,14 @@ function backupsIn(model: Model): Overview["backups"] {
   return { value: counts };
 }
 
+function underWayIn(model: Model): Overview["underWay"] {
+  const requests = maintenancesOf(model).rows;
+  const unfinished = inUsualOrder(rolloutsOf(model).rows.filter(({ succeeded, total }) => succeeded < total));
+  const [maintenances, rollouts] = [requests.slice(0, shown.underWay), unfinished.slice(0, shown.underWay)];
+  const more = requests.length + unfinished.length - maintenances.length - rollouts.length;
+  return { maintenances, rollouts, more, unknown: failuresOf(model.fleet, ["Maintenance", "Rollout"]) };
+}
+
 export const overviewOf = perModel((model): Overview => {
   const all = folded(model.problems);
   return {
@@ -76,5 +85,6 @@ export const overviewOf = perModel((model): Overview => {
     nodes: mapOf(model),
     capacity: capacityOf(model),
     backups: backupsIn(model),
+    underWay: underWayIn(model),
   };
 });

@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import axe from "axe-core";
 import { commandRequestor } from "../../api/maintenance.ts";
-import { timestamp } from "../../api/object.ts";
 import {
+  backupPolicies,
   lvmLogicalVolumeSnapshots,
   nodeMaintenances,
   nodeRollouts,
@@ -60,31 +60,15 @@ describe("the page of nodeward ui", function () {
 
   afterEach(() => assert.deepEqual(complaints.splice(0), []));
 
-  /** A snapshot, and the record of a good backup, which a machine without device-mapper cannot make. */
+  /** The demo has asked for a backup of this claim. It gets a snapshot too. */
   async function addHistory() {
     const { client } = sandbox;
-    const { metadata, spec } = await client.get(claims, redis);
-    await client.create(lvmLogicalVolumeSnapshots, {
-      metadata: { name: "redis-noon" },
-      spec: { lvmLogicalVolumeName: spec.volumeName },
-    });
-    const name = { namespace: "shop", name: "redis-good" };
-    await client.create(volumeBackups, { metadata: name, spec: { storeName: "elsewhere", claimName: redis.name } });
-    await eventually(async () => assert.ok((await client.get(volumeBackups, name)).status));
-    const cutAt = timestamp(Date.now() - 3 * 3_600_000);
-    const status = {
-      phase: "Succeeded",
-      cutAt,
-      completedAt: cutAt,
-      sizeBytes: 2 ** 30,
-      volumeBytes: 8 * 2 ** 30,
-      content: "ext4",
-      repository: `shop/${redis.name}/${metadata.uid}`,
-      snapshotID: "a".repeat(64),
-      claim: { namespace: "shop", uid: metadata.uid, storageClassName: "fast", volumeMode: "Filesystem", size: "8Gi" },
-      conditions: [{ type: "Ready", status: "True", reason: "Stored", message: "stored", lastTransitionTime: cutAt }],
-    };
-    await client.patch(volumeBackups, name, { status }, { subresource: "status" });
+    const backup = { namespace: "shop", name: "before-upgrade" };
+    await eventually(async () => assert.equal((await client.get(volumeBackups, backup)).status?.phase, "Succeeded"));
+    const spec = { lvmLogicalVolumeName: (await client.get(claims, redis)).spec.volumeName };
+    await client.create(lvmLogicalVolumeSnapshots, { metadata: { name: "redis-noon" }, spec });
+    // Its nightly run would add backups, if the tests ran at that hour.
+    await client.patch(backupPolicies, { namespace: "shop", name: "nightly" }, { spec: { schedule: "0 0 29 2 *" } });
   }
 
   const open = (path: string, at = ui) => page.goto(at.address + path);
@@ -118,7 +102,8 @@ describe("the page of nodeward ui", function () {
         /rollout log-shipper Halted/,
       );
       await shows(card("Nodes"), /Pool databases zone-a · 1 node node-1 .* Pool general .*node-5 Disconnected/);
-      await shows(card("Capacity"), /Used 3\d\d GiB Promised 0 B Free \d+ GiB/);
+      await shows(card("Capacity"), /Used (290|298) GiB Promised 0 B Free \d+ GiB/);
+      await shows(card("Under way"), /log-shipper 1 of 3 done, 1 failed Halted .* maintenance node-6/);
       await shows(card("Backups of claims"), /Fresh backup 1 Old backup 0 No backup 9/);
       await page.getByRole("link", { name: /^Problems \d+$/ }).click();
       await eventually(async () => {
@@ -141,7 +126,7 @@ describe("the page of nodeward ui", function () {
         card("If it died now"),
         /1 volume of 40 GiB would be lost for good/,
         /postgres-0 Everything/,
-        /redis-0 Writes since its backup 8 GiB 3 h ago/,
+        /redis-0 Writes since its backup 8 GiB (now|\d+ min ago)/,
       );
       await shows(card("Works"), /node-exporter Healthy/);
     });
@@ -150,11 +135,11 @@ describe("the page of nodeward ui", function () {
       await open("claims/shop/data-redis-0");
       await shows(
         page.getByRole("main"),
-        /Size 8 GiB Use 1 GiB at its backup Node node-1 Pods redis-0/,
-        /Fresh backup 3 h ago/,
-        /1 snapshot, 2 backups/,
+        /Size 8 GiB Use .* Node node-1 Pods redis-0/,
+        /Fresh backup .* nightly/,
+        /1 snapshot, 1 backup/,
       );
-      await eventually(async () => assert.equal(await card("Timeline").locator(".dot").count(), 3));
+      await eventually(async () => assert.equal(await card("Timeline").locator(".dot").count(), 2));
       await page.getByRole("button", { name: /^Copy: nodeward backup restore/ }).click();
       const copied = await page.evaluate("navigator.clipboard.readText()");
       assert.equal(copied, `nodeward backup restore --latest shop/data-redis-0 --dir '${sandbox.dir}'`);
@@ -168,6 +153,9 @@ describe("the page of nodeward ui", function () {
       await shows(card("Requests"), /node-6 Ready .*firmware.* node-2 Pending/);
       await shows(card("Queue"), /1 node-2 in \d+ [hd] .*databases/);
       await shows(card("Windows"), /\d\d:\d\d–\d\d:\d\d databases \(3 nodes\)/, /Later: Frozen: sale/);
+      await shows(card("Policies"), /databases Closed 3/);
+      await open("backups");
+      await shows(page.getByRole("main"), /sandbox Reachable/, /shop\/nightly Scheduled/);
       await open("rollouts/log-shipper");
       await shows(card("Node by node"), /node-2 Failed .*quota.* node-3 Waiting .*node-1 Succeeded/);
       await open("works");
@@ -192,7 +180,7 @@ describe("the page of nodeward ui", function () {
       await page.keyboard.type("kafka-1\n");
       await lists("Claims", ["analytics/data-kafka-1"]);
       await card("Claims").getByRole("link", { name: "node-5" }).press("Enter");
-      await shows(card("Why"), /Disconnected/);
+      await shows(card("Problems"), /Disconnected/);
       await page.goBack();
       await page.goBack();
       await lists("All claims", postgres);
@@ -343,8 +331,8 @@ describe("the page of nodeward ui", function () {
       );
       await confirm("Back up now", /Backing up/);
       await shows(card("Backups"), new RegExp(name));
-      await press("Restore to a new claim", card("Backups").getByRole("row", { name: /redis-good/ }));
-      assert.match(await forecast(), /data-redis-0-restored +Create +redis-good/);
+      await press("Restore to a new claim", card("Backups").getByRole("row", { name: /before-upgrade/ }));
+      assert.match(await forecast(), /data-redis-0-restored +Create +before-upgrade/);
       await dialog().getByLabel("Name of the new claim").fill("data-postgres-0");
       await shows(dialog(), /claim shop\/data-postgres-0 exists/);
       assert.ok(await dialog().getByRole("button", { name: "Restore to a new claim" }).isDisabled());
@@ -352,7 +340,7 @@ describe("the page of nodeward ui", function () {
       await confirm("Restore to a new claim", /Claim shop\/copy is made/);
       assert.equal(
         (await sandbox.client.get(claims, { namespace: "shop", name: "copy" })).spec.dataSourceRef.name,
-        "redis-good",
+        "before-upgrade",
       );
     });
 
@@ -368,19 +356,25 @@ describe("the page of nodeward ui", function () {
     });
   });
 
-  it("keeps what it last saw while the hub is away, marks it stale, and recovers by itself", async () => {
-    await open("nodes");
-    await shows(card("All nodes"), /node-1 .*zone-a/);
-    await sandbox.command("stop", "hub");
-    await shows(page.getByRole("alert"), /Stale since/);
-    await sandbox.client.patch(
-      nodes,
-      { name: "node-1" },
-      { metadata: { labels: { "topology.kubernetes.io/zone": "attic" } } },
-    );
-    assert.equal((await firstCells("All nodes")).length, 6);
-    await sandbox.command("start", "hub");
-    await page.getByRole("alert").waitFor({ state: "detached" });
-    await shows(card("All nodes"), /attic/);
+  describe("while the hub is away", () => {
+    it("keeps what it last saw, marks it stale, and recovers by itself", async () => {
+      await open("nodes");
+      await shows(card("All nodes"), /node-1 .*zone-a/);
+      await sandbox.command("stop", "hub");
+      await shows(page.getByRole("alert"), /Stale since/);
+      await sandbox.client.patch(
+        nodes,
+        { name: "node-1" },
+        { metadata: { labels: { "topology.kubernetes.io/zone": "attic" } } },
+      );
+      assert.equal((await firstCells("All nodes")).length, 6);
+      const late = await chromium.browser.newPage();
+      await late.goto((await start("--dir", sandbox.dir)).address);
+      await shows(late.getByRole("main"), /Stale since .* Needs attention .*Unknown: the hub at \S+ is unavailable/);
+      await sandbox.command("start", "hub");
+      await shows(late.getByRole("main"), /^Overview .* Pool databases/);
+      await page.getByRole("alert").waitFor({ state: "detached" });
+      await shows(card("All nodes"), /attic/);
+    });
   });
 });

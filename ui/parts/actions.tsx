@@ -38,7 +38,14 @@ function Outcome({ stage }: { stage: Stage }): ReactNode {
   if (stage.at === "asking") {
     return (
       <>
-        <pre tabIndex={0}>{stage.forecast.text}</pre>
+        <pre tabIndex={0}>
+          {stage.forecast.text.split(/(?<=\n)/).map((line, at) => (
+            // The rows of a table keep their columns, and sentences wrap.
+            <span key={at} className={line.includes("   ") ? "row" : undefined}>
+              {line}
+            </span>
+          ))}
+        </pre>
         <Copyable text={stage.forecast.command} />
       </>
     );

@@ -20,7 +20,7 @@ export function Counts({ counts }: Pick<MapCell, "counts">): ReactNode {
         .map((level) => (
           <Link key={level} href={nodesWhere({ level })}>
             <LevelIcon level={level} />
-            {counts[level]?.toLocaleString("en")} <span aria-hidden>{levels[level].word.toLowerCase()}</span>
+            <span aria-hidden>{levels[level].word}</span> <strong>{counts[level]?.toLocaleString("en")}</strong>
           </Link>
         ))}
     </span>
@@ -46,7 +46,7 @@ function Zone({ cell: { pool, zone, nodes, total }, isNamed }: { cell: MapCell; 
             <LevelIcon level={level} />
             {isNamed && (
               <span>
-                <strong>{key}</strong> <small>{state}</small>
+                <strong>{key}</strong> <small>{state.replace(/(?<=[a-z])(?=[A-Z])/g, " ")}</small>
               </span>
             )}
           </Link>

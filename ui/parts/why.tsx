@@ -6,7 +6,7 @@ import { Badge, Fix, LevelIcon, ObjectLink } from "./marks.tsx";
 
 interface FindingProps extends Standing {
   object: string;
-  fix: string;
+  fix?: string;
   children?: ReactNode;
 }
 
@@ -20,8 +20,8 @@ export function Finding({ level, state, note, object, fix, children }: FindingPr
           <span className="reason">{state}</span>
           {children}
         </div>
-        <p>{note}</p>
-        <Fix text={fix} />
+        <p className="note">{note}</p>
+        {fix && <Fix text={fix} />}
       </div>
     </li>
   );

@@ -16,7 +16,8 @@ export const freshnesses: Record<Freshness, { level: Level; words: string }> = {
   none: { level: "error", words: "No backup" },
 };
 
-function backupOf({ backup, backupAt }: ClaimRow): ReactNode {
+function backupOf({ backup, backupAt, node }: ClaimRow): ReactNode {
+  if (node === "" && !backupAt) return <None />;
   if (backup === null) return <Unknown />;
   const { level, words } = freshnesses[backup];
   return (
@@ -26,7 +27,8 @@ function backupOf({ backup, backupAt }: ClaimRow): ReactNode {
   );
 }
 
-function useOf({ use, backupBytes }: ClaimRow): ReactNode {
+function fillOf({ use, backupBytes, node }: ClaimRow): ReactNode {
+  if (node === "") return <None />;
   if (!use?.value) return backupBytes > 0 ? `${size(backupBytes)} at its backup` : <Unknown why={use?.unknown} />;
   const { usedBytes, sizeBytes } = use.value;
   return (
@@ -68,7 +70,7 @@ export const claimColumns: Columns<ClaimRow> = {
   key: ["Claim", ({ key }) => <To kind="claim" name={key} />],
   ...stateColumn,
   sizeBytes: ["Size", ({ sizeBytes }) => size(sizeBytes)],
-  use: ["Use", useOf],
+  use: ["Use", fillOf],
   node: ["Node", ({ node }) => <To kind="node" name={node} />],
   pods: ["Pods", ({ key, pods }) => namesOf("pod", key, pods)],
   backupAt: ["Backup", backupOf],
@@ -128,7 +130,7 @@ export function Claim({ name }: { name: string }): ReactNode {
       <Facts
         of={{
           Size: size(row.sizeBytes),
-          Use: useOf(row),
+          Use: fillOf(row),
           Node: <To kind="node" name={row.node} />,
           Pods: namesOf("pod", claim, row.pods),
           Class: storageClass || <None />,

@@ -7,8 +7,8 @@ import { Absent, ByHand, Card, Empty, Facts, IfKnown, Screen } from "../parts/fr
 import { drawnAs, Group, Strip, widthOf } from "../parts/layout.tsx";
 import { Badge, Command, Meter, None, ObjectLink, Time, To, Unknown } from "../parts/marks.tsx";
 import { type Columns, stateColumn, Table } from "../parts/table.tsx";
-import { Why } from "../parts/why.tsx";
 import { maintenanceColumns } from "./maintenance.tsx";
+import { problemColumns } from "./problems.tsx";
 import { workColumns } from "./works.tsx";
 
 function Allocated({ allocated, sizeBytes }: Pick<NodeRow, "allocated" | "sizeBytes">): ReactNode {
@@ -120,7 +120,9 @@ export function Node({ name }: { name: string }): ReactNode {
           Allocated: <Allocated allocated={row.allocated} sizeBytes={row.sizeBytes} />,
         }}
       />
-      {row.level !== "ok" && <Why object={`node/${node}`} />}
+      {(row.level === "error" || row.level === "warning") && (
+        <Table table="problems" title="Problems" where={where} size={10} columns={problemColumns} empty="None." />
+      )}
       <Storage {...known.value} />
       <Table
         table="losses"

@@ -5,11 +5,12 @@ import { count, percent, size } from "../format.ts";
 import { useSession, useView } from "../live.ts";
 import { Ring, SpaceChart, spaceParts } from "../parts/charts.tsx";
 import { Card, Empty, Gaps, IfKnown, Loading, Screen } from "../parts/frame.tsx";
-import { Command, LevelIcon, Time, Unknown } from "../parts/marks.tsx";
+import { Badge, Command, LevelIcon, ObjectLink, Time, Unknown } from "../parts/marks.tsx";
 import { Counts, NodeMap } from "../parts/node-map.tsx";
 import { Finding } from "../parts/why.tsx";
 import { freshnesses, NoClaims } from "./claims.tsx";
 import { NoNodes } from "./nodes.tsx";
+import { progressOf } from "./rollouts.tsx";
 
 interface FigureProps<T> {
   name: string;
@@ -60,7 +61,9 @@ function Figures({ nodes, capacity, backups, unknown }: View): ReactNode {
 
 function Attention({ problems, moreProblems, unknown }: View): ReactNode {
   const more = (
-    <Link href="/problems">{moreProblems > 0 ? `${count(moreProblems, "more problem")}` : "All problems"}</Link>
+    <Link href="/problems">
+      {moreProblems > 0 ? `${count(moreProblems, "more problem")}` : "All, with their fixes"}
+    </Link>
   );
   return (
     <Card title="Needs attention" aside={more}>
@@ -70,12 +73,10 @@ function Attention({ problems, moreProblems, unknown }: View): ReactNode {
           <LevelIcon level="ok" /> Nothing needs attention.
         </Empty>
       )}
-      <ul className="findings">
-        {problems.map(({ key, alike, since, ...problem }) => (
-          <Finding key={key} {...problem}>
-            {alike > 0 && (
-              <Link href={`/problems?problems.state=${encodeURIComponent(problem.state)}`}>and {alike} more</Link>
-            )}
+      <ul className="findings brief">
+        {problems.map(({ key, alike, since, object, level, state, note }) => (
+          <Finding key={key} object={object} level={level} state={state} note={note}>
+            {alike > 0 && <Link href={`/problems?problems.state=${encodeURIComponent(state)}`}>and {alike} more</Link>}
             <span className="since">{since && <Time at={since} />}</span>
           </Finding>
         ))}
@@ -134,6 +135,31 @@ function Protection(counts: Record<Freshness, number>): ReactNode {
   );
 }
 
+function UnderWay({ maintenances, rollouts, more, unknown }: View["underWay"]): ReactNode {
+  return (
+    <Card title="Under way" aside={more > 0 && <span className="faint">and {more.toLocaleString("en")} more</span>}>
+      <Gaps reasons={unknown} />
+      {maintenances.length + rollouts.length + unknown.length === 0 && <Empty>No maintenance and no rollout.</Empty>}
+      <ul className="under-way">
+        {rollouts.map((rollout) => (
+          <li key={rollout.key}>
+            <ObjectLink object={`rollout/${rollout.key}`} /> {progressOf(rollout)}{" "}
+            <Badge level={rollout.level} state={rollout.state} />
+          </li>
+        ))}
+        {maintenances.map(({ key, node, reason, requestor, level, state }) => (
+          <li key={key}>
+            <Link href="/maintenance">
+              <span className="kind">maintenance</span> {node}
+            </Link>
+            <span>{reason || requestor}</span> <Badge level={level} state={state} />
+          </li>
+        ))}
+      </ul>
+    </Card>
+  );
+}
+
 export function Overview(): ReactNode {
   const view = useView("overview", null);
   if (!view) return <Loading />;
@@ -166,6 +192,7 @@ export function Overview(): ReactNode {
               <IfKnown it={view.backups}>{(counts) => <Protection {...counts} />}</IfKnown>
             </Card>
           </div>
+          <UnderWay {...view.underWay} />
         </div>
       </div>
     </Screen>

@@ -8,7 +8,7 @@ import { Badge, Command, None, Time, To, Unknown } from "../parts/marks.tsx";
 import { type Columns, stateColumn, Table } from "../parts/table.tsx";
 import { Why } from "../parts/why.tsx";
 
-function progressOf({ total, succeeded, inFlight, failed }: RolloutRow): ReactNode {
+export function progressOf({ total, succeeded, inFlight, failed }: RolloutRow): ReactNode {
   return (
     <span className="meter">
       <span className="track" aria-hidden>
