@@ -25,8 +25,3 @@ export function interruption(): AbortSignal {
   process.stdout.on("error", (error) => controller.abort(error));
   return controller.signal;
 }
-
-/** Quotes text so that a shell reads it as one word. */
-export function shellWord(text: string): string {
-  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}

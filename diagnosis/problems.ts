@@ -1,6 +1,7 @@
 import { objectKey } from "../api/object.ts";
 import { nodeConditions } from "../api/reasons/nodes.ts";
-import type { Agent, Backup, Claim, Eviction, Maintenance, Node, Volume } from "../proto/generated/status.ts";
+import { counted, someOf } from "../api/wording.ts";
+import type { Agent, Backup, Claim, Maintenance, Node, Volume } from "../proto/generated/status.ts";
 import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
 import { aspects, awaitsAgent, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
@@ -67,6 +68,21 @@ function absenceOf(agent: Agent, node: Node | undefined): Trouble[] {
   return troublesOf("node", [{ ...seen, lastTransitionTime }], agent);
 }
 
+/** A node that is away is one problem, so that one names the claims which are away with it. */
+function withClaims(trouble: Trouble, claims: readonly string[]): Trouble {
+  if (claims.length === 0) return trouble;
+  return { ...trouble, message: `${trouble.message}; it holds ${counted(claims.length, "claim")}: ${someOf(claims)}` };
+}
+
+function byNode<Item extends { node: string }>(all: readonly Item[]): Map<string, Item[]> {
+  const grouped = new Map<string, Item[]>();
+  for (const each of all) {
+    if (!grouped.has(each.node)) grouped.set(each.node, []);
+    grouped.get(each.node)?.push(each);
+  }
+  return grouped;
+}
+
 function excused(trouble: Trouble): Trouble {
   return { ...trouble, grade: "warning", message: `under maintenance: ${trouble.message}`, fix: undefined };
 }
@@ -75,14 +91,19 @@ function excused(trouble: Trouble): Trouble {
 function nodeCandidates({ items }: Fleet): Candidate[] {
   const nodes = new Map(items.Node.map((node) => [node.name, node]));
   const inMaintenance = new Set(items.Maintenance.filter(({ phase }) => phase === "Ready").map(({ node }) => node));
-  const evictions = new Map<string, Eviction[]>();
-  for (const each of items.Eviction) {
-    if (!evictions.has(each.node)) evictions.set(each.node, []);
-    evictions.get(each.node)?.push(each);
-  }
+  const evictions = byNode(items.Eviction);
+  const claimed = byNode(items.Volume.filter(({ claim, released }) => claim && !released));
   return items.Agent.filter((agent) => !isRetired(agent)).flatMap((agent) => {
     const { name } = agent;
-    const away = absenceOf(agent, nodes.get(name));
+    const away = absenceOf(agent, nodes.get(name)).map((trouble) =>
+      withClaims(
+        trouble,
+        claimed
+          .get(name)
+          ?.map(({ claim }) => claim)
+          .sort() ?? [],
+      ),
+    );
     return [
       ...(inMaintenance.has(name) ? away.map(excused) : away),
       ...agentTroubles(name, { ...agent, evictions: evictions.get(name) }).filter(

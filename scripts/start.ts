@@ -1,13 +1,14 @@
 import { once } from "node:events";
 import { join, resolve } from "node:path";
 import { parseGracePeriod } from "../api/duration.ts";
+import { shellWord } from "../api/printable.ts";
 import { silentScope } from "../cli/client.ts";
 import { resolveConnection } from "../cli/connection.ts";
 import { waitFor } from "../cli/poll.ts";
 import { removeSandbox, type Sandbox } from "../cli/sandbox/directory.ts";
 import type { SandboxContext } from "../cli/sandbox/members.ts";
 import { startSandbox } from "../cli/sandbox/up.ts";
-import { interruption, shellWord } from "../cli/terminal.ts";
+import { interruption } from "../cli/terminal.ts";
 import { startUi } from "../cli/ui/ui.ts";
 import { KubeClient } from "../kube/client.ts";
 import { loadCredentials } from "../kube/credentials.ts";

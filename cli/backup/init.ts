@@ -3,7 +3,7 @@ import { readFile, writeFile } from "node:fs/promises";
 import { backupAnnotations, prefixOf, secretKeys } from "../../api/backup-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import type { BackupStore, BackupStoreSpec } from "../../api/kinds/backup-store.ts";
-import { printable } from "../../api/printable.ts";
+import { printable, shellWord } from "../../api/printable.ts";
 import { storeConditions } from "../../api/reasons/backups.ts";
 import { backupStores } from "../../api/resources.ts";
 import { OpenStore } from "../../hub/backups/open-store.ts";
@@ -13,7 +13,6 @@ import { type DataObject, secrets } from "../../kube/built-in.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { follow } from "../follow.ts";
 import { type OutputFlags, printNote, printResult } from "../output.ts";
-import { shellWord } from "../terminal.ts";
 
 export interface InitFlags extends OutputFlags {
   endpoint: string;

@@ -3,12 +3,13 @@
 // Subcommands that need the kinds' schemas or certificates load them only when they run.
 
 import { join, resolve } from "node:path";
+import { shellWord } from "../../api/printable.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { systemClock } from "../../kube/clock.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
 import { createLogger } from "../../kube/log.ts";
 import { Scope } from "../../kube/scope.ts";
-import { interruption, shellWord } from "../terminal.ts";
+import { interruption } from "../terminal.ts";
 import { removeSandbox } from "./directory.ts";
 import { type SandboxContext, startMember, stopMember } from "./members.ts";
 import type { UpOptions } from "./up.ts";

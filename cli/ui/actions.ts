@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
+import { shellWord } from "../../api/printable.ts";
 import { nodeMaintenances, volumeBackups } from "../../api/resources.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { claims } from "../../kube/volume-kinds.ts";
@@ -15,7 +16,6 @@ import type { Connection } from "../connection.ts";
 import { endRequest, requestMaintenance, requestToFinish } from "../maintenance/maintenance.ts";
 import { describePlan, planOf } from "../maintenance/overview.ts";
 import { promote, type Steering, setPaused } from "../rollout/steer.ts";
-import { shellWord } from "../terminal.ts";
 import { describeMoves } from "../volume/forecast.ts";
 import { createMove, planMoves } from "../volume/move.ts";
 

@@ -52,7 +52,7 @@ export class WaitingPods {
       ? chooseCandidate(this.#space.offersOn(nodeName, options), sizeBytes)
       : this.#bestFor(pod, sizeBytes, options, reach);
     if (offer && !isCandidate(offer)) {
-      const message = `no node that pod ${pod.metadata.name} may run on has room for ${formatQuantity(sizeBytes)}: ${offer.why}`;
+      const message = `${offer.why}; pod ${pod.metadata.name} needs ${formatQuantity(sizeBytes)} on a node that it may run on`;
       return waiting("NoRoom", message, { followsNodes: true, isBrief: offer.unsure, requeueAfterMs: offer.recheckMs });
     }
     const refusal = whyUnschedulable(pod);

@@ -117,7 +117,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     assert.equal(severity, "error");
     assert.match(
       message,
-      new RegExp(`pod large .* 2Gi: the most that is free is 1Gi, in thin pool pool .* ${node.name}$`),
+      new RegExp(`for 2Gi: the most that is free is 1Gi, in thin pool pool .* ${node.name}; pod large `),
     );
     assert.match(await rig.waits("picky", "PodUnschedulable"), /pod picky fits no node: .*node affinity\/selector/);
     assert.match((await problem("mistyped", "NoRoom")).message, /8Mi.*volumeGroupSelector "tier=fats"/);

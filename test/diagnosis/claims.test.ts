@@ -95,6 +95,21 @@ describe("a volume in trouble", () => {
   });
 });
 
+describe("a node that is away", () => {
+  it("is one problem, which names its claims", () => {
+    const Agent = [{ name: "a", connected: false, conditions: [] }];
+    const Volume = ["shop/wal", "shop/data", ""].map((claim) => ({ name: "v", node: "a", claim, conditions: [] }));
+    const problems = problemsOf(
+      fleetOf((kind) => ({ Agent, Volume })[kind] ?? [], {}),
+      0,
+    );
+    assert.deepEqual(
+      problems.map(({ message }) => message),
+      ["the agent has no stream to the hub; it holds 2 claims: shop/data, shop/wal"],
+    );
+  });
+});
+
 describe("the root of a trouble", () => {
   const link = (object, troubles, ...because) => ({ object, state: "", troubles, details: [], because });
   const error = (reason, message) => [{ grade: "error", reason, message }];

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
+import { shellWord } from "../../../api/printable.ts";
 import { answer, answerBash } from "../../../cli/completion/answer.ts";
 import { offerAt } from "../../../cli/completion/choices.ts";
 import { placeOf, wordsOf } from "../../../cli/completion/line.ts";
 import { createProgram } from "../../../cli/program.ts";
-import { shellWord } from "../../../cli/terminal.ts";
 
 describe("completion", () => {
   const program = createProgram();

@@ -1,7 +1,7 @@
 import { chmod, copyFile, mkdir, rm, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { shellWord } from "../../../api/printable.ts";
 import { run } from "../../../cli/sandbox/run.ts";
-import { shellWord } from "../../../cli/terminal.ts";
 import { hostProgram, type Kernel } from "./host.ts";
 
 /** Enough to mount the host's root. The guest loads the rest from there. */

@@ -2,9 +2,9 @@ import { randomBytes } from "node:crypto";
 import { closeSync, constants, mkdirSync, openSync, readFileSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { shellWord } from "../../../api/printable.ts";
 import { waitFor } from "../../../cli/poll.ts";
 import type { Daemon } from "../../../cli/sandbox/daemon.ts";
-import { shellWord } from "../../../cli/terminal.ts";
 
 export interface StartOptions {
   env?: Record<string, string>;

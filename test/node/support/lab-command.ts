@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { Command } from "commander";
-import { shellWord } from "../../../cli/terminal.ts";
+import { shellWord } from "../../../api/printable.ts";
 import { messageOf } from "../../../kube/log.ts";
 import { atEnd, cleanUpAll } from "../../support/clean-up.ts";
 import { checkout } from "./guest.ts";
