@@ -31,7 +31,8 @@ describe("a command with -o", () => {
 
   function run(line: string) {
     const env = { KUBECONFIG: plane.kubeconfig, AWS_ACCESS_KEY_ID: "id", AWS_SECRET_ACCESS_KEY: "hunter2" };
-    return nodeward(line.split(" "), { ...env, NODEWARD_HUB_ADDRESS: hub?.address }, { home: plane.dir });
+    const toHub = { NODEWARD_HUB_ADDRESS: hub?.address, NODEWARD_HUB_CA_FILE: plane.caFile };
+    return nodeward(line.split(" "), { ...env, ...toHub }, { home: plane.dir });
   }
   /** All of standard output must be the document. */
   async function documentOf(line: string) {
