@@ -5,4 +5,6 @@ export const limits = {
   /** Works, and separately volumes. */
   itemsPerNode: 10_000,
   nodesPerHub: 5000,
+  /** Of a volume that is backed up or moved. */
+  copiedVolumeBytes: 64n * 2n ** 40n,
 } as const;

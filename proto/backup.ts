@@ -2,6 +2,7 @@
 // are stored in every backup, so they never change.
 
 import type { ServiceDefinition } from "@grpc/grpc-js";
+import { limits } from "../api/limits.ts";
 import { loadProto } from "./load.ts";
 
 export function loadBackupService(): ServiceDefinition {
@@ -25,7 +26,7 @@ export function lockOwner(hubHash: string, nodeName: string): string {
   return `${hubHash}/${nodeName}`;
 }
 
-export const maxBackupBytes = 64n * 2n ** 40n;
+export const maxBackupBytes = limits.copiedVolumeBytes;
 
 /** Why a job on a node waits, or has failed. */
 export type JobReason =
