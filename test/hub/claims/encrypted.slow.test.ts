@@ -79,43 +79,41 @@ describe("an encrypted claim", () => {
     assert.deepEqual(await sizesOf("raw"), ["12Mi", "28Mi"]);
   });
 
-  describe("is filled only from an encrypted source, and is the source of no plain claim:", () => {
-    const sources = {
-      clone: async (name: string) => ({ dataSource: { kind: "PersistentVolumeClaim", name } }),
-      async snapshot(name: string) {
-        const snapshots = volumeSnapshotsIn(client, rig.namespace);
-        await snapshots.cut(name, name, await snapshots.addClass(`${rig.namespace}-${name}`));
-        assert.equal(String((await snapshots.ready(name)).status.restoreSize), String(8 * 2 ** 20));
-        return { dataSource: { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot", name } };
-      },
-      backup: async (name: string) => (await rig.backUp(name, name)) && fromBackup(name),
-    };
-    for (const [kind, sourceOf] of Object.entries(sources)) {
-      it(`a ${kind}`, async () => {
-        const [ofLocked, ofPlain] = [await sourceOf("db"), await sourceOf("open")];
-        await Promise.all([
-          rig.create(`${kind}-same`, locked, { node, ...ofLocked }),
-          rig.create(`${kind}-larger`, locked, { node, size: "12Mi", ...ofLocked }),
-          rig.create(`${kind}-smaller`, locked, { node, size: "4Mi", ...ofLocked }),
-          rig.create(`${kind}-decrypted`, plain, { node, size: "32Mi", ...ofLocked }),
-          rig.create(`${kind}-encrypted`, locked, { node, ...ofPlain }),
-        ]);
-        const reason = kind === "clone" ? "CannotClone" : "CannotRestore";
-        assert.match(await rig.waits(`${kind}-decrypted`, reason), /is encrypted, so .* with encrypted: "true"/);
-        assert.match(await rig.waits(`${kind}-encrypted`, reason), /is not encrypted, so .* without encrypted/);
-        assert.match(await rig.waits(`${kind}-smaller`, reason), / 8Mi, and .* cannot ask for less/);
-        assert.deepEqual([await sizesOf(`${kind}-same`), await sizesOf(`${kind}-larger`)].flat(), [
-          "8Mi",
-          "24Mi",
-          "12Mi",
-          "28Mi",
-        ]);
-        const pv = await rig.bound(`${kind}-same`);
-        assert.deepEqual(encryptionOf(pv), keyedBy(`${kind}-same-key`));
-        assert.equal(pv.spec.csi.volumeAttributes["nodeward.dev/may-format"], undefined);
-      });
-    }
-  });
+  const sources = {
+    clone: async (name: string) => ({ dataSource: { kind: "PersistentVolumeClaim", name } }),
+    async snapshot(name: string) {
+      const snapshots = volumeSnapshotsIn(client, rig.namespace);
+      await snapshots.cut(name, name, await snapshots.addClass(`${rig.namespace}-${name}`));
+      assert.equal(String((await snapshots.ready(name)).status.restoreSize), String(8 * 2 ** 20));
+      return { dataSource: { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot", name } };
+    },
+    backup: async (name: string) => (await rig.backUp(name, name)) && fromBackup(name),
+  };
+  for (const [kind, sourceOf] of Object.entries(sources)) {
+    it(`is filled from an encrypted ${kind} only, which fills no plain claim`, async () => {
+      const [ofLocked, ofPlain] = [await sourceOf("db"), await sourceOf("open")];
+      await Promise.all([
+        rig.create(`${kind}-same`, locked, { node, ...ofLocked }),
+        rig.create(`${kind}-larger`, locked, { node, size: "12Mi", ...ofLocked }),
+        rig.create(`${kind}-smaller`, locked, { node, size: "4Mi", ...ofLocked }),
+        rig.create(`${kind}-decrypted`, plain, { node, size: "32Mi", ...ofLocked }),
+        rig.create(`${kind}-encrypted`, locked, { node, ...ofPlain }),
+      ]);
+      const reason = kind === "clone" ? "CannotClone" : "CannotRestore";
+      assert.match(await rig.waits(`${kind}-decrypted`, reason), /is encrypted, so .* with encrypted: "true"/);
+      assert.match(await rig.waits(`${kind}-encrypted`, reason), /is not encrypted, so .* without encrypted/);
+      assert.match(await rig.waits(`${kind}-smaller`, reason), / 8Mi, and .* cannot ask for less/);
+      assert.deepEqual([await sizesOf(`${kind}-same`), await sizesOf(`${kind}-larger`)].flat(), [
+        "8Mi",
+        "24Mi",
+        "12Mi",
+        "28Mi",
+      ]);
+      const pv = await rig.bound(`${kind}-same`);
+      assert.deepEqual(encryptionOf(pv), keyedBy(`${kind}-same-key`));
+      assert.equal(pv.spec.csi.volumeAttributes["nodeward.dev/may-format"], undefined);
+    });
+  }
 
   it("keeps its Secret and its size when it is restored in place or moved, and takes no plain backup", async () => {
     const at = (name: string) => `${rig.namespace}/${name}`;

@@ -88,6 +88,7 @@ describe("planning a restore", () => {
       volumeMode: "Filesystem",
       fsType: "ext4",
       sizeBytes: 7n * mebibyte,
+      isEncrypted: false,
       ...target,
     });
 
