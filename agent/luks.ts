@@ -1,10 +1,11 @@
 /** LUKS2 through cryptsetup, for the CSI driver and for changes of passphrase. Passphrases go to its standard input. */
 
-import { readdir, readFile } from "node:fs/promises";
+import { readdir } from "node:fs/promises";
 import { luksHeaderBytes, type Passphrases } from "../api/encryption.ts";
 import { labelValueFor } from "../api/names.ts";
 import type { Runner } from "./node-volumes.ts";
 import { ProgramError } from "./programs.ts";
+import { readTrimmed, tenantVolumesOn } from "./storage/devices/sysfs.ts";
 
 /** The dm-crypt device on top of a volume. */
 export interface Mapping {
@@ -13,22 +14,20 @@ export interface Mapping {
   deviceNumber: string;
 }
 
-const namePrefix = "luks_";
+/** Of the names in /dev/mapper. */
+export const mappingPrefix = "nodeward_luks_";
 
 /** It follows from the volume's name alone, so that a mapping can be closed when LVM is gone. */
 export function mappingNameOf(volumeId: string): string {
-  return `${namePrefix}${labelValueFor(volumeId)}`;
-}
-
-async function readSysfs(path: string): Promise<string> {
-  return (await readFile(path, "utf8").catch(() => "")).trim();
+  return `${mappingPrefix}${labelValueFor(volumeId)}`;
 }
 
 /** Undefined unless the device is a mapping of ours. A pod can open LUKS on a plain raw volume too. */
 export async function mappingAt(sysfs: string): Promise<Mapping | undefined> {
-  const name = await readSysfs(`${sysfs}/dm/name`);
-  if (!name.startsWith(namePrefix) || !(await readSysfs(`${sysfs}/dm/uuid`)).startsWith("CRYPT-")) return undefined;
-  return { name, devicePath: `/dev/mapper/${name}`, deviceNumber: await readSysfs(`${sysfs}/dev`) };
+  const name = await readTrimmed(`${sysfs}/dm/name`);
+  if (!name.startsWith(mappingPrefix) || !(await readTrimmed(`${sysfs}/dm/uuid`)).startsWith("CRYPT-"))
+    return undefined;
+  return { name, devicePath: `/dev/mapper/${name}`, deviceNumber: await readTrimmed(`${sysfs}/dev`) };
 }
 
 /** Takes the `major:minor` of a volume. */
@@ -114,7 +113,11 @@ export class Luks {
     await this.#inTurn(() => this.#unlock(device, passphrases, ["resize", "--", name]));
   }
 
-  async close(name: string): Promise<void> {
+  /** The node's own LVM may have activated a group that a pod has made inside a raw volume. */
+  async close({ name, deviceNumber }: Mapping): Promise<void> {
+    const tenants = await tenantVolumesOn(`/sys/dev/block/${deviceNumber}`);
+    const removal = ["remove", "--retry", "--", ...new Set(tenants)];
+    if (tenants.length > 0) await this.#newRunner().run("dmsetup", removal, { writes: true });
     await this.#run(["close", "--", name]);
   }
 

@@ -140,5 +140,5 @@ export async function closeLuks(call: Call, id: string): Promise<void> {
   const node = await stat(`/dev/mapper/${mappingNameOf(id)}`, { bigint: true }).catch(() => undefined);
   const mapping = node && (await mappingAt(`/sys/dev/block/${deviceNumberOf(node.rdev)}`));
   if (mapping?.name !== mappingNameOf(id) || (await mountsOf(call, mapping)).length > 0) return;
-  await call.luks.close(mapping.name);
+  await call.luks.close(mapping);
 }

@@ -10,7 +10,7 @@ import { markBoundAsOpen, unmappedOn } from "./devices/mapper.ts";
 import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { type TenantVolumes, tenantVolumesByUuid } from "./devices/tenant-volumes.ts";
-import { acceptsByName, type DeviceAccess } from "./lvm/device-filter.ts";
+import { acceptsByName, type DeviceAccess, mappingPaths } from "./lvm/device-filter.ts";
 import type { Lvm } from "./lvm/lvm.ts";
 import type { Group, LvmState } from "./lvm/state.ts";
 import { type Host, isManaged, otherNodeOf } from "./lvm/tags.ts";
@@ -150,7 +150,7 @@ export class Scanner {
 
   /** A flag that names a disk covers its partitions and what is built on it, and an exclusion its other paths too. */
   async #widen({ only, extra, excluded, files }: DeviceAccess, all: Map<string, KernelDevice>): Promise<DeviceAccess> {
-    const devices = [...all.values()].filter(({ type }) => type !== "lvm");
+    const devices = [...all.values()].filter(({ type, path }) => type !== "lvm" && !path.startsWith(mappingPaths));
     const otherPaths = devices.flatMap((each) => (excluded.includes(each.kernelPath) ? otherPathsOf(each, all) : []));
     const pathsOf = (some: KernelDevice[]): string[] => some.map(({ kernelPath }) => kernelPath);
     return {

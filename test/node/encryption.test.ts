@@ -29,7 +29,7 @@ describe("encrypted volumes on a real kernel", function () {
   const setKey = (CRYPTO_KEY_VALUE: string) =>
     rig.plane.client.patch(secrets, secret, { stringData: { CRYPTO_KEY_VALUE } });
   const headerOf = ({ id }) => sh(`head -c 1M /dev/data/${id} | md5sum`);
-  const mappings = async () => (await sh("cat /sys/block/dm-*/dm/name")).match(/^luks_/gm)?.length ?? 0;
+  const mappings = async () => (await sh("cat /sys/block/dm-*/dm/name")).match(/^nodeward_luks_/gm)?.length ?? 0;
   const run = (args: string[], input?: string) => nodeward(args, { KUBECONFIG: rig.plane.kubeconfig }, { input });
   async function refusesKey(reason: string, why: RegExp) {
     await refused(csi.stage((await rig.callFor("files")).id), "FAILED_PRECONDITION", why);
@@ -155,8 +155,12 @@ describe("encrypted volumes on a real kernel", function () {
   it("closes a fenced volume for a move, and opens it again at a publish if the move is given up", async () => {
     const annotate = (annotations: object) => claims.volumes.patch(raw.id, { metadata: { annotations } });
     const { stageable } = volumeConditions;
+    // A pod's own group, which looks like one of ours and which the node's LVM has activated.
+    await sh(`vgcreate -q --addtag storage.deckhouse.io/enabled=true tenant /dev/mapper/nodeward_luks_${raw.id}
+      lvcreate -qn inner -l 1 tenant`);
     await annotate({ [storageAnnotations.fence]: "move" });
     await claims.volumes.reason(raw.id, "Fencing", stageable.type);
+    assert.doesNotMatch(await rig.plane.kubectl("get", "lvg,blockdevices", "-o", "json"), /tenant|nodeward_luks/);
     await csi.unpublish(raw.id);
     await claims.volumes.reason(raw.id, "Fenced", stageable.type);
     await annotate({ [storageAnnotations.unfence]: "move" });

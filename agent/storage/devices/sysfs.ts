@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { readdir, readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { deviceNumberOf } from "../../mount-info.ts";
 
@@ -17,4 +17,14 @@ export function sysfsOfNumber(rdev: bigint): string {
 /** The UUID by which device-mapper knows the device. Undefined for one that is not device-mapper's, or is gone. */
 export async function readMapperUuid(sysfs: string): Promise<string | undefined> {
   return (await readTrimmed(`${sysfs}/dm/uuid`)) || undefined;
+}
+
+/** The device-mapper names of the logical volumes that lie on the device, topmost first. */
+export async function tenantVolumesOn(sysfs: string): Promise<string[]> {
+  const names: string[] = [];
+  for (const holder of (await readdir(`${sysfs}/holders`).catch(() => [])).map(sysfsOf)) {
+    if (!(await readMapperUuid(holder))?.startsWith("LVM-")) continue;
+    names.push(...(await tenantVolumesOn(holder)), await readTrimmed(`${holder}/dm/name`));
+  }
+  return names;
 }

@@ -1,12 +1,12 @@
 import type { BigIntStats } from "node:fs";
-import { readdir, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { field } from "../../../api/json.ts";
 import { mappingOn } from "../../luks.ts";
 import { deviceNumberOf } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
 import type { Group } from "../lvm/state.ts";
 import { ownerOf } from "../lvm/tags.ts";
-import { readMapperUuid, readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
+import { readTrimmed, sysfsOf, sysfsOfNumber, tenantVolumesOn } from "./sysfs.ts";
 
 /**
  * The node's own LVM activates any group that turns up, also one that a tenant made inside a raw volume and that shows
@@ -17,15 +17,6 @@ export interface TenantVolumes {
   names: string[];
   /** They lie on a loop device that someone has tried to detach, and that goes as soon as they have. */
   holdsUpDetach: boolean;
-}
-
-async function tenantVolumesOn(sysfs: string): Promise<string[]> {
-  const names: string[] = [];
-  for (const holder of (await readdir(`${sysfs}/holders`).catch(() => [])).map(sysfsOf)) {
-    if (!(await readMapperUuid(holder))?.startsWith("LVM-")) continue;
-    names.push(...(await tenantVolumesOn(holder)), await readTrimmed(`${holder}/dm/name`));
-  }
-  return names;
 }
 
 /** The loop devices that wait for their last user. `partitions` is the kernel's list. */

@@ -1,3 +1,5 @@
+import { mappingPrefix } from "../../luks.ts";
+
 /** The rules in the node's own lvm.conf, each with its quotes. */
 export interface HostFilters {
   filter: string[];
@@ -44,7 +46,8 @@ function passes(filter: readonly string[], names: readonly string[]): boolean {
   return deciding.length === 0 || deciding.some(isAccepting);
 }
 
-const tenantPrefixes = ["/dev/loop", "/dev/rbd", "/dev/nbd", "/dev/drbd"];
+export const mappingPaths = `/dev/mapper/${mappingPrefix}`;
+const tenantPrefixes = ["/dev/loop", "/dev/rbd", "/dev/nbd", "/dev/drbd", mappingPaths];
 
 /**
  * What is left of the node's rules after ours. One of them that accepts a link would undo our rejection of that device,
@@ -63,9 +66,10 @@ function hostRules({ filter, globalFilter }: HostFilters, { links = new Map() }:
 }
 
 /**
- * Settings that keep LVM from what tenants write. Their volumes reach the node as logical volumes, as network block
- * devices, and as the loop devices that the kubelet puts over raw block volumes, and any of them may hold a group with
- * our name and tags. Such a device is seen only if the node's global_filter accepts its kernel path and rejects the rest.
+ * Settings that keep LVM from what tenants write. Their volumes reach the node as logical volumes, as the mappings of
+ * encrypted ones, as network block devices, and as the loop devices that the kubelet puts over raw block volumes, and any
+ * of them may hold a group with our name and tags. Such a device is seen only if the node's global_filter accepts its
+ * kernel path and rejects the rest.
  */
 export function filterSettings(host: HostFilters, access: DeviceAccess): string[] {
   const filter = [

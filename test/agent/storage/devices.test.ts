@@ -190,7 +190,7 @@ describe("block device discovery", () => {
     const host = parseHostFilters('filter=["r|^/dev/sdz$|","a|.*|"]\nglobal_filter=["a/.*/"]\n');
     assert.deepEqual(filterSettings(host, { ...open, excluded: ["/dev/sdb"] }), [
       "devices/scan_lvs=0",
-      'devices/filter=["r|^/dev/sdb$|","r|^/dev/loop|","r|^/dev/rbd|","r|^/dev/nbd|","r|^/dev/drbd|","r|^/dev/sdz$|"]',
+      'devices/filter=["r|^/dev/sdb$|","r|^/dev/loop|","r|^/dev/rbd|","r|^/dev/nbd|","r|^/dev/drbd|","r|^/dev/mapper/nodeward_luks_|","r|^/dev/sdz$|"]',
     ]);
     assert.equal(filterSettings(host, { ...open, only: [] })[1], 'devices/filter=["r|.*|"]');
   });
