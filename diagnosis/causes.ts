@@ -55,11 +55,16 @@ function isMereAbsence(link: Link): boolean {
   return troubles.every((trouble) => trouble.grade === "wait" || awaitsAgent(trouble)) && because.every(isMereAbsence);
 }
 
+/** Whether it would stay although all that is behind its object were mended. */
+function isOwn(kind: string, { type = "", reason }: Trouble): boolean {
+  return type === aspects.container || (kind === "claim" && claimsOwn.includes(reason));
+}
+
 /** Whether what is behind the link can account for this trouble of it. */
-function isExplained(link: Link, { type = "", grade, reason }: Trouble): boolean {
+function isExplained(link: Link, trouble: Trouble): boolean {
+  const { type = "", grade, reason } = trouble;
   const kind = kindOf(link);
-  if (link.because.length === 0 || type === aspects.container) return false;
-  if (kind === "claim" && claimsOwn.includes(reason)) return false;
+  if (link.because.length === 0 || isOwn(kind, trouble)) return false;
   if (kind === "node") return absences.includes(type);
   if (grade !== "error" || echoes.includes(reason) || !seenOnNode.includes(kind)) return true;
   return !(kind === "work" && worksOwn.includes(type)) && !link.because.every(isMereAbsence);

@@ -5,9 +5,10 @@ import { type Finding, findCondition } from "../api/conditions.ts";
 import { isDeleting } from "../api/object.ts";
 import type { ReasonOf } from "../api/reasons/reasons.ts";
 import { claimConditions } from "../api/reasons/storage.ts";
-import { isNotReady, type Node } from "../kube/nodes.ts";
+import type { Node } from "../kube/nodes.ts";
 import { fitsNode } from "../kube/scheduling.ts";
 import type { Claim } from "../kube/volume-kinds.ts";
+import { kubeletTroubles, summaryOf } from "./nodes.ts";
 import type { WholePod } from "./pods.ts";
 
 const { podBlocked } = claimConditions;
@@ -67,20 +68,22 @@ function mayRunOn({ spec }: WholePod, node: Node): boolean {
     : fitsNode({ ...spec, tolerations: [{ operator: "Exists" }] }, node);
 }
 
+function unavailabilityOf(node: Node): string | undefined {
+  const [trouble] = kubeletTroubles(summaryOf(node));
+  return trouble && (trouble.reason === "Cordoned" ? "cordoned" : "not Ready");
+}
+
 function blockAt({ name, node, isRetired }: Home, pod: WholePod, { others }: BoundClaim): Block | undefined {
   const needs = `pod ${pod.metadata.name} needs this claim, whose volume is on node ${name}`;
   if (isRetired) return ["NodeGone", `${needs}, and that node has been retired`];
   if (!node) return ["NodeGone", `${needs}, and the cluster has no such Node`];
   const apart = others(pod).find(([, other]) => other !== name);
   if (apart) return ["VolumesApart", `${needs}, and the claim ${apart[0]}, whose volume is on node ${apart[1]}`];
-  if (!mayRunOn(pod, node)) {
-    const why = pod.spec.nodeName
-      ? `its spec.nodeName is ${pod.spec.nodeName}`
-      : "its nodeSelector or affinity excludes that node";
-    return ["WrongNode", `${needs}, but ${why}`];
-  }
-  const state = isNotReady(node) ? "not Ready" : node.spec?.unschedulable && "cordoned";
-  return state && !pod.spec.nodeName ? ["NodeUnavailable", `${needs}, and that node is ${state}`] : undefined;
+  const { nodeName } = pod.spec;
+  const wish = nodeName ? `its spec.nodeName is ${nodeName}` : "its nodeSelector or affinity excludes that node";
+  if (!mayRunOn(pod, node)) return ["WrongNode", `${needs}, but ${wish}`];
+  const state = !nodeName && unavailabilityOf(node);
+  return state ? ["NodeUnavailable", `${needs}, and that node is ${state}`] : undefined;
 }
 
 function blockOf(pod: WholePod, bound: BoundClaim): Block | undefined {

@@ -64,9 +64,9 @@ async function usersOf(reader: Reader, { metadata }: Claim): Promise<WholePod[]>
   return pods.filter((pod) => !isFinished(pod) && claimsUsedBy(pod).includes(objectKey(metadata))).slice(0, fanOut);
 }
 
-/** Where a claim only quotes the scheduler, the pod is the one to say it. */
+/** A claim that only quotes the scheduler, or tells of its pod's node, leaves that for the pod to say. */
 function quotesPod({ reason }: Trouble): boolean {
-  return reason === "PodUnschedulable";
+  return reason === "PodUnschedulable" || reason === "NodeUnavailable";
 }
 
 async function troublesOfClaim(reader: Reader, { metadata, spec, status }: Claim, { from }: Ref): Promise<Trouble[]> {
@@ -77,7 +77,7 @@ async function troublesOfClaim(reader: Reader, { metadata, spec, status }: Claim
 
 /** The pods that lead to the cause: the scheduler's verdict, or the node that they wait for. */
 async function heldUp(reader: Reader, claim: Claim, troubles: readonly Trouble[], { from }: Ref): Promise<Ref[]> {
-  if (from === "pod" || !troubles.some((each) => quotesPod(each) || each.reason === "NodeUnavailable")) return [];
+  if (from === "pod" || !troubles.some(quotesPod)) return [];
   return (await usersOf(reader, claim))
     .filter(whyUnschedulable)
     .slice(0, 1)
@@ -144,6 +144,18 @@ async function deleted(reader: Reader, claim: Claim): Promise<Part> {
   return { troubles: deletionOf(claim).map((each) => ({ ...each, type: undefined, message: each.message + used })) };
 }
 
+async function withVolume(reader: Reader, claim: Claim, name: string, ref: Ref): Promise<Part> {
+  const { phase = "Pending" } = claim.status ?? {};
+  const binding = pendingFor(
+    claim,
+    phase === "Lost" ? "error" : "wait",
+    phase,
+    `it is not bound to its volume ${name}`,
+  );
+  const troubles = phase === "Bound" ? await troublesOfClaim(reader, claim, ref) : binding;
+  return { troubles, next: [{ kind: "pv", name }, ...(await heldUp(reader, claim, troubles, ref))] };
+}
+
 export async function explainClaim(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const claim = await reader.get(claims, ref);
   if (!claim) return undefined;
@@ -154,17 +166,7 @@ export async function explainClaim(reader: Reader, ref: Ref): Promise<Inspection
   const isSilent = state !== "Bound" && !claimConditions.waiting.isTrue(claim.status?.conditions);
   const details = isSilent ? await reader.lastWarning(claim) : [];
   if (!name) return { state, details, ...(await unbound(reader, claim, ref)) };
-  const binding = pendingFor(
-    claim,
-    state === "Lost" ? "error" : "wait",
-    state,
-    `it is not bound to its volume ${name}`,
-  );
-  const troubles = state === "Bound" ? await troublesOfClaim(reader, claim, ref) : binding;
-  const next: Ref[] = [{ kind: "pv", name }, ...(await heldUp(reader, claim, troubles, ref))];
-  // From a pod, its node is followed anyway.
-  const own = ref.from === "pod" ? troubles.filter(({ reason }) => reason !== "NodeUnavailable") : troubles;
-  return { state, details, troubles: own, next };
+  return { state, details, ...(await withVolume(reader, claim, name, ref)) };
 }
 
 export async function explainPersistentVolume(reader: Reader, ref: Ref): Promise<Inspection | undefined> {

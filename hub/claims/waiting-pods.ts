@@ -1,4 +1,5 @@
 import { holderOf } from "../../api/claim-names.ts";
+import type { Finding } from "../../api/conditions.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { objectKey } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
@@ -25,6 +26,19 @@ const { podBlocked } = claimConditions;
 
 function sooner(one: number | undefined, other: number | undefined): number | undefined {
   return one === undefined || other === undefined ? (one ?? other) : Math.min(one, other);
+}
+
+function blocked(outcome: ClaimOutcome, claim: Claim, found: Finding): ClaimOutcome {
+  const { conditions = [], events = [], isBrief } = outcome;
+  const { reason, message } = found;
+  const said = podBlocked.find(claim.status?.conditions);
+  return {
+    ...outcome,
+    followsNodes: true,
+    isBrief: isBrief || (reason === "PodUnschedulable" && said?.reason !== reason),
+    conditions: [...conditions, found],
+    events: said?.message === message ? events : [...events, { type: "Warning", reason, message }],
+  };
 }
 
 /** Tells a claim why the pods that need it cannot have it. */
@@ -65,20 +79,10 @@ export class WaitingPods {
   /** Adds what keeps a pod from a bound claim, and another pass for when a pod's grace ends. */
   withBlock(outcome: ClaimOutcome, claim: Claim): ClaimOutcome {
     const { overdue, dueInMs } = this.#podsOf(claim);
-    const { conditions = [], removeConditions = [], events = [] } = outcome;
-    const requeueAfterMs = sooner(outcome.requeueAfterMs, dueInMs);
     const found = overdue.length > 0 && claim.spec.volumeName ? this.#blockOf(claim, overdue) : undefined;
-    if (!found) return { ...outcome, requeueAfterMs, removeConditions: [...removeConditions, podBlocked.type] };
-    const { reason, message } = found;
-    const said = podBlocked.find(claim.status?.conditions);
-    return {
-      ...outcome,
-      requeueAfterMs,
-      followsNodes: true,
-      isBrief: outcome.isBrief || (reason === "PodUnschedulable" && said?.reason !== reason),
-      conditions: [...conditions, found],
-      events: said?.message !== message ? [...events, { type: "Warning", reason, message }] : events,
-    };
+    const removeConditions = [...(outcome.removeConditions ?? []), podBlocked.type];
+    const next = { ...outcome, removeConditions, requeueAfterMs: sooner(outcome.requeueAfterMs, dueInMs) };
+    return found ? blocked(next, claim, found) : next;
   }
 
   #podsOf({ metadata }: Claim): { overdue: WholePod[]; dueInMs?: number } {
@@ -92,7 +96,7 @@ export class WaitingPods {
     };
   }
 
-  #blockOf(claim: Claim, pods: readonly WholePod[]): ReturnType<typeof blockAmong> {
+  #blockOf(claim: Claim, pods: readonly WholePod[]): Finding | undefined {
     const inventory = this.#inventory;
     const { volumeName } = claim.spec;
     const pv = inventory.pvBoundTo(claim);
@@ -109,9 +113,14 @@ export class WaitingPods {
       const lacks = volume ? undefined : `LVMLogicalVolume ${name}`;
       return name === undefined ? undefined : blockAmong(pods, { claim, home: this.#homeOf(pv), lacks, others });
     }
-    const isOurs = inventory.classes.get(classNameOf(claim))?.provisioner === csiDriverName;
-    if (!isOurs || claim.status?.phase !== "Lost") return undefined;
+    if (!this.#hasLostItsPv(claim)) return undefined;
     return blockAmong(pods, { claim, home: undefined, lacks: `PersistentVolume ${volumeName}`, others });
+  }
+
+  /** Without a PersistentVolume, only its class says that it is ours. */
+  #hasLostItsPv(claim: Claim): boolean {
+    const isOurs = this.#inventory.classes.get(classNameOf(claim))?.provisioner === csiDriverName;
+    return isOurs && claim.status?.phase === "Lost";
   }
 
   #homeOf(pv: PersistentVolume): Home | undefined {

@@ -79,9 +79,10 @@ function isLost({ status }: LvmLogicalVolume): boolean {
 
 function rolloutState({ status }: NodeRollout): string {
   const found = rolloutConditions.rolledOut.find(status?.conditions);
-  if (found?.status === "True") return "Complete";
-  if (found?.reason === "Halted" || found?.reason === "NodesFailed" || found?.reason === "Undone") return "Halted";
-  return found && gradeOf("rollout", found) === "error" ? "Blocked" : "UnderWay";
+  if (!found) return "UnderWay";
+  if (found.status === "True") return "Complete";
+  if (found.reason === "Halted" || found.reason === "NodesFailed" || found.reason === "Undone") return "Halted";
+  return gradeOf("rollout", found) === "error" ? "Blocked" : "UnderWay";
 }
 
 export function startMetrics({ scope, informers, inventory, fleet, switches }: HubContext): void {
