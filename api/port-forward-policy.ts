@@ -10,7 +10,9 @@ export function portForwardPolicy(namespace: string): AnyObject[] {
   return enforcedPolicy("port-forward.nodeward.dev", {
     failurePolicy: "Fail",
     matchConstraints: {
-      resourceRules: [{ apiGroups: [""], apiVersions: ["*"], resources: ["pods/portforward"], operations: ["CONNECT"] }],
+      resourceRules: [
+        { apiGroups: [""], apiVersions: ["*"], resources: ["pods/portforward"], operations: ["CONNECT"] },
+      ],
     },
     matchConditions: [{ name: "beside-the-hub", expression: `request.namespace == '${namespace}'` }],
     validations: [

@@ -24,7 +24,9 @@ export function addSandboxCommand(program: Command): void {
     .command("up")
     .description("start it in the background, and wait until its nodes are ready")
     .addOption(dirFlag())
-    .addOption(flag("--nodes <count>", "how many nodes (default: 3, or 6 with --demo)").argParser(integerBetween(1, 100)))
+    .addOption(
+      flag("--nodes <count>", "how many nodes (default: 3, or 6 with --demo)").argParser(integerBetween(1, 100)),
+    )
     .addOption(
       flag("--spare-disks <count>", "how many blank disks each node gets").argParser(integerBetween(0, 8)).default(0),
     )

@@ -92,7 +92,11 @@ export const classes = Object.entries(classOf).map(([tier, name]) =>
 );
 
 function claimSpec({ tier, size }: App): object {
-  return { storageClassName: classOf[tier], accessModes: ["ReadWriteOnce"], resources: { requests: { storage: size } } };
+  return {
+    storageClassName: classOf[tier],
+    accessModes: ["ReadWriteOnce"],
+    resources: { requests: { storage: size } },
+  };
 }
 
 /** Made ahead of their StatefulSet and given their nodes, so that the demo is the same each time. */

@@ -87,7 +87,8 @@ async function addWorks(context: DemoContext, sandbox: Pick<Sandbox, "nodes">): 
   const { client, until } = context;
   const works = [...sandbox.nodes.map(demo.exporterWorkFor), demo.vanishingWork];
   await createAll(context, works);
-  for (const work of works) await reach(context, work, "Available", ({ conditions }) => isTrue(conditions, "Available"));
+  for (const work of works)
+    await reach(context, work, "Available", ({ conditions }) => isTrue(conditions, "Available"));
   const { metadata } = demo.vanishingWork;
   // The hub may put its finalizer back between the two, and would then tell the agent to delete.
   await until("the work to vanish", async () => {

@@ -9,7 +9,7 @@ import type { Scope } from "../../kube/scope.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 
 interface Pod extends KubeObject {
-  spec: { nodeName?: string };
+  spec: { nodeName?: string; containers: { name: string; image: string }[] };
   status?: { phase?: string };
 }
 
@@ -38,15 +38,17 @@ function follow<T extends KubeObject>(scope: Scope, informer: Informer<T>, act: 
   informer.onChange((key) => queue.add(key));
 }
 
-function runningStatus(nowMs: number): object {
+function runningStatus({ spec }: Pod, nowMs: number): object {
   const startTime = timestamp(nowMs);
   const conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"].map((type) => ({
     type,
     status: "True",
     lastTransitionTime: startTime,
   }));
+  const running = { ready: true, started: true, restartCount: 0, state: { running: { startedAt: startTime } } };
+  const containerStatuses = spec.containers.map(({ name, image }) => ({ name, image, ...running }));
   const message = "The sandbox has no kubelet, and only pretends that this pod runs.";
-  return { phase: "Running", message, startTime, conditions };
+  return { phase: "Running", message, startTime, conditions, containerStatuses };
 }
 
 /**
@@ -78,7 +80,7 @@ export async function standInForKubelets(scope: Scope, client: KubeClient, names
     if (!names.some((name) => name === pod.spec.nodeName)) return;
     if (isDeleting(pod)) return client.delete(pods, pod.metadata, { gracePeriodSeconds: 0 });
     if (pod.status?.phase !== "Pending" || pod.metadata.annotations?.[pretenceAnnotation] !== "running") return;
-    return client.patchSeen(pods, pod, { status: runningStatus(scope.clock.now()) }, { subresource: "status" });
+    return client.patchSeen(pods, pod, { status: runningStatus(pod, scope.clock.now()) }, { subresource: "status" });
   });
 
   await scope.until(Promise.all([nodeInformer.whenSynced, podInformer.whenSynced]));

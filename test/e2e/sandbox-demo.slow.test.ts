@@ -37,7 +37,9 @@ describe("nodeward sandbox up --demo", () => {
       const sandbox = await upSandbox(["--demo"]);
       const { dir, client, command, nodes } = sandbox;
       const env = { ...process.env, LVM_SYSTEM_DIR: nodes[0].lvmSystemDir };
-      const sizes = await run("lvm", ["lvs", "--noheadings", "-o", "lv_size", "-O", "lv_size", "-S", "lv_name=~^pvc"], { env });
+      const sizes = await run("lvm", ["lvs", "--noheadings", "-o", "lv_size", "-O", "lv_size", "-S", "lv_name=~^pvc"], {
+        env,
+      });
       assert.deepEqual(sizes.trim().split(/\s+/), ["8.00g", "40.00g"]);
       const unbound = (await client.list(claims)).items.filter(({ status }) => status.phase !== "Bound");
       assert.deepEqual(

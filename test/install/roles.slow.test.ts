@@ -71,7 +71,10 @@ describe("an installation with all of the chart's values", () => {
   });
 
   it("has the rights that OpenShift asks of each program", async () => {
-    const asked = ["use security.openshift.io/securitycontextconstraints", "create discovery.k8s.io/endpointslices/restricted"];
+    const asked = [
+      "use security.openshift.io/securitycontextconstraints",
+      "create discovery.k8s.io/endpointslices/restricted",
+    ];
     assert.deepEqual(await allowedOf("nodeward-agent", systemNamespace, asked, "nodeward-agent"), [asked[0]]);
     assert.deepEqual(await allowedOf("nodeward-hub", systemNamespace, asked, hubNames.service), [asked[1]]);
   });
@@ -181,10 +184,9 @@ describe("an installation with all of the chart's values", () => {
     const { code, stderr } = await nodeward(["uninstall", "--yes", "--timeout=3s", "--kubeconfig", cluster.kubeconfig]);
     assert.equal(code, 0, stderr);
     const parts = "roles,rolebindings,clusterroles,clusterrolebindings,netpol,securitycontextconstraints,sc,cm";
-    assert.deepEqual((await cluster.kubectl("get", parts, "-A", "-l", "team=storage", "-o", "name")).trim().split("\n"), [
-      "storageclass.storage.k8s.io/fast",
-      "storageclass.storage.k8s.io/kept",
-      "configmap/plain",
-    ]);
+    assert.deepEqual(
+      (await cluster.kubectl("get", parts, "-A", "-l", "team=storage", "-o", "name")).trim().split("\n"),
+      ["storageclass.storage.k8s.io/fast", "storageclass.storage.k8s.io/kept", "configmap/plain"],
+    );
   });
 });

@@ -169,7 +169,10 @@ describe("uninstalling", () => {
       await eventually(() => cluster.client.create(manifestWorks, empty, { dryRun: true }));
       await assert.rejects(cluster.kubectl("delete", "-f", installFile, "--ignore-not-found"), /kept, so that/);
       const kept = await findAll(cluster.client, [customResourceDefinitions, namespaces]);
-      assert.deepEqual(kept.filter(({ metadata }) => metadata.deletionTimestamp), []);
+      assert.deepEqual(
+        kept.filter(({ metadata }) => metadata.deletionTimestamp),
+        [],
+      );
       assert.deepEqual(await crdNames(), crds);
       await data.assertIntact();
 
