@@ -14,7 +14,7 @@ import { agentPorts, runGuestAgent } from "./support/agent.ts";
 import { bootGuest } from "./support/guest.ts";
 
 const mebibyte = 2 ** 20;
-const patiently = { timeoutMs: Number(process.env.RAID_WAIT ?? 240_000) };
+const patiently = { timeoutMs: 240_000 };
 const redundant = "nodeward.dev/Redundant";
 const mirrored = { [mirrorAnnotations.raid]: "raid1" };
 
@@ -52,7 +52,7 @@ describe("mirrors on a real kernel", function () {
         done
         cat /run/block >>${records}; n=$((n + 1)); sleep 1
       done; echo stopped`;
-    const writer = guest.start(["sh", "-ec", script]);
+    const writer = guest.start(["bash", "-ec", script]);
     const wroteMore = async () => {
       const { length } = await readFile(records);
       await eventually(async () => assert.ok((await readFile(records)).length > length + 4096, writer.log()), patiently);
