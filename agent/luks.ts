@@ -109,8 +109,14 @@ export class Luks {
   }
 
   /** Grows the mapping to its device. The kernel keeps the volume's key to itself, so this needs a passphrase too. */
-  async grow(device: string, passphrases: Passphrases, name: string): Promise<void> {
-    await this.#inTurn(() => this.#unlock(device, passphrases, ["resize", "--", name]));
+  grow(device: string, passphrases: Passphrases, name: string): Promise<void> {
+    return this.#inTurn(async () => {
+      const { slot, passphrase } = await this.#unlock(device, passphrases, trial(device));
+      // A resize cannot be told which keyslot to try, and must not begin with a costly one.
+      if ((await this.#keyslots(device)).length > 1)
+        await this.#run(["config", "--priority=prefer", `--key-slot=${slot}`, "--", device]);
+      await this.#run(["resize", "--key-file=-", "--", name], passphrase);
+    });
   }
 
   /** The node's own LVM may have activated a group that a pod has made inside a raw volume. */
