@@ -27,7 +27,7 @@ function parse(words: string[]) {
  */
 function commandsIn(text: string): string[][] {
   const pattern = new RegExp(
-    `(: )?\\bnodeward ((?:${commandNames.join("|")})\\b(?:'[^']*'|\\.(?=\\S)|[^.;,)"\`\\n])*)`,
+    `(: )?\\bnodeward ((?:${commandNames.join("|")})\\b(?:'[^']*'|\\.(?=\\w)|[^.;,)"\`\\n])*)`,
     "g",
   );
   return [...text.matchAll(pattern)].map(([, isWhole, clause]) => {
