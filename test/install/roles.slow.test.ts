@@ -103,6 +103,32 @@ describe("an installation with all of the chart's values", () => {
     }
   });
 
+  it("lets a tenant back up, list and restore in its own namespace, and see no other", async () => {
+    const rig = await backupRig(cluster);
+    try {
+      const shop = await rig.tenant();
+      const { namespace } = shop;
+      await shop.claim("data");
+      const grant = ["--clusterrole=nodeward-backups", `--serviceaccount=${systemNamespace}:tenant`];
+      await cluster.kubectl("create", "rolebinding", "backups", "-n", namespace, ...grant);
+      const backup = (...args: string[]) => succeeds("tenant", "backup", ...args, "-n", namespace);
+
+      await backup("now", "data", "--store", rig.storeName, "--name", "mine", "--wait");
+      assert.match(await backup("list"), /mine +data .* Succeeded/);
+      assert.match(await backup("restore", "mine", "--claim", "copy"), /may not read the class fast/);
+      assert.equal((await cluster.client.get(claims, { namespace, name: "copy" })).spec.dataSourceRef.name, "mine");
+      const waiting = ["backup", "restore", "mine", "--claim", "copy", "-n", namespace, "--timeout", "1s"];
+      assert.doesNotMatch((await nodeward([...waiting, "--kubeconfig", kubeconfigs.tenant])).stderr, /forbidden/);
+
+      await withClient(loadCredentials(kubeconfigs.tenant), async (client) => {
+        await assert.rejects(client.list(volumeBackups, { namespace: "default" }), { code: 403 });
+        await assert.rejects(client.list(volumeBackups), { code: 403 });
+      });
+    } finally {
+      await rig.stop();
+    }
+  });
+
   describe("with a hub behind a port-forward", () => {
     let pod, hub, agent;
     before(async () => {
@@ -154,39 +180,21 @@ describe("an installation with all of the chart's values", () => {
     });
   });
 
-  it("lets a tenant back up, list and restore in its own namespace, and see no other", async () => {
-    const rig = await backupRig(cluster);
-    try {
-      const shop = await rig.tenant();
-      const { namespace } = shop;
-      await shop.claim("data");
-      const grant = ["--clusterrole=nodeward-backups", `--serviceaccount=${systemNamespace}:tenant`];
-      await cluster.kubectl("create", "rolebinding", "backups", "-n", namespace, ...grant);
-      const backup = (...args: string[]) => succeeds("tenant", "backup", ...args, "-n", namespace);
-
-      await backup("now", "data", "--store", rig.storeName, "--name", "mine", "--wait");
-      assert.match(await backup("list"), /mine +data .* Succeeded/);
-      assert.match(await backup("restore", "mine", "--claim", "copy"), /may not read the class fast/);
-      assert.equal((await cluster.client.get(claims, { namespace, name: "copy" })).spec.dataSourceRef.name, "mine");
-      const waiting = ["backup", "restore", "mine", "--claim", "copy", "-n", namespace, "--timeout", "1s"];
-      assert.doesNotMatch((await nodeward([...waiting, "--kubeconfig", kubeconfigs.tenant])).stderr, /forbidden/);
-
-      await withClient(loadCredentials(kubeconfigs.tenant), async (client) => {
-        await assert.rejects(client.list(volumeBackups, { namespace: "default" }), { code: 403 });
-        await assert.rejects(client.list(volumeBackups), { code: 403 });
-      });
-    } finally {
-      await rig.stop();
-    }
-  });
-
-  it("is removed by nodeward uninstall, but for the classes and the extra objects", async () => {
-    const { code, stderr } = await nodeward(["uninstall", "--yes", "--timeout=3s", "--kubeconfig", cluster.kubeconfig]);
-    assert.equal(code, 0, stderr);
-    const parts = "roles,rolebindings,clusterroles,clusterrolebindings,netpol,securitycontextconstraints,sc,cm";
-    assert.deepEqual(
-      (await cluster.kubectl("get", parts, "-A", "-l", "team=storage", "-o", "name")).trim().split("\n"),
-      ["storageclass.storage.k8s.io/fast", "storageclass.storage.k8s.io/kept", "configmap/plain"],
-    );
+  describe("in the end", () => {
+    it("is removed by nodeward uninstall, but for the classes and the extra objects", async () => {
+      const { code, stderr } = await nodeward([
+        "uninstall",
+        "--yes",
+        "--timeout=3s",
+        "--kubeconfig",
+        cluster.kubeconfig,
+      ]);
+      assert.equal(code, 0, stderr);
+      const parts = "roles,rolebindings,clusterroles,clusterrolebindings,netpol,securitycontextconstraints,sc,cm";
+      assert.deepEqual(
+        (await cluster.kubectl("get", parts, "-A", "-l", "team=storage", "-o", "name")).trim().split("\n"),
+        ["storageclass.storage.k8s.io/fast", "storageclass.storage.k8s.io/kept", "configmap/plain"],
+      );
+    });
   });
 });
