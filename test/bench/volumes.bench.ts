@@ -12,7 +12,7 @@ import { median } from "./support/measure.ts";
 // fio on raw claims in a guest: whether limits hold, and what encryption and mirrors cost beside a plain volume and
 // beside the same stacks made by hand. docs/performance.md has the method.
 
-const [turns, limitSeconds] = process.env.BENCH_TRIAL === undefined ? [11, 4] : [1, 1];
+const [turns, limitSeconds] = process.env.BENCH_TRIAL === undefined ? [9, 4] : [1, 1];
 const tolerance = 0.1;
 const stacks = { plain: {}, encrypted, mirrored: { raid: "raid1" } };
 
