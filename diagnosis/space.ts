@@ -22,3 +22,10 @@ export function spaceOf(name: string, groups: readonly LvmVolumeGroup[]): Space 
   }
   return { ...space, usedBytes: space.sizeBytes - space.promisedBytes - space.freeBytes };
 }
+
+export function sumOf(spaces: readonly Space[]): Space {
+  const total = spaceOf("", []);
+  for (const part of ["sizeBytes", "usedBytes", "promisedBytes", "freeBytes", "overBytes"] as const)
+    for (const space of spaces) total[part] += space[part];
+  return total;
+}

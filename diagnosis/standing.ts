@@ -50,6 +50,17 @@ function standingByPhase(claim: Claim): Standing | undefined {
   return phase === "Bound" ? undefined : { level: phase === "Lost" ? "error" : "busy", state: phase, note: "" };
 }
 
+type Conditions = readonly Partial<Condition>[];
+
+const judged = new WeakMap<Conditions, Trouble[]>();
+
+/** Objects are replaced and never changed, so in a large fleet nearly all have been judged before. */
+function troublesIn(kind: JudgedKind, conditions: Conditions): Trouble[] {
+  const troubles = judged.get(conditions) ?? troublesOf(kind, conditions);
+  judged.set(conditions, troubles);
+  return troubles;
+}
+
 export class Standings {
   readonly #byObject: Map<string, Problem>;
   readonly #byNode: Map<string, Problem>;
@@ -65,10 +76,10 @@ export class Standings {
   }
 
   /** A trouble that is no problem of its own, such as one that its node's absence stands for, still shows on it. */
-  of(kind: JudgedKind, key: string, conditions: readonly Partial<Condition>[] | undefined, whenWell: string): Standing {
+  of(kind: JudgedKind, key: string, conditions: Conditions | undefined, whenWell: string): Standing {
     const problem = this.#byObject.get(`${kind}/${key}`);
     if (problem) return standingOfProblem(problem);
-    const all = troublesOf(kind, conditions).map((trouble) => standingOfTrouble(trouble, this.#nowMs));
+    const all = (conditions ? troublesIn(kind, conditions) : []).map((trouble) => standingOfTrouble(trouble, this.#nowMs));
     return worstOf(all) ?? { level: "ok", state: whenWell, note: "" };
   }
 
@@ -100,7 +111,8 @@ export class Standings {
 
 /** Of those that are equally bad, the first. */
 export function worstOf<T extends Pick<Standing, "level">>(all: readonly T[]): T | undefined {
-  return all.toSorted((left, right) => worstFirst.indexOf(left.level) - worstFirst.indexOf(right.level))[0];
+  const rankOf = ({ level }: T): number => worstFirst.indexOf(level);
+  return all.reduce<T | undefined>((worst, each) => (worst && rankOf(worst) <= rankOf(each) ? worst : each), undefined);
 }
 
 /** Of one object of a work. */

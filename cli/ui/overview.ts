@@ -1,7 +1,7 @@
 import { lvmVolumeGroups } from "../../api/resources.ts";
 import { isRetired } from "../../diagnosis/nodes.ts";
 import { folded, type Problem } from "../../diagnosis/problems.ts";
-import { spaceOf } from "../../diagnosis/space.ts";
+import { spaceOf, sumOf } from "../../diagnosis/space.ts";
 import { standingOfProblem } from "../../diagnosis/standing.ts";
 import type { MapCell, NodeRow, Overview, ProblemRow } from "../../proto/page.ts";
 import { allKinds, failuresOf } from "../status/fleet.ts";
@@ -54,7 +54,7 @@ function capacityOf(model: Model): Overview["capacity"] {
   const pools = [...groupedBy(groups, ({ spec }) => poolOf.get(spec.local.nodeName) ?? "")]
     .map(([name, members]) => spaceOf(name, members))
     .sort((left, right) => right.sizeBytes - left.sizeBytes);
-  return { value: { total: spaceOf("", groups), pools: pools.slice(0, shown.pools) } };
+  return { value: { total: sumOf(pools), pools: pools.slice(0, shown.pools) } };
 }
 
 /** A claim that has no volume yet has nothing to back up. */

@@ -153,7 +153,7 @@ describe("the page of nodeward ui", function () {
       await shows(card("Requests"), /node-6 Ready .*firmware.* node-2 Pending/);
       await shows(card("Queue"), /1 node-2 in \d+ [hd] .*databases/);
       await shows(card("Windows"), /\d\d:\d\d–\d\d:\d\d databases \(3 nodes\)/, /Later: Frozen: sale/);
-      await shows(card("Policies"), /databases Closed 3/);
+      await shows(card("Policies"), /databases OutsideWindow 3/);
       await open("backups");
       await shows(page.getByRole("main"), /sandbox Reachable/, /shop\/nightly Scheduled/);
       await open("rollouts/log-shipper");

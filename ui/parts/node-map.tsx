@@ -41,7 +41,7 @@ function Zone({ cell: { pool, zone, nodes, total }, isNamed }: { cell: MapCell; 
             href={pathOf(`node/${key}`)}
             className={`tile ${level}`}
             title={`${key}: ${state}`}
-            aria-label={`${key}: ${state}`}
+            aria-label={isNamed ? undefined : `${key}: ${state}`}
           >
             <LevelIcon level={level} />
             {isNamed && (
