@@ -79,7 +79,9 @@ export class Standings {
   of(kind: JudgedKind, key: string, conditions: Conditions | undefined, whenWell: string): Standing {
     const problem = this.#byObject.get(`${kind}/${key}`);
     if (problem) return standingOfProblem(problem);
-    const all = (conditions ? troublesIn(kind, conditions) : []).map((trouble) => standingOfTrouble(trouble, this.#nowMs));
+    const all = (conditions ? troublesIn(kind, conditions) : []).map((trouble) =>
+      standingOfTrouble(trouble, this.#nowMs),
+    );
     return worstOf(all) ?? { level: "ok", state: whenWell, note: "" };
   }
 
