@@ -1,4 +1,5 @@
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmLogicalVolumeSnapshot } from "../../api/kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { labelValueFor } from "../../api/names.ts";
 import { bytesOrZero } from "../../api/quantity.ts";
@@ -136,6 +137,20 @@ function placedVolume(model: Model, volume: Volume, object: LvmLogicalVolume | u
   return { ...subject, level, state, sizeBytes: bytes(volume.actualSize), group: volume.volumeGroup, pool };
 }
 
+function placedSnapshot(model: Model, snapshot: LvmLogicalVolumeSnapshot): Placed {
+  const { name, annotations = {} } = snapshot.metadata;
+  const { level, state } = model.standings.of("snapshot", name, snapshot.status?.conditions, "");
+  const place = { group: groupOfSnapshot(snapshot), pool: annotations[storageAnnotations.thinPool] ?? "" };
+  return {
+    name: `Snapshot ${name}`,
+    object: `snapshot/${name}`,
+    level,
+    state,
+    sizeBytes: bytes(snapshot.status?.size),
+    ...place,
+  };
+}
+
 function groupsOn(model: Model, node: string): Known<GroupLayout[]> {
   const { sources } = model;
   const [groups, volumes] = [sources.objects(lvmVolumeGroups), sources.objects(lvmLogicalVolumes)];
@@ -145,17 +160,8 @@ function groupsOn(model: Model, node: string): Known<GroupLayout[]> {
   const placed = (volumesByNode(model).get(node) ?? []).map((each) =>
     placedVolume(model, each, volumes.value?.get(each.name)),
   );
-  for (const snapshot of [...snapshots.value.values()].filter(({ status }) => status?.nodeName === node)) {
-    const { name, annotations = {} } = snapshot.metadata;
-    placed.push({
-      ...model.standings.of("snapshot", name, snapshot.status?.conditions, ""),
-      name: `Snapshot ${name}`,
-      object: `snapshot/${name}`,
-      sizeBytes: bytes(snapshot.status?.size),
-      group: groupOfSnapshot(snapshot),
-      pool: annotations[storageAnnotations.thinPool] ?? "",
-    });
-  }
+  for (const snapshot of snapshots.value.values())
+    if (snapshot.status?.nodeName === node) placed.push(placedSnapshot(model, snapshot));
   const own = [...groups.value.values()].filter(({ spec }) => spec.local.nodeName === node);
   return { value: own.map((group) => layoutOf(model, group, placed)) };
 }

@@ -62,17 +62,21 @@ function refusal(code: number, body: string): Answer {
   return { code, type: "text/plain", body };
 }
 
-/** The path behind the token, or why the request is turned away. */
-function admit(
-  { headers: { host = "", origin, upgrade }, method, socket, url = "" }: IncomingMessage,
-  token: string,
-): string | Answer {
+/** Why a request is not the page's own, if it is not. */
+function foreignness({ headers: { host = "", origin, upgrade }, method, socket }: IncomingMessage): Answer | undefined {
   // A name that another's DNS has pointed at this machine would make that site the page's own origin.
   const hosts = ["127.0.0.1", "localhost"].map((name) => new URL(`http://${name}:${socket.localPort}`).host);
   if (!hosts.includes(host)) return refusal(403, `The Host must be ${hosts.join(" or ")}.`);
   // A browser leaves it out only where it merely navigates or loads.
   const mayLackOrigin = method === "GET" && upgrade === undefined && origin === undefined;
-  if (!mayLackOrigin && origin !== `http://${host}`) return refusal(403, `The Origin must be http://${host}.`);
+  return mayLackOrigin || origin === `http://${host}` ? undefined : refusal(403, `The Origin must be http://${host}.`);
+}
+
+/** The path behind the token, or why the request is turned away. */
+function admit(request: IncomingMessage, token: string): string | Answer {
+  const { url = "" } = request;
+  const refused = foreignness(request);
+  if (refused) return refused;
   const [, first = "", ...rest] = url.replace(/\?.*/s, "").split("/");
   const [given, wanted] = [Buffer.from(first), Buffer.from(token)];
   if (given.length === wanted.length && timingSafeEqual(given, wanted)) return rest.join("/");

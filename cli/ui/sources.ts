@@ -150,7 +150,7 @@ export class Sources {
       },
     });
     const watch: Watch = { informer: informer as unknown as Informer<KubeObject>, scope, usedAtMs: 0 };
-    informer.onChange(() => void this.#changes++);
+    informer.onChange(() => this.#changes++);
     informer.onOutage(() => note({ outageSinceMs: this.nowMs, isRefused: informer.outage?.reason === "Forbidden" }));
     void informer.whenSynced.then(() => note({}));
     return watch;

@@ -59,10 +59,13 @@ async function setUp() {
   fleet.agents.get("node-1").stop();
 }
 
-/** Until the frame after the one in which the page has the text. */
+/** Until a frame with the text has been drawn. */
 async function painted(page, pattern: RegExp) {
-  await page.waitForFunction(`${pattern}.test(document.body?.textContent)`, undefined, { timeout: 300_000 });
-  await page.evaluate("new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)))");
+  await page.evaluate(`new Promise((drawn, failed) => {
+    setTimeout(() => failed(new Error("the page has only: " + document.body.textContent.slice(0, 2000))), 120000);
+    const look = () => (${pattern}.test(document.body?.textContent) ? setTimeout(drawn) : requestAnimationFrame(look));
+    requestAnimationFrame(look);
+  })`);
 }
 
 const total = (count: number) => count.toLocaleString("en");

@@ -75,7 +75,7 @@ describe("the server of nodeward ui", () => {
   it("pushes only the views that have changed", async () => {
     const socket = socketTo("live", url.origin);
     const pushes = [];
-    socket.on("message", (data) => pushes.push(JSON.parse(String(data))));
+    socket.on("message", (data: Buffer) => pushes.push(JSON.parse(String(data))));
     await once(socket, "open");
     socket.send('["a", "b", "c"]');
     await eventually(() => assert.equal(pushes.length, 3));
