@@ -59,7 +59,10 @@ export function describePlace({ group, pool, mirrored }: VolumePlace): string {
 }
 
 /** Why a mirrored volume cannot be there, however much is free. `seen` is what the node's agent has reported. */
-export function whyNoMirror(place: VolumePlace, seen: { hasTwoDisks: boolean; pools: readonly string[] }): string | undefined {
+export function whyNoMirror(
+  place: VolumePlace,
+  seen: { hasTwoDisks: boolean; pools: readonly string[] },
+): string | undefined {
   const { group, pool, mirrored } = place;
   if (!mirrored || (pool === undefined ? seen.hasTwoDisks : seen.pools.includes(pool))) return undefined;
   return pool === undefined

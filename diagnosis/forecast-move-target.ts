@@ -227,7 +227,11 @@ export class MovePlanner {
   /** Only data that cannot fit is refused, since the bounds of a volume in a large pool are far apart. */
   #fit(local: LocalClaim, group: LvmVolumeGroup, all: Offer["taken"]): Fit | string {
     const { spec } = local.volume;
-    const to = { group: group.metadata.name, pool: spec.thin?.poolName, ...(wantsMirror(local.volume) && { mirrored: true }) };
+    const to = {
+      group: group.metadata.name,
+      pool: spec.thin?.poolName,
+      ...(wantsMirror(local.volume) && { mirrored: true }),
+    };
     const room = this.#fleet.roomIn(to);
     if ("why" in room) return room.why;
     const data = dataOf(local.sizeBytes, this.#fleet.group(spec.lvmVolumeGroupName), to.pool);
@@ -241,8 +245,7 @@ export class MovePlanner {
       leastBytes: before.leastBytes + data.leastBytes,
       mostBytes: before.mostBytes + data.mostBytes,
     };
-    if (leftBytes < 0n)
-      return lackIn(to, local, `has no room for the ${formatQuantity(local.sizeBytes)}`);
+    if (leftBytes < 0n) return lackIn(to, local, `has no room for the ${formatQuantity(local.sizeBytes)}`);
     const dataRoom = dataRoomIn(group, to.pool);
     if (dataRoom && taken.leastBytes > dataRoom.mostBytes) return lackIn(to, local, "is too full for the data");
     const isTight = dataRoom !== undefined && taken.mostBytes + this.#fleet.arrivingIn(to) > dataRoom.leastBytes;

@@ -1,12 +1,12 @@
 /** Gathers what a move is planned from. The hub gives it its caches, and the command line fresh lists. */
 
-import { mirrorAnnotations, roomTaken, wantsMirror, whyNoMirrorIn } from "../api/mirrors.ts";
 import { csiDriverName } from "../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import type { LvmLogicalVolumeSnapshot } from "../api/kinds/lvm-logical-volume-snapshot.ts";
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import type { NodeAgent } from "../api/kinds/node-agent.ts";
 import type { MovedVolume, VolumeMove } from "../api/kinds/volume-move.ts";
+import { mirrorAnnotations, roomTaken, wantsMirror, whyNoMirrorIn } from "../api/mirrors.ts";
 import { isRunning } from "../api/move-names.ts";
 import { hasEnded, isDeleting, type KubeObject, type ObjectName, objectKey, resourceOf } from "../api/object.ts";
 import { bytesOrZero } from "../api/quantity.ts";

@@ -1,7 +1,7 @@
-import { whyNoMirrorIn } from "../../api/mirrors.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
+import { whyNoMirrorIn } from "../../api/mirrors.ts";
 import { crdNameOf, type KubeObject, resourceOf } from "../../api/object.ts";
 import { nodeConditions } from "../../api/reasons/nodes.ts";
 import { lvmVolumeGroups } from "../../api/resources.ts";
@@ -76,7 +76,9 @@ function classVerdict(storageClass: StorageClass, groups: readonly LvmVolumeGrou
       (!thinPool || status.thinPools?.some((pool) => pool.name === thinPool)),
   );
   if (usable.length === 0) {
-    const needs = thinPool ? ` that has the ${mirrored ? "mirrored " : ""}thin pool ${thinPool}` : mirrored && " on two disks";
+    const needs = thinPool
+      ? ` that has the ${mirrored ? "mirrored " : ""}thin pool ${thinPool}`
+      : mirrored && " on two disks";
     const message = `${name} selects no Ready group${needs || ""}`;
     return failed(message, "compare its parameters with: kubectl get lvg --show-labels");
   }

@@ -4,11 +4,11 @@
  * `in-place-members.ts` reads it, and `in-place-plan.ts` decides the next step.
  */
 
-import { mirrorMark } from "../../api/mirrors.ts";
 import { handoverAnnotations, holderOf, replacedFor, swapAnnotations } from "../../api/claim-names.ts";
 import type { Finding } from "../../api/conditions.ts";
 import { jsonEqual } from "../../api/json.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
+import { mirrorMark } from "../../api/mirrors.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
 import {

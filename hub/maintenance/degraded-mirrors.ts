@@ -14,7 +14,9 @@ export function describeDegradedMirrors(groups: readonly LvmVolumeGroup[]): stri
     if (reason !== "Degraded" && reason !== "Rebuilding") return [];
     return `a mirror of LVMVolumeGroup ${metadata.name} is ${reason === "Degraded" ? "degraded" : "being rebuilt"}`;
   });
-  return states.length > 0 ? `${someOf(states.sort(), 3, "; ")}, so one disk holds its only copy: leave that disk in` : "";
+  return states.length > 0
+    ? `${someOf(states.sort(), 3, "; ")}, so one disk holds its only copy: leave that disk in`
+    : "";
 }
 
 /** It holds nothing up, since the maintenance may be what replaces the disk. */

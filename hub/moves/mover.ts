@@ -1,8 +1,8 @@
-import { mirrorMark, wantsMirror } from "../../api/mirrors.ts";
 import { isIPv6 } from "node:net";
 import { holderOf, swapAnnotations } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { MovedVolume, VolumeMove, VolumeMoveStatus } from "../../api/kinds/volume-move.ts";
+import { mirrorMark, wantsMirror } from "../../api/mirrors.ts";
 import { markOf, moveAnnotations, moveMarkedOn, targetNameFor } from "../../api/move-names.ts";
 import { isDeleting, objectKey } from "../../api/object.ts";
 import { formatQuantity, roundUp } from "../../api/quantity.ts";

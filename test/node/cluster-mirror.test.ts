@@ -63,8 +63,17 @@ describe("a disk that is pulled under a writing pod, and replaced", function () 
     });
     await lab.until(group, ({ phase, thinPools }) => phase === "Ready" && thinPools?.[0]?.actualSize === "64Mi");
     for (const name of mounts) {
-      const parameters = { raid: "raid1", volumeGroupSelector: "use=mirrors", ...(name === "thin" && { thinPool: "pool" }) };
-      await lab.create({ ...classOf(name), provisioner: csiDriverName, volumeBindingMode: "WaitForFirstConsumer", parameters });
+      const parameters = {
+        raid: "raid1",
+        volumeGroupSelector: "use=mirrors",
+        ...(name === "thin" && { thinPool: "pool" }),
+      };
+      await lab.create({
+        ...classOf(name),
+        provisioner: csiDriverName,
+        volumeBindingMode: "WaitForFirstConsumer",
+        parameters,
+      });
       await lab.create({ ...claim(name), spec: claimSpec(`mirrored-${name}`, "32Mi") });
     }
     await lab.create(writer);
@@ -79,10 +88,19 @@ describe("a disk that is pulled under a writing pod, and replaced", function () 
     await dead.pull();
     for (const { status } of await allAre("Degraded")) assert.equal(status.phase, "Created");
     for (const name of mounts)
-      await lab.until(claim(name), ({ conditions }) => findCondition(conditions, "nodeward.dev/VolumeHealthy")?.reason === "Degraded");
+      await lab.until(
+        claim(name),
+        ({ conditions }) => findCondition(conditions, "nodeward.dev/VolumeHealthy")?.reason === "Degraded",
+      );
     await writesMore();
-    assert.match(await lab.nodeward("disk", "replace", "mirrors", "--dry-run"), new RegExp(`serial number ${dead.serial}`));
-    assert.match(await lab.nodeward("maintenance", "plan", node.name), /a mirror of LVMVolumeGroup mirrors is degraded/);
+    assert.match(
+      await lab.nodeward("disk", "replace", "mirrors", "--dry-run"),
+      new RegExp(`serial number ${dead.serial}`),
+    );
+    assert.match(
+      await lab.nodeward("maintenance", "plan", node.name),
+      /a mirror of LVMVolumeGroup mirrors is degraded/,
+    );
   });
 
   it("is rebuilt onto a new disk, which alone then gives the checksum of all that was acknowledged", async () => {

@@ -30,7 +30,10 @@ describe("mirrors on a real kernel", function () {
   };
   const allAre = (reason: string) => Promise.all(written.map((name) => volumes.reason(name, reason, redundant)));
   const staleDisksAre = (count: number) =>
-    groups.until(group, (_, { metadata }) => (metadata.annotations[mirrorAnnotations.staleDisks]?.split(",").length ?? 0) === count);
+    groups.until(
+      group,
+      (_, { metadata }) => (metadata.annotations[mirrorAnnotations.staleDisks]?.split(",").length ?? 0) === count,
+    );
   const readBytes = (device: string, bytes: number) =>
     `dd if=/dev/mapper/data-${device} bs=1M count=${bytes} iflag=direct,count_bytes status=none`;
 
@@ -55,7 +58,10 @@ describe("mirrors on a real kernel", function () {
     const writer = guest.start(["bash", "-ec", script]);
     const wroteMore = async () => {
       const { length } = await readFile(records);
-      await eventually(async () => assert.ok((await readFile(records)).length > length + 4096, writer.log()), patiently);
+      await eventually(
+        async () => assert.ok((await readFile(records)).length > length + 4096, writer.log()),
+        patiently,
+      );
     };
     await wroteMore();
     await task(wroteMore);
@@ -68,7 +74,10 @@ describe("mirrors on a real kernel", function () {
     const expected = await readFile(records);
     const sums = await sh(devices.map((each) => `${readBytes(each, expected.length)} | sha256sum`).join("\n"));
     const sum = `${createHash("sha256").update(expected).digest("hex")}  -`;
-    assert.deepEqual(sums.split("\n"), devices.map(() => sum));
+    assert.deepEqual(
+      sums.split("\n"),
+      devices.map(() => sum),
+    );
   }
 
   before(async () => {
@@ -104,7 +113,12 @@ describe("mirrors on a real kernel", function () {
     ]);
     await allAre("InSync");
     const onSecond = await sh(`lvs --all --noheadings -o lv_name,devices data | grep ${await second.path()}`);
-    assert.deepEqual([...new Set(onSecond.match(/\w+(?=_rimage)/g))].sort(), ["pool_tdata", "pool_tmeta", "raw", "thick"]);
+    assert.deepEqual([...new Set(onSecond.match(/\w+(?=_rimage)/g))].sort(), [
+      "pool_tdata",
+      "pool_tmeta",
+      "raw",
+      "thick",
+    ]);
     const free = await sh(`pvs --noheadings --units=b --nosuffix -o pv_free ${await second.path()}`);
     await groups.until(group, (_, { metadata }) => {
       return parseQuantity(metadata.annotations[mirrorAnnotations.room]) === BigInt(free) - BigInt(4 * mebibyte);
@@ -124,7 +138,9 @@ describe("mirrors on a real kernel", function () {
     await groups.annotate(group, { [mirrorAnnotations.scrubAfter]: timestamp(Date.now() - 3000) });
     assert.match((await groups.reason(group, "Mismatches", redundant)).message, /^volume raw has legs that differ/);
     for (const name of written)
-      await volumes.until(name, ({ conditions }) => /found no mismatches/.test(findCondition(conditions, redundant).message));
+      await volumes.until(name, ({ conditions }) =>
+        /found no mismatches/.test(findCondition(conditions, redundant).message),
+      );
     await volumes.delete("raw");
     await volumes.gone("raw");
   });
@@ -166,7 +182,9 @@ describe("mirrors on a real kernel", function () {
     await second.pull();
     await first.plug();
     for (const name of written)
-      await volumes.until(name, ({ conditions }) => ["Ready", "nodeward.dev/Active"].every((type) => isTrue(conditions, type)));
+      await volumes.until(name, ({ conditions }) =>
+        ["Ready", "nodeward.dev/Active"].every((type) => isTrue(conditions, type)),
+      );
     await allAre("Degraded");
     await assertHoldRecords(...written);
   });

@@ -153,7 +153,12 @@ export function createPool(group: Group, { name, sizeBytes, metadataBytes, keeps
   return command(group, "lvcreate", ["--yes", "--type=thin-pool", "--zero=y", `--name=${name}`, ...sizes], group.name);
 }
 
-export function extendPoolMetadata(group: Group, pool: Volume, sizeBytes: bigint, paths: readonly string[] = []): LvmCommand {
+export function extendPoolMetadata(
+  group: Group,
+  pool: Volume,
+  sizeBytes: bigint,
+  paths: readonly string[] = [],
+): LvmCommand {
   return command(group, "lvextend", [`--poolmetadatasize=${sizeBytes}b`], pathOf(group, pool), ...paths);
 }
 

@@ -102,7 +102,12 @@ export function joinAsPool(
 ): LvmCommand {
   const layout = [`--poolmetadata=${pool.metadataName}`, "--poolmetadataspare=n", `--chunksize=${pool.chunkBytes}b`];
   if (pool.keepsSpace) layout.push("--discards=nopassdown");
-  return command(group, "lvconvert", ["--yes", "--type=thin-pool", "--zero=y", ...layout], `${group.name}/${pool.name}`);
+  return command(
+    group,
+    "lvconvert",
+    ["--yes", "--type=thin-pool", "--zero=y", ...layout],
+    `${group.name}/${pool.name}`,
+  );
 }
 
 /** Gives up the missing leg, and makes another on those disks. */

@@ -38,7 +38,9 @@ export function mirroredCreation(wanted: GroupSpecThinPool, group: Group, keepsS
   const isTooLarge = mustFit(wanted) && target + sizeBytes + 2n * overhead > growthRoom(group, legs);
   if (isTooLarge || 2n * sizeBytes + overhead > pair.bytes) return noRoom(wanted, group);
   const metadataName = nextUnnamed(group);
-  const parts = [name, metadataName].map((each) => createMirror(group, { name: each, sizeBytes, tags: {} }, pair.disks));
+  const parts = [name, metadataName].map((each) =>
+    createMirror(group, { name: each, sizeBytes, tags: {} }, pair.disks),
+  );
   const join = joinAsPool(group, { name, metadataName, chunkBytes: chunkFor(target, sizeBytes), keepsSpace });
   return poolCreation(group, name, sizeBytes, ...parts, join);
 }

@@ -73,9 +73,14 @@ function stateOf(group: Group, mirror: Mirror, scan: Scan): State | undefined {
   const mismatches = Math.max(last?.mismatches ?? 0, liveMismatchesOf(mirror));
   if (mismatches > 0)
     return { reason: "Mismatches", words: `has legs that differ in up to ${mismatches} sectors, as a scrub found` };
-  if (raids.some(({ action }) => action === "check")) return { reason: "Scrubbing", words: "is being scrubbed", working: raids };
+  if (raids.some(({ action }) => action === "check"))
+    return { reason: "Scrubbing", words: "is being scrubbed", working: raids };
   if (raids.some(({ legs }) => legs.some(({ inSync }) => !inSync)))
-    return { reason: "Syncing", words: "has each write on two disks, and the rest is being made equal", working: raids };
+    return {
+      reason: "Syncing",
+      words: "has each write on two disks, and the rest is being made equal",
+      working: raids,
+    };
   if (tagOf(mirror, "scrubbing") !== undefined) return { reason: "Scrubbing", words: "is being scrubbed" };
   const result = last?.isCutShort ? "was cut short" : "found no mismatches";
   const scrubbed = last ? `; its scrub of ${timestamp(last.endedAtMs)} ${result}` : "";

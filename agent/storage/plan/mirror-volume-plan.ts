@@ -26,7 +26,8 @@ export function mirrorProblem({ item, spec, input }: VolumeContext, pool: Volume
   const level = item.annotations[mirrorAnnotations.raid];
   if (level === undefined) return undefined;
   if (level !== raid1) return `${field}: ${JSON.stringify(level)} is not ${raid1}, the only level there is`;
-  if (pool) return isMirror(pool) ? undefined : `${field}: thin pool ${pool.name} is no mirror, so its volumes are none`;
+  if (pool)
+    return isMirror(pool) ? undefined : `${field}: thin pool ${pool.name} is no mirror, so its volumes are none`;
   if (spec.contiguous) return `${field} cannot be used with spec.thick.contiguous`;
   return input.scan.canActivate ? undefined : `${field}: mirrors need device-mapper, which this node lacks`;
 }

@@ -53,7 +53,11 @@ export function leftoversOfNewPool(group: Group): Volume[] {
   const [bytes, ...names] = tagOf(group, "newPool")?.split(":") ?? [];
   return group.volumes.filter(
     ({ name, type, sizeBytes, tags, open }) =>
-      names.includes(name) && type === "thick" && [bytes, "0"].includes(String(sizeBytes)) && tags.length === 0 && !open,
+      names.includes(name) &&
+      type === "thick" &&
+      [bytes, "0"].includes(String(sizeBytes)) &&
+      tags.length === 0 &&
+      !open,
   );
 }
 

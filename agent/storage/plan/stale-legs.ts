@@ -74,7 +74,8 @@ export function staleDisksOf(group: Group, scan: Scan): string[] {
     const own = legs.filter(({ diskUuids }) => diskUuids.includes(uuid));
     const behind = own.filter((leg) => leg.isBehind);
     // A sound disk may hold a part of a leg that is behind, and also the only current leg of another mirror.
-    const fellBehind = behind.length > 0 && (missing || behind.length === own.length || behind.some(({ failed }) => failed));
+    const fellBehind =
+      behind.length > 0 && (missing || behind.length === own.length || behind.some(({ failed }) => failed));
     const isStale = recorded.includes(uuid) ? !own.every((leg) => leg.hasCaughtUp) : fellBehind;
     return isStale ? [uuid] : [];
   });

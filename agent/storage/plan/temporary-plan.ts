@@ -140,7 +140,8 @@ function isWanted({ group, input, abandoned }: TemporaryContext, snapshot: Volum
   const targetUuid = tagOf(snapshot, "copyFor");
   if (targetUuid === undefined) return input.lent.has(snapshot.uuid);
   // Its origin has gone on without the disk, so the kernel has given it up.
-  if (snapshot.partial && group.volumes.some(({ name, degraded }) => degraded && name === snapshot.origin)) return false;
+  if (snapshot.partial && group.volumes.some(({ name, degraded }) => degraded && name === snapshot.origin))
+    return false;
   const target = group.volumes.find(({ uuid }) => uuid === targetUuid && !abandoned.has(uuid));
   // lvcreate records a plain volume first.
   return snapshot.type === "classic" && target !== undefined && (tagOf(target, "incomplete") ?? "").startsWith("copy:");

@@ -17,7 +17,14 @@ const raid = { "nodeward.dev/raid": "raid1" };
 function reported(disks: Record<string, number>, mirrors = [], { missing = [], tags = [] } = {}) {
   const [lv, seg, pvseg, used] = [[], [], [], {}];
   function add(name, attributes, type, isPartial, more = {}) {
-    const blank = { lv_tags: "", pool_lv: "", origin: "", lv_health_status: "", data_percent: "", metadata_percent: "" };
+    const blank = {
+      lv_tags: "",
+      pool_lv: "",
+      origin: "",
+      lv_health_status: "",
+      data_percent: "",
+      metadata_percent: "",
+    };
     const lv_attr = `${attributes}---${isPartial ? "p" : "-"}-`;
     const figures = { lv_size: String(mi(8)), lv_metadata_size: String(mi(8)), lv_dm_path: "", lv_time: "0" };
     lv.push({ ...blank, ...figures, lv_uuid: name, lv_name: name, lv_attr, ...more });
@@ -25,18 +32,35 @@ function reported(disks: Record<string, number>, mirrors = [], { missing = [], t
   }
   for (const { name, on = ["a", "b"], kernel = "AA", action = "idle", percent = 100, isPool, ...rest } of mirrors) {
     const [state, isPartial] = [kernel ? "a" : "-", on.some((disk) => missing.includes(disk))];
-    const own = (volume) => [`nodeward.dev/volume=${volume}`, `nodeward.dev/uid=uid-${volume}`, ...(rest.tags ?? [])].join();
+    const own = (volume) =>
+      [`nodeward.dev/volume=${volume}`, `nodeward.dev/uid=uid-${volume}`, ...(rest.tags ?? [])].join();
     if (isPool) add(name, `twi-${state}`, "thin-pool", isPartial);
     if (isPool) add("thin", `Vwi-${state}`, "thin", isPartial, { pool_lv: name, lv_tags: own("thin") });
     for (const each of isPool ? [`${name}_tdata`, `${name}_tmeta`] : [name]) {
-      const status = { raid_sync_action: kernel && action, sync_percent: `${percent}`, raid_mismatch_count: `${rest.mismatches ?? 0}` };
-      add(isPool ? `[${each}]` : each, `rwi-${state}`, "raid1", isPartial, { ...status, lv_tags: isPool ? "" : own(name) });
+      const status = {
+        raid_sync_action: kernel && action,
+        sync_percent: `${percent}`,
+        raid_mismatch_count: `${rest.mismatches ?? 0}`,
+      };
+      add(isPool ? `[${each}]` : each, `rwi-${state}`, "raid1", isPartial, {
+        ...status,
+        lv_tags: isPool ? "" : own(name),
+      });
       on.forEach((disk, at) => {
         for (const [role, count] of Object.entries({ meta: 1, image: 2 })) {
           const [part, letter] = [`[${each}_r${role}_${at}]`, role === "meta" ? "e" : kernel[at] === "A" ? "i" : "I"];
           const lv_health_status = kernel[at] === "D" ? "refresh needed" : "";
-          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), { lv_health_status, lv_tags: isPool ? "" : own(name) });
-          pvseg.push({ pv_uuid: disk, lv_uuid: part, pvseg_start: `${used[disk] ?? 0}`, pvseg_size: `${count}`, seg_start_pe: "0" });
+          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), {
+            lv_health_status,
+            lv_tags: isPool ? "" : own(name),
+          });
+          pvseg.push({
+            pv_uuid: disk,
+            lv_uuid: part,
+            pvseg_start: `${used[disk] ?? 0}`,
+            pvseg_size: `${count}`,
+            seg_start_pe: "0",
+          });
           used[disk] = (used[disk] ?? 0) + count;
         }
       });
@@ -44,11 +68,23 @@ function reported(disks: Record<string, number>, mirrors = [], { missing = [], t
   }
   const bytes = (extents) => String(mi(4 * Object.values<number>(extents).reduce((sum, each) => sum + each, 0)));
   const pv = Object.entries(disks).map(([name, extents]) => ({
-    ...{ pv_uuid: name, pv_name: missing.includes(name) ? "[unknown]" : `/dev/${name}`, pv_missing: "", pv_in_use: "used" },
+    ...{
+      pv_uuid: name,
+      pv_name: missing.includes(name) ? "[unknown]" : `/dev/${name}`,
+      pv_missing: "",
+      pv_in_use: "used",
+    },
     ...{ pv_size: bytes([extents]), dev_size: bytes([extents]), pe_start: "0", pv_mda_count: "1" },
   }));
   const row = {
-    ...{ vg_uuid: "V", vg_name: "a", vg_systemid: "", vg_tags: [...vg("a", []).tags, ...tags].join(), lv_count: "0", pv_count: "0" },
+    ...{
+      vg_uuid: "V",
+      vg_name: "a",
+      vg_systemid: "",
+      vg_tags: [...vg("a", []).tags, ...tags].join(),
+      lv_count: "0",
+      pv_count: "0",
+    },
     ...{ vg_size: bytes(disks), vg_free: String(BigInt(bytes(disks)) - BigInt(bytes(used))) },
     ...{ vg_extent_size: String(mi(4)), vg_mda_size: "2", vg_mda_free: "1" },
   };
@@ -67,7 +103,9 @@ function plan(group, volumes = [], { annotations = {}, pools = [], hub = true, n
     ...{ seen: new Map(), jobs: new Map(), lent: new Set(), nowMs: now * 1000 },
   });
   const commands = [...planned.layout, ...planned.volumes].flatMap(({ operation }) =>
-    (operation?.actions ?? []).flatMap(({ command }) => (command ? [[command.name, ...command.options, ...command.operands].join(" ")] : [])),
+    (operation?.actions ?? []).flatMap(({ command }) =>
+      command ? [[command.name, ...command.options, ...command.operands].join(" ")] : [],
+    ),
   );
   const stated = (decision, type) => {
     const { reason, message } = findCondition(decision.report.conditions, type) ?? {};
@@ -104,7 +142,10 @@ describe("a new mirror", () => {
     assert.match(refusal(thick(), reported(two, [], { missing: ["b"] })), /^GroupNotReady: disk b is missing/);
     const plain = reported(two, [{ name: "pool", isPool: true }]);
     delete plain.volumes[0].raids;
-    assert.match(refusal(thick("4Mi", {}, { thinPool: "pool" }), plain), /^ValidationFailed: .*thin pool pool is no mirror/);
+    assert.match(
+      refusal(thick("4Mi", {}, { thinPool: "pool" }), plain),
+      /^ValidationFailed: .*thin pool pool is no mirror/,
+    );
     const asked = { annotations: { "nodeward.dev/raid1-thin-pools": "pool" }, pools: [{ size: "8Mi" }] };
     assert.match(plan(plain, [], asked).group("VGConfigurationApplied"), /^ValidationFailed: .*made as no mirror/);
   });
@@ -145,7 +186,10 @@ describe("a mirror's growth", () => {
           [group, left] = [reported(sizes), left - bytes];
         }
         const [one, other] = legs.map(({ diskUuids }) => diskUuids.map((uuid) => uuid[0]));
-        assert.deepEqual(one.filter((drive) => other.includes(drive)), []);
+        assert.deepEqual(
+          one.filter((drive) => other.includes(drive)),
+          [],
+        );
         if (!swaps) assert.equal(left, 0n);
       }),
     );
@@ -153,7 +197,8 @@ describe("a mirror's growth", () => {
 });
 
 describe("a mirror that lacks a disk", () => {
-  const without = (disk, kernel, disks = two, more = {}) => reported(disks, [{ name: "m", kernel }], { missing: [disk], ...more });
+  const without = (disk, kernel, disks = two, more = {}) =>
+    reported(disks, [{ name: "m", kernel }], { missing: [disk], ...more });
 
   it("is Degraded and Ready, and its disk is recorded as stale", () => {
     const { volume, group, status, commands } = plan(without("b", "AD"), [thick()]);
@@ -199,14 +244,20 @@ describe("a mirror that lacks a disk", () => {
     const devices = [{ name: "c", status: { path: "/dev/c" }, consumable: { status: "True" }, sectorBytes: 512 }];
     assert.match(plan(without("b", "AD"), [], { devices }).commands, /^vgextend .* a \/dev\/c$/);
     assert.equal(plan(without("b", "AD", { ...two, a2: 100 })).commands, "");
-    assert.match(plan(without("b", "AD", { ...two, a2: 100, c: 100 })).commands, /replacing=b a\nlvconvert --yes --repair a\/m \/dev\/c$/);
+    assert.match(
+      plan(without("b", "AD", { ...two, a2: 100, c: 100 })).commands,
+      /replacing=b a\nlvconvert --yes --repair a\/m \/dev\/c$/,
+    );
     const rebuilt = (tags) => reported({ ...two, c: 100 }, [{ name: "m", on: ["a", "c"] }], { missing: ["b"], tags });
     assert.equal(plan(rebuilt(["nodeward.dev/replacing=b"])).commands, "vgreduce --removemissing a");
     assert.equal(plan(rebuilt([])).commands, "");
   });
 
   it("is rebuilt on a disk in use only when the missing one is given up, which is never forced under it", () => {
-    const mirrors = [{ name: "pool", isPool: true, kernel: "AD" }, { name: "m", on: ["a", "c"] }];
+    const mirrors = [
+      { name: "pool", isPool: true, kernel: "AD" },
+      { name: "m", on: ["a", "c"] },
+    ];
     const group = reported({ ...two, c: 100 }, mirrors, { missing: ["b"] });
     assert.equal(plan(group).commands, "");
     const givenUp = { annotations: { "nodeward.dev/drop-disks": "b" } };
