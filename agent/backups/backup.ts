@@ -14,9 +14,10 @@ import {
 import type { BackupSpec, BackupSpecVolume, BackupStatus, BackupStatusVolume } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
 import type { Bandwidth } from "../bandwidth.ts";
+import { isZero } from "../direct-io.ts";
 import { type FsType, VolumeError } from "../node-volumes.ts";
 import type { TemporarySnapshot } from "../volume-data.ts";
-import { isZero, readDevice } from "./device.ts";
+import { readDevice } from "./device.ts";
 import { asJobError, causeOf, JobError, progressOf, Tracker } from "./job-error.ts";
 import { describeErrors, eachMessage, type Message, type Outcome, restic, runConfined } from "./restic.ts";
 import { type Access, type JobNode, openSession, openStore, type Session, within } from "./session.ts";

@@ -2,6 +2,7 @@
 
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { formatQuantity } from "../../api/quantity.ts";
 import { type Backoff, backoffMs } from "../../kube/clock.ts";
@@ -10,6 +11,7 @@ import { deviceFile, type JobReason, maxBackupBytes } from "../../proto/backup.t
 import type { RestoreSpec, RestoreStatus } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
 import type { Bandwidth } from "../bandwidth.ts";
+import { Device } from "../direct-io.ts";
 import { type FsType, VolumeError } from "../node-volumes.ts";
 import type { FillTarget } from "../volume-data.ts";
 import { writeDevice } from "./device.ts";
@@ -141,7 +143,11 @@ async function restoreDevice({ scope, spec, session, target, tracker }: Filling)
     countedAt = scope.clock.elapsed();
     tracker.count(bytes, totalBytes);
   };
-  const outcome = await runConfined(session.setting, command, (output) => writeDevice(target, output, onWritten));
+  const outcome = await within(scope, async (writing) => {
+    const device = await Device.open(writing, target, "write");
+    const write = (output: Readable): Promise<void> => writeDevice({ device, thin: target.thin }, output, onWritten);
+    return runConfined(session.setting, command, write);
+  });
   const damage = damageOf(outcome, salvage && outcome.code === 0, `, and can be read up to byte ${writtenBytes}`);
   if (writtenBytes !== totalBytes)
     throw new JobError("Damaged", `the backup has ${writtenBytes} bytes, and was made of ${totalBytes}`);

@@ -2,11 +2,12 @@
 import type { TLSSocket } from "node:tls";
 import type { Scope } from "../../kube/scope.ts";
 import type { MoveContents } from "../../proto/generated/agent.ts";
+import { newBatchBuffers } from "../direct-io.ts";
 import { type Content, VolumeError } from "../node-volumes.ts";
 import type { Range } from "./blocks.ts";
 import type { Port } from "./channel.ts";
-import { Digests, newBatchBuffers } from "./device.ts";
 import { type Attempt, attemptIn, type End, MoveError, nameOf, stopOnRecall, type Tools, untilStopped } from "./end.ts";
+import { Digests } from "./pieces.ts";
 import { Target } from "./target.ts";
 import { type Asked, heartbeatMs, type Request, Wire, wireVersion } from "./wire.ts";
 

@@ -5,10 +5,11 @@
 import type { Scope } from "../../kube/scope.ts";
 import type { MoveStatus } from "../../proto/generated/agent.ts";
 import type { Bandwidth } from "../bandwidth.ts";
+import type { Device, Part } from "../direct-io.ts";
 import type { BlockSet, Changes, Range } from "./blocks.ts";
-import { batchesOf, type Device, type Digests, type Part, rangeOf, splitZeros } from "./device.ts";
 import { type End, MoveError } from "./end.ts";
 import { withProgress } from "./pacing.ts";
+import { batchesOf, type Digests, rangeOf, splitZeros } from "./pieces.ts";
 import type { Peer } from "./wire.ts";
 
 const rangesPerCall = 256;

@@ -6,13 +6,14 @@ import type { Scope } from "../../kube/scope.ts";
 import type { Wakeup } from "../../kube/wakeup.ts";
 import type { MoveStatus } from "../../proto/generated/agent.ts";
 import { Bandwidth } from "../bandwidth.ts";
+import { Device, newBatchBuffers } from "../direct-io.ts";
 import { VolumeError, type VolumeName } from "../node-volumes.ts";
 import type { LentDevice, VolumeData } from "../volume-data.ts";
 import { BlockSet, type Changes, thinChanges } from "./blocks.ts";
 import { dial } from "./channel.ts";
-import { Device, Digests, newBatchBuffers } from "./device.ts";
 import { type Attempt, attemptIn, type End, MoveError, nameOf, stopOnRecall, type Tools, untilStopped } from "./end.ts";
 import { isCaughtUp, type RoundCost, restAfterMs } from "./pacing.ts";
+import { Digests } from "./pieces.ts";
 import { Round, type RoundParts, type RoundPlan } from "./round.ts";
 import { Peer, wireVersion } from "./wire.ts";
 

@@ -1,12 +1,13 @@
 /** The volume that a receiver fills: its writes, its holes, and the room in its pool. */
 import { formatQuantity } from "../../api/quantity.ts";
 import type { Scope } from "../../kube/scope.ts";
+import { batchBytes, Device, isZero, type Part, zerosOf } from "../direct-io.ts";
 import { VolumeError, type VolumeName } from "../node-volumes.ts";
 import type { Programs } from "../programs.ts";
 import type { FillTarget } from "../volume-data.ts";
 import { blockBytes, type Range, thinChanges } from "./blocks.ts";
-import { batchBytes, cutUp, Device, isZero, type Part, zerosOf } from "./device.ts";
 import { MoveError, type Tools } from "./end.ts";
+import { cutUp } from "./pieces.ts";
 
 /** So much is written at most between two looks at the pool, which others fill too. */
 const mostBetweenLooks = 4 * 2 ** 30;

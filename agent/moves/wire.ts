@@ -3,8 +3,8 @@ import { once } from "node:events";
 import type { Socket } from "node:net";
 import type { Scope } from "../../kube/scope.ts";
 import type { MoveProblem } from "../../proto/generated/agent.ts";
+import { batchBytes } from "../direct-io.ts";
 import type { Range } from "./blocks.ts";
-import { batchBytes } from "./device.ts";
 import { type Attempt, MoveError } from "./end.ts";
 
 export const wireVersion = 1;

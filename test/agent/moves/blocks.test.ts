@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
+import { batchBytes } from "../../../agent/direct-io.ts";
 import { BlockSet, blockBytes, ThinListing } from "../../../agent/moves/blocks.ts";
-import { batchBytes, batchesOf } from "../../../agent/moves/device.ts";
 import { isCaughtUp } from "../../../agent/moves/pacing.ts";
+import { batchesOf } from "../../../agent/moves/pieces.ts";
 import { holds } from "../../support/properties.ts";
 
 const sectors = (max) => fc.nat(max / 512).map((count) => count * 512);
