@@ -10,7 +10,7 @@ import { median, residentMiB, timed } from "./support/measure.ts";
 // The agent's backups against bare restic, on the same data and store. docs/performance.md has the method.
 
 const dataMiB = Number(process.env.BENCH_MIB ?? 1000);
-const rounds = Number(process.env.BENCH_ROUNDS ?? 3);
+const rounds = Number(process.env.BENCH_ROUNDS ?? 4);
 const fileKiB = 512;
 const unlimited = { backupBytesPerSecond: Number.POSITIVE_INFINITY, restoreBytesPerSecond: Number.POSITIVE_INFINITY };
 
@@ -61,6 +61,7 @@ const ways = {
 
 async function compare(rig, name: keyof typeof ways): Promise<Row[]> {
   const times = { backup: [], bareBackup: [], restore: [], bareRestore: [] };
+  const block = name === "device";
   const settled = async (action) => {
     await rm(`${rig.dir}/cache`, { recursive: true, force: true });
     await run("sync", ["--file-system", rig.dir], { timeoutMs: 600_000 });
@@ -70,15 +71,27 @@ async function compare(rig, name: keyof typeof ways): Promise<Row[]> {
     const [ours, bare] = [await rig.repository(), await rig.repository()];
     const env = exportsFor(rig, bare);
     let backup;
-    times.bareBackup.push(await settled(() => ways[name].backUp(rig, env)));
-    times.backup.push(await settled(async () => (backup = await rig.backUp(name, ours, { block: name === "device" }))));
+    // Whichever goes second meets the memory that the first has used.
+    const inTurn = async (...steps) => {
+      for (const step of round % 2 ? steps.toReversed() : steps) await step();
+    };
+    await inTurn(
+      async () => times.bareBackup.push(await settled(() => ways[name].backUp(rig, env))),
+      async () => times.backup.push(await settled(async () => (backup = await rig.backUp(name, ours, { block })))),
+    );
     const sizeBytes = Number(backup.volumeBytes);
-    times.bareRestore.push(await settled(() => ways[name].restore(rig, env, sizeBytes)));
-    await rm(rig.volumes.fileOf("bare"));
-    const target = await rig.volumes.make(`${name}-${round}`, sizeBytes, { incomplete: true, thin: true });
-    times.restore.push(await settled(() => rig.restore(target, backup)));
-    await assertSame(rig, name, target);
-    await rm(rig.volumes.fileOf(target));
+    await inTurn(
+      async () => {
+        times.bareRestore.push(await settled(() => ways[name].restore(rig, env, sizeBytes)));
+        await rm(rig.volumes.fileOf("bare"));
+      },
+      async () => {
+        const target = await rig.volumes.make(`${name}-${round}`, sizeBytes, { incomplete: true, thin: true });
+        times.restore.push(await settled(() => rig.restore(target, backup)));
+        await assertSame(rig, name, target);
+        await rm(rig.volumes.fileOf(target));
+      },
+    );
     await discard(rig, ours, bare);
   }
   const row = (what: string, ours: number[], bare: number[]): Row => {
