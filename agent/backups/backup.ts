@@ -2,6 +2,7 @@
 
 import { mkdir, open } from "node:fs/promises";
 import { text } from "node:stream/consumers";
+import { isLuks } from "../../api/encryption.ts";
 import type { Scope } from "../../kube/scope.ts";
 import {
   contentTag,
@@ -22,7 +23,7 @@ import { asJobError, causeOf, JobError, progressOf, Tracker } from "./job-error.
 import { describeErrors, eachMessage, type Message, type Outcome, restic, runConfined } from "./restic.ts";
 import { type Access, type JobNode, openSession, openStore, type Session, within } from "./session.ts";
 
-type Content = FsType | "block" | "blank";
+type Content = FsType | "block" | "luks" | "blank";
 
 /** What restic has of a snapshot in the store. */
 interface Stored {
@@ -54,8 +55,9 @@ const headBytes = 4096;
  */
 export function planContent({ content, history, signatures, head }: Findings): Content {
   if (content === "formatting") return "blank";
-  if (content !== undefined) return "block";
+  if (content !== undefined) return isLuks(content) ? "luks" : "block";
   const found = [...new Set(signatures)].join();
+  if (found === "crypto_LUKS") return "luks";
   if (found === "ext4" || found === "xfs") return found;
   return found === "" && history !== "written" && head.length === headBytes && isZero(head) ? "blank" : "block";
 }
@@ -240,15 +242,16 @@ export class Backup {
       const session = await openSession(scope, this.#node, access, this.#job.bandwidth);
       session.setting.signals.push(snapshot.signal);
       const content = volume.block ? "block" : await contentOf(this.#node, snapshot);
+      const isDevice = content === "block" || content === "luks";
       if (content === "blank") await mkdir(session.mountPoint);
-      else if (content !== "block") await snapshot.mount(session.mountPoint, content);
+      else if (!isDevice) await snapshot.mount(session.mountPoint, content);
       const tags = [...volume.tags, `${contentTag}=${content}`, `${volumeBytesTag}=${snapshot.sizeBytes}`];
       const sending = {
         session,
         tags,
         tracker,
         reread: volume.reread,
-        device: content === "block" ? snapshot : undefined,
+        device: isDevice ? snapshot : undefined,
       };
       this.#mayHaveLocks = true;
       const { id, summary } = await this.#whenUnlocked(scope, tracker, () => sendOnce(sending, this.#status.cutAt));

@@ -4,6 +4,7 @@ import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
+import { isContent } from "../../api/backup-names.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import { type Backoff, backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -49,10 +50,10 @@ const maxLeftOut = 5000;
 const forgottenDamage: Damage = { errors: ["unknown: the agent restarted before it had reported"], errorCount: 1 };
 
 function assertRestorable({ snapshotId, content, volumeBytes }: RestoreSpec, sizeBytes: bigint): void {
-  if (!/^[0-9a-f]{64}$/.test(snapshotId) || !["ext4", "xfs", "block", "blank"].includes(content))
+  if (!/^[0-9a-f]{64}$/.test(snapshotId) || !isContent(content))
     throw new JobError("Damaged", "the backup names no snapshot, or a content that this agent does not know");
   if (BigInt(volumeBytes) > maxBackupBytes) throw new JobError("TooLarge", "the backup is past the limit of 64 TiB");
-  if (content !== "block" || BigInt(volumeBytes) <= sizeBytes) return;
+  if ((content !== "block" && content !== "luks") || BigInt(volumeBytes) <= sizeBytes) return;
   const [needed, given] = [BigInt(volumeBytes), sizeBytes].map(formatQuantity);
   throw new JobError("NoSpace", `the backup is of a device of ${needed}, and the volume has only ${given}`);
 }
@@ -131,7 +132,10 @@ function salvageCommand(snapshotId: string): string[] {
   return [process.execPath, ...loader, entry, snapshotId];
 }
 
-async function restoreDevice({ scope, spec, session, target, tracker }: Filling): Promise<Damage> {
+async function restoreDevice(
+  { scope, spec, session, target, tracker }: Filling,
+  content: "block" | "luks",
+): Promise<Damage> {
   await target.blank();
   const { snapshotId, salvage } = spec;
   const command = salvage ? salvageCommand(snapshotId) : restic("dump", "--no-lock", snapshotId, `/${deviceFile}`);
@@ -151,7 +155,7 @@ async function restoreDevice({ scope, spec, session, target, tracker }: Filling)
   const damage = damageOf(outcome, salvage && outcome.code === 0, `, and can be read up to byte ${writtenBytes}`);
   if (writtenBytes !== totalBytes)
     throw new JobError("Damaged", `the backup has ${writtenBytes} bytes, and was made of ${totalBytes}`);
-  await target.finish({ content: "block", writtenBytes: BigInt(writtenBytes) });
+  await target.finish({ content, writtenBytes: BigInt(writtenBytes) });
   return damage;
 }
 
@@ -165,7 +169,7 @@ async function fillOnce(scope: Scope, node: JobNode, job: RestoreJob, tracker: T
     const session = await openSession(scope, node, access, bandwidth);
     session.setting.signals.push(target.signal);
     const filling = { scope, runner: node.runner, spec, session, target, tracker };
-    if (spec.content === "block") return await restoreDevice(filling);
+    if (spec.content === "block" || spec.content === "luks") return await restoreDevice(filling, spec.content);
     if (spec.content !== "blank") return await restoreFiles(filling, spec.content);
     await target.blank();
     await target.finish({ content: "none" });

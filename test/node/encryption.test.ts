@@ -91,7 +91,7 @@ describe("encrypted volumes on a real kernel", function () {
   });
 
   it("clones what a pod has written but not synced", async () => {
-    await sh(`yes ${plaintext} | head -c 1M | dd of=${raw.path} bs=1M seek=7 iflag=fullblock conv=fsync status=none
+    await sh(`printf ${plaintext} | dd of=${raw.path} bs=1M seek=7 conv=fsync status=none
       echo ${plaintext} > ${files.path}/unsynced`);
     await rig.addClaim("clone", thick, { size: "20Mi", dataSource: { kind: "PersistentVolumeClaim", name: "files" } });
     const clone = await rig.attach("clone");
@@ -166,7 +166,10 @@ describe("encrypted volumes on a real kernel", function () {
     await annotate({ [storageAnnotations.unfence]: "move" });
     await claims.volumes.until(raw.id, ({ conditions }) => !stageable.find(conditions));
     await csi.publish(raw.id, { secrets: { CRYPTO_KEY_VALUE: second } });
-    assert.equal(await sh(`tail -c 1M ${raw.path} | head -n 1`), plaintext);
+    assert.equal(
+      await sh(`dd if=${raw.path} bs=${plaintext.length} skip=7M iflag=skip_bytes count=1 status=none`),
+      plaintext,
+    );
   });
 
   it("has left no plaintext on the disk, and no passphrase there or in a log or an object", async () => {
