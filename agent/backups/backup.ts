@@ -59,7 +59,11 @@ export function planContent({ content, history, signatures, head }: Findings): C
   const found = [...new Set(signatures)].join();
   if (found === "crypto_LUKS") return "luks";
   if (found === "ext4" || found === "xfs") return found;
-  return found === "" && history !== "written" && head.length === headBytes && isZero(head) ? "blank" : "block";
+  return found === "" && isUntouched({ history, head }) ? "blank" : "block";
+}
+
+function isUntouched({ history, head }: Pick<Findings, "history" | "head">): boolean {
+  return history !== "written" && head.length === headBytes && isZero(head);
 }
 
 async function contentOf({ runner }: JobNode, snapshot: TemporarySnapshot): Promise<Content> {
