@@ -104,17 +104,20 @@ export async function podsOf(client: KubeClient, move: VolumeMove): Promise<Sche
   return all.filter((pod) => usesClaimOf(move, pod));
 }
 
+function thickRoomIn({ metadata, status }: LvmVolumeGroup, { mirrored }: Place): bigint {
+  return bytesOrZero(mirrored ? metadata.annotations?.[mirrorAnnotations.room] : status?.vgFree);
+}
+
 /** By the group's status, which lags a moment behind the hub's own account. */
 function reportedRoom(group: LvmVolumeGroup | undefined, place: Place): Room {
-  const { group: name, pool, mirrored } = place;
-  const { vgFree, extentSize, thinPools = [], conditions } = group?.status ?? {};
+  const { group: name, pool } = place;
+  const { extentSize, thinPools = [], conditions } = group?.status ?? {};
   const extentBytes = bytesOrZero(extentSize);
   if (!group || isDeleting(group) || extentBytes === 0n || !groupConditions.vgReady.isTrue(conditions))
     return { why: `LVMVolumeGroup ${name} is not ready` };
   const why = whyNoMirrorIn(group.metadata, place);
   if (why) return { why };
-  const free = mirrored ? group.metadata.annotations?.[mirrorAnnotations.room] : vgFree;
-  if (pool === undefined) return { freeBytes: bytesOrZero(free), extentBytes };
+  if (pool === undefined) return { freeBytes: thickRoomIn(group, place), extentBytes };
   return roomInPool(
     thinPools.find((each) => each.name === pool),
     `thin pool ${pool} of LVMVolumeGroup ${name}`,

@@ -14,6 +14,8 @@ import { groupNameFor, poolLabels } from "../../api/pool-names.ts";
 import { groupConditions } from "../../api/reasons/storage.ts";
 import { deviceNameLabel } from "../../api/storage-names.ts";
 
+type LayoutPool = NonNullable<LayoutEntry["thinPools"]>[number];
+
 const opposites = { In: "NotIn", NotIn: "In", Exists: "DoesNotExist", DoesNotExist: "Exists" } as const;
 /** No label has this value, so it stands for all the values that a selector does not name. */
 const anyOtherValue = "\0";
@@ -175,6 +177,12 @@ function planExisting(existing: LvmVolumeGroup, wanted: LvmVolumeGroup): EntryPl
   return { ...short("Pending", `${about} is to be changed`), write: { wanted, existing } };
 }
 
+/** An LVMVolumeGroup has no such field. */
+function withoutRaid(pool: LayoutPool): Omit<LayoutPool, "raid"> {
+  const { raid: _, ...fields } = pool;
+  return fields;
+}
+
 function planEntry(entry: LayoutEntry, view: MemberView): EntryPlan {
   const { pool, node } = view;
   const existing = groupOf(entry, view);
@@ -195,7 +203,7 @@ function planEntry(entry: LayoutEntry, view: MemberView): EntryPlan {
       local: { nodeName: node },
       actualVGNameOnTheNode: entry.name,
       blockDeviceSelector: selector,
-      thinPools: entry.thinPools?.map(({ raid: _, ...fields }) => fields),
+      thinPools: entry.thinPools?.map(withoutRaid),
     },
   };
   if (existing) return planExisting(existing, wanted);

@@ -44,10 +44,10 @@ function sharedOutcome(
   report: VolumeReport,
 ): SharedOutcome<Exclude<VolumeStatus["phase"], "">> {
   const { conditions, status: volume } = report;
-  const { uuid, phase } = volume ?? {};
+  const { uuid, phase, mirrored } = volume ?? {};
   const unmet = conditions.find(({ type, status }) => status !== "True" && type !== active.type);
   return {
-    annotations: uuid ? { [storageAnnotations.uuid]: uuid, ...mirrorMark(volume?.mirrored) } : undefined,
+    annotations: uuid ? { [storageAnnotations.uuid]: uuid, ...mirrorMark(mirrored) } : undefined,
     status: {
       phase: phase || (object.status?.phase ?? "Pending"),
       reason: unmet?.message,

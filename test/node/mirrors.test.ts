@@ -113,12 +113,8 @@ describe("mirrors on a real kernel", function () {
     ]);
     await allAre("InSync");
     const onSecond = await sh(`lvs --all --noheadings -o lv_name,devices data | grep ${await second.path()}`);
-    assert.deepEqual([...new Set(onSecond.match(/\w+(?=_rimage)/g))].sort(), [
-      "pool_tdata",
-      "pool_tmeta",
-      "raw",
-      "thick",
-    ]);
+    const names = new Set(onSecond.match(/\w+(?=_rimage)/g));
+    assert.deepEqual(names, new Set(["pool_tdata", "pool_tmeta", "raw", "thick"]));
     const free = await sh(`pvs --noheadings --units=b --nosuffix -o pv_free ${await second.path()}`);
     await groups.until(group, (_, { metadata }) => {
       return parseQuantity(metadata.annotations[mirrorAnnotations.room]) === BigInt(free) - BigInt(4 * mebibyte);

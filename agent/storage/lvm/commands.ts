@@ -1,4 +1,4 @@
-import type { Group, Volume } from "./state.ts";
+import type { Extents, Group, Volume } from "./state.ts";
 import { type Tags, tagOptions, tagsOf } from "./tags.ts";
 
 /**
@@ -17,6 +17,9 @@ export interface LvmCommand {
 
 /** Holds two copies of the metadata of 10,000 volumes with the longest names and tags. */
 const metadataSize = "--metadatasize=32m";
+
+/** Of what lies on a missing disk. The node's lvm.conf could have it read as zeros. */
+const readsFail = 'activation/missing_stripe_filler="error"';
 
 const reserved =
   /^(snapshot|pvmove)|_(cdata|cmeta|corig|cpool|cvol|[imr]image|imeta|iorig|mlog|pmspare|rmeta|[tv]data|tmeta|vorigin|wcorig)/;
@@ -93,8 +96,18 @@ export function extend(group: Group, volume: Volume, sizeBytes: bigint): LvmComm
   return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume));
 }
 
-/** `extents` are in LVM's notation, `/dev/sda:0-9`, or whole disks. */
-export function extendOnto(group: Group, volume: Volume, sizeBytes: bigint, extents: readonly string[]): LvmCommand {
+/** Such as `/dev/sda:0-9`. */
+export function inNotation({ disks }: Group, { diskUuid, first, count }: Extents): string {
+  return `${disks.find(({ uuid }) => uuid === diskUuid)?.path}:${first}-${first + count - 1n}`;
+}
+
+/** `extents` are in LVM's notation, or whole disks. */
+export function extendOnto(
+  group: Group,
+  volume: { name: string },
+  sizeBytes: bigint,
+  extents: readonly string[],
+): LvmCommand {
   return command(group, "lvextend", [`--size=${sizeBytes}b`], pathOf(group, volume), ...extents);
 }
 
@@ -114,7 +127,10 @@ export function retagReadOnly(group: Group, volume: Volume, tags: Tags): LvmComm
 }
 
 export function remove(group: Group, volume: Volume): LvmCommand {
-  return command(group, "lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
+  const removal = command(group, "lvremove", ["--yes", unchanged(volume)], pathOf(group, volume));
+  // LVM reloads the origin with its snapshot first, and by default refuses to if that lay on a missing disk.
+  const isOfMirror = volume.partial && group.volumes.some(({ name, degraded }) => degraded && name === volume.origin);
+  return isOfMirror ? { ...removal, settings: ['activation/activation_mode="partial"', readsFail] } : removal;
 }
 
 /** A discarded extent need not read as zeros, so these are freed with no discard whatever the node's lvm.conf says. */
@@ -126,8 +142,7 @@ export function removeKeepingZeros(group: Group, volume: Volume): LvmCommand {
 function mapping(group: Group, options: string[], volumes: readonly Volume[]): LvmCommand {
   const plain = command(group, "lvchange", options, ...volumes.map((volume) => pathOf(group, volume)));
   if (!volumes.some(({ degraded }) => degraded)) return plain;
-  const settings = ['activation/missing_stripe_filler="error"'];
-  return { ...plain, options: [...options, "--activationmode=partial"], settings };
+  return { ...plain, options: [...options, "--activationmode=partial"], settings: [readsFail] };
 }
 
 export function setActive(group: Group, volumes: readonly Volume[], active: boolean): LvmCommand {

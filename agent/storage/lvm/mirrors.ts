@@ -13,7 +13,6 @@ function legOf(image: Volume, meta: Volume | undefined, imagesInSync: ReadonlySe
   return {
     partUuids: parts.map(({ uuid }) => uuid),
     diskUuids: [...new Set(parts.flatMap(({ extents }) => extents.map(({ diskUuid }) => diskUuid)))],
-    lastDiskUuid: image.extents.at(-1)?.diskUuid,
     // A forced vgreduce leaves a leg that lies nowhere.
     missing: parts.some(({ partial, extents }) => partial || extents.length === 0),
     failed: image.health === "refresh needed",
@@ -37,7 +36,9 @@ function raidsByName(
     if (row) raids.set(name, { ...row, name, active, sizeBytes, legs: [] });
   }
   const parts = new Map(volumes.filter(({ type }) => type === "part").map((part) => [part.name, part]));
-  for (const part of parts.values()) {
+  const legParts = [...parts.values()].filter(({ name }) => legName.test(name));
+  legParts.sort((left, right) => (left.name < right.name ? -1 : 1));
+  for (const part of legParts) {
     const [, name = "", role, number] = legName.exec(part.name) ?? [];
     if (role === "image") raids.get(name)?.legs.push(legOf(part, parts.get(`[${name}_rmeta_${number}]`), imagesInSync));
   }
@@ -89,10 +90,10 @@ function pathsOf(disks: readonly Disk[]): string[] {
   return disks.map(({ path }) => path);
 }
 
-/** It is given just two disks, since LVM takes two partitions of one for two. */
-export function createMirror(group: Group, volume: NewVolume, disks: readonly [Disk, Disk]): LvmCommand {
+/** `runs` has the extents for each leg, in LVM's notation. */
+export function createMirror(group: Group, volume: NewVolume, runs: readonly string[]): LvmCommand {
   const layout = ["--type=raid1", "--mirrors=1", "--alloc=normal", `--size=${volume.sizeBytes}b`, "--wipesignatures=y"];
-  return command(group, "lvcreate", [...creation(volume), ...layout], group.name, ...pathsOf(disks));
+  return command(group, "lvcreate", [...creation(volume), ...layout], group.name, ...runs);
 }
 
 /** With no spare for its metadata, which would lie on one disk. */

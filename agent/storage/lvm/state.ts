@@ -11,8 +11,6 @@ export interface Leg {
   /** Of the hidden volumes that it consists of. */
   partUuids: string[];
   diskUuids: string[];
-  /** Where its last extent lies. */
-  lastDiskUuid: string | undefined;
   /** Some of it lies on a missing disk. */
   missing: boolean;
   /** These two are the kernel's word, and false while the mirror is not active. */
@@ -26,6 +24,7 @@ export interface Raid {
   name: string;
   active: boolean;
   sizeBytes: bigint;
+  /** In LVM's order. */
   legs: Leg[];
   /** The kernel's: idle, resync, recover or check, and how far that has come. */
   action: string;

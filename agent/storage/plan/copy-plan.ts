@@ -12,7 +12,8 @@ import * as lvm from "../lvm/commands.ts";
 import type { Volume } from "../lvm/state.ts";
 import { ownerOf, type Tags, tagOf } from "../lvm/tags.ts";
 import { exclusive, flushOf, type Operation, operationOf, type VolumeDecision, type VolumeReason } from "./decision.ts";
-import { extension, mirrorGrowth } from "./mirror-volume-plan.ts";
+import { extension } from "./mirror-space.ts";
+import { mirrorGrowth } from "./mirror-volume-plan.ts";
 import { classicSizeFor, describeOverflow, leastClassicSize, temporaryTags } from "./temporary-plan.ts";
 import type { MatchedVolume, VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
@@ -93,7 +94,7 @@ function planCatchingUp(copy: Copy, source: Volume): VolumeDecision {
 
 /** The source may have changed since the target was made for it. */
 function planCut(copy: Copy, source: Volume): VolumeDecision {
-  const { context, target } = copy;
+  const { target } = copy;
   const cut = isReadDirectly(copy, source) ? target : cutFor(copy);
   if (source.sizeBytes > target.sizeBytes) return planCatchingUp(copy, source);
   if (cut === target || cut?.type === "classic")

@@ -7,8 +7,7 @@ import { createMirror, joinAsPool, type Mirror } from "../lvm/mirrors.ts";
 import type { Group } from "../lvm/state.ts";
 import { operationOf } from "./decision.ts";
 import type { Drift } from "./disk-plan.ts";
-import { growthRoom, growthStep, legOverheadIn, pairForNew } from "./mirror-space.ts";
-import { extension } from "./mirror-volume-plan.ts";
+import { extension, growthRoom, growthStep, legOverheadIn, pairForNew, stepOn } from "./mirror-space.ts";
 import { invalid, least, metadataFor, most, nextUnnamed, poolCreation, sizesForUse, targetOf } from "./pool-size.ts";
 
 function noRoom(wanted: GroupSpecThinPool, group: Group): Drift {
@@ -34,13 +33,12 @@ export function mirroredCreation(wanted: GroupSpecThinPool, group: Group, keepsS
   const { name } = wanted;
   const target = targetOf(wanted, group, 2n);
   const [sizeBytes, overhead] = [metadataFor(target, group), legOverheadIn(group)];
-  const legs = pair.disks.map(({ uuid }) => ({ diskUuids: [uuid], lastDiskUuid: uuid }));
+  const legs = pair.disks.map(({ uuid }) => ({ diskUuids: [uuid] }));
   const isTooLarge = mustFit(wanted) && target + sizeBytes + 2n * overhead > growthRoom(group, legs);
-  if (isTooLarge || 2n * sizeBytes + overhead > pair.bytes) return noRoom(wanted, group);
+  const { runs, bytes } = stepOn(group, pair, 2n * (sizeBytes + overhead));
+  if (isTooLarge || bytes < 2n * (sizeBytes + overhead)) return noRoom(wanted, group);
   const metadataName = nextUnnamed(group);
-  const parts = [name, metadataName].map((each) =>
-    createMirror(group, { name: each, sizeBytes, tags: {} }, pair.disks),
-  );
+  const parts = [name, metadataName].map((each) => createMirror(group, { name: each, sizeBytes, tags: {} }, runs));
   const join = joinAsPool(group, { name, metadataName, chunkBytes: chunkFor(target, sizeBytes), keepsSpace });
   return poolCreation(group, name, sizeBytes, ...parts, join);
 }
@@ -51,9 +49,8 @@ function stepTowards(group: Group, pool: Mirror, sizeBytes: bigint, metadataByte
   const forMetadata = metadata && growthStep(group, metadata.legs, metadataBytes - pool.metadataBytes);
   const step = forMetadata ?? (data && growthStep(group, data.legs, sizeBytes - pool.sizeBytes));
   if (!step) return undefined;
-  const paths = step.disks.map(({ path }) => path);
   const command = forMetadata
-    ? extendPoolMetadata(group, pool, pool.metadataBytes + step.bytes, paths)
+    ? extendPoolMetadata(group, pool, pool.metadataBytes + step.bytes, step.runs)
     : extension(group, pool, sizeBytes, step);
   const operation = operationOf("ThinPoolReconcileFailed", command);
   return { reason: "Updating", message: `growing thin pool ${pool.name}`, operation };

@@ -11,7 +11,7 @@ import { tagOf } from "../lvm/tags.ts";
 import type { Scan } from "../scanner.ts";
 import { sharesDrive } from "./mirror-space.ts";
 import { asksForMirror } from "./mirror-volume-plan.ts";
-import { lastScrubOf, liveMismatchesOf } from "./scrub-plan.ts";
+import { lastScrubOf, liveMismatchesOf, type ScrubResult } from "./scrub-plan.ts";
 import { isUnmapped } from "./stale-legs.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
@@ -68,7 +68,11 @@ function stateOf(group: Group, mirror: Mirror, scan: Scan): State | undefined {
   if (raids.some((raid) => liesOnOneDrive(group, raid)))
     return { reason: "NotMirrored", words: "has a part of both legs on one drive, and would be lost with it" };
   // Only the kernel can say how the legs compare.
-  if (!raids.every(({ active }) => active)) return undefined;
+  return raids.every(({ active }) => active) ? comparisonOf(mirror) : undefined;
+}
+
+function comparisonOf(mirror: Mirror): State {
+  const { raids } = mirror;
   const last = lastScrubOf(mirror);
   const mismatches = Math.max(last?.mismatches ?? 0, liveMismatchesOf(mirror));
   if (mismatches > 0)
@@ -82,9 +86,11 @@ function stateOf(group: Group, mirror: Mirror, scan: Scan): State | undefined {
       working: raids,
     };
   if (tagOf(mirror, "scrubbing") !== undefined) return { reason: "Scrubbing", words: "is being scrubbed" };
-  const result = last?.isCutShort ? "was cut short" : "found no mismatches";
-  const scrubbed = last ? `; its scrub of ${timestamp(last.endedAtMs)} ${result}` : "";
-  return { reason: "InSync", words: `is in sync on two disks${scrubbed}` };
+  return { reason: "InSync", words: `is in sync on two disks${last ? describeScrub(last) : ""}` };
+}
+
+function describeScrub({ endedAtMs, isCutShort }: ScrubResult): string {
+  return `; its scrub of ${timestamp(endedAtMs)} ${isCutShort ? "was cut short" : "found no mismatches"}`;
 }
 
 function titleOf({ type, name }: Mirror): string {

@@ -2,21 +2,20 @@
 
 import { mirrorAnnotations, raid1, wantsMirror } from "../../../api/mirrors.ts";
 import { formatQuantity } from "../../../api/quantity.ts";
-import { createThick, extend, extendOnto, type LvmCommand, type NewVolume } from "../lvm/commands.ts";
-import { createMirror, isMirror } from "../lvm/mirrors.ts";
+import { createThick, type LvmCommand, type NewVolume } from "../lvm/commands.ts";
+import { isMirror } from "../lvm/mirrors.ts";
 import type { Group, Volume } from "../lvm/state.ts";
-import type { Reservation, VolumeReason } from "./decision.ts";
+import type { VolumeReason } from "./decision.ts";
 import { groupTrouble } from "./group-report.ts";
-import { freeBytesOn, growthRoom, growthStep, legOverheadIn, type Pair, pairForNew } from "./mirror-space.ts";
+import { growthRoom, growthStep, legOverheadIn, mirrorCreation, pairForNew, type Step } from "./mirror-space.ts";
 import type { VolumeContext } from "./volume-match.ts";
 
 type Refusal = [VolumeReason, string];
 
 export interface ThickLayout {
-  lvcreate(volume: NewVolume): LvmCommand;
+  commands: (volume: NewVolume) => LvmCommand[];
   /** What it takes of the group. */
   bytes: bigint;
-  reservations: Reservation[];
 }
 
 const field = `annotation ${mirrorAnnotations.raid}`;
@@ -51,39 +50,23 @@ function refusalOf(context: VolumeContext): Refusal | undefined {
   return problem ? ["ValidationFailed", problem] : groupRefusal(context.group);
 }
 
-function reservationsOn(group: Group, { disks, bytes }: Pair): Reservation[] {
-  return disks.map((disk) => ({ on: `space ${disk.uuid}`, amount: bytes, available: freeBytesOn(group, disk) }));
-}
-
 export function thickLayout(context: VolumeContext, bytes: bigint, mirrored: boolean): ThickLayout | Refusal {
   const { group, spec } = context;
-  if (!mirrored) return { lvcreate: (each) => createThick(group, each, spec.contiguous), bytes, reservations: [] };
+  if (!mirrored) return { commands: (each) => [createThick(group, each, spec.contiguous)], bytes };
   const refusal = refusalOf(context);
   if (refusal) return refusal;
   const pair = pairForNew(group);
   if (!pair)
     return ["NotEnoughSpace", `a mirror needs two disks, and volume group ${group.name} lies on one; add another`];
   if (pair.bytes < bytes) return noRoom(group, bytes);
-  const legBytes = bytes + legOverheadIn(group);
-  return {
-    lvcreate: (each) => createMirror(group, each, pair.disks),
-    bytes: 2n * legBytes,
-    reservations: reservationsOn(group, { ...pair, bytes: legBytes }),
-  };
+  return { commands: (each) => mirrorCreation(group, each, pair), bytes: 2n * (bytes + legOverheadIn(group)) };
 }
 
 /** The first step towards that size, if all of them can be taken. Undefined for a volume that is no mirror. */
-export function mirrorGrowth(group: Group, volume: Volume, targetBytes: bigint): Pair | Refusal | undefined {
+export function mirrorGrowth(group: Group, volume: Volume, targetBytes: bigint): Step | Refusal | undefined {
   const legs = volume.raids?.[0]?.legs;
   if (!legs) return undefined;
   const bytes = targetBytes - volume.sizeBytes;
   const step = bytes <= growthRoom(group, legs) ? growthStep(group, legs, bytes) : undefined;
   return groupRefusal(group) ?? step ?? noRoom(group, bytes);
-}
-
-/** Without a step, it is LVM that chooses the disks. */
-export function extension(group: Group, volume: Volume, targetBytes: bigint, step: Pair | undefined): LvmCommand {
-  if (!step) return extend(group, volume, targetBytes);
-  const paths = step.disks.map(({ path }) => path);
-  return extendOnto(group, volume, volume.sizeBytes + step.bytes, paths);
 }

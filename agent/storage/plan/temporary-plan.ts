@@ -83,11 +83,16 @@ export function describeOverflow(origin: string): string {
   return `the snapshot of ${origin} overflowed: more was written to the volume than its group had free space to keep`;
 }
 
+/** The kernel marks one that has lost its disk as it does one that has overflowed. */
+function troubleOfClassic(snapshot: Volume): Recall | undefined {
+  const { partial, overflowed, origin } = snapshot;
+  if (partial) return recallOf(snapshot, "Recalled", `a disk under the snapshot of ${origin} is missing`);
+  return overflowed ? recallOf(snapshot, "Overflowed", describeOverflow(origin)) : undefined;
+}
+
 /** Why a lent snapshot, or a volume that is being filled, must be given back. */
 export function troubleOfLoan({ group, volume }: Located, groupIsBusy: boolean = false): Recall | undefined {
-  if (volume.overflowed) return recallOf(volume, "Overflowed", describeOverflow(volume.origin));
-  if (volume.type === "classic" && volume.partial)
-    return recallOf(volume, "Recalled", `a disk under the snapshot of ${volume.origin} is missing`);
+  if (volume.type === "classic") return troubleOfClassic(volume);
   const pool = poolOf(group, volume);
   if (!pool || (tagOf(volume, "temporary") ?? tagOf(volume, "incomplete")) === undefined) return undefined;
   const full = fullness(pool, poolRecallsAt);

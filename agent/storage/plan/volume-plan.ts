@@ -31,7 +31,8 @@ import {
 } from "./decision.ts";
 import type { GroupMatch } from "./group-match.ts";
 import { groupTrouble, type PoolSpace } from "./group-report.ts";
-import { asksForMirror, extension, mirrorGrowth, mirrorProblem, thickLayout } from "./mirror-volume-plan.ts";
+import { extension } from "./mirror-space.ts";
+import { asksForMirror, mirrorGrowth, mirrorProblem, thickLayout } from "./mirror-volume-plan.ts";
 import { couldGrow, leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
 import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
@@ -133,8 +134,10 @@ function createThick(
   const layout = thickLayout(context, volume.sizeBytes, mirrored);
   if (Array.isArray(layout))
     return layout[0] === "ValidationFailed" ? invalid(layout[1]) : withoutRoom(context, layout);
-  const commands = creation(context, volume, layout.lvcreate);
-  return create(context, undefined, layout.bytes + besideBytes, commands, layout.reservations);
+  const commands = creation(context, volume, layout.commands);
+  const { report, operation } = create(context, undefined, layout.bytes + besideBytes, commands);
+  // A mirror is planned from the very extents that are free.
+  return { report, operation: operation && mirrored ? exclusiveIn(context.group, operation) : operation };
 }
 
 function create(
@@ -142,13 +145,12 @@ function create(
   pool: PoolSpace | undefined,
   sizeBytes: bigint,
   commands: (lvm.LvmCommand | Action)[],
-  onDisks: readonly Reservation[] = [],
 ): VolumeDecision {
   const problem = mirrorProblem(context, pool?.pool);
   if (problem) return invalid(problem);
   const space = reserveSpace(context, pool, sizeBytes);
   if (Array.isArray(space)) return withoutRoom(context, space);
-  const reservations = [space, ...onDisks, exclusive(`name ${context.group.uuid}/${context.spec.lvName}`)];
+  const reservations = [space, exclusive(`name ${context.group.uuid}/${context.spec.lvName}`)];
   return {
     report: reportOf("Pending", "Creating", "waiting for LVM to create the volume"),
     // A copy is of whatever has the source's name, so that must have just been read.
@@ -200,12 +202,16 @@ function planCopy(context: VolumeContext, source: Volume): VolumeDecision {
 function creation(
   context: VolumeContext,
   volume: lvm.NewVolume,
-  lvcreate: (volume: lvm.NewVolume) => lvm.LvmCommand,
+  lvcreate: (volume: lvm.NewVolume) => lvm.LvmCommand | lvm.LvmCommand[],
 ): lvm.LvmCommand[] {
   const { group, input } = context;
   // Without device-mapper, recording is all that it does. One that is zeroed needs no erasing, but a mirror's legs do.
-  if (!input.scan.canActivate || (volume.tags.zero !== undefined && !asksForMirror(context))) return [lvcreate(volume)];
-  return [lvcreate({ ...volume, tags: { ...volume.tags, unfinished: "true" } }), lvm.markFinished(group, volume)];
+  if (!input.scan.canActivate || (volume.tags.zero !== undefined && !asksForMirror(context)))
+    return [lvcreate(volume)].flat();
+  return [
+    lvcreate({ ...volume, tags: { ...volume.tags, unfinished: "true" } }),
+    lvm.markFinished(group, volume),
+  ].flat();
 }
 
 /** Whether its lvcreate was cut off, and it has been neither reported nor handed out. */

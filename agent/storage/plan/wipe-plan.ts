@@ -5,11 +5,11 @@ import type { JobProgress } from "../jobs/jobs.ts";
 import type { WipeJob, WipeMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import { isMirror } from "../lvm/mirrors.ts";
-import type { Extents, Group, Volume } from "../lvm/state.ts";
+import type { Group, Volume } from "../lvm/state.ts";
 import { tagOf } from "../lvm/tags.ts";
 import { type Operation, operationOf, type Reservation, type VolumeDecision, type VolumeReason } from "./decision.ts";
 import { liesOnFiles } from "./disk-plan.ts";
-import { firstFreeExtents, type Pair } from "./mirror-space.ts";
+import { inOrderOfLegs, type Step } from "./mirror-space.ts";
 import type { VolumeContext } from "./volume-match.ts";
 import { observedReport } from "./volume-report.ts";
 
@@ -87,10 +87,6 @@ export function growthsIn({ volumes }: Group): Map<string, Volume> {
   return new Map(volumes.flatMap((volume) => [tagOf(volume, "growthOf") ?? []].flat().map((uuid) => [uuid, volume])));
 }
 
-function inNotation({ disks }: Group, { diskUuid, first, count }: Extents): string {
-  return `${disks.find(({ uuid }) => uuid === diskUuid)?.path}:${first}-${first + count - 1n}`;
-}
-
 /**
  * A pod sees new extents, and may write to them, from the moment of the lvextend. So they are first given to a volume of
  * their own and zeroed there. For a mirror, that is a plain volume that holds the `step` of both legs.
@@ -99,17 +95,16 @@ export function startZeroedGrowth(
   { group }: VolumeContext,
   volume: Volume,
   space: Reservation,
-  step: Pair | undefined,
+  step: Step | undefined,
 ): Operation<VolumeReason> {
   const name = `growth_${volume.uuid.replaceAll("-", "").slice(0, 8)}`;
   const growth = { name, sizeBytes: space.amount, tags: { growthOf: volume.uuid, zero: "0" } };
   const command = lvm.createThick(group, growth, volume.contiguous);
-  const runs = step?.disks.flatMap((disk) => firstFreeExtents(group, disk, step.bytes)) ?? [];
-  command.operands.push(...runs.map((run) => inNotation(group, run)));
+  command.operands.push(...(step?.runs ?? []));
   const last = volume.extents.at(-1);
   if (volume.contiguous && last) {
     const next = { ...last, first: last.first + last.count, count: space.amount / group.extentBytes };
-    command.operands.push(inNotation(group, next));
+    command.operands.push(lvm.inNotation(group, next));
   }
   return { ...operationOf("ResizeFailed", command), reservations: [space] };
 }
@@ -128,7 +123,7 @@ export function planZeroedGrowth(
     "waiting for LVM to hand over the new space",
   ]);
   if (sizeBytes > target) return { report, operation: operationOf("ResizeFailed", lvm.remove(group, growth)) };
-  const extents = growth.extents.map((run) => inNotation(group, run));
+  const extents = inOrderOfLegs(group, volume, growth.extents).map((run) => lvm.inNotation(group, run));
   const commands = [lvm.removeKeepingZeros(group, growth), lvm.extendOnto(group, volume, sizeBytes, extents)];
   return (
     planZeroing(context, growth, volume) ?? {

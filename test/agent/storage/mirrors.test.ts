@@ -5,89 +5,66 @@ import { growthRoom, growthStep, pairForNew } from "../../../agent/storage/plan/
 import { planNode } from "../../../agent/storage/plan/plan.ts";
 import { obstacleTo } from "../../../agent/storage/volume-access.ts";
 import { findCondition } from "../../../api/conditions.ts";
-import { llv, lvg, mi, vg } from "./planned.ts";
+import { llv, lv, lvg, mi, vg } from "./planned.ts";
 
 const day = 86_400;
 const raid = { "nodeward.dev/raid": "raid1" };
 
-/**
- * A group as LVM reports it. `disks` has the extents of each, and those with the same first letter lie on one drive. Each
- * mirror has two extents, and `kernel` is what dm-raid says of its legs, or nothing if it is not active.
- */
-function reported(disks: Record<string, number>, mirrors = [], { missing = [], tags = [] } = {}) {
-  const [lv, seg, pvseg, used] = [[], [], [], {}];
-  function add(name, attributes, type, isPartial, more = {}) {
-    const blank = {
-      lv_tags: "",
-      pool_lv: "",
-      origin: "",
-      lv_health_status: "",
-      data_percent: "",
-      metadata_percent: "",
-    };
-    const lv_attr = `${attributes}---${isPartial ? "p" : "-"}-`;
-    const figures = { lv_size: String(mi(8)), lv_metadata_size: String(mi(8)), lv_dm_path: "", lv_time: "0" };
-    lv.push({ ...blank, ...figures, lv_uuid: name, lv_name: name, lv_attr, ...more });
-    seg.push({ lv_uuid: name, segtype: type, thin_id: "", chunk_size: "0" });
+const blank = { lv_tags: "", pool_lv: "", origin: "", lv_health_status: "", data_percent: "", metadata_percent: "" };
+const bytesOf = (...extents: number[]) => String(mi(4 * extents.reduce((sum, each) => sum + each, 0)));
+
+/** The rows of a mirror of two extents. `kernel` is what dm-raid says of its legs, or nothing if it is not active. */
+function rowsOf(given, missing: string[]) {
+  const usual = { on: ["a", "b"], kernel: "AA", action: "idle", percent: 100, mismatches: 0, tags: [] };
+  const { name, isPool, on, kernel, action, percent, mismatches, tags } = { ...usual, ...given };
+  const lv_tags = (volume: string) =>
+    [`nodeward.dev/volume=${volume}`, `nodeward.dev/uid=uid-${volume}`, ...tags].join();
+  function row(lv_name: string, letter: string, disks: string[], more: object) {
+    const lv_attr = `${letter}wi-${kernel ? "a" : "-"}---${disks.some((disk) => missing.includes(disk)) ? "p" : "-"}-`;
+    const figures = { lv_size: bytesOf(2), lv_metadata_size: bytesOf(2), lv_dm_path: "", lv_time: "0" };
+    return { ...blank, ...figures, lv_uuid: lv_name, lv_name, lv_attr, segtype: "linear", ...more };
   }
-  for (const { name, on = ["a", "b"], kernel = "AA", action = "idle", percent = 100, isPool, ...rest } of mirrors) {
-    const [state, isPartial] = [kernel ? "a" : "-", on.some((disk) => missing.includes(disk))];
-    const own = (volume) =>
-      [`nodeward.dev/volume=${volume}`, `nodeward.dev/uid=uid-${volume}`, ...(rest.tags ?? [])].join();
-    if (isPool) add(name, `twi-${state}`, "thin-pool", isPartial);
-    if (isPool) add("thin", `Vwi-${state}`, "thin", isPartial, { pool_lv: name, lv_tags: own("thin") });
-    for (const each of isPool ? [`${name}_tdata`, `${name}_tmeta`] : [name]) {
-      const status = {
-        raid_sync_action: kernel && action,
-        sync_percent: `${percent}`,
-        raid_mismatch_count: `${rest.mismatches ?? 0}`,
-      };
-      add(isPool ? `[${each}]` : each, `rwi-${state}`, "raid1", isPartial, {
-        ...status,
-        lv_tags: isPool ? "" : own(name),
-      });
-      on.forEach((disk, at) => {
-        for (const [role, count] of Object.entries({ meta: 1, image: 2 })) {
-          const [part, letter] = [`[${each}_r${role}_${at}]`, role === "meta" ? "e" : kernel[at] === "A" ? "i" : "I"];
-          const lv_health_status = kernel[at] === "D" ? "refresh needed" : "";
-          add(part, `${letter}wi-${state}`, "linear", missing.includes(disk), {
-            lv_health_status,
-            lv_tags: isPool ? "" : own(name),
-          });
-          pvseg.push({
-            pv_uuid: disk,
-            lv_uuid: part,
-            pvseg_start: `${used[disk] ?? 0}`,
-            pvseg_size: `${count}`,
-            seg_start_pe: "0",
-          });
-          used[disk] = (used[disk] ?? 0) + count;
-        }
-      });
-    }
-  }
-  const bytes = (extents) => String(mi(4 * Object.values<number>(extents).reduce((sum, each) => sum + each, 0)));
-  const pv = Object.entries(disks).map(([name, extents]) => ({
-    ...{
-      pv_uuid: name,
-      pv_name: missing.includes(name) ? "[unknown]" : `/dev/${name}`,
-      pv_missing: "",
-      pv_in_use: "used",
-    },
-    ...{ pv_size: bytes([extents]), dev_size: bytes([extents]), pe_start: "0", pv_mda_count: "1" },
-  }));
-  const row = {
-    ...{
-      vg_uuid: "V",
-      vg_name: "a",
-      vg_systemid: "",
-      vg_tags: [...vg("a", []).tags, ...tags].join(),
-      lv_count: "0",
-      pv_count: "0",
-    },
-    ...{ vg_size: bytes(disks), vg_free: String(BigInt(bytes(disks)) - BigInt(bytes(used))) },
-    ...{ vg_extent_size: String(mi(4)), vg_mda_size: "2", vg_mda_free: "1" },
+  const own = { lv_tags: isPool ? "" : lv_tags(name) };
+  const status = {
+    raid_sync_action: kernel && action,
+    sync_percent: `${percent}`,
+    raid_mismatch_count: `${mismatches}`,
   };
+  const raidRows = (raidName: string) => [
+    row(isPool ? `[${raidName}]` : raidName, "r", on, { ...own, ...status, segtype: "raid1" }),
+    ...on.flatMap((disk: string, at: number) => {
+      const part = { ...own, disk, lv_health_status: kernel[at] === "D" ? "refresh needed" : "" };
+      return [
+        row(`[${raidName}_rmeta_${at}]`, "e", [disk], { ...part, count: 1 }),
+        row(`[${raidName}_rimage_${at}]`, kernel[at] === "A" ? "i" : "I", [disk], { ...part, count: 2 }),
+      ];
+    }),
+  ];
+  if (!isPool) return raidRows(name);
+  const thin = row("thin", "V", on, { pool_lv: name, lv_tags: lv_tags("thin") });
+  return [row(name, "t", on, {}), thin, ...raidRows(`${name}_tdata`), ...raidRows(`${name}_tmeta`)];
+}
+
+/** A group as LVM reports it. `disks` has the extents of each, and those with the same first letter lie on one drive. */
+function reported(disks: Record<string, number>, mirrors = [], { missing = [], tags = [] } = {}) {
+  const lv = mirrors.flatMap((mirror) => rowsOf(mirror, missing));
+  const seg = lv.map(({ lv_uuid, segtype }) => ({ lv_uuid, segtype, thin_id: "", chunk_size: "0" }));
+  const used: Record<string, number> = {};
+  const pvseg = lv.flatMap(({ lv_uuid, disk, count }) => {
+    if (!disk) return [];
+    const start = used[disk] ?? 0;
+    used[disk] = start + count;
+    return { pv_uuid: disk, lv_uuid, pvseg_start: `${start}`, pvseg_size: `${count}`, seg_start_pe: "0" };
+  });
+  const usualDisk = { pv_missing: "", pv_in_use: "used", pe_start: "0", pv_mda_count: "1" };
+  const pv = Object.entries(disks).map(([name, extents]) => {
+    const pv_name = missing.includes(name) ? "[unknown]" : `/dev/${name}`;
+    return { ...usualDisk, pv_uuid: name, pv_name, pv_size: bytesOf(extents), dev_size: bytesOf(extents) };
+  });
+  const names = { vg_uuid: "V", vg_name: "a", vg_systemid: "", vg_tags: [...vg("a", []).tags, ...tags].join() };
+  const vg_free = bytesOf(...Object.values(disks), ...Object.values(used).map((count) => -count));
+  const sizes = { vg_size: bytesOf(...Object.values(disks)), vg_free, vg_extent_size: bytesOf(1) };
+  const row = { ...names, ...sizes, lv_count: "0", pv_count: "0", vg_mda_size: "2", vg_mda_free: "1" };
   const [group] = parseReport(JSON.stringify({ report: [{ vg: [row], pv, lv, seg, pvseg }] })).groups;
   for (const disk of group.disks) disk.drives = disk.missing ? undefined : [disk.uuid[0]];
   return group;
@@ -100,7 +77,10 @@ function plan(group, volumes = [], { annotations = {}, pools = [], hub = true, n
   const planned = planNode({
     scan: { nodeName: "here", groups: [group], looseDisks: [], devices, files: [], ...kernel },
     desired: { groups: hub ? [item] : [], volumes, complete: hub },
-    ...{ seen: new Map(), jobs: new Map(), lent: new Set(), nowMs: now * 1000 },
+    seen: new Map(),
+    jobs: new Map(),
+    lent: new Set(),
+    nowMs: now * 1000,
   });
   const commands = [...planned.layout, ...planned.volumes].flatMap(({ operation }) =>
     (operation?.actions ?? []).flatMap(({ command }) =>
@@ -129,9 +109,17 @@ describe("a new mirror", () => {
   it("goes on two drives, and has the room that the second has", () => {
     const group = reported({ a1: 100, a2: 90, b: 11 });
     const { commands, status } = plan(group, [thick("40Mi")]);
-    assert.match(commands, /^lvcreate .*--type=raid1 .* a \/dev\/a1 \/dev\/b$/m);
+    assert.match(commands, /^lvcreate .*--type=raid1 .* a \/dev\/a1:0-10 \/dev\/b:0-10$/m);
     assert.equal(status.mirrorRoomBytes, String(mi(40)));
     assert.match(plan(group, [thick("44Mi")]).volume("Ready"), /^NotEnoughSpace: .* on two disks/);
+  });
+
+  it("begins on one free run of each disk, since LVM would swap the legs from one run to the next", () => {
+    const group = reported({ a: 10, b: 10 });
+    group.volumes.push(lv("between", "thick", 4, { extents: [{ diskUuid: "a", first: 4n, count: 1n }] }));
+    const [made, grown] = plan(group, [thick("32Mi")]).commands.split("\n");
+    assert.match(made, new RegExp(`--size=${mi(16)}b .* /dev/a:5-9 /dev/b:0-4$`));
+    assert.equal(grown, `lvextend --size=${mi(32)}b a/m /dev/a /dev/b`);
   });
 
   it("is refused by name where it cannot be one", () => {
@@ -156,8 +144,8 @@ describe("a new mirror", () => {
     assert.match(sized("384Mi", []).commands, /lvcreate .*raid1.*\nlvcreate .*raid1.*\nlvconvert .*--type=thin-pool/);
     assert.match(sized("388Mi", []).group("VGConfigurationApplied"), /388Mi and its metadata do not fit twice/);
     const made = [{ name: "pool", isPool: true }];
-    assert.equal(sized("50%", made).commands, `lvextend --size=${mi(200)}b a/pool /dev/a /dev/b`);
-    assert.equal(sized("100%", made).commands, `lvextend --size=${mi(384)}b a/pool /dev/a /dev/b`);
+    assert.equal(sized("50%", made).commands, `lvextend --size=${mi(200)}b a/pool /dev/a:6-53 /dev/b:6-53`);
+    assert.equal(sized("100%", made).commands, `lvextend --size=${mi(384)}b a/pool /dev/a:6-99 /dev/b:6-99`);
   });
 });
 
@@ -167,30 +155,31 @@ describe("a mirror's growth", () => {
     assert.match(commands, new RegExp(`^lvcreate .*growth-of=m .*--size=${mi(16)}b .* /dev/a:3-4 /dev/b:3-4$`));
   });
 
-  it("never brings a drive under both legs, however LVM hands out two new disks, and has the room that was told", () => {
+  it("takes the zeroed extents in the order of its legs, whatever order they were held in", () => {
+    const group = reported({ ...two, c: 100 }, [{ name: "m" }]);
+    const extents = ["b", "c"].map((diskUuid) => ({ diskUuid, first: 3n, count: 2n }));
+    group.volumes.push(lv("growth_m", "thick", 16, { tags: ["nodeward.dev/growth-of=m"], extents }));
+    assert.match(plan(group, [thick("16Mi")]).commands, /^lvextend .* a\/m \/dev\/c:3-4 \/dev\/b:3-4$/m);
+  });
+
+  it("never brings a drive under both legs, and has the room that was told", () => {
     const disks = fc.dictionary(fc.constantFrom("a1", "a2", "b1", "b2", "c", "d"), fc.integer({ min: 2, max: 9 }));
     fc.assert(
-      fc.property(disks, fc.boolean(), (sizes, swaps) => {
+      fc.property(disks, (sizes) => {
         let group = reported(sizes);
-        const legs = pairForNew(group)?.disks.map(({ uuid }) => ({ diskUuids: [uuid], lastDiskUuid: uuid }));
+        const legs = pairForNew(group)?.disks.map(({ uuid }) => ({ diskUuids: [uuid] }));
         if (!legs) return assert.ok(new Set(Object.keys(sizes).map((name) => name[0])).size < 2);
         let left = growthRoom(group, legs);
-        for (let step = growthStep(group, legs, mi(999)); step; step = growthStep(group, legs, mi(999))) {
-          const { bytes } = step;
-          const uuids = step.disks.map(({ uuid }) => uuid);
-          const clings = legs.some(({ lastDiskUuid }, at) => uuids[at] === lastDiskUuid);
-          (swaps && !clings ? uuids.toReversed() : uuids).forEach((uuid, at) => {
-            legs[at] = { diskUuids: [...legs[at].diskUuids, uuid], lastDiskUuid: uuid };
-            sizes[uuid] -= Number(bytes / mi(4));
-          });
-          [group, left] = [reported(sizes), left - bytes];
+        for (let step = growthStep(group, legs, mi(400)); step; step = growthStep(group, legs, mi(400))) {
+          for (const [at, run] of step.runs.entries()) {
+            const [, uuid] = /dev\/(\w+):/.exec(run);
+            legs[at].diskUuids.push(uuid);
+            sizes[uuid] -= Number(step.bytes / mi(4));
+          }
+          [group, left] = [reported(sizes), left - step.bytes];
         }
         const [one, other] = legs.map(({ diskUuids }) => diskUuids.map((uuid) => uuid[0]));
-        assert.deepEqual(
-          one.filter((drive) => other.includes(drive)),
-          [],
-        );
-        if (!swaps) assert.equal(left, 0n);
+        assert.deepEqual([one.filter((drive) => other.includes(drive)), left], [[], 0n]);
       }),
     );
   });
