@@ -24,19 +24,19 @@ export interface App {
 
 const classOf = { databases: "fast", general: "standard" };
 
-function app(key: string, image: string, tier: App["tier"], size: string, ...nodes: number[]): App {
+function app(key: string, image: string, size: string, nodes: number[]): Omit<App, "tier"> {
   const [namespace = "", name = ""] = key.split("/");
-  return { namespace, name, image, tier, size, nodes: nodes.map((number) => `node-${number}`) };
+  return { namespace, name, image, size, nodes: nodes.map((number) => `node-${number}`) };
 }
 
-export const apps = [
-  app("shop/postgres", "postgres:17", "databases", "40Gi", 1, 2, 3),
-  app("shop/redis", "redis:7", "databases", "8Gi", 1),
-  app("shop/search", "opensearchproject/opensearch:2", "databases", "20Gi", 3),
-  app("analytics/kafka", "apache/kafka:4.0.0", "general", "30Gi", 4, 5, 6),
-  app("analytics/clickhouse", "clickhouse:25.3", "databases", "500Gi"),
-  app("monitoring/prometheus", "prom/prometheus:v3.4.0", "general", "50Gi", 4),
-  app("monitoring/grafana", "grafana/grafana:12.0.0", "general", "2Gi", 5),
+export const apps: App[] = [
+  { tier: "databases", ...app("shop/postgres", "postgres:17", "40Gi", [1, 2, 3]) },
+  { tier: "databases", ...app("shop/redis", "redis:7", "8Gi", [1]) },
+  { tier: "databases", ...app("shop/search", "opensearchproject/opensearch:2", "20Gi", [3]) },
+  { tier: "databases", ...app("analytics/clickhouse", "clickhouse:25.3", "500Gi", []) },
+  { tier: "general", ...app("analytics/kafka", "apache/kafka:4.0.0", "30Gi", [4, 5, 6]) },
+  { tier: "general", ...app("monitoring/prometheus", "prom/prometheus:v3.4.0", "50Gi", [4]) },
+  { tier: "general", ...app("monitoring/grafana", "grafana/grafana:12.0.0", "2Gi", [5]) },
 ];
 
 /** For the Node at that place in the sandbox, and for its volume group. */

@@ -80,7 +80,7 @@ export async function startSandbox(given: SandboxContext, options: UpOptions): P
 }
 
 async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions): Promise<Sandbox> {
-  const { dir, env, progress } = context;
+  const { dir, progress } = context;
   const programs = await findPrograms(controlPlanePrograms, context);
   await mkdir(join(dir, "bin"));
   await symlink(programs.kubectl, join(dir, "bin", "kubectl"));
@@ -88,12 +88,9 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress("Starting etcd, the API server and the controller manager");
   const plane = await launchControlPlane(scope, { dir, programs });
   if (options.scheduler) await addScheduler(context, plane);
-  const store = (await wantsStore(context, options)) ? await addBackupStore(context, plane.client) : undefined;
+  const store = await addStoreIfWanted(context, plane.client, options);
   const hub = await prepareHub(dir, plane);
-  const noStorage = whyNoLoopGroups(env);
-  if (noStorage) progress(`Storage is off: ${noStorage}`);
-  const length = options.nodes ?? (options.demo ? demoNodes : 3);
-  const names = Array.from({ length }, (_, index) => `node-${index + 1}`);
+  const { names, disks } = layoutOf(context, options);
   const agentFlags = flags({
     "hub-address": hub.address,
     "hub-ca-file": hub.caFile,
@@ -107,7 +104,6 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   progress(`Starting the hub and ${names.length === 1 ? "1 agent" : `${names.length} agents`}`);
   const whenUp = [await launchMember(context, "hub"), await launchMember(context, "stand-in")];
   const nodes: SandboxNode[] = [];
-  const disks = noStorage ? undefined : { ...(options.demo && demoDisks), spareDisks: options.spareDisks };
   for (const name of names) nodes.push(await prepareNode(context, plane, { name, agentFlags, disks }));
   for (const wait of whenUp.splice(0)) await wait();
   for (const name of names) whenUp.push(await launchMember(context, name));
@@ -122,14 +118,32 @@ async function bringUp(scope: Scope, context: SandboxContext, options: UpOptions
   return { kubeconfig, server, caFile, token, hub, nodes, store };
 }
 
-async function wantsStore(context: SandboxContext, { backups = false, demo }: UpOptions): Promise<boolean> {
-  if (backups || !demo || whyNoLoopGroups(context.env)) return backups;
+/** Without `disks`, storage is off. */
+function layoutOf(
+  { env, progress }: SandboxContext,
+  { demo, nodes = demo ? demoNodes : 3, spareDisks }: UpOptions,
+): { names: string[]; disks?: Partial<LoopGroupOptions> } {
+  const names = Array.from({ length: nodes }, (_, index) => `node-${index + 1}`);
+  const noStorage = whyNoLoopGroups(env);
+  if (!noStorage) return { names, disks: { ...(demo && demoDisks), spareDisks } };
+  progress(`Storage is off: ${noStorage}`);
+  return { names };
+}
+
+async function addStoreIfWanted(
+  context: SandboxContext,
+  client: KubeClient,
+  { backups, demo }: UpOptions,
+): Promise<Sandbox["store"]> {
+  if (backups) return addBackupStore(context, client);
+  if (!demo || whyNoLoopGroups(context.env)) return undefined;
   const why = hasDeviceMapper()
     ? await findPrograms(["restic", "weed"], context).then(() => undefined, messageOf)
     : "the kernel has no device-mapper";
   context.signal?.throwIfAborted();
-  if (why) context.progress(`The demo has no backups: ${why}`);
-  return !why;
+  if (!why) return addBackupStore(context, client);
+  context.progress(`The demo has no backups: ${why}`);
+  return undefined;
 }
 
 /** All else works without it, so a machine that cannot get the program still has a sandbox. */

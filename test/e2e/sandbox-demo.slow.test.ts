@@ -46,7 +46,11 @@ describe("nodeward sandbox up --demo", () => {
         unbound.map(({ metadata }) => metadata.name),
         ["data-clickhouse-0"],
       );
-      await assertProblems(sandbox, [...withoutStorage, "claim/monitoring/data-prometheus-0"]);
+      await assertProblems(sandbox, [
+        ...withoutStorage,
+        "claim/analytics/data-clickhouse-0",
+        "claim/monitoring/data-prometheus-0",
+      ]);
 
       await command("start", "node-5");
       await nodeward(["rollout", "promote", "postgres-tuning", "--dir", dir]);
