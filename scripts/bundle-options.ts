@@ -32,6 +32,8 @@ export const pageOptions = {
   entryPoints: { page: "ui/main.tsx", "page-style": "ui/styles/page.css", "page-icon": "ui/icon.svg" },
   outdir: bundleOptions.outdir,
   bundle: true,
+  splitting: true,
+  chunkNames: "page-[name]-[hash]",
   format: "esm",
   jsx: "automatic",
   loader: { ".svg": "copy", ".woff2": "file" },

@@ -133,6 +133,8 @@ class Joined {
     return {
       key,
       ...this.#model.standings.ofClaim(claim, volume, isVolumeKnown),
+      // The table does not show it, so a search must not find other claims' names in it.
+      note: "",
       node: isVolumeKnown ? (volume?.node ?? "") : null,
       sizeBytes: sizeOf(claim),
       pods: this.#podsOf(key),

@@ -1,7 +1,7 @@
 import { randomBytes, timingSafeEqual } from "node:crypto";
-import { readFile } from "node:fs/promises";
+import { readdir, readFile } from "node:fs/promises";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import { join } from "node:path";
+import { extname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { WebSocketServer } from "ws";
 import { listenOn } from "../../kube/listen.ts";
@@ -28,11 +28,11 @@ interface Answer {
 }
 
 const maxBodyBytes = 16 * 1024;
-const assetTypes = {
-  "page.js": "text/javascript",
-  "page-style.css": "text/css",
-  "page-icon.svg": "image/svg+xml",
-  "page-font.woff2": "font/woff2",
+const assetTypes: Record<string, string> = {
+  ".js": "text/javascript",
+  ".css": "text/css",
+  ".svg": "image/svg+xml",
+  ".woff2": "font/woff2",
 };
 
 const headers = {
@@ -97,8 +97,10 @@ async function act(request: IncomingMessage, path: string, actions: Served["acti
 
 async function readAssets(bundle: string): Promise<Map<string, Answer>> {
   const assets = new Map<string, Answer>();
-  for (const [name, type] of Object.entries(assetTypes))
-    assets.set(name, { code: 200, type, body: await readFile(join(bundle, name)) });
+  for (const name of await readdir(bundle)) {
+    const type = /^page[.-]/.test(name) && assetTypes[extname(name)];
+    if (type) assets.set(name, { code: 200, type, body: await readFile(join(bundle, name)) });
+  }
   return assets;
 }
 

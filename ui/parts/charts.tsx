@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import { Bar, BarChart, CartesianGrid, Pie, PieChart, Scatter, ScatterChart, Tooltip, XAxis, YAxis } from "recharts";
 import type { Moment, Space } from "../../proto/page.ts";
 import { dateAndTime, size, useNow } from "../format.ts";
-import { levels } from "./marks.tsx";
+import { levels, spaceParts } from "./marks.tsx";
 
 // Each chart's figures are also written out beside it, so the drawing is hidden from screen readers.
 
@@ -10,12 +10,6 @@ const still = { isAnimationActive: false };
 const common = { responsive: true, accessibilityLayer: false, width: "100%" } as const;
 const axis = { tickLine: false, axisLine: false, tick: { fill: "var(--faint)", fontSize: 12 } };
 const tooltip = { ...still, cursor: false, wrapperClassName: "tooltip" };
-
-export const spaceParts = [
-  ["usedBytes", "Used", "var(--used)"],
-  ["promisedBytes", "Promised", "var(--promised)"],
-  ["freeBytes", "Free", "var(--free)"],
-] as const;
 
 export function SpaceChart({ spaces }: { spaces: Space[] }): ReactNode {
   const largest = Math.max(...spaces.map(({ sizeBytes }) => sizeBytes));

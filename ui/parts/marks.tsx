@@ -14,6 +14,12 @@ export const levels: Record<Level, { Icon: LucideIcon; word: string }> = {
   ok: { Icon: Check, word: "Healthy" },
 };
 
+export const spaceParts = [
+  ["usedBytes", "Used", "var(--used)"],
+  ["promisedBytes", "Promised", "var(--promised)"],
+  ["freeBytes", "Free", "var(--free)"],
+] as const;
+
 export function LevelIcon({ level }: { level: Level }): ReactNode {
   const { Icon, word } = levels[level];
   return <Icon className={`icon ${level}`} role="img" aria-label={word} aria-hidden={false} strokeWidth={2.4} />;

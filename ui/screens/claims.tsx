@@ -3,8 +3,8 @@ import type { ClaimRow, ClaimView, Freshness, Level } from "../../proto/page.ts"
 import { count, size } from "../format.ts";
 import { useView } from "../live.ts";
 import { ActionButton } from "../parts/actions.tsx";
-import { Timeline } from "../parts/charts.tsx";
 import { Absent, ByHand, Card, Empty, Facts, Gaps, Screen } from "../parts/frame.tsx";
+import { Timeline } from "../parts/late-charts.tsx";
 import { Badge, Command, LevelIcon, Meter, None, Time, To, Unknown } from "../parts/marks.tsx";
 import { type Columns, stateColumn, Table } from "../parts/table.tsx";
 import { Why } from "../parts/why.tsx";

@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
+import { csiDriverName, volumeAttributes } from "../../../api/csi-names.ts";
+import { fleetOf } from "../../../cli/status/fleet.ts";
 import { pageOf } from "../../../cli/ui/paging.ts";
 import { mountingPods } from "../../../cli/ui/use.ts";
+import { viewer } from "../../../cli/ui/views.ts";
 import { freshnessOf, ownLastBackup } from "../../../diagnosis/protection.ts";
 import { spaceOf } from "../../../diagnosis/space.ts";
 
@@ -24,6 +27,60 @@ describe("a table of the page", () => {
     assert.deepEqual(keysOf({ search: "WEB-5 odd", sort: "-key" }), ["node-59", "node-57", "node-55"]);
     assert.deepEqual(keysOf({ where: { zone: "even" }, page: 99 }), ["node-56", "node-58", "node-60"]);
     assert.deepEqual(keysOf({ search: ".*" }), []);
+  });
+});
+
+// What the demo sandbox cannot have: thin pools, mirrors and encryption need device-mapper.
+describe("the views of a fleet", () => {
+  const said = (type: string, status: string, reason: string) => ({ type, status, reason, message: reason });
+  const agents = Array.from({ length: 1000 }, (_, at) => ({
+    name: `n${at}`,
+    pool: "db",
+    connected: at !== 700,
+    conditions: [],
+  }));
+  const conditions = [said("Ready", "True", "Created"), said("nodeward.dev/Redundant", "False", "Degraded")];
+  const volume = { name: "v", node: "n0", volumeGroup: "g", claim: "shop/data", actualSize: "30", conditions };
+  const csi = { driver: csiDriverName, volumeHandle: "v", volumeAttributes: { [volumeAttributes.encrypted]: "true" } };
+  const thinPools = [{ name: "thin", actualSize: "20", usedSize: "5", allocatedSize: "30" }];
+  const objects = {
+    persistentvolumeclaims: {
+      "shop/data": {
+        metadata: { namespace: "shop", name: "data" },
+        spec: { volumeName: "pv" },
+        status: { phase: "Bound", conditions: [said("nodeward.dev/Limited", "True", "Enforced")] },
+      },
+    },
+    persistentvolumes: { pv: { spec: { csi } } },
+    lvmlogicalvolumes: { v: { spec: { thin: { poolName: "thin" } } } },
+    lvmvolumegroups: { g: { metadata: { name: "g" }, spec: { local: { nodeName: "n0" } }, status: { thinPools } } },
+  };
+  const sources = {
+    nowMs: 0,
+    fleetVersion: "1",
+    fleet: fleetOf((kind) => ({ Agent: agents, Volume: [volume] })[kind] ?? [], {}),
+    objects: ({ plural }) => ({ value: new Map(Object.entries(objects[plural] ?? {})) }),
+    readAhead() {},
+  };
+  const view = (...asked) => viewer(sources, {})(JSON.stringify(asked));
+
+  it("give a claim its protections, and the state of its volume", () => {
+    const [{ level, state, protections }] = view("table", { table: "claims" }).rows;
+    assert.deepEqual(
+      [level, state, protections],
+      ["error", "Degraded", ["Encrypted", "Mirror: Degraded", "I/O limits"]],
+    );
+  });
+
+  it("put a thin volume in its pool, under its claim's name", () => {
+    const [{ volumes, pools }] = view("node", "n0").value.groups.value;
+    const [{ name, sizeBytes, level }] = pools[0].volumes;
+    assert.deepEqual([volumes, pools[0].promisedBytes, name, sizeBytes, level], [[], 30, "shop/data", 30, "error"]);
+  });
+
+  it("count all nodes of a large map, and draw the worst", () => {
+    const [{ counts, nodes }] = view("overview", null).nodes.value.cells;
+    assert.deepEqual([counts, nodes.length, nodes[1].key], [{ error: 2, ok: 998 }, 240, "n700"]);
   });
 });
 
