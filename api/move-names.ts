@@ -1,5 +1,4 @@
 import type { MovePhase, VolumeMove } from "./kinds/volume-move.ts";
-import { limits } from "./limits.ts";
 import type { KubeObject, ObjectName } from "./object.ts";
 
 /** What the hub writes on a VolumeMove and on its volumes. All of it is stored in clusters. */
@@ -8,8 +7,6 @@ export const moveFinalizer = "nodeward.dev/move";
 
 /** How many moves may leave or reach one node at a time. */
 export const movesPerNode = 3;
-
-export const maxMovedBytes = limits.copiedVolumeBytes;
 
 export const moveAnnotations = {
   /** On a VolumeMove: its own UID. One that is restored from a backup has another UID, and must not run again. */

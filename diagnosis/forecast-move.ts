@@ -3,7 +3,7 @@ import { csiDriverName } from "../api/csi-names.ts";
 import type { LvmLogicalVolume } from "../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../api/kinds/lvm-volume-group.ts";
 import type { VolumeMoveSpec } from "../api/kinds/volume-move.ts";
-import { maxMovedBytes } from "../api/move-names.ts";
+import { limits } from "../api/limits.ts";
 import { isDeleting, objectKey } from "../api/object.ts";
 import { formatQuantity, percentOf } from "../api/quantity.ts";
 import { bytesOf, type Claim, handleOf, type PersistentVolume, type StorageClass } from "../kube/volume-kinds.ts";
@@ -138,8 +138,8 @@ export function partyOf(objects: ClaimObjects, request: MoveRequest, all: readon
 }
 
 export function whyHeldBack(objects: ClaimObjects, { claim, volume, sizeBytes }: LocalClaim): MoveRefusal | undefined {
-  if (sizeBytes > maxMovedBytes)
-    return refusal("NotMovable", claim, `is past the limit of ${formatQuantity(maxMovedBytes)} for a move`);
+  if (sizeBytes > limits.copiedVolumeBytes)
+    return refusal("NotMovable", claim, `is past the limit of ${formatQuantity(limits.copiedVolumeBytes)} for a move`);
   const move = objects.moveOf(claim);
   const holder = move ? `VolumeMove ${move}` : holderOf(volume);
   return holder === undefined ? undefined : refusal("ClaimBusy", claim, `is busy until ${holder} has ended`);

@@ -2,7 +2,6 @@
 // are stored in every backup, so they never change.
 
 import type { ServiceDefinition } from "@grpc/grpc-js";
-import { limits } from "../api/limits.ts";
 import { loadProto } from "./load.ts";
 
 export function loadBackupService(): ServiceDefinition {
@@ -25,8 +24,6 @@ export const lockOwnerHeader = "x-amz-meta-nodeward-owner";
 export function lockOwner(hubHash: string, nodeName: string): string {
   return `${hubHash}/${nodeName}`;
 }
-
-export const maxBackupBytes = limits.copiedVolumeBytes;
 
 /** Why a job on a node waits, or has failed. */
 export type JobReason =

@@ -3,15 +3,9 @@
 import { mkdir, open } from "node:fs/promises";
 import { text } from "node:stream/consumers";
 import { isLuks } from "../../api/encryption.ts";
+import { limits } from "../../api/limits.ts";
 import type { Scope } from "../../kube/scope.ts";
-import {
-  contentTag,
-  deviceFile,
-  filesFolder,
-  maxBackupBytes,
-  snapshotHost,
-  volumeBytesTag,
-} from "../../proto/backup.ts";
+import { contentTag, deviceFile, filesFolder, snapshotHost, volumeBytesTag } from "../../proto/backup.ts";
 import type { BackupSpec, BackupSpecVolume, BackupStatus, BackupStatusVolume } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
 import type { Bandwidth } from "../bandwidth.ts";
@@ -240,7 +234,7 @@ export class Backup {
   ): Promise<Partial<BackupStatusVolume>> {
     try {
       tracker.count(0, 0);
-      if (snapshot.sizeBytes > maxBackupBytes)
+      if (snapshot.sizeBytes > limits.copiedVolumeBytes)
         throw new JobError("TooLarge", `volume ${volume.name} is larger than 64 TiB, the limit of a backup`);
       const access = this.#accessTo(volume, (trouble) => tracker.trouble(trouble));
       const session = await openSession(scope, this.#node, access, this.#job.bandwidth);

@@ -5,10 +5,11 @@ import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { isContent } from "../../api/backup-names.ts";
+import { limits } from "../../api/limits.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import { type Backoff, backoffMs } from "../../kube/clock.ts";
 import type { Scope } from "../../kube/scope.ts";
-import { deviceFile, type JobReason, maxBackupBytes } from "../../proto/backup.ts";
+import { deviceFile, type JobReason } from "../../proto/backup.ts";
 import type { RestoreSpec, RestoreStatus } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
 import type { Bandwidth } from "../bandwidth.ts";
@@ -52,7 +53,8 @@ const forgottenDamage: Damage = { errors: ["unknown: the agent restarted before 
 function assertRestorable({ snapshotId, content, volumeBytes }: RestoreSpec, sizeBytes: bigint): void {
   if (!/^[0-9a-f]{64}$/.test(snapshotId) || !isContent(content))
     throw new JobError("Damaged", "the backup names no snapshot, or a content that this agent does not know");
-  if (BigInt(volumeBytes) > maxBackupBytes) throw new JobError("TooLarge", "the backup is past the limit of 64 TiB");
+  if (BigInt(volumeBytes) > limits.copiedVolumeBytes)
+    throw new JobError("TooLarge", "the backup is past the limit of 64 TiB");
   if ((content !== "block" && content !== "luks") || BigInt(volumeBytes) <= sizeBytes) return;
   const [needed, given] = [BigInt(volumeBytes), sizeBytes].map(formatQuantity);
   throw new JobError("NoSpace", `the backup is of a device of ${needed}, and the volume has only ${given}`);

@@ -1,6 +1,7 @@
 /** The source's end: it keeps the fence as the hub wants it, and sends round after round until the last. */
+
 import { randomBytes } from "node:crypto";
-import { maxMovedBytes } from "../../api/move-names.ts";
+import { limits } from "../../api/limits.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import type { Scope } from "../../kube/scope.ts";
 import type { Wakeup } from "../../kube/wakeup.ts";
@@ -201,15 +202,16 @@ async function send(attempt: Attempt, end: End, tools: Tools): Promise<never> {
   end.needTicket(attempt);
   end.watch(scope, () => end.order.spec.address === spec.address || stop());
   const { sizeBytes, isThin } = await tools.volumes.describe(nameOf(spec.source));
-  if (sizeBytes > maxMovedBytes) {
-    const message = `the volume has ${formatQuantity(sizeBytes)}, and the limit for a move is ${formatQuantity(maxMovedBytes)}`;
+  if (sizeBytes > limits.copiedVolumeBytes) {
+    const message = `the volume has ${formatQuantity(sizeBytes)}, and the limit for a move is ${formatQuantity(limits.copiedVolumeBytes)}`;
     throw new MoveError("TooLarge", message);
   }
   const peer = new Peer(attempt, await dial(scope, spec.address, name, end.requireKey()), spec.address);
   const digestKey = randomBytes(16);
   const target = await peer.ask("hello", { version: wireVersion, digestKey: digestKey.toString("hex") });
   // Twice the limit leaves room for rounding, and keeps another node from choosing how much is read here.
-  if (!(target.sizeBytes <= 2n * maxMovedBytes)) throw new MoveError("TargetUnusable", "the target is too large");
+  if (!(target.sizeBytes <= 2n * limits.copiedVolumeBytes))
+    throw new MoveError("TargetUnusable", "the target is too large");
   end.copiedTo = Math.max(end.copiedTo, target.copiedTo);
   const sending = new Sending(attempt, end, tools, { peer, digests: new Digests(digestKey) });
   return sending.run({ isThin, targetBytes: target.sizeBytes });
