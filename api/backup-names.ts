@@ -111,6 +111,11 @@ export function newestFirst(one: VolumeBackup, other: VolumeBackup): number {
   return Number(rank(one) < rank(other)) - Number(rank(one) > rank(other));
 }
 
+/** A backup of an earlier claim of its name has other data, and protects nothing. */
+export function ownLastBackup({ metadata }: KubeObject, backups: Iterable<VolumeBackup>): VolumeBackup | undefined {
+  return [...backups].filter((each) => isGood(each) && each.status?.claim?.uid === metadata.uid).sort(newestFirst)[0];
+}
+
 /**
  * The newest good backup of a claim, among any VolumeBackups. If its UID is given and it has backups of its own, those
  * of an earlier claim of its name, or of another cluster's, do not count.

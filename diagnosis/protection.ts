@@ -1,16 +1,8 @@
 /** How well a claim's data would outlive its node. */
 
-import { isGood, newestFirst } from "../api/backup-names.ts";
-import type { VolumeBackup } from "../api/kinds/volume-backup.ts";
-import type { KubeObject } from "../api/object.ts";
 import type { Freshness, Standing } from "../proto/page.ts";
 
 const dayMs = 86_400_000;
-
-/** A backup of an earlier claim of its name has other data, and protects nothing. */
-export function ownLastBackup({ metadata }: KubeObject, backups: Iterable<VolumeBackup>): VolumeBackup | undefined {
-  return [...backups].filter((each) => isGood(each) && each.status?.claim?.uid === metadata.uid).sort(newestFirst)[0];
-}
 
 /**
  * A backup is fresh until a policy of its claim would call the next one overdue, or for a day if there is no policy.

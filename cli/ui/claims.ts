@@ -1,3 +1,4 @@
+import { ownLastBackup } from "../../api/backup-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { isEncrypted } from "../../api/encryption.ts";
 import type { BackupPolicy } from "../../api/kinds/backup-policy.ts";
@@ -7,7 +8,7 @@ import { objectKey } from "../../api/object.ts";
 import { claimConditions, volumeConditions } from "../../api/reasons/storage.ts";
 import { backupPolicies, lvmLogicalVolumeSnapshots, volumeBackups } from "../../api/resources.ts";
 import { storageAnnotations } from "../../api/storage-names.ts";
-import { freshnessOf, ownLastBackup } from "../../diagnosis/protection.ts";
+import { freshnessOf } from "../../diagnosis/protection.ts";
 import { Schedule } from "../../hub/backups/schedule.ts";
 import { classNameOf } from "../../hub/claims/class-options.ts";
 import type { Store } from "../../kube/store.ts";

@@ -5,7 +5,7 @@ import type { Reader } from "./reader.ts";
 const keywords = ["do", "done", "until", "if", "then", "fi", "{", "}"];
 /** Their arguments are not checked. */
 const others = [
-  ..."for set export alias cd boot sed sleep gzip gunzip jq grpcurl printf openssl cut restic".split(" "),
+  ..."for set export source alias cd boot sed sleep gzip gunzip jq grpcurl printf openssl cut restic".split(" "),
   ..."lvs lvchange wipefs blkdiscard ssh docker git npx node bash".split(" "),
 ];
 /** What lists the flags that a command's own help leaves out: the global ones, or those of its default subcommand. */

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
+import { ownLastBackup } from "../../../api/backup-names.ts";
 import { csiDriverName, volumeAttributes } from "../../../api/csi-names.ts";
 import { fleetOf } from "../../../cli/status/fleet.ts";
 import { pageOf } from "../../../cli/ui/paging.ts";
 import { mountingPods } from "../../../cli/ui/use.ts";
 import { viewer } from "../../../cli/ui/views.ts";
-import { freshnessOf, ownLastBackup } from "../../../diagnosis/protection.ts";
+import { freshnessOf } from "../../../diagnosis/protection.ts";
 import { spaceOf } from "../../../diagnosis/space.ts";
 
 describe("a table of the page", () => {
