@@ -1,3 +1,4 @@
+import { awaitedBy } from "../../api/claim-names.ts";
 import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
 import { matchesSelector } from "../../api/label-selector.ts";
@@ -32,24 +33,21 @@ function inactivity({ status }: LvmLogicalVolume): string[] {
   return found?.status === "False" ? [`not active: ${found.message}`] : [];
 }
 
-async function isBound(reader: Reader, volume: LvmLogicalVolume): Promise<boolean> {
+/** A volume keeps the name of a claim that has let it go, and a later claim's data must not be replaced for it. */
+async function claimOf(reader: Reader, volume: LvmLogicalVolume): Promise<string | undefined> {
   const key = claimKeyOf(volume);
-  if (!key) return false;
+  if (!key || awaitedBy(volume)) return key;
   const claim = await ignoring([403], reader.get(claims, refAt("claim", key)));
   const pv = await ignoring([403], reader.get(persistentVolumes, { name: claim?.spec.volumeName }));
-  return volumeNameIn(pv) === volume.metadata.name;
+  return volumeNameIn(pv) === volume.metadata.name ? key : undefined;
 }
 
 export async function explainVolume(reader: Reader, ref: Ref): Promise<Inspection | undefined> {
   const volume = await reader.get(lvmLogicalVolumes, ref);
   if (!volume) return undefined;
   const { lvmVolumeGroupName: group, source, type } = volume.spec;
-  const claim = claimKeyOf(volume);
-  // A volume keeps the name of a claim that has let it go, and that claim's data must not be replaced for it.
-  const troubles = objectTroubles("volume", volume, {
-    group,
-    claim: (await isBound(reader, volume)) ? claim : undefined,
-  });
+  const claim = await claimOf(reader, volume);
+  const troubles = objectTroubles("volume", volume, { group, claim });
   const next = groupRef(group, troubles, type === "Thin");
   if (source && volumeConditions.ready.find(volume.status?.conditions)?.reason === "SourceNotReady") {
     next.push({ kind: source.kind === "LVMLogicalVolume" ? "volume" : "snapshot", name: source.name });

@@ -3,6 +3,7 @@ import { type KubeObject, type Resource, resourceOf } from "../../api/object.ts"
 import { podTroubles, type WholePod } from "../../diagnosis/pods.ts";
 import { isComplete, readinessOf, type Workload, workloadTroubles } from "../../diagnosis/workloads.ts";
 import { claimsUsedBy } from "../../hub/inventory/node-claims.ts";
+import { isFinished } from "../../kube/workload-kinds.ts";
 import { type Explainer, fanOut, type Ref, refTo } from "./link.ts";
 import { type Reader, wholePods } from "./reader.ts";
 
@@ -48,11 +49,14 @@ export function explainWorkload(resource: Resource<Workload>): Explainer {
     const workload = await reader.get(resource, ref);
     if (!workload) return undefined;
     if (isComplete(workload)) return { state: "Complete", troubles: [] };
-    const [troubles, pods] = [workloadTroubles(workload), await podsOf(reader, workload)];
+    const [troubles, all] = [workloadTroubles(workload), await podsOf(reader, workload)];
     const readiness = readinessOf(workload);
+    const live = all.filter((pod) => !isFinished(pod));
+    // An evicted pod stays around, and says nothing of a workload that has replaced it.
+    const pods = readiness && live.length >= readiness.wanted ? live : all;
     const state = readiness ? `${readiness.ready} of ${readiness.wanted} ready` : "";
     // Only an Event says why a StatefulSet or a Job could not make a pod.
-    const lacksPods = pods.length < (readiness?.wanted ?? 1);
+    const lacksPods = readiness ? live.length < readiness.wanted : all.length === 0;
     const details = lacksPods ? await reader.lastWarning(workload) : [];
     return { state, troubles, details, next: toFollow(pods, resource === workloads.job) };
   };

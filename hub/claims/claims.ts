@@ -151,6 +151,7 @@ export function startClaims(context: HubContext): VolumePlacer {
   scope.defer(
     inventory.claims.onChange((key, claim) => {
       for (const { metadata } of clonesOf(key)) enqueue(objectKey(metadata));
+      for (const other of pods.besides(key)) enqueue(other);
       if (claim) return;
       followingNodes.delete(key);
       waitingSince.delete(key);

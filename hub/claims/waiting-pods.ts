@@ -13,7 +13,7 @@ import type { Claim, PersistentVolume } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
 import { type Inventory, volumeNameIn } from "../inventory/inventory.ts";
 import { claimsUsedBy, nodeLabelOf } from "../inventory/node-claims.ts";
-import { type ClaimOutcome, waiting } from "./claim-status.ts";
+import { type ClaimOutcome, notWaiting, waiting } from "./claim-status.ts";
 import { type ClassOptions, classNameOf, neededBytes } from "./class-options.ts";
 import type { Reach } from "./class-reach.ts";
 import type { NodeChanges } from "./node-changes.ts";
@@ -22,7 +22,18 @@ import { chooseCandidate, isCandidate, type Offer, type Space } from "./space.ts
 /** The scheduler refuses many a pod for a moment, as while its claim is being bound or a node's capacity published. */
 const graceMs = 4000;
 
+/** In a large fleet some node always changes, so a look at all of them is good for this long. */
+const lookMs = 2000;
+
 const { podBlocked } = claimConditions;
+
+/** Whether it says why its pod waits, in words other than the scheduler's. */
+function knowsCause(claim: Claim | undefined): boolean {
+  return [claimConditions.waiting, podBlocked].some((type) => {
+    const said = type.find(claim?.status?.conditions);
+    return said?.status === "True" && said.reason !== "PodUnschedulable";
+  });
+}
 
 function sooner(one: number | undefined, other: number | undefined): number | undefined {
   return one === undefined || other === undefined ? (one ?? other) : Math.min(one, other);
@@ -46,14 +57,24 @@ export class WaitingPods {
   readonly #context: HubContext;
   readonly #inventory: Inventory;
   readonly #space: Space;
-  /** By class, size and placement, until a node changes. So pods that wait alike cost one look at the fleet. */
+  /** By class, size and placement. So pods that wait alike cost one look at the fleet. */
   readonly #offers = new Map<string, Offer | undefined>();
+  #areOffersStale = false;
+  #offersSinceMs = Number.NEGATIVE_INFINITY;
 
   constructor(context: HubContext, space: Space, changes: NodeChanges) {
     this.#context = context;
     this.#inventory = context.inventory;
     this.#space = space;
-    changes.atOnce.add(() => this.#offers.clear());
+    changes.atOnce.add(() => {
+      this.#areOffersStale = true;
+    });
+  }
+
+  /** The other claims of the pods that wait for this one. What they say depends on what it says. */
+  besides(key: string): string[] {
+    const all = this.#inventory.pendingPods.needing(key).flatMap(claimsUsedBy);
+    return all.filter((other) => other !== key);
   }
 
   /** For a claim that waits for the scheduler to choose its node. Undefined while no pod is held up. */
@@ -62,27 +83,48 @@ export class WaitingPods {
     const pod = overdue.find(whyUnschedulable) ?? overdue[0];
     if (!pod) return undefined;
     const [sizeBytes, { nodeName }] = [neededBytes(claim, options), pod.spec];
+    const staleMs = this.#dropStaleOffers();
     const offer = nodeName
       ? chooseCandidate(this.#space.offersOn(nodeName, options), sizeBytes)
       : this.#bestFor(pod, sizeBytes, options, reach);
     if (offer && !isCandidate(offer)) {
       const message = `${offer.why}; pod ${pod.metadata.name} needs ${formatQuantity(sizeBytes)} on a node that it may run on`;
-      return waiting("NoRoom", message, { followsNodes: true, isBrief: offer.unsure, requeueAfterMs: offer.recheckMs });
+      const requeueAfterMs = sooner(offer.recheckMs, staleMs);
+      return waiting("NoRoom", message, { followsNodes: true, isBrief: offer.unsure, requeueAfterMs });
     }
+    const again = { followsNodes: true, requeueAfterMs: staleMs };
     const refusal = whyUnschedulable(pod);
+    if (!refusal) return waiting("SchedulerBypassed", whyBypassed(claim, pod), again);
+    if (this.#isExplainedBeside(claim, pod)) return { ...notWaiting, ...again };
     // The scheduler's verdict outlasts its cause by a moment.
-    return refusal
-      ? waiting("PodUnschedulable", refusal, { followsNodes: true, isBrief: true })
-      : waiting("SchedulerBypassed", whyBypassed(claim, pod), { followsNodes: true });
+    return waiting("PodUnschedulable", refusal, { ...again, isBrief: true });
   }
 
   /** Adds what keeps a pod from a bound claim, and another pass for when a pod's grace ends. */
   withBlock(outcome: ClaimOutcome, claim: Claim): ClaimOutcome {
     const { overdue, dueInMs } = this.#podsOf(claim);
-    const found = overdue.length > 0 && claim.spec.volumeName ? this.#blockOf(claim, overdue) : undefined;
+    const block = overdue.length > 0 && claim.spec.volumeName ? this.#blockOf(claim, overdue) : undefined;
+    const isEcho = block?.reason === "PodUnschedulable" && overdue.every((pod) => this.#isExplainedBeside(claim, pod));
+    const found = isEcho ? undefined : block;
     const removeConditions = [...(outcome.removeConditions ?? []), podBlocked.type];
     const next = { ...outcome, removeConditions, requeueAfterMs: sooner(outcome.requeueAfterMs, dueInMs) };
     return found ? blocked(next, claim, found) : next;
+  }
+
+  /** A pod's one cause is one problem, and none if it is a restore of another of its claims. */
+  #isExplainedBeside({ metadata }: Claim, pod: WholePod): boolean {
+    return claimsUsedBy(pod).some((key) => key !== objectKey(metadata) && knowsCause(this.#inventory.claims.get(key)));
+  }
+
+  /** Gives how long it keeps offers that are stale, if it does. */
+  #dropStaleOffers(): number | undefined {
+    if (!this.#areOffersStale) return undefined;
+    const nowMs = this.#context.scope.clock.elapsed();
+    const leftMs = this.#offersSinceMs + lookMs - nowMs;
+    if (leftMs > 0) return leftMs;
+    this.#offers.clear();
+    [this.#areOffersStale, this.#offersSinceMs] = [false, nowMs];
+    return undefined;
   }
 
   #podsOf({ metadata }: Claim): { overdue: WholePod[]; dueInMs?: number } {
@@ -150,7 +192,8 @@ export class WaitingPods {
     const nodes = allowed.some((node) => inReach.has(node)) ? allowed.filter((node) => inReach.has(node)) : allowed;
     const offers = nodes.flatMap((node) => this.#space.offersOn(node, options));
     const best = nodes.length > 0 ? chooseCandidate(offers, sizeBytes) : undefined;
-    if (!best || isCandidate(best) || best.recheckMs === undefined) this.#offers.set(key, best);
+    if (best && !isCandidate(best) && best.recheckMs !== undefined) this.#areOffersStale = true;
+    this.#offers.set(key, best);
     return best;
   }
 }

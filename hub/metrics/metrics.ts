@@ -22,6 +22,7 @@ import {
 } from "../../api/resources.ts";
 import { isRetiring } from "../../api/retirement.ts";
 import { gradeOf, type Trouble, troublesOf } from "../../diagnosis/diagnosis.ts";
+import { isRetired } from "../../diagnosis/nodes.ts";
 import { countBy, type Metric, type Sample } from "../../kube/meter.ts";
 import { type Claim, claims } from "../../kube/volume-kinds.ts";
 import type { HubContext } from "../context.ts";
@@ -73,8 +74,10 @@ function awaitedBy(inventory: Inventory, claim: Claim): string | undefined {
   return find(controllerResizeError) && volumeNameIn(inventory.pvBoundTo(claim)) ? "Growth" : undefined;
 }
 
-function isLost({ status }: LvmLogicalVolume): boolean {
-  return volumeConditions.ready.find(status?.conditions)?.reason === "Lost";
+/** As for `status`, what a retired node has left behind does not count. No agent would ever take its word back. */
+function isLost(inventory: Inventory, volume: LvmLogicalVolume): boolean {
+  if (volumeConditions.ready.find(volume.status?.conditions)?.reason !== "Lost") return false;
+  return !isRetired(inventory.agents.get(inventory.nodeOf(volume))?.status);
 }
 
 function rolloutState({ status }: NodeRollout): string {
@@ -128,7 +131,7 @@ export function startMetrics({ scope, informers, inventory, fleet, switches }: H
       countBy("awaits", ["Volume", "Growth", "Pod"], all, (claim) => awaitedBy(inventory, claim)),
     );
     const lost = { name: "nodeward_hub_lost_volumes", help: "LVMLogicalVolumes whose data is not on their node." };
-    gaugeOf(lvmLogicalVolumes, lost, (volumes) => [[volumes.filter(isLost).length]]);
+    gaugeOf(lvmLogicalVolumes, lost, (volumes) => [[volumes.filter((volume) => isLost(inventory, volume)).length]]);
     const phases = ["Pending", "Created", "Resizing", "Cleaning", "Failed"];
     gaugeOf(lvmLogicalVolumes, metric("volumes", "LVMLogicalVolumes.", "phase"), (volumes) =>
       countBy("phase", phases, volumes, ({ status }) => status?.phase ?? "Pending"),

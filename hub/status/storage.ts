@@ -5,7 +5,7 @@ import { bytesOrZero } from "../../api/quantity.ts";
 import { lvmLogicalVolumeSnapshots, lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
 import type { Group, Volume } from "../../proto/generated/status.ts";
 import type { HubContext } from "../context.ts";
-import { claimKeyOf, type Inventory } from "../inventory/inventory.ts";
+import { boundKeyOf, claimKeyOf, type Inventory } from "../inventory/inventory.ts";
 import { Catalog, noNode, objectCatalog, servedObject } from "./catalog.ts";
 
 function servedGroup(group: LvmVolumeGroup, node: string): Group {
@@ -44,7 +44,9 @@ export function snapshotCatalog(context: HubContext): Catalog {
 
 function claimOf(inventory: Inventory, volume: LvmLogicalVolume): Pick<Volume, "claim" | "released"> {
   const claim = claimKeyOf(volume) ?? "";
-  const isBound = inventory.pvsOf(volume.metadata.name).some(({ status }) => status?.phase !== "Released");
+  const isBound = inventory
+    .pvsOf(volume.metadata.name)
+    .some((pv) => boundKeyOf(pv) === claim && !["Released", "Failed"].includes(pv.status?.phase ?? ""));
   return { claim, released: claim !== "" && !isBound && !awaitedBy(volume) };
 }
 
@@ -75,7 +77,8 @@ export function volumeCatalog({ scope, inventory }: HubContext): Catalog<Volume>
   );
   scope.defer(
     pvs.onChange((_, now, before) => {
-      const volume = now?.status?.phase === before?.status?.phase ? undefined : inventory.volumeOf(now ?? before);
+      const isAlike = now?.status?.phase === before?.status?.phase && boundKeyOf(now) === boundKeyOf(before);
+      const volume = isAlike ? undefined : inventory.volumeOf(now ?? before);
       if (volume) catalog.place(volume.metadata.name, nodeOf(volume.spec.lvmVolumeGroupName));
     }),
   );

@@ -47,10 +47,10 @@ describe("answers in terms of claims, under the real scheduler", () => {
   }
   const why = async (text, more = {}) =>
     explain(await resolveConnection({ ...flags(), ...more }, {}), parseTarget(text));
-  const problemsAbout = async (kind: string, name: string) => {
-    const fleet = await withHub(await (await resolveConnection(flags(), {})).hub(), (client) => readFleet(client, ""));
-    return problemsOf(fleet, Date.now()).filter(({ object }) => object === `${kind}/${namespace}/${name}`);
-  };
+  const fleetNow = async () =>
+    withHub(await (await resolveConnection(flags(), {})).hub(), (client) => readFleet(client, ""));
+  const problemsAbout = async (kind: string, name: string) =>
+    problemsOf(await fleetNow(), Date.now()).filter(({ object }) => object === `${kind}/${namespace}/${name}`);
   /** Waits until the object has just this problem, and gives it. */
   const problem = (name: string, reason: string, kind = "claim") =>
     eventually(async () => {
@@ -164,6 +164,16 @@ describe("answers in terms of claims, under the real scheduler", () => {
     await Promise.all([isWell("data"), isWell("typo", "pod")]);
   });
 
+  it("blames only that claim of a pod which has no room", async () => {
+    await rig.create("small", usual);
+    const volumes = ["data", "small", "huge"].map((name) => ({ name, persistentVolumeClaim: { claimName: name } }));
+    await addPod("many", { containers, volumes });
+    await Promise.all([problem("data", "PodUnschedulable"), problem("small", "PodUnschedulable")]);
+    await rig.create("huge", usual, { size: "1Ti" });
+    await Promise.all([problem("huge", "NoRoom"), isWell("data"), isWell("small")]);
+    await removePod("many");
+  });
+
   it("names a lost volume by its claim, and tells the claim", async () => {
     const { name } = (await rig.bound("data")).metadata;
     node.held = (item) => (item.name === name ? ["Lost", "the disk that held it is missing", "Failed"] : undefined);
@@ -188,6 +198,22 @@ describe("answers in terms of claims, under the real scheduler", () => {
     node.held = () => undefined;
     node.report();
     await isWell("data");
+  });
+
+  it("no longer names a volume by a claim that has let it go", async () => {
+    await rig.create("kept", await rig.addClass({ thinPool: "pool" }, { reclaimPolicy: "Retain" }), {
+      node: node.name,
+    });
+    const { name } = (await rig.bound("kept")).metadata;
+    await rig.delete("kept");
+    await rig.pvs.until(name, ({ phase }) => phase === "Released");
+    await rig.pvs.patch(name, { spec: { claimRef: null } });
+    await rig.pvs.until(name, ({ phase }) => phase === "Available");
+    await eventually(async () => {
+      const { claim, released } = (await fleetNow()).items.Volume.find((each) => each.name === name);
+      assert.ok(released || !claim, claim);
+    });
+    assert.equal((await why(`llv/${name}`)).chain.claim, undefined);
   });
 
   it("follows a real agent's works to a Job's exit code and last line, and to a Deployment's image", async () => {

@@ -23,6 +23,7 @@ describe("nodeward rollout", () => {
       ends(1, ["pause", "absent"], /there is no NodeRollout absent/),
       ends(0, ["pause", name, "--dry-run"], /Would pause/),
       ends(0, ["undo", name, "--dry-run"], /Would give .* revision 1 again/),
+      ends(0, ["undo", name, "--dry-run", "-o", "json"], /^\{\n.*"action": "Undo",\s+"revision": 1,.*\}\n$/s),
     ]);
 
     await ends(0, ["pause", name], /Paused/);

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { Reservations } from "../../../agent/storage/executor.ts";
+import { groupTrouble } from "../../../agent/storage/plan/group-report.ts";
 import { commandsOf, llv, lvg, mi, ours, plan, pool, reasonOf, vg } from "./planned.ts";
 
 // Thin pools need device-mapper, so their arithmetic is tried here on made-up scans, and their use in test/node.
@@ -166,6 +167,14 @@ describe("planning after a disk's return", () => {
     assert.deepEqual(repairs(planned), []);
     assert.match(planned.volumes[0].report.conditions[0].message, /once nothing uses mounted, foreign$/);
     assert.ok(planned.layout.some(({ polls }) => polls));
+  });
+
+  it("names a volume by its claim, in a failed pool and on a missing disk", () => {
+    const claimed = ours("pvc-1", 4, { open: true, tags: ["nodeward.dev/claim=shop/data"] });
+    const { message } = inFailedPool(ours("v", 4), claimed).volumes[0].report.conditions[0];
+    assert.match(message, /once nothing uses claim shop\/data$/);
+    const group = vg("a", [{ ...claimed, partial: true }], { disks: [{ uuid: "pv", missing: true }] });
+    assert.match(groupTrouble(group).message, /is missing, and with it 1 in LVM: claim shop\/data;/);
   });
 });
 

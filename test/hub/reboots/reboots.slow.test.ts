@@ -174,7 +174,8 @@ describe("reboots", () => {
 
   it("name a command that fails, and keep the node until the request is forced to end", async () => {
     const machine = await startMachine("echo no bus >&2; exit 1");
-    await (await nodeward("reboot", machine.name)).ended;
+    const { stdout } = await (await nodeward("reboot", machine.name, "-o", "json")).ended;
+    assert.equal(JSON.parse(stdout).node, machine.name);
     await says(machine, "nodeward.dev/Rebooted", "Rebooting", /the command failed: .*no bus/);
     await rig.client.delete(nodeMaintenances, keyOf(machine));
     await says(machine, "nodeward.dev/Released", "NodeUnhealthy", /to reboot, and has not come back/);
