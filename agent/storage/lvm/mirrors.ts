@@ -2,6 +2,7 @@
 
 import { command, creation, type LvmCommand, type NewVolume } from "./commands.ts";
 import { type Disk, type Group, type Leg, poolOf, type Raid, type Volume } from "./state.ts";
+import { ownerOf } from "./tags.ts";
 
 export const legName = /^\[?(.+)_r(image|meta)_(\d+)(_extracted)?\]?$/;
 
@@ -13,8 +14,8 @@ function legOf(image: Volume, meta: Volume | undefined, imagesInSync: ReadonlySe
   return {
     partUuids: parts.map(({ uuid }) => uuid),
     diskUuids: [...new Set(parts.flatMap(({ extents }) => extents.map(({ diskUuid }) => diskUuid)))],
-    // A forced vgreduce leaves a leg that lies nowhere.
-    missing: parts.some(({ partial, extents }) => partial || extents.length === 0),
+    // A forced vgreduce leaves a leg that is mapped to errors. One under a pvmove has no extents either, but is linear.
+    missing: parts.some(({ partial, linear, extents }) => partial || (!linear && extents.length === 0)),
     failed: image.health === "refresh needed",
     inSync: imagesInSync.has(image.uuid),
   };
@@ -40,6 +41,8 @@ function raidsByName(
   legParts.sort((left, right) => (left.name < right.name ? -1 : 1));
   for (const part of legParts) {
     const [, name = "", role, number] = legName.exec(part.name) ?? [];
+    // Of a leg with an integrity layer, the report says neither where it lies nor whether it is in sync.
+    if (parts.has(`[${name}_rimage_${number}_iorig]`)) raids.delete(name);
     if (role === "image") raids.get(name)?.legs.push(legOf(part, parts.get(`[${name}_rmeta_${number}]`), imagesInSync));
   }
   return new Map([...raids].filter(([, { legs }]) => legs.length === 2));
@@ -74,6 +77,11 @@ export function isMirror(volume: Volume | undefined): volume is Mirror {
 
 export function mirrorsOf({ volumes }: Group): Mirror[] {
   return volumes.filter(isMirror);
+}
+
+/** Those that the agent starts and looks after: the pools, and the volumes that are ours. */
+export function keptMirrorsOf(group: Group): Mirror[] {
+  return mirrorsOf(group).filter((mirror) => mirror.type === "pool" || ownerOf(mirror));
 }
 
 /** The volume itself, or its pool. */

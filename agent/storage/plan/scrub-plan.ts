@@ -3,9 +3,9 @@
 import { parseGracePeriod } from "../../../api/duration.ts";
 import { mirrorAnnotations } from "../../../api/mirrors.ts";
 import { retag } from "../lvm/commands.ts";
-import { type Mirror, mirrorsOf, scrub } from "../lvm/mirrors.ts";
+import { keptMirrorsOf, type Mirror, scrub } from "../lvm/mirrors.ts";
 import type { Group } from "../lvm/state.ts";
-import { ownerOf, tagOf } from "../lvm/tags.ts";
+import { tagOf } from "../lvm/tags.ts";
 import { exclusiveIn, type GroupItem, type KeyedDecision, operationOf, type PlanInput } from "./decision.ts";
 import type { Drift } from "./disk-plan.ts";
 
@@ -67,7 +67,7 @@ function ending(group: Group, mirror: Mirror, input: PlanInput): KeyedDecision[]
 }
 
 export function planScrubs(item: GroupItem, group: Group, input: PlanInput): KeyedDecision[] {
-  const mirrors = mirrorsOf(group).filter((each) => !each.partial && (each.type === "pool" || ownerOf(each)));
+  const mirrors = keptMirrorsOf(group).filter(({ partial }) => !partial);
   if (group.ambiguous || mirrors.length === 0) return [];
   const begun = mirrors.filter((mirror) => tagOf(mirror, "scrubbing") !== undefined);
   if (begun.length > 0) return begun.flatMap((mirror) => ending(group, mirror, input));

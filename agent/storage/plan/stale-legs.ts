@@ -5,7 +5,7 @@
  */
 
 import { listedIn, mirrorAnnotations } from "../../../api/mirrors.ts";
-import { isCurrent, type Mirror, mirrorsOf, mirrorUnder } from "../lvm/mirrors.ts";
+import { isCurrent, keptMirrorsOf, type Mirror, mirrorsOf, mirrorUnder } from "../lvm/mirrors.ts";
 import type { Group, Leg, Raid, Volume } from "../lvm/state.ts";
 import type { Scan } from "../scanner.ts";
 import type { PlanInput } from "./decision.ts";
@@ -57,15 +57,19 @@ export function isUnmapped({ partUuids }: Leg, { unmapped }: Scan): boolean {
   return partUuids.some((uuid) => unmapped.has(uuid));
 }
 
-/** The record as it should be. A disk leaves it only when each leg on it has been seen to have caught up. */
+/**
+ * The record as it should be. A disk leaves it only when each leg on it has been seen to have caught up. Another's mirror
+ * may never be started, and would keep its disk on record for good.
+ */
 export function staleDisksOf(group: Group, scan: Scan): string[] {
-  const legs = mirrorsOf(group).flatMap(({ raids, partial }) =>
+  const legs = keptMirrorsOf(group).flatMap(({ raids, partial }) =>
     raids.flatMap((raid) =>
       raid.legs.map((leg) => ({
         diskUuids: leg.diskUuids,
         isBehind: !partial && !isCurrent(raid, leg),
         failed: leg.failed && !leg.missing,
-        hasCaughtUp: raid.active && isCurrent(raid, leg) && !isUnmapped(leg, scan),
+        // Between a start and its recovery, the kernel calls neither leg in sync.
+        hasCaughtUp: leg.inSync && isCurrent(raid, leg) && !isUnmapped(leg, scan),
       })),
     ),
   );

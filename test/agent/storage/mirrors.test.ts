@@ -36,9 +36,14 @@ function rowsOf(given, missing: string[]) {
       const part = { ...own, disk, lv_health_status: kernel[at] === "D" ? "refresh needed" : "" };
       return [
         row(`[${raidName}_rmeta_${at}]`, "e", [disk], { ...part, count: 1 }),
-        row(`[${raidName}_rimage_${at}]`, kernel[at] === "A" ? "i" : "I", [disk], { ...part, count: 2 }),
+        row(`[${raidName}_rimage_${at}]`, kernel[at] === "A" ? "i" : "I", [disk], {
+          ...part,
+          count: 2,
+          ...(at === 1 && given.secondImage),
+        }),
       ];
     }),
+    ...(given.layers ?? []).map((layer: string) => row(layer, "-", on, { disk: on[1], count: 2 })),
   ];
   if (!isPool) return raidRows(name);
   const thin = row("thin", "V", on, { pool_lv: name, lv_tags: lv_tags("thin") });
@@ -220,6 +225,16 @@ describe("a mirror that lacks a disk", () => {
     assert.deepEqual([rebuilding.commands, rebuilding.status.staleDisks, at("AA").status.staleDisks], ["", "b", ""]);
   });
 
+  it("keeps a disk on record while the kernel has yet to say which leg is behind", () => {
+    assert.equal(plan(reported(two, [{ name: "m", kernel: "aa" }]), [thick()], stale("b")).status.staleDisks, "b");
+  });
+
+  it("clears the record whatever the state of a mirror that is not ours", () => {
+    const group = reported(two, [{ name: "m" }, { name: "idle", kernel: "" }]);
+    group.volumes.find(({ name }) => name === "idle").tags = [];
+    assert.equal(plan(group, [thick()], stale("b")).status.staleDisks, "");
+  });
+
   it("does not put a disk on record for a new leg, while that holds the only current leg of another mirror", () => {
     const mirrors = [
       { name: "m", on: ["a", "c"], kernel: "Aa" },
@@ -257,6 +272,25 @@ describe("a mirror that lacks a disk", () => {
     const cramped = plan(reported(two, mirrors.slice(0, 1), { missing: ["b"] }), [], givenUp);
     assert.equal(cramped.commands, "");
     assert.match(cramped.group("VGConfigurationApplied"), /needs 12Mi on another disk/);
+  });
+});
+
+describe("a leg with no extents of its own", () => {
+  const planned = (segtype: string, layers = []) =>
+    plan(reported({ ...two, c: 100 }, [{ name: "m", secondImage: { segtype, disk: undefined }, layers }]), [
+      llv("m", "8Mi", { thinPool: "" }),
+    ]);
+
+  it("is made anew if a forced vgreduce has left it so", () => {
+    assert.match(planned("error").volume(), /^Degraded/);
+    assert.match(planned("error").commands, /^lvconvert --yes --repair a\/m /);
+  });
+
+  it("is left alone under a pvmove, and with an integrity layer", () => {
+    assert.match(planned("linear").volume(), /^InSync/);
+    const layered = planned("integrity", ["[m_rimage_1_iorig]"]);
+    assert.deepEqual([planned("linear").commands, layered.commands], ["", ""]);
+    assert.doesNotMatch(layered.volume(), /Degraded|InSync/);
   });
 });
 
