@@ -156,11 +156,13 @@ export function groupOutcome(
   }
   const { status, ...outcome } = summary(group, report.conditions, connected);
   const { status: seen } = report;
+  // What was last seen of a mirror stands while LVM cannot be read, but not once its disks are all gone.
+  const isGone = vgReady.find(report.conditions)?.reason === "VGNotFound";
   return {
     ...outcome,
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
     annotations: seen && annotationsOf(group, seen),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
-    removeConditions: seen && [poolsHealthy.type, metadataSpace.type, redundant.type],
+    removeConditions: seen || isGone ? [poolsHealthy.type, metadataSpace.type, redundant.type] : undefined,
   };
 }
