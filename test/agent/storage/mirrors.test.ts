@@ -127,6 +127,16 @@ describe("a new mirror", () => {
     assert.equal(grown, `lvextend --size=${mi(32)}b a/m /dev/a /dev/b`);
   });
 
+  it("that is a clone is one if it asks to be, whatever its source is", () => {
+    const source = { kind: "LVMLogicalVolume", name: "m" };
+    const made = (annotations) => {
+      const clone = llv("clone", "8Mi", { thinPool: "", source }, { annotations });
+      return /^lvcreate .*--name=clone .*/m.exec(plan(reported(two, [{ name: "m" }]), [thick(), clone]).commands)[0];
+    };
+    assert.match(made(raid), /incomplete=copy:0 .*--type=raid1 .* \/dev\/a:3-5 \/dev\/b:3-5$/);
+    assert.doesNotMatch(made({}), /raid1/);
+  });
+
   it("is refused by name where it cannot be one", () => {
     const refusal = (volume, group = reported(two)) => plan(group, [volume]).volume("Ready");
     assert.match(refusal(thick(), reported({ a1: 100, a2: 100 })), /needs two disks/);
