@@ -39,11 +39,9 @@ describe("a NodeRollout's", () => {
     assert.deepEqual([await versions(), (await rig.read()).status.step], ["1--", status.step]);
     rig.clock.skip(120_000);
     await rig.reaches("AwaitingPromotion", /2 of 3 .* step 2 of 2 .* nodeward rollout promote/);
-    const { action, step, messages } = JSON.parse(
-      await rig.nodeward(0, "rollout", "promote", name, "--dry-run", "-o", "json"),
-    );
-    assert.deepEqual([action, step], ["Promote", 2]);
-    assert.match(messages[0], /Would promote/);
+    const promotion = JSON.parse(await rig.nodeward(0, "rollout", "promote", name, "--dry-run", "-o", "json"));
+    assert.deepEqual([promotion.action, promotion.step], ["Promote", 2]);
+    assert.match(promotion.messages[0], /Would promote/);
     assert.equal(await versions(), "11-");
     assert.match(await rig.nodeward(0, "rollout", "promote", name, "--wait"), /past step 2 of 2.*Complete: 3 of 3/s);
     assert.match(await rig.nodeward(1, "rollout", "promote", name), /has no step ahead of it/);
