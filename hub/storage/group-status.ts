@@ -145,6 +145,12 @@ function summary(group: LvmVolumeGroup, reported: readonly Finding[], connected:
   };
 }
 
+/** What was last seen of pools and mirrors stands while LVM cannot be read, but not once the disks are all gone. */
+function outdatedBy({ status, conditions }: Observed<typeof groupKind>): string[] | undefined {
+  const isGone = vgReady.find(conditions)?.reason === "VGNotFound";
+  return status || isGone ? [poolsHealthy.type, metadataSpace.type, redundant.type] : undefined;
+}
+
 export function groupOutcome(
   group: LvmVolumeGroup,
   report: Observed<typeof groupKind> | undefined,
@@ -156,13 +162,11 @@ export function groupOutcome(
   }
   const { status, ...outcome } = summary(group, report.conditions, connected);
   const { status: seen } = report;
-  // What was last seen of a mirror stands while LVM cannot be read, but not once its disks are all gone.
-  const isGone = vgReady.find(report.conditions)?.reason === "VGNotFound";
   return {
     ...outcome,
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
     annotations: seen && annotationsOf(group, seen),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
-    removeConditions: seen || isGone ? [poolsHealthy.type, metadataSpace.type, redundant.type] : undefined,
+    removeConditions: outdatedBy(report),
   };
 }
