@@ -8,6 +8,7 @@ import type { Repository } from "../../proto/generated/agent.ts";
 import type { Desired } from "../../proto/stream.ts";
 import type { Bandwidth } from "../bandwidth.ts";
 import type { Programs } from "../programs.ts";
+import { leaveRoomForBuffers } from "../small-heap.ts";
 import type { VolumeData } from "../volume-data.ts";
 import { JobError } from "./job-error.ts";
 import type { Slots } from "./limits.ts";
@@ -110,6 +111,7 @@ export async function openSession(scope: Scope, node: JobNode, access: Access, b
   const socketPath = join(directory, socketName);
   if (Buffer.byteLength(socketPath) > maxSocketPath || socketPath.includes(":"))
     throw new JobError("ResticFailed", `${socketPath} cannot be a socket's path; give the agent a short, plain TMPDIR`);
+  leaveRoomForBuffers(scope);
   const server = new RestServer(scope, store, bandwidth);
   const setting = {
     directory,

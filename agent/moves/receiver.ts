@@ -4,6 +4,7 @@ import type { Scope } from "../../kube/scope.ts";
 import type { MoveContents } from "../../proto/generated/agent.ts";
 import { newBatchBuffers } from "../direct-io.ts";
 import { type Content, VolumeError } from "../node-volumes.ts";
+import { leaveRoomForBuffers } from "../small-heap.ts";
 import type { Range } from "./blocks.ts";
 import type { Port } from "./channel.ts";
 import { type Attempt, attemptIn, type End, MoveError, nameOf, stopOnRecall, type Tools, untilStopped } from "./end.ts";
@@ -179,6 +180,7 @@ async function receive(attempt: Attempt, end: End, tools: Tools, wire: Wire): Pr
   const hello = ("message" in frame ? frame.message : undefined) as Request | undefined;
   if (hello?.call !== "hello" || hello.version !== wireVersion) throw misspoke("speaks another version");
   end.forgetVerified();
+  leaveRoomForBuffers(scope);
   const target = await Target.open(scope, tools, nameOf(end.order.spec.target));
   const digests = new Digests(Buffer.from(hello.digestKey, "hex"));
   void wire.tell({ id: hello.id, sizeBytes: target.device.sizeBytes, copiedTo: end.copiedTo });
