@@ -221,7 +221,7 @@ describe("answers in terms of claims, under the real scheduler", () => {
     const own = agent.workNamespace;
     const template = (app, more = {}) => ({ metadata: { labels: { app } }, spec: { containers, ...more } });
     /** Makes the workload through a work, and gives its pod the status that a kubelet would. */
-    async function start(apiVersion, kind, name, spec, phase, state) {
+    async function start({ apiVersion, kind, name, spec }, phase, state) {
       const metadata = { name, namespace: own };
       const manifests = [{ apiVersion, kind, metadata, spec }];
       await plane.client.create(manifestWorks, { metadata, spec: { workload: { manifests } } });
@@ -233,10 +233,12 @@ describe("answers in terms of claims, under the real scheduler", () => {
       await plane.client.patch(pods, pod.metadata, { status: { phase, containerStatuses } }, { subresource: "status" });
     }
     const job = { backoffLimit: 0, template: template("load", { restartPolicy: "Never" }) };
-    await start("batch/v1", "Job", "load", job, "Failed", { terminated: { exitCode: 3, reason: "Error" } });
+    await start({ apiVersion: "batch/v1", kind: "Job", name: "load", spec: job }, "Failed", {
+      terminated: { exitCode: 3, reason: "Error" },
+    });
     const web = { selector: { matchLabels: { app: "web" } }, template: template("web") };
     const waiting = { reason: "ImagePullBackOff", message: 'Back-off pulling image "app"' };
-    await start("apps/v1", "Deployment", "web", web, "Pending", { waiting });
+    await start({ apiVersion: "apps/v1", kind: "Deployment", name: "web", spec: web }, "Pending", { waiting });
 
     // No kubelet is here to serve the log.
     const proxy = await startApiProxy(plane);
