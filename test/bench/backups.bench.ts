@@ -9,7 +9,7 @@ import { median, residentMiB, timed } from "./support/measure.ts";
 
 // The agent's backups against bare restic, on the same data and store. docs/performance.md has the method.
 
-const dataMiB = Number(process.env.BENCH_MIB ?? 1000);
+const dataMiB = Number(process.env.BENCH_MIB ?? 600);
 const rounds = Number(process.env.BENCH_ROUNDS ?? 4);
 const fileKiB = 512;
 const unlimited = { backupBytesPerSecond: Number.POSITIVE_INFINITY, restoreBytesPerSecond: Number.POSITIVE_INFINITY };
