@@ -1,4 +1,4 @@
-import { useCallback, useRef, useSyncExternalStore } from "react";
+import { useCallback, useState, useSyncExternalStore } from "react";
 import type { Push, Session, Subscriptions, ViewName, Views } from "../proto/page.ts";
 
 /** Every address begins with the token. */
@@ -64,10 +64,12 @@ export function useView<Name extends ViewName>(view: Name, argument: Views[Name]
     },
     [key],
   );
-  const last = useRef<Push>(undefined);
-  last.current = useSyncExternalStore(subscribe, () => answers.get(key)) ?? last.current;
-  if (last.current?.error) throw new Error(last.current.error);
-  return last.current?.value as Views[Name][1] | undefined;
+  const current = useSyncExternalStore(subscribe, () => answers.get(key));
+  const [last, setLast] = useState(current);
+  if (current && current !== last) setLast(current);
+  const { value, error } = current ?? last ?? {};
+  if (error) throw new Error(error);
+  return value as Views[Name][1] | undefined;
 }
 
 export function useSession(): Session | undefined {

@@ -202,9 +202,10 @@ describe("the page of nodeward ui", function () {
     const looks = { light: [desktop, "light"], dark: [desktop, "dark"], phone: [phone, "light"] };
 
     async function checkLook(name: string) {
-      await eventually(async () =>
-        assert.doesNotMatch(await page.getByRole("main").innerText(), /^$|Loading…|still being read/),
-      );
+      await eventually(async () => {
+        assert.doesNotMatch(await page.getByRole("main").innerText(), /^$|Loading…|still being read/);
+        assert.equal(await page.locator("[aria-busy]").count(), 0);
+      });
       if (process.env.SCREENSHOTS)
         await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
       const { violations } = await page.evaluate("axe.run({ resultTypes: ['violations'] })");

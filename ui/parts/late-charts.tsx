@@ -5,7 +5,7 @@ import type * as charts from "./charts.tsx";
 function late<Props extends object>(pick: (all: typeof charts) => ComponentType<Props>): (props: Props) => ReactNode {
   const Chart = lazy(async () => ({ default: pick(await import("./charts.tsx")) }));
   return (props) => (
-    <Suspense>
+    <Suspense fallback={<div aria-busy />}>
       <Chart {...props} />
     </Suspense>
   );
