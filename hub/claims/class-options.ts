@@ -28,6 +28,8 @@ const cleanups = ["RandomFillSinglePass", "RandomFillThreePass", "Discard"] as c
 const accessModes = ["ReadWriteOnce", "ReadWriteOncePod"];
 /** mkfs.xfs refuses anything smaller. */
 const smallestXfsBytes = 300n * 1024n * 1024n;
+/** With the 4Ki sectors of an encrypted volume, mkfs.ext4 gives anything smaller no journal, and no growth adds one. */
+const smallestEncryptedBytes = 8n * 1024n * 1024n;
 
 function oneOf(allowed: readonly string[]): (value: string) => string | undefined {
   return (value) => (allowed.includes(value) ? undefined : `${JSON.stringify(value)} is none of ${allowed.join(", ")}`);
@@ -139,8 +141,9 @@ export function unsupportedIn(claim: Claim): string | undefined {
   return problems.filter(Boolean).join("; ") || undefined;
 }
 
-export function smallestFilesystemBytes({ fsType }: ClassOptions): bigint {
-  return fsType === "xfs" ? smallestXfsBytes : 1n;
+export function smallestFilesystemBytes({ fsType, keySecret }: ClassOptions): bigint {
+  if (fsType === "xfs") return smallestXfsBytes;
+  return keySecret ? smallestEncryptedBytes : 1n;
 }
 
 /** The size of a new volume for the claim, before it is rounded to extents. */

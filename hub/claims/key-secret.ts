@@ -114,6 +114,14 @@ export function encryptionMismatch(sourceIsEncrypted: boolean, targetIsEncrypted
     : 'is not encrypted, so the claim needs a StorageClass without encrypted: "true"';
 }
 
+/** An agent that reports no content is of a release that ignores the Secret, and would give the pod a plain volume. */
+export function wouldStayPlain(
+  status: { content?: string } | undefined,
+  options: { keySecret?: SecretReference },
+): boolean {
+  return options.keySecret !== undefined && status?.content === undefined;
+}
+
 /** For old data that a claim is to adopt. `content` is its tag, and says nothing of a volume that was never used. */
 export function adoptionMismatch(
   content: string | undefined,

@@ -21,7 +21,7 @@ import type { Observed, volumeKind } from "../../proto/stream.ts";
 import { boundKeyOf, claimKeyOf, holdsDataOf, uuidOfVolume } from "../inventory/inventory.ts";
 import { affinityTo } from "../volume-swap.ts";
 import type { ClassOptions } from "./class-options.ts";
-import { adoptionMismatch, encryptedWith, headerBytesFor, keySecretFor } from "./key-secret.ts";
+import { adoptionMismatch, encryptedWith, headerBytesFor, keySecretFor, wouldStayPlain } from "./key-secret.ts";
 import { originOf } from "./origin.ts";
 import { awaitsFill, endOfFill } from "./source-plans.ts";
 
@@ -178,6 +178,7 @@ function planFirstPv(awaited: Awaited, claim: Claim): PvAction | undefined {
  * deleted, which may take the data along.
  */
 function suits({ isUnused, report }: Awaited, options: ClassOptions): boolean {
+  if (wouldStayPlain(report?.status, options)) return false;
   return isUnused || (report?.status !== undefined && !adoptionMismatch(report.status.content, options));
 }
 

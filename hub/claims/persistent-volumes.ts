@@ -66,12 +66,9 @@ export class PersistentVolumeController {
       ),
     );
     scope.defer(inventory.claims.onChange((key) => awaitedAmong(inventory.volumesFor(key))));
-    // Old data waits for its node's report, which need not change the object.
+    // Old data and encrypted volumes wait for their node's report, which need not change the object.
     scope.defer(
-      context.fleet.reports(volumeKind).onChange((_, name) => {
-        const volume = inventory.volumes.get(name);
-        if (awaitedBy(volume) && !volume?.metadata.annotations?.[handoverAnnotations.unused]) add(name);
-      }),
+      context.fleet.reports(volumeKind).onChange((_, name) => awaitedBy(inventory.volumes.get(name)) && add(name)),
     );
     const awaited = inventory.volumes.index((volume) => (awaitedBy(volume) ? [""] : []));
     scope.defer(inventory.volumes.onChange((_, now) => replacedFor(now) && awaitedAmong(awaited(""))));

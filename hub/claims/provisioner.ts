@@ -33,7 +33,7 @@ import {
   zeroMark,
 } from "./class-options.ts";
 import { classReach, type Reach } from "./class-reach.ts";
-import { adoptionMismatch, headerBytesFor, keySecretFor } from "./key-secret.ts";
+import { adoptionMismatch, headerBytesFor, keySecretFor, wouldStayPlain } from "./key-secret.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
 import { awaitsVelero, hasLostSource, isReadByVelero, originOf, type VolumeOrigin } from "./origin.ts";
@@ -154,8 +154,14 @@ export class Provisioner {
 
   async #follow(claim: Claim, volume: LvmLogicalVolume, options: ClassOptions): Promise<ClaimOutcome> {
     const { name } = volume.metadata;
-    const reports = this.#context.fleet.reports(volumeKind).of(this.#inventory.nodeOf(volume) ?? "");
-    const mismatch = adoptionMismatch(reports.get(name)?.status?.content, options);
+    const node = this.#inventory.nodeOf(volume) ?? "";
+    const reports = this.#context.fleet.reports(volumeKind).of(node);
+    const status = reports.get(name)?.status;
+    if (status && wouldStayPlain(status, options)) {
+      const message = `the agent of node ${node} is of an earlier release, and cannot encrypt; upgrade it`;
+      return waiting("Unsupported", message, { followsNodes: true });
+    }
+    const mismatch = adoptionMismatch(status?.content, options);
     if (mismatch) return waiting("Unsupported", `its old data in LVMLogicalVolume ${name} ${mismatch}; ${adoptAgain}`);
     if (restoreSourceOn(volume) && wantsSalvage(claim) && !wantsSalvage(volume)) {
       const metadata = { annotations: { [restoreAnnotations.salvage]: "true" } };

@@ -188,8 +188,8 @@ export interface VolumeStatus {
   fence: string;
   /** False for a volume that was filled from outside, until it has been published to a pod. */
   mounted: boolean;
-  /** Its content tag, such as ext4 or luks:ext4. Empty for a volume that no pod has used. */
-  content: string;
+  /** Its content tag, such as ext4 or luks:ext4. Empty for a volume that no pod has used, and absent if the agent cannot encrypt. */
+  content?: string;
   /** Of a thick volume: it is a mirror. */
   mirrored?: boolean;
 }

@@ -39,7 +39,7 @@ describe("an encrypted claim", () => {
       rig.addClass({ ...thin, ...encryptedBy("${pvc.name}-key") }),
       rig.addClass(thin),
     ]);
-    await rig.create("db", locked, { node });
+    await rig.create("db", locked, { node, size: "12Mi" });
     await rig.create("open", plain, { node });
   });
   after(async () => {
@@ -48,7 +48,7 @@ describe("an encrypted claim", () => {
   });
 
   it("gets its full size and its own Secret, and the scheduler is told what is left for a claim", async () => {
-    assert.deepEqual(await sizesOf("db"), ["8Mi", "24Mi"]);
+    assert.deepEqual(await sizesOf("db"), ["12Mi", "28Mi"]);
     assert.deepEqual(encryptionOf(await rig.bound("db")), keyedBy("db-key"));
     await rig.capacityIs(locked, Object.fromEntries(rig.nodes.map(({ name }) => [name, "1008Mi"])));
   });
@@ -71,6 +71,21 @@ describe("an encrypted claim", () => {
     assert.deepEqual(encryptionOf(await rig.bound("chosen")), keyedBy("mine"));
   });
 
+  it("is not bound while its node's agent is too old to encrypt, and has room for a journal", async () => {
+    const [home] = rig.nodes;
+    home.content = undefined;
+    await rig.create("early", locked, { node, size: "1Mi" });
+    assert.match(await rig.waits("early", "Unsupported"), /is of an earlier release, and cannot encrypt/);
+    await eventually(async () => {
+      const { metadata } = await rig.get("early");
+      assert.equal((await rig.volumes.get(`pvc-${metadata.uid}`)).status?.phase, "Created");
+    });
+    assert.equal((await rig.get("early")).spec.volumeName, undefined);
+    home.content = "";
+    home.report();
+    assert.deepEqual(await sizesOf("early"), ["8Mi", "24Mi"]);
+  });
+
   it("grows by what it asks for, and leaves a raw device's last step to the kubelet", async () => {
     await rig.create("raw", locked, { node, volumeMode: "Block" });
     await rig.bound("raw");
@@ -84,7 +99,8 @@ describe("an encrypted claim", () => {
     async snapshot(name: string) {
       const snapshots = volumeSnapshotsIn(client, rig.namespace);
       await snapshots.cut(name, name, await snapshots.addClass(`${rig.namespace}-${name}`));
-      assert.equal(String((await snapshots.ready(name)).status.restoreSize), String(8 * 2 ** 20));
+      const { restoreSize } = (await snapshots.ready(name)).status;
+      assert.equal(String(restoreSize), String((name === "db" ? 12 : 8) * 2 ** 20));
       return { dataSource: { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot", name } };
     },
     backup: async (name: string) => (await rig.backUp(name, name)) && fromBackup(name),
@@ -93,21 +109,21 @@ describe("an encrypted claim", () => {
     it(`is filled from an encrypted ${kind} only, which fills no plain claim`, async () => {
       const [ofLocked, ofPlain] = [await sourceOf("db"), await sourceOf("open")];
       await Promise.all([
-        rig.create(`${kind}-same`, locked, { node, ...ofLocked }),
-        rig.create(`${kind}-larger`, locked, { node, size: "12Mi", ...ofLocked }),
-        rig.create(`${kind}-smaller`, locked, { node, size: "4Mi", ...ofLocked }),
+        rig.create(`${kind}-same`, locked, { node, size: "12Mi", ...ofLocked }),
+        rig.create(`${kind}-larger`, locked, { node, size: "16Mi", ...ofLocked }),
+        rig.create(`${kind}-smaller`, locked, { node, size: "8Mi", ...ofLocked }),
         rig.create(`${kind}-decrypted`, plain, { node, size: "32Mi", ...ofLocked }),
         rig.create(`${kind}-encrypted`, locked, { node, ...ofPlain }),
       ]);
       const reason = kind === "clone" ? "CannotClone" : "CannotRestore";
       assert.match(await rig.waits(`${kind}-decrypted`, reason), /is encrypted, so .* with encrypted: "true"/);
       assert.match(await rig.waits(`${kind}-encrypted`, reason), /is not encrypted, so .* without encrypted/);
-      assert.match(await rig.waits(`${kind}-smaller`, reason), / 8Mi, and .* cannot ask for less/);
+      assert.match(await rig.waits(`${kind}-smaller`, reason), / 12Mi, and .* cannot ask for less/);
       assert.deepEqual([await sizesOf(`${kind}-same`), await sizesOf(`${kind}-larger`)].flat(), [
-        "8Mi",
-        "24Mi",
         "12Mi",
         "28Mi",
+        "16Mi",
+        "32Mi",
       ]);
       const pv = await rig.bound(`${kind}-same`);
       assert.deepEqual(encryptionOf(pv), keyedBy(`${kind}-same-key`));
@@ -126,11 +142,11 @@ describe("an encrypted claim", () => {
     assert.equal(done.code, 0, done.stderr);
     const after = await rig.bound("db");
     assert.notEqual(after.spec.csi.volumeHandle, before.spec.csi.volumeHandle);
-    assert.deepEqual([encryptionOf(after), await sizesOf("db")], [keyedBy("db-key"), ["8Mi", "24Mi"]]);
+    assert.deepEqual([encryptionOf(after), await sizesOf("db")], [keyedBy("db-key"), ["12Mi", "28Mi"]]);
 
     const volume = await rig.volumes.get(after.spec.csi.volumeHandle);
     const moved = swapRecordFor(before, { volume, node, isCopy: true }).pv;
-    assert.deepEqual([encryptionOf(moved), moved.spec.capacity.storage], [keyedBy("db-key"), "8Mi"]);
+    assert.deepEqual([encryptionOf(moved), moved.spec.capacity.storage], [keyedBy("db-key"), "12Mi"]);
   });
 
   it("says that the kubelet cannot get its Secret, for as long as the pod waits", async () => {

@@ -24,6 +24,8 @@ export async function thinNode(plane, hub, rig) {
     /** Laid over what it reports of its group. */
     figures: {},
     conditions: [],
+    /** What it says that each volume holds. An agent of an earlier release says nothing. */
+    content: "" as string | undefined,
     /** The volumes that it does not answer for. */
     silentOn: (_item) => false,
     held: (_item): string[] | undefined => undefined,
@@ -68,7 +70,11 @@ export async function thinNode(plane, hub, rig) {
   function volume(item) {
     const isFilling = item.volume.source?.kind === externalSource && !node.filled.has(item.uid);
     const facts = { uuid: item.uid, sizeBytes: String(parseQuantity(item.volume.size)), incomplete: isFilling };
-    const answer = made(item, () => facts, isFilling ? ["Filling", "it is incomplete"] : undefined);
+    const answer = made(
+      item,
+      () => ({ ...facts, content: node.content }),
+      isFilling ? ["Filling", "it is incomplete"] : undefined,
+    );
     return { ...answer, conditions: [...answer.conditions, ...fenceOf(item)] };
   }
   function snapshot(item) {
