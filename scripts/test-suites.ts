@@ -30,10 +30,10 @@ const labFiles = [
   "mirror",
 ].map(labFile);
 
-/** Of the tests with two nodes, CI has time for one proof of each feature. */
-export const leftOutOfCi = [
-  ...["kernel", "chart", "contract", "database", "mirror"].map(labFile),
-  "test/node/move.test.ts",
+/** Under emulation CI has time for one proof of each feature. `production` is that of backups, moves, encryption and limits. */
+export const nodeFilesInCi = [
+  ...["reboot", "production"].map(labFile),
+  ...["storage", "csi", "mirrors", "sandbox-groups"].map((name) => `test/node/${name}.test.ts`),
 ];
 
 function labFile(name: string): string {

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
-import { batchesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
+import { batchesOf, nodeFilesInCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
 
 // Runs a suite in a few mocha processes at once, each with a control plane of its own. Much of their time is spent
 // waiting for Kubernetes, so that pays even on two cores. Further arguments are passed on to mocha, and if they name
@@ -10,14 +10,13 @@ import { batchesOf, leftOutOfCi, type SuiteName, suiteOf, suites } from "./test-
 const [suiteName = "", ...all] = process.argv.slice(2);
 const given = all.filter((argument) => argument !== "--ci");
 const isCi = all.includes("--ci");
-const leftOut = isCi ? leftOutOfCi : [];
 const suite = suites[suiteName as SuiteName];
 const summary = /^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n/m;
 
 const isTest = (path: string): boolean => path.endsWith(".test.ts");
 const files = readdirSync("test", { recursive: true, encoding: "utf8" })
   .map((file) => `test/${file}`)
-  .filter((file) => isTest(file) && suiteOf(file) === suiteName && !leftOut.includes(file))
+  .filter((file) => isTest(file) && suiteOf(file) === suiteName && (!isCi || nodeFilesInCi.includes(file)))
   .sort();
 const batches = given.some(isTest)
   ? [given.filter(isTest)]
@@ -35,7 +34,7 @@ async function runBatch(own: string[]): Promise<number[]> {
   ];
   const args = ["node_modules/mocha/bin/mocha.js", ...options, ...given.filter((each) => !isTest(each)), ...own];
   // Linux may share the CPU out by session. In one session, all lanes together would get what one of their daemons does.
-  const env = { ...process.env, TEST_BUILT: "true", TEST_ONE_PROOF: String(isCi) };
+  const env = { ...process.env, TEST_BUILT: "true" };
   const child = spawn(process.execPath, args, { env, detached: true, stdio: ["ignore", "pipe", "inherit"] });
   running.add(child);
   let output = "";

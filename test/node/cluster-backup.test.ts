@@ -16,7 +16,6 @@ import {
   type Installation,
   labCommand,
   named,
-  oneProofOnly,
   sharedInstallation,
 } from "./support/installation.ts";
 import { claim, claimSpec } from "./support/workloads.ts";
@@ -53,8 +52,6 @@ describe("a database whose node is lost for good", function () {
     await assertRestored(lab, backups);
     assert.deepEqual(await uids(), before);
   });
-
-  if (oneProofOnly) return;
 
   it("comes back in an empty cluster that is given only the same store", async () => {
     // This time the hub runs in a pod, and lists the store with the restic of its image.

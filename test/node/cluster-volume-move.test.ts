@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { nodeAgents, volumeMoves } from "../../api/resources.ts";
-import { appNamespace, named, oneProofOnly, sharedInstallation } from "./support/installation.ts";
+import { appNamespace, named, sharedInstallation } from "./support/installation.ts";
 import { claim, claimSpec, statefulSet } from "./support/workloads.ts";
 
 /** Appends each number to a filesystem and to a raw device, syncs both, and only then prints it. */
@@ -67,8 +67,6 @@ describe("a database that is moved between two nodes", function () {
   it("loses no acknowledged record on the way to the other node", async () => {
     assert.match(await survives(() => move(), second, first), /Moved: .* after a stop of/);
   });
-
-  if (oneProofOnly) return;
 
   it("loses none on the way back", () => survives(() => move("--to", first.name), first, second));
 

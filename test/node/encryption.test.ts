@@ -9,7 +9,6 @@ import { encryptedBy, storedImage } from "../support/encryption.ts";
 import { resticProgram } from "../support/s3.ts";
 import { nodeward } from "../support/sandbox.ts";
 import { guestWithBackups, restoreOf } from "./backup-rig.ts";
-import { oneProofOnly } from "./support/installation.ts";
 
 const mebibyte = 2 ** 20;
 const thick = encryptedBy("key");
@@ -17,8 +16,6 @@ const thin = { ...thick, thinPool: "pool" };
 const plaintext = "a-known-plaintext";
 const [first, second] = [uniqueName("first-passphrase"), uniqueName("second-passphrase")];
 const { volumeHealthy } = claimConditions;
-/** In CI, cluster-production.test.ts is the one proof of backups. */
-const withBackup = oneProofOnly ? it.skip : it;
 
 // The tests share one boot and build on one another. Each try of a passphrase takes seconds under emulation.
 describe("encrypted volumes on a real kernel", function () {
@@ -119,7 +116,7 @@ describe("encrypted volumes on a real kernel", function () {
     await refused(csi.stage((await rig.callFor("clone")).id, plainRaw), "FAILED_PRECONDITION", /is encrypted, but/);
   });
 
-  withBackup("backs up ciphertext", async () => {
+  it("backs up ciphertext", async () => {
     await rig.startBackup("early", "raw");
     const status = await rig.succeeded("early");
     const image = await storedImage(rig.store, status);
@@ -134,7 +131,7 @@ describe("encrypted volumes on a real kernel", function () {
     assert.equal(code, 0, stdout + stderr);
     const [, keptAs] = /keeps the old one in (\S+)\.$/m.exec(stdout);
     assert.equal(stdout.match(/ Changed$/gm).length, 3);
-    if (!oneProofOnly) assert.match(stdout, new RegExp(`^VolumeBackup +\\S+/early .* ${keptAs}$`, "m"));
+    assert.match(stdout, new RegExp(`^VolumeBackup +\\S+/early .* ${keptAs}$`, "m"));
     const tryOld = ["cryptsetup", "open", "--test-passphrase", "--key-file=-", `/dev/data/${raw.id}`];
     assert.equal((await rig.guest.exec(tryOld, { stdin: first })).code, 2);
     const clone = await rig.callFor("clone");
@@ -143,7 +140,7 @@ describe("encrypted volumes on a real kernel", function () {
     assert.equal(await sh(`cat ${clone.path}/unsynced`), plaintext);
   });
 
-  withBackup("restores that backup with the former passphrase, which it then drops", async () => {
+  it("restores that backup with the former passphrase, which it then drops", async () => {
     const changes = () => rig.agent.logged("changed the volume's passphrase").length;
     const before = changes();
     await rig.addClaim("restored", thick, { size: "8Mi", volumeMode: "Block", ...restoreOf("early") });

@@ -10,9 +10,6 @@ import { appNamespace, type HubPlace, type Installation, named, openLab } from "
 
 export { appNamespace, type Installation, named } from "./lab-handles.ts";
 
-/** CI has time for one proof of each feature, so a file then leaves out its further ones. */
-export const oneProofOnly = process.env.TEST_ONE_PROOF === "true";
-
 const storageClasses = {
   thick: {},
   thin: { thinPool: "pool" },
