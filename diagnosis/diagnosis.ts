@@ -84,8 +84,15 @@ export function needsAttention(kind: JudgedKind, condition: AnyCondition): boole
   return grade === "error" || grade === "warning";
 }
 
+/** Nearly all of a large fleet is well, and this tells so several times sooner than a list of its troubles would. */
+export function isAllWell(kind: JudgedKind, conditions: readonly AnyCondition[]): boolean {
+  const rules = rulesOf(kind);
+  return !conditions.some((each) => rules.some((rule) => rule.type === each.type && gradeBy(rule, each)));
+}
+
 /** What the conditions say is amiss, causes first. Fixes are given only for a `subject`. */
 export function troublesOf(kind: JudgedKind, conditions: readonly AnyCondition[] = [], subject?: Subject): Trouble[] {
+  if (isAllWell(kind, conditions)) return [];
   // What is unknown of an item that is kept from its agent is unknown for that reason.
   const isWithheld = conditions.some(
     ({ type, status }) => type === deliveryConditions.delivered.type && status === "False",

@@ -3,7 +3,7 @@ import { nodeConditions } from "../api/reasons/nodes.ts";
 import { counted, someOf } from "../api/wording.ts";
 import type { Agent, Backup, Claim, Maintenance, Node, Volume } from "../proto/generated/status.ts";
 import type { ServedObject, StatusItems, StatusKind } from "../proto/status-service.ts";
-import { aspects, awaitsAgent, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
+import { aspects, awaitsAgent, isAllWell, noStatus, severityOf, type Trouble, troublesOf } from "./diagnosis.ts";
 import { agentTroubles, isRetired, kubeletTroubles, nodeNotFound } from "./nodes.ts";
 import type { Subject } from "./rule.ts";
 import { type JudgedKind, judgedKinds } from "./rules.ts";
@@ -138,7 +138,7 @@ function objectCandidates(fleet: Fleet): Candidate[] {
   const { items } = fleet;
   const isStray = isForNoNode(fleet);
   const away = new Set(items.Agent.filter(({ connected }) => !connected).map(({ name }) => name));
-  const judge = <Item extends Judged>(
+  const judgeEach = <Item extends Judged>(
     kind: JudgedKind,
     all: readonly Item[],
     naming?: (item: Item) => Naming,
@@ -153,6 +153,12 @@ function objectCandidates(fleet: Fleet): Candidate[] {
       );
       return { kind, object, volume, node, troubles: isSilent ? [noStatus(item.createdAt)] : own };
     });
+  const judge: typeof judgeEach = (kind, all, naming) =>
+    judgeEach(
+      kind,
+      all.filter(({ conditions }) => conditions.length === 0 || !isAllWell(kind, conditions)),
+      naming,
+    );
   return [
     judge("group", inService(fleet, items.Group)),
     judge("volume", inService(fleet, items.Volume), volumeNaming),
@@ -165,7 +171,7 @@ function objectCandidates(fleet: Fleet): Candidate[] {
     judge("work", items.Work),
     judge("maintenancepolicy", items.MaintenancePolicy),
     items.Maintenance.flatMap((request) =>
-      judge("maintenance", [request]).map((candidate) =>
+      judgeEach("maintenance", [request]).map((candidate) =>
         isStray(request) ? { ...candidate, troubles: [nodeNotFound(request.node, request.createdAt)] } : candidate,
       ),
     ),

@@ -52,15 +52,6 @@ function standingByPhase(claim: Claim): Standing | undefined {
 
 type Conditions = readonly Partial<Condition>[];
 
-const judged = new WeakMap<Conditions, Trouble[]>();
-
-/** Objects are replaced and never changed, so in a large fleet nearly all have been judged before. */
-function troublesIn(kind: JudgedKind, conditions: Conditions): Trouble[] {
-  const troubles = judged.get(conditions) ?? troublesOf(kind, conditions);
-  judged.set(conditions, troubles);
-  return troubles;
-}
-
 export class Standings {
   readonly #byObject: Map<string, Problem>;
   readonly #byNode: Map<string, Problem>;
@@ -79,9 +70,7 @@ export class Standings {
   of(kind: JudgedKind, key: string, conditions: Conditions | undefined, whenWell: string): Standing {
     const problem = this.#byObject.get(`${kind}/${key}`);
     if (problem) return standingOfProblem(problem);
-    const all = (conditions ? troublesIn(kind, conditions) : []).map((trouble) =>
-      standingOfTrouble(trouble, this.#nowMs),
-    );
+    const all = troublesOf(kind, conditions).map((trouble) => standingOfTrouble(trouble, this.#nowMs));
     return worstOf(all) ?? { level: "ok", state: whenWell, note: "" };
   }
 

@@ -162,6 +162,8 @@ export interface TablePage<T = Row> {
 export interface Session {
   cluster: string;
   readOnly: boolean;
+  /** It changes every ten seconds, so that a page which hears nothing knows that it is cut off. */
+  beat: number;
   /** Set while what is shown is only what was last seen. */
   stale?: { since: string; why: string };
   /** The flags that make a copied command reach this cluster. */

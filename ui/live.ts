@@ -5,12 +5,15 @@ import type { Push, Session, Subscriptions, ViewName, Views } from "../proto/pag
 export const base = `/${location.pathname.split("/")[1]}`;
 
 const reconnectMs = 1000;
+/** Several beats of the session. A suspended command, or a tunnel that has lost its far end, closes nothing. */
+const silenceMs = 45_000;
 const listeners = new Map<string, Set<() => void>>();
 const answers = new Map<string, Push>();
 const linkListeners = new Set<() => void>();
 let socket: WebSocket;
 let lostAt = "";
 let isAnnouncing = false;
+let silence: ReturnType<typeof setTimeout> | undefined;
 
 /** Once for all that one render has changed. */
 function announce(): void {
@@ -29,13 +32,21 @@ function setLostAt(time: string): void {
   for (const listener of linkListeners) listener();
 }
 
+function heard(): void {
+  const time = new Date().toISOString();
+  setLostAt("");
+  clearTimeout(silence);
+  silence = setTimeout(() => setLostAt(lostAt || time), silenceMs);
+}
+
 function connect(): void {
   socket = new WebSocket(`ws://${location.host}${base}/live`);
   socket.onopen = () => {
-    setLostAt("");
+    heard();
     announce();
   };
   socket.onmessage = ({ data }: MessageEvent<string>) => {
+    heard();
     const push = JSON.parse(data) as Push;
     answers.set(push.subscription, push);
     for (const listener of listeners.get(push.subscription) ?? []) listener();

@@ -27,11 +27,24 @@ function isPassing(error: unknown): boolean {
   return error instanceof HubError && [status.UNAVAILABLE, status.DEADLINE_EXCEEDED].includes(error.code);
 }
 
+/** The items of each kind that has not changed since they were sorted. */
+const sorted = new WeakMap<Map<string, object>, object[]>();
+
+function inOrder(items: Map<string, object> = new Map()): object[] {
+  const all =
+    sorted.get(items) ?? [...items].sort(([left], [right]) => (left < right ? -1 : 1)).map(([, item]) => item);
+  sorted.set(items, all);
+  return [...all];
+}
+
 function take(held: Held, change: Change): void {
   const { kind, name } = change;
+  const items = held.get(kind);
+  if (!items) return;
+  sorted.delete(items);
   const item = change[(kind.charAt(0).toLowerCase() + kind.slice(1)) as Uncapitalize<StatusKind>];
-  if (item) held.get(kind)?.set(name, item);
-  else held.get(kind)?.delete(name);
+  if (item) items.set(name, item);
+  else items.delete(name);
 }
 
 /** The fleet as a watch of the hub tells it. While the hub is away it stays as it was, and says since when. */
@@ -51,8 +64,7 @@ export class LiveFleet {
 
   /** In order of name, as a list gives them. */
   get fleet(): Fleet {
-    const byName = ([left]: [string, object], [right]: [string, object]): number => (left < right ? -1 : 1);
-    return fleetOf((kind) => [...(this.#held.get(kind) ?? [])].sort(byName).map(([, item]) => item), this.#gaps);
+    return fleetOf((kind) => inOrder(this.#held.get(kind)), this.#gaps);
   }
 
   /** Runs until the scope ends. It rejects if the hub cannot be had at the start, or takes the caller's right away. */

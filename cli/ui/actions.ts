@@ -2,10 +2,12 @@
 
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
+import { jsonEqual } from "../../api/json.ts";
 import { commandRequestor } from "../../api/maintenance.ts";
 import { objectKey } from "../../api/object.ts";
 import { shellWord } from "../../api/printable.ts";
 import { nodeMaintenances, volumeBackups } from "../../api/resources.ts";
+import { templateDigest } from "../../api/rollout.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { claims } from "../../kube/volume-kinds.ts";
 import type { Action, Forecast } from "../../proto/page.ts";
@@ -15,7 +17,7 @@ import { planRestore } from "../backup/restore-plan.ts";
 import type { Connection } from "../connection.ts";
 import { endRequest, requestMaintenance, requestToFinish } from "../maintenance/maintenance.ts";
 import { describePlan, planOf } from "../maintenance/overview.ts";
-import { promote, type Steering, setPaused } from "../rollout/steer.ts";
+import { promote, readRollout, type Steering, setPaused } from "../rollout/steer.ts";
 import { describeMoves } from "../volume/forecast.ts";
 import { createMove, planMoves } from "../volume/move.ts";
 
@@ -91,13 +93,22 @@ async function planFinish({ client }: Context, { node, requestor }: Of<"finishMa
   };
 }
 
-async function planSteering(args: string[], steer: (dryRun: boolean) => Promise<Steering>): Promise<Plan> {
-  const shown = await steer(true);
+/** Whoever lets a rollout go on has agreed to the template that it had then. A pause is safe with any. */
+async function planSteering(
+  client: KubeClient,
+  [verb, rollout]: ["pause" | "resume" | "promote", string],
+  steer: (dryRun: boolean) => Promise<Steering>,
+): Promise<Plan> {
+  async function look(): Promise<{ template: string; text: string }> {
+    const template = verb === "pause" ? "" : templateDigest((await readRollout(client, rollout)).spec.template);
+    return { template, text: (await steer(true)).messages.join("\n") };
+  }
+  const shown = await look();
   return {
-    text: shown.messages.join("\n"),
-    args: ["rollout", ...args],
+    text: shown.text,
+    args: ["rollout", verb, rollout],
     async carryOut() {
-      if ((await steer(true)).step !== shown.step) throw new Error("the rollout has gone on since this forecast");
+      if (!jsonEqual(await look(), shown)) throw new Error("the rollout has changed since this forecast: ask again");
       return (await steer(false)).messages.join("\n");
     },
   };
@@ -159,11 +170,15 @@ function planFor(context: Context, action: Action): Promise<Plan> {
     case "finishMaintenance":
       return planFinish(context, action);
     case "pauseRollout":
-      return planSteering(["pause", action.rollout], (dryRun) => setPaused(client, action.rollout, true, dryRun));
+      return planSteering(client, ["pause", action.rollout], (dryRun) =>
+        setPaused(client, action.rollout, true, dryRun),
+      );
     case "resumeRollout":
-      return planSteering(["resume", action.rollout], (dryRun) => setPaused(client, action.rollout, false, dryRun));
+      return planSteering(client, ["resume", action.rollout], (dryRun) =>
+        setPaused(client, action.rollout, false, dryRun),
+      );
     case "promoteRollout":
-      return planSteering(["promote", action.rollout], (dryRun) => promote(client, action.rollout, { dryRun }));
+      return planSteering(client, ["promote", action.rollout], (dryRun) => promote(client, action.rollout, { dryRun }));
     case "backUp":
       return planBackUp(context, action);
     case "restore":

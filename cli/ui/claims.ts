@@ -117,8 +117,8 @@ class Joined {
     return (pv && handleOf(pv, csiDriverName)) ?? "";
   }
 
-  backupsOf({ metadata }: Claim): VolumeBackup[] | undefined {
-    return this.#backups && (this.#backups.get(objectKey(metadata)) ?? []);
+  backupsOf(claim: Claim): VolumeBackup[] | undefined {
+    return this.#backups && (this.#backups.get(factsOf(claim).key) ?? []);
   }
 
   policiesOf({ metadata: { namespace = "", labels } }: Claim): BackupPolicy[] | undefined {
@@ -128,18 +128,23 @@ class Joined {
   }
 
   rowOf(claim: Claim): ClaimRow {
-    const key = objectKey(claim.metadata);
+    const { key, sizeBytes } = factsOf(claim);
     const volume = this.#volumes.get(this.volumeOf(claim));
     const isVolumeKnown = !this.#model.fleet.gaps.Volume;
+    const { level, state } = this.#model.standings.ofClaim(claim, volume, isVolumeKnown);
+    const { backup, backupAt, backupBytes } = this.#backupOf(claim);
     return {
       key,
-      ...this.#model.standings.ofClaim(claim, volume, isVolumeKnown),
+      level,
+      state,
       // The table does not show it, so a search must not find other claims' names in it.
       note: "",
       node: isVolumeKnown ? (volume?.node ?? "") : null,
-      sizeBytes: sizeOf(claim),
+      sizeBytes,
       pods: this.#podsOf(key),
-      ...this.#backupOf(claim),
+      backup,
+      backupAt,
+      backupBytes,
       protections: isVolumeKnown ? protectionsOf(claim, this.#pvOf(claim), volume) : null,
     };
   }
@@ -161,8 +166,19 @@ class Joined {
   }
 }
 
-function sizeOf({ spec, status }: Claim): number {
-  return Number(bytesOf(status?.capacity?.storage ?? spec.resources?.requests?.storage));
+type Facts = Pick<ClaimRow, "key" | "sizeBytes">;
+
+const facts = new WeakMap<Claim, Facts>();
+
+/** A claim is replaced and never changed, so these are worked out once for each. */
+function factsOf(claim: Claim): Facts {
+  let known = facts.get(claim);
+  if (!known) {
+    const size = claim.status?.capacity?.storage ?? claim.spec.resources?.requests?.storage;
+    known = { key: objectKey(claim.metadata), sizeBytes: Number(bytesOf(size)) };
+    facts.set(claim, known);
+  }
+  return known;
 }
 
 /** `byVolume` has the claims that hold data. */

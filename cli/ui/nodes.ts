@@ -11,12 +11,27 @@ import { lossOf } from "../../diagnosis/protection.ts";
 import { worstOf } from "../../diagnosis/standing.ts";
 import type { Volume } from "../../proto/generated/status.ts";
 import type { Block, GroupLayout, Known, LossRow, NodeRow, NodeView } from "../../proto/page.ts";
+import type { StatusKind } from "../../proto/status-service.ts";
+import { failuresOf } from "../status/fleet.ts";
 import { claimsOf } from "./claims.ts";
 import { groupedBy, type Listing, type Model, perModel, reasonsIn } from "./model.ts";
 
 const zoneLabel = "topology.kubernetes.io/zone";
 /** A bar with more would have blocks too thin to see. */
 const maxBlocks = 40;
+/** Those whose problems count as their node's. */
+const kindsOnNodes: StatusKind[] = [
+  "Node",
+  "Group",
+  "Volume",
+  "Snapshot",
+  "Claim",
+  "Backup",
+  "Move",
+  "Work",
+  "Eviction",
+  "Maintenance",
+];
 
 function bytes(quantity: string | number | undefined): number {
   return Number(bytesOrZero(quantity));
@@ -31,8 +46,8 @@ export const nodesOf = perModel((model): Listing<NodeRow> => {
   const requests = new Map(
     items.Maintenance.filter(({ phase }) => phase !== "Pending").map((each) => [each.node, each]),
   );
-  const onNodes = [gaps.Node, gaps.Group, gaps.Volume, gaps.Work, gaps.Maintenance];
-  const isSeen = onNodes.every((gap) => !gap || gap.isSwitchedOff);
+  const isSeen = failuresOf(model.fleet, kindsOnNodes).length === 0;
+  const volumes = volumesByNode(model);
   const rows = items.Agent.map((agent): NodeRow => {
     const { name, pool, version } = agent;
     const node = nodes.get(name);
@@ -43,7 +58,7 @@ export const nodesOf = perModel((model): Listing<NodeRow> => {
       pool,
       version,
       zone: gaps.Node ? null : (node?.labels[zoneLabel] ?? ""),
-      volumes: gaps.Volume ? null : (volumesByNode(model).get(name) ?? []).length,
+      volumes: gaps.Volume ? null : (volumes.get(name) ?? []).length,
       ...(gaps.Group
         ? { allocated: null, sizeBytes: null }
         : { allocated: percentOf(fill), sizeBytes: Number(fill.sizeBytes) }),

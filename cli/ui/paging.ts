@@ -21,9 +21,18 @@ function matcher({ where = {}, search = "" }: TableQuery): (row: Row) => boolean
   };
 }
 
+/** The same names are sorted again at each change. */
+const naturalKeys = new Map<string, string>();
+const maxNaturalKeys = 100_000;
+
 /** Text that sorts node-2 before node-10. A collator would do, but takes several times as long. */
 export function naturalKey(text: string): string {
-  return text.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));
+  const known = naturalKeys.get(text);
+  if (known !== undefined) return known;
+  if (naturalKeys.size >= maxNaturalKeys) naturalKeys.clear();
+  const key = text.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));
+  naturalKeys.set(text, key);
+  return key;
 }
 
 function rankOf(row: Row, field: string): string | number {

@@ -12,10 +12,15 @@ import { allKinds, fleetOf } from "../status/fleet.ts";
 import { LiveFleet } from "../status/watch.ts";
 
 /** Waits turn into warnings, and backups grow old, with no word from anyone. */
-const tickMs = 10_000;
+export const tickMs = 10_000;
 /** What no page has shown for this long is let go. */
 const unusedMs = 60_000;
 const lookupMaxAgeMs = 30_000;
+
+export interface Watched<T extends KubeObject> extends Resource<T> {
+  /** Whether a view could differ by this change. The default is that each could. */
+  isNews?(after: T | undefined, before: T | undefined): boolean;
+}
 
 interface Watch {
   informer: Informer<KubeObject>;
@@ -102,7 +107,7 @@ export class Sources {
   }
 
   /** Watches them from now on. A watch of a selection ends once it is no longer asked for. */
-  objects<T extends KubeObject>(resource: Resource<T>, selection?: Selection): Known<Store<T>> {
+  objects<T extends KubeObject>(resource: Watched<T>, selection?: Selection): Known<Store<T>> {
     if (!this.#hasHubAnswered) return { unknown: `${resource.plural} are still being read` };
     const key = JSON.stringify([crdNameOf(resource), selection]);
     const watch = this.#watches.get(key) ?? this.#watch(resource, selection);
@@ -136,7 +141,7 @@ export class Sources {
     return lookup.result as Known<T>;
   }
 
-  #watch<T extends KubeObject>(resource: Resource<T>, selection: Selection | undefined): Watch {
+  #watch<T extends KubeObject>(resource: Watched<T>, selection: Selection | undefined): Watch {
     const scope = this.#scope.child();
     const note = (news: Partial<Watch>): void => {
       Object.assign(watch, news);
@@ -150,7 +155,9 @@ export class Sources {
       },
     });
     const watch: Watch = { informer: informer as unknown as Informer<KubeObject>, scope, usedAtMs: 0 };
-    informer.onChange(() => this.#changes++);
+    informer.onChange((_, after, before) => {
+      if (resource.isNews?.(after, before) ?? true) this.#changes++;
+    });
     informer.onOutage(() => note({ outageSinceMs: this.nowMs, isRefused: informer.outage?.reason === "Forbidden" }));
     void informer.whenSynced.then(() => note({}));
     return watch;

@@ -4,7 +4,7 @@ import { type KubeObject, objectKey, type Resource } from "../../api/object.ts";
 import { type KubeClient, pathSegment } from "../../kube/client.ts";
 import { isFinished, type Pod, pods } from "../../kube/workload-kinds.ts";
 import type { ClaimRow, Use } from "../../proto/page.ts";
-import type { Sources } from "./sources.ts";
+import type { Sources, Watched } from "./sources.ts";
 
 export interface MountingPod extends KubeObject {
   /** As NAMESPACE/NAME. */
@@ -12,8 +12,12 @@ export interface MountingPod extends KubeObject {
   isRunning: boolean;
 }
 
+function mountsOf(pod: MountingPod | undefined): string {
+  return pod?.claims.length ? [pod.isRunning, ...pod.claims].join(" ") : "";
+}
+
 /** Next to nothing is kept of each, since these are all the pods of the cluster. */
-export const mountingPods: Resource<MountingPod> = {
+export const mountingPods: Watched<MountingPod> = {
   ...(pods as Resource<KubeObject> as Resource<MountingPod>),
   trim(whole) {
     const pod = whole as KubeObject as Pod;
@@ -24,6 +28,8 @@ export const mountingPods: Resource<MountingPod> = {
     const claims = [...new Set(names)].map((claim) => `${namespace}/${claim}`);
     return { metadata: { name, namespace, uid, resourceVersion }, claims, isRunning: pod.status?.phase === "Running" };
   },
+  // In a large cluster some pod changes all the time.
+  isNews: (after, before) => mountsOf(after) !== mountsOf(before),
 };
 
 /** Of the kubelet's /stats/summary. */

@@ -23,7 +23,7 @@ import { type Listing, Model } from "./model.ts";
 import { lossesOn, nodesOf, nodeView } from "./nodes.ts";
 import { overviewOf, problemsIn } from "./overview.ts";
 import { pageOf, sortedBy } from "./paging.ts";
-import type { Sources } from "./sources.ts";
+import { type Sources, tickMs } from "./sources.ts";
 import * as upkeep from "./upkeep.ts";
 import { withUse } from "./use.ts";
 
@@ -115,9 +115,10 @@ export function viewer(
 ): (subscription: string) => unknown {
   const text = (argument: unknown): string => z.string().parse(argument);
   const views: { [Name in ViewName]: (model: Model, argument: unknown) => Views[Name][1] } = {
-    session({ problems }) {
+    session({ problems, nowMs }) {
       const errors = problems.filter(({ severity }) => severity === "error").length;
-      return { ...fixed, stale: sources.stale, errors, warnings: problems.length - errors };
+      const beat = Math.floor(nowMs / tickMs);
+      return { ...fixed, beat, stale: sources.stale, errors, warnings: problems.length - errors };
     },
     overview: overviewOf,
     table: (model, argument) => tableView(model, tableQuery.parse(argument)),

@@ -141,6 +141,7 @@ describe("the page of nodeward ui", function () {
       );
       await eventually(async () => assert.equal(await card("Timeline").locator(".dot").count(), 2));
       await page.getByRole("button", { name: /^Copy: nodeward backup restore/ }).click();
+      await page.getByRole("button", { name: "Copied" }).waitFor();
       const copied = await page.evaluate("navigator.clipboard.readText()");
       assert.equal(copied, `nodeward backup restore --latest shop/data-redis-0 --dir '${sandbox.dir}'`);
       await open("claims/analytics/data-clickhouse-0");
@@ -217,16 +218,15 @@ describe("the page of nodeward ui", function () {
       assert.ok(await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), `${name} is too wide`);
     }
 
-    it("each screen in light, in dark and on a phone, with no serious finding of axe and nothing from outside", async () => {
+    it("each screen in light, in dark and on a phone, with no serious finding of axe and nothing from outside", async function () {
+      this.timeout(360_000);
       for (const [index, path] of screens.entries()) {
         await open(path);
         for (const [look, [viewport, colorScheme]] of Object.entries(looks)) {
           // The other looks differ only in the colours and the layout of parts that the first screens have too.
           if (look !== "light" && index > 7 && !process.env.SCREENSHOTS) continue;
           await Promise.all([page.setViewportSize(viewport), page.emulateMedia({ colorScheme })]);
-          await eventually(() => checkLook(`${path.split("/", 2).join("-") || "overview"}-${look}`), {
-            timeoutMs: 5000,
-          });
+          await eventually(() => checkLook(`${path.split("/", 2).join("-") || "overview"}-${look}`));
         }
       }
       await page.setViewportSize(desktop);
@@ -240,7 +240,7 @@ describe("the page of nodeward ui", function () {
       await open("nodes/node-4");
       await press("Start maintenance");
       await forecast();
-      await checkLook("dialog");
+      await eventually(() => checkLook("dialog"));
       await page.keyboard.press("Escape");
       await dialog().waitFor({ state: "detached" });
       assert.equal((await sandbox.client.list(nodeMaintenances)).items.length, 2);

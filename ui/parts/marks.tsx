@@ -109,9 +109,9 @@ export function Command({ program = "nodeward", args }: { program?: "nodeward" |
   return flags !== undefined && <Copyable text={`${program} ${args} ${flags}`.trim()} />;
 }
 
-/** A fix is a sentence, in which a command follows a colon and runs to the end of its clause. */
+/** A fix is a sentence, in which a command follows a colon and runs to the end of its clause. Its words may be quoted. */
 export function Fix({ text }: { text: string }): ReactNode {
-  const parts = text.split(/(?<=:) (nodeward|kubectl) ((?:'[^']*'|[^;,'])+)[;,]? ?/);
+  const parts = text.split(/(?<=:) (nodeward|kubectl) ((?:\\'|'[^']*'|,(?=\S)|[^;,'])+)[;,]? ?/);
   return parts.map((part, at) => {
     if (at % 3 === 0)
       return (

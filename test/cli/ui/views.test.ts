@@ -79,6 +79,20 @@ describe("the views of a fleet", () => {
     assert.deepEqual([volumes, pools[0].promisedBytes, name, sizeBytes, level], [[], 30, "shop/data", 30, "error"]);
   });
 
+  it("call no node healthy while a kind that can be amiss on it is unknown", () => {
+    const stateWith = (isSwitchedOff: boolean) => {
+      const fleet = { ...sources.fleet, gaps: { Snapshot: { message: "no", isSwitchedOff } } };
+      return viewer({ ...sources, fleet }, {})('["node","n1"]').value.row.state;
+    };
+    assert.deepEqual([stateWith(false), stateWith(true)], ["Partly unknown", "Healthy"]);
+  });
+
+  it("have a session that changes with time alone, by which a page knows that it is not cut off", () => {
+    const at = (nowMs: number) => viewer({ ...sources, nowMs }, {})('["session",null]');
+    assert.deepEqual(at(0), at(1000));
+    assert.notDeepEqual(at(0), at(10_000));
+  });
+
   it("count all nodes of a large map, and draw the worst", () => {
     const [{ counts, nodes }] = view("overview", null).nodes.value.cells;
     assert.deepEqual([counts, nodes.length, nodes[1].key], [{ error: 2, ok: 998 }, 240, "n700"]);
@@ -133,5 +147,14 @@ describe("a claim's pods", () => {
     const claimsWhile = (phase: string) =>
       mountingPods.trim({ metadata: { namespace: "shop", name: "db" }, spec: { volumes }, status: { phase } }).claims;
     assert.deepEqual([claimsWhile("Running"), claimsWhile("Failed")], [["shop/data", "shop/db-tmp"], []]);
+  });
+
+  it("are news only when they come, start or go", () => {
+    const [pending, running] = [false, true].map((isRunning) => ({ claims: ["shop/data"], isRunning }));
+    const changes = [[pending], [running, pending], [undefined, running], [running, { ...running }], [{ claims: [] }]];
+    assert.deepEqual(
+      changes.map(([after, before]) => mountingPods.isNews(after, before)),
+      [true, true, true, false, false],
+    );
   });
 });
