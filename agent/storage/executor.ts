@@ -181,7 +181,7 @@ export class Executor {
       case "flush":
         return flush(this.#programs, action.volume);
       case "unmap":
-        this.#scope.log.info({ names: action.names }, "deactivating a tenant's volumes");
+        this.#scope.log.info({ names: action.names }, "removing the devices on top of a volume");
         return unmap(this.#programs, action.names);
       case "unmapPoolParts":
         return unmapPoolParts(this.#programs, action.groupUuid);

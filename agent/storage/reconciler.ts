@@ -51,7 +51,9 @@ function withOpen(scan: Scan, uuids: ReadonlySet<string>): Scan {
   if (uuids.size === 0) return scan;
   const groups = scan.groups.map((group) => ({
     ...group,
-    volumes: group.volumes.map((volume) => (uuids.has(volume.uuid) ? { ...volume, open: true } : volume)),
+    volumes: group.volumes.map((volume) =>
+      uuids.has(volume.uuid) ? { ...volume, open: true, idleMapping: undefined } : volume,
+    ),
   }));
   return { ...scan, groups };
 }

@@ -6,7 +6,7 @@ import { type Device, describeDevices, diskOfPartition, isVisible, membershipOf 
 import { noteDrives } from "./devices/drives.ts";
 import { type DeviceFile, listFiles } from "./devices/files.ts";
 import { type KernelDevice, lsblkArguments, otherPathsOf, parseLsblk, withDescendants } from "./devices/lsblk.ts";
-import { markBoundAsOpen, unmappedOn } from "./devices/mapper.ts";
+import { markBoundAsOpen, noteIdleMappings, unmappedOn } from "./devices/mapper.ts";
 import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { type TenantVolumes, tenantVolumesByUuid } from "./devices/tenant-volumes.ts";
@@ -192,6 +192,7 @@ export class Scanner {
     await markBoundAsOpen(state);
     const groups = this.#lvm.host.canActivate ? this.#ownGroups(state) : [];
     await noteDrives(groups, files);
+    await noteIdleMappings(groups);
     const unmapped = new Set<string>();
     for (const group of groups) {
       for (const disk of group.disks) for (const uuid of await unmappedOn(group, disk)) unmapped.add(uuid);

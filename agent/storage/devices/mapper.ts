@@ -1,10 +1,12 @@
 import { existsSync } from "node:fs";
 import { readdir, rm, rmdir, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { mappingOn } from "../../luks.ts";
+import { isLuks } from "../../../api/encryption.ts";
+import { type Mapping, mappingOn } from "../../luks.ts";
 import { deviceNumberOf, plainMounting, readMountInfo } from "../../mount-info.ts";
 import type { Programs } from "../../programs.ts";
 import type { Disk, Group, Located, LvmState, Volume } from "../lvm/state.ts";
+import { tagOf } from "../lvm/tags.ts";
 import { readMapperUuid, readTrimmed, sysfsOf, sysfsOfNumber } from "./sysfs.ts";
 
 /** How device-mapper knows a volume. Without the volume's UUID, it is what all of a group's devices start with. */
@@ -139,6 +141,26 @@ export async function markBoundAsOpen({ groups }: LvmState): Promise<void> {
   if (active.length === 0) return;
   const bound = await boundMapperNames();
   for (const volume of active) volume.open ||= bound.has(basename(volume.devicePath));
+}
+
+/** The tag reads `formatting` until there is something inside the mapping. */
+function mayHaveMapping(volume: Volume): boolean {
+  const content = tagOf(volume, "content");
+  return volume.open && (isLuks(content) || content === "formatting");
+}
+
+export async function noteIdleMappings(groups: readonly Group[]): Promise<void> {
+  const mapped: [Volume, Mapping][] = [];
+  for (const volume of groups.flatMap((group) => group.volumes.filter(mayHaveMapping))) {
+    const node = await stat(volume.devicePath, { bigint: true }).catch(() => undefined);
+    const mapping = node && (await mappingOn(deviceNumberOf(node.rdev)));
+    if (mapping) mapped.push([volume, mapping]);
+  }
+  if (mapped.length === 0) return;
+  const mounted = new Set((await readMountInfo()).map(({ deviceNumber }) => deviceNumber));
+  const bound = await boundMapperNames();
+  for (const [volume, { name, deviceNumber }] of mapped)
+    if (!mounted.has(deviceNumber) && !bound.has(name)) volume.idleMapping = name;
 }
 
 /** Asks only the kernel, so it is cheap enough to wait on. */

@@ -49,6 +49,8 @@ export interface Volume {
   origin: string;
   active: boolean;
   open: boolean;
+  /** The name of our LUKS mapping on it, if that is neither mounted nor bound, as a killed agent leaves it. */
+  idleMapping?: string;
   /** Its device holds all I/O back, or was never given a table, as a command that was cut off leaves it. */
   suspended: boolean;
   /** Of a thin volume: its pool zeroes each block that it hands out. */

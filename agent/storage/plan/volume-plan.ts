@@ -371,11 +371,14 @@ function waiting(reason: VolumeReason, message: string): VolumeDecision {
   return { report: reportOf("", reason, message), polls: reason === "InUse" };
 }
 
-/** A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between. */
+/**
+ * A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between.
+ * And the kubelet does not unstage a volume whose staging was cut off, so nothing else would close its LUKS mapping.
+ */
 function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
-  const names = tagOf(volume, "content")?.endsWith("block")
-    ? input.scan.tenantVolumes.get(volume.uuid)?.names
-    : undefined;
+  const isRaw = tagOf(volume, "content")?.endsWith("block");
+  const tenants = isRaw ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
+  const names = tenants ?? (volume.idleMapping === undefined ? undefined : [volume.idleMapping]);
   return {
     ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
     operation: names && operationOf("InUse", { type: "unmap", names }),

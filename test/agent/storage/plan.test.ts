@@ -273,6 +273,19 @@ describe("planning what another's CRD let through", () => {
 });
 
 describe("planning removals", () => {
+  it("closes a LUKS mapping that nothing uses before a removal or a wipe, and at no other time", () => {
+    const actionsFor = (state, intent, spec = {}) => {
+      const inLvm = [vg("a", [...pool(1024), ours("v", 4, { open: true, ...state })])];
+      return plan(inLvm, [lvg("a")], [llv("v", "4Mi", spec, { intent })]).volumes[0].operation?.actions;
+    };
+    const idle = { idleMapping: "nodeward_luks_v" };
+    const closing = [{ type: "unmap", names: ["nodeward_luks_v"] }];
+    assert.deepEqual(actionsFor(idle, "Delete"), closing);
+    assert.deepEqual(actionsFor(idle, "Delete", { cleanup: "RandomFillSinglePass" }), closing);
+    for (const kept of [actionsFor({}, "Delete"), actionsFor(idle, "Create"), actionsFor(idle, "Hold")])
+      assert.equal(kept, undefined);
+  });
+
   it("removes a half-wiped orphan through an object that names its UUID", () => {
     const tags = ["nodeward.dev/volume=v", "nodeward.dev/uid=earlier", "nodeward.dev/wipe=RandomFillSinglePass:40"];
     const wanted = llv("v", "4Mi", {}, { intent: "Delete", annotations: { "nodeward.dev/uuid": "uuid-v" } });
