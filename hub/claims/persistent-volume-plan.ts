@@ -11,6 +11,7 @@ import type { SecretReference } from "../../api/encryption.ts";
 import { ioLimitsMark } from "../../api/io-limits.ts";
 import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
 import type { LvmVolumeGroup } from "../../api/kinds/lvm-volume-group.ts";
+import { mirrorMark, wantsMirror } from "../../api/mirrors.ts";
 import { hasFinalizer, isDeleting } from "../../api/object.ts";
 import { formatQuantity, percentOf } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
@@ -153,7 +154,10 @@ function planFitting(volume: LvmLogicalVolume, claim: Claim, options: ClassOptio
     ...(percentOf(size) === undefined && bytesOf(size) < wanted && { size: formatQuantity(wanted) }),
     ...(takesCleanup && { volumeCleanup: cleanup }),
   };
-  return Object.keys(spec).length > 0 ? { do: "patchVolume", volume, patch: { spec } } : undefined;
+  if (Object.keys(spec).length > 0) return { do: "patchVolume", volume, patch: { spec } };
+  // The mark makes no mirror of a volume that exists. It has the node say that this is none.
+  const metadata = { annotations: mirrorMark(true) };
+  return options.mirrored && !wantsMirror(volume) ? { do: "patchVolume", volume, patch: { metadata } } : undefined;
 }
 
 /** The size that was read back from LVM, or zero. With the report at hand, the status is not waited for. */

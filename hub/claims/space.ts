@@ -108,9 +108,11 @@ export function specIn(room: Candidate, sizeBytes: bigint, { cleanup }: ClassOpt
   };
 }
 
-export function locationOf(volume: { metadata: ObjectMeta; spec: VolumeShape }): Location {
+/** One that asks for a mirror and is none grows as a plain one. */
+export function locationOf(volume: Pick<LvmLogicalVolume, "metadata" | "status"> & { spec: VolumeShape }): Location {
   const { lvmVolumeGroupName: group, thin } = volume.spec;
-  return { group, pool: thin?.poolName, mirrored: wantsMirror(volume) };
+  const isPlain = volumeConditions.redundant.find(volume.status?.conditions)?.reason === "NotMirrored";
+  return { group, pool: thin?.poolName, mirrored: wantsMirror(volume) && !isPlain };
 }
 
 /** A pool's allocation limit leaves these out. */

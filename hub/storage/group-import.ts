@@ -8,15 +8,20 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import type { GroupStatus } from "../../proto/generated/agent.ts";
 import { taggedGroupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
-import { mirroredPoolsIn, sizeOf, uuidOf } from "./group-status.ts";
+import { firstStaleRecordOf, mirroredPoolsIn, sizeOf, uuidOf } from "./group-status.ts";
 import { onOwnerChange, watchInheritance } from "./shared-disks.ts";
 
 /** An object that describes the group as it is, so that applying it changes nothing. */
-function objectFor(name: string, nodeName: string, { uuid, vgName, disks, thinPools }: GroupStatus): LvmVolumeGroup {
+function objectFor(name: string, nodeName: string, found: GroupStatus): LvmVolumeGroup {
+  const { uuid, vgName, disks, thinPools } = found;
   const values = disks.map(({ blockDevice }) => blockDevice).filter(Boolean);
   const files = disks.filter(({ fileName }) => fileName !== "");
   const mirrored = mirroredPoolsIn(thinPools);
-  const annotations = { [storageAnnotations.uuid]: uuid, ...(mirrored && { [mirrorAnnotations.thinPools]: mirrored }) };
+  const annotations = {
+    [storageAnnotations.uuid]: uuid,
+    ...(mirrored && { [mirrorAnnotations.thinPools]: mirrored }),
+    ...firstStaleRecordOf(found),
+  };
   return {
     metadata: { name, annotations },
     spec: {

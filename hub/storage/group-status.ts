@@ -103,17 +103,29 @@ function mirrorRecordOf({ thinPools, mirrorRoomBytes, staleDisks }: GroupStatus)
   };
 }
 
+/**
+ * For a group that is new to the hub, as after a disaster. If it lacks a disk, the lost record may have named any of the
+ * others. The agent takes each off again whose legs it sees to be current.
+ */
+export function firstStaleRecordOf({ disks }: GroupStatus): Record<string, string> {
+  const present = disks.flatMap(({ path, pvUuid }) => (path === "" ? [] : [pvUuid]));
+  return present.length < disks.length && present.length > 0
+    ? { [mirrorAnnotations.staleDisks]: present.join(",") }
+    : {};
+}
+
 export function mirroredPoolsIn(thinPools: GroupStatus["thinPools"]): string {
   return thinPools.flatMap(({ name, mirrored }) => (mirrored ? [name] : [])).join(",");
 }
 
-function annotationsOf({ metadata }: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
-  const done = metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
+function annotationsOf(group: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
+  const done = group.metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
   const poolMetadata = seen.thinPools.map(({ name, metadataBytes }) => `${name}=${sizeOf(metadataBytes)}`).join(",");
   return {
     [storageAnnotations.uuid]: seen.uuid,
     [storageAnnotations.poolMetadata]: poolMetadata || null,
     ...mirrorRecordOf(seen),
+    ...(uuidOf(group) === undefined && firstStaleRecordOf(seen)),
     ...(done && { [storageAnnotations.dropDisks]: null }),
   };
 }

@@ -5,7 +5,9 @@ import { growthRoom, growthStep, pairForNew } from "../../../agent/storage/plan/
 import { planNode } from "../../../agent/storage/plan/plan.ts";
 import { obstacleTo } from "../../../agent/storage/volume-access.ts";
 import { findCondition } from "../../../api/conditions.ts";
-import { llv, lv, lvg, mi, vg } from "./planned.ts";
+import { groupOutcome } from "../../../hub/storage/group-status.ts";
+import { volumeOutcome } from "../../../hub/storage/volume-status.ts";
+import { llv, lv, lvg, mi, ours, vg } from "./planned.ts";
 
 const day = 86_400;
 const raid = { "nodeward.dev/raid": "raid1" };
@@ -75,9 +77,11 @@ function reported(disks: Record<string, number>, mirrors = [], { missing = [], t
   return group;
 }
 
-function plan(group, volumes = [], { annotations = {}, pools = [], hub = true, now = day, devices = [] } = {}) {
+function plan(group, volumes = [], given = {}) {
+  const usual = { annotations: {}, pools: [], hub: true, now: day, devices: [], uuid: "V" };
+  const { annotations, pools, hub, now, devices, uuid } = { ...usual, ...given };
   const item = lvg("a", pools, { annotations });
-  Object.assign(item.spec, { uuid: "V", selectedDevices: devices.map(({ name }) => name) });
+  Object.assign(item.spec, { uuid, selectedDevices: devices.map(({ name }) => name) });
   const kernel = { canActivate: true, bootId: "boot", unmapped: new Set(), tenantVolumes: new Map() };
   const planned = planNode({
     scan: { nodeName: "here", groups: [group], looseDisks: [], devices, files: [], ...kernel },
@@ -100,6 +104,7 @@ function plan(group, volumes = [], { annotations = {}, pools = [], hub = true, n
   return {
     commands: commands.join("\n"),
     status: own?.report.status,
+    reports: { group: own?.report, volume: planned.volumes[0]?.report },
     group: (type = "nodeward.dev/Redundant") => stated(own, type),
     volume: (type = "nodeward.dev/Redundant") => stated(planned.volumes[0], type),
   };
@@ -282,6 +287,49 @@ describe("a mirror that lacks a disk", () => {
     const cramped = plan(reported(two, mirrors.slice(0, 1), { missing: ["b"] }), [], givenUp);
     assert.equal(cramped.commands, "");
     assert.match(cramped.group("VGConfigurationApplied"), /needs 12Mi on another disk/);
+  });
+});
+
+describe("adoption, as after a disaster", () => {
+  const adopting = (more = {}) =>
+    llv("m", "8Mi", { thinPool: "" }, { annotations: { "nodeward.dev/adopt": "true", ...more } });
+  const object = { metadata: { name: "a" }, spec: { local: { nodeName: "here" } } };
+  /** What the hub writes on a group's new object, once the agent has first answered. */
+  const firstRecordOf = (group) => ({
+    annotations: groupOutcome(object, plan(group, [], { uuid: "" }).reports.group, true).annotations,
+  });
+
+  it("finds a mirror to be one, and gives it its annotation back", () => {
+    const group = reported(two, [{ name: "m" }]);
+    const { commands } = plan(group, [{ ...adopting(), uid: "later" }]);
+    assert.match(commands, /^lvchange .*uid=later.* a\/m$/);
+    const { volume, reports } = plan(group, [adopting()], firstRecordOf(group));
+    assert.match(volume(), /^InSync/);
+    assert.equal(volumeOutcome(object, reports.volume).annotations["nodeward.dev/raid"], "raid1");
+  });
+
+  it("starts no leg alone, since the lost record may have named it, but starts both once the other is back", () => {
+    const group = reported(two, [{ name: "m", kernel: "" }], { missing: ["a"] });
+    assert.equal(plan(group, [adopting()], { uuid: "" }).commands, "");
+    const { volume, commands, status } = plan(group, [adopting()], firstRecordOf(group));
+    assert.match(volume("Ready"), /^Lost: disk a/);
+    assert.deepEqual([commands, status.staleDisks], ["", "b"]);
+    const whole = reported(two, [{ name: "m", kernel: "" }]);
+    assert.match(plan(whole, [adopting()], firstRecordOf(group)).commands, /^lvchange --activate=y .*a\/m$/);
+  });
+
+  it("trusts the leg that a mirror is running on", () => {
+    const group = reported(two, [{ name: "m", kernel: "AD" }], { missing: ["b"] });
+    const { volume, status } = plan(group, [adopting()], firstRecordOf(group));
+    assert.deepEqual([volume("Ready").split(":")[0], status.staleDisks], ["Created", "b"]);
+  });
+
+  it("only reports a plain volume that asks for a mirror", () => {
+    const group = reported(two);
+    group.volumes.push(ours("m", 8, { type: "thick", pool: "" }));
+    const { volume, commands } = plan(group, [adopting(raid)]);
+    assert.deepEqual([commands, volume("Ready").split(":")[0]], ["", "Created"]);
+    assert.match(volume(), /^NotMirrored/);
   });
 });
 

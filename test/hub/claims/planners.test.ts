@@ -6,7 +6,7 @@ import { isWrittenOff } from "../../../hub/claims/old-data.ts";
 import { originOf } from "../../../hub/claims/origin.ts";
 import { planHandover, planReclaim } from "../../../hub/claims/persistent-volume-plan.ts";
 import { planClone } from "../../../hub/claims/source-plans.ts";
-import { chooseCandidate } from "../../../hub/claims/space.ts";
+import { chooseCandidate, locationOf } from "../../../hub/claims/space.ts";
 import { bytesOf } from "../../../kube/volume-kinds.ts";
 
 const mebibyte = 2n ** 20n;
@@ -136,6 +136,17 @@ describe("planning a handover", () => {
     const claim = claimOf("8Mi", { dataSourceRef: { apiGroup: "example.com", kind: "Image", name: "debian" } });
     const { csi } = plan({ volume: volumeOf({}, {}, fresh), claim }).pv.spec;
     assert.deepEqual(csi.volumeAttributes, { "nodeward.dev/uuid": "U" });
+  });
+
+  it("marks an adopted volume of a mirrored class once, and lets it grow as a plain one if it is no mirror", () => {
+    const adopted = { isUnused: false, report: report(8n * mebibyte), options: classWith({ raid: "raid1" }) };
+    const mark = { "nodeward.dev/raid": "raid1" };
+    assert.deepEqual(plan({ ...adopted, volume: volumeOf() }).patch, { metadata: { annotations: mark } });
+    assert.equal(plan({ ...adopted, volume: volumeOf(), options: classWith() }).do, "createPv");
+    const marked = (status = {}) => volumeOf({}, status, { "nodeward.dev/uuid": "U", ...mark });
+    assert.equal(plan({ ...adopted, volume: marked() }).do, "createPv");
+    const conditions = [{ type: "nodeward.dev/Redundant", status: "False", reason: "NotMirrored" }];
+    assert.deepEqual([locationOf(marked()).mirrored, locationOf(marked({ conditions })).mirrored], [true, false]);
   });
 
   it("keeps a new volume's PersistentVolume that a populator has passed on to another claim", () => {
