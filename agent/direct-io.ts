@@ -10,11 +10,13 @@ export const batchBytes = 2 ** 20;
 /** Shared, and never written to. */
 let zeros: Buffer | undefined;
 
+/** Of at most a batch. */
 export function zerosOf(length: number): Buffer {
   zeros ??= alignedBuffer(batchBytes);
   return zeros.subarray(0, length);
 }
 
+/** For at most a batch. More than that never counts as zeros. */
 export function isZero(bytes: Buffer): boolean {
   return bytes.equals(zerosOf(bytes.length));
 }

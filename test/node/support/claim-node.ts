@@ -4,6 +4,7 @@ import { deviceLabelPrefix } from "../../../api/storage-names.ts";
 import { claimsRig, removeNodes } from "../../hub/claims/rig.ts";
 import { sharedControlPlane, uniqueName } from "../../support/control-plane.ts";
 import { asDevice, asFilesystem, callCsi } from "../../support/csi-client.ts";
+import { encryptedBy } from "../../support/encryption.ts";
 import { runHub } from "../../support/rig.ts";
 import { groupSpec } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
@@ -20,11 +21,7 @@ const flags = [
 ].flat();
 
 /** For a StorageClass. The Secret is never read: `attach` hands its content over, as the kubelet would. */
-export const encrypted = {
-  encrypted: "true",
-  "csi.storage.k8s.io/node-stage-secret-name": "key",
-  "csi.storage.k8s.io/node-stage-secret-namespace": "default",
-};
+export const encrypted = encryptedBy("key", "default");
 
 /** A Burstable pod's UID, and its cgroup under one of the kubelet's drivers. */
 export function podUnder(driver: "cgroupfs" | "systemd") {
