@@ -6,7 +6,8 @@ import type { LentDevice } from "../volume-data.ts";
 
 /** The smallest chunk of a thin pool. */
 const blockBytes = 65_536;
-const writesAtOnce = 4;
+/** Node.js has four threads for files, and a disk that stalls must not take them all. */
+const writesAtOnce = 2;
 
 export async function* readDevice({ devicePath, sizeBytes, extents }: LentDevice): AsyncGenerator<Buffer> {
   for (const { path, offset, length } of extents ?? [{ path: devicePath, offset: 0n, length: sizeBytes }])
