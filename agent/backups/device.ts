@@ -47,26 +47,22 @@ export async function writeDevice(
   const writes = newBatchBuffers(writesAtOnce + 1).map(async (buffer) => buffer);
   let buffer: Buffer | undefined;
   let [offset, filled] = [0, 0];
-  try {
-    for await (const chunk of chunks) {
-      for (let at = 0; at < chunk.length; ) {
-        buffer ??= (await writes.shift()) as Buffer;
-        const copied = chunk.copy(buffer, filled, at);
-        [at, filled] = [at + copied, filled + copied];
-        if (filled < batchBytes) continue;
-        writes.push(write(buffer, offset, filled));
-        writes.at(-1)?.catch(() => {});
-        [buffer, offset, filled] = [undefined, offset + filled, 0];
-        onTaken(offset);
-      }
+  for await (const chunk of chunks) {
+    for (let at = 0; at < chunk.length; ) {
+      buffer ??= (await writes.shift()) as Buffer;
+      const copied = chunk.copy(buffer, filled, at);
+      [at, filled] = [at + copied, filled + copied];
+      if (filled < batchBytes) continue;
+      writes.push(write(buffer, offset, filled));
+      writes.at(-1)?.catch(() => {});
+      [buffer, offset, filled] = [undefined, offset + filled, 0];
+      onTaken(offset);
     }
-    // A stream that breaks off ends anywhere, and direct I/O takes only whole sectors.
-    const paddedBytes = Math.min(Math.ceil(filled / blockBytes) * blockBytes, device.sizeBytes - offset);
-    if (buffer) await write(buffer.fill(0, filled), offset, paddedBytes);
-    await Promise.all(writes);
-    await device.sync();
-    onTaken(offset + filled);
-  } finally {
-    await Promise.allSettled(writes);
   }
+  // A stream that breaks off ends anywhere, and direct I/O takes only whole sectors.
+  const paddedBytes = Math.min(Math.ceil(filled / blockBytes) * blockBytes, device.sizeBytes - offset);
+  if (buffer) await write(buffer.fill(0, filled), offset, paddedBytes);
+  await Promise.all(writes);
+  await device.sync();
+  onTaken(offset + filled);
 }
