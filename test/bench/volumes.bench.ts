@@ -12,7 +12,7 @@ import { median } from "./support/measure.ts";
 // fio on raw claims in a guest: whether limits hold, and what encryption and mirrors cost beside a plain volume and
 // beside the same stacks made by hand. docs/performance.md has the method.
 
-const [turns, limitSeconds] = process.env.BENCH_TRIAL === undefined ? [9, 4] : [1, 1];
+const [turns, limitSeconds] = process.env.BENCH_TRIAL === undefined ? [25, 4] : [1, 1];
 const tolerance = 0.1;
 const stacks = { plain: {}, encrypted, mirrored: { raid: "raid1" } };
 
@@ -98,7 +98,7 @@ async function measureStacks(node, devices) {
       .flat()
       .map((stack) => ({ load, stack })),
   );
-  const results = await runFio(node, devices, jobs, { settings: ["time_based", "runtime=300ms"] });
+  const results = await runFio(node, devices, jobs, { settings: ["time_based", "runtime=150ms"] });
   const rates = (load, stack) =>
     results.filter((each) => each.load === load && each.stack === stack).map(({ rate }) => rate);
   const ratio = (load, stack, other) => median(rates(load, stack).map((rate, turn) => rate / rates(load, other)[turn]));
