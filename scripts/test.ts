@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
+import { stripVTControlCharacters } from "node:util";
 import { batchesOf, nodeFilesInCi, type SuiteName, suiteOf, suites } from "./test-suites.ts";
 
 // Runs a suite in a few mocha processes at once, each with a control plane of its own. Much of their time is spent
@@ -22,6 +23,15 @@ const batches = given.some(isTest)
   ? [given.filter(isTest)]
   : batchesOf(suiteName as SuiteName, files).filter((own) => own.length > 0);
 const running = new Set<ChildProcess>();
+const failures: string[] = [];
+
+/** The start of each failure in mocha's report. A process that died has none. */
+function failuresIn(output: string, own: string[]): string[] {
+  const [, report] = stripVTControlCharacters(output).split(/^ {2}\d+ failing$/m);
+  if (report === undefined) return [`The process of ${own.join(", ")} ended with no report.`];
+  const [, ...each] = report.split(/^(?= {2}\d+\) )/m);
+  return each.map((failure) => failure.split(/\n+/, 20).join("\n"));
+}
 
 async function runBatch(own: string[]): Promise<number[]> {
   const startedAt = performance.now();
@@ -45,6 +55,7 @@ async function runBatch(own: string[]): Promise<number[]> {
   running.delete(child);
   process.stdout.write(output.replace(summary, ""));
   console.log(`That process took ${Math.round((performance.now() - startedAt) / 1000)} s.`);
+  if (code !== 0) failures.push(...failuresIn(output, own));
   const [passed = 0, failed = 0, skipped = 0] =
     summary
       .exec(output)
@@ -72,5 +83,6 @@ async function runLane(): Promise<void> {
 }
 await Promise.all(Array.from({ length: suite.lanes }, runLane));
 const [passed, failed, skipped] = [0, 1, 2].map((at) => results.reduce((sum, counts) => sum + (counts[at] ?? 0), 0));
+for (const failure of failures) console.log(`\n${failure}`);
 console.log(`${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ""}`);
 if (failed !== 0) process.exitCode = 1;
