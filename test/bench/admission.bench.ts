@@ -9,11 +9,11 @@ import { PolicyIndex } from "../../hub/maintenance/policies/policy-index.ts";
 import { Informer } from "../../kube/informer.ts";
 import { nodes as nodeKind } from "../../kube/nodes.ts";
 import { windowAround } from "../hub/maintenance/wall-clock.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { loggedScope } from "../support/rig.ts";
 import { upSandbox } from "../support/sandbox.ts";
 import { eventually } from "../support/wait.ts";
 import { median, timed } from "./support/measure.ts";
+import { benchmark, progress, ratio } from "./support/report.ts";
 import { inLanes } from "./support/work-load.ts";
 
 // What 20 MaintenancePolicies add to an admission among 5,000 nodes. docs/performance.md gives the method.
@@ -38,14 +38,6 @@ const policies = Array.from({ length: 20 }, (_, at) => ({
     ],
   },
 }));
-
-function report(title: string, without: number, withPolicies: number) {
-  const ratio = withPolicies / without;
-  console.log(
-    `| ${title} | ${without.toFixed(1)} ms | ${withPolicies.toFixed(1)} ms | ${ratio.toFixed(2)} | ${limit} |`,
-  );
-  if (ratio > limit) process.exitCode = 1;
-}
 
 /** The admitter's decision alone, which no request to the API server hides. Of one zone, one node in 100 is down. */
 function decision(queued: number, maxParallelOperations: number) {
@@ -77,11 +69,8 @@ function decision(queued: number, maxParallelOperations: number) {
     once({ index, now: Date.now(), holdOn: () => undefined }),
   ]);
   const [without, withPolicies] = [0, 1].map((side) => median(pairs.slice(warmUps).map((pair) => pair[side])));
-  report(`One decision, ${queued} queued, ${maxParallelOperations} at a time`, without, withPolicies);
+  ratio(`One decision, ${queued} queued, ${maxParallelOperations} at a time`, [withPolicies, without], "ms", { limit });
 }
-
-/** On stderr, so that stdout is only the table. */
-const progress = (step: string) => console.error(`${Math.round(performance.now() / 1000)} s: ${step}`);
 
 async function onSandbox() {
   const { client, dir } = await upSandbox(["--nodes", "1"]);
@@ -135,18 +124,14 @@ async function onSandbox() {
     assert.ok(items.every(({ status }) => status?.nodes === nodeCount + 1 && status.closesAt));
   });
   progress("admitting with the policies");
-  report("From a request to its admission", without, await measure());
-  progress("removing the sandbox");
+  ratio("From a request to its admission", [await measure(), without], "ms", { limit });
 }
 
-try {
-  console.log(`| Median, with ${nodeCount} nodes | No policy | 20 policies | Ratio | Limit |`);
-  console.log("| --- | ---: | ---: | ---: | ---: |");
+await benchmark(async () => {
+  progress(`medians among ${nodeCount} nodes, with 20 policies against none`);
   decision(1, 1);
   decision(nodeCount, 1);
   decision(nodeCount, 100);
   decision(nodeCount, nodeCount);
   if (!process.env.BENCH_NO_SANDBOX) await onSandbox();
-} finally {
-  await cleanUpAll();
-}
+});

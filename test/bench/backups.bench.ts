@@ -1,11 +1,10 @@
 import { rm, writeFile } from "node:fs/promises";
-import { cpus, loadavg } from "node:os";
 import { whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { mebibyte, startBackupRig } from "../agent/backups/rig.ts";
 import { guestWithBackups } from "../node/backup-rig.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { median, residentMiB, timed } from "./support/measure.ts";
+import { benchmark, figure, progress, ratio } from "./support/report.ts";
 
 // The agent's backups against bare restic, on the same data and store. docs/performance.md has the method.
 
@@ -13,10 +12,6 @@ const dataMiB = Number(process.env.BENCH_MIB ?? 600);
 const rounds = Number(process.env.BENCH_ROUNDS ?? 4);
 const fileKiB = 512;
 const unlimited = { backupBytesPerSecond: Number.POSITIVE_INFINITY, restoreBytesPerSecond: Number.POSITIVE_INFINITY };
-
-type Row = [what: string, ours: string, bare: string, figure: number, unit: string, limit: number];
-
-const seconds = (ms: number) => `${(ms / 1000).toFixed(1)} s`;
 
 /** Text that compresses to three quarters, and never repeats. */
 const noise = (bytes: number) => `base64 -w0 /dev/urandom | head -c ${bytes}`;
@@ -59,7 +54,7 @@ const ways = {
   },
 };
 
-async function compare(rig, name: keyof typeof ways): Promise<Row[]> {
+async function compare(rig, name: keyof typeof ways) {
   const times = { backup: [], bareBackup: [], restore: [], bareRestore: [] };
   const block = name === "device";
   const settled = async (action) => {
@@ -68,6 +63,7 @@ async function compare(rig, name: keyof typeof ways): Promise<Row[]> {
     return timed(action);
   };
   for (let round = 0; round < rounds; round++) {
+    progress(`${name}, round ${round + 1} of ${rounds}`);
     const [ours, bare] = [await rig.repository(), await rig.repository()];
     const env = exportsFor(rig, bare);
     let backup;
@@ -94,11 +90,13 @@ async function compare(rig, name: keyof typeof ways): Promise<Row[]> {
     );
     await discard(rig, ours, bare);
   }
-  const row = (what: string, ours: number[], bare: number[]): Row => {
+  const row = (what: string, ...sides: number[][]) => {
     const title = `${what} of ${dataMiB} MiB, as ${name === "files" ? "files" : "a raw device"}`;
-    return [title, seconds(median(ours)), seconds(median(bare)), median(ours) / median(bare), "×", 1.25];
+    const seconds = sides.map((side) => median(side) / 1000);
+    ratio(title, seconds, "s", { limit: 1.25 });
   };
-  return [row("First backup", times.backup, times.bareBackup), row("Restore", times.restore, times.bareRestore)];
+  row("First backup", times.backup, times.bareBackup);
+  row("Restore", times.restore, times.bareRestore);
 }
 
 async function assertSame(rig, name: string, target: string) {
@@ -110,7 +108,7 @@ async function assertSame(rig, name: string, target: string) {
 }
 
 /** Counts what the store gains, and not what restic reports. */
-async function smallChange(rig): Promise<Row> {
+async function smallChange(rig) {
   const repository = await rig.repository();
   const stored = async () =>
     (await rig.bucket.list(`${repository.id}/`)).reduce((sum, each) => sum + each.sizeBytes, 0);
@@ -121,11 +119,11 @@ async function smallChange(rig): Promise<Row> {
   await rig.backUp("files", repository);
   const added = (await stored()) - first;
   await discard(rig, repository);
-  const sent = `${(added / mebibyte).toFixed(1)} of ${(first / mebibyte).toFixed(0)} MiB`;
-  return ["Sent after 1% of the files changed", sent, "", (100 * added) / first, "%", 3];
+  const detail = `${(added / mebibyte).toFixed(1)} of ${(first / mebibyte).toFixed(0)} MiB`;
+  figure("Sent after 1% of the files changed", (100 * added) / first, "%", { limit: 3, detail });
 }
 
-async function memory(rig): Promise<Row> {
+async function memory(rig) {
   await makeTree(rig, "tenth", dataMiB / 10);
   const peaks = [];
   for (const name of ["tenth", "files"]) {
@@ -143,15 +141,7 @@ async function memory(rig): Promise<Row> {
     rig.hub.withdrawAll();
     await discard(rig, repository);
   }
-  const [small, large] = peaks.map((peak) => peak.toFixed(0));
-  return [
-    "The agent's peak RSS, at ten times the data",
-    `${small} MiB, then ${large} MiB`,
-    "",
-    peaks[1] / peaks[0],
-    "×",
-    1.2,
-  ];
+  ratio("The agent's peak RSS, against a tenth of the data", peaks.toReversed(), "MiB", { limit: 1.2 });
 }
 
 /** Writes and syncs without a break, and prints the longest that one round took. */
@@ -168,9 +158,9 @@ const writer = `
   }
   console.log(longest);`;
 
-async function pauses(): Promise<Row[]> {
+async function pauses() {
+  progress("booting a guest");
   const rig = await guestWithBackups();
-  const rows: Row[] = [];
   for (const [name, parameters] of Object.entries({ thin: { thinPool: "pool" }, thick: {} })) {
     await rig.addClaim(name, parameters, { size: "64Mi" });
     const { path } = await rig.attach(name);
@@ -181,45 +171,29 @@ async function pauses(): Promise<Row[]> {
     await rig.sh(`touch /run/stop-${name}`);
     await writing.ended;
     const longestMs = Number(writing.log().trim().split("\n").at(-1));
-    rows.push([
-      `Longest write during a backup, ${name}, in QEMU`,
-      `${longestMs.toFixed(0)} ms`,
-      "",
-      longestMs / 1000,
-      " s",
-      1,
-    ]);
+    figure(`Longest write during a backup, ${name}, in QEMU`, longestMs, "ms", { limit: 1000 });
   }
-  return rows;
 }
 
-async function onHost(): Promise<Row[]> {
+async function onHost() {
   const rig = await startBackupRig({ timeoutMs: 3_600_000 });
+  progress("making the data");
   await makeTree(rig, "files", dataMiB);
   await rig.volumes.onDevice(
     await rig.volumes.make("device", dataMiB * mebibyte),
     `${noise(dataMiB * mebibyte)} > "$0"`,
   );
-  const rows = [await memory(rig)];
+  await memory(rig);
   await rig.forkAgent(unlimited);
-  rows.unshift(...(await compare(rig, "files")), ...(await compare(rig, "device")), await smallChange(rig));
+  await compare(rig, "files");
+  await compare(rig, "device");
+  await smallChange(rig);
   await rig.stopAgent();
-  return rows;
 }
 
-try {
+await benchmark(async () => {
   const obstacle = whyNoLoopGroups(process.env);
   if (obstacle) throw new Error(obstacle);
-  const load = loadavg()[0];
-  const rows = [...(dataMiB > 0 ? await onHost() : []), ...(process.env.BENCH_GUEST === "0" ? [] : await pauses())];
-  console.log("| Measure | Nodeward | Bare restic | Figure | Limit |\n| --- | --- | --- | --- | --- |");
-  for (const [what, ours, bare, figure, unit, limit] of rows) {
-    console.log(`| ${what} | ${ours} | ${bare} | ${figure.toFixed(2)}${unit} | ${limit}${unit} |`);
-    if (!(figure <= limit)) process.exitCode = 1;
-  }
-  console.log(
-    `\n${cpus().length} cores of ${cpus()[0].model}, Node.js ${process.versions.node}, load ${load.toFixed(1)} at the start.`,
-  );
-} finally {
-  await cleanUpAll();
-}
+  if (dataMiB > 0) await onHost();
+  if (process.env.BENCH_GUEST !== "0") await pauses();
+});

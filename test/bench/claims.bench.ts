@@ -1,23 +1,22 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { cpus, loadavg } from "node:os";
 import { provisioningAnnotations } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { parseQuantity } from "../../api/quantity.ts";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups } from "../../api/resources.ts";
-import { hasDeviceMapper, whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
+import { whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { Informer } from "../../kube/informer.ts";
 import { nodes as nodeObjects } from "../../kube/nodes.ts";
 import { claims, persistentVolumes, storageClasses } from "../../kube/volume-kinds.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { startLoopGroup } from "../support/loop-group.ts";
 import { loggedScope } from "../support/rig.ts";
 import { upSandbox } from "../support/sandbox.ts";
 import { groupSpec, thick } from "../support/storage-rig.ts";
 import { eventually } from "../support/wait.ts";
-import { median, percentile, timed } from "./support/measure.ts";
+import { median, timed } from "./support/measure.ts";
+import { benchmark, figure, progress, ratio } from "./support/report.ts";
 import { inLanes } from "./support/work-load.ts";
 
 // Claims through a sandbox, against bare lvcreate calls on a like group. The benchmark plays the scheduler's part.
@@ -25,7 +24,7 @@ import { inLanes } from "./support/work-load.ts";
 const singles = Number(process.env.BENCH_SINGLES ?? 40);
 const burst = Number(process.env.BENCH_CLAIMS ?? 200);
 const warmUps = Math.ceil(singles / 4);
-const limit = 3;
+const limits = { alone: 1.75, beside: 3 };
 const stranded = 1000;
 const patience = { timeoutMs: 180_000 };
 const [namespace, extentBytes] = ["default", 4 * 2 ** 20];
@@ -85,10 +84,7 @@ async function measureSingles({ create, choose, bound }, prefix: string) {
     ours.push(await timed(async () => assert.equal(await choose(name), "made")));
     await bound(name);
   }
-  const [one, bare] = [ours, theirs].map((times) => median(times.slice(warmUps)));
-  if (one > limit * bare) process.exitCode = 1;
-  const slow = percentile(ours.slice(warmUps), 95);
-  return `median ${one.toFixed(0)} ms, ${(one / bare).toFixed(2)}× one lvcreate of ${bare.toFixed(0)} ms; 95th percentile ${slow.toFixed(0)} ms | ${limit}×`;
+  return [ours, theirs].map((times) => median(times.slice(warmUps)));
 }
 
 /** Its volumes must neither slow the living, nor stay once they are deleted. */
@@ -125,24 +121,18 @@ async function measureBurst({ node, everMade, freeBytes, create, choose }) {
   const inLvm = (await run("lvm", ["lvs", "--noheadings", "-o", "lv_name"], { env })).trim().split("\n").length;
   const made = outcomes.filter((outcome) => outcome === "made").length;
   assert.deepEqual([made, inLvm - 2 * (warmUps + singles)], [fitting, fitting]);
-  const overbooked = everMade.size - earlier - fitting;
-  if (overbooked !== 0) process.exitCode = 1;
-  return `${(ms / 1000).toFixed(1)} s: ${made} made, ${burst - made} handed back, ${overbooked} overbooked | none overbooked`;
+  figure(`${burst} claims at once`, ms / 1000, "s", { detail: `${made} made, ${burst - made} handed back` });
+  figure("Of those, overbooked", everMade.size - earlier - fitting, "", { limit: 0, least: 0 });
 }
 
-try {
+await benchmark(async () => {
   const obstacle = whyNoLoopGroups(process.env);
   if (obstacle) throw new Error(obstacle);
-  const load = loadavg()[0];
   const bench = await prepare();
-  console.log("| Measure | Result | Limit |\n| --- | --- | --- |");
-  console.log(`| From node chosen to PersistentVolume created | ${await measureSingles(bench, "single")} |`);
-  console.log(`| The same, beside a deleted Node's ${stranded} volumes | ${await measureBesideDeletedNode(bench)} |`);
-  console.log(`| ${burst} claims at once, with room for about three in four | ${await measureBurst(bench)} |`);
-  const machine = `${cpus().length} cores of ${cpus()[0].model}, Node.js ${process.versions.node}`;
-  console.log(
-    `\n${machine}, ${hasDeviceMapper() ? "with" : "without"} device-mapper, load ${load.toFixed(1)} at the start.`,
-  );
-} finally {
-  await cleanUpAll();
-}
+  progress("making one claim at a time");
+  const headline = "One claim, over a bare lvcreate";
+  ratio("One claim, median", await measureSingles(bench, "single"), "ms", { limit: limits.alone, headline });
+  const beside = await measureBesideDeletedNode(bench);
+  ratio(`The same, beside a deleted Node's ${stranded} volumes`, beside, "ms", { limit: limits.beside });
+  await measureBurst(bench);
+});

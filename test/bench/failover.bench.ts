@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { manifestWorks } from "../../api/resources.ts";
 import { configMaps } from "../../kube/built-in.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { startControlPlane, uniqueName } from "../support/control-plane.ts";
 import { runAgentProgram, runReplica, startService } from "../support/replicas.ts";
 import { configMapWork } from "../support/scripted-agent.ts";
 import { eventually } from "../support/wait.ts";
 import { median, timed } from "./support/measure.ts";
+import { benchmark, figure, progress } from "./support/report.ts";
 
 // From a signal to the leader until the agent has applied a work that only its successor can have sent. The Service
 // follows the EndpointSlice half a second late, and a leader that is killed or paused closes no connection.
@@ -15,7 +15,7 @@ const runs = Number(process.env.BENCH_FAILOVERS ?? 3);
 const limitSeconds = { SIGTERM: 3, SIGKILL: 20, SIGSTOP: 20 };
 const node = "node-1";
 
-try {
+await benchmark(async () => {
   const plane = await startControlPlane();
   const service = await startService(plane, 500);
   let leader = await runReplica(plane, uniqueName("hub"));
@@ -31,6 +31,7 @@ try {
   for (const [signal, limit] of Object.entries(limitSeconds)) {
     const seconds: number[] = [];
     for (let run = 0; run < runs; run++) {
+      progress(`${signal}, run ${run + 1} of ${runs}`);
       await deliver();
       const follower = await runReplica(plane, uniqueName("hub"));
       // So that the signal falls anywhere between two renewals.
@@ -45,10 +46,7 @@ try {
       await leader.stop("SIGKILL");
       leader = follower;
     }
-    const slowest = Math.max(...seconds);
-    console.log(`${signal}: median ${median(seconds).toFixed(1)} s, slowest ${slowest.toFixed(1)} s, limit ${limit} s`);
-    if (slowest >= limit) process.exitCode = 1;
+    figure(`${signal}: median`, median(seconds), "s");
+    figure(`${signal}: slowest`, Math.max(...seconds), "s", { limit });
   }
-} finally {
-  await cleanUpAll();
-}
+});

@@ -4,10 +4,11 @@ import { isDeleting } from "../../api/object.ts";
 import { maintenanceOperatorConfigs, nodeMaintenances } from "../../api/resources.ts";
 import { createNode, systemNamespace } from "../../cli/sandbox/cluster.ts";
 import { Informer } from "../../kube/informer.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { loggedScope } from "../support/rig.ts";
 import { upSandbox } from "../support/sandbox.ts";
 import { eventually } from "../support/wait.ts";
+import { median, percentile } from "./support/measure.ts";
+import { benchmark, figure, progress } from "./support/report.ts";
 import { inLanes } from "./support/work-load.ts";
 
 // How soon a requestor sees Ready, on a one-node sandbox. docs/performance.md gives the method.
@@ -15,7 +16,7 @@ import { inLanes } from "./support/work-load.ts";
 const warmUps = 5;
 const runs = 50;
 const longQueue = 200;
-const limitMs = 500;
+const limitMs = { idleMedian: 100, slowest: 500 };
 const namespace = "default";
 
 async function openLab() {
@@ -78,7 +79,7 @@ async function openLab() {
 async function repeated(once: () => Promise<number>) {
   const times: number[] = [];
   for (let run = 0; run < warmUps + runs; run++) times.push(await once());
-  return times.slice(warmUps).sort((a, b) => a - b);
+  return times.slice(warmUps);
 }
 
 /** There is a free slot. The queued requests are all for another node, which a first request holds. */
@@ -113,7 +114,7 @@ async function freedSlot(lab, queued: number) {
   return times;
 }
 
-try {
+await benchmark(async () => {
   const lab = await openLab();
   const cases = [
     ["A request for an idle node", idleNode, 0],
@@ -121,14 +122,13 @@ try {
     ["The deletion of the slot's holder", freedSlot, 1],
     ["The deletion of the slot's holder", freedSlot, longQueue],
   ] as const;
-  console.log("| To Ready, from | Queued | Median | 95th percentile | Slowest | Limit |");
-  console.log("| --- | ---: | ---: | ---: | ---: | ---: |");
   for (const [title, measure, queued] of cases) {
+    const name = `${title}, with ${queued} queued`;
+    progress(name);
     const times = await measure(lab, queued);
-    const figures = [times[runs / 2], times[Math.floor(runs * 0.95)], times.at(-1), limitMs];
-    console.log(`| ${title} | ${queued} | ${figures.map((ms) => `${ms.toFixed(0)} ms`).join(" | ")} |`);
-    if (times.at(-1) >= limitMs) process.exitCode = 1;
+    const goal = queued === 0 && { limit: limitMs.idleMedian, headline: "Idle node to maintenance Ready" };
+    figure(`${name}: median`, median(times), "ms", { ...goal });
+    figure(`${name}: 95th percentile`, percentile(times, 95), "ms");
+    figure(`${name}: slowest`, Math.max(...times), "ms", { limit: limitMs.slowest });
   }
-} finally {
-  await cleanUpAll();
-}
+});

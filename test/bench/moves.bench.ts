@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { cpus, loadavg } from "node:os";
 import { join } from "node:path";
 import { provisioningAnnotations } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
@@ -10,10 +9,11 @@ import { freePort } from "../../cli/sandbox/ports.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { claims, storageClasses } from "../../kube/volume-kinds.ts";
 import { startTwoAgents } from "../node/moves/two-agents.ts";
-import { cleanUpAll, scratchDirectory } from "../support/clean-up.ts";
+import { scratchDirectory } from "../support/clean-up.ts";
 import { upSandbox } from "../support/sandbox.ts";
 import { eventually } from "../support/wait.ts";
 import { median, residentMiB, timed } from "./support/measure.ts";
+import { benchmark, progress, ratio } from "./support/report.ts";
 
 // Thick moves between a sandbox's two agents, against dd through a TLS pipe between the same disks. Then the stop of thin
 // moves in a guest, since thin pools need device-mapper. docs/performance.md has the method.
@@ -21,8 +21,7 @@ import { median, residentMiB, timed } from "./support/measure.ts";
 const isTrial = process.env.BENCH_TRIAL !== undefined;
 const [thickMiB, thinMiB, samples] = isTrial ? [160, 20, 1] : [2000, 320, 3];
 const patiently = { timeoutMs: 600_000 };
-const seconds = (ms: number) => `${(ms / 1000).toFixed(2)} s`;
-type Row = [what: string, ours: string, against: string, figure: number, limit: number | undefined];
+const inSeconds = (...times: number[]) => times.map((ms) => ms / 1000);
 
 const bash = (script: string) => run("bash", ["-euo", "pipefail", "-c", script], patiently);
 
@@ -61,7 +60,7 @@ async function timePipe(dir: string, from, to, mebibytes: number) {
   return timed(() => Promise.all([bash(giving), taking]));
 }
 
-async function measureThick(): Promise<Row[]> {
+async function measureThick() {
   const sandbox = await upSandbox(["--nodes", "2"]);
   const { client } = sandbox;
   const [from, to] = sandbox.nodes;
@@ -73,6 +72,7 @@ async function measureThick(): Promise<Row[]> {
   await client.create(storageClasses, { metadata: { name: "bench" }, ...thick });
 
   async function once(name: string, mebibytes: number) {
+    progress(`a thick volume of ${mebibytes} MiB`);
     const claim = await client.create(claims, {
       metadata: { namespace, name, annotations: { [provisioningAnnotations.selectedNode]: from.name } },
       spec: {
@@ -125,31 +125,17 @@ async function measureThick(): Promise<Row[]> {
   const [pipeMs, copyMs, compareMs] = ["pipeMs", "copyMs", "compareMs"].map((name) =>
     median(large.map((each) => each[name])),
   );
-  const { peakMiB } = large.at(-1);
-  const mebibytes = (count: number) => `${count.toFixed(0)} MiB`;
-  return [
-    [`The bulk copy of ${thickMiB} MiB, against the pipe`, seconds(copyMs), seconds(pipeMs), copyMs / pipeMs, 1.25],
-    [
-      "With the comparison that follows it",
-      seconds(copyMs + compareMs),
-      seconds(pipeMs),
-      (copyMs + compareMs) / pipeMs,
-      undefined,
-    ],
-    [
-      "An agent's most memory, against a tenth of the data",
-      mebibytes(peakMiB),
-      mebibytes(small.peakMiB),
-      peakMiB / small.peakMiB,
-      1.25,
-    ],
-  ];
+  ratio(`The bulk copy of ${thickMiB} MiB, against the pipe`, inSeconds(copyMs, pipeMs), "s", { limit: 1.25 });
+  ratio("With the comparison that follows it", inSeconds(copyMs + compareMs, pipeMs), "s");
+  const peaks = [large.at(-1).peakMiB, small.peakMiB];
+  ratio("An agent's most memory, against a tenth of the data", peaks, "MiB", { limit: 1.25 });
 }
 
-async function measureThin(): Promise<Row[]> {
+async function measureThin() {
   const lab = await startTwoAgents({ poolSize: "3Gi" });
   /** From the pod's close of the volume, with 1 MiB unsent, until the move has bound the claim to its whole target. */
   async function stopOf(name: string, mebibytes: number) {
+    progress(`a thin volume with ${mebibytes} MiB`);
     const device = await lab.claim(name, "thin", lab.left, { size: `${2 * mebibytes}Mi`, volumeMode: "Block" });
     const write = (count: number, text: string) =>
       lab.run(`dd if=<(yes ${text}) of=${device} bs=1M count=${count} iflag=fullblock oflag=direct status=none`);
@@ -165,33 +151,15 @@ async function measureThin(): Promise<Row[]> {
     small.push(await stopOf(`small-${at}`, thinMiB / 10));
     large.push(await stopOf(`large-${at}`, thinMiB));
   }
-  const [smallMs, largeMs] = [small, large].map(median);
-  return [
-    [
-      `The stop of a thin volume with ${thinMiB} MiB, against a tenth`,
-      seconds(largeMs),
-      seconds(smallMs),
-      largeMs / smallMs,
-      1.5,
-    ],
-  ];
+  const stops = inSeconds(median(large), median(small));
+  ratio(`The stop of a thin volume with ${thinMiB} MiB, against a tenth`, stops, "s", { limit: 1.5 });
 }
 
 async function report() {
   const obstacle = whyNoLoopGroups(process.env);
   if (obstacle) throw new Error(obstacle);
-  const load = loadavg()[0];
-  console.log("| Measure | Nodeward | Against | Figure | Limit |\n| --- | --- | --- | --- | --- |");
   const parts = { thick: measureThick, thin: measureThin };
-  for (const part of process.env.BENCH_PART ? [parts[process.env.BENCH_PART]] : Object.values(parts)) {
-    for (const [what, ours, against, figure, limit] of await part()) {
-      console.log(`| ${what} | ${ours} | ${against} | ${figure.toFixed(2)}× | ${limit ? `${limit}×` : ""} |`);
-      if (figure > limit) process.exitCode = 1;
-    }
-  }
-  console.log(
-    `\n${cpus().length} cores of ${cpus()[0].model}, Node.js ${process.versions.node}, load ${load.toFixed(1)} at the start.`,
-  );
+  for (const part of process.env.BENCH_PART ? [parts[process.env.BENCH_PART]] : Object.values(parts)) await part();
 }
 
-await report().finally(cleanUpAll);
+await benchmark(report);

@@ -1,17 +1,16 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { cpus, loadavg } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { lvmLogicalVolumes } from "../../api/resources.ts";
-import { hasDeviceMapper, whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
+import { whyNoLoopGroups } from "../../cli/sandbox/loop-group.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { Informer } from "../../kube/informer.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { startLoopGroup } from "../support/loop-group.ts";
 import { loggedScope } from "../support/rig.ts";
 import { upSandbox } from "../support/sandbox.ts";
 import { thick } from "../support/storage-rig.ts";
-import { cpuSeconds, median, timed } from "./support/measure.ts";
+import { cpuSeconds, median, residentMiB, timed } from "./support/measure.ts";
+import { benchmark, figure, progress, ratio } from "./support/report.ts";
 
 // Volumes through a sandbox, against bare lvcreate calls on a like group. docs/performance.md has the method.
 
@@ -49,40 +48,31 @@ async function prepare() {
 
 async function measure() {
   const { node, reaches, create, bare } = await prepare();
-  const rows: [what: string, ours: string, bare: string, figure: number, unit: string, limit: number][] = [];
-
+  progress("making one volume at a time");
   const [ours, theirs] = [[], []];
   for (const name of numbered("single", warmUps + singles)) {
     theirs.push(await timed(() => bare(name)));
     ours.push(await timed(() => create(name)));
   }
-  const [one, oneBare] = [ours, theirs].map((times) => median(times.slice(warmUps)));
-  rows.push([
-    "One volume, create to Created",
-    `${one.toFixed(0)} ms`,
-    `${oneBare.toFixed(0)} ms`,
-    one / oneBare,
-    "×",
-    2,
-  ]);
+  const medians = [ours, theirs].map((times) => median(times.slice(warmUps)));
+  ratio("One volume, create to Created", medians, "ms", { limit: 2 });
 
   const names = numbered("burst", burst);
   const allBare = await timed(async () => {
     for (const name of names) await bare(name);
   });
   const all = await timed(() => Promise.all(names.map(create)));
-  const seconds = (ms: number) => `${(ms / 1000).toFixed(1)} s`;
-  rows.push([`${burst} volumes at once`, seconds(all), seconds(allBare), all / allBare, "×", 1.2]);
+  ratio(`${burst} volumes at once`, [all / 1000, allBare / 1000], "s", { limit: 1.2 });
 
   await Promise.all(numbered("rest", atRest - burst - warmUps - singles).map(create));
+  progress(`resting with ${atRest} volumes`);
   await sleep(10_000);
   const pid = Number.parseInt(readFileSync(node.pidFile, "utf8"), 10);
   const before = cpuSeconds(pid);
   await sleep(restSeconds * 1000);
   const used = cpuSeconds(pid) - before;
-  const memory = Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
-  const cost = `${used.toFixed(2)} s of CPU in ${restSeconds} s, ${memory.toFixed(0)} MiB`;
-  rows.push([`The agent at rest with ${atRest} volumes`, cost, "", (100 * used) / restSeconds, "% of a core", 2]);
+  const detail = `${residentMiB(pid).toFixed(0)} MiB`;
+  figure(`The agent at rest with ${atRest} volumes`, (100 * used) / restSeconds, "% of a core", { limit: 2, detail });
 
   const noticed = [];
   for (const name of names.slice(0, losses)) {
@@ -92,31 +82,11 @@ async function measure() {
       await timed(() => Promise.all([lost, run("lvm", ["lvremove", "--yes", `${node.vgName}/${name}`], { env })])),
     );
   }
-  rows.push([
-    `From lvremove to Lost, slowest of ${losses}`,
-    seconds(Math.max(...noticed)),
-    "",
-    Math.max(...noticed) / 1000,
-    " s",
-    5,
-  ]);
-  return rows;
+  figure(`From lvremove to Lost, slowest of ${losses}`, Math.max(...noticed) / 1000, "s", { limit: 5 });
 }
 
-try {
+await benchmark(async () => {
   const obstacle = whyNoLoopGroups(process.env);
   if (obstacle) throw new Error(obstacle);
-  const load = loadavg()[0];
-  const rows = await measure();
-  console.log("| Measure | Nodeward | Bare `lvcreate` | Figure | Limit |\n| --- | --- | --- | --- | --- |");
-  for (const [what, ours, bare, figure, unit, limit] of rows) {
-    console.log(`| ${what} | ${ours} | ${bare} | ${figure.toFixed(2)}${unit} | ${limit}${unit} |`);
-    if (figure > limit) process.exitCode = 1;
-  }
-  const machine = `${cpus().length} cores of ${cpus()[0].model}, Node.js ${process.versions.node}`;
-  console.log(
-    `\n${machine}, ${hasDeviceMapper() ? "with" : "without"} device-mapper, load ${load.toFixed(1)} at the start.`,
-  );
-} finally {
-  await cleanUpAll();
-}
+  await measure();
+});

@@ -4,9 +4,9 @@ import { namespaces } from "../../kube/built-in.ts";
 import { nodes } from "../../kube/nodes.ts";
 import { claims, persistentVolumes } from "../../kube/volume-kinds.ts";
 import { startChromium, startPage } from "../support/browser.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { itemsPerNode, startLightFleet } from "./support/light-fleet.ts";
 import { cpuSeconds, median, residentMiB, timed } from "./support/measure.ts";
+import { benchmark, figure, progress } from "./support/report.ts";
 import { inLanes } from "./support/work-load.ts";
 
 // `nodeward ui` and Chromium beside a hub with a large fleet of light agents. docs/performance.md gives the method.
@@ -20,14 +20,12 @@ const fleet = await startLightFleet({ withWorks: false });
 const { plane } = fleet;
 const { client } = plane;
 
-function row(name: string, figure: string, isMet = true) {
-  console.log(`| ${size} | ${name} | ${figure}${isMet ? "" : ", **missed**"} |`);
-  if (!isMet) process.exitCode = 1;
-}
-
-function timesRow(name: string, times: number[], goalMs = Number.POSITIVE_INFINITY) {
-  const worst = Math.max(...times);
-  row(`${name}: median, worst`, `${median(times).toFixed(0)} ms, ${worst.toFixed(0)} ms`, worst < goalMs);
+function timesRow(name: string, times: number[], limit: number, headline?: string) {
+  figure(`${name}, slowest`, Math.max(...times), "ms", {
+    limit,
+    detail: `median ${median(times).toFixed(0)} ms`,
+    ...(headline && size === 5000 && { headline: `5,000 nodes: ${headline}` }),
+  });
 }
 
 /** As the hub and the controller manager would leave them. */
@@ -54,6 +52,7 @@ async function setUp() {
   const volumes = [...fleet.agents.keys()].flatMap((node) =>
     Array.from({ length: itemsPerNode }, (_, at) => `${node}-${at}`),
   );
+  progress(`binding ${volumes.length} claims`);
   await inLanes(volumes, bindClaim);
   await fleet.settled();
   fleet.agents.get("node-1").stop();
@@ -89,15 +88,14 @@ async function changeTimes(page, whileBroken: (node: string) => RegExp, whileWel
   return times;
 }
 
-try {
-  console.log("| Nodes | Measure | Result |\n|---|---|---|");
-  row("Set-up", `${((await timed(setUp)) / 1000).toFixed(0)} s`);
+await benchmark(async () => {
+  figure(`Set-up of ${size} nodes`, (await timed(setUp)) / 1000, "s");
   const { browser } = await startChromium();
   const newPage = () => browser.newPage({ viewport: { width: 1440, height: 900 } });
   let page = await newPage();
 
   const startedAt = performance.now();
-  const sinceStart = () => `${((performance.now() - startedAt) / 1000).toFixed(1)} s`;
+  const sinceStart = () => (performance.now() - startedAt) / 1000;
   const ui = await startPage([
     "--kubeconfig",
     plane.kubeconfig,
@@ -108,9 +106,9 @@ try {
   ]);
   await page.goto(ui.address);
   await painted(page, useful);
-  row("From the command's start to the first useful paint", sinceStart());
+  figure("From the command's start to the first useful paint", sinceStart(), "s");
   await painted(page, whole);
-  row("From the command's start until capacity and claims are there too", sinceStart());
+  figure("From the command's start until capacity and claims are there too", sinceStart(), "s");
 
   async function loadTimes(path: string, ...patterns: RegExp[]) {
     const times = [];
@@ -127,18 +125,19 @@ try {
   }
 
   const mended = /^(?!.*NodeNotReady)/s;
-  timesRow("First useful paint of the overview", await loadTimes("", useful, whole), goals.paintMs);
+  timesRow(
+    "First useful paint of the overview",
+    await loadTimes("", useful, whole),
+    goals.paintMs,
+    "the page's first useful paint",
+  );
   const onOverview = await changeTimes(page, (node) => new RegExp(`node ${node}NodeNotReady`), mended);
-  timesRow("A change on the overview", onOverview, goals.changeMs);
+  timesRow("A change on the overview", onOverview, goals.changeMs, "a change on the page");
   const allClaims = new RegExp(`${total(size * itemsPerNode)} rows`);
   timesRow("First useful paint of the claims", await loadTimes("claims", allClaims), goals.paintMs);
   const onClaims = await changeTimes(page, (node) => new RegExp(`data-${node}-0NodeNotReady`), mended);
   timesRow("A change among the claims", onClaims, goals.changeMs);
   const { pid } = ui.child;
-  row(
-    "The command's peak RSS, and its CPU in all",
-    `${residentMiB(pid, "VmHWM").toFixed(0)} MiB, ${cpuSeconds(pid).toFixed(0)} s`,
-  );
-} finally {
-  await cleanUpAll();
-}
+  figure("The command's peak RSS", residentMiB(pid, "VmHWM"), "MiB");
+  figure("Its CPU time in all", cpuSeconds(pid), "s");
+});

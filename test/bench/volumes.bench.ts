@@ -1,19 +1,18 @@
 import assert from "node:assert/strict";
 import { writeFile } from "node:fs/promises";
-import { cpus, loadavg } from "node:os";
 import { join } from "node:path";
 import { claimConditions } from "../../api/reasons/storage.ts";
 import { encrypted, patiently, podUnder, startClaimNode } from "../node/support/claim-node.ts";
 import { installPackages, prepareHost } from "../node/support/host.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { eventually } from "../support/wait.ts";
 import { median } from "./support/measure.ts";
+import { benchmark, figure, progress } from "./support/report.ts";
 
 // fio on raw claims in a guest: whether limits hold, and what encryption and mirrors cost beside a plain volume and
 // beside the same stacks made by hand. docs/performance.md has the method.
 
 const [turns, limitSeconds] = process.env.BENCH_TRIAL === undefined ? [25, 4] : [1, 1];
-const tolerance = 0.1;
+const withinATenth = { least: 0.9, limit: 1.1 };
 const stacks = { plain: {}, encrypted, mirrored: { raid: "raid1" } };
 
 const loads = [
@@ -64,30 +63,15 @@ async function makeByHand(node) {
   return { "encrypted by hand": "/dev/mapper/by-hand", "mirrored by hand": "/dev/data/mirror" };
 }
 
-function judged(ratio: number): string {
-  const holds = Math.abs(ratio - 1) <= tolerance;
-  if (!holds) process.exitCode = 1;
-  return `${ratio.toFixed(2)}×${holds ? "" : " (missed)"}`;
-}
-
-function table(heads: string[], rows: string[][]) {
-  for (const row of [heads, heads.map(() => "---"), ...rows]) console.log(`| ${row.join(" | ")} |`);
-  console.log();
-}
-
 async function measureLimits(node, devices, { cgroup }) {
   const names = Object.keys(stacks);
   const jobs = loads.flatMap((load) => names.map((stack, at) => ({ load, stack, isBeside: at > 0 })));
   const settings = ["time_based", "ramp_time=1", `runtime=${limitSeconds}`];
   const results = await runFio(node, devices, jobs, { settings, cgroup: `${cgroup}/container` });
-  const rows = loads.map((load) => [
-    `${load.title}, \`${load.parameter}\``,
-    shown(load, load.limit),
-    ...results
-      .filter((each) => each.load === load)
-      .map(({ rate }) => `${shown(load, rate)}, ${judged(rate / load.limit)}`),
-  ]);
-  table(["Load", "Limit", ...names], rows);
+  for (const { load, stack, rate } of results) {
+    const detail = `${shown(load, rate)} against ${shown(load, load.limit)}`;
+    figure(`${stack}, ${load.title}, over ${load.parameter}`, rate / load.limit, "times", { ...withinATenth, detail });
+  }
 }
 
 /** Each turn has a pair side by side, and the next has them the other way round, so that the machine's drift cancels. */
@@ -101,21 +85,20 @@ async function measureStacks(node, devices) {
   const results = await runFio(node, devices, jobs, { settings: ["time_based", "runtime=150ms"] });
   const rates = (load, stack) =>
     results.filter((each) => each.load === load && each.stack === stack).map(({ rate }) => rate);
-  const ratio = (load, stack, other) => median(rates(load, stack).map((rate, turn) => rate / rates(load, other)[turn]));
-  const rows = ["encrypted", "mirrored"].flatMap((stack) =>
-    loads.map((load) => [
-      `${stack}, ${load.title}`,
-      ...[stack, `${stack} by hand`, "plain"].map((each) => shown(load, median(rates(load, each)))),
-      judged(ratio(load, stack, `${stack} by hand`)),
-      `${ratio(load, stack, "plain").toFixed(2)}×`,
-    ]),
-  );
-  table(["Volume and load", "Nodeward", "By hand", "Plain", "Against by hand", "Against plain"], rows);
+  for (const stack of ["encrypted", "mirrored"]) {
+    for (const load of loads) {
+      for (const [other, goal] of Object.entries({ [`${stack} by hand`]: withinATenth, plain: {} })) {
+        const ratios = rates(load, stack).map((rate, turn) => rate / rates(load, other)[turn]);
+        const detail = [stack, other].map((each) => shown(load, median(rates(load, each)))).join(" against ");
+        figure(`${stack}, ${load.title}, against ${other}`, median(ratios), "times", { ...goal, detail });
+      }
+    }
+  }
 }
 
 async function report() {
-  const load = loadavg()[0];
   await installPackages({ fio: "fio" });
+  progress(`booting a guest with ${(await prepareHost()).accelerator}`);
   const [node, pod] = [await startClaimNode(2), podUnder("systemd")];
   const limits = Object.fromEntries(loads.map(({ parameter, limit }) => [parameter, String(limit)]));
   const devices = {};
@@ -136,12 +119,10 @@ async function report() {
   const filling = Object.keys(devices).map((stack) => ({ load: loads.at(-1), stack }));
   await runFio(node, devices, filling, { settings: [] });
 
+  progress("running fio under the limits");
   await measureLimits(node, devices, pod);
+  progress("running fio on each stack in turn");
   await measureStacks(node, devices);
-  const { accelerator } = await prepareHost();
-  console.log(
-    `QEMU with ${accelerator} on ${cpus().length} cores of ${cpus()[0].model}, load ${load.toFixed(1)} at the start.`,
-  );
 }
 
-await report().finally(cleanUpAll);
+await benchmark(report);

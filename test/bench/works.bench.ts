@@ -3,11 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { manifestWorks } from "../../api/resources.ts";
 import { run } from "../../cli/sandbox/run.ts";
 import { Informer } from "../../kube/informer.ts";
-import { cleanUpAll } from "../support/clean-up.ts";
 import { testPrograms } from "../support/control-plane.ts";
 import { loggedScope } from "../support/rig.ts";
 import { upSandbox } from "../support/sandbox.ts";
-import { median, residentMiB, timed } from "./support/measure.ts";
+import { median, residentMiB, slowest, timed } from "./support/measure.ts";
+import { benchmark, figure, progress, ratio } from "./support/report.ts";
 import { configMaps, inLanes, newWork, watchApplied, writeFloor } from "./support/work-load.ts";
 
 // Works against the floor, on a one-node sandbox. docs/performance.md gives the method.
@@ -91,41 +91,37 @@ async function measureFloor() {
   return { burstMs, singleMs };
 }
 
-try {
+await benchmark(async () => {
+  progress("timing the floor");
   const floor = await measureFloor();
   const lab = await openLab();
-  const row = (name: string, figure: string) => console.log(`| ${name} | ${figure} |`);
-  const versus = (ms: number, floorMs: number) =>
-    `${(ms / floorMs).toFixed(2)} (${ms.toFixed(1)} ms against ${floorMs.toFixed(1)} ms)`;
-  console.log("| Measure | Result |\n|---|---|");
   await sleep(5000);
-  row("agent RSS, empty", `${lab.agentMiB().toFixed(0)} MiB`);
+  figure("Agent RSS, empty", lab.agentMiB(), "MiB", { limit: 75, headline: "Agent RSS, empty" });
 
   const before = await lab.requests();
-  row("1,000 works at once, over the floor", versus(await lab.apply(burst), floor.burstMs));
-  row("agent RSS as the burst ends", `${lab.agentMiB().toFixed(0)} MiB`);
+  const seconds = [await lab.apply(burst), floor.burstMs].map((ms) => ms / 1000);
+  ratio("1,000 works at once", seconds, "s", { limit: 1.6, headline: "1,000 works, over the floor" });
+  figure("Agent RSS as the burst ends", lab.agentMiB(), "MiB", {
+    limit: 105,
+    headline: "Agent RSS as that burst ends",
+  });
   await sleep(2000);
   const after = await lab.requests();
-  row("API requests per work, its creation included", ((after - before) / burst + 1).toFixed(1));
+  figure("API requests per work, its creation included", (after - before) / burst + 1, "");
   await sleep(restSeconds * 1000);
-  row(`API requests in ${restSeconds} s at rest`, String((await lab.requests()) - after));
-  row("agent RSS at rest with those works", `${lab.agentMiB().toFixed(0)} MiB`);
-  row("one work, median, over the floor", versus(await oneAtATime(() => lab.apply(1)), floor.singleMs));
+  figure(`API requests in ${restSeconds} s at rest`, (await lab.requests()) - after, "");
+  figure("Agent RSS at rest with those works", lab.agentMiB(), "MiB");
+  const singleMs = await oneAtATime(() => lab.apply(1));
+  ratio("One work, median", [singleMs, floor.singleMs], "ms", { limit: 1.5, headline: "One work, over the floor" });
   const repairs = await driftRepairs(lab);
-  row(
-    "drift repair, median and slowest of 50",
-    `${median(repairs).toFixed(0)} ms, ${Math.max(...repairs).toFixed(0)} ms`,
-  );
+  figure("Drift repair, median of 50", median(repairs), "ms", { detail: slowest(repairs, "ms") });
   await lab.close();
 
   if (largest > 0) {
     const large = await openLab();
-    const seconds = (await large.apply(largest)) / 1000;
-    row(
-      `${largest.toLocaleString("en")} works at once`,
-      `${seconds.toFixed(1)} s, agent RSS ${large.agentMiB().toFixed(0)} MiB`,
-    );
+    progress(`applying ${largest} works`);
+    const ms = await large.apply(largest);
+    const detail = `agent RSS ${large.agentMiB().toFixed(0)} MiB`;
+    figure(`${largest.toLocaleString("en")} works at once`, ms / 1000, "s", { detail });
   }
-} finally {
-  await cleanUpAll();
-}
+});

@@ -9,6 +9,10 @@ export function median(values: number[]): number {
   return percentile(values, 50);
 }
 
+export function slowest(times: number[], unit: string): string {
+  return `slowest ${Math.max(...times).toFixed(0)} ${unit}`;
+}
+
 export async function timed(action: () => Promise<unknown>): Promise<number> {
   const startedAt = performance.now();
   await action();
