@@ -12,26 +12,18 @@ import { forwardingPod } from "../support/kubelet-stand-in.ts";
 import { own, publishedCa } from "../support/replicas.ts";
 import { runAgent, runHub } from "../support/rig.ts";
 import { nodeward } from "../support/sandbox.ts";
+import { standInCrd } from "../support/stand-in-crd.ts";
 import { eventually } from "../support/wait.ts";
 import { emptyCluster } from "./cluster.ts";
 
-/** It only stores the constraints. Nothing here enforces them, as OpenShift would. */
-const constraintsCrd = {
-  metadata: { name: "securitycontextconstraints.security.openshift.io" },
-  spec: {
-    group: "security.openshift.io",
-    scope: "Cluster",
-    names: { kind: "SecurityContextConstraints", plural: "securitycontextconstraints" },
-    versions: [
-      {
-        name: "v1",
-        served: true,
-        storage: true,
-        schema: { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } },
-      },
-    ],
-  },
-};
+/** Nothing here enforces the constraints, as OpenShift would. */
+const constraintsCrd = standInCrd({
+  group: "security.openshift.io",
+  version: "v1",
+  kind: "SecurityContextConstraints",
+  plural: "securitycontextconstraints",
+  namespaced: false,
+});
 
 describe("an installation with all of the chart's values", () => {
   let cluster, notes;

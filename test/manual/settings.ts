@@ -1,5 +1,6 @@
 import { parse, stringify } from "yaml";
 import { startControlPlane, type TestControlPlane } from "../support/control-plane.ts";
+import { standInCrd } from "../support/stand-in-crd.ts";
 import { type Block, examplesOf, pageNamed } from "./pages.ts";
 import { quoted, type Reader } from "./reader.ts";
 import { builderAndRegistry } from "./registry.ts";
@@ -59,24 +60,13 @@ const argoStandIn = stringify({
       metadata: { name: "argocd-cm", namespace: "argocd" },
       data: { own: "kept" },
     },
-    {
-      apiVersion: "apiextensions.k8s.io/v1",
-      kind: "CustomResourceDefinition",
-      metadata: { name: "applications.argoproj.io" },
-      spec: {
-        group: "argoproj.io",
-        scope: "Namespaced",
-        names: { kind: "Application", plural: "applications" },
-        versions: [
-          {
-            name: "v1alpha1",
-            served: true,
-            storage: true,
-            schema: { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } },
-          },
-        ],
-      },
-    },
+    standInCrd({
+      group: "argoproj.io",
+      version: "v1alpha1",
+      kind: "Application",
+      plural: "applications",
+      namespaced: true,
+    }),
   ],
 });
 

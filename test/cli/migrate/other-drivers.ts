@@ -5,6 +5,7 @@ import { ignoring } from "../../../kube/api-error.ts";
 import { Informer } from "../../../kube/informer.ts";
 import { persistentVolumes } from "../../../kube/volume-kinds.ts";
 import { WorkQueue } from "../../../kube/work-queue.ts";
+import { standInCrd } from "../../support/stand-in-crd.ts";
 import { eventually } from "../../support/wait.ts";
 
 // Stand-ins for the other drivers. They name and record volumes as those do, and destroy one whenever those would.
@@ -51,15 +52,13 @@ export const deckhouse = {
 };
 
 export async function installCrd(client, resource) {
-  const { group, version, kind, plural, namespaced } = resource;
-  const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
-  const versions = [{ name: version, served: true, storage: true, schema }];
-  const spec = { group, names: { kind, plural }, scope: namespaced ? "Namespaced" : "Cluster", versions };
-  await client.create(crds, { metadata: { name: `${plural}.${group}` }, spec });
+  const {
+    metadata: { name },
+  } = await client.create(crds, standInCrd(resource));
   await eventually(() => client.list(resource));
   return async () => {
-    await client.delete(crds, { name: `${plural}.${group}` });
-    await eventually(async () => assert.equal(await client.get(crds, { name: `${plural}.${group}` }), undefined));
+    await client.delete(crds, { name });
+    await eventually(async () => assert.equal(await client.get(crds, { name }), undefined));
   };
 }
 
