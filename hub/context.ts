@@ -1,6 +1,6 @@
 import type { KubeClient } from "../kube/client.ts";
 import type { Scope } from "../kube/scope.ts";
-import { SharedInformers } from "../kube/shared-informers.ts";
+import { type Listings, SharedInformers } from "../kube/shared-informers.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import { MaintenanceLimits } from "./maintenance-limits.ts";
 import { NodeStatusParts } from "./node-status-parts.ts";
@@ -25,9 +25,10 @@ export interface HubContext {
 
 export function createContext(
   given: Pick<HubContext, "scope" | "client" | "switches" | "namespace" | "hubHash">,
+  listings?: Listings,
 ): HubContext {
   const { scope, client, switches } = given;
-  const informers = new SharedInformers(scope, client, kindsSwitchedOff(switches));
+  const informers = new SharedInformers(scope, client, kindsSwitchedOff(switches), listings);
   return {
     ...given,
     informers,

@@ -2,7 +2,7 @@ import { jsonEqual } from "../api/json.ts";
 import { crdNameOf, type KubeObject, objectKey, type Resource } from "../api/object.ts";
 import { ApiError, hasCode } from "./api-error.ts";
 import { customResourceDefinitions } from "./built-in.ts";
-import type { KubeClient, Selection, WatchEvent } from "./client.ts";
+import type { KubeClient, Listing, Selection, WatchEvent } from "./client.ts";
 import { backoffMs } from "./clock.ts";
 import { Listeners } from "./listeners.ts";
 import { messageOf } from "./log.ts";
@@ -20,6 +20,8 @@ export interface InformerOptions<T> {
   stallMs?: number;
   /** Watches are renewed after this, and up to a quarter more. Default 240. */
   watchSeconds?: number;
+  /** Asked before each list. What it gives, which is another informer's `listing`, stands in for that list. */
+  takeListing?: () => Promise<Listing<T> | undefined>;
   /** Told of each failed list or watch, which is then retried. The default logs it. */
   onError?: (error: unknown, step: "list" | "watch") => void;
 }
@@ -89,6 +91,11 @@ export class Informer<T extends KubeObject> extends Store<T> {
   /** Set while lists or watches keep failing. What the store holds is then only what was last seen. */
   get outage(): Outage | undefined {
     return this.#outage;
+  }
+
+  /** What a list would give, as far as the watch has come. Undefined unless it follows the API server. */
+  listing(): Listing<T> | undefined {
+    return this.#following ? { items: [...this.values()], resourceVersion: this.#version } : undefined;
   }
 
   /** Called when an outage begins, ends or gets another reason. */
@@ -184,7 +191,9 @@ export class Informer<T extends KubeObject> extends Store<T> {
     const writes: T[] = [];
     this.#writesDuringList = writes;
     try {
-      const { items, resourceVersion } = await this.#client.list(this.resource, this.#options.selection, this.#trim);
+      const { selection, takeListing } = this.#options;
+      const taken = takeListing && (await takeListing());
+      const { items, resourceVersion } = taken ?? (await this.#client.list(this.resource, selection, this.#trim));
       const newer = writes.filter((object) => versionOf(object) > Number(resourceVersion));
       const listed = new Map([...items, ...newer].map((object) => [objectKey(object.metadata), object]));
       this.#version = resourceVersion;

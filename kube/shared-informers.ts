@@ -1,5 +1,5 @@
 import { crdNameOf, type KubeObject, type Resource } from "../api/object.ts";
-import type { KubeClient, Selection } from "./client.ts";
+import type { KubeClient, Listing, Selection } from "./client.ts";
 import { Informer } from "./informer.ts";
 import type { Scope } from "./scope.ts";
 
@@ -18,27 +18,38 @@ class BlindInformer<T extends KubeObject> extends Informer<T> {
   }
 }
 
+/** Has listed some kinds already, without a selection. */
+export interface Listings {
+  take<T extends KubeObject>(resource: Resource<T>): Promise<Listing<T> | undefined>;
+}
+
 /** One cluster-wide informer per kind and selection, started on first use and shared by all features. */
 export class SharedInformers {
   readonly #scope: Scope;
   readonly #client: KubeClient;
   readonly #ignored: readonly Resource<KubeObject>[];
+  readonly #listings: Listings | undefined;
   readonly #informers = new Map<string, unknown>();
 
   /** The `ignored` kinds are never read: their informers hold nothing, and keep nobody waiting. */
-  constructor(scope: Scope, client: KubeClient, ignored: readonly Resource<KubeObject>[] = []) {
+  constructor(scope: Scope, client: KubeClient, ignored: readonly Resource<KubeObject>[] = [], listings?: Listings) {
     this.#scope = scope;
     this.#client = client;
     this.#ignored = ignored;
+    this.#listings = listings;
   }
 
   of<T extends KubeObject>(resource: Resource<T>, selection?: Selection): Informer<T> {
     const key = crdNameOf(resource) + (selection ? JSON.stringify(selection) : "");
     if (!this.#informers.has(key)) {
       const isIgnored = this.#ignored.some((each) => crdNameOf(each) === crdNameOf(resource));
+      const listings = selection ? undefined : this.#listings;
       const informer = isIgnored
         ? new BlindInformer(this.#scope, this.#client, resource)
-        : new Informer(this.#scope, this.#client, resource, { selection });
+        : new Informer(this.#scope, this.#client, resource, {
+            selection,
+            takeListing: listings && (() => listings.take(resource)),
+          });
       this.#informers.set(key, informer);
     }
     return this.#informers.get(key) as Informer<T>;

@@ -7,6 +7,13 @@ export interface OutboxEnds<Item> {
   write(batch: Batch<Item | ItemName>, done: () => void): void;
 }
 
+/** One with no name is a kind's end marker. */
+interface Entry {
+  kind: string;
+  name?: string;
+  isUnchanged?: true;
+}
+
 const batchBytes = 256 * 1024;
 
 export function approximateBytes(value: unknown): number {
@@ -21,8 +28,8 @@ export function approximateBytes(value: unknown): number {
  */
 export class Outbox<Item> {
   readonly #ends: OutboxEnds<Item>;
-  /** In order. An entry with no name is a kind's end marker. */
-  readonly #unsent = new Map<string, { kind: string; name?: string }>();
+  /** In order. */
+  readonly #unsent = new Map<string, Entry>();
   #state: "idle" | "sending" | "closed" = "idle";
 
   constructor(ends: OutboxEnds<Item>) {
@@ -44,12 +51,17 @@ export class Outbox<Item> {
     this.#push(kind, { kind });
   }
 
+  /** In place of a snapshot, for a peer that has shown that it holds exactly what the snapshot would bring. */
+  unchanged(kind: string): void {
+    this.#push(kind, { kind, isUnchanged: true });
+  }
+
   close(): void {
     this.#state = "closed";
     this.#unsent.clear();
   }
 
-  #push(key: string, entry: { kind: string; name?: string }): void {
+  #push(key: string, entry: Entry): void {
     if (this.#state === "closed") return;
     this.#unsent.set(key, entry);
     if (this.#state !== "idle") return;
@@ -66,10 +78,11 @@ export class Outbox<Item> {
   #takeBatch(): Batch<Item | ItemName> {
     const batch: Batch<Item | ItemName> = { items: [], completeKinds: [] };
     let bytes = 0;
-    for (const [key, { kind, name }] of this.#unsent) {
+    for (const [key, { kind, name, isUnchanged }] of this.#unsent) {
       this.#unsent.delete(key);
       if (name === undefined) {
         batch.completeKinds.push(kind);
+        if (isUnchanged) batch.unchangedKinds = [...(batch.unchangedKinds ?? []), kind];
         continue;
       }
       const item = this.#ends.read(kind, name) ?? { kind, name, gone: true };

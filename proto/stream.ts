@@ -52,7 +52,7 @@ export const maxFilesystems = 64;
 
 interface Declaration {
   /** The field of the message `Desired` that holds the kind's spec. */
-  spec?: Exclude<keyof wire.Desired, keyof DesiredHead | "gone">;
+  spec?: Exclude<keyof wire.Desired, keyof DesiredHead | "gone" | "digest">;
   /** The field of the message `Observed` that holds its status. */
   status?: Exclude<keyof wire.Observed, keyof ObservedHead | "gone">;
   /** Every report has a status, and the hub refuses one that has not. */
@@ -116,6 +116,7 @@ export interface ItemName {
 export interface Batch<Item> {
   items: Item[];
   completeKinds: string[];
+  unchangedKinds?: string[];
 }
 
 const declarations: ReadonlyMap<string, Declaration> = new Map(Object.entries(kinds));

@@ -169,7 +169,7 @@ async function converse(
   const cancelDeadline = scope.clock.after(handshakeTimeoutMs, () => call.cancel());
   scope.defer(cancelDeadline);
   scope.defer(() => outbox.close());
-  call.write({ hello: options.hello });
+  call.write({ hello: options.hello, digests: link.digests() });
   let welcome: Welcome | undefined;
   for await (const message of call as AsyncIterable<HubMessage>) {
     if (!welcome) {

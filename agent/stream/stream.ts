@@ -6,10 +6,12 @@ import type { Clock } from "../../kube/clock.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
-import type { HubMessage, Welcome } from "../../proto/generated/agent.ts";
+import { digestOfKind } from "../../proto/digest.ts";
+import type { Welcome, Desired as WireDesired } from "../../proto/generated/agent.ts";
 import { Inbox } from "../../proto/inbox.ts";
 import type { Outbox } from "../../proto/outbox.ts";
 import {
+  type Batch,
   type Desired,
   desiredFrom,
   type ItemName,
@@ -62,6 +64,13 @@ export class HubLink {
     return report && toWire(report, "status");
   }
 
+  /** For the next hello. A hub that would send the same items says so in their place. */
+  digests(): Record<string, string> {
+    const held = [...this.#mirrors].filter(([, mirror]) => mirror.items.size > 0);
+    const hubHash = this.#hub?.hubHash ?? "";
+    return Object.fromEntries(held.map(([kind, mirror]) => [kind, mirror.digest(hubHash)]));
+  }
+
   connected(welcome: Welcome, outbox: Outbox<ItemName>): void {
     const hubChanged = this.#hub !== undefined && this.#hub.hubHash !== welcome.hubHash;
     this.#hub = welcome;
@@ -72,12 +81,13 @@ export class HubLink {
     for (const reporter of this.#reporters.values()) reporter.attach(outbox);
   }
 
-  receive({ items, completeKinds }: HubMessage): void {
+  receive({ items, completeKinds, unchangedKinds = [] }: Batch<WireDesired>): void {
     for (const item of items) {
       const mirror = this.#mirrors.get(item.kind);
       if (item.gone) mirror?.remove(item.name);
-      else mirror?.receive(desiredFrom(item));
+      else mirror?.receive(desiredFrom(item), item.digest);
     }
+    for (const kind of unchangedKinds) this.#mirrors.get(kind)?.repeat();
     for (const kind of completeKinds) this.#mirrors.get(kind)?.finish();
   }
 
@@ -92,6 +102,7 @@ export class Mirror<K extends Kind = Kind> extends Inbox<Desired<K>> {
   readonly #clock: Clock;
   readonly #changeListeners: Listeners<[name: string]>;
   readonly #syncListeners: Listeners;
+  readonly #digests = new WeakMap<Desired<K>, string>();
   #syncedAt = 0;
 
   constructor(log: Logger, clock: Clock) {
@@ -112,6 +123,24 @@ export class Mirror<K extends Kind = Kind> extends Inbox<Desired<K>> {
   /** Called when `synced` changes. */
   onSync(listener: () => void): () => void {
     return this.#syncListeners.add(listener);
+  }
+
+  /** With an item that came without a digest, it matches none of the hub's. */
+  digest(hubHash: string): string {
+    return digestOfKind(
+      hubHash,
+      [...this.items.values()].map((item) => this.#digests.get(item) ?? ""),
+    );
+  }
+
+  override receive(item: Desired<K>, digest?: string): void {
+    if (digest !== undefined) this.#digests.set(item, digest);
+    super.receive(item);
+  }
+
+  /** As if the hub had sent every item again. */
+  repeat(): void {
+    for (const item of this.items.values()) super.receive(item);
   }
 
   override finish(): void {

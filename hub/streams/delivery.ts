@@ -99,6 +99,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
     fleet.serve({
       kind: this.#kind,
       whenSynced: Promise.all([informer.whenSynced, after]),
+      hasDigests: true,
       names: (node) => this.#placement.on(node).keys(),
       item: (node, name) => this.#desired(this.#objectOn(node, name)) ?? this.#overtaking.item(node, name),
       ownerOf: ({ uid }) => withUid(uid).map((object) => options.nodeOf(object))[0],
@@ -106,7 +107,7 @@ export class Delivery<T extends StatusObject, K extends Kind> {
     scope.defer(informer.onChange((key, now, before) => this.#changed(key, now, before)));
     scope.defer(fleet.reports(this.#kind).onChange((node, name) => this.#enqueue(this.#placement.on(node).get(name))));
     const enqueueAllOn = (node: string): void => this.#placement.on(node).forEach((key) => this.#enqueue(key));
-    scope.defer(fleet.onSession(enqueueAllOn));
+    scope.defer(fleet.onSession((node) => this.#sessionChanged(node)));
     scope.defer(fleet.onEnrolment(enqueueAllOn));
     scope.defer(context.informers.of(nodes).onChange((name, node) => node ?? enqueueAllOn(name)));
     scope.defer(
@@ -134,6 +135,18 @@ export class Delivery<T extends StatusObject, K extends Kind> {
 
   #enqueue(key: string | undefined): void {
     if (key !== undefined) this.#controller.enqueue(key);
+  }
+
+  /**
+   * While the NodeAgent says Connected, as all do after a hub's restart, only a deletion depends on the stream itself.
+   * The others have their pass when the agent reports them, or when that condition changes.
+   */
+  #sessionChanged(node: string): void {
+    const isSaid = saysConnected(this.#context.informers.of(nodeAgents).get(node));
+    for (const key of this.#placement.on(node).values()) {
+      const object = this.#options.informer.get(key);
+      if (!isSaid || (object && isDeleting(object))) this.#enqueue(key);
+    }
   }
 
   #changed(key: string, object: T | undefined, before: T | undefined): void {

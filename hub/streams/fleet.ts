@@ -4,6 +4,7 @@ import { annotations as annotationNames } from "../../api/names.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import { digestOfItem, digestOfKind } from "../../proto/digest.ts";
 import type { Hello, Observed as WireObserved } from "../../proto/generated/agent.ts";
 import type { Outbox } from "../../proto/outbox.ts";
 import {
@@ -34,6 +35,8 @@ export interface Feed<K extends Kind = Kind> {
   whenSynced: Promise<unknown>;
   names(node: string): Iterable<string>;
   item(node: string, name: string): FeedItem<K> | undefined;
+  /** Its items carry digests, and an agent that holds them all gets no snapshot. Reading one must then have no effect. */
+  hasDigests?: true;
   /** The node that the reported item belongs to, if the hub knows the item. */
   ownerOf?(report: Observed<K>): string | undefined;
 }
@@ -42,6 +45,8 @@ export interface Feed<K extends Kind = Kind> {
 export interface Session {
   node: string;
   hello: Hello;
+  /** What the agent held as it connected: a digest for each kind, which covers the hub that it came from. */
+  held?: { hubHash: string; digests: Record<string, string> };
   connectedAt: string;
   outbox: Outbox<ItemName>;
   log: Logger;
@@ -143,8 +148,17 @@ export class Fleet {
     this.#scope.spawn("feed", async () => {
       await this.#scope.until(feed.whenSynced);
       this.#syncedKinds.add(feed.kind);
-      for (const { node, outbox } of this.#sessions.values()) outbox.snapshot(feed.kind, feed.names(node));
+      for (const session of this.#sessions.values()) this.#sendSnapshot(session, feed);
     });
+  }
+
+  #sendSnapshot({ node, outbox, held }: Session, feed: Feed): void {
+    const { kind } = feed;
+    const names = [...feed.names(node)];
+    const claimed = feed.hasDigests && held?.digests[kind];
+    const digests = (): string[] => names.flatMap((name) => this.read(kind, node, name)?.digest ?? []);
+    if (claimed && claimed === digestOfKind(held.hubHash, digests())) outbox.unchanged(kind);
+    else outbox.snapshot(kind, names);
   }
 
   /** Has the item read from its feed again, and sent. */
@@ -158,11 +172,13 @@ export class Fleet {
   }
 
   /** An item as it goes on the wire. */
-  read(kind: string, node: string, name: string): ItemName | undefined {
-    const item = this.#feeds.get(kind)?.item(node, name);
+  read(kind: string, node: string, name: string): (ItemName & { digest?: string }) | undefined {
+    const feed = this.#feeds.get(kind);
+    const item = feed?.item(node, name);
     if (!item) return undefined;
     const waits = item.intent === "Delete" && this.wouldLoseData(node, kind, item.annotations);
-    return toWire({ ...item, kind, name, intent: waits ? "Hold" : item.intent }, "spec");
+    const sent = toWire({ ...item, kind, name, intent: waits ? "Hold" : item.intent }, "spec");
+    return feed?.hasDigests ? Object.assign(sent, { digest: digestOfItem(sent) }) : sent;
   }
 
   /**
@@ -182,7 +198,7 @@ export class Fleet {
   }
 
   attach(session: Session): void {
-    const { node, outbox } = session;
+    const { node } = session;
     if (isRevoked(this.enrolmentOf(node))) return this.#park(session);
     const older = this.#sessions.get(node);
     this.#sessions.set(node, session);
@@ -190,7 +206,7 @@ export class Fleet {
     for (const reports of this.#reports.values()) reports.interrupt(node);
     this.#sessionListeners.emit(node);
     for (const [kind, feed] of this.#feeds) {
-      if (this.#syncedKinds.has(kind)) outbox.snapshot(kind, feed.names(node));
+      if (this.#syncedKinds.has(kind)) this.#sendSnapshot(session, feed);
     }
   }
 

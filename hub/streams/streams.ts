@@ -79,7 +79,7 @@ class AgentStream {
     // Left alone on return, the call can still carry the status that explains its end.
     for await (const message of this.#call.iterator({ destroyOnReturn: false }) as AsyncIterable<AgentMessage>) {
       if (this.#ended) return;
-      this.#session ??= this.#greet(identity, message.hello);
+      this.#session ??= this.#greet(identity, message);
       this.#options.fleet.receive(this.#session, message);
       if (message.token !== undefined) await this.#renew(identity.node, message.token);
       const pauseMs = this.#limiter.spend(message, this.#scope.clock.elapsed());
@@ -112,7 +112,7 @@ class AgentStream {
     this.#session?.log.debug("agent token renewed");
   }
 
-  #greet({ node, expiresAtMs }: AgentIdentity, offered: Hello | undefined): Session {
+  #greet({ node, expiresAtMs }: AgentIdentity, { hello: offered, digests }: AgentMessage): Session {
     const { fleet, hubHash } = this.#options;
     const hello = checkHello(node, offered);
     if (fleet.sessions.size >= limits.nodesPerHub && !fleet.sessions.has(node)) {
@@ -123,6 +123,7 @@ class AgentStream {
     const session: Session = {
       node,
       hello,
+      held: { hubHash, digests },
       connectedAt: timestamp(this.#scope.clock.now()),
       log: this.#scope.log.child({ node }),
       outbox: new Outbox<ItemName>({

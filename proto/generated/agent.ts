@@ -14,6 +14,8 @@ export interface AgentMessage {
   items: Observed[];
   /** Kinds that have now been reported in full on this stream. */
   completeKinds: string[];
+  /** With the hello: by kind, the digest of the items that the agent holds. digest.ts says how it is made. */
+  digests: Record<string, string>;
 }
 
 export interface HubMessage {
@@ -22,6 +24,8 @@ export interface HubMessage {
   items: Desired[];
   /** Kinds whose snapshot ends with this message. Until then a kind is unknown, not empty. */
   completeKinds: string[];
+  /** Those of them whose digest was right: every item that the agent holds counts as sent again. */
+  unchangedKinds: string[];
 }
 
 export interface SignRequest {
@@ -109,6 +113,8 @@ export interface Desired {
   intent: Intent;
   labels: Record<string, string>;
   annotations: Record<string, string>;
+  /** Stands for all other fields. Only some kinds have it. */
+  digest?: string;
   work?: WorkSpec;
   group?: GroupSpec;
   volume?: VolumeSpec;
