@@ -2,9 +2,9 @@
  * The provisioner and resizer of our StorageClasses. It meets the rest of storage only through LVMLogicalVolumes.
  *
  * Begin with `startClaims`, which reconciles claims. A new claim goes to `provisioner.ts`, which rules out old data of
- * its name, takes room from `space.ts`, and makes a volume as its `origin.ts` says. `persistent-volumes.ts` then gives
- * that a PersistentVolume, and in the end follows the reclaim policy. `capacity.ts` tells the scheduler what is free.
- * `waiting-pods.ts` says why a pod cannot have its claim.
+ * its name and follows its `origin.ts`. `claim-placer.ts` takes room from `space.ts`, and makes the volume.
+ * `persistent-volumes.ts` then gives that a PersistentVolume, and in the end follows the reclaim policy. `capacity.ts`
+ * tells the scheduler what is free. `waiting-pods.ts` says why a pod cannot have its claim.
  * `swap.ts` gives a bound claim another volume, for a move or for a restore that `in-place.ts` has prepared.
  */
 

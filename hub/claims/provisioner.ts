@@ -1,7 +1,6 @@
 import { restoreAnnotations, restoreSourceOn } from "../../api/backup-names.ts";
 import {
   awaitedBy,
-  handoverAnnotations,
   newVolumeAnnotation,
   noVolumesLabel,
   provisioningAnnotations,
@@ -10,19 +9,17 @@ import {
 } from "../../api/claim-names.ts";
 import { csiDriverName } from "../../api/csi-names.ts";
 import { attributesProblemOf } from "../../api/io-limits.ts";
-import type { LvmLogicalVolume, LvmLogicalVolumeSpec } from "../../api/kinds/lvm-logical-volume.ts";
+import type { LvmLogicalVolume } from "../../api/kinds/lvm-logical-volume.ts";
 import type { VolumeBackup } from "../../api/kinds/volume-backup.ts";
-import { mirrorMark } from "../../api/mirrors.ts";
 import { type KubeObject, type ObjectName, objectKey } from "../../api/object.ts";
 import { lvmLogicalVolumes, volumeBackups } from "../../api/resources.ts";
-import { storageAnnotations } from "../../api/storage-names.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { bytesOf, type Claim, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
+import { type Claim, volumeAttributesClasses } from "../../kube/volume-kinds.ts";
 import { volumeKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import type { Inventory } from "../inventory/inventory.ts";
-import type { Obstacle } from "../volume-placer.ts";
-import { awaitingOthers, type ClaimOutcome, notWaiting, progressOf, reschedule, waiting } from "./claim-status.ts";
+import { ClaimPlacer } from "./claim-placer.ts";
+import { awaitingOthers, type ClaimOutcome, notWaiting, progressOf, waiting } from "./claim-status.ts";
 import {
   type ClassOptions,
   classNameOf,
@@ -30,29 +27,18 @@ import {
   optionsOf,
   unsupportedIn,
   waitsForConsumer,
-  zeroMark,
 } from "./class-options.ts";
 import { classReach, type Reach } from "./class-reach.ts";
-import { adoptionMismatch, headerBytesFor, keySecretFor, wouldStayPlain } from "./key-secret.ts";
+import { adoptionMismatch, keySecretFor, wouldStayPlain } from "./key-secret.ts";
 import type { NodeChanges } from "./node-changes.ts";
 import { OldDataFinder } from "./old-data.ts";
-import { awaitsVelero, hasLostSource, isReadByVelero, originOf, type VolumeOrigin } from "./origin.ts";
+import { awaitsVelero, hasLostSource, originOf, type VolumeOrigin } from "./origin.ts";
 import { pvNameFor } from "./persistent-volume-plan.ts";
-import { type PodClone, PodClones } from "./pod-clones.ts";
 import type { SnapshotSources } from "./snapshot-sources.ts";
-import { type CopyPlan, type Objection, planClone, planFromBackup, planFromSnapshot } from "./source-plans.ts";
-import { type Candidate, chooseCandidate, isCandidate, type Offer, type Space, specIn, takesPods } from "./space.ts";
+import { type Objection, planClone, planFromBackup, planFromSnapshot } from "./source-plans.ts";
+import type { Space } from "./space.ts";
 import { UnreportedNodes } from "./unreported-nodes.ts";
 import type { WaitingPods } from "./waiting-pods.ts";
-
-/** A volume that is to be made for a claim. */
-interface NewVolume {
-  claim: Claim;
-  options: ClassOptions;
-  sizeBytes: bigint;
-  source?: LvmLogicalVolumeSpec["source"];
-  annotations?: Record<string, string>;
-}
 
 interface Sources {
   snapshots: SnapshotSources;
@@ -64,14 +50,9 @@ const ownNamespaceOnly =
   "a source must be in the claim's own namespace, into which an admin can share backups with a BackupStore's spec.sharing";
 const lostSource = `the API server has dropped this claim's data source, so its volume would be empty. Create it again with the source in spec.dataSourceRef, not spec.dataSource, and with no namespace there: ${ownNamespaceOnly}. Or, ${anyway}`;
 const adoptAgain = "delete this claim, which keeps the data, create it with such a class, and adopt the data again";
-const uidLength = 36;
 
 function objected({ reason, why }: Objection): ClaimOutcome {
   return waiting(reason, why, { followsNodes: true });
-}
-
-function withoutRoom({ why, unsure, recheckMs }: Obstacle): ClaimOutcome {
-  return waiting("NoRoom", why, { followsNodes: true, isBrief: unsure, requeueAfterMs: recheckMs });
 }
 
 function awaitingPopulator(
@@ -94,39 +75,30 @@ function wantsNewVolume({ metadata }: Claim): boolean {
   return metadata.annotations?.[newVolumeAnnotation] === "true";
 }
 
-/** Gives a claim that has no PersistentVolume its LVMLogicalVolume. `PersistentVolumeController` goes on from there. */
+/** Decides whether a claim that has no PersistentVolume may have a volume yet, and from what. `ClaimPlacer` makes it. */
 export class Provisioner {
   readonly #context: HubContext;
   readonly #inventory: Inventory;
-  readonly #space: Space;
   readonly #oldData: OldDataFinder;
   readonly #unreported: UnreportedNodes;
   readonly #snapshots: SnapshotSources;
   readonly #backups: Informer<VolumeBackup>;
   readonly #backupsIn: (namespace: string | undefined) => VolumeBackup[];
-  readonly #podClones: PodClones;
   readonly #pods: WaitingPods;
   readonly #reachOf: (options: ClassOptions) => Reach;
-  /** By class and size, until a node changes. So claims that wait alike cost one look at the fleet, not one each. */
-  readonly #refusals = new Map<string, Obstacle>();
-  readonly #populatedWithUid: (uid: string) => Claim[];
+  readonly #placer: ClaimPlacer;
 
   constructor(context: HubContext, space: Space, changes: NodeChanges, { snapshots, pods }: Sources) {
     this.#pods = pods;
     this.#context = context;
     this.#inventory = context.inventory;
-    this.#space = space;
     this.#unreported = new UnreportedNodes(context, changes);
     this.#oldData = new OldDataFinder(context);
     this.#snapshots = snapshots;
     this.#backups = context.informers.of(volumeBackups);
     this.#backupsIn = this.#backups.index(({ metadata }) => [metadata.namespace]);
-    this.#podClones = new PodClones(context, snapshots);
     this.#reachOf = classReach(context);
-    this.#populatedWithUid = context.inventory.claims.index((claim) =>
-      originOf(claim).kind === "populator" && claim.metadata.uid ? [claim.metadata.uid] : [],
-    );
-    changes.atOnce.add(() => this.#refusals.clear());
+    this.#placer = new ClaimPlacer(context, space, changes, { snapshots, reachOf: this.#reachOf });
   }
 
   provide(claim: Claim): ClaimOutcome | Promise<ClaimOutcome> {
@@ -239,7 +211,8 @@ export class Provisioner {
     if (doubt) return doubt;
     const sizeBytes = neededBytes(claim, options);
     return (
-      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#place({ claim, options, sizeBytes })
+      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ??
+      this.#placer.place({ claim, options, sizeBytes })
     );
   }
 
@@ -262,54 +235,9 @@ export class Provisioner {
     });
     if ("why" in plan) return objected(plan);
     return (
-      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ?? this.#place({ claim, options, ...plan })
+      this.#notYet(claim, options, selectedNodeOf(claim) !== undefined) ??
+      this.#placer.place({ claim, options, ...plan })
     );
-  }
-
-  /** For a volume that can be on any node. */
-  async #place(wanted: NewVolume): Promise<ClaimOutcome> {
-    const { claim, options, sizeBytes } = wanted;
-    const clone = await this.#podClones.beside(claim);
-    if (clone) return this.#placeBeside(wanted, clone);
-    const selected = selectedNodeOf(claim);
-    const offer = selected
-      ? chooseCandidate(this.#space.offersOn(selected, options), sizeBytes)
-      : this.#bestAnywhere(options, sizeBytes);
-    if (isCandidate(offer)) return this.#create(wanted, offer);
-    if (!selected || offer.unsure || this.#isPrime(claim)) return withoutRoom(offer);
-    // A create whose answer was lost may have gone through.
-    const made = await this.#context.client.get(lvmLogicalVolumes, { name: volumeNameFor(claim.metadata.uid) });
-    return made ? {} : reschedule(offer.why);
-  }
-
-  /** Whatever node the scheduler chose. It chooses again once it sees where the volumes are. */
-  async #placeBeside(wanted: NewVolume, { name, node }: PodClone): Promise<ClaimOutcome> {
-    const why = `its pod also uses the clone ${name}, and both must be on the node of that clone's source`;
-    if (node === undefined)
-      return waiting("WaitingForClone", `${why}, which has no volume yet`, { requeueAfterMs: 1000 });
-    const offer = chooseCandidate(this.#space.offersOn(node, wanted.options), wanted.sizeBytes);
-    if (isCandidate(offer)) return this.#create(wanted, offer);
-    return withoutRoom({ ...offer, why: `${why}: ${offer.why}` });
-  }
-
-  /**
-   * A populator names its own claim after the UID of the one that it fills, and copies that one's node once. No
-   * scheduler would give it another.
-   */
-  #isPrime({ metadata: { name } }: Claim): boolean {
-    return this.#populatedWithUid(name.slice(-uidLength)).length > 0;
-  }
-
-  #bestAnywhere(options: ClassOptions, sizeBytes: bigint): Offer {
-    const { nodes, problem } = this.#reachOf(options);
-    const { uid, resourceVersion } = options.storageClass.metadata;
-    const key = `${uid} ${resourceVersion} ${sizeBytes}`;
-    const known = problem ? { why: problem } : this.#refusals.get(key);
-    if (known) return known;
-    const offers = nodes.flatMap((node) => this.#space.offersOn(node, options));
-    const offer = chooseCandidate(offers, sizeBytes, (node) => takesPods(this.#inventory.nodes.get(node)));
-    if (!isCandidate(offer) && offer.recheckMs === undefined) this.#refusals.set(key, offer);
-    return offer;
   }
 
   async #provideClone(claim: Claim, options: ClassOptions, from: ObjectName): Promise<ClaimOutcome> {
@@ -321,7 +249,7 @@ export class Provisioner {
       pv,
       volume: this.#inventory.volumeOf(pv),
     });
-    return "why" in plan ? objected(plan) : this.#placeCopy(claim, options, plan);
+    return "why" in plan ? objected(plan) : this.#placer.placeCopy(claim, options, plan);
   }
 
   async #provideFromSnapshot(claim: Claim, options: ClassOptions): Promise<ClaimOutcome> {
@@ -329,39 +257,6 @@ export class Provisioner {
     const plan = planFromSnapshot(claim, options, source);
     if ("why" in plan) return objected(plan);
     if (source.snapshot) await this.#snapshots.protect(source.snapshot);
-    return this.#placeCopy(claim, options, plan);
-  }
-
-  async #placeCopy(claim: Claim, options: ClassOptions, { group, source, sizeBytes }: CopyPlan): Promise<ClaimOutcome> {
-    const node = this.#inventory.nodeOfGroup(group);
-    const offers = node === undefined ? [] : this.#space.offersOn(node, options, group);
-    const isTemporary = source.kind === "LVMLogicalVolumeSnapshot" && isReadByVelero(claim);
-    // Counted in full beside its volume and its snapshot, a thin one would keep any volume above half its pool from a backup.
-    const offer = chooseCandidate(offers, isTemporary && options.thinPool ? 0n : sizeBytes);
-    const annotations = isTemporary ? { [storageAnnotations.temporary]: "true" } : undefined;
-    if (isCandidate(offer)) return this.#create({ claim, options, sizeBytes, source, annotations }, offer);
-    return withoutRoom({ ...offer, why: `a clone must be in its source's LVMVolumeGroup ${group}: ${offer.why}` });
-  }
-
-  async #create(wanted: NewVolume, room: Candidate): Promise<ClaimOutcome> {
-    const { claim, options, sizeBytes, source } = wanted;
-    const { uid = "" } = claim.metadata;
-    const spec = specIn(room, sizeBytes, options);
-    const limit = claim.spec.resources?.limits?.storage;
-    if (limit && bytesOf(limit) < bytesOf(spec.size) - headerBytesFor(options))
-      return waiting(
-        "Unsupported",
-        `spec.resources.limits.storage is ${limit}, and the volume would have ${spec.size}`,
-      );
-    const annotations = {
-      [storageAnnotations.claim]: objectKey(claim.metadata),
-      [handoverAnnotations.awaitedBy]: uid,
-      [handoverAnnotations.unused]: this.#inventory.groups.get(room.group)?.metadata.uid ?? "",
-      ...mirrorMark(options.mirrored),
-      ...zeroMark(claim, options, originOf(claim).kind === "blank"),
-      ...wanted.annotations,
-    };
-    await this.#space.create({ name: volumeNameFor(uid), annotations }, { ...spec, source });
-    return notWaiting;
+    return this.#placer.placeCopy(claim, options, plan);
   }
 }

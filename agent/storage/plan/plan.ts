@@ -1,9 +1,10 @@
 /**
  * Pure planning, from one scan and the hub's desired state to what to report and to do. Begin with planNode. A group goes
  * through group-match.ts to group-plan.ts, which asks disk-plan.ts and pool-plan.ts. A volume goes through
- * volume-match.ts to volume-plan.ts, which leaves overwriting to wipe-plan.ts and incomplete volumes to copy-plan.ts. The
- * two report files word what was seen. repair-plan.ts and temporary-plan.ts plan what no object asks for. The mirror-*.ts
- * files lay out RAID1, and rebuild-plan.ts, stale-legs.ts and scrub-plan.ts look after it.
+ * volume-match.ts to volume-plan.ts, which leaves deleting to deletion-plan.ts, overwriting to wipe-plan.ts and
+ * incomplete volumes to copy-plan.ts. The two report files word what was seen. repair-plan.ts and temporary-plan.ts plan
+ * what no object asks for. The mirror-*.ts files lay out RAID1, and rebuild-plan.ts, stale-legs.ts and scrub-plan.ts look
+ * after it.
  */
 
 import type { ConditionType } from "../../../api/reasons/reasons.ts";

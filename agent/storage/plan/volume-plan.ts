@@ -1,6 +1,6 @@
 /**
  * The next step for one volume or snapshot. Begin with `planVolume`. A wanted one goes through `planPresence` to
- * `planNew` or `planExisting`, and a deleted one to `planDeletion`.
+ * `planNew` or `planExisting`, and a deleted one to deletion-plan.ts.
  */
 
 import { annotations } from "../../../api/names.ts";
@@ -9,7 +9,6 @@ import { volumeConditions } from "../../../api/reasons/storage.ts";
 import { storageAnnotations } from "../../../api/storage-names.ts";
 import type { VolumeSpec } from "../../../proto/generated/agent.ts";
 import { snapshotKind } from "../../../proto/stream.ts";
-import { isCleanupMethod } from "../jobs/wipe.ts";
 import * as lvm from "../lvm/commands.ts";
 import { isMirror } from "../lvm/mirrors.ts";
 import type { Volume } from "../lvm/state.ts";
@@ -29,22 +28,15 @@ import {
   type VolumeReason,
   wantsAdoption,
 } from "./decision.ts";
+import { isUnused, planDeletion, planDeletionWithoutGroup } from "./deletion-plan.ts";
 import type { GroupMatch } from "./group-match.ts";
 import { groupTrouble, type PoolSpace } from "./group-report.ts";
 import { extension } from "./mirror-space.ts";
 import { asksForMirror, mirrorGrowth, mirrorProblem, thickLayout } from "./mirror-volume-plan.ts";
-import { couldGrow, leastClassicSize, readersOf, recallOf } from "./temporary-plan.ts";
+import { couldGrow, leastClassicSize, readersOf } from "./temporary-plan.ts";
 import { isBeingWiped, type MatchedVolume, type Origin, type VolumeContext, type VolumeMatch } from "./volume-match.ts";
 import { lostReport, missingDisksOf, observedReport, outageReport, reportOf } from "./volume-report.ts";
-import {
-  growsOntoZeros,
-  planWipe,
-  planZeroedGrowth,
-  planZeroing,
-  progressOf,
-  startZeroedGrowth,
-  wipedPercent,
-} from "./wipe-plan.ts";
+import { growsOntoZeros, planZeroedGrowth, planZeroing, startZeroedGrowth } from "./wipe-plan.ts";
 
 /** For a volume or snapshot whose group is on the node. */
 export function planVolume({ context, match }: MatchedVolume, origin: Origin): VolumeDecision {
@@ -214,11 +206,6 @@ function creation(
   ].flat();
 }
 
-/** Whether its lvcreate was cut off, and it has been neither reported nor handed out. */
-function isUnused({ item, input }: VolumeContext, volume: Volume): boolean {
-  return tagOf(volume, "unfinished") !== undefined && !hasExisted(item, input) && !tagOf(volume, "content");
-}
-
 /** Unless it was ever reported or in use, a volume whose lvcreate was cut off is made again. */
 function planUnfinished(context: VolumeContext, volume: Volume): VolumeDecision | undefined {
   const { group } = context;
@@ -367,60 +354,6 @@ function planDisowning({ item, group }: VolumeContext, volume: Volume): VolumeDe
   };
 }
 
-function waiting(reason: VolumeReason, message: string): VolumeDecision {
-  return { report: reportOf("", reason, message), polls: reason === "InUse" };
-}
-
-/**
- * A node whose LVM scans logical volumes activates a tenant's group on the volume itself, with no loop device between.
- * And the kubelet does not unstage a volume whose staging was cut off, so nothing else would close its LUKS mapping.
- */
-function inUse({ input }: VolumeContext, volume: Volume): VolumeDecision {
-  const isRaw = tagOf(volume, "content")?.endsWith("block");
-  const tenants = isRaw ? input.scan.tenantVolumes.get(volume.uuid)?.names : undefined;
-  const names = tenants ?? (volume.idleMapping === undefined ? undefined : [volume.idleMapping]);
-  return {
-    ...waiting("InUse", `volume ${volume.name} is open on the node; it is removed once it is unmounted and closed`),
-    operation: names && operationOf("InUse", { type: "unmap", names }),
-  };
-}
-
-/** Undefined once the volume may be removed. */
-function planCleanup(context: VolumeContext, volume: Volume): VolumeDecision | undefined {
-  const { group, spec } = context;
-  // One that was never finished holds nothing of its own, and may not even activate.
-  if (spec.cleanup === "" || isUnused(context, volume)) return undefined;
-  if (!isCleanupMethod(spec.cleanup))
-    return waiting("ValidationFailed", `spec.volumeCleanup ${spec.cleanup} is unknown`);
-  if (wipedPercent(volume, spec.cleanup) === 100) return undefined;
-  const obstacle = missingDisksOf(group, volume) ?? groupTrouble(group)?.message;
-  if (obstacle) return waiting("WipeBlocked", `${obstacle}; to delete without a wipe, remove spec.volumeCleanup`);
-  const isOpenedByOthers = volume.open && !progressOf(context, volume, spec.cleanup);
-  return isOpenedByOthers ? inUse(context, volume) : planWipe(context, volume, spec.cleanup);
-}
-
-/** For an item that is to be deleted. Deleted is said only from a read in which it has no volume. */
-function planDeletion(context: VolumeContext, match: VolumeMatch): VolumeDecision {
-  if (match.is !== "ours") return { report: { state: "Deleted" } };
-  const { volume } = match;
-  const { group } = context;
-  if (group.ambiguous) return waiting("GroupNotReady", `several volume groups on the node are named ${group.name}`);
-  if (context.input.lent.has(volume.uuid)) {
-    const recalls = [recallOf(volume, "Recalled", `volume ${volume.name} is being deleted`)];
-    return { ...waiting("Deleting", "waiting for a restore or a move to let go of the volume"), recalls };
-  }
-  const readers = readersOf(context, volume, "be deleted");
-  if (readers) return { ...waiting("Deleting", readers.why), recalls: readers.recalls };
-  if (volume.hasThickSnapshots) return waiting("HasSnapshots", "LVM would remove snapshots that are not ours with it");
-  const cleanup = planCleanup(context, volume);
-  if (cleanup) return cleanup;
-  if (volume.open) return inUse(context, volume);
-  return {
-    report: reportOf("", "Deleting", "waiting for LVM to remove the volume"),
-    operation: operationOf("RemovalFailed", lvm.remove(group, volume)),
-  };
-}
-
 export function planWithoutGroup(
   item: VolumeItem,
   spec: VolumeSpec,
@@ -436,12 +369,6 @@ export function planWithoutGroup(
     return { report: lostReport(`${group} is not on the node`, "The volume comes back when the group does") };
   }
   return item.intent === "Create" ? { report: reportOf("Pending", "GroupNotReady", `${group} is not ready`) } : {};
-}
-
-/** With its group out of sight, nobody can say that a volume is gone. */
-function planDeletionWithoutGroup(group: string, mayExist: boolean): VolumeDecision {
-  const message = `the volume group of LVMVolumeGroup ${group} is not ready; bring it back, delete that object, or run: nodeward disk replace ${group}`;
-  return { report: mayExist ? reportOf("", "GroupNotReady", message) : { state: "Deleted" } };
 }
 
 function isAbsent(match: GroupMatch | undefined): boolean {
