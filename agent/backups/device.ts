@@ -7,7 +7,7 @@ import type { LentDevice } from "../volume-data.ts";
 /** The smallest chunk of a thin pool. */
 const blockBytes = 65_536;
 /** Node.js has four threads for files, and a disk that stalls must not take them all. */
-const writesAtOnce = 2;
+const writesAtOnce = 3;
 
 export async function* readDevice({ devicePath, sizeBytes, extents }: LentDevice): AsyncGenerator<Buffer> {
   for (const { path, offset, length } of extents ?? [{ path: devicePath, offset: 0n, length: sizeBytes }])
@@ -44,7 +44,7 @@ export async function writeDevice(
     return buffer;
   };
   // Each gives its buffer back once that is written, or throws when the buffer's turn comes again.
-  const writes = newBatchBuffers(writesAtOnce + 1).map(async (buffer) => buffer);
+  const writes = newBatchBuffers(writesAtOnce).map(async (buffer) => buffer);
   let buffer: Buffer | undefined;
   let [offset, filled] = [0, 0];
   for await (const chunk of chunks) {
