@@ -18,11 +18,14 @@ export const mirrorAnnotations = {
   scrubAfter: "nodeward.dev/scrub-after",
   /** On a group: the UUIDs of disks whose legs have missed writes. Such a disk cannot know that. The hub writes it. */
   staleDisks: "nodeward.dev/stale-disks",
-  /** On a group: the size of the largest mirrored thick volume that it has room for. The hub writes it. */
+  /** On a group of two drives: the size of the largest thick mirror that fits, or `untrackedRoom`. The hub writes it. */
   room: "nodeward.dev/mirror-room",
   /** On a group: the thin pools that were seen to be mirrors. The hub writes it. */
   mirroredPools: "nodeward.dev/mirrored-thin-pools",
 } as const;
+
+/** While no class or volume asks for a mirror. The figure would cost a write for each thick volume. */
+export const untrackedRoom = "untracked";
 
 export function listedIn(annotation: string | undefined): string[] {
   return annotation?.split(",").flatMap((entry) => entry.trim() || []) ?? [];

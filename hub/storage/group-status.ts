@@ -1,6 +1,6 @@
 import type { Finding } from "../../api/conditions.ts";
 import type { LvmVolumeGroup, LvmVolumeGroupStatus } from "../../api/kinds/lvm-volume-group.ts";
-import { mirrorAnnotations } from "../../api/mirrors.ts";
+import { mirrorAnnotations, untrackedRoom } from "../../api/mirrors.ts";
 import { isDeleting } from "../../api/object.ts";
 import { formatQuantity } from "../../api/quantity.ts";
 import type { ReasonOf } from "../../api/reasons/reasons.ts";
@@ -94,9 +94,11 @@ function isCurrent(group: LvmVolumeGroup, { status: seen }: Observed<typeof grou
   return !seen || recorded === undefined || recorded === seen.uuid || seen.dropped.split(",").includes(recorded);
 }
 
-function mirrorRecordOf({ thinPools, mirrorRoomBytes, staleDisks }: GroupStatus): Record<string, string | null> {
+function mirrorRecordOf(seen: GroupStatus, tracksRoom: boolean): Record<string, string | null> {
+  const { thinPools, mirrorRoomBytes, staleDisks } = seen;
+  const room = mirrorRoomBytes && (tracksRoom ? sizeOf(mirrorRoomBytes) : untrackedRoom);
   return {
-    [mirrorAnnotations.room]: mirrorRoomBytes ? sizeOf(mirrorRoomBytes) : null,
+    [mirrorAnnotations.room]: room || null,
     [mirrorAnnotations.mirroredPools]: mirroredPoolsIn(thinPools) || null,
     // A report that says nothing of them must not clear the record.
     ...(typeof staleDisks === "string" && { [mirrorAnnotations.staleDisks]: staleDisks || null }),
@@ -118,13 +120,13 @@ export function mirroredPoolsIn(thinPools: GroupStatus["thinPools"]): string {
   return thinPools.flatMap(({ name, mirrored }) => (mirrored ? [name] : [])).join(",");
 }
 
-function annotationsOf(group: LvmVolumeGroup, seen: GroupStatus): Record<string, string | null> {
+function annotationsOf(group: LvmVolumeGroup, seen: GroupStatus, tracksRoom: boolean): Record<string, string | null> {
   const done = group.metadata.annotations?.[storageAnnotations.dropDisks] === seen.dropped;
   const poolMetadata = seen.thinPools.map(({ name, metadataBytes }) => `${name}=${sizeOf(metadataBytes)}`).join(",");
   return {
     [storageAnnotations.uuid]: seen.uuid,
     [storageAnnotations.poolMetadata]: poolMetadata || null,
-    ...mirrorRecordOf(seen),
+    ...mirrorRecordOf(seen, tracksRoom),
     ...(uuidOf(group) === undefined && firstStaleRecordOf(seen)),
     ...(done && { [storageAnnotations.dropDisks]: null }),
   };
@@ -167,6 +169,7 @@ export function groupOutcome(
   group: LvmVolumeGroup,
   report: Observed<typeof groupKind> | undefined,
   connected: boolean,
+  mirrorsAreUsed: boolean,
 ): Outcome<LvmVolumeGroup> {
   if (!report || !isCurrent(group, report)) {
     // Conditions carry the generation, so none is written for a spec that the agent is about to answer.
@@ -177,7 +180,7 @@ export function groupOutcome(
   return {
     ...outcome,
     events: [...(outcome.events ?? []), ...(seen ? growthEvents(group, seen) : [])],
-    annotations: seen && annotationsOf(group, seen),
+    annotations: seen && annotationsOf(group, seen, mirrorsAreUsed),
     status: { ...status, ...(seen && figuresOf(group, seen)), observedGeneration: group.metadata.generation },
     removeConditions: outdatedBy(report),
   };

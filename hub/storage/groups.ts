@@ -14,6 +14,7 @@ import { groupKind } from "../../proto/stream.ts";
 import type { HubContext } from "../context.ts";
 import { countsAsConnected, Delivery } from "../streams/delivery.ts";
 import { groupOutcome, uuidOf } from "./group-status.ts";
+import { watchMirrorUse } from "./mirror-use.ts";
 import { DiskArbiter, onOwnerChange } from "./shared-disks.ts";
 
 /** Another's finalizer, such as that of a volume's claim, says that the data is still needed. */
@@ -70,19 +71,23 @@ function specOf(group: LvmVolumeGroup, context: HubContext, arbiter: DiskArbiter
 /** Sends each LVMVolumeGroup to its node, with the devices that its selector matches there. */
 export function startGroups(context: HubContext): void {
   const { scope, inventory } = context;
-  const { groups, devices } = inventory;
+  const { groups, devices, nodes, agents, volumes, classes } = inventory;
   const arbiter = new DiskArbiter(context, refresh);
 
   const delivery = new Delivery(context, {
     kind: groupKind,
     informer: groups,
     finalizer: storageFinalizer,
-    after: Promise.all([devices.whenSynced, inventory.nodes.whenSynced, inventory.agents.whenSynced]),
+    after: Promise.all([devices, nodes, agents, volumes, classes].map(({ whenSynced }) => whenSynced)),
     describesHeld: true,
     nodeOf: (group) => group.spec.local.nodeName,
     holdReason: reasonToHold,
     specOf: (group) => specOf(group, context, arbiter),
-    outcomeOf: (group, report) => groupOutcome(group, report, countsAsConnected(context, group.spec.local.nodeName)),
+    outcomeOf: (group, report) =>
+      groupOutcome(group, report, countsAsConnected(context, group.spec.local.nodeName), mirrorsAreUsed()),
+  });
+  const mirrorsAreUsed = watchMirrorUse(context, () => {
+    for (const name of groups.keys()) delivery.refresh(name);
   });
 
   function refresh(node: string | undefined): void {

@@ -22,14 +22,25 @@ describe("mirrors, as the hub sees them", () => {
     plane = await startControlPlane();
     [hub, rig] = await Promise.all([runHub(plane), claimsRig(plane)]);
     node = await thinNode(plane, hub, rig);
-    mirrored = await rig.addClass({ raid: "raid1" });
   });
   after(async () => {
     await Promise.all([node?.stop(), hub?.stop()]);
     await plane?.stop();
   });
 
+  it("records a group's room for mirrors only once a class asks for one", async () => {
+    const roomIs = (expected) =>
+      rig.groups.until(node.name, (_, { metadata }) => metadata.annotations[mirrorAnnotations.room] === expected);
+    report({ mirrorRoomBytes: String(mebibytes(300)) });
+    await roomIs("untracked");
+    await rig.addClass({ raid: "raid1" });
+    await roomIs("300Mi");
+    report({});
+    await roomIs(undefined);
+  });
+
   it("refuses by name another level, a group on one disk, and a pool that is no mirror", async () => {
+    mirrored = await rig.addClass({ raid: "raid1" });
     await rig.create("level", await rig.addClass({ raid: "raid5" }));
     await rig.create("pool", await rig.addClass({ raid: "raid1", thinPool: "pool" }));
     await rig.create("disk", mirrored);
