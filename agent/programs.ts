@@ -21,7 +21,7 @@ export class ProgramError extends Error {
   }
 }
 
-interface RunOptions {
+export interface RunOptions {
   /** Whether the command changes something. Such a one is left to finish when the agent stops. */
   writes?: boolean;
   /**
@@ -38,6 +38,8 @@ interface RunOptions {
    * from what the program complains of. An open file becomes the standard input, and stays open until the program ends.
    */
   stdin?: string | FileHandle;
+  /** Variables for this command alone. */
+  env?: NodeJS.ProcessEnv;
 }
 
 const metrics = {
@@ -67,7 +69,7 @@ function complaintOf(title: string, stderr: string): string {
 /** The one place where storage starts a process: no shell, the C locale, a deadline, and a bound on their number. */
 export class Programs {
   readonly #scope: Scope;
-  readonly #env: NodeJS.ProcessEnv;
+  readonly env: NodeJS.ProcessEnv;
   readonly timeoutMs: number;
   readonly #waiting: (() => void)[] = [];
   /** Children past their deadline: left to finish, or waiting on a dead disk, where SIGKILL does not reach them. */
@@ -77,7 +79,7 @@ export class Programs {
 
   constructor(scope: Scope, env: NodeJS.ProcessEnv, timeoutMs: number) {
     this.#scope = scope;
-    this.#env = { ...env, LC_ALL: "C", LVM_SUPPRESS_FD_WARNINGS: "1" };
+    this.env = { ...env, LC_ALL: "C", LVM_SUPPRESS_FD_WARNINGS: "1" };
     this.timeoutMs = timeoutMs;
   }
 
@@ -93,10 +95,14 @@ export class Programs {
     return this.#scope.until(answer);
   }
 
-  #start(program: string, args: readonly string[], { stdin }: RunOptions): ChildProcess {
+  #start(program: string, args: readonly string[], { stdin, env }: RunOptions): ChildProcess {
     const input = typeof stdin === "string" ? "pipe" : (stdin?.fd ?? "ignore");
     // In a process group of its own, so that a kill reaches its helpers, and a terminal's Ctrl-C does not reach it.
-    const child = spawn(program, args, { env: this.#env, stdio: [input, "pipe", "pipe"], detached: true });
+    const child = spawn(program, args, {
+      env: { ...this.env, ...env },
+      stdio: [input, "pipe", "pipe"],
+      detached: true,
+    });
     // A program may end without reading. Its exit code then says how it went.
     child.stdin?.on("error", () => {}).end(stdin);
     return child;

@@ -90,7 +90,7 @@ export function startStorage(context: AgentContext, options: StorageOptions): No
       try {
         reconciler ??= new Reconciler(
           scope,
-          { ...parts, lvm: await Lvm.open(programs, options.hostRoot) },
+          { ...parts, lvm: await Lvm.open(programs, scope.log, options.hostRoot) },
           { ...options, nodeName: context.nodeName },
         );
         await reconcileForever(scope, reconciler, wakeup, onPass);

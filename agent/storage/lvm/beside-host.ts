@@ -5,7 +5,7 @@ import { readTrimmed } from "../devices/sysfs.ts";
 
 /** How the LVM of the agent's image runs beside the node's own. `hostRoot` is where the node's root is mounted. */
 
-const lockDirectory = "/run/lock/lvm";
+export const lockDirectory = "/run/lock/lvm";
 /** The kernel gives its first IPC namespace this number on every machine. */
 const hostIpcNamespace = "ipc:[4026531839]";
 
@@ -36,9 +36,14 @@ export function environmentBesideHost(env: NodeJS.ProcessEnv, hostRoot: string |
   };
 }
 
-/** Two LVMs with different locks can both write one group's metadata. `config` is what `lvmconfig` prints. */
+/** `config` is what `lvmconfig` prints. */
+export function lockDirectoryIn(config: string): string {
+  return /^locking_dir="(.*)"$/m.exec(config)?.[1]?.replace(/\\(["\\])/g, "$1") ?? lockDirectory;
+}
+
+/** Two LVMs with different locks can both write one group's metadata. */
 export async function assertSharedLocks(config: string, hostRoot: string): Promise<void> {
-  const onHost = /^locking_dir="(.*)"$/m.exec(config)?.[1] ?? lockDirectory;
+  const onHost = lockDirectoryIn(config);
   const [ours, theirs] = await Promise.all(
     [lockDirectory, join(hostRoot, onHost)].map((path) => stat(path, { bigint: true }).catch(() => undefined)),
   );

@@ -3,12 +3,14 @@
  * commands.ts holds each command that writes, and tags.ts what is recorded on groups and volumes.
  */
 import { realpath } from "node:fs/promises";
-import { ProgramError, type Programs } from "../../programs.ts";
-import { assertSharedLocks, imageSettings, systemIdBesideHost } from "./beside-host.ts";
+import type { Logger } from "../../../kube/log.ts";
+import { ProgramError, type Programs, type RunOptions } from "../../programs.ts";
+import { assertSharedLocks, imageSettings, lockDirectory, lockDirectoryIn, systemIdBesideHost } from "./beside-host.ts";
 import type { LvmCommand } from "./commands.ts";
 import { type DeviceAccess, filterSettings, type HostFilters, parseHostFilters } from "./device-filter.ts";
 import { parseReport, reportArguments } from "./report.ts";
 import type { LvmState } from "./state.ts";
+import { SystemDirectory } from "./system-directory.ts";
 
 /** By default LVM archives the whole metadata at each change for 30 days, which a busy group turns into gigabytes. */
 const archiveSettings = ["backup/retain_min=100", "backup/retain_days=0"];
@@ -36,8 +38,6 @@ const outputSettings = [
 const behaviourSettings = [
   // It would switch our filter off. And its format differs between releases: a node that cannot read it does not boot.
   "devices/use_devicesfile=0",
-  // Ending asynchronous I/O takes the kernel as long as the whole of a small command.
-  "global/use_aio=0",
   // Debian's default leaves the flag, and the pool then stays read-only however often it passes the check.
   'global/thin_check_options=["-q","--clear-needs-check-flag"]',
 ];
@@ -46,6 +46,11 @@ function systemIdSettings(systemId: string): string[] {
   return systemId
     ? ['global/system_id_source="lvmlocal"', `local/system_id="${systemId}"`]
     : ['global/system_id_source="none"'];
+}
+
+/** By default these lie in LVM_SYSTEM_DIR, and must not follow it to ours. `config` is what `lvmconfig` prints. */
+function backupSettings(config: string): string[] {
+  return (config.match(/^(backup|archive)_dir=.*$/gm) ?? []).map((setting) => `backup/${setting}`);
 }
 
 interface HostLvm {
@@ -63,19 +68,21 @@ interface HostLvm {
 export class Lvm {
   readonly host: HostLvm;
   readonly #programs: Programs;
+  readonly #directory: SystemDirectory;
   #filterSettings: string[];
 
-  private constructor(programs: Programs, host: HostLvm) {
+  private constructor(programs: Programs, host: HostLvm, directory: SystemDirectory) {
+    this.#directory = directory;
     this.host = host;
     this.#programs = programs;
     this.#filterSettings = filterSettings(host.filters, { only: [], extra: [], excluded: [], files: [] });
   }
 
-  static async open(programs: Programs, hostRoot?: string): Promise<Lvm> {
+  static async open(programs: Programs, log: Logger, hostRoot?: string): Promise<Lvm> {
     const ask = (name: string, ...args: string[]): Promise<string> =>
       programs.run("lvm", [name, `--config=${outputSettings.join(" ")}`, ...args]);
     const [listing, version, identity] = await Promise.all([
-      ask("lvmconfig", "--typeconfig=full", "devices", "global"),
+      ask("lvmconfig", "--typeconfig=full", "devices", "global", "backup"),
       ask("version"),
       ask("systemid"),
     ]);
@@ -83,14 +90,16 @@ export class Lvm {
     if (hostRoot !== undefined) await assertSharedLocks(config, hostRoot);
     const besideHost = hostRoot === undefined ? undefined : await systemIdBesideHost(config, hostRoot);
     const canActivate = /^activation=1/m.test(config) && /Driver version/.test(version);
-    const ofNode = [...(canActivate ? [] : ["global/activation=0"]), ...(hostRoot === undefined ? [] : imageSettings)];
-    return new Lvm(programs, {
+    const paths = hostRoot === undefined ? backupSettings(config) : imageSettings;
+    const host = {
       filters: parseHostFilters(config),
       canActivate,
       systemId: besideHost ?? /system ID: (\S+)/.exec(identity)?.[1] ?? "",
-      settings: [...outputSettings, ...behaviourSettings, ...ofNode],
+      settings: [...outputSettings, ...behaviourSettings, ...(canActivate ? [] : ["global/activation=0"]), ...paths],
       hasAutoactivation: !/LVM version:\s*2\.03\.(0\d|1[01])\b/.test(version),
-    });
+    };
+    const locks = hostRoot === undefined ? lockDirectoryIn(config) : lockDirectory;
+    return new Lvm(programs, host, new SystemDirectory(log, programs.env.LVM_SYSTEM_DIR || "/etc/lvm", locks));
   }
 
   /** Until the first call, LVM sees no device. */
@@ -113,7 +122,7 @@ export class Lvm {
     // Hints could hide a disk that has come back.
     const config = this.#config('devices/hints="none"', ...systemIdSettings(this.host.systemId));
     try {
-      return parseReport(await this.#programs.run("lvm", ["fullreport", config, ...reportArguments]));
+      return parseReport(await this.#run(["fullreport", config, ...reportArguments]));
     } catch (error) {
       // LVM reports the groups that it can read, and then fails over the one that it cannot.
       if (!(error instanceof ProgramError) || !error.stdout.endsWith("\n  }\n")) throw error;
@@ -131,7 +140,11 @@ export class Lvm {
       "--",
       ...operands,
     ];
-    await this.#programs.run("lvm", args, { writes: true, mustFinish: true });
+    await this.#run(args, { writes: true, mustFinish: true });
+  }
+
+  async #run(args: readonly string[], options: RunOptions = {}): Promise<string> {
+    return this.#programs.run("lvm", args, { ...options, env: { LVM_SYSTEM_DIR: await this.#directory.current() } });
   }
 
   #config(...settings: string[]): string {
