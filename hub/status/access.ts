@@ -112,7 +112,7 @@ export class Access {
 }
 
 /** Logs why a call ends, and gives the status for its caller. */
-export function failureOf(scope: Scope, err: unknown): { code: status; details: string } {
+export function failureOf(scope: Pick<Scope, "log" | "signal">, err: unknown): { code: status; details: string } {
   if (err instanceof Refusal) {
     const level = err.code === status.NOT_FOUND ? "debug" : "warn";
     scope.log[level]({ refusal: err.message }, "status call refused");

@@ -35,10 +35,16 @@ export class Catalog<Item extends object = object> {
   readonly #keysByNode = new MultiMap();
   readonly #listeners: Listeners<[key: string, node: string]>;
   #sortedKeys: string[] | undefined;
+  #synced = false;
 
   constructor(log: Logger, options: CatalogOptions<Item>) {
     this.options = options;
     this.#listeners = new Listeners(log);
+    void options.whenSynced.then(() => (this.#synced = true));
+  }
+
+  get synced(): boolean {
+    return this.#synced;
   }
 
   get size(): number {

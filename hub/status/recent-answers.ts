@@ -11,6 +11,9 @@ interface Entry<Answer> {
   isRenewing?: boolean;
 }
 
+/** A renewal waits this long, so that the call that brought it on is answered first. */
+const renewalDelayMs = 5;
+
 /**
  * Remembers answers for a moment. Those who ask the same thing at once share one question. An answer that is used late
  * in its life is asked for again in the background, so that a steady caller never waits.
@@ -33,7 +36,8 @@ export class RecentAnswers<Answer> {
     const known = this.#entries.get(key);
     const isUsable = known !== undefined && known.expiresAt > now;
     if (isUsable && (known.isRenewing || known.expiresAt - now > lifetimeMs / 4)) return known.answer;
-    const entry = { expiresAt: now + lifetimeMs, answer: ask() };
+    const answer = isUsable ? new Promise<void>((go) => this.#clock.after(renewalDelayMs, go)).then(ask) : ask();
+    const entry = { expiresAt: now + lifetimeMs, answer };
     const current = isUsable ? known : entry;
     if (isUsable) known.isRenewing = true;
     else this.#put(key, entry);
@@ -43,7 +47,7 @@ export class RecentAnswers<Answer> {
       else this.#entries.delete(key);
     };
     entry.answer.then(
-      (answer) => settle(isKept(answer)),
+      (given) => settle(isKept(given)),
       () => settle(false),
     );
     return current.answer;

@@ -5,7 +5,6 @@
  * `claims.ts`, `protection.ts` or `maintenances.ts`. `access.ts` asks the API server what a caller may read.
  */
 
-import type { EventEmitter } from "node:events";
 import { type handleUnaryCall, type Server, status } from "@grpc/grpc-js";
 import { HealthImplementation, protoPath as healthProto } from "grpc-health-check";
 import type { Scope } from "../../kube/scope.ts";
@@ -36,31 +35,28 @@ interface Serving {
   access: Access;
 }
 
-/** The context of one call, whose scope ends when the caller goes away. */
-function contextOf(context: Serving, call: Pick<WatchCall, "getPeer" | "getPath"> & EventEmitter): Serving {
-  const scope = context.scope.child({ peer: call.getPeer(), method: call.getPath() });
-  call.once("cancelled", () => void scope.close());
-  return { ...context, scope };
+function logFieldsOf(call: Pick<WatchCall, "getPeer" | "getPath">): Record<string, string> {
+  return { peer: call.getPeer(), method: call.getPath() };
 }
 
+/** Such a call gets no scope of its own, which would cost as much as its answer. */
 function unary<Request>(
   context: Serving,
   answer: (context: Serving, caller: Caller, request: Request) => Promise<object>,
 ): handleUnaryCall<Request, object> {
   return (call, respond) => {
-    const own = contextOf(context, call);
-    void (async () => answer(own, callerOf(call), call.request))()
-      .then(
-        (response) => respond(null, response),
-        (error) => respond(failureOf(own.scope, error)),
-      )
-      .finally(() => own.scope.close());
+    const { log, signal } = context.scope;
+    void (async () => answer(context, callerOf(call), call.request))().then(
+      (response) => respond(null, response),
+      (error) => respond(failureOf({ log: log.child(logFieldsOf(call)), signal }, error)),
+    );
   };
 }
 
-async function synced(scope: Scope, { options }: Catalog): Promise<void> {
-  const inTime = await Promise.race([options.whenSynced.then(() => true), scope.sleep(syncWaitMs)]);
-  if (inTime) return;
+async function synced(scope: Scope, catalog: Catalog): Promise<void> {
+  const { options } = catalog;
+  if (!catalog.synced) await Promise.race([options.whenSynced, scope.sleep(syncWaitMs)]);
+  if (catalog.synced) return;
   throw new Refusal(
     status.UNAVAILABLE,
     `the hub has not been able to list ${options.resource.plural}; its log says why`,
@@ -110,7 +106,8 @@ function foreignMethod(context: Serving, hub: HubContext, volumes: Catalog): han
 function watchMethod(context: Serving, catalogs: readonly Catalog[]): (call: WatchCall) => void {
   const watches = new Set<WatchCall>();
   return (call) => {
-    const { scope, access } = contextOf(context, call);
+    const [scope, access] = [context.scope.child(logFieldsOf(call)), context.access];
+    call.once("cancelled", () => void scope.close());
     const admit = (): void => {
       if (watches.size >= maxWatches) {
         throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${maxWatches} watches per hub`);

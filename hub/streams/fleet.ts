@@ -66,6 +66,9 @@ const leftoverKinds: string[] = [orphanKind, retirementKind];
 /** Names of items that came and went pile up for an agent that reads nothing. A new stream starts without them. */
 const maxUnsent = 10 * limits.itemsPerNode;
 
+/** About what it takes a hub to greet one agent. */
+const turnMs = 3;
+
 const endedMetric = {
   name: "nodeward_hub_streams_ended_total",
   help: "Streams of agents that ended or were refused, by gRPC status.",
@@ -81,6 +84,8 @@ export class Fleet {
   readonly #reports = new Map<string, Reports>();
   readonly #sessionListeners: Listeners<[node: string]>;
   readonly #parked = new Map<string, Session>();
+  /** By node, how many others had come before it. */
+  readonly #arrivals = new Map<string, number>();
   readonly #enrolments = new Map<string, EnrolmentState>();
   readonly #enrolmentListeners: Listeners<[node: string]>;
   #whenEnrolmentsKnown: Promise<unknown> = Promise.resolve();
@@ -106,6 +111,13 @@ export class Fleet {
    */
   get parked(): ReadonlyMap<string, Session> {
     return this.#parked;
+  }
+
+  /** A node keeps its turn from stream to stream. Nodes that have left make nobody wait longer than the fleet needs. */
+  turnMsOf(node: string): number {
+    const arrival = this.#arrivals.get(node) ?? this.#arrivals.size;
+    this.#arrivals.set(node, arrival);
+    return (arrival % (this.#sessions.size + 1)) * turnMs;
   }
 
   /** No agent is greeted, and nothing is placed, before this resolves. */

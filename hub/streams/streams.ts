@@ -119,7 +119,8 @@ class AgentStream {
       throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${limits.nodesPerHub} nodes per hub`);
     }
     this.#setDeadline(expiresAtMs - this.#scope.clock.now(), expired());
-    this.#call.write({ welcome: { protocolVersion, hubHash, workNamespace: workNamespaceFor(node) } });
+    const welcome = { protocolVersion, hubHash, workNamespace: workNamespaceFor(node), turnMs: fleet.turnMsOf(node) };
+    this.#call.write({ welcome });
     const session: Session = {
       node,
       hello,

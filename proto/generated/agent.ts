@@ -99,6 +99,8 @@ export interface Welcome {
   protocolVersion: number;
   hubHash: string;
   workNamespace: string;
+  /** How long to wait before dialling the next leader, so that a large fleet comes in turn. */
+  turnMs: number;
 }
 
 /** What the hub wants of one item. A side ignores kinds it does not know. stream.ts lists the kinds, and the field of `spec` and of `status` that each uses. */

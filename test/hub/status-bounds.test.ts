@@ -7,6 +7,7 @@ import { RecentAnswers } from "../../hub/status/recent-answers.ts";
 import { follow } from "../../hub/status/watch.ts";
 import { loggedScope } from "../support/rig.ts";
 import { skippingClock } from "../support/skipping-clock.ts";
+import { eventually } from "../support/wait.ts";
 
 describe("StatusService's bounds", () => {
   let scope, items, catalog, reads;
@@ -107,9 +108,10 @@ describe("StatusService's bounds", () => {
         (reply) => reply !== "no",
       );
     const got = [];
-    for (const skipMs of [0, 50_000, 20_000, 30_000, 0]) {
+    for (const [at, skipMs] of [0, 50_000, 20_000, 30_000, 0].entries()) {
       clock.skip(skipMs);
       got.push(await get());
+      await eventually(() => assert.equal(replies.length, [3, 2, 2, 1, 0][at]));
       await nextTurn();
     }
     assert.deepEqual(got, ["first", "first", "second", "second", "no"]);
