@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { link, mkdir, readFile, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
+import { link, mkdir, readFile, rename, rm, rmdir, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { VolumeError } from "../../../agent/node-volumes.ts";
 import { loopDevicesUnder, makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
@@ -21,6 +21,9 @@ const mkfs = { ext4: ["-q", "-F", "-m0", "-Enodiscard"], xfs: ["-q", "-f", "-K"]
 /**
  * Storage's side of VolumeData for a machine without device-mapper. A volume is a file, and a lent device is a loop
  * device on it. No test writes to a volume while it is cut, so a snapshot is the file itself.
+ *
+ * Each mount point is removed with its mount. That also ends the copies in any mount namespace that another process has
+ * made meanwhile, which would keep the filesystem's last writes from the file.
  */
 export class LoopVolumes {
   readonly dir: string;
@@ -77,7 +80,7 @@ export class LoopVolumes {
     await mkdir(directory, { recursive: true });
     return this.onDevice(
       id,
-      `mount "$0" ${directory}; trap 'cd /; umount ${directory}' EXIT; cd ${directory}; ${script}`,
+      `mount "$0" ${directory}; trap 'cd /; umount ${directory}; rmdir ${directory}' EXIT; cd ${directory}; ${script}`,
     );
   }
 
@@ -98,7 +101,7 @@ export class LoopVolumes {
     let mountPoint: string | undefined;
     let released: Promise<void> | undefined;
     const giveBack = async () => {
-      if (mountPoint) await run("umount", [mountPoint]);
+      if (mountPoint) await run("umount", [mountPoint]).then(() => rmdir(mountPoint));
       await this.#detach(devicePath);
       await rm(file);
       this.lent.delete(id);

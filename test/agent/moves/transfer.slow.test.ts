@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { open } from "node:fs/promises";
+import { open, rmdir } from "node:fs/promises";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { connect as connectTls, createServer as createTlsServer } from "node:tls";
@@ -425,6 +425,8 @@ describe("a move between two agents", () => {
         assert.match(await move.sender.complains("TargetInUse"), /is mounted or open/);
         assert.ok(target.bytes().equals(before));
         await run("umount", [mountPoint]);
+        // A mount namespace that was made meanwhile has a copy of the mount until then.
+        await rmdir(mountPoint);
         await move.sender.reaches("CaughtUp");
         await assert.rejects(open(path, 0o200), { code: "EBUSY" });
         await move.end();
