@@ -1,11 +1,14 @@
-import { Agent as HttpAgent, type IncomingMessage, type OutgoingHttpHeaders } from "node:http";
-import { Agent, type RequestOptions, request } from "node:https";
-import { createSecureContext, type TLSSocket } from "node:tls";
+import { Agent as HttpAgent, type OutgoingHttpHeaders, validateHeaderValue } from "node:http";
+import { finished, type Readable } from "node:stream";
+import { createSecureContext } from "node:tls";
 import { urlToHttpOptions } from "node:url";
 import { parseJson, stringifyJson } from "../api/json.ts";
 import { ApiError, type FailureStatus } from "./api-error.ts";
 import { type Clock, delay } from "./clock.ts";
 import type { Credentials } from "./credentials.ts";
+import { Http1Pool } from "./http1-pool.ts";
+import { Http2Pool, type Target } from "./http2-pool.ts";
+import type { Answer, Outgoing, Pool } from "./pool.ts";
 
 export interface ApiRequest {
   method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
@@ -20,25 +23,25 @@ export interface ApiRequest {
   onWarning?: (text: string) => void;
 }
 
-interface Connection {
-  options: RequestOptions;
-  /** Watches hold their socket for minutes, so they stay out of the bounded pool. */
-  agents: { requests: HttpAgent; watches: HttpAgent };
+/** What the credentials gave when they were last read. */
+interface Access {
+  headers: OutgoingHttpHeaders;
+  pool: Pool;
   tlsKey: string;
 }
 
 const credentialsMaxAgeMs = 60_000;
 const maxAttempts = 8;
 
-/** HTTPS to the API server on kept connections, with deadlines, Retry-After and credential refresh. */
+/** HTTPS to the API server on shared connections, with deadlines, Retry-After and credential refresh. */
 export class Transport {
   readonly #credentials: Credentials;
   readonly #clock: Clock;
   readonly #userAgent: string;
   readonly #server: URL;
   readonly #maySend: () => boolean;
-  #connection: Connection | undefined;
-  #loading: Promise<Connection> | undefined;
+  #access: Access | undefined;
+  #loading: Promise<Access> | undefined;
   #loadedAt = Number.NEGATIVE_INFINITY;
 
   /** The API server takes the default field manager's name from `userAgent`. */
@@ -60,7 +63,7 @@ export class Transport {
       attempt.abort(new Error(`${call.method} ${call.path}: no answer within ${timeoutMs} ms`)),
     );
     try {
-      return parseJson(await readText(await this.#open(call, "requests", attempt.signal)));
+      return parseJson(await readText(await this.#open(call, false, attempt.signal)));
     } catch (error) {
       throw attempt.signal.aborted ? attempt.signal.reason : error;
     } finally {
@@ -71,9 +74,9 @@ export class Transport {
 
   /** Yields each line of a long response. The caller sets the deadline, through the signal. */
   async *lines(call: ApiRequest, signal: AbortSignal): AsyncGenerator<string> {
-    const response = await this.#open(call, "watches", signal);
+    const body = await this.#open(call, true, signal);
     let partial = "";
-    for await (const chunk of response.setEncoding("utf8")) {
+    for await (const chunk of body.setEncoding("utf8")) {
       const lines = (chunk as string).split("\n");
       lines[0] = partial + lines[0];
       partial = lines.pop() ?? "";
@@ -82,102 +85,81 @@ export class Transport {
   }
 
   close(): void {
-    for (const agent of Object.values(this.#connection?.agents ?? {})) agent.destroy();
+    this.#access?.pool.close();
   }
 
-  async #open(call: ApiRequest, pool: keyof Connection["agents"], signal: AbortSignal): Promise<IncomingMessage> {
+  async #open(call: ApiRequest, isLong: boolean, signal: AbortSignal): Promise<Readable> {
     for (let attempt = 1; ; attempt++) {
-      const { options, agents } = await this.#connect();
-      const response = await this.#send(call, { ...options, agent: agents[pool], signal });
-      const code = response.statusCode ?? 0;
-      if (call.onWarning) for (const text of warningsOf(response)) call.onWarning(text);
-      if (code < 300) return response;
-      const error = new ApiError(`${call.method} ${call.path}`, code, parseStatus(await readText(response)));
-      if (code === 401 && attempt === 1) {
+      const { headers, pool } = await this.#currentAccess();
+      const answer = await pool.send({ ...this.#encode(call, headers), isLong, signal });
+      if (call.onWarning) for (const text of warningsOf(answer)) call.onWarning(text);
+      if (answer.code < 300) return answer.body;
+      const error = new ApiError(`${call.method} ${call.path}`, answer.code, parseStatus(await readText(answer.body)));
+      if (answer.code === 401 && attempt === 1) {
         this.#loadedAt = Number.NEGATIVE_INFINITY;
         continue;
       }
-      const waitMs = retryAfterMs(response, error);
+      const waitMs = retryAfterMs(answer, error);
       if (waitMs === undefined || attempt === maxAttempts) throw error;
       await delay(this.#clock, waitMs, signal);
     }
   }
 
-  #send(call: ApiRequest, options: RequestOptions): Promise<IncomingMessage> {
+  #encode(call: ApiRequest, usual: OutgoingHttpHeaders): Omit<Outgoing, "isLong" | "signal"> {
+    const { method } = call;
     const body = call.body === undefined ? undefined : stringifyJson(call.body);
-    const { hostname, port } = urlToHttpOptions(this.#server);
     const headers = {
       accept: "application/json",
       "user-agent": this.#userAgent,
       ...(body !== undefined && { "content-type": "application/json", "content-length": Buffer.byteLength(body) }),
-      ...merged(options.headers as OutgoingHttpHeaders, call.headers),
+      ...merged(usual, checked(call.headers)),
     };
     const path = this.#server.pathname.replace(/\/$/, "") + call.path + queryString(call.query);
-    return new Promise((resolve, reject) => {
-      let answered = false;
-      const outgoing = request({ ...options, hostname, port, path, method: call.method, headers }, (response) => {
-        answered = true;
-        resolve(response);
-      });
-      // Nothing is written before `end`, and the wait for a socket or its handshake can be long.
-      const send = (): void => {
-        if (this.#maySend()) outgoing.end(body);
-        else outgoing.destroy(new Error(`${call.method} ${call.path}: not sent, as this process no longer leads`));
-      };
-      outgoing.once("socket", (socket) => {
-        if (isSecured(socket as TLSSocket)) send();
-        else socket.once("secureConnect", send);
-        // TCP probes find a dead peer long before a quiet watch would be given up.
-        if (!outgoing.reusedSocket) socket.setKeepAlive(true, 30_000);
-      });
-      outgoing.on("error", (error: NodeJS.ErrnoException) => {
-        if (answered) return;
-        // The server may close an idle connection just as we reuse it. Writes carry preconditions, so they can be resent.
-        if (outgoing.reusedSocket && error.code === "ECONNRESET") resolve(this.#send(call, options));
-        else reject(error);
-      });
-    });
+    const veto = (): Error | undefined =>
+      this.#maySend() ? undefined : new Error(`${method} ${call.path}: not sent, as this process no longer leads`);
+    return { method, path, headers, body, veto };
   }
 
-  async #connect(): Promise<Connection> {
-    if (this.#connection && this.#clock.elapsed() - this.#loadedAt < credentialsMaxAgeMs) return this.#connection;
+  async #currentAccess(): Promise<Access> {
+    if (this.#access && this.#clock.elapsed() - this.#loadedAt < credentialsMaxAgeMs) return this.#access;
     this.#loading ??= this.#load().finally(() => {
       this.#loading = undefined;
     });
     return this.#loading;
   }
 
-  async #load(): Promise<Connection> {
-    const { ca, cert, key, pfx, agent: proxy, ...options } = await this.#credentials.load();
-    const tlsKey = JSON.stringify([ca, cert, key, pfx]);
-    const { allowPartialTrustChain } = options;
-    let agents = this.#connection?.agents;
+  /** A new certificate gets new connections. The old ones close when their last request has ended. */
+  async #load(): Promise<Access> {
+    const { headers, auth, agent: proxy, ...tls } = await this.#credentials.load();
+    const { ca, cert, key, pfx, allowPartialTrustChain, ...checks } = tls;
+    const { hostname, port = 443 } = urlToHttpOptions(this.#server);
+    const address = { host: hostname ?? "", port: Number(port) };
+    const tlsKey = JSON.stringify(tls);
+    let pool = this.#access?.pool;
     if (proxy instanceof HttpAgent) {
-      agents = { requests: proxy, watches: proxy };
-      Object.assign(options, { ca, cert, key, pfx });
-    } else if (!agents || tlsKey !== this.#connection?.tlsKey) {
+      pool = new Http1Pool({ ...tls, ...address }, proxy);
+    } else if (!pool || tlsKey !== this.#access?.tlsKey) {
       // One context for all sockets: building one per connection costs milliseconds and native memory.
       const secureContext = createSecureContext({ ca, cert, key, pfx, allowPartialTrustChain });
-      agents = {
-        requests: new Agent({ secureContext, keepAlive: true, maxSockets: 32, timeout: 60_000 }),
-        watches: new Agent({ secureContext }),
-      };
+      pool = new Http2Pool(this.#server, { ...(checks as Target), ...address, secureContext });
     }
-    this.#connection = { options, agents, tlsKey };
+    const basic = auth && { authorization: `Basic ${Buffer.from(auth).toString("base64")}` };
+    this.#access = { headers: { ...basic, ...checked(headers as OutgoingHttpHeaders) }, pool, tlsKey };
     this.#loadedAt = this.#clock.elapsed();
-    return this.#connection;
+    return this.#access;
   }
 }
 
-/** A request that impersonates a user must not lend it the groups of the one that the kubeconfig impersonates. */
-function merged(usual: OutgoingHttpHeaders = {}, own: OutgoingHttpHeaders = {}): OutgoingHttpHeaders {
-  if (!own["impersonate-user"]) return { ...usual, ...own };
-  return { ...Object.fromEntries(Object.entries(usual).filter(([name]) => !name.startsWith("Impersonate-"))), ...own };
+/** With names in lower case. Node's HTTP/2 client would let a control character in a value through. */
+function checked(headers: OutgoingHttpHeaders = {}): OutgoingHttpHeaders {
+  for (const [name, value] of Object.entries(headers)) validateHeaderValue(name, String(value));
+  return Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));
 }
 
-/** One of the two is set when the handshake ends. */
-function isSecured(socket: TLSSocket): boolean {
-  return socket.authorized || Boolean(socket.authorizationError);
+/** A request that impersonates a user must not lend it the groups of the one that the kubeconfig impersonates. */
+function merged(usual: OutgoingHttpHeaders, own: OutgoingHttpHeaders): OutgoingHttpHeaders {
+  if (!own["impersonate-user"]) return { ...usual, ...own };
+  return { ...Object.fromEntries(Object.entries(usual).filter(([name]) => !name.startsWith("impersonate-"))), ...own };
 }
 
 function queryString(query: ApiRequest["query"] = {}): string {
@@ -185,18 +167,17 @@ function queryString(query: ApiRequest["query"] = {}): string {
   return given.length > 0 ? `?${new URLSearchParams(given).toString()}` : "";
 }
 
-function readText(response: IncomingMessage): Promise<string> {
+function readText(body: Readable): Promise<string> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
-    response.on("data", (chunk: Buffer) => chunks.push(chunk));
-    response.on("end", () => resolve(Buffer.concat(chunks).toString()));
-    response.on("error", reject);
+    body.on("data", (chunk: Buffer) => chunks.push(chunk));
+    finished(body, (error) => (error ? reject(error) : resolve(Buffer.concat(chunks).toString())));
   });
 }
 
 /** Each has the form `299 - "text"`. Node reads a header as Latin-1, and the API server writes UTF-8. */
-function warningsOf(response: IncomingMessage): string[] {
-  const header = Buffer.from(response.headers.warning ?? "", "latin1").toString();
+function warningsOf({ headers }: Answer): string[] {
+  const header = Buffer.from(headers.warning ?? "", "latin1").toString();
   return [...header.matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g)].map(([, text = ""]) => text.replace(/\\(.)/g, "$1"));
 }
 
@@ -208,9 +189,10 @@ function parseStatus(text: string): FailureStatus {
   }
 }
 
-function retryAfterMs(response: IncomingMessage, error: ApiError): number | undefined {
+/** Up to half as long again as was asked for, or all who were turned away together would come back together. */
+function retryAfterMs({ headers }: Answer, error: ApiError): number | undefined {
   // A 429 with causes is a verdict, such as a disruption budget's, and not throttling.
   if ((error.code !== 429 && error.code < 500) || error.causes.length > 0) return undefined;
-  const seconds = Number(response.headers["retry-after"]);
-  return seconds >= 0 ? seconds * 1000 : undefined;
+  const seconds = Number(headers["retry-after"]);
+  return seconds >= 0 ? seconds * 1000 * (1 + Math.random() / 2) : undefined;
 }
