@@ -1,10 +1,8 @@
 // The agent: one on each node. It starts the features listed here, each a folder, and then opens its stream to the hub.
 
 import { access } from "node:fs/promises";
-import { version } from "../api/version.ts";
-import { KubeClient } from "../kube/client.ts";
-import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
+import { openApiClient } from "./api-client.ts";
 import { type BackupOptions, startBackups } from "./backups/backups.ts";
 import { startClaimIo } from "./claim-io/claim-io.ts";
 import type { ClaimIoOptions } from "./claim-io/enforce.ts";
@@ -52,8 +50,7 @@ const cryptsetupTimeoutMs = 120_000;
 export async function startAgent(scope: Scope, options: AgentOptions): Promise<HubLink> {
   const { nodeName, agentId = nodeName } = options;
   await Promise.all([access(options.hubCaFile), access(options.hubTokenFile)]);
-  // Clients of Open Cluster Management expect this name as the field manager.
-  const client = KubeClient.open(scope, loadCredentials(options.kubeconfig), `work-agent/nodeward-${version}`);
+  const client = openApiClient(scope, options.kubeconfig);
   const link = new HubLink(scope);
   const context: AgentContext = { scope, client, link, nodeName, agentId };
 
@@ -84,6 +81,6 @@ export async function startAgent(scope: Scope, options: AgentOptions): Promise<H
   }
   await startBackups(context, volumes, options);
 
-  stayConnected(scope, link, { ...options, agentId });
+  stayConnected(scope, link, { ...options, agentId }, client);
   return link;
 }

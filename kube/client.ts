@@ -6,6 +6,7 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { parseJson } from "../api/json.ts";
 import { apiVersionOf, type KubeObject, type ObjectName, type Resource } from "../api/object.ts";
 import { ApiError, type FailureStatus, ignoring } from "./api-error.ts";
+import type { Backoff } from "./clock.ts";
 import type { Credentials } from "./credentials.ts";
 import type { Scope } from "./scope.ts";
 import { type ApiRequest, Transport } from "./transport.ts";
@@ -73,10 +74,13 @@ function writeQuery({ dryRun, fieldManager, force, strict }: WriteOptions): ApiR
 
 /** Sends and returns objects as plain JSON, every field as written. It refuses all calls once its scope has ended. */
 export class KubeClient {
+  /** How long an informer pauses after a list or a watch has failed. */
+  readonly watchBackoff: Backoff;
   readonly #transport: Transport;
   readonly #signal: AbortSignal;
 
-  private constructor(transport: Transport, signal: AbortSignal) {
+  private constructor(transport: Transport, signal: AbortSignal, watchBackoff: Backoff) {
+    this.watchBackoff = watchBackoff;
     this.#transport = transport;
     this.#signal = signal;
   }
@@ -85,12 +89,17 @@ export class KubeClient {
   static open(scope: Scope, credentials: Credentials, userAgent: string, maySend?: () => boolean): KubeClient {
     const transport = new Transport(credentials, userAgent, scope.clock, maySend);
     scope.defer(() => transport.close());
-    return new KubeClient(transport, scope.signal);
+    return new KubeClient(transport, scope.signal, { baseMs: 100, maxMs: 10_000 });
   }
 
   /** The same connections, for a nested scope. */
   within(scope: Scope): KubeClient {
-    return new KubeClient(this.#transport, scope.signal);
+    return new KubeClient(this.#transport, scope.signal, this.watchBackoff);
+  }
+
+  /** The same connections. The usual back-off is brisk, and suits only a program of which few copies run. */
+  withWatchBackoff(backoff: Backoff): KubeClient {
+    return new KubeClient(this.#transport, this.#signal, backoff);
   }
 
   request<T>(call: ApiRequest): Promise<T> {

@@ -30,6 +30,8 @@ export interface InformerOptions<T> {
 const outageAfterMs = 10_000;
 /** A watch that has stayed open this long has been accepted. */
 const acceptedAfterMs = 1000;
+/** The back-off starts afresh once watches have lasted this long. A list that is slow to fail does not count. */
+const steadyAfterMs = 30_000;
 
 const labelNames = ["resource"];
 const metrics = {
@@ -50,8 +52,8 @@ function versionOf(object: KubeObject | undefined): number {
 /**
  * A store that follows the API server until its scope ends.
  *
- * Only a watch that ran its full time is resumed. After anything else (410, an error, a stall, an early end) it lists
- * again: a watch resumed on a restored etcd gets no error, and silently misses writes.
+ * Only a watch that ran its full time, or was throttled, is resumed. After anything else (410, an error, a stall, an
+ * early end) it lists again: a watch resumed on a restored etcd gets no error, and silently misses writes.
  */
 export class Informer<T extends KubeObject> extends Store<T> {
   readonly resource: Resource<T>;
@@ -125,13 +127,15 @@ export class Informer<T extends KubeObject> extends Store<T> {
     const { clock, log, signal } = this.#scope;
     const { onError = (err) => log.warn({ err, resource: this.resource.plural }, "watch interrupted") } = this.#options;
     const countList = this.#scope.meter.counter(metrics.lists);
-    for (let failures = 1; ; failures++) {
-      const startedAt = clock.elapsed();
+    for (let failures = 1, mayResume = false; ; failures++) {
+      let followedAt: number | undefined;
       try {
-        countList({ resource: this.resource.plural });
-        const isServed = await this.#listIfServed();
+        if (!mayResume) countList({ resource: this.resource.plural });
+        const isServed = mayResume || (await this.#listIfServed());
+        mayResume = false;
         this.#synced = true;
         this.#following = true;
+        followedAt = clock.elapsed();
         onSynced();
         if (!isServed) await this.#awaitDefinition();
         while (isServed && (await this.#watch()));
@@ -139,10 +143,12 @@ export class Informer<T extends KubeObject> extends Store<T> {
         signal.throwIfAborted();
         onError(error, this.#following ? "watch" : "list");
         this.#noteFailure(error);
+        // A list is the last thing that a busy API server needs.
+        mayResume = this.#following && hasCode(error, 429);
       }
       this.#following = false;
-      if (clock.elapsed() - startedAt > 30_000) failures = 1;
-      await this.#scope.sleep(backoffMs({ baseMs: 100, maxMs: 10_000 }, failures));
+      if (followedAt !== undefined && clock.elapsed() - followedAt > steadyAfterMs) failures = 1;
+      await this.#scope.sleep(backoffMs(this.#client.watchBackoff, failures));
     }
   }
 

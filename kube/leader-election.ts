@@ -77,7 +77,8 @@ export class Election {
     } catch (err) {
       this.#scope.signal.throwIfAborted();
       this.#scope.log.warn({ err }, "lease not written");
-      return renewalMs / 2;
+      // The last seconds of a term decide whether it outlasts an API server's restart.
+      return renewalMs / (this.#term ? 8 : 2);
     }
   }
 

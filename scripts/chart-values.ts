@@ -106,6 +106,7 @@ const values = z.strictObject({
   monitoring: z.strictObject({ podMonitors: z.boolean(), alerts: z.boolean(), dashboard: z.boolean(), labels: texts }),
   storageClasses: z.array(storageClass),
   roles: z.strictObject({ viewers: subjects, operators: subjects }),
+  flowControl: z.strictObject({ enabled: z.boolean(), agentShares: z.int().min(1).max(10_000) }),
   networkPolicy: z.strictObject({
     enabled: z.boolean(),
     hubFrom: z.array(passedOn),

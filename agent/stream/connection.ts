@@ -13,9 +13,7 @@ import { hubNames, leaderAnnotation, leaderHeader } from "../../api/hub-names.ts
 import { sha256 } from "../../api/names.ts";
 import { version } from "../../api/version.ts";
 import { endpointSlices } from "../../kube/built-in.ts";
-import { KubeClient } from "../../kube/client.ts";
-import { backoffMs } from "../../kube/clock.ts";
-import { loadCredentials } from "../../kube/credentials.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { OneObject } from "../../kube/one-object.ts";
 import { claimsOf } from "../../kube/reviews.ts";
 import type { Scope } from "../../kube/scope.ts";
@@ -25,6 +23,7 @@ import type { Hello, HubMessage, Welcome } from "../../proto/generated/agent.ts"
 import { loadAgentService } from "../../proto/load.ts";
 import { Outbox } from "../../proto/outbox.ts";
 import { type ItemName, protocolVersion } from "../../proto/stream.ts";
+import { handshakeTimeoutMs, Pace } from "./pace.ts";
 import type { HubLink } from "./stream.ts";
 
 export interface ConnectionOptions {
@@ -32,7 +31,6 @@ export interface ConnectionOptions {
   agentId: string;
   evictionGracePeriodMs: number;
   hostRoot?: string;
-  kubeconfig?: string;
   hubAddress: string;
   hubCaFile: string;
   hubTokenFile: string;
@@ -42,61 +40,39 @@ type HubCall = ClientDuplexStream<object, HubMessage>;
 
 /** The kubelet renews a token at least two minutes before it expires. */
 const tokenCheckMs = 30_000;
-const handshakeTimeoutMs = 45_000;
 
 async function readToken(file: string): Promise<string> {
   return checkedToken(await readFile(file, "utf8"), file);
 }
 
-/**
- * Whether a short stream shows that the hub was well, so that the back-off starts afresh. One that the hub itself ended
- * does not: two agents of one node replace each other's streams, and must slow down.
- */
-export function wasCutWhileSound(sinceWelcomeMs: number, code: status | undefined): boolean {
-  return sinceWelcomeMs >= 100 && (code === status.UNAVAILABLE || code === status.CANCELLED);
-}
-
-/**
- * The Service follows a new leader a moment after we hear of it. Until then a connection is refused, or goes to the
- * old leader and hangs. So attempts are brisk at first, and grow more patient in case the hub is merely busy.
- */
-export function paceAfterMove(sinceMoveMs: number): { connectMs: number; longestPauseMs: number } {
-  return {
-    connectMs: Math.min(handshakeTimeoutMs, Math.max(1000, 3 * sinceMoveMs)),
-    longestPauseMs: sinceMoveMs < 3000 ? 300 : 2500,
-  };
-}
-
-/** Keeps a stream to the hub open until the scope ends. */
-export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOptions): void {
+/** Keeps a stream to the hub open until the scope ends. With a client, it hears at once of a new leader. */
+export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOptions, client?: KubeClient): void {
   const method = loadAgentService().Connect as MethodDefinition<object, HubMessage>;
   const wakeup = new Wakeup(scope);
   let current: { attempt: Scope; leader?: string } | undefined;
-  let movedAt = Number.NEGATIVE_INFINITY;
-  let failures = 1;
-  const pace = (): ReturnType<typeof paceAfterMove> => paceAfterMove(scope.clock.elapsed() - movedAt);
+  const pace = new Pace(() => scope.clock.elapsed());
 
-  watchLeader(scope, options, (leader) => {
+  function onMove(leader: string): void {
     if (current?.leader === leader) return;
     scope.log.info({ leader }, "the hub has a new leader");
-    movedAt = scope.clock.elapsed();
-    failures = 1;
+    pace.leaderMoved();
     current?.attempt.abort();
     wakeup.wake();
-  });
+  }
+  if (client) watchLeader(scope, client, options.hubTokenFile, onMove);
 
   scope.spawn("hub connection", async () => {
-    for (; ; failures++) {
+    for (;;) {
       const attempt = scope.child();
       const stream: typeof current = { attempt };
       current = stream;
       const startedAt = scope.clock.elapsed();
-      let welcomedAt = Number.POSITIVE_INFINITY;
+      let welcomedAt: number | undefined;
       let code: status | undefined;
       try {
         // Nothing may be awaited between opening the call and reading it, or its error would go unreported.
         const hello = await helloOf(options);
-        const call = await openCall(attempt, method, options, pace().connectMs);
+        const call = await openCall(attempt, method, options, pace.connectMs());
         call.once("metadata", (metadata: Metadata) => {
           stream.leader = metadata.get(leaderHeader)[0]?.toString();
         });
@@ -115,8 +91,9 @@ export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOp
         await attempt.close();
       }
       const endedAt = scope.clock.elapsed();
-      if (endedAt - startedAt > 10_000 || wasCutWhileSound(endedAt - welcomedAt, code)) failures = 1;
-      await wakeup.pause(backoffMs({ baseMs: 100, maxMs: pace().longestPauseMs }, failures));
+      const wasCut = code === status.UNAVAILABLE || code === status.CANCELLED;
+      const cutAfterMs = wasCut && welcomedAt !== undefined ? endedAt - welcomedAt : undefined;
+      await wakeup.pause(pace.pauseAfter({ lastedMs: endedAt - startedAt, cutAfterMs }));
     }
   });
 }
@@ -213,16 +190,11 @@ async function helloOf({ nodeName, agentId, evictionGracePeriodMs, hostRoot }: C
  * Calls `onMove` when another replica of the hub has begun to lead. A leader that froze or lost its node closes no
  * connection, and pings frequent enough to notice that in time would cost a large hub more CPU than it may use at rest.
  */
-function watchLeader(
-  scope: Scope,
-  { kubeconfig, hubTokenFile }: ConnectionOptions,
-  onMove: (leader: string) => void,
-): void {
+function watchLeader(scope: Scope, client: KubeClient, hubTokenFile: string, onMove: (leader: string) => void): void {
   scope.spawn("leader watch", async () => {
     // The agents' service account is in the hub's namespace.
     const namespace = claimsOf(await readFile(hubTokenFile, "utf8"))["kubernetes.io"]?.namespace;
     if (!namespace) return;
-    const client = KubeClient.open(scope, loadCredentials(kubeconfig), `nodeward-agent/${version}`);
     const slice = new OneObject(scope, client, { resource: endpointSlices, name: hubNames.service, namespace });
     const named = (): string | undefined => slice.current?.metadata.annotations?.[leaderAnnotation];
     await scope.until(slice.informer.whenSynced);

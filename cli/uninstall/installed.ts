@@ -56,6 +56,7 @@ const clusterKinds = [
   },
   ...resourcesOf("admissionregistration.k8s.io/v1", false, "ValidatingAdmissionPolicyBinding"),
   ...resourcesOf("admissionregistration.k8s.io/v1", false, "ValidatingAdmissionPolicy"),
+  ...resourcesOf("flowcontrol.apiserver.k8s.io/v1", false, "FlowSchema", "PriorityLevelConfiguration"),
 ];
 const madeByHub: [Resource<KubeObject>, string][] = [
   [leases, hubNames.lease],
@@ -91,7 +92,7 @@ export function findPods(client: KubeClient, namespace: string): Promise<Found[]
 }
 
 const ourName =
-  /^nodeward(-hub(-client-authority|-dry-runs)?|-agent(-cluster-wide|-scc)?|-dashboard|-viewer|-operator|-backups)?$|\.nodeward\.dev$/;
+  /^nodeward(-hub(-client-authority|-dry-runs|-lease)?|-agent(-cluster-wide|-scc)?|-dashboard|-viewer|-operator|-backups)?$|\.nodeward\.dev$/;
 
 /** The label alone could be on an object of the user's. */
 async function findOurs(client: KubeClient, resources: Resource[], namespace?: string): Promise<Found[]> {

@@ -101,6 +101,11 @@ roles:
   viewers: []
   operators: []
 
+# Keeps the agents' requests apart from the hub's Lease, in the API server's priority and fairness.
+flowControl:
+  enabled: true
+  agentShares: 40 # the built-in levels have about 250 together
+
 networkPolicy:
   enabled: false
   hubFrom: [] # peers that may reach the hub beside the agents' pods, such as the nodes' addresses; none means all

@@ -2,27 +2,62 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { rootCertificates } from "node:tls";
-import { status } from "@grpc/grpc-js";
-import { paceAfterMove, wasCutWhileSound } from "../../agent/stream/connection.ts";
+import { Pace } from "../../agent/stream/pace.ts";
 import { openChannel } from "../../proto/channel.ts";
 
-describe("the agent's back-off after a short stream", () => {
-  it("starts afresh when a greeted stream loses its connection", () => {
-    assert.ok(wasCutWhileSound(500, status.UNAVAILABLE));
+/** An agent whose attempts have failed at once for that long. */
+function refusedFor(ms: number) {
+  const agent = {
+    nowMs: 0,
+    pace: new Pace(() => agent.nowMs),
+    /** Gives the pauses. */
+    fail(forMs: number) {
+      const pauses = [];
+      for (const endMs = agent.nowMs + forMs; agent.nowMs < endMs; agent.nowMs += pauses.at(-1))
+        pauses.push(agent.pace.pauseAfter({ lastedMs: 1 }));
+      return pauses;
+    },
+  };
+  return { ...agent, pauses: agent.fail(ms) };
+}
+
+describe("the agent's back-off", () => {
+  it("grows as gRPC's does, but ends within the 30 s that a new hub waits", () => {
+    const { pauses } = refusedFor(86_400_000);
+    for (const [at, pauseMs] of pauses.entries()) {
+      const share = pauseMs / Math.min(20_000, 100 * 1.6 ** at);
+      assert.ok(share >= 0.8 && share <= 1.2, `pause ${at} is ${pauseMs} ms`);
+    }
   });
 
-  it("keeps growing when the stream was replaced, never greeted, or cut at once", () => {
-    assert.ok(!wasCutWhileSound(2500, status.ABORTED));
-    assert.ok(!wasCutWhileSound(Number.NEGATIVE_INFINITY, status.UNAVAILABLE));
-    assert.ok(!wasCutWhileSound(5, status.UNAVAILABLE));
+  it("spreads a fleet that lost its hub in one instant", () => {
+    const secondOfReturn = () => Math.floor(refusedFor(300_000).pauses.reduce((sum, each) => sum + each) / 1000);
+    const seconds = Array.from({ length: 1000 }, secondOfReturn);
+    const busiest = Math.max(...seconds.map((second) => seconds.filter((each) => each === second).length));
+    assert.ok(busiest < 120, `${busiest} of 1,000 in one second`);
+  });
+
+  it("starts afresh after a long stream, or a greeted one that lost its connection", () => {
+    for (const ending of [{ lastedMs: 11_000 }, { lastedMs: 600, cutAfterMs: 500 }])
+      assert.ok(refusedFor(60_000).pace.pauseAfter(ending) <= 120);
+  });
+
+  it("keeps growing when a short stream was replaced, never greeted, or cut at once", () => {
+    for (const ending of [{ lastedMs: 2500 }, { lastedMs: 50, cutAfterMs: 5 }])
+      assert.ok(refusedFor(60_000).pace.pauseAfter(ending) >= 16_000);
   });
 });
 
 describe("the agent's attempts after a change of leader", () => {
-  it("are brisk at first, and then as patient as ever", () => {
-    assert.deepEqual(paceAfterMove(0), { connectMs: 1000, longestPauseMs: 300 });
-    assert.deepEqual(paceAfterMove(4000), { connectMs: 12_000, longestPauseMs: 2500 });
-    assert.deepEqual(paceAfterMove(Number.POSITIVE_INFINITY), { connectMs: 45_000, longestPauseMs: 2500 });
+  it("are brisk at first, however long the hub was away, and then as patient as ever", () => {
+    const { pace, fail } = refusedFor(600_000);
+    assert.equal(pace.connectMs(), 45_000);
+    pace.leaderMoved();
+    assert.equal(pace.connectMs(), 1000);
+    assert.ok(Math.max(...fail(3000)) < 310);
+    assert.ok(pace.connectMs() >= 9000);
+    assert.ok(fail(1)[0] < 500);
+    assert.ok(fail(600_000).at(-1) >= 16_000);
   });
 
   it("leave no socket open towards a hub that never answers", async () => {

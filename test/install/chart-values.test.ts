@@ -101,6 +101,12 @@ describe("the chart's further values", () => {
     assert.deepEqual([only.spec.ingress[0].from, only.spec.egress, others], [undefined, [{}], []]);
   });
 
+  it("has flow control unless it is turned off, with the agents' shares as given", async () => {
+    const ofFlows = (objects) => objects.filter(({ apiVersion }) => apiVersion.startsWith("flowcontrol."));
+    assert.deepEqual([ofFlows(plain).length, ofFlows(await renderChart("--set", "flowControl.enabled=false"))], [3, []]);
+    assert.equal(named(full, "PriorityLevelConfiguration", "nodeward-agent").spec.limited.nominalConcurrencyShares, 75);
+  });
+
   it("names no user for the hub, and gives the agent an SCC for what its pod asks, where there is that API", async () => {
     const found = ["--api-versions", "security.openshift.io/v1"];
     const [usual, modest] = await Promise.all([

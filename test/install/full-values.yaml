@@ -20,6 +20,7 @@ storageClasses:
 roles:
   viewers: [{ kind: ServiceAccount, name: viewer, namespace: nodeward-system }, { kind: Group, name: on-call }]
   operators: [{ kind: ServiceAccount, name: operator, namespace: nodeward-system }]
+flowControl: { agentShares: 75 }
 networkPolicy:
   enabled: true
   hubFrom: [{ ipBlock: { cidr: 192.0.2.0/24 } }]

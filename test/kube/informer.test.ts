@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { openApiClient } from "../../agent/api-client.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { Informer } from "../../kube/informer.ts";
 import { sharedControlPlane, startControlPlane } from "../support/control-plane.ts";
@@ -101,6 +103,28 @@ describe("Informer", () => {
     muted.response.end();
     const resumed = await watchNumber(watches().indexOf(muted) + 2);
     assert.deepEqual([resumed.url.searchParams.get("resourceVersion"), lists().length, changes], ["987654321", 1, []]);
+  });
+
+  it("resumes a watch that was throttled, without a list", async () => {
+    rig.proxy.fault = ({ isWatch, response }) => isWatch && Boolean(response.writeHead(429).end("{}"));
+    await start();
+    await watchNumber(3);
+    await put("meanwhile");
+    rig.proxy.fault = undefined;
+    await holds({ meanwhile: "1" });
+    assert.equal(lists().length, 1);
+  });
+
+  it("backs off in an agent as client-go does", async () => {
+    const pauses = [];
+    const scope = rig.scope.child();
+    scope.sleep = async (ms) => (pauses.push(ms) < 8 ? undefined : scope.abort());
+    rig.proxy.fault = ({ response }) => Boolean(response.writeHead(503).end("{}"));
+    const client = openApiClient(scope, await plane.kubeconfigFor(plane.token, rig.proxy.server));
+    informer = new Informer(scope, client, configMaps);
+    await once(scope.signal, "abort");
+    for (const [at, leastMs] of [800, 1600, 3200, 6400, 12_800, 15_000, 15_000, 15_000].entries())
+      assert.ok(pauses[at] >= leastMs && pauses[at] <= 2 * leastMs, `pause ${at} is ${pauses[at]} ms`);
   });
 
   it("lists again after a 410, and shows a replaced object as a deletion and an addition", async () => {

@@ -87,7 +87,7 @@ describe("an agent that loses the API server while its stream is up", () => {
       await lab.objects.delete(manifest);
 
       await eventually(async () => {
-        clock.skip(500);
+        clock.skip(1000);
         const { conditions, resourceStatus } = (await work.get()).status;
         assert.match(findCondition(conditions, healthy).message, cause);
         for (const type of [healthy, "Available", "Filled"])
@@ -111,7 +111,7 @@ describe("an agent that loses the API server while its stream is up", () => {
 
       proxy.fault = undefined;
       await eventually(async () => {
-        clock.skip(500);
+        clock.skip(3000);
         assert.equal(findCondition((await work.get()).status.conditions, healthy).status, "True");
         assert.ok(await lab.objects.read(manifest));
       });

@@ -1,0 +1,53 @@
+/** As in gRPC, each pause is 1.6 times the last, give or take a fifth. */
+const [growth, jitter] = [1.6, 0.2];
+/** A tenth of gRPC's, as it takes the place of the attempt that gRPC makes at once. */
+const firstPauseMs = 100;
+/** gRPC goes on to 120 s, but a hub that has just started waits only 30 s for its agents. */
+const longestPauseMs = 20_000;
+/** For so long after a change of leader, pauses stop growing at the third. */
+const briskMs = 3000;
+
+export const handshakeTimeoutMs = 45_000;
+
+/** How an attempt at a stream ended. */
+export interface Ending {
+  lastedMs: number;
+  /** Since the hub's welcome, if the connection was then cut. Absent if none came, or the hub itself ended the stream. */
+  cutAfterMs?: number;
+}
+
+/** When the agent dials the hub, and how long it gives each attempt. */
+export class Pace {
+  readonly #nowMs: () => number;
+  #movedAt = Number.NEGATIVE_INFINITY;
+  #failures = 0;
+
+  constructor(nowMs: () => number) {
+    this.#nowMs = nowMs;
+  }
+
+  /**
+   * The Service follows a new leader a moment after we hear of it. Until then a connection is refused, or goes to the
+   * old leader and hangs. So attempts are brisk at first, and grow more patient in case the hub is merely busy.
+   */
+  leaderMoved(): void {
+    this.#movedAt = this.#nowMs();
+    this.#failures = 0;
+  }
+
+  /** For the handshakes of the attempt that begins now. */
+  connectMs(): number {
+    return Math.min(handshakeTimeoutMs, Math.max(1000, 3 * (this.#nowMs() - this.#movedAt)));
+  }
+
+  /**
+   * A short stream that was cut shows that the hub was well, and the back-off starts afresh. One that the hub ended does
+   * not: two agents of one node replace each other's streams, and must slow down.
+   */
+  pauseAfter({ lastedMs, cutAfterMs = 0 }: Ending): number {
+    if (lastedMs > 10_000 || cutAfterMs >= 100) this.#failures = 0;
+    if (this.#nowMs() - this.#movedAt < briskMs) this.#failures = Math.min(this.#failures, 2);
+    const pauseMs = Math.min(longestPauseMs, firstPauseMs * growth ** this.#failures++);
+    return pauseMs * (1 + jitter * (2 * Math.random() - 1));
+  }
+}
