@@ -6743,6 +6743,70 @@ spec:
               drop:
                 - ALL
 ---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodeward-agent
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: nodeward
+spec:
+  matchingPrecedence: 850
+  priorityLevelConfiguration:
+    name: nodeward-agent
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: nodeward-agent
+            namespace: nodeward-system
+      resourceRules:
+        - apiGroups:
+            - "*"
+          resources:
+            - "*"
+          namespaces:
+            - "*"
+          clusterScope: true
+          verbs:
+            - "*"
+      nonResourceRules:
+        - nonResourceURLs:
+            - "*"
+          verbs:
+            - "*"
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodeward-hub-lease
+  labels:
+    app.kubernetes.io/component: hub
+    app.kubernetes.io/name: nodeward
+spec:
+  matchingPrecedence: 250
+  priorityLevelConfiguration:
+    name: leader-election
+  distinguisherMethod:
+    type: ByUser
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: nodeward-hub
+            namespace: nodeward-system
+      resourceRules:
+        - apiGroups:
+            - coordination.k8s.io
+          resources:
+            - leases
+          namespaces:
+            - nodeward-system
+          verbs:
+            - "*"
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -6758,6 +6822,25 @@ spec:
     matchLabels:
       app.kubernetes.io/name: nodeward
       app.kubernetes.io/component: hub
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: nodeward-agent
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: nodeward
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 40
+    lendablePercent: 50
+    limitResponse:
+      type: Queue
+      queuing:
+        queues: 64
+        handSize: 6
+        queueLengthLimit: 200
 ---
 apiVersion: v1
 kind: Service

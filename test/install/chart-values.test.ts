@@ -103,7 +103,10 @@ describe("the chart's further values", () => {
 
   it("has flow control unless it is turned off, with the agents' shares as given", async () => {
     const ofFlows = (objects) => objects.filter(({ apiVersion }) => apiVersion.startsWith("flowcontrol."));
-    assert.deepEqual([ofFlows(plain).length, ofFlows(await renderChart("--set", "flowControl.enabled=false"))], [3, []]);
+    assert.deepEqual(
+      [ofFlows(plain).length, ofFlows(await renderChart("--set", "flowControl.enabled=false"))],
+      [3, []],
+    );
     assert.equal(named(full, "PriorityLevelConfiguration", "nodeward-agent").spec.limited.nominalConcurrencyShares, 75);
   });
 
