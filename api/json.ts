@@ -49,10 +49,12 @@ export function fieldAt(value: unknown, ...path: string[]): unknown {
 /** Uses no recursion: the API server accepts nesting that would overflow the stack. */
 export function nestsDeeperThan(value: unknown, levels: number): boolean {
   const isContainer = (item: unknown): item is object => typeof item === "object" && item !== null;
-  let layer = [value].filter(isContainer);
+  let layer = isContainer(value) ? [value] : [];
   for (let depth = 0; layer.length > 0; depth++) {
     if (depth === levels) return true;
-    layer = layer.flatMap((container) => Object.values(container)).filter(isContainer);
+    const next: object[] = [];
+    for (const container of layer) for (const item of Object.values(container)) if (isContainer(item)) next.push(item);
+    layer = next;
   }
   return false;
 }

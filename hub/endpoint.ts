@@ -40,17 +40,21 @@ function matches(slice: EndpointSlice, wanted: EndpointSlice): boolean {
   );
 }
 
-/** Makes this replica the Service's one endpoint. Done by readiness, that would keep the Deployment from rolling. */
-export function advertise(scope: Scope, client: KubeClient, endpoint: Endpoint): void {
+/**
+ * Makes this replica the Service's one endpoint. Done by readiness, that would keep the Deployment from rolling.
+ * `onNamed` is called whenever the EndpointSlice is seen to say so.
+ */
+export function advertise(scope: Scope, client: KubeClient, endpoint: Endpoint, onNamed: () => void): void {
   const wanted = sliceFor(endpoint);
   const watched = new OneObject(scope, client, { resource: endpointSlices, ...wanted.metadata });
   watched.reconcile(async (slice) => {
-    if (slice && matches(slice, wanted)) return undefined;
+    if (slice && matches(slice, wanted)) return void onNamed();
     const isPatchable = slice?.addressType === wanted.addressType;
     if (slice && !isPatchable) await client.delete(endpointSlices, slice.metadata);
     const write = isPatchable ? client.patchSeen(endpointSlices, slice, wanted) : client.create(endpointSlices, wanted);
     watched.informer.wrote(await write);
     scope.log.info({ address: endpoint.address }, "address advertised");
+    onNamed();
     return undefined;
   });
 }

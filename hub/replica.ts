@@ -16,6 +16,7 @@ import { followClientCa } from "./certificates/client-ca.ts";
 import { createContext, type HubContext } from "./context.ts";
 import { advertise, withdraw } from "./endpoint.ts";
 import { createServer, HubPort } from "./server.ts";
+import { StandbyCaches } from "./standby.ts";
 import { type SwitchOptions, switchesOf } from "./switches.ts";
 
 export interface ReplicaOptions extends CertificateOptions, SwitchOptions {
@@ -31,6 +32,9 @@ export interface ReplicaOptions extends CertificateOptions, SwitchOptions {
   /** This replica's IP address, for the Service's EndpointSlice. */
   advertiseAddress?: string;
 }
+
+/** Those who dial the hub's own address are served even if the EndpointSlice cannot be written. */
+const advertiseWaitMs = 10_000;
 
 const leaderMetric = { name: "nodeward_hub_leader", help: "1 on the replica that leads, and 0 on a follower." };
 
@@ -74,20 +78,26 @@ export async function startReplica(
   const port = await hubPort.listen(scope, options.listen);
   const identity = `${podName.replace(/[^\w.-]/g, "-")}_${randomUUID()}`;
   const endpoint = address === undefined ? undefined : { namespace, identity, address, port, podName };
+  const switches = switchesOf(options);
   let latest: Term | undefined;
+  let standby: StandbyCaches | undefined;
   scope.gauge(leaderMetric, () => [[latest?.holds() ? 1 : 0]]);
 
   function serve(term: Term): void {
     latest = term;
     // Connections of its own, so that renewals of the Lease never queue behind the controllers' requests.
     const client = KubeClient.open(term.scope, credentials, userAgent, () => term.holds());
-    const context = createContext({ scope: term.scope, client, switches: switchesOf(options), namespace, hubHash });
+    const context = createContext({ scope: term.scope, client, switches, namespace, hubHash }, standby);
     const server = createServer(term, identity);
-    if (endpoint) advertise(term.scope, client, endpoint);
+    const named = endpoint && new Promise<void>((resolve) => advertise(term.scope, client, endpoint, resolve));
     publishCa(context, certificate, directAddress(options, port));
     lead(context, server);
-    hubPort.serve(term, server, () => ({ ...certificate.current, clientCa: clientCa.current() }));
-    scope.log.info({ port, hubHash, version }, "hub serving");
+    term.scope.spawn("port", async () => {
+      // An agent that came sooner would drop its half-made stream at the news, and count as disconnected.
+      if (named) await Promise.race([named, term.scope.sleep(advertiseWaitMs)]);
+      hubPort.serve(term, server, () => ({ ...certificate.current, clientCa: clientCa.current() }));
+      scope.log.info({ port, hubHash, version }, "hub serving");
+    });
   }
 
   if (options.leaderElect) {
@@ -96,6 +106,9 @@ export async function startReplica(
       lease: { name: hubNames.lease, namespace },
       identity,
       leaseMs: options.leaseDurationMs ?? 15_000,
+      prepare(waiting) {
+        standby = new StandbyCaches(waiting, KubeClient.open(waiting, credentials, userAgent), switches);
+      },
       lead: serve,
       beforeRelease: endpoint && ((client) => withdraw(client, endpoint)),
     });

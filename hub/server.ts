@@ -53,6 +53,20 @@ export function createServer(term: Term, identity: string): Server {
   return new Server({ ...keepalive, "grpc.enable_channelz": 0, interceptors: [fence(term, identity)] });
 }
 
+/** As long as Node gives a TLS handshake. */
+const firstBytesTimeoutMs = 120_000;
+
+/** Node's TLS keeps a buffer the size of its first read: 64 KiB from a socket, but 1 KiB if the hello is there already. */
+function afterFirstBytes(socket: Socket, secure: () => void): void {
+  const giveUp = (): void => void socket.destroy();
+  socket.setTimeout(firstBytesTimeoutMs, giveUp);
+  socket.once("readable", () => {
+    socket.setTimeout(0, giveUp);
+    if (socket.readableLength > 0 && !socket.destroyed) secure();
+    else giveUp();
+  });
+}
+
 /** The hub's port. A follower holds it too, so that a wrong address shows at start, but it resets every connection. */
 export class HubPort {
   #accept: ((socket: Socket) => void) | undefined;
@@ -79,13 +93,15 @@ export class HubPort {
     let latest: (Tls & { injector: ConnectionInjector }) | undefined;
     this.#accept = (socket) => {
       if (!term.holds()) return void socket.resetAndDestroy();
-      const now = tls();
-      if (latest?.cert !== now.cert || latest.clientCa !== now.clientCa) {
-        latest = { ...now, injector: server.createConnectionInjector(new HubCredentials(now)) };
-      }
       sockets.add(socket);
       socket.once("close", () => sockets.delete(socket));
-      latest.injector.injectConnection(socket);
+      afterFirstBytes(socket, () => {
+        const now = tls();
+        if (latest?.cert !== now.cert || latest.clientCa !== now.clientCa) {
+          latest = { ...now, injector: server.createConnectionInjector(new HubCredentials(now)) };
+        }
+        latest.injector.injectConnection(socket);
+      });
     };
     term.scope.defer(() => {
       this.#accept = undefined;

@@ -15,9 +15,17 @@ export interface ElectionOptions {
   leaseMs: number;
   /** Starts the work of one term, in the term's scope. */
   lead(term: Term): void;
+  /**
+   * Called when another holder has missed a renewal. The scope ends with the term that follows, or as soon as the
+   * silence turns out not to lead to one.
+   */
+  prepare?(scope: Scope): void;
   /** The last write of a process that stops in order: its work has ended, and the Lease is still its own. */
   beforeRelease?(client: KubeClient): Promise<void>;
 }
+
+/** As a share of the Lease. Renewals come at two fifteenths. */
+const silentAfter = 1 / 5;
 
 /** Competes for a Lease until the scope ends, and then gives it up, after everything in the term has stopped. */
 export class Election {
@@ -27,6 +35,7 @@ export class Election {
   readonly #wakeup: Wakeup;
   #observed: ObservedLease | undefined;
   #term: Term | undefined;
+  #preparation: { scope: Scope; freeAt: number } | undefined;
   #hasClaimed = false;
 
   constructor(parent: Scope, client: KubeClient, options: ElectionOptions) {
@@ -69,7 +78,8 @@ export class Election {
       this.#term = undefined;
     }
     const waitMs = this.#waitMs();
-    if (waitMs > 0) return waitMs;
+    this.#dropStalePreparation();
+    if (waitMs > 0) return this.#standBy(waitMs);
     // Counted from the start, or two slow renewals and the pause between them would outlast the term.
     const nextAt = this.#scope.clock.elapsed() + renewalMs;
     try {
@@ -80,6 +90,27 @@ export class Election {
       // The last seconds of a term decide whether it outlasts an API server's restart.
       return renewalMs / (this.#term ? 8 : 2);
     }
+  }
+
+  /** Returns how long to pause. */
+  #standBy(waitMs: number): number {
+    const untilSilentMs = waitMs - this.#options.leaseMs * (1 - silentAfter);
+    if (untilSilentMs > 0) return untilSilentMs;
+    if (!this.#preparation) {
+      this.#preparation = { scope: this.#scope.child(), freeAt: this.#observed?.freeAt ?? 0 };
+      this.#options.prepare?.(this.#preparation.scope);
+    }
+    return waitMs;
+  }
+
+  /** It is good for one silence, if the Lease is taken as that ends. A delay means a pause or a bad connection. */
+  #dropStalePreparation(): void {
+    if (!this.#preparation) return;
+    const { scope, freeAt } = this.#preparation;
+    const isOnTime = scope.clock.elapsed() < freeAt + this.#options.leaseMs / 3;
+    if (isOnTime && freeAt === this.#observed?.freeAt) return;
+    this.#preparation = undefined;
+    void scope.close();
   }
 
   #waitMs(): number {
@@ -130,6 +161,9 @@ export class Election {
 
   #begin(term: Term): void {
     this.#term = term;
+    const prepared = this.#preparation?.scope;
+    this.#preparation = undefined;
+    term.scope.defer(() => prepared?.close());
     if (!term.holds()) return;
     this.#scope.log.info({ identity: this.#options.identity }, "leading");
     try {

@@ -2,6 +2,20 @@ import { crdNameOf, type KubeObject, type Resource } from "../api/object.ts";
 import type { KubeClient, Listing, Selection } from "./client.ts";
 import { Informer } from "./informer.ts";
 import type { Scope } from "./scope.ts";
+import { shareParts } from "./shared-parts.ts";
+
+/** What a cache of a whole cluster's objects keeps of each. Specs are users' own, and may be of any size and depth. */
+export function compacting<T extends KubeObject>({ trim }: Resource<T>): (object: T) => T {
+  return (whole) => {
+    const { managedFields: _, ...metadata } = whole.metadata;
+    const object: T & { status?: unknown } = trim ? trim(whole) : { ...whole, metadata };
+    const { apiVersion, kind, status } = object;
+    return Object.assign(
+      object,
+      shareParts({ ...(kind && { apiVersion, kind }), metadata: object.metadata, ...(status ? { status } : {}) }),
+    );
+  };
+}
 
 /** Synced and empty for good. Its scope has ended before it begins, so it asks the API server nothing. */
 class BlindInformer<T extends KubeObject> extends Informer<T> {
@@ -48,6 +62,7 @@ export class SharedInformers {
         ? new BlindInformer(this.#scope, this.#client, resource)
         : new Informer(this.#scope, this.#client, resource, {
             selection,
+            trim: compacting(resource),
             takeListing: listings && (() => listings.take(resource)),
           });
       this.#informers.set(key, informer);

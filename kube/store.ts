@@ -1,14 +1,35 @@
 import { type KubeObject, objectKey } from "../api/object.ts";
 import { Listeners } from "./listeners.ts";
 import type { Logger } from "./log.ts";
-import { MultiMap } from "./multi-map.ts";
 
 /** `after` is undefined for a deletion and `before` for an addition. A replaced object is a deletion, then an addition. */
 export type ChangeHandler<T> = (key: string, after: T | undefined, before: T | undefined) => void;
 
 interface Index<T> {
   valuesOf: (object: T) => readonly string[];
-  keys: MultiMap;
+  keys: KeysByValue;
+}
+
+/** Most values, such as a UID, have one key. A set for each would take four times the room. */
+class KeysByValue {
+  readonly #keys = new Map<string, string | Set<string>>();
+
+  get(value: string): string[] {
+    const keys = this.#keys.get(value) ?? [];
+    return typeof keys === "string" ? [keys] : [...keys];
+  }
+
+  add(value: string, key: string): void {
+    const keys = this.#keys.get(value) ?? key;
+    if (typeof keys !== "string") keys.add(key);
+    else this.#keys.set(value, keys === key ? key : new Set([keys, key]));
+  }
+
+  delete(value: string, key: string): void {
+    const keys = this.#keys.get(value);
+    const isLast = typeof keys === "object" ? keys.delete(key) && keys.size === 0 : keys === key;
+    if (isLast) this.#keys.delete(value);
+  }
 }
 
 /** Objects by `objectKey`, with indexes and change handlers. What it hands out is shared: never modify it. */
@@ -50,10 +71,10 @@ export class Store<T extends KubeObject> {
         return [];
       }
     };
-    const keys = new MultiMap();
+    const keys = new KeysByValue();
     for (const [key, object] of this.#objects) for (const value of valuesOf(object)) keys.add(value, key);
     this.#indexes.push({ valuesOf, keys });
-    return (value) => (value === undefined ? [] : [...keys.get(value)].flatMap((key) => this.#objects.get(key) ?? []));
+    return (value) => (value === undefined ? [] : keys.get(value).flatMap((key) => this.#objects.get(key) ?? []));
   }
 
   /** Calls the handler for what is there now and for every change. Returns the function that removes it. */

@@ -55,7 +55,7 @@ export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOp
   function onMove(leader: string): void {
     if (current?.leader === leader) return;
     scope.log.info({ leader }, "the hub has a new leader");
-    pace.leaderMoved();
+    pace.leaderMoved(link.hub?.turnMs);
     current?.attempt.abort();
     wakeup.wake();
   }
@@ -94,6 +94,7 @@ export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOp
       const wasCut = code === status.UNAVAILABLE || code === status.CANCELLED;
       const cutAfterMs = wasCut && welcomedAt !== undefined ? endedAt - welcomedAt : undefined;
       await wakeup.pause(pace.pauseAfter({ lastedMs: endedAt - startedAt, cutAfterMs }));
+      while (pace.untilTurnMs() > 0) await wakeup.pause(pace.untilTurnMs());
     }
   });
 }

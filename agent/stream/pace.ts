@@ -20,6 +20,7 @@ export interface Ending {
 export class Pace {
   readonly #nowMs: () => number;
   #movedAt = Number.NEGATIVE_INFINITY;
+  #turnAt = Number.NEGATIVE_INFINITY;
   #failures = 0;
 
   constructor(nowMs: () => number) {
@@ -30,9 +31,15 @@ export class Pace {
    * The Service follows a new leader a moment after we hear of it. Until then a connection is refused, or goes to the
    * old leader and hangs. So attempts are brisk at first, and grow more patient in case the hub is merely busy.
    */
-  leaderMoved(): void {
+  leaderMoved(turnMs = 0): void {
     this.#movedAt = this.#nowMs();
+    this.#turnAt = this.#movedAt + Math.min(turnMs, longestPauseMs);
     this.#failures = 0;
+  }
+
+  /** Each agent dials a new leader at the turn that the last one gave it. All at once, most would give up unanswered. */
+  untilTurnMs(): number {
+    return Math.max(0, this.#turnAt - this.#nowMs());
   }
 
   /** For the handshakes of the attempt that begins now. */

@@ -86,13 +86,14 @@ export class TokenRevocations {
     for (const bound of boundTo) {
       const { informer, name } = bound;
       const { kind, namespaced } = informer.resource;
-      const refusal = new Refusal(status.UNAUTHENTICATED, `the token is revoked: ${kind} ${name} has been deleted`);
-      const follower = (gone: KubeObject): void => (fits(gone, bound) ? revoke(refusal) : undefined);
+      const refusal = (): Refusal =>
+        new Refusal(status.UNAUTHENTICATED, `the token is revoked: ${kind} ${name} has been deleted`);
+      const follower = (gone: KubeObject): void => (fits(gone, bound) ? revoke(refusal()) : undefined);
       this.#followers.add(`${kind}/${name}`, follower);
       scope.defer(() => this.#followers.delete(`${kind}/${name}`, follower));
       const at = { name, namespace: namespaced ? this.#context.namespace : undefined };
       if (fits(informer.get(objectKey(at)), bound)) continue;
-      if (!fits(await this.#context.client.within(scope).get(informer.resource, at), bound)) throw refusal;
+      if (!fits(await this.#context.client.within(scope).get(informer.resource, at), bound)) throw refusal();
     }
   }
 

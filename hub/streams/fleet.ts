@@ -4,6 +4,7 @@ import { annotations as annotationNames } from "../../api/names.ts";
 import { Listeners } from "../../kube/listeners.ts";
 import type { Logger } from "../../kube/log.ts";
 import type { Scope } from "../../kube/scope.ts";
+import { shareParts } from "../../kube/shared-parts.ts";
 import { digestOfItem, digestOfKind } from "../../proto/digest.ts";
 import type { Hello, Observed as WireObserved } from "../../proto/generated/agent.ts";
 import type { Outbox } from "../../proto/outbox.ts";
@@ -256,7 +257,7 @@ export class Fleet {
     for (const item of items) {
       const reports = this.#reports.get(item.kind);
       if (item.gone) reports?.remove(session.node, item.name);
-      else if (reports) this.#takeReport(session, observedFrom(item), reports);
+      else if (reports) this.#takeReport(session, shareParts(observedFrom(item)), reports);
     }
     for (const kind of completeKinds) this.#reports.get(kind)?.finish(session.node);
   }

@@ -57,7 +57,7 @@ class AgentStream {
     this.#options = options;
     this.#scope.defer(() => this.#end(new Refusal(status.UNAVAILABLE, "the hub is stopping")));
     call.on("cancelled", () => this.#end());
-    this.#setDeadline(handshakeTimeoutMs, new Refusal(status.DEADLINE_EXCEEDED, "no hello in time"));
+    this.#setDeadline(handshakeTimeoutMs, () => new Refusal(status.DEADLINE_EXCEEDED, "no hello in time"));
     this.#scope.spawn("agent stream", () => this.#run());
   }
 
@@ -108,7 +108,7 @@ class AgentStream {
   async #renew(node: string, token: string): Promise<void> {
     const identity = await this.#identify(token);
     if (identity.node !== node) throw new Refusal(status.PERMISSION_DENIED, "the fresh token is for another node");
-    this.#setDeadline(identity.expiresAtMs - this.#scope.clock.now(), expired());
+    this.#setDeadline(identity.expiresAtMs - this.#scope.clock.now(), expired);
     this.#session?.log.debug("agent token renewed");
   }
 
@@ -118,7 +118,7 @@ class AgentStream {
     if (fleet.sessions.size >= limits.nodesPerHub && !fleet.sessions.has(node)) {
       throw new Refusal(status.RESOURCE_EXHAUSTED, `past the limit of ${limits.nodesPerHub} nodes per hub`);
     }
-    this.#setDeadline(expiresAtMs - this.#scope.clock.now(), expired());
+    this.#setDeadline(expiresAtMs - this.#scope.clock.now(), expired);
     const welcome = { protocolVersion, hubHash, workNamespace: workNamespaceFor(node), turnMs: fleet.turnMsOf(node) };
     this.#call.write({ welcome });
     const session: Session = {
@@ -138,11 +138,11 @@ class AgentStream {
     return session;
   }
 
-  #setDeadline(delayMs: number, refusal: Refusal): void {
+  #setDeadline(delayMs: number, refusal: () => Refusal): void {
     // A token's review can come back after the end, and its timer would keep a stopped hub alive.
     if (this.#ended) return;
     this.#cancelDeadline();
-    this.#cancelDeadline = this.#scope.clock.after(delayMs, () => this.#refuse(refusal));
+    this.#cancelDeadline = this.#scope.clock.after(delayMs, () => this.#refuse(refusal()));
   }
 
   #refuse(refusal: Refusal): void {

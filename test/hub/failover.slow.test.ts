@@ -75,12 +75,21 @@ describe("two hub replicas and an agent, as processes", () => {
     await followerTakesOver();
   });
 
-  it("replace a leader that is killed and closes no connection", async () => {
+  it("replace a leader that is killed and closes no connection, with caches that were filled during the wait", async () => {
     service.silent = true;
     const moves = agent.logged("the hub has a new leader").length;
     await leader.stop("SIGKILL");
+    const { calls } = follower.proxy;
+    const seen = calls.length;
+    const watchesWorks = ({ url }) => url.pathname.endsWith("/manifestworks") && url.searchParams.has("watch");
+    await eventually(() => assert.ok(calls.slice(seen).some(watchesWorks)));
+    const late = await plane.client.create(manifestWorks, configMapWork(node, "after-the-list"));
     await followerTakesOver();
     service.silent = false;
+    await eventually(async () => assert.ok(await plane.client.get(configMaps, late.metadata)));
+    const listsWorks = (call) => call.url.pathname.endsWith("/manifestworks") && !watchesWorks(call);
+    const firstWrite = calls.findIndex(({ method }) => method !== "GET");
+    assert.deepEqual(calls.slice(firstWrite).filter(listsWorks), []);
     assert.equal(agent.logged("the hub has a new leader").length, moves + 1);
   });
 

@@ -1,10 +1,18 @@
-import { type ClientHttp2Stream, connect } from "node:http2";
-import type { SecureContext } from "node:tls";
+import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
+import { connect as connectTcp, type Socket } from "node:net";
+import { connect as connectTls, type SecureContext } from "node:tls";
+import { Pace } from "../../../agent/stream/pace.ts";
+import { HubLink } from "../../../agent/stream/stream.ts";
+import { hubNames, leaderAnnotation, leaderHeader } from "../../../api/hub-names.ts";
 import { workConditions } from "../../../api/reasons/works.ts";
-import { backoffMs } from "../../../kube/clock.ts";
-import type { Desired } from "../../../proto/generated/agent.ts";
+import { silentScope } from "../../../cli/client.ts";
+import { endpointSlices } from "../../../kube/built-in.ts";
+import { splitAddress } from "../../../kube/listen.ts";
+import { OneObject } from "../../../kube/one-object.ts";
 import { keepalive, loadAgentService } from "../../../proto/load.ts";
+import { Outbox } from "../../../proto/outbox.ts";
 import {
+  type Desired,
   deviceKind,
   evictionKind,
   filesystemsKind,
@@ -17,18 +25,21 @@ import {
   volumeKind,
   workKind,
 } from "../../../proto/stream.ts";
+import { systemNamespace } from "../../support/control-plane.ts";
 import { finding } from "../../support/findings.ts";
 
 const { path, requestSerialize, responseDeserialize } = loadAgentService().Connect;
 const itemKinds = [workKind, groupKind, volumeKind, snapshotKind];
 const reportedKinds = [evictionKind, filesystemsKind, deviceKind, taggedGroupKind, orphanKind, storageHealthKind];
 
+const linkScope = silentScope();
+
 const holding = (...types: string[]) => types.map((type) => finding(type, true, "Done", "as the spec says"));
 
-function reportOf({ kind, name, uid, revision, work, group }: Desired) {
-  const answer = { kind, name, uid, revision, state: "Created" };
-  if (work) {
-    const manifests = work.manifests.map((bytes, ordinal) => ({
+function reportOf({ kind, name, uid, revision, spec }: Desired) {
+  const answer = { uid, revision, state: "Created" };
+  if (kind === workKind) {
+    const manifests = spec.manifests.map((bytes, ordinal) => ({
       resourceMeta: {
         ordinal,
         version: "v1",
@@ -37,14 +48,18 @@ function reportOf({ kind, name, uid, revision, work, group }: Desired) {
       },
       conditions: holding("Applied", "Available"),
     }));
-    return { ...answer, conditions: holding("Applied", "Available", workConditions.healthy.type), work: { manifests } };
+    return {
+      ...answer,
+      conditions: holding("Applied", "Available", workConditions.healthy.type),
+      status: { manifests },
+    };
   }
-  if (!group) {
-    return { ...answer, conditions: holding("Ready"), volume: { phase: "Created", uuid: name, sizeBytes: 2 ** 30 } };
+  if (kind !== groupKind) {
+    return { ...answer, conditions: holding("Ready"), status: { phase: "Created", uuid: name, sizeBytes: 2 ** 30 } };
   }
   const sizes = { sizeBytes: 2 ** 40, freeBytes: 2 ** 39, extentBytes: 2 ** 22 };
   const conditions = holding("VGReady", "VGConfigurationApplied");
-  return { ...answer, conditions, group: { uuid: name, vgName: group.vgName, ...sizes } };
+  return { ...answer, conditions, status: { uuid: name, vgName: spec.vgName, ...sizes } };
 }
 
 function framed(message: object): Buffer {
@@ -55,28 +70,39 @@ function framed(message: object): Buffer {
 }
 
 /**
- * The agent's side of the stream and nothing behind it: it answers Created to all it is sent. It pings, backs off and
- * reports in full on each stream as the real one does. It is on bare HTTP/2, so that thousands fit beside the hub.
+ * The agent's side of the stream and nothing behind it: it answers Created to all it is sent. What it says comes from
+ * the real one's HubLink, and when it dials from its Pace. It is on bare HTTP/2, so that thousands fit beside the hub.
  */
 export class LightAgent {
   /** Told of each item as it arrives. */
   onItem: (item: Desired) => unknown = () => {};
   streams = 0;
   readonly #options: { node: string; token: string; address: string; secureContext: SecureContext };
-  readonly #reports = new Map<string, object>();
-  readonly #complete = new Set<string>();
+  readonly #link = new HubLink(linkScope);
   #call: ClientHttp2Stream | undefined;
-  #failures = 0;
+  readonly #pace = new Pace(() => performance.now());
+  #socket: Socket | undefined;
+  #stream: { leader: string; welcomedAt: number } | undefined;
+  #pause: NodeJS.Timeout | undefined;
   #stopped = false;
 
   constructor(options: { node: string; token: string; address: string; secureContext: SecureContext }) {
     this.#options = options;
+    for (const kind of itemKinds) this.#link.mirror(kind).onChange((name) => this.#answer(kind, name));
+    for (const kind of [...itemKinds, ...reportedKinds]) this.#link.reporter(kind).markComplete();
     this.#connect();
   }
 
   /** Whether the present stream has brought every kind's end marker. */
   get synced(): boolean {
-    return itemKinds.every((kind) => this.#complete.has(kind));
+    return itemKinds.every((kind) => this.#link.mirror(kind).synced);
+  }
+
+  leaderIs(leader: string): void {
+    if (leader === this.#stream?.leader) return;
+    this.#pace.leaderMoved(this.#link.hub?.turnMs);
+    if (this.#socket) this.#socket.destroy();
+    else this.#connectAfter(0);
   }
 
   stall(): void {
@@ -91,7 +117,7 @@ export class LightAgent {
   /** Sends the report of one work again and again, each time changed, as fast as the hub takes it. Gives the count. */
   flood(signal: AbortSignal): () => number {
     const call = this.#call;
-    const report = [...this.#reports].find(([key]) => key.startsWith(workKind))[1];
+    const report = this.#link.read(workKind, this.#link.reporter(workKind).names()[0]);
     let sent = 0;
     const send = () => {
       if (signal.aborted || call.destroyed) return;
@@ -104,51 +130,100 @@ export class LightAgent {
 
   stop(): void {
     this.#stopped = true;
-    this.#call?.session?.destroy();
+    this.#socket?.destroy();
   }
 
+  #connectAfter(pauseMs: number): void {
+    clearTimeout(this.#pause);
+    this.#pause = setTimeout(() => this.#connect(), Math.max(pauseMs, this.#pace.untilTurnMs())).unref();
+  }
+
+  /** As gRPC does, it begins each layer only when the one below is up. */
   #connect(): void {
     if (this.#stopped) return;
-    const { node, token, address, secureContext } = this.#options;
-    const session = connect(`https://${address}`, { secureContext }).on("error", () => {});
+    const { address, secureContext } = this.#options;
+    const startedAt = performance.now();
+    const socket = connectTcp({ ...splitAddress(address), noDelay: true }).on("error", () => {});
+    const hangUp = () => void socket.destroy();
+    const deadline = setTimeout(hangUp, this.#pace.connectMs());
+    this.#socket = socket;
+    socket.once("connect", () => {
+      const tls = { socket, host: socket.remoteAddress, secureContext, ALPNProtocols: ["h2"] };
+      const secured = connectTls(tls).on("error", hangUp);
+      secured.once("secureConnect", () => {
+        const session = connect(`https://${address}`, { createConnection: () => secured });
+        session.on("error", hangUp).once("close", hangUp);
+        session.once("remoteSettings", () => {
+          clearTimeout(deadline);
+          this.#converse(session, socket);
+        });
+      });
+    });
+    socket.once("close", () => {
+      clearTimeout(deadline);
+      const now = performance.now();
+      const ending = { lastedMs: now - startedAt, cutAfterMs: this.#stream && now - this.#stream.welcomedAt };
+      [this.#socket, this.#stream] = [undefined, undefined];
+      this.#link.disconnected();
+      this.#connectAfter(this.#pace.pauseAfter(ending));
+    });
+  }
+
+  #converse(session: ClientHttp2Session, socket: Socket): void {
+    const { node, token } = this.#options;
     const headers = { "content-type": "application/grpc", te: "trailers", authorization: `Bearer ${token}` };
     const call = session.request({ ":method": "POST", ":path": path, ...headers }).on("error", () => {});
-    const ping = () => session.connecting || session.destroyed || session.ping(() => {});
-    const pings = setInterval(ping, keepalive["grpc.keepalive_time_ms"]);
+    const pings = setInterval(() => session.destroyed || session.ping(() => {}), keepalive["grpc.keepalive_time_ms"]);
+    const outbox = new Outbox({
+      read: (kind, name) => this.#link.read(kind, name),
+      write: (batch, done) => call.write(framed(batch), done),
+    });
     this.#call = call;
-    call.write(framed({ hello: { protocolVersion, node, agentId: node, version: "light", keepsData: true } }));
+    const hello = { protocolVersion, node, agentId: node, version: "light", keepsData: true };
+    call.write(framed({ hello, digests: this.#link.digests() }));
+    call.once("response", (answered) => {
+      this.#stream = { leader: answered[leaderHeader] as string, welcomedAt: performance.now() };
+    });
     let unread = Buffer.alloc(0);
     call.on("data", (chunk: Buffer) => {
       unread = Buffer.concat([unread, chunk]);
       while (unread.length >= 5 && unread.length >= 5 + unread.readUInt32BE(1)) {
         const end = 5 + unread.readUInt32BE(1);
-        this.#receive(responseDeserialize(unread.subarray(5, end)));
+        this.#receive(responseDeserialize(unread.subarray(5, end)), outbox);
         unread = unread.subarray(end);
       }
     });
-    call.once("end", () => session.destroy());
-    session.once("close", () => {
+    call.once("end", () => socket.destroy());
+    socket.once("close", () => {
       clearInterval(pings);
-      this.#complete.clear();
-      setTimeout(() => this.#connect(), backoffMs({ baseMs: 100, maxMs: 2500 }, ++this.#failures));
+      outbox.close();
     });
   }
 
-  #receive({ welcome, items, completeKinds }): void {
-    if (welcome) {
-      this.#failures = 0;
+  #receive(message, outbox): void {
+    if (message.welcome) {
       this.streams++;
-      this.#call.write(framed({ items: [...this.#reports.values()], completeKinds: [...itemKinds, ...reportedKinds] }));
+      this.#link.connected(message.welcome, outbox);
     }
-    for (const kind of completeKinds) this.#complete.add(kind);
-    const news = [];
-    for (const item of items) {
-      this.onItem(item);
-      const key = `${item.kind}/${item.name}`;
-      if (item.intent !== "Create" || this.#reports.get(key)?.revision === item.revision) continue;
-      this.#reports.set(key, reportOf(item));
-      news.push(this.#reports.get(key));
-    }
-    if (news.length > 0) this.#call.write(framed({ items: news }));
+    this.#link.receive(message);
   }
+
+  #answer(kind, name: string): void {
+    const [item, reporter] = [this.#link.mirror(kind).items.get(name), this.#link.reporter(kind)];
+    if (!item) return;
+    this.onItem(item);
+    if (item.intent === "Create" && reporter.get(name)?.revision !== item.revision) reporter.set(name, reportOf(item));
+  }
+}
+
+/** One watch stands for those that each real agent has of the hub's EndpointSlice. */
+export async function followLeader(scope, client, agents: () => Iterable<LightAgent>) {
+  const named = { resource: endpointSlices, name: hubNames.service, namespace: systemNamespace };
+  const slice = new OneObject(scope, client, named);
+  const leaderIn = (object) => object?.metadata.annotations?.[leaderAnnotation];
+  await slice.informer.whenSynced;
+  slice.informer.onChange((_, now, before) => {
+    if (before && now && leaderIn(now) !== leaderIn(before))
+      for (const agent of agents()) agent.leaderIs(leaderIn(now));
+  });
 }

@@ -4,6 +4,7 @@ import { createSecureContext } from "node:tls";
 import { finalizers, labels, tokenAudience } from "../../../api/names.ts";
 import { lvmLogicalVolumes, lvmVolumeGroups, manifestWorks } from "../../../api/resources.ts";
 import { storageAnnotations, storageFinalizer } from "../../../api/storage-names.ts";
+import { silentScope } from "../../../cli/client.ts";
 import { Daemon } from "../../../cli/sandbox/daemon.ts";
 import { freePort } from "../../../cli/sandbox/ports.ts";
 import { flags } from "../../../cli/sandbox/run.ts";
@@ -13,7 +14,7 @@ import { hubAccount, startControlPlane } from "../../support/control-plane.ts";
 import { builtCommand } from "../../support/sandbox.ts";
 import { groupSpec, thick } from "../../support/storage-rig.ts";
 import { eventually } from "../../support/wait.ts";
-import { LightAgent } from "./light-agent.ts";
+import { followLeader, LightAgent } from "./light-agent.ts";
 import { inLanes, newWork } from "./work-load.ts";
 
 export const itemsPerNode = 4;
@@ -63,6 +64,9 @@ export async function startLightFleet({ withWorks = true } = {}) {
   const secureContext = createSecureContext({ ca: await readFile(plane.caFile) });
   const agents = new Map<string, LightAgent>();
   atEnd(() => agents.forEach((agent) => agent.stop()));
+  const scope = silentScope();
+  atEnd(() => scope.close());
+  await followLeader(scope, plane.client, () => agents.values());
 
   const sumOf = (metrics: string, series: RegExp) =>
     metrics.split("\n").reduce((sum, line) => sum + (series.test(line) ? Number(line.split(" ").at(-1)) : 0), 0);
