@@ -91,6 +91,7 @@ export function addHubCommand(program: Command): void {
       const { checkServingFiles } = await import("./credential-files.ts");
       await checkServingFiles(options);
       const [{ startHub }, { runService }] = await Promise.all([import("../hub/main.ts"), import("./service.ts")]);
+      (await import("../hub/heap.ts")).boundHeapGrowth();
       await runService({ program: "hub", logLevel, httpListen }, (scope) =>
         startHub(scope, { ...options, leaseDurationMs: leaseDuration }),
       );

@@ -33,8 +33,8 @@ export interface ReplicaOptions extends CertificateOptions, SwitchOptions {
   advertiseAddress?: string;
 }
 
-/** Those who dial the hub's own address are served even if the EndpointSlice cannot be written. */
-const advertiseWaitMs = 10_000;
+/** A new leader serves after this long even if a list hangs, or the EndpointSlice cannot be written. */
+const openWithinMs = 25_000;
 
 const leaderMetric = { name: "nodeward_hub_leader", help: "1 on the replica that leads, and 0 on a follower." };
 
@@ -83,18 +83,31 @@ export async function startReplica(
   let standby: StandbyCaches | undefined;
   scope.gauge(leaderMetric, () => [[latest?.holds() ? 1 : 0]]);
 
+  function fillCaches(within: Scope): StandbyCaches {
+    if (!standby?.isOpen)
+      standby = new StandbyCaches(within, KubeClient.open(within, credentials, userAgent), switches);
+    return standby;
+  }
+
   function serve(term: Term): void {
     latest = term;
     // Connections of its own, so that renewals of the Lease never queue behind the controllers' requests.
     const client = KubeClient.open(term.scope, credentials, userAgent, () => term.holds());
-    const context = createContext({ scope: term.scope, client, switches, namespace, hubHash }, standby);
+    const caches = options.leaderElect ? fillCaches(term.scope) : undefined;
+    const context = createContext({ scope: term.scope, client, switches, namespace, hubHash }, caches);
     const server = createServer(term, identity);
-    const named = endpoint && new Promise<void>((resolve) => advertise(term.scope, client, endpoint, resolve));
     publishCa(context, certificate, directAddress(options, port));
     lead(context, server);
     term.scope.spawn("port", async () => {
-      // An agent that came sooner would drop its half-made stream at the news, and count as disconnected.
-      if (named) await Promise.race([named, term.scope.sleep(advertiseWaitMs)]);
+      const patience = term.scope.sleep(openWithinMs);
+      patience.catch(() => {});
+      // A fleet that came sooner could be told nothing, and its handshakes would hold up every page of the lists.
+      if (caches) await Promise.race([caches.whenTaken(), patience]);
+      if (endpoint) {
+        const named = new Promise<void>((resolve) => advertise(term.scope, client, endpoint, resolve));
+        // An agent that came before the news would drop its half-made stream at it, and count as disconnected.
+        await Promise.race([named, patience]);
+      }
       hubPort.serve(term, server, () => ({ ...certificate.current, clientCa: clientCa.current() }));
       scope.log.info({ port, hubHash, version }, "hub serving");
     });
@@ -106,9 +119,7 @@ export async function startReplica(
       lease: { name: hubNames.lease, namespace },
       identity,
       leaseMs: options.leaseDurationMs ?? 15_000,
-      prepare(waiting) {
-        standby = new StandbyCaches(waiting, KubeClient.open(waiting, credentials, userAgent), switches);
-      },
+      prepare: fillCaches,
       lead: serve,
       beforeRelease: endpoint && ((client) => withdraw(client, endpoint)),
     });

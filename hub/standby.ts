@@ -27,18 +27,34 @@ function largeKinds({ works, storage }: Switches): Resource<KubeObject>[] {
  */
 export class StandbyCaches {
   readonly #takers = new Map<string, () => Promise<Listing<KubeObject> | undefined>>();
+  readonly #scope: Scope;
+  readonly #handovers: Promise<unknown>[] = [];
   #turn: Promise<unknown> = Promise.resolve();
 
   constructor(scope: Scope, client: KubeClient, switches: Switches) {
+    this.#scope = scope;
     for (const resource of largeKinds(switches)) this.#fill(scope.child(), client, resource);
     scope.defer(() => this.#takers.clear());
+  }
+
+  get isOpen(): boolean {
+    return !this.#scope.signal.aborted;
+  }
+
+  /** Resolves when each kind that has been asked for is in its taker's hands, or has failed. */
+  async whenTaken(): Promise<void> {
+    await Promise.all(this.#handovers);
+    await nextTurn();
   }
 
   /** Gives each kind once. Undefined if its list or watch has failed, or the scope has ended. */
   async take<T extends KubeObject>(resource: Resource<T>): Promise<Listing<T> | undefined> {
     const taker = this.#takers.get(crdNameOf(resource));
     this.#takers.delete(crdNameOf(resource));
-    return taker?.() as Promise<Listing<T> | undefined> | undefined;
+    if (!taker) return undefined;
+    const listing = taker() as Promise<Listing<T> | undefined>;
+    this.#handovers.push(listing.then(() => {}));
+    return listing;
   }
 
   #fill(scope: Scope, client: KubeClient, resource: Resource<KubeObject>): void {

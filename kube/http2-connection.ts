@@ -124,7 +124,8 @@ export class Http2Connection {
       this.#quiet.refresh();
       if (!body.push(chunk)) stream.pause();
     });
-    stream.once("end", () => {
+    // Where all of an answer comes at once, Node is listening already, to destroy the stream.
+    stream.prependOnceListener("end", () => {
       isWhole = !stream.destroyed;
       if (isWhole) body.push(null);
     });

@@ -20,7 +20,7 @@ export interface Ending {
 export class Pace {
   readonly #nowMs: () => number;
   #movedAt = Number.NEGATIVE_INFINITY;
-  #turnAt = Number.NEGATIVE_INFINITY;
+  #turnMs = 0;
   #failures = 0;
 
   constructor(nowMs: () => number) {
@@ -33,18 +33,18 @@ export class Pace {
    */
   leaderMoved(turnMs = 0): void {
     this.#movedAt = this.#nowMs();
-    this.#turnAt = this.#movedAt + Math.min(turnMs, longestPauseMs);
+    this.#turnMs = Math.min(turnMs, longestPauseMs);
     this.#failures = 0;
   }
 
   /** Each agent dials a new leader at the turn that the last one gave it. All at once, most would give up unanswered. */
   untilTurnMs(): number {
-    return Math.max(0, this.#turnAt - this.#nowMs());
+    return Math.max(0, this.#movedAt + this.#turnMs - this.#nowMs());
   }
 
-  /** For the handshakes of the attempt that begins now. */
+  /** For the handshakes of the attempt that begins now. A late turn may find many others still waiting. */
   connectMs(): number {
-    return Math.min(handshakeTimeoutMs, Math.max(1000, 3 * (this.#nowMs() - this.#movedAt)));
+    return Math.min(handshakeTimeoutMs, Math.max(1000, 3 * (this.#nowMs() - this.#movedAt)) + 10 * this.#turnMs);
   }
 
   /**

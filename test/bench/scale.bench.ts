@@ -82,7 +82,7 @@ async function measureRestart() {
   const cpu = cpuSeconds(hub.pid);
   row("from a hub's start until all are in sync", seconds, "s", {
     limit: goals.restartSeconds,
-    detail: `${cpu.toFixed(0)} s of the hub's CPU`,
+    detail: `${cpu.toFixed(0)} s of the hub's CPU, handshakes with ${agents.get("node-1").keyExchange}`,
     headline: "from a killed hub's start to all in sync",
   });
   // Long enough for the hub to get the Lease, and then to give up waiting for agents.

@@ -77,6 +77,8 @@ export class LightAgent {
   /** Told of each item as it arrives. */
   onItem: (item: Desired) => unknown = () => {};
   streams = 0;
+  /** The group of its last handshake, which the host's OpenSSL configuration may have chosen. */
+  keyExchange = "";
   readonly #options: { node: string; token: string; address: string; secureContext: SecureContext };
   readonly #link = new HubLink(linkScope);
   #call: ClientHttp2Stream | undefined;
@@ -151,6 +153,7 @@ export class LightAgent {
       const tls = { socket, host: socket.remoteAddress, secureContext, ALPNProtocols: ["h2"] };
       const secured = connectTls(tls).on("error", hangUp);
       secured.once("secureConnect", () => {
+        this.keyExchange = secured.getEphemeralKeyInfo().name;
         const session = connect(`https://${address}`, { createConnection: () => secured });
         session.on("error", hangUp).once("close", hangUp);
         session.once("remoteSettings", () => {

@@ -61,7 +61,10 @@ export async function startLightFleet({ withWorks = true } = {}) {
   });
   const launch = { program: process.execPath, args: [await builtCommand(), "hub", "--leader-elect", ...hubFlags] };
   const hub = new Daemon(plane.dir, "hub");
-  const secureContext = createSecureContext({ ca: await readFile(plane.caFile) });
+  const secureContext = createSecureContext({
+    ca: await readFile(plane.caFile),
+    ecdhCurve: process.env.BENCH_TLS_GROUP,
+  });
   const agents = new Map<string, LightAgent>();
   atEnd(() => agents.forEach((agent) => agent.stop()));
   const scope = silentScope();
