@@ -83,6 +83,8 @@ class AgentStream {
       this.#options.fleet.receive(this.#session, message);
       if (message.token !== undefined) await this.#renew(identity.node, message.token);
       const pauseMs = this.#limiter.spend(message, this.#scope.clock.elapsed());
+      // The loop holds on to a message until the next, and after a full report that may be never.
+      message.items = [];
       if (pauseMs > 0) await this.#slowDown(pauseMs);
     }
   }
