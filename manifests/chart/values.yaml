@@ -28,7 +28,7 @@ hub:
     port: 8443
     annotations: {}
   resources:
-    requests: { cpu: 50m, memory: 192Mi }
+    requests: { cpu: 50m, memory: 256Mi }
   priorityClassName: system-cluster-critical
   nodeSelector: { kubernetes.io/os: linux }
   tolerations:
