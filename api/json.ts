@@ -53,7 +53,7 @@ export function nestsDeeperThan(value: unknown, levels: number): boolean {
   for (let depth = 0; layer.length > 0; depth++) {
     if (depth === levels) return true;
     const next: object[] = [];
-    for (const container of layer) for (const item of Object.values(container)) if (isContainer(item)) next.push(item);
+    for (const container of layer) Object.values(container).forEach((item) => isContainer(item) && next.push(item));
     layer = next;
   }
   return false;

@@ -48,7 +48,10 @@ export function advertise(scope: Scope, client: KubeClient, endpoint: Endpoint, 
   const wanted = sliceFor(endpoint);
   const watched = new OneObject(scope, client, { resource: endpointSlices, ...wanted.metadata });
   watched.reconcile(async (slice) => {
-    if (slice && matches(slice, wanted)) return void onNamed();
+    if (slice && matches(slice, wanted)) {
+      onNamed();
+      return undefined;
+    }
     const isPatchable = slice?.addressType === wanted.addressType;
     if (slice && !isPatchable) await client.delete(endpointSlices, slice.metadata);
     const write = isPatchable ? client.patchSeen(endpointSlices, slice, wanted) : client.create(endpointSlices, wanted);

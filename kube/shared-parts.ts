@@ -1,4 +1,4 @@
-// A fleet's objects and reports say the same few things over and over. Kept once each, they take half the memory.
+// A fleet's objects and reports say the same few things over and over. Kept once each, they take less memory.
 
 /** Forgets all when it is full. What has been handed out stays shared, and what is common is back at once. */
 class Recent<Value> {
@@ -24,11 +24,18 @@ const longest = { text: 128, list: 2048 };
 /** Deeper than any status of ours. */
 const levels = 6;
 
+function isCommonList(key: string, part: object): boolean {
+  return Array.isArray(part) && (part.length === 0 || key === "conditions" || key === "finalizers");
+}
+
+function hasParts(value: unknown): value is object {
+  return typeof value === "object" && value !== null && !ArrayBuffer.isView(value);
+}
+
 function sharedPart(key: string, part: unknown, levelsLeft: number): unknown {
   if (typeof part === "string") return part.length > longest.text ? part : texts.sameAs(part, part);
-  if (typeof part !== "object" || part === null || levelsLeft === 0) return part;
-  const isList = Array.isArray(part) && (part.length === 0 || key === "conditions" || key === "finalizers");
-  const text = isList ? JSON.stringify(part) : undefined;
+  if (!hasParts(part) || levelsLeft === 0) return part;
+  const text = isCommonList(key, part) ? JSON.stringify(part) : undefined;
   const kept = text === undefined || text.length > longest.list ? part : lists.sameAs(text, part);
   return kept === part ? shareParts(part, levelsLeft - 1) : kept;
 }

@@ -13,11 +13,11 @@ describe("an agent that meets a restarted hub", () => {
   let scope, link, mirror, works, fleet;
 
   /** Gives the names that then travel. */
-  async function restart({ hubHash = "hub", hasDigests = true, shown = link.digests(), whenSynced = undefined } = {}) {
+  async function restart({ hubHash = "hub", hasDigests = true, shown = link.digests(), whenSynced = Promise.resolve() } = {}) {
     link.disconnected();
     fleet = new Fleet(scope);
     const item = (_, name) => works.get(name);
-    fleet.serve({ kind, hasDigests, whenSynced: Promise.resolve(whenSynced), names: () => works.keys(), item });
+    fleet.serve({ kind, hasDigests, whenSynced, names: () => works.keys(), item });
     await nextTurn();
     const sent = [];
     const outbox = new Outbox({
@@ -35,7 +35,7 @@ describe("an agent that meets a restarted hub", () => {
     return sent;
   }
 
-  const held = () => [[...mirror.items.keys()].sort(), mirror.synced];
+  const held = () => [[...mirror.items.keys()], mirror.synced];
 
   beforeEach(async () => {
     scope = loggedScope("digests").scope;
