@@ -13,7 +13,12 @@ describe("an agent that meets a restarted hub", () => {
   let scope, link, mirror, works, fleet;
 
   /** Gives the names that then travel. */
-  async function restart({ hubHash = "hub", hasDigests = true, shown = link.digests(), whenSynced = Promise.resolve() } = {}) {
+  async function restart({
+    hubHash = "hub",
+    hasDigests = true,
+    shown = link.digests(),
+    whenSynced = Promise.resolve(),
+  } = {}) {
     link.disconnected();
     fleet = new Fleet(scope);
     const item = (_, name) => works.get(name);
