@@ -100,13 +100,13 @@ await benchmark(async () => {
     figure(`${title}: from then until every watch follows`, returnMs / 1000, "s");
     await eventually(() => assert.equal(said("hub serving") - said("leadership lost"), 1), patience);
     const lost = said("leadership lost") - before.lost;
-    if (lost > 0) await eventually(() => assert.ok(fleet.streams() - before.streams >= size), patience);
+    if (lost > 0) await eventually(() => assert.ok(fleet.streams() - before.streams >= size, "streams are missing"), patience);
 
     // The watches are real only if the agents act on them.
     for (const { spec } of [fleet.works[0], fleet.works.at(-1)]) {
       const { metadata } = spec.workload.manifests[0];
       await plane.client.delete(configMaps, metadata);
-      await eventually(async () => assert.ok(await plane.client.get(configMaps, metadata)), patience);
+      await eventually(async () => assert.ok(await plane.client.get(configMaps, metadata), "not repaired"), patience);
     }
     clearInterval(sampling);
     peakConnections = Math.max(peakConnections, connections());

@@ -89,7 +89,7 @@ describe("connections to the API server", () => {
     const informers = Array.from({ length: 20 }, () => new Informer(scope, client, configMaps, { selection }));
     await Promise.all([...informers.map(({ whenSynced }) => whenSynced), ...informers.map(() => ping(client))]);
     const metadata = { namespace: "default", name: selection.fieldSelector.split("=")[1] };
-    const allHold = (size) => eventually(() => assert.ok(informers.every((informer) => informer.size === size)));
+    const allHold = (size) => eventually(() => assert.deepEqual(new Set(informers.map((each) => each.size)), new Set([size])));
     await client.create(configMaps, { metadata, data: { large: "x".repeat(1_000_000) } });
     await allHold(1);
     assert.equal(relay.sockets.length, 1);
@@ -130,7 +130,7 @@ describe("connections to the API server", () => {
     };
     await assert.rejects(send("/version", { signal: giveUp.signal }), { name: "AbortError" });
     await text((await send("/version")).body);
-    await eventually(() => assert.ok(relay.sockets[1].destroyed));
+    await eventually(() => assert.equal(relay.sockets[1].destroyed, true));
   });
 
   it("grow in number at the server's limit on streams", async () => {
@@ -170,7 +170,7 @@ describe("connections to the API server", () => {
     });
     const send = await poolOf(server);
     await send("/watch", { isLong: true });
-    await eventually(() => assert.ok(isFull));
+    await eventually(() => assert.equal(isFull, true));
     for (let count = 0; count < 50; count++) assert.equal(await text((await send("/other")).body), "{}");
     assert.ok(sentBytes < 5 * 2 ** 20, `${sentBytes} bytes`);
     assert.equal(server.sockets.length, 1);
