@@ -50,8 +50,8 @@ const cryptsetupTimeoutMs = 120_000;
 export async function startAgent(scope: Scope, options: AgentOptions): Promise<HubLink> {
   const { nodeName, agentId = nodeName } = options;
   await Promise.all([access(options.hubCaFile), access(options.hubTokenFile)]);
-  const client = openApiClient(scope, options.kubeconfig);
   const link = new HubLink(scope);
+  const client = openApiClient(scope, options.kubeconfig, link);
   const context: AgentContext = { scope, client, link, nodeName, agentId };
 
   if (options.works === "off") reportWorksOff(context);

@@ -6,7 +6,7 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { parseJson } from "../api/json.ts";
 import { apiVersionOf, type KubeObject, type ObjectName, type Resource } from "../api/object.ts";
 import { ApiError, type FailureStatus, ignoring } from "./api-error.ts";
-import type { Backoff } from "./clock.ts";
+import { backoffMs } from "./clock.ts";
 import type { Credentials } from "./credentials.ts";
 import type { Scope } from "./scope.ts";
 import { type ApiRequest, Transport } from "./transport.ts";
@@ -37,6 +37,11 @@ export interface WatchEvent<T> {
   type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
   object: T;
 }
+
+/** How long an informer pauses after so many lists or watches in a row have failed. */
+type WatchPause = (failures: number) => number;
+
+const briskly: WatchPause = (failures) => backoffMs({ baseMs: 100, maxMs: 10_000 }, failures);
 
 interface Page<T> {
   items: T[] | null;
@@ -74,13 +79,12 @@ function writeQuery({ dryRun, fieldManager, force, strict }: WriteOptions): ApiR
 
 /** Sends and returns objects as plain JSON, every field as written. It refuses all calls once its scope has ended. */
 export class KubeClient {
-  /** How long an informer pauses after a list or a watch has failed. */
-  readonly watchBackoff: Backoff;
+  readonly watchPauseMs: WatchPause;
   readonly #transport: Transport;
   readonly #signal: AbortSignal;
 
-  private constructor(transport: Transport, signal: AbortSignal, watchBackoff: Backoff) {
-    this.watchBackoff = watchBackoff;
+  private constructor(transport: Transport, signal: AbortSignal, watchPauseMs: WatchPause) {
+    this.watchPauseMs = watchPauseMs;
     this.#transport = transport;
     this.#signal = signal;
   }
@@ -89,17 +93,17 @@ export class KubeClient {
   static open(scope: Scope, credentials: Credentials, userAgent: string, maySend?: () => boolean): KubeClient {
     const transport = new Transport(credentials, userAgent, scope.clock, maySend);
     scope.defer(() => transport.close());
-    return new KubeClient(transport, scope.signal, { baseMs: 100, maxMs: 10_000 });
+    return new KubeClient(transport, scope.signal, briskly);
   }
 
   /** The same connections, for a nested scope. */
   within(scope: Scope): KubeClient {
-    return new KubeClient(this.#transport, scope.signal, this.watchBackoff);
+    return new KubeClient(this.#transport, scope.signal, this.watchPauseMs);
   }
 
-  /** The same connections. The usual back-off is brisk, and suits only a program of which few copies run. */
-  withWatchBackoff(backoff: Backoff): KubeClient {
-    return new KubeClient(this.#transport, this.#signal, backoff);
+  /** The same connections. The usual pauses are short, and suit only a program of which few copies run. */
+  withWatchPause(pauseMs: WatchPause): KubeClient {
+    return new KubeClient(this.#transport, this.#signal, pauseMs);
   }
 
   request<T>(call: ApiRequest): Promise<T> {

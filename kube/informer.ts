@@ -3,7 +3,6 @@ import { crdNameOf, type KubeObject, objectKey, type Resource } from "../api/obj
 import { ApiError, hasCode } from "./api-error.ts";
 import { customResourceDefinitions } from "./built-in.ts";
 import type { KubeClient, Listing, Selection, WatchEvent } from "./client.ts";
-import { backoffMs } from "./clock.ts";
 import { Listeners } from "./listeners.ts";
 import { messageOf } from "./log.ts";
 import type { Scope } from "./scope.ts";
@@ -148,7 +147,7 @@ export class Informer<T extends KubeObject> extends Store<T> {
       }
       this.#following = false;
       if (followedAt !== undefined && clock.elapsed() - followedAt > steadyAfterMs) failures = 1;
-      await this.#scope.sleep(backoffMs(this.#client.watchBackoff, failures));
+      await this.#scope.sleep(this.#client.watchPauseMs(failures));
     }
   }
 

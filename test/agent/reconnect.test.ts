@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { rootCertificates } from "node:tls";
+import { watchPauseMs } from "../../agent/api-client.ts";
 import { Pace } from "../../agent/stream/pace.ts";
 import { openChannel } from "../../proto/channel.ts";
 
@@ -45,6 +46,15 @@ describe("the agent's back-off", () => {
   it("keeps growing when a short stream was replaced, never greeted, or cut at once", () => {
     for (const ending of [{ lastedMs: 2500 }, { lastedMs: 50, cutAfterMs: 5 }])
       assert.ok(refusedFor(60_000).pace.pauseAfter(ending) >= 16_000);
+  });
+});
+
+describe("the pause of an agent's broken watch", () => {
+  it("brings 5,000 nodes back evenly within 32 s, and holds up a few hardly at all", () => {
+    const seconds = Array.from({ length: 5000 }, (_, node) => Math.floor(watchPauseMs(1, 3 * node) / 1000));
+    const busiest = Math.max(...[...new Set(seconds)].map((at) => seconds.filter((each) => each === at).length));
+    assert.ok(busiest < 250, `${busiest} in one second`);
+    assert.deepEqual([Math.max(...seconds.slice(0, 10)) < 2, Math.max(...seconds) < 32], [true, true]);
   });
 });
 

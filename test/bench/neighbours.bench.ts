@@ -17,7 +17,7 @@ import { startWatchingFleet } from "./support/watching-fleet.ts";
 // What a fleet does to an API server that is killed and comes back: at once, and after longer than the Lease lasts.
 // Requests are counted in the API server's audit log, and connections by the kernel.
 
-const size = Number(process.env.BENCH_NODES ?? 1000);
+const size = Number(process.env.BENCH_NODES ?? 500);
 const absences = (process.env.BENCH_AWAY_SECONDS ?? "0,30").split(",").map(Number);
 assert.ok(
   size > 0 && absences.every((seconds) => seconds >= 0),

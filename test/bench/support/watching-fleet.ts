@@ -56,7 +56,8 @@ export async function startWatchingFleet(plane: TestControlPlane, hubAddress: st
       rawFeedbackJson: false,
     };
     const scope = fleet.child();
-    const [client, link] = [openApiClient(scope, options.kubeconfig), new HubLink(scope)];
+    const link = new HubLink(scope);
+    const client = openApiClient(scope, options.kubeconfig, link);
     startWorks({ scope, client, link, nodeName: node, agentId: node }, options);
     stayConnected(scope, link, options, client);
     await eventually(
