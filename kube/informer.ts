@@ -125,19 +125,14 @@ export class Informer<T extends KubeObject> extends Store<T> {
   async #run(onSynced: () => void): Promise<void> {
     const { clock, log, signal } = this.#scope;
     const { onError = (err) => log.warn({ err, resource: this.resource.plural }, "watch interrupted") } = this.#options;
-    const countList = this.#scope.meter.counter(metrics.lists);
     for (let failures = 1, mayResume = false; ; failures++) {
-      let followedAt: number | undefined;
+      let followedAt = Number.POSITIVE_INFINITY;
       try {
-        if (!mayResume) countList({ resource: this.resource.plural });
-        const isServed = mayResume || (await this.#listIfServed());
+        await this.#follow(mayResume, () => {
+          followedAt = clock.elapsed();
+          onSynced();
+        });
         mayResume = false;
-        this.#synced = true;
-        this.#following = true;
-        followedAt = clock.elapsed();
-        onSynced();
-        if (!isServed) await this.#awaitDefinition();
-        while (isServed && (await this.#watch()));
       } catch (error) {
         signal.throwIfAborted();
         onError(error, this.#following ? "watch" : "list");
@@ -146,9 +141,20 @@ export class Informer<T extends KubeObject> extends Store<T> {
         mayResume = this.#following && hasCode(error, 429);
       }
       this.#following = false;
-      if (followedAt !== undefined && clock.elapsed() - followedAt > steadyAfterMs) failures = 1;
+      if (clock.elapsed() - followedAt > steadyAfterMs) failures = 1;
       await this.#scope.sleep(this.#client.watchPauseMs(failures));
     }
+  }
+
+  /** Returns when a watch has ended early, or a kind that was not served has been defined. */
+  async #follow(mayResume: boolean, onFollowing: () => void): Promise<void> {
+    if (!mayResume) this.#scope.meter.counter(metrics.lists)({ resource: this.resource.plural });
+    const isServed = mayResume || (await this.#listIfServed());
+    this.#synced = true;
+    this.#following = true;
+    onFollowing();
+    if (!isServed) await this.#awaitDefinition();
+    while (isServed && (await this.#watch()));
   }
 
   #noteFailure(error: unknown): void {

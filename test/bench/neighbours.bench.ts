@@ -79,10 +79,11 @@ await benchmark(async () => {
   figure("Watches at rest", fleet.watches(), "watches", perAgent(fleet.watches()));
   figure("Connections at rest", connections(), "connections", perAgent(connections()));
 
-  for (const awaySeconds of absences) {
+  for (const [round, awaySeconds] of absences.entries()) {
     const title = awaySeconds === 0 ? "Restart" : `Away for ${awaySeconds} s`;
-    progress(`${title}: resting until every back-off starts afresh`);
-    await sleep(Number(process.env.BENCH_REST_SECONDS ?? 31) * 1000);
+    progress(`${title}: resting`);
+    // After 30 s every back-off starts afresh.
+    await sleep(round === 0 ? 2000 : 31_000);
     const before = { atMs: Date.now(), lost: said("leadership lost"), streams: fleet.streams() };
     let peakConnections = 0;
     const sampling = setInterval(() => {
@@ -100,7 +101,8 @@ await benchmark(async () => {
     figure(`${title}: from then until every watch follows`, returnMs / 1000, "s");
     await eventually(() => assert.equal(said("hub serving") - said("leadership lost"), 1), patience);
     const lost = said("leadership lost") - before.lost;
-    if (lost > 0) await eventually(() => assert.ok(fleet.streams() - before.streams >= size, "streams are missing"), patience);
+    if (lost > 0)
+      await eventually(() => assert.ok(fleet.streams() - before.streams >= size, "streams are missing"), patience);
 
     // The watches are real only if the agents act on them.
     for (const { spec } of [fleet.works[0], fleet.works.at(-1)]) {

@@ -89,7 +89,8 @@ describe("connections to the API server", () => {
     const informers = Array.from({ length: 20 }, () => new Informer(scope, client, configMaps, { selection }));
     await Promise.all([...informers.map(({ whenSynced }) => whenSynced), ...informers.map(() => ping(client))]);
     const metadata = { namespace: "default", name: selection.fieldSelector.split("=")[1] };
-    const allHold = (size) => eventually(() => assert.deepEqual(new Set(informers.map((each) => each.size)), new Set([size])));
+    const allHold = (size) =>
+      eventually(() => assert.deepEqual(new Set(informers.map((each) => each.size)), new Set([size])));
     await client.create(configMaps, { metadata, data: { large: "x".repeat(1_000_000) } });
     await allHold(1);
     assert.equal(relay.sockets.length, 1);

@@ -120,7 +120,9 @@ describe("Informer", () => {
     const scope = rig.scope.child();
     scope.sleep = async (ms) => (pauses.push(ms - 2100) < 8 ? undefined : scope.abort());
     rig.proxy.fault = ({ response }) => Boolean(response.writeHead(503).end("{}"));
-    const client = openApiClient(scope, await plane.kubeconfigFor(plane.token, rig.proxy.server), { hub: { turnMs: 300 } });
+    const client = openApiClient(scope, await plane.kubeconfigFor(plane.token, rig.proxy.server), {
+      hub: { turnMs: 300 },
+    });
     informer = new Informer(scope, client, configMaps);
     await once(scope.signal, "abort");
     for (const [at, leastMs] of [800, 1600, 3200, 6400, 12_800, 15_000, 15_000, 15_000].entries())
