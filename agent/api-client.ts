@@ -22,5 +22,5 @@ export function watchPauseMs(failures: number, turnMs = 0): number {
 export function openApiClient(scope: Scope, kubeconfig: string | undefined, link: Pick<HubLink, "hub">): KubeClient {
   // Clients of Open Cluster Management expect this name as the field manager.
   const client = KubeClient.open(scope, loadCredentials(kubeconfig), `work-agent/nodeward-${version}`);
-  return client.withWatchPause((failures) => watchPauseMs(failures, link.hub?.turnMs));
+  return client.withRecovery({ pauseMs: (failures) => watchPauseMs(failures, link.hub?.turnMs), triesCache: true });
 }

@@ -38,10 +38,18 @@ export interface WatchEvent<T> {
   object: T;
 }
 
-/** How long an informer pauses after so many lists or watches in a row have failed. */
-type WatchPause = (failures: number) => number;
+/** How informers go on after a watch has broken. */
+interface Recovery {
+  /** After so many lists or watches in a row have failed. */
+  pauseMs(failures: number): number;
+  /** Whether to try the API server's watch cache before a consistent list. */
+  triesCache: boolean;
+}
 
-const briskly: WatchPause = (failures) => backoffMs({ baseMs: 100, maxMs: 10_000 }, failures);
+const brisk: Recovery = {
+  pauseMs: (failures) => backoffMs({ baseMs: 100, maxMs: 10_000 }, failures),
+  triesCache: false,
+};
 
 interface Page<T> {
   items: T[] | null;
@@ -79,12 +87,12 @@ function writeQuery({ dryRun, fieldManager, force, strict }: WriteOptions): ApiR
 
 /** Sends and returns objects as plain JSON, every field as written. It refuses all calls once its scope has ended. */
 export class KubeClient {
-  readonly watchPauseMs: WatchPause;
+  readonly recovery: Recovery;
   readonly #transport: Transport;
   readonly #signal: AbortSignal;
 
-  private constructor(transport: Transport, signal: AbortSignal, watchPauseMs: WatchPause) {
-    this.watchPauseMs = watchPauseMs;
+  private constructor(transport: Transport, signal: AbortSignal, recovery: Recovery) {
+    this.recovery = recovery;
     this.#transport = transport;
     this.#signal = signal;
   }
@@ -93,17 +101,17 @@ export class KubeClient {
   static open(scope: Scope, credentials: Credentials, userAgent: string, maySend?: () => boolean): KubeClient {
     const transport = new Transport(credentials, userAgent, scope.clock, maySend);
     scope.defer(() => transport.close());
-    return new KubeClient(transport, scope.signal, briskly);
+    return new KubeClient(transport, scope.signal, brisk);
   }
 
   /** The same connections, for a nested scope. */
   within(scope: Scope): KubeClient {
-    return new KubeClient(this.#transport, scope.signal, this.watchPauseMs);
+    return new KubeClient(this.#transport, scope.signal, this.recovery);
   }
 
-  /** The same connections. The usual pauses are short, and suit only a program of which few copies run. */
-  withWatchPause(pauseMs: WatchPause): KubeClient {
-    return new KubeClient(this.#transport, this.#signal, pauseMs);
+  /** The same connections. The usual recovery is brisk, and suits only a program of which few copies run. */
+  withRecovery(recovery: Recovery): KubeClient {
+    return new KubeClient(this.#transport, this.#signal, recovery);
   }
 
   request<T>(call: ApiRequest): Promise<T> {
@@ -115,10 +123,13 @@ export class KubeClient {
     return ignoring([404], this.request<T>({ method: "GET", path: objectPath(resource, name) }));
   }
 
-  /** Reads all pages. `each` maps every object as its page arrives, so that whole objects need not pile up. */
+  /**
+   * Reads all pages. `each` maps every object as its page arrives, so that whole objects need not pile up. Version "0"
+   * takes whatever the API server's watch cache holds, however old, and in one page.
+   */
   async list<T extends KubeObject, Kept = T>(
     resource: Resource<T>,
-    { namespace, pageSize = 500, ...selectors }: Selection & { pageSize?: number } = {},
+    { namespace, pageSize = 500, ...selectors }: Selection & { pageSize?: number; resourceVersion?: "0" } = {},
     each: (object: T) => Kept = (object) => object as unknown as Kept,
   ): Promise<Listing<Kept>> {
     const path = collectionPath(resource, namespace);

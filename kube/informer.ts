@@ -142,7 +142,7 @@ export class Informer<T extends KubeObject> extends Store<T> {
       }
       this.#following = false;
       if (clock.elapsed() - followedAt > steadyAfterMs) failures = 1;
-      await this.#scope.sleep(this.#client.watchPauseMs(failures));
+      await this.#scope.sleep(this.#client.recovery.pauseMs(failures));
     }
   }
 
@@ -202,9 +202,9 @@ export class Informer<T extends KubeObject> extends Store<T> {
     const writes: T[] = [];
     this.#writesDuringList = writes;
     try {
-      const { selection, takeListing } = this.#options;
+      const { takeListing } = this.#options;
       const taken = takeListing && (await takeListing());
-      const { items, resourceVersion } = taken ?? (await this.#client.list(this.resource, selection, this.#trim));
+      const { items, resourceVersion } = taken ?? (await this.#read());
       const newer = writes.filter((object) => versionOf(object) > Number(resourceVersion));
       const listed = new Map([...items, ...newer].map((object) => [objectKey(object.metadata), object]));
       this.#version = resourceVersion;
@@ -218,6 +218,22 @@ export class Informer<T extends KubeObject> extends Store<T> {
     } finally {
       this.#writesDuringList = undefined;
     }
+  }
+
+  /**
+   * A consistent list by label can make etcd read every object of the kind, once for each node. The watch cache will do
+   * if it has come as far as we had: it is then no worse than a watch that lags. One that is behind may be stale, or
+   * that of a restored etcd.
+   */
+  async #read(): Promise<Listing<T>> {
+    const { selection = {} } = this.#options;
+    const fitsOnePage = this.size <= (selection.pageSize ?? 0);
+    if (this.#client.recovery.triesCache && this.#synced && selection.labelSelector && fitsOnePage) {
+      const seen = Math.max(Number(this.#version), ...[...this.values()].map(versionOf));
+      const cached = await this.#client.list(this.resource, { ...selection, resourceVersion: "0" }, this.#trim);
+      if (Number(cached.resourceVersion) >= seen) return cached;
+    }
+    return this.#client.list(this.resource, selection, this.#trim);
   }
 
   /** Returns whether the watch ran its full time. */

@@ -33,9 +33,9 @@ describe("Informer", () => {
   };
   const say = ({ response }, type, object) => response.write(`${JSON.stringify({ type, object })}\n`);
 
-  async function start(options = {}) {
+  async function start(options = {}, client = rig.client) {
     const selection = { namespace: rig.namespace, labelSelector: "test=yes", pageSize: 2 };
-    informer = new Informer(rig.scope, rig.client, configMaps, { selection, ...options });
+    informer = new Informer(rig.scope, client, configMaps, { selection, ...options });
     changes = [];
     informer.onChange((_, after, before) =>
       changes.push(`${before?.data.value ?? "none"}>${after?.data.value ?? "none"}`),
@@ -129,6 +129,25 @@ describe("Informer", () => {
       assert.ok(pauses[at] >= leastMs && pauses[at] <= 2 * leastMs, `pause ${at} is ${pauses[at]} ms`);
   });
 
+  it("lists again from the watch cache in an agent, unless that is behind what it has seen or written", async () => {
+    await start({}, rig.client.withRecovery({ pauseMs: () => 0, triesCache: true }));
+    const versionsAsked = () => lists().map(({ url }) => url.searchParams.get("resourceVersion"));
+    const { metadata } = await put("a");
+    await holds({ a: "1" });
+    muteWatches();
+    (await watchNumber(1)).response.end();
+    const muted = await watchNumber(2);
+    assert.deepEqual(versionsAsked(), [null, "0"]);
+
+    informer.wrote(await put("ours"));
+    const stale = JSON.stringify({ items: [], metadata: { resourceVersion: metadata.resourceVersion } });
+    rig.proxy.fault = ({ url, response }) => url.searchParams.get("resourceVersion") === "0" && !!response.end(stale);
+    muted.response.end();
+    await watchNumber(3);
+    assert.deepEqual(versionsAsked(), [null, "0", "0", null]);
+    assert.deepEqual([content(), changes], [{ a: "1", ours: "1" }, ["none>1", "none>1"]]);
+  });
+
   it("lists again after a 410, and shows a replaced object as a deletion and an addition", async () => {
     await Promise.all([put("kept"), put("replaced", "old"), put("deleted", "doomed")]);
     muteWatches();
@@ -188,7 +207,7 @@ describe("Informer", () => {
     plane = await startControlPlane();
     rig = await proxiedClient(plane);
     await Promise.all([put("edited"), put("deleted")]);
-    await start();
+    await start({}, rig.client.withRecovery({ ...rig.client.recovery, triesCache: true }));
     const snapshot = await plane.snapshotEtcd();
     await remove("deleted");
     for (let round = 2; round <= 30; round++) await put("edited", String(round));
