@@ -111,7 +111,7 @@ describe("an agent's turn to dial a new leader", () => {
       return turnMs;
     };
     assert.deepEqual(["a", "b", "c", "b", "a"].map(connect), [0, 3, 6, 3, 0]);
-    for (const session of [...fleet.sessions.values()]) fleet.detach(session);
+    for (const session of fleet.sessions.values()) fleet.detach(session);
     assert.equal(connect("d"), 0);
   });
 });
