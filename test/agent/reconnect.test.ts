@@ -70,6 +70,18 @@ describe("the agent's attempts after a change of leader", () => {
     assert.ok(fail(600_000).at(-1) >= 16_000);
   });
 
+  it("begin at the agent's turn, and allow for the queue that a late turn may find", () => {
+    let nowMs = 0;
+    const pace = new Pace(() => nowMs);
+    assert.equal(pace.untilTurnMs(), 0);
+    pace.leaderMoved(900);
+    assert.equal(pace.untilTurnMs(), 900);
+    nowMs = 900;
+    assert.deepEqual([pace.untilTurnMs(), pace.connectMs()], [0, 11_700]);
+    pace.leaderMoved(2 ** 31);
+    assert.equal(pace.untilTurnMs(), 20_000);
+  });
+
   it("leave no socket open towards a hub that never answers", async () => {
     const frozen = createServer();
     await once(frozen.listen(0, "127.0.0.1"), "listening");
