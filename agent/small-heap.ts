@@ -1,11 +1,22 @@
-import { setFlagsFromString } from "node:v8";
+import { getHeapStatistics, setFlagsFromString } from "node:v8";
 import type { Scope } from "../kube/scope.ts";
 
 /** Undefined in a process that leaves its heap to V8. */
 let transfers: number | undefined;
 
+const usualGrowthPercent = 25;
+/** With the agent's own heap, it must fit in what backups/limits.ts keeps for the agent. */
+const bufferRoomBytes = 64 * 2 ** 20;
+const heapCheckMs = 1000;
+
+/** V8 takes the room between full collections only as a share of the heap that survived the last one. */
+export function growthPercentInTransfer(heapBytes: number): number {
+  return Math.max(usualGrowthPercent, Math.floor((100 * bufferRoomBytes) / heapBytes));
+}
+
 function setGrowth(): void {
-  setFlagsFromString(`--heap-growing-percent=${transfers ? 400 : 25}`);
+  const percent = transfers ? growthPercentInTransfer(getHeapStatistics().used_heap_size) : usualGrowthPercent;
+  setFlagsFromString(`--heap-growing-percent=${percent}`);
 }
 
 /**
@@ -25,11 +36,15 @@ export function keepHeapSmall(): void {
  * collect all of it every few MiB. With room for them, the young generation's cheap collections free them first.
  */
 export function leaveRoomForBuffers(scope: Scope): void {
+  if (transfers === undefined) return;
   const count = (change: number): void => {
-    if (transfers === undefined) return;
-    transfers += change;
+    transfers = (transfers ?? 0) + change;
     setGrowth();
   };
   count(1);
   scope.defer(() => count(-1));
+  // Works and volumes may arrive meanwhile, and the same share of a larger heap would be too much.
+  scope.spawn("heap check", async () => {
+    for (;;) await scope.sleep(heapCheckMs).then(setGrowth);
+  });
 }

@@ -20,17 +20,20 @@ type Checks = [expression: string, message: string][];
 
 /** CEL cannot hash. Where api/names.ts cuts a name and adds a hash, the part before the hash and the length stand in. */
 const stemOf = (text: string): string => `${text}.find('^.{0,45}[a-z0-9]') + '-'`;
+const namespaceStemOf = (node: string): string =>
+  `size(${node}) <= 63 && !${node}.contains('.') ? ${node} : ${stemOf(`${node}.replace('.', '-')`)}`;
+const claimedNode = "dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0]";
 const nodeVariables = {
-  node: "dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')",
+  node: `${claimedNode}.orValue('')`,
   labelStem: `size(variables.node) <= 63 ? variables.node : ${stemOf("variables.node")}`,
-  namespaceStem: `size(variables.node) <= 63 && !variables.node.contains('.') ? variables.node :
-    ${stemOf("variables.node.replace('.', '-')")}`,
+  namespaceStem: namespaceStemOf("variables.node"),
 };
 
 const hasStem = (text: string, stem: string): string =>
   `(${text} == ${stem} || ${stem}.endsWith('-') && ${text}.startsWith(${stem}) && size(${text}) == size(${stem}) + 16)`;
 const isOwnLabelValue = (text: string): string => hasStem(text, "variables.labelStem");
-const isOwnRecordName = (name: string): string => hasStem(`${name}.split('.')[0]`, "variables.namespaceStem");
+const isOwnRecordName = (name: string, stem = "variables.namespaceStem"): string =>
+  hasStem(`${name}.split('.')[0]`, stem);
 const metadataOf = (object: string, field: string, empty: string): string =>
   `${object} == null ? ${empty} : dyn(${object}).metadata.?${field}.orValue(${empty})`;
 
@@ -168,12 +171,44 @@ function objectChecks(namespace: string): Checks {
   ];
 }
 
-function policySpec(user: string, matchConstraints: object, variables: Record<string, string>, checks: Checks): object {
+/**
+ * Most of an agent's writes are to something that is its node's alone, before and after, and those pass every check.
+ * The match condition spares them the checks, which cost the API server about as much as the rest of the write. It has
+ * no variables, so `isOwn` is given `node` and `meta`.
+ */
+const isPlainlyOwn = (isOwn: string): string => `${claimedNode}.optMap(node, node != '' && size(node) <= 63 &&
+  (oldObject == null ? request.operation == 'CREATE' : [dyn(oldObject).metadata].all(meta, ${isOwn})) &&
+  (object == null ? request.operation == 'DELETE' : [dyn(object).metadata].all(meta, ${isOwn}))).orValue(false)`;
+const isRecordNameOfNode = (name: string): string => isOwnRecordName(name, `(${namespaceStemOf("node")})`);
+
+const plainRecordWrite = isPlainlyOwn(
+  `meta.?labels[?'${labels.node}'].orValue('') == node && ${isRecordNameOfNode("meta.name")}`,
+);
+
+function plainObjectWrite(namespace: string): string {
+  const special = ["namespaces", manifestWorks.plural, ...nodeFields.map(([{ plural }]) => plural)];
+  return `!has(request.subResource) && dyn(request)[?'namespace'].orValue('') != '${namespace}' &&
+    !(request.resource.resource in ['${special.join("', '")}']) &&
+    ${isPlainlyOwn(`meta.?labels.orValue({}).filter(key, ${isNodeLabel("key")}) == ['${nodeLabelPrefix}' + node] &&
+    meta.?ownerReferences.orValue([]).all(r, !(${isRecord("r")}) || ${isRecordNameOfNode("r.name")})`)}`;
+}
+
+interface Policy {
+  matchConstraints: object;
+  /** True only of writes that pass all the checks. */
+  plainWrite: string;
+  variables?: Record<string, string>;
+  checks: Checks;
+}
+
+function policySpec(user: string, { matchConstraints, plainWrite, variables, checks }: Policy): object {
   const oneLine = (expression: string): string => expression.replace(/\n\s*/g, " ");
   return {
     failurePolicy: "Fail",
     matchConstraints,
-    matchConditions: [{ name: "by-an-agent", expression: `request.userInfo.username == '${user}'` }],
+    matchConditions: [
+      { name: "needs-checking", expression: oneLine(`request.userInfo.username == '${user}' && !(${plainWrite})`) },
+    ],
     variables: Object.entries({ ...nodeVariables, ...labelVariables, ...variables }).map(([name, expression]) => ({
       name,
       expression: oneLine(expression),
@@ -192,8 +227,20 @@ export function agentPolicies(namespace: string, account: string): AnyObject[] {
   return [
     ...enforcedPolicy(
       "agent-objects.nodeward.dev",
-      policySpec(user, objects, objectVariables, objectChecks(namespace)),
+      policySpec(user, {
+        matchConstraints: objects,
+        plainWrite: plainObjectWrite(namespace),
+        variables: objectVariables,
+        checks: objectChecks(namespace),
+      }),
     ),
-    ...enforcedPolicy("agent-records.nodeward.dev", policySpec(user, { resourceRules: [records] }, {}, recordChecks)),
+    ...enforcedPolicy(
+      "agent-records.nodeward.dev",
+      policySpec(user, {
+        matchConstraints: { resourceRules: [records] },
+        plainWrite: plainRecordWrite,
+        checks: recordChecks,
+      }),
+    ),
   ];
 }

@@ -1,8 +1,24 @@
-import type { BuildOptions } from "esbuild";
+import type { BuildOptions, Plugin } from "esbuild";
 
 // The bundled CommonJS packages call require, which an ES module lacks.
 const banner =
   'import { createRequire as __createRequire } from "node:module";const require = __createRequire(import.meta.url);';
+
+/**
+ * client-node's KubeConfig imports the generated client and node-fetch, for the methods that make and configure such
+ * a client. We have our own, and loading those two would cost each process several MiB.
+ */
+const withoutGeneratedClient: Plugin = {
+  name: "without-generated-client",
+  setup(build) {
+    build.onResolve({ filter: /^(\.\/gen\/index\.js|node-fetch)$/ }, ({ importer, path }) =>
+      importer.endsWith("/@kubernetes/client-node/dist/config.js") ? { path, namespace: "unused" } : undefined,
+    );
+    build.onLoad({ filter: /./, namespace: "unused" }, () => ({
+      contents: "export let Headers, createConfiguration, ServerConfiguration;",
+    }));
+  },
+};
 
 export const bundleOptions = {
   // The agent starts evaluator.js, from beside its own code, to run users' CEL and jq.
@@ -22,6 +38,7 @@ export const bundleOptions = {
   minifyWhitespace: true,
   minifySyntax: true,
   banner: { js: banner },
+  plugins: [withoutGeneratedClient],
   // These two read their .proto files from beside their own code.
   external: ["grpc-health-check", "@grpc/reflection"],
   logLevel: "warning",

@@ -8,7 +8,7 @@ import { soonest, type WorksContext } from "./context.ts";
 import { inStages } from "./objects/address.ts";
 import { holderFor } from "./objects/marks.ts";
 import { resolveTargets, type Target } from "./objects/targets.ts";
-import { recordedIn } from "./records/ledger.ts";
+import { type Ledger, recordedIn } from "./records/ledger.ts";
 import { type LedgerPlan, planLedger, shortUidOf } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import { predecessorsOf, removeObjects } from "./remove-objects.ts";
@@ -23,6 +23,11 @@ export interface WorkPass {
   /** The record that someone deleted, until there is a new one. Only it knows what has left the spec meanwhile. */
   lostRecord?: WorkRecord;
   objects: TrackedObjects;
+}
+
+interface Plan extends Awaited<ReturnType<typeof resolveTargets>> {
+  plan: LedgerPlan;
+  intent: Ledger;
 }
 
 async function syncAll(
@@ -41,21 +46,32 @@ async function syncAll(
   return results;
 }
 
-/** One pass over a work whose intent is Create: record, apply, prune, report. Returns when to run again, if at all. */
-export async function applyWork(context: WorksContext, pass: WorkPass): Promise<number | undefined> {
-  const { records, discovery, link, nodeName } = context;
-  const { hub, work, spec, objects } = pass;
+/** What the record must say before anything of the spec is applied. */
+async function planPass({ discovery }: WorksContext, { work, spec, record, lostRecord }: WorkPass): Promise<Plan> {
   const { targets, unresolved } = await resolveTargets(discovery, spec);
-  const known = recordedIn(pass.record ?? pass.lostRecord);
+  const known = recordedIn(record ?? lostRecord);
   const plan = planLedger(known.objects, spec, { targets, unresolved });
   for (const entry of plan.wanted.values()) entry.namedBy = shortUidOf(work);
+  const intent = { objects: [...plan.wanted.values(), ...plan.spared, ...plan.leaving], completeAt: known.completeAt };
+  return { targets, unresolved, plan, intent };
+}
+
+/** For a new work that is held until it has its finalizer. If it goes without one, eviction.ts drops the record. */
+export async function recordAhead(context: WorksContext, pass: WorkPass): Promise<void> {
+  await context.records.create(pass.hub, pass.work, (await planPass(context, pass)).intent);
+}
+
+/** One pass over a work whose intent is Create: record, apply, prune, report. Returns when to run again, if at all. */
+export async function applyWork(context: WorksContext, pass: WorkPass): Promise<number | undefined> {
+  const { records, link, nodeName } = context;
+  const { hub, work, spec, objects } = pass;
+  const { targets, unresolved, plan, intent } = await planPass(context, pass);
   const contents = sha256(targets.map(({ contentDigest, completeRule }) => contentDigest + completeRule).join()).slice(
     0,
     16,
   );
-  const workIsComplete = known.completeAt === contents;
+  const workIsComplete = intent.completeAt === contents;
 
-  const intent = { objects: [...plan.wanted.values(), ...plan.spared, ...plan.leaving], completeAt: known.completeAt };
   let record = pass.record
     ? await records.writeLedger(await records.claim(pass.record), work, intent)
     : await records.create(hub, work, intent);

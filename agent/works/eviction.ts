@@ -102,8 +102,33 @@ export class Evictor {
 
   /** One pass over an unmanaged record. Returns when to run again, if at all. */
   async evict(seen: WorkRecord, successor: Successor, objects: TrackedObjects): Promise<number | undefined> {
-    const { records, scope } = this.#context;
+    const { records } = this.#context;
     if (isDeleting(seen)) return this.#finalize(seen, successor, objects);
+    if (this.#isUnchanged(seen, successor) && (await this.#wasNeverUsed(seen))) {
+      await records.release(seen);
+      return undefined;
+    }
+    return this.#runClock(seen, successor);
+  }
+
+  /**
+   * A new work's record is written beside its finalizer, so the work may be deleted with no Delete to follow. The lack
+   * of an inventory does not show that nothing was applied, as that is written last. Only the objects do.
+   */
+  async #wasNeverUsed(record: WorkRecord): Promise<boolean> {
+    const { remover, nodeName, scope } = this.#context;
+    const entries = [...recordedIn(record).objects.values()];
+    if (record.status || entries.some(({ started, finished }) => started ?? finished)) return false;
+    try {
+      return !(await remover.holdsAny(holderFor(nodeName, record), entries));
+    } catch (err) {
+      scope.log.warn({ err, record: record.metadata.name }, "objects not read; the record awaits eviction");
+      return false;
+    }
+  }
+
+  async #runClock(seen: WorkRecord, successor: Successor): Promise<number | undefined> {
+    const { records, scope } = this.#context;
     const graceMs = this.#gracePeriodOf(seen);
     if (!Number.isFinite(graceMs)) await this.cancel(seen);
     if (!Number.isFinite(graceMs) || !this.#isUnchanged(seen, successor)) return undefined;

@@ -20,7 +20,7 @@ import { WorkQueue } from "../../kube/work-queue.ts";
 import { apiAccessKind, type Desired, evictionKind, workKind } from "../../proto/stream.ts";
 import type { AgentContext } from "../context.ts";
 import type { Mirror, Reporter } from "../stream/stream.ts";
-import { applyWork, type WorkPass } from "./apply-work.ts";
+import { applyWork, recordAhead, type WorkPass } from "./apply-work.ts";
 import { soonest, type WorksContext, type WorksOptions } from "./context.ts";
 import { deleteWork } from "./delete-work.ts";
 import { Evictor } from "./eviction.ts";
@@ -177,10 +177,18 @@ class WorkLoop {
     if (spec && intent === "Create") return applyWork(this.#context, { ...pass, spec });
     // Nothing is watched for a held work, so what was last seen of it is withdrawn.
     this.#reporter.delete(pass.work.name);
-    if (!spec || !pass.record) return undefined;
-    const { objects, completeAt } = recordedIn(pass.record);
-    await this.#context.records.writeLedger(pass.record, pass.work, { objects: planHold(objects, spec), completeAt });
+    if (spec) await this.#hold({ ...pass, spec });
     return undefined;
+  }
+
+  async #hold(pass: WorkPass): Promise<void> {
+    const { work, spec, record } = pass;
+    if (record) {
+      const { objects, completeAt } = recordedIn(record);
+      await this.#context.records.writeLedger(record, work, { objects: planHold(objects, spec), completeAt });
+    } else if (spec.manifests.length > 0) {
+      await recordAhead(this.#context, pass);
+    }
   }
 
   async #awaitNewRecord({ work }: Omit<WorkPass, "spec">, record: WorkRecord): Promise<undefined> {

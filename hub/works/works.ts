@@ -4,6 +4,7 @@
  * evictions, and node-conditions.ts says on a NodeAgent what concerns all of its works.
  */
 
+import type { Finding } from "../../api/conditions.ts";
 import { stringifyJson } from "../../api/json.ts";
 import type { ManifestWork } from "../../api/kinds/manifest-work.ts";
 import type { PendingEviction } from "../../api/kinds/node-agent.ts";
@@ -21,6 +22,7 @@ import type { BrakeThresholds } from "./brake-plan.ts";
 import { Dependencies } from "./dependencies.ts";
 import { EvictionBrake } from "./eviction-brake.ts";
 import { reasonToHold, sizeProblem, undelivered } from "./hold.ts";
+import { NewWorks } from "./new-works.ts";
 import { followApiAccess, showKeptData } from "./node-conditions.ts";
 import { expiresInMs, workOutcome } from "./work-status.ts";
 
@@ -49,9 +51,9 @@ export interface Works {
   evictionsOf(node: string): PendingEviction[];
 }
 
-function specOf({ spec }: ManifestWork, intent: Intent): WorkSpec {
+function specOf({ spec }: ManifestWork, intent: Intent, awaitsFinalizer: boolean): WorkSpec {
   const { workload, deleteOption, executor, manifestConfigs = [] } = spec;
-  const given = intent === "Hold" ? [] : (workload?.manifests ?? []);
+  const given = intent === "Hold" && !awaitsFinalizer ? [] : (workload?.manifests ?? []);
   // A work past the limits is never sent as Create, and can still be deleted.
   const manifests = intent === "Delete" && sizeProblem(given) ? [] : given;
   return {
@@ -73,6 +75,16 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
 
   const dependencies = new Dependencies(context, (work) => nodeByNamespace.get(work.metadata.namespace));
 
+  const holdReason = (work: ManifestWork): Finding | undefined => reasonToHold(work) ?? dependencies.obstacle(work);
+  const newWorks = new NewWorks();
+  scope.defer(works.onChange((_, after, before) => newWorks.changed(after, before)));
+
+  function awaitsFinalizer(work: ManifestWork): boolean {
+    const node = nodeByNamespace.get(work.metadata.namespace);
+    if (node === undefined || !newWorks.isLoneArrival(work)) return false;
+    return fleet.enrolmentOf(node) === "Enrolled" && holdReason(work) === undefined;
+  }
+
   const delivery = new Delivery(context, {
     kind: workKind,
     informer: works,
@@ -86,8 +98,8 @@ export function startWorks(context: HubContext, thresholds: BrakeThresholds): Wo
       return namespace !== undefined && isWorkNamespace(namespace);
     },
     unplaced: (work) => unservedOutcome(context, work),
-    holdReason: (work) => reasonToHold(work) ?? dependencies.obstacle(work),
-    specOf,
+    holdReason,
+    specOf: (work, intent) => specOf(work, intent, awaitsFinalizer(work)),
     async outcomeOf(work, report, stamp) {
       const leftMs = expiresInMs(work, scope.clock.now());
       if (leftMs === undefined || leftMs > 0) return { ...workOutcome(work, report, stamp), requeueAfterMs: leftMs };

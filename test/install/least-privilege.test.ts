@@ -177,6 +177,29 @@ describe("an installation by Helm", () => {
     await refused(asOne.create(resource, apps.configMap()), /carry its node's label/);
   });
 
+  it("lets node-1's own label excuse no mark of node-2's", async () => {
+    const resource = resourceOf(theirs.manifest);
+    const { labels, ownerReferences } = (await apps.read(theirs.manifest)).metadata;
+    const own = await asOne.create(resource, apps.configMap({}, ownMark));
+    for (const metadata of [{ labels: { ...labels, ...ownMark.labels } }, { ...ownMark, ownerReferences }]) {
+      await refused(asOne.create(resource, apps.configMap({}, metadata)), /another node's label or owner reference/);
+      await refused(asOne.patch(resource, own.metadata, { metadata }), /another node's label or owner reference/);
+    }
+    await asOne.delete(resource, own.metadata);
+
+    // Its records' names begin with node-1's, up to the dot.
+    await cluster.client.create(nodes, { metadata: { name: "node-1.rack" } });
+    const dotted = await clientFor(await cluster.issueToken({ node: "node-1.rack" }));
+    const name = "node-1.rack.0-next";
+    const record = { metadata: { name, labels: { "nodeward.dev/node": "node-1.rack" } }, spec: theirs.record.spec };
+    await refused(dotted.create(appliedManifestWorks, record), /only its own node's records/);
+    const marks = {
+      labels: { [nodeLabelFor("node-1.rack")]: "true" },
+      ownerReferences: [{ ...ownerReferences[0], name }],
+    };
+    await refused(dotted.create(resource, apps.configMap({}, marks)), /owner reference/);
+  });
+
   it("keeps node-1 from any status, from tokens, from the Namespace and from node-2's maintenance", async () => {
     const status = [{ status: { conditions: [] } }, { subresource: "status" }];
     await refused(asOne.patch(manifestWorks, theirs.work, ...status), /cannot patch/);

@@ -9,7 +9,16 @@ import type { Scope } from "../../../kube/scope.ts";
 import type { RecordedObject } from "../records/ledger.ts";
 import { type Address, contains, describe, inStages, isClaim, resourceAt } from "./address.ts";
 import { explain } from "./manifest-error.ts";
-import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
+import {
+  appliedDigest,
+  asKept,
+  type Holder,
+  isOwnedBy,
+  isOwnedByAnother,
+  marksOf,
+  withHold,
+  withoutHold,
+} from "./marks.ts";
 import { writeMarks } from "./writes.ts";
 
 /** An object that has yet to go. */
@@ -184,6 +193,16 @@ export class Remover {
         await writeMarks(this.#client, entry, live, withHold(holder, marksOf(live), "label"));
       }
     });
+  }
+
+  /** Whether one of the objects bears the holder's marks. */
+  async holdsAny(holder: Holder, objects: readonly RecordedObject[]): Promise<boolean> {
+    let holds = false;
+    await eachAtOnce(objects, async (entry) => {
+      const marks = marksOf((await this.#find(entry)).live ?? { metadata: { name: entry.name } });
+      holds ||= isOwnedBy(holder, marks) || appliedDigest(holder, marks) !== undefined;
+    });
+    return holds;
   }
 
   async #find(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {

@@ -26,9 +26,45 @@
           operations:
             - "*"
     matchConditions:
-      - name: by-an-agent
-        expression: request.userInfo.username ==
-          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent'
+      - name: needs-checking
+        expression: "request.userInfo.username ==
+          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' &&
+          !(!has(request.subResource) && dyn(request)[?'namespace'].orValue('')
+          != 'RELEASE_NAMESPACE' && !(request.resource.resource in
+          ['namespaces', 'manifestworks', 'nodes', 'nodeagents',
+          'nodemaintenances', 'lvmvolumegroups', 'blockdevices']) &&
+          dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name\
+          '][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject ==
+          null ? request.operation == 'CREATE' :
+          [dyn(oldObject).metadata].all(meta,
+          meta.?labels.orValue({}).filter(key,
+          key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
+          && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
+          'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63
+          && !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+          r.name.split('.')[0].startsWith((size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) ==
+          size((size(node) <= 63 && !node.contains('.') ? node :
+          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16)))) &&
+          (object == null ? request.operation == 'DELETE' :
+          [dyn(object).metadata].all(meta, meta.?labels.orValue({}).filter(key,
+          key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
+          && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
+          'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63
+          && !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+          r.name.split('.')[0].startsWith((size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) ==
+          size((size(node) <= 63 && !node.contains('.') ? node :
+          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) +
+          16))))).orValue(false))"
     variables:
       - name: node
         expression: dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
@@ -216,9 +252,36 @@
           operations:
             - "*"
     matchConditions:
-      - name: by-an-agent
-        expression: request.userInfo.username ==
-          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent'
+      - name: needs-checking
+        expression: "request.userInfo.username ==
+          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' &&
+          !(dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-na\
+          me'][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject ==
+          null ? request.operation == 'CREATE' :
+          [dyn(oldObject).metadata].all(meta,
+          meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
+          (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
+          node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
+          (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+          meta.name.split('.')[0].startsWith((size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
+          == size((size(node) <= 63 && !node.contains('.') ? node :
+          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))) &&
+          (object == null ? request.operation == 'DELETE' :
+          [dyn(object).metadata].all(meta,
+          meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
+          (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
+          node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
+          (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+          meta.name.split('.')[0].startsWith((size(node) <= 63 &&
+          !node.contains('.') ? node : node.replace('.',
+          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
+          == size((size(node) <= 63 && !node.contains('.') ? node :
+          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) +
+          16)))).orValue(false))"
     variables:
       - name: node
         expression: dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')

@@ -83,6 +83,63 @@ describe("a work's requests", () => {
     for (const orphaned of survivors) assert.ok(await lab.objects.read(orphaned));
   });
 
+  describe("while the finalizer is not in", () => {
+    afterEach(() => (proxy.fault = undefined));
+
+    /** Gives a work that has its record, and the function that lets its finalizer's write through. */
+    async function recordedAhead(manifest) {
+      const work = lab.work();
+      let release;
+      const released = new Promise((resolve) => (release = resolve));
+      proxy.fault = ({ method, url }) =>
+        method === "PATCH" && url.pathname.endsWith(`/manifestworks/${work.name}`) ? released.then(() => false) : false;
+      await work.create([manifest]);
+      await eventually(async () => assert.ok(await work.record()));
+      return { work, release };
+    }
+    const recordGone = (work) => eventually(async () => assert.deepEqual(await work.records(), []));
+
+    it("write the record, and apply nothing", async () => {
+      const manifest = lab.objects.configMap();
+      const { work, release } = await recordedAhead(manifest);
+      const { uid } = (await work.record()).metadata;
+      await lab.roundTrip();
+      assert.equal(await lab.objects.read(manifest), undefined);
+      release();
+      await work.applied();
+      assert.equal((await lab.objects.read(manifest)).metadata.ownerReferences[0].uid, uid);
+    });
+
+    it("leave no record of a work that is deleted, and leave alone an object that it named", async () => {
+      const theirs = await lab.objects.create(lab.objects.configMap());
+      const { work, release } = await recordedAhead({ ...theirs, data: { key: "ours" } });
+      await work.remove();
+      release();
+      await recordGone(work);
+      assert.deepEqual(await lab.objects.read(theirs), theirs);
+    });
+
+    it("leave no record of a work that is deleted after hub and agent have died", async () => {
+      const { work } = await recordedAhead(lab.objects.claim());
+      await Promise.all([lab.agent.stop(), lab.hub.stop()]);
+      await work.remove();
+      await revive();
+      await recordGone(work);
+    });
+  });
+
+  it("keep the objects of a work that goes missing before its inventory is written", async () => {
+    const manifest = lab.objects.configMap();
+    proxy.fault = ({ method, url }) => method === "PATCH" && /appliedmanifestworks.*\/status$/.test(url.pathname);
+    const work = await lab.apply([manifest]);
+    await lab.agent.stop();
+    proxy.fault = undefined;
+    await work.vanish();
+    await lab.agent.restart();
+    await eventually(async () => assert.deepEqual(Object.keys((await work.record()).status), ["evictionStartTime"]));
+    assert.ok(await lab.objects.read(manifest));
+  });
+
   it("record the intent before the first apply, number seven, and stop; a restart writes nothing", async () => {
     const first = await lab.apply([lab.objects.configMap()]);
     await eventually(async () => assert.ok((await first.record()).status));
@@ -100,11 +157,8 @@ describe("a work's requests", () => {
     const selectors = mine(work, manifests).map(
       ({ method, url }) => `${method} ${/\w*works|configmaps/.exec(url.pathname)[0]}`,
     );
-    assert.deepEqual(selectors.slice(0, 5), [
-      "PATCH manifestworks",
-      "POST appliedmanifestworks",
-      ...manifests.map(() => "PATCH configmaps"),
-    ]);
+    assert.deepEqual(selectors.slice(0, 2).sort(), ["PATCH manifestworks", "POST appliedmanifestworks"]);
+    assert.deepEqual(selectors.slice(2, 5), Array(3).fill("PATCH configmaps"));
     assert.equal(selectors.length, 7);
 
     proxy.calls.length = 0;
