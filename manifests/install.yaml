@@ -6866,9 +6866,43 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-    - expression: request.userInfo.username ==
-        'system:serviceaccount:nodeward-system:nodeward-agent'
-      name: by-an-agent
+    - expression: "request.userInfo.username ==
+        'system:serviceaccount:nodeward-system:nodeward-agent' &&
+        !(!has(request.subResource) && dyn(request)[?'namespace'].orValue('') !=
+        'nodeward-system' && !(request.resource.resource in ['namespaces',
+        'manifestworks', 'nodes', 'nodeagents', 'nodemaintenances',
+        'lvmvolumegroups', 'blockdevices']) &&
+        dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name']\
+        [?0].optMap(node, node != '' && size(node) <= 63 && (oldObject == null ?
+        request.operation == 'CREATE' : [dyn(oldObject).metadata].all(meta,
+        meta.?labels.orValue({}).filter(key,
+        key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
+        && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
+        'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+        r.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.')
+        ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) &&
+        size(r.name.split('.')[0]) == size((size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-')) + 16)))) && (object == null ?
+        request.operation == 'DELETE' : [dyn(object).metadata].all(meta,
+        meta.?labels.orValue({}).filter(key,
+        key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
+        && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
+        'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+        r.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.')
+        ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) &&
+        size(r.name.split('.')[0]) == size((size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))))).orValue(false))"
+      name: needs-checking
   matchConstraints:
     excludeResourceRules:
       - apiGroups:
@@ -7056,9 +7090,35 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-    - expression: request.userInfo.username ==
-        'system:serviceaccount:nodeward-system:nodeward-agent'
-      name: by-an-agent
+    - expression: "request.userInfo.username ==
+        'system:serviceaccount:nodeward-system:nodeward-agent' &&
+        !(dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name\
+        '][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject == null
+        ? request.operation == 'CREATE' : [dyn(oldObject).metadata].all(meta,
+        meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
+        (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
+        node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
+        (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+        meta.name.split('.')[0].startsWith((size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
+        == size((size(node) <= 63 && !node.contains('.') ? node :
+        node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))) &&
+        (object == null ? request.operation == 'DELETE' :
+        [dyn(object).metadata].all(meta,
+        meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
+        (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
+        node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
+        (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
+        meta.name.split('.')[0].startsWith((size(node) <= 63 &&
+        !node.contains('.') ? node : node.replace('.',
+        '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
+        == size((size(node) <= 63 && !node.contains('.') ? node :
+        node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) +
+        16)))).orValue(false))"
+      name: needs-checking
   matchConstraints:
     resourceRules:
       - apiGroups:

@@ -307,7 +307,7 @@ export interface ForeignGroup {
 export type Intent = "Hold" | "Create" | "Delete";
 
 export interface WorkSpec {
-  /** One JSON object each. */
+  /** One JSON object each. A held work has them only while the hub is adding its finalizer: the agent may then write the work's record, and nothing else. */
   manifests: Uint8Array[];
   deleteOption?: DeleteOption;
   executor?: Executor;
