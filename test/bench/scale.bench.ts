@@ -36,6 +36,7 @@ function latencyRow(name: string, all: number[], limit?: number) {
   return percentile(times, 99);
 }
 
+const keyExchange = () => agents.get("node-1").keyExchange;
 let changes = 0;
 
 function annotate(node: string, change: string) {
@@ -74,17 +75,20 @@ async function measureRest() {
   return { "CPU at rest": cpuPercent, "peak RSS": peak };
 }
 
-async function measureRestart() {
-  const writesBefore = await fleet.writes();
+async function restart(goal = {}) {
   progress("restarting the hub");
   await fleet.killHub();
   const seconds = (await timed(() => fleet.startHub().then(fleet.settled))) / 1000;
   const cpu = cpuSeconds(hub.pid);
-  row("from a hub's start until all are in sync", seconds, "s", {
-    limit: goals.restartSeconds,
-    detail: `${cpu.toFixed(0)} s of the hub's CPU, handshakes with ${agents.get("node-1").keyExchange}`,
-    headline: "from a killed hub's start to all in sync",
-  });
+  const detail = `${cpu.toFixed(0)} s of the hub's CPU, with ${keyExchange()}`;
+  row(`from a hub's start until all are in sync, with ${keyExchange()}`, seconds, "s", { ...goal, detail });
+  return { seconds, cpu };
+}
+
+async function measureRestart() {
+  const writesBefore = await fleet.writes();
+  const headline = "from a killed hub's start to all in sync";
+  const { seconds, cpu } = await restart({ limit: goals.restartSeconds, headline });
   // Long enough for the hub to get the Lease, and then to give up waiting for agents.
   await sleep(Math.max(5, Math.max(30, agents.size * 0.04) + 20 - seconds) * 1000);
   row("API writes because of the restart", (await fleet.writes()) - writesBefore, "", { limit: 0 });
@@ -148,5 +152,11 @@ await benchmark(async () => {
     first ??= { size, costs };
   }
   await measureBadNeighbours();
+  // The images have OpenSSL's own default, which a host's configuration may replace with a costlier group.
+  if (keyExchange() !== "X25519") {
+    fleet.offerOnly("X25519");
+    await restart();
+    row("peak RSS in that restart", residentMiB(hub.pid, "VmHWM"), "MiB");
+  }
   row("CPU time that the hypervisor withheld during the run", stolenSeconds() - stolenBefore, "s");
 });

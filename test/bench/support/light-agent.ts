@@ -69,6 +69,13 @@ function framed(message: object): Buffer {
   return Buffer.concat([head, body]);
 }
 
+interface Options {
+  node: string;
+  token: string;
+  address: string;
+  secureContext(): SecureContext;
+}
+
 /**
  * The agent's side of the stream and nothing behind it: it answers Created to all it is sent. What it says comes from
  * the real one's HubLink, and when it dials from its Pace. It is on bare HTTP/2, so that thousands fit beside the hub.
@@ -79,7 +86,7 @@ export class LightAgent {
   streams = 0;
   /** The group of its last handshake, which the host's OpenSSL configuration may have chosen. */
   keyExchange = "";
-  readonly #options: { node: string; token: string; address: string; secureContext: SecureContext };
+  readonly #options: Options;
   readonly #link = new HubLink(linkScope);
   #call: ClientHttp2Stream | undefined;
   readonly #pace = new Pace(() => performance.now());
@@ -88,7 +95,7 @@ export class LightAgent {
   #pause: NodeJS.Timeout | undefined;
   #stopped = false;
 
-  constructor(options: { node: string; token: string; address: string; secureContext: SecureContext }) {
+  constructor(options: Options) {
     this.#options = options;
     for (const kind of itemKinds) this.#link.mirror(kind).onChange((name) => this.#answer(kind, name));
     for (const kind of [...itemKinds, ...reportedKinds]) this.#link.reporter(kind).markComplete();
@@ -150,7 +157,7 @@ export class LightAgent {
     const deadline = setTimeout(hangUp, this.#pace.connectMs());
     this.#socket = socket;
     socket.once("connect", () => {
-      const tls = { socket, host: socket.remoteAddress, secureContext, ALPNProtocols: ["h2"] };
+      const tls = { socket, host: socket.remoteAddress, secureContext: secureContext(), ALPNProtocols: ["h2"] };
       const secured = connectTls(tls).on("error", hangUp);
       secured.once("secureConnect", () => {
         this.keyExchange = secured.getEphemeralKeyInfo().name;

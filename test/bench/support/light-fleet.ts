@@ -61,10 +61,8 @@ export async function startLightFleet({ withWorks = true } = {}) {
   });
   const launch = { program: process.execPath, args: [await builtCommand(), "hub", "--leader-elect", ...hubFlags] };
   const hub = new Daemon(plane.dir, "hub");
-  const secureContext = createSecureContext({
-    ca: await readFile(plane.caFile),
-    ecdhCurve: process.env.BENCH_TLS_GROUP,
-  });
+  const ca = await readFile(plane.caFile);
+  let secureContext = createSecureContext({ ca });
   const agents = new Map<string, LightAgent>();
   atEnd(() => agents.forEach((agent) => agent.stop()));
   const scope = silentScope();
@@ -120,6 +118,10 @@ export async function startLightFleet({ withWorks = true } = {}) {
       await hub.kill();
       await eventually(() => assert.ok([...agents.values()].every((agent) => !agent.synced)), patience);
     },
+    /** In later handshakes, whatever the host's OpenSSL configuration prefers. */
+    offerOnly(ecdhCurve: string) {
+      secureContext = createSecureContext({ ca, ecdhCurve });
+    },
     startHub: () => hub.start(launch),
     async growTo(size: number, labelsOf = (_node: string): Record<string, string> => ({})) {
       const nodes = Array.from({ length: size - agents.size }, (_, at) => `node-${agents.size + at + 1}`);
@@ -127,7 +129,7 @@ export async function startLightFleet({ withWorks = true } = {}) {
         await plane.createNode(node, labelsOf(node));
         await furnish(plane.client, node, withWorks);
         const token = await plane.issueToken({ node, audience: tokenAudience });
-        agents.set(node, new LightAgent({ node, token, address, secureContext }));
+        agents.set(node, new LightAgent({ node, token, address, secureContext: () => secureContext }));
       });
       await settled();
       renewTokensInTurn();
