@@ -128,6 +128,8 @@ export class Http2Connection {
     stream.prependOnceListener("end", () => {
       isWhole = !stream.destroyed;
       if (isWhole) body.push(null);
+      // A server that refuses a large request reads no more of it, and Node would wait for ever to send the rest.
+      if (!stream.writableFinished) stream.destroy();
     });
     stream.once("error", (error: Error) => isWhole || body.destroy(error));
     stream.once("close", () => isWhole || body.destroy(connectionLost()));

@@ -192,6 +192,16 @@ describe("connections to the API server", () => {
     }
   });
 
+  it("are not clogged by large requests that were refused unread", async () => {
+    const send = await poolOf({ url: plane.server });
+    const large = { method: "POST", body: "x".repeat(2 ** 20) };
+    for (let count = 0; count <= maxInFlight; count++) {
+      const { code, body } = await send("/apis/none.example.com/v1/things", large);
+      await text(body);
+      assert.equal(code, 404);
+    }
+  });
+
   it("carry so many requests at once, and none that waited past the end of a term", async () => {
     const streams = [];
     let leads = true;
