@@ -95,6 +95,7 @@ export async function startReplica(
     const client = KubeClient.open(term.scope, credentials, userAgent, () => term.holds());
     const caches = options.leaderElect ? fillCaches(term.scope) : undefined;
     const context = createContext({ scope: term.scope, client, switches, namespace, hubHash }, caches);
+    context.fleet.setReachable(false);
     const server = createServer(term, identity);
     publishCa(context, certificate, directAddress(options, port));
     lead(context, server);
@@ -109,6 +110,7 @@ export async function startReplica(
         await Promise.race([named, patience]);
       }
       hubPort.serve(term, server, () => ({ ...certificate.current, clientCa: clientCa.current() }));
+      context.fleet.setReachable(true);
       scope.log.info({ port, hubHash, version }, "hub serving");
     });
   }

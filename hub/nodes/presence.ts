@@ -1,7 +1,7 @@
 import { nodeAgents } from "../../api/resources.ts";
 import type { HubContext } from "../context.ts";
 
-/** After its own start, how long the hub waits for agents before it calls them disconnected. */
+/** After it has opened its port, how long the hub waits for agents before it calls them disconnected. */
 const reconnectGraceMs = 30_000;
 /** A large fleet takes longer than that to be greeted. */
 const gracePerNodeMs = 40;
@@ -11,14 +11,12 @@ const blipMs = 5000;
 /** How sure the hub is that an agent with no stream is away. */
 export class Presence {
   readonly #context: HubContext;
-  readonly #startedAt: number;
   /** By node, when a stream last came or went. */
   readonly #heardAt = new Map<string, number>();
 
   constructor(context: HubContext) {
     const { scope, fleet } = context;
     this.#context = context;
-    this.#startedAt = scope.clock.elapsed();
     const note = (node: string): void => void this.#heardAt.set(node, scope.clock.elapsed());
     const parked = new Set<string>();
     scope.defer(fleet.onSession(note));
@@ -30,14 +28,14 @@ export class Presence {
     );
   }
 
-  get #graceEndsAt(): number {
+  get #graceLeftMs(): number {
     const enrolled = this.#context.informers.of(nodeAgents).size;
-    return this.#startedAt + Math.max(reconnectGraceMs, enrolled * gracePerNodeMs);
+    return Math.max(reconnectGraceMs, enrolled * gracePerNodeMs) - this.#context.fleet.reachableForMs;
   }
 
   /** Above zero while a hub that has just started cannot tell whether the agent is there. */
   unknownForMs(node: string): number {
-    return this.#heardAt.has(node) ? 0 : this.#graceEndsAt - this.#context.scope.clock.elapsed();
+    return this.#heardAt.has(node) ? 0 : this.#graceLeftMs;
   }
 
   /** How long until `force` counts. It is infinite while the agent has a stream. */
@@ -45,6 +43,6 @@ export class Presence {
     const { scope, fleet } = this.#context;
     if (fleet.sessions.has(node) || fleet.parked.has(node)) return Number.POSITIVE_INFINITY;
     const heardAt = this.#heardAt.get(node);
-    return (heardAt === undefined ? this.#graceEndsAt : heardAt + blipMs) - scope.clock.elapsed();
+    return heardAt === undefined ? this.#graceLeftMs : heardAt + blipMs - scope.clock.elapsed();
   }
 }

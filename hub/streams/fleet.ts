@@ -90,9 +90,11 @@ export class Fleet {
   readonly #enrolments = new Map<string, EnrolmentState>();
   readonly #enrolmentListeners: Listeners<[node: string]>;
   #whenEnrolmentsKnown: Promise<unknown> = Promise.resolve();
+  #reachableSince: number | undefined;
 
   constructor(scope: Scope) {
     this.#scope = scope;
+    this.#reachableSince = scope.clock.elapsed();
     this.#sessionListeners = new Listeners(scope.log);
     this.#enrolmentListeners = new Listeners(scope.log);
     for (const code of [status.CANCELLED, status.UNAUTHENTICATED, status.PERMISSION_DENIED]) this.countEnded(code, 0);
@@ -112,6 +114,15 @@ export class Fleet {
    */
   get parked(): ReadonlyMap<string, Session> {
     return this.#parked;
+  }
+
+  /** For how long agents have been able to connect. A new leader opens its port some time into its term. */
+  get reachableForMs(): number {
+    return this.#reachableSince === undefined ? 0 : this.#scope.clock.elapsed() - this.#reachableSince;
+  }
+
+  setReachable(isReachable: boolean): void {
+    this.#reachableSince = isReachable ? this.#scope.clock.elapsed() : undefined;
   }
 
   /** A node keeps its turn from stream to stream. Nodes that have left make nobody wait longer than the fleet needs. */

@@ -34,6 +34,17 @@ describe("a hub with 5,000 nodes", () => {
     assert.deepEqual(waits(), [0, 0]);
   });
 
+  it("begins that wait only when its port is open", () => {
+    context.fleet.setReachable(false);
+    const presence = new Presence(context);
+    const waits = () => [presence.unknownForMs("node-0"), presence.untilAwayMs("node-0")];
+    elapsedMs = 25_000;
+    assert.deepEqual(waits(), [30_000, 30_000]);
+    context.fleet.setReachable(true);
+    elapsedMs = 45_000;
+    assert.deepEqual(waits(), [10_000, 10_000]);
+  });
+
   it("counts for the brake only the nodes that have changed", async () => {
     const losing = (name, count) => ({
       metadata: { name },
