@@ -74,6 +74,9 @@ describe("restore drills, with the hub and the agent left running", () => {
     await client.create(storageClasses, { metadata: { name: "local" }, provisioner: csiDriverName });
   }
 
+  /** After an outage the agent waits up to 30 s before it lists or dials again. */
+  const endBackOff = () => clock.skip(30_000);
+
   /** Then does what an admin and a kubelet would: it installs Nodeward again, registers the Node, and renews the tokens. */
   async function emptyEtcd() {
     await plane.restoreEtcd(await scratchDirectory());
@@ -83,6 +86,7 @@ describe("restore drills, with the hub and the agent left running", () => {
     await copyFile(await plane.kubeconfigFor(await plane.issueToken({ account: hubAccount })), hubKubeconfig);
     await copyFile(await plane.kubeconfigFor(await plane.issueToken({ node: nodeName })), kubeconfig);
     await writeFile(hubTokenFile, await plane.issueToken({ node: nodeName, audience: tokenAudience }));
+    endBackOff();
   }
 
   /** As backup tools do it: no UID, owner, status or mark of a binding, and in no helpful order. */
@@ -172,6 +176,7 @@ describe("restore drills, with the hub and the agent left running", () => {
     uuids = await uuidsInLvm();
 
     await plane.restoreEtcd(snapshot);
+    endBackOff();
     await volumes.reason(gone, "Lost");
     await orphansAre(later.name, later.claimed);
     assert.equal((await objects.read(kept.manifest)).metadata.uid, kept.uid);

@@ -232,10 +232,12 @@ describe("uninstalling", () => {
       assert.deepEqual(await finalizersInUse(), []);
       assert.ok((await data.work.get()) && (await data.volumes.get(data.volume)));
       const parts = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,pdb,csidrivers";
-      assert.equal(
-        await cluster.kubectl("get", parts, "-A", "-l", "app.kubernetes.io/name=nodeward", "-o", "name"),
-        "",
-      );
+      for (const some of [parts, "flowschemas,prioritylevelconfigurations"]) {
+        assert.equal(
+          await cluster.kubectl("get", some, "-A", "-l", "app.kubernetes.io/name=nodeward", "-o", "name"),
+          "",
+        );
+      }
 
       const canary = await dependentOf(cluster, await data.work.record());
       await uninstalled("--delete-crds");

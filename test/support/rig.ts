@@ -44,6 +44,8 @@ export async function runHub(
     evictionBrakePercent: 50,
     ...given,
   };
+  /** One that advertises an address opens its port only after it has done so. */
+  const whenServing = () => eventually(() => assert.notEqual(hub.logged("hub serving").length, 0));
   const hub = {
     ...loggedScope("hub", given.clock, given.meter),
     address: "",
@@ -51,9 +53,11 @@ export async function runHub(
       await hub.stop();
       Object.assign(hub, loggedScope("hub", given.clock, given.meter));
       await startHub(hub.scope, { ...options, ...changes, listen: hub.address });
+      await whenServing();
     },
   };
   hub.address = `127.0.0.1:${await startHub(hub.scope, options)}`;
+  await whenServing();
   return hub;
 }
 
