@@ -23,7 +23,7 @@ function largeKinds({ works, storage }: Switches): Resource<KubeObject>[] {
 
 /**
  * The caches that a replica fills while it waits out a silent leader's Lease. If it then leads, each stands in for the
- * first list of its kind. They are watched until that moment, so they are as fresh as a list would be.
+ * first list of its kind. They are watched until that moment, and the term's watch goes on from where theirs was.
  */
 export class StandbyCaches {
   readonly #takers = new Map<string, () => Promise<Listing<KubeObject> | undefined>>();
