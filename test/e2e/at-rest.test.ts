@@ -55,9 +55,12 @@ describe("a hub and an agent at rest", () => {
         made.filter(({ method }) => method !== "GET").map((call) => `${call.method} ${subjectOf(call)}`),
         [],
       );
+      // An agent tries the watch cache first, and lists once more if that is behind.
+      const triesCache = ({ isWatch, url }) => !isWatch && url.searchParams.get("resourceVersion") === "0";
+      const consistent = made.filter((call) => !call.isWatch && !triesCache(call)).map(subjectOf);
       const subjects = (watches: boolean) =>
         made
-          .filter(({ isWatch }) => isWatch === watches)
+          .filter((call) => call.isWatch === watches && !(triesCache(call) && consistent.includes(subjectOf(call))))
           .map(subjectOf)
           .sort();
       assert.notEqual(subjects(true).length, 0);

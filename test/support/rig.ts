@@ -45,7 +45,9 @@ export async function runHub(
     ...given,
   };
   /** One that advertises an address opens its port only after it has done so. */
-  const whenServing = () => eventually(() => assert.notEqual(hub.logged("hub serving").length, 0));
+  async function whenServing() {
+    if (options.advertiseAddress) await eventually(() => assert.notEqual(hub.logged("hub serving").length, 0));
+  }
   const hub = {
     ...loggedScope("hub", given.clock, given.meter),
     address: "",
