@@ -11,7 +11,7 @@ import type { Mirror, Reporter } from "../stream/stream.ts";
 import type { WorksContext } from "./context.ts";
 import { holderFor } from "./objects/marks.ts";
 import { describePending } from "./objects/removal.ts";
-import { recordedIn } from "./records/ledger.ts";
+import { isAsFirstWritten, recordedIn } from "./records/ledger.ts";
 import { planEvicted } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import { objectsOfOtherWorks } from "./remove-objects.ts";
@@ -117,10 +117,9 @@ export class Evictor {
    */
   async #wasNeverUsed(record: WorkRecord): Promise<boolean> {
     const { remover, nodeName, scope } = this.#context;
-    const entries = [...recordedIn(record).objects.values()];
-    if (record.status || entries.some(({ started, finished }) => started ?? finished)) return false;
+    if (!isAsFirstWritten(record)) return false;
     try {
-      return !(await remover.holdsAny(holderFor(nodeName, record), entries));
+      return !(await remover.holdsAny(holderFor(nodeName, record), [...recordedIn(record).objects.values()]));
     } catch (err) {
       scope.log.warn({ err, record: record.metadata.name }, "objects not read; the record awaits eviction");
       return false;

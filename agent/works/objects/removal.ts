@@ -195,23 +195,27 @@ export class Remover {
     });
   }
 
-  /** Whether one of the objects bears the holder's marks. */
+  /** Whether one of the objects bears the holder's marks. It throws if one cannot be read. */
   async holdsAny(holder: Holder, objects: readonly RecordedObject[]): Promise<boolean> {
     let holds = false;
     await eachAtOnce(objects, async (entry) => {
-      const marks = marksOf((await this.#find(entry)).live ?? { metadata: { name: entry.name } });
+      const marks = marksOf((await this.#locate(entry)).live ?? { metadata: { name: entry.name } });
       holds ||= isOwnedBy(holder, marks) || appliedDigest(holder, marks) !== undefined;
     });
     return holds;
   }
 
+  async #locate(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {
+    const live = await this.#read(entry);
+    // A version that is no longer served answers 404 too.
+    const moved = live ? undefined : await this.#discovery.moved(resourceAt(entry));
+    if (!moved) return { entry, live };
+    return { entry: { ...entry, version: moved.version }, live: await this.#client.get(moved, entry) };
+  }
+
   async #find(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {
     try {
-      const live = await this.#read(entry);
-      // A version that is no longer served answers 404 too.
-      const moved = live ? undefined : await this.#discovery.moved(resourceAt(entry));
-      if (!moved) return { entry, live };
-      return { entry: { ...entry, version: moved.version }, live: await this.#client.get(moved, entry) };
+      return await this.#locate(entry);
     } catch (error) {
       // An object that we may not read and have never seen is one that we were not allowed to make.
       if (entry.uid === undefined && (hasCode(error, 400, 403) || error instanceof RangeError)) return { entry };
