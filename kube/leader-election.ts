@@ -16,16 +16,16 @@ export interface ElectionOptions {
   /** Starts the work of one term, in the term's scope. */
   lead(term: Term): void;
   /**
-   * Called when another holder has missed a renewal. The scope ends with the term that follows, or as soon as the
-   * silence turns out not to lead to one.
+   * Called when another holder has been silent for so long that it must have stopped, so a list now has its last writes.
+   * The scope ends with the term that follows, or as soon as the silence turns out not to lead to one.
    */
   prepare?(scope: Scope): void;
   /** The last write of a process that stops in order: its work has ended, and the Lease is still its own. */
   beforeRelease?(client: KubeClient): Promise<void>;
 }
 
-/** As a share of the Lease. Renewals come at two fifteenths. */
-const silentAfter = 1 / 5;
+/** The share of the Lease after which a leader that has not renewed stops. */
+const stopsAfter = 2 / 3;
 
 /** Competes for a Lease until the scope ends, and then gives it up, after everything in the term has stopped. */
 export class Election {
@@ -94,8 +94,8 @@ export class Election {
 
   /** Returns how long to pause. */
   #standBy(waitMs: number): number {
-    const untilSilentMs = waitMs - this.#options.leaseMs * (1 - silentAfter);
-    if (untilSilentMs > 0) return untilSilentMs;
+    const untilStoppedMs = waitMs - this.#options.leaseMs * (1 - stopsAfter);
+    if (untilStoppedMs > 0) return untilStoppedMs;
     if (!this.#preparation) {
       this.#preparation = { scope: this.#scope.child(), freeAt: this.#observed?.freeAt ?? 0 };
       this.#options.prepare?.(this.#preparation.scope);
@@ -123,7 +123,7 @@ export class Election {
     const { leaseMs } = this.#options;
     const { clock } = this.#scope;
     // Rivals count from when they see the write, which is later than this.
-    const deadline = clock.elapsed() + (leaseMs * 2) / 3;
+    const deadline = clock.elapsed() + leaseMs * stopsAfter;
     const won = await this.#request(this.#scope, leaseMs / 3, (client) => this.#write(client));
     if (won && this.#term) this.#term.extend(deadline);
     else if (won) this.#begin(new Term(this.#scope, deadline));

@@ -31,18 +31,20 @@ describe("a replica that waits out a silent leader", () => {
     await plane.client.create(leases, { metadata: lease, spec });
     const [prepared, terms] = [[], []];
     const [prepare, lead] = [(scope) => prepared.push(scope), (term) => terms.push(term)];
+    const startedAt = clock.elapsed();
     new Election(logged.scope, plane.client, { lease, identity: "a", leaseMs, prepare, lead });
     await eventually(() => {
       if (prepared.length === 0) clock.skip(leaseMs / 100);
       assert.equal(prepared.length, 1);
     });
+    assert.ok(clock.elapsed() - startedAt >= (leaseMs * 2) / 3, "the leader may still be writing");
     const change = (changes) => plane.client.patch(leases, lease, { spec: changes });
     return { prepared: prepared[0], change, leads: () => eventually(() => terms[0] ?? assert.fail()) };
   }
 
   it("keeps what it prepared for the term that follows, and no longer", async () => {
     const { prepared, leads } = await candidate();
-    clock.skip(leaseMs * 0.8);
+    clock.skip(leaseMs * 0.35);
     const term = await leads();
     assert.equal(prepared.signal.aborted, false);
     await term.scope.close();
