@@ -27,131 +27,56 @@
             - "*"
     matchConditions:
       - name: needs-checking
-        expression: "request.userInfo.username ==
-          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' &&
-          !(!has(request.subResource) && dyn(request)[?'namespace'].orValue('')
-          != 'RELEASE_NAMESPACE' && !(request.resource.resource in
-          ['namespaces', 'manifestworks', 'nodes', 'nodeagents',
-          'nodemaintenances', 'lvmvolumegroups', 'blockdevices']) &&
-          dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name\
-          '][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject ==
-          null ? request.operation == 'CREATE' :
-          [dyn(oldObject).metadata].all(meta,
-          meta.?labels.orValue({}).filter(key,
-          key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
-          && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
-          'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63
-          && !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
-          r.name.split('.')[0].startsWith((size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) ==
-          size((size(node) <= 63 && !node.contains('.') ? node :
-          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16)))) &&
-          (object == null ? request.operation == 'DELETE' :
-          [dyn(object).metadata].all(meta, meta.?labels.orValue({}).filter(key,
-          key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node]
-          && meta.?ownerReferences.orValue([]).all(r, !(r.kind ==
-          'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63
-          && !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
-          r.name.split('.')[0].startsWith((size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) ==
-          size((size(node) <= 63 && !node.contains('.') ? node :
-          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) +
-          16))))).orValue(false))"
+        expression: "request.userInfo.username == 'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' && !(!has(request.subResource) && dyn(request)[?'namespace'].orValue('') != 'RELEASE_NAMESPACE' && !(request.resource.resource in ['namespaces', 'manifestworks', 'nodes', 'nodeagents', 'nodemaintenances', 'lvmvolumegroups', 'blockdevices']) && dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject == null ? request.operation == 'CREATE' : [dyn(oldObject).metadata].all(meta, meta.?labels.orValue({}).filter(key, key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node] && meta.?ownerReferences.orValue([]).all(r, !(r.kind == 'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') && r.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) == size((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16)))) && (object == null ? request.operation == 'DELETE' : [dyn(object).metadata].all(meta, meta.?labels.orValue({}).filter(key, key.startsWith('node.nodeward.dev/')) == ['node.nodeward.dev/' + node] && meta.?ownerReferences.orValue([]).all(r, !(r.kind == 'AppliedManifestWork') || (r.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') && r.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) && size(r.name.split('.')[0]) == size((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))))).orValue(false))"
     variables:
       - name: node
         expression: dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
       - name: labelStem
-        expression: "size(variables.node) <= 63 ? variables.node :
-          variables.node.find('^.{0,45}[a-z0-9]') + '-'"
+        expression: "size(variables.node) <= 63 ? variables.node : variables.node.find('^.{0,45}[a-z0-9]') + '-'"
       - name: namespaceStem
-        expression: "size(variables.node) <= 63 && !variables.node.contains('.') ?
-          variables.node : variables.node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-'"
+        expression: "size(variables.node) <= 63 && !variables.node.contains('.') ? variables.node : variables.node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-'"
       - name: labels
         expression: "object == null ? {} : dyn(object).metadata.?labels.orValue({})"
       - name: oldLabels
         expression: "oldObject == null ? {} : dyn(oldObject).metadata.?labels.orValue({})"
       - name: references
-        expression: "object == null ? [] :
-          dyn(object).metadata.?ownerReferences.orValue([])"
+        expression: "object == null ? [] : dyn(object).metadata.?ownerReferences.orValue([])"
       - name: oldReferences
-        expression: "oldObject == null ? [] :
-          dyn(oldObject).metadata.?ownerReferences.orValue([])"
+        expression: "oldObject == null ? [] : dyn(oldObject).metadata.?ownerReferences.orValue([])"
       - name: nodes
         expression: variables.labels.filter(key, key.startsWith('node.nodeward.dev/'))
       - name: oldNodes
         expression: variables.oldLabels.filter(key, key.startsWith('node.nodeward.dev/'))
       - name: otherNodes
-        expression: variables.nodes.filter(key, !(key.substring(18) ==
-          variables.labelStem || variables.labelStem.endsWith('-') &&
-          key.substring(18).startsWith(variables.labelStem) &&
-          size(key.substring(18)) == size(variables.labelStem) + 16))
+        expression: variables.nodes.filter(key, !(key.substring(18) == variables.labelStem || variables.labelStem.endsWith('-') && key.substring(18).startsWith(variables.labelStem) && size(key.substring(18)) == size(variables.labelStem) + 16))
       - name: oldOtherNodes
-        expression: variables.oldNodes.filter(key, !(key.substring(18) ==
-          variables.labelStem || variables.labelStem.endsWith('-') &&
-          key.substring(18).startsWith(variables.labelStem) &&
-          size(key.substring(18)) == size(variables.labelStem) + 16))
+        expression: variables.oldNodes.filter(key, !(key.substring(18) == variables.labelStem || variables.labelStem.endsWith('-') && key.substring(18).startsWith(variables.labelStem) && size(key.substring(18)) == size(variables.labelStem) + 16))
       - name: otherRecords
-        expression: variables.references.filter(r, r.kind == 'AppliedManifestWork' &&
-          !(r.name.split('.')[0] == variables.namespaceStem ||
-          variables.namespaceStem.endsWith('-') &&
-          r.name.split('.')[0].startsWith(variables.namespaceStem) &&
-          size(r.name.split('.')[0]) == size(variables.namespaceStem) +
-          16)).map(r, r.uid)
+        expression: variables.references.filter(r, r.kind == 'AppliedManifestWork' && !(r.name.split('.')[0] == variables.namespaceStem || variables.namespaceStem.endsWith('-') && r.name.split('.')[0].startsWith(variables.namespaceStem) && size(r.name.split('.')[0]) == size(variables.namespaceStem) + 16)).map(r, r.uid)
       - name: oldOtherRecords
-        expression: variables.oldReferences.filter(r, r.kind == 'AppliedManifestWork' &&
-          !(r.name.split('.')[0] == variables.namespaceStem ||
-          variables.namespaceStem.endsWith('-') &&
-          r.name.split('.')[0].startsWith(variables.namespaceStem) &&
-          size(r.name.split('.')[0]) == size(variables.namespaceStem) +
-          16)).map(r, r.uid)
+        expression: variables.oldReferences.filter(r, r.kind == 'AppliedManifestWork' && !(r.name.split('.')[0] == variables.namespaceStem || variables.namespaceStem.endsWith('-') && r.name.split('.')[0].startsWith(variables.namespaceStem) && size(r.name.split('.')[0]) == size(variables.namespaceStem) + 16)).map(r, r.uid)
       - name: oldHolders
-        expression: variables.oldLabels.filter(key,
-          key.matches('^work.nodeward.dev/[0-9a-f]{10}-'))
+        expression: variables.oldLabels.filter(key, key.matches('^work.nodeward.dev/[0-9a-f]{10}-'))
       - name: oldOwnerLabels
         expression: variables.oldLabels.filter(key, key.startsWith('owner.nodeward.dev/'))
       - name: isHeld
         expression: size(variables.nodes) > size(variables.otherNodes)
       - name: wasHeld
-        expression: size(variables.oldNodes) > size(variables.oldOtherNodes) ||
-          variables.oldReferences.exists(r, r.kind == 'AppliedManifestWork' &&
-          (r.name.split('.')[0] == variables.namespaceStem ||
-          variables.namespaceStem.endsWith('-') &&
-          r.name.split('.')[0].startsWith(variables.namespaceStem) &&
-          size(r.name.split('.')[0]) == size(variables.namespaceStem) + 16))
+        expression: size(variables.oldNodes) > size(variables.oldOtherNodes) || variables.oldReferences.exists(r, r.kind == 'AppliedManifestWork' && (r.name.split('.')[0] == variables.namespaceStem || variables.namespaceStem.endsWith('-') && r.name.split('.')[0].startsWith(variables.namespaceStem) && size(r.name.split('.')[0]) == size(variables.namespaceStem) + 16))
       - name: wasOthers
         expression: size(variables.oldOtherNodes) > 0
       - name: hasStrayHolder
-        expression: size(variables.oldHolders.filter(key,
-          !variables.oldHolders.exists(other, other < key &&
-          other.startsWith(key.substring(0, 28))))) > size(variables.oldNodes)
+        expression: size(variables.oldHolders.filter(key, !variables.oldHolders.exists(other, other < key && other.startsWith(key.substring(0, 28))))) > size(variables.oldNodes)
       - name: keepsContent
-        expression: dyn(object).all(key, key == 'metadata' || key in dyn(oldObject) &&
-          dyn(object)[key] == dyn(oldObject)[key]) && dyn(oldObject).all(key,
-          key in dyn(object))
+        expression: dyn(object).all(key, key == 'metadata' || key in dyn(oldObject) && dyn(object)[key] == dyn(oldObject)[key]) && dyn(oldObject).all(key, key in dyn(object))
       - name: allRequestRecreate
-        expression: size(variables.oldHolders.filter(key,
-          variables.oldLabels[key].startsWith('wants-'))) >=
-          size(variables.oldNodes)
+        expression: size(variables.oldHolders.filter(key, variables.oldLabels[key].startsWith('wants-'))) >= size(variables.oldNodes)
       - name: holdsData
-        expression: request.resource.group == '' && request.resource.resource in
-          ['namespaces', 'persistentvolumeclaims', 'persistentvolumes'] ||
-          request.resource.group in ['apiextensions.k8s.io',
-          'storage.deckhouse.io']
+        expression: request.resource.group == '' && request.resource.resource in ['namespaces', 'persistentvolumeclaims', 'persistentvolumes'] || request.resource.group in ['apiextensions.k8s.io', 'storage.deckhouse.io']
       - name: isNamespace
-        expression: request.resource.group == '' && request.resource.resource in
-          ['namespaces']
+        expression: request.resource.group == '' && request.resource.resource in ['namespaces']
     validations:
-      - expression: "(variables.isNamespace ? request.name :
-          dyn(request)[?'namespace'].orValue('')) != 'RELEASE_NAMESPACE'"
+      - expression: "(variables.isNamespace ? request.name : dyn(request)[?'namespace'].orValue('')) != 'RELEASE_NAMESPACE'"
         message: works are never applied in Nodeward's own namespace
         reason: Forbidden
       - expression: variables.node != ''
@@ -160,70 +85,28 @@
       - expression: dyn(request).?subResource.orValue('') == ''
         message: an agent may use no subresource, such as exec, token or status
         reason: Forbidden
-      - expression: "!variables.isNamespace ||
-          authorizer.group('').resource('namespaces').check('patch').allowed()"
+      - expression: "!variables.isNamespace || authorizer.group('').resource('namespaces').check('patch').allowed()"
         message: an agent needs cluster-wide rights to change a Namespace
         reason: Forbidden
-      - expression: (!(request.resource.group == '' && request.resource.resource in
-          ['nodes']) || [dyn(object), dyn(oldObject)].all(each, each == null ||
-          each.metadata.?name.orValue(variables.node) == variables.node)) &&
-          (!(request.resource.group == 'nodeward.dev' &&
-          request.resource.resource in ['nodeagents']) || [dyn(object),
-          dyn(oldObject)].all(each, each == null ||
-          each.metadata.?name.orValue(variables.node) == variables.node)) &&
-          (!(request.resource.group == 'maintenance.nvidia.com' &&
-          request.resource.resource in ['nodemaintenances']) || [dyn(object),
-          dyn(oldObject)].all(each, each == null ||
-          each.?spec.?nodeName.orValue(variables.node) == variables.node)) &&
-          (!(request.resource.group == 'storage.deckhouse.io' &&
-          request.resource.resource in ['lvmvolumegroups']) || [dyn(object),
-          dyn(oldObject)].all(each, each == null ||
-          each.?spec.?local.?nodeName.orValue(variables.node) ==
-          variables.node)) && (!(request.resource.group ==
-          'storage.deckhouse.io' && request.resource.resource in
-          ['blockdevices']) || [dyn(object), dyn(oldObject)].all(each, each ==
-          null || each.?status.?nodeName.orValue(variables.node) ==
-          variables.node))
+      - expression: (!(request.resource.group == '' && request.resource.resource in ['nodes']) || [dyn(object), dyn(oldObject)].all(each, each == null || each.metadata.?name.orValue(variables.node) == variables.node)) && (!(request.resource.group == 'nodeward.dev' && request.resource.resource in ['nodeagents']) || [dyn(object), dyn(oldObject)].all(each, each == null || each.metadata.?name.orValue(variables.node) == variables.node)) && (!(request.resource.group == 'maintenance.nvidia.com' && request.resource.resource in ['nodemaintenances']) || [dyn(object), dyn(oldObject)].all(each, each == null || each.?spec.?nodeName.orValue(variables.node) == variables.node)) && (!(request.resource.group == 'storage.deckhouse.io' && request.resource.resource in ['lvmvolumegroups']) || [dyn(object), dyn(oldObject)].all(each, each == null || each.?spec.?local.?nodeName.orValue(variables.node) == variables.node)) && (!(request.resource.group == 'storage.deckhouse.io' && request.resource.resource in ['blockdevices']) || [dyn(object), dyn(oldObject)].all(each, each == null || each.?status.?nodeName.orValue(variables.node) == variables.node))
         message: an agent may write no object that stands for another node
         reason: Forbidden
-      - expression: "!(request.resource.group == 'work.open-cluster-management.io' &&
-          request.resource.resource in ['manifestworks']) ||
-          (dyn(request)['namespace'] == variables.namespaceStem ||
-          variables.namespaceStem.endsWith('-') &&
-          dyn(request)['namespace'].startsWith(variables.namespaceStem) &&
-          size(dyn(request)['namespace']) == size(variables.namespaceStem) +
-          16)"
+      - expression: "!(request.resource.group == 'work.open-cluster-management.io' && request.resource.resource in ['manifestworks']) || (dyn(request)['namespace'] == variables.namespaceStem || variables.namespaceStem.endsWith('-') && dyn(request)['namespace'].startsWith(variables.namespaceStem) && size(dyn(request)['namespace']) == size(variables.namespaceStem) + 16)"
         message: an agent may write works only for its own node
         reason: Forbidden
-      - expression: "!(request.operation in ['CREATE']) || request.dryRun ||
-          (variables.isHeld)"
+      - expression: "!(request.operation in ['CREATE']) || request.dryRun || (variables.isHeld)"
         message: an agent may make only objects that carry its node's label
         reason: Forbidden
-      - expression: "!(request.operation in ['UPDATE']) || request.dryRun ||
-          (variables.wasHeld || variables.isHeld && !variables.wasOthers ||
-          variables.keepsContent && (variables.isHeld ||
-          variables.hasStrayHolder))"
+      - expression: "!(request.operation in ['UPDATE']) || request.dryRun || (variables.wasHeld || variables.isHeld && !variables.wasOthers || variables.keepsContent && (variables.isHeld || variables.hasStrayHolder))"
         message: an agent may change only objects that its node holds
         reason: Forbidden
-      - expression: "!(request.operation in ['CREATE', 'UPDATE']) || request.dryRun ||
-          (size(variables.otherNodes) == size(variables.oldOtherNodes) &&
-          variables.otherNodes.all(key, key in variables.oldLabels) &&
-          (variables.otherRecords == variables.oldOtherRecords ||
-          sets.equivalent(variables.otherRecords, variables.oldOtherRecords)))"
-        message: an agent may neither add nor remove another node's label or owner
-          reference
+      - expression: "!(request.operation in ['CREATE', 'UPDATE']) || request.dryRun || (size(variables.otherNodes) == size(variables.oldOtherNodes) && variables.otherNodes.all(key, key in variables.oldLabels) && (variables.otherRecords == variables.oldOtherRecords || sets.equivalent(variables.otherRecords, variables.oldOtherRecords)))"
+        message: an agent may neither add nor remove another node's label or owner reference
         reason: Forbidden
-      - expression: "!(request.operation in ['UPDATE']) || request.dryRun ||
-          (!variables.wasOthers || !variables.holdsData ||
-          variables.references.all(r, r in variables.oldReferences))"
+      - expression: "!(request.operation in ['UPDATE']) || request.dryRun || (!variables.wasOthers || !variables.holdsData || variables.references.all(r, r in variables.oldReferences))"
         message: an agent may give no owner to another node's data
         reason: Forbidden
-      - expression: "!(request.operation in ['DELETE']) || request.dryRun ||
-          (!variables.wasOthers ? variables.wasHeld ||
-          size(variables.oldOwnerLabels) > 0 : variables.wasHeld &&
-          !variables.holdsData && (variables.allRequestRecreate ||
-          size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels)
-          == 0))"
+      - expression: "!(request.operation in ['DELETE']) || request.dryRun || (!variables.wasOthers ? variables.wasHeld || size(variables.oldOwnerLabels) > 0 : variables.wasHeld && !variables.holdsData && (variables.allRequestRecreate || size(variables.oldOtherRecords) == 0 && size(variables.oldOwnerLabels) == 0))"
         message: an agent may delete only objects that its node holds and no other owns
         reason: Forbidden
 - apiVersion: admissionregistration.k8s.io/v1
@@ -253,45 +136,14 @@
             - "*"
     matchConditions:
       - name: needs-checking
-        expression: "request.userInfo.username ==
-          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' &&
-          !(dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-na\
-          me'][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject ==
-          null ? request.operation == 'CREATE' :
-          [dyn(oldObject).metadata].all(meta,
-          meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
-          (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
-          node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
-          (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
-          meta.name.split('.')[0].startsWith((size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
-          == size((size(node) <= 63 && !node.contains('.') ? node :
-          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))) &&
-          (object == null ? request.operation == 'DELETE' :
-          [dyn(object).metadata].all(meta,
-          meta.?labels[?'nodeward.dev/node'].orValue('') == node &&
-          (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ?
-          node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') ||
-          (size(node) <= 63 && !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') &&
-          meta.name.split('.')[0].startsWith((size(node) <= 63 &&
-          !node.contains('.') ? node : node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0])
-          == size((size(node) <= 63 && !node.contains('.') ? node :
-          node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) +
-          16)))).orValue(false))"
+        expression: "request.userInfo.username == 'system:serviceaccount:RELEASE_NAMESPACE:nodeward-agent' && !(dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].optMap(node, node != '' && size(node) <= 63 && (oldObject == null ? request.operation == 'CREATE' : [dyn(oldObject).metadata].all(meta, meta.?labels[?'nodeward.dev/node'].orValue('') == node && (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') && meta.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0]) == size((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16))) && (object == null ? request.operation == 'DELETE' : [dyn(object).metadata].all(meta, meta.?labels[?'nodeward.dev/node'].orValue('') == node && (meta.name.split('.')[0] == (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-') || (size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-').endsWith('-') && meta.name.split('.')[0].startsWith((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) && size(meta.name.split('.')[0]) == size((size(node) <= 63 && !node.contains('.') ? node : node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-')) + 16)))).orValue(false))"
     variables:
       - name: node
         expression: dyn(request).userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
       - name: labelStem
-        expression: "size(variables.node) <= 63 ? variables.node :
-          variables.node.find('^.{0,45}[a-z0-9]') + '-'"
+        expression: "size(variables.node) <= 63 ? variables.node : variables.node.find('^.{0,45}[a-z0-9]') + '-'"
       - name: namespaceStem
-        expression: "size(variables.node) <= 63 && !variables.node.contains('.') ?
-          variables.node : variables.node.replace('.',
-          '-').find('^.{0,45}[a-z0-9]') + '-'"
+        expression: "size(variables.node) <= 63 && !variables.node.contains('.') ? variables.node : variables.node.replace('.', '-').find('^.{0,45}[a-z0-9]') + '-'"
       - name: labels
         expression: "object == null ? {} : dyn(object).metadata.?labels.orValue({})"
       - name: oldLabels
@@ -300,25 +152,7 @@
       - expression: variables.node != ''
         message: an agent's token must be bound to a pod or a Node
         reason: Forbidden
-      - expression: "(object == null ||
-          (variables.labels[?'nodeward.dev/node'].orValue('') ==
-          variables.labelStem || variables.labelStem.endsWith('-') &&
-          variables.labels[?'nodeward.dev/node'].orValue('').startsWith(variabl\
-          es.labelStem) &&
-          size(variables.labels[?'nodeward.dev/node'].orValue('')) ==
-          size(variables.labelStem) + 16)) && ('nodeward.dev/node' in
-          variables.oldLabels ? (variables.oldLabels['nodeward.dev/node'] ==
-          variables.labelStem || variables.labelStem.endsWith('-') &&
-          variables.oldLabels['nodeward.dev/node'].startsWith(variables.labelSt\
-          em) && size(variables.oldLabels['nodeward.dev/node']) ==
-          size(variables.labelStem) + 16) : (dyn(object == null ? oldObject :
-          object).metadata.name.split('.')[0] == variables.namespaceStem ||
-          variables.namespaceStem.endsWith('-') && dyn(object == null ?
-          oldObject :
-          object).metadata.name.split('.')[0].startsWith(variables.namespaceSte\
-          m) && size(dyn(object == null ? oldObject :
-          object).metadata.name.split('.')[0]) == size(variables.namespaceStem)
-          + 16))"
+      - expression: "(object == null || (variables.labels[?'nodeward.dev/node'].orValue('') == variables.labelStem || variables.labelStem.endsWith('-') && variables.labels[?'nodeward.dev/node'].orValue('').startsWith(variables.labelStem) && size(variables.labels[?'nodeward.dev/node'].orValue('')) == size(variables.labelStem) + 16)) && ('nodeward.dev/node' in variables.oldLabels ? (variables.oldLabels['nodeward.dev/node'] == variables.labelStem || variables.labelStem.endsWith('-') && variables.oldLabels['nodeward.dev/node'].startsWith(variables.labelStem) && size(variables.oldLabels['nodeward.dev/node']) == size(variables.labelStem) + 16) : (dyn(object == null ? oldObject : object).metadata.name.split('.')[0] == variables.namespaceStem || variables.namespaceStem.endsWith('-') && dyn(object == null ? oldObject : object).metadata.name.split('.')[0].startsWith(variables.namespaceStem) && size(dyn(object == null ? oldObject : object).metadata.name.split('.')[0]) == size(variables.namespaceStem) + 16))"
         message: an agent may write only its own node's records
         reason: Forbidden
 - apiVersion: admissionregistration.k8s.io/v1

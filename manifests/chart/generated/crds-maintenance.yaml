@@ -49,8 +49,7 @@
             priority: 1
         schema:
           openAPIV3Schema:
-            description: A request to take a node out of service. Wait for Ready, do the
-              work, and delete it.
+            description: A request to take a node out of service. Wait for Ready, do the work, and delete it.
             type: object
             properties:
               metadata:
@@ -80,8 +79,7 @@
                         message: cannot be changed
                     description: The node to take out of service.
                   additionalRequestors:
-                    description: Others who share the maintenance. A deleted request goes on until
-                      each has removed itself.
+                    description: Others who share the maintenance. A deleted request goes on until each has removed itself.
                     type: array
                     items:
                       type: string
@@ -99,23 +97,7 @@
                         type: string
                         maxLength: 1024
                         x-kubernetes-validations:
-                          - rule: self.matches('^( *| *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *(, *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *)*)$')
+                          - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                             message: must be a label selector, like app=db,tier in (a,b),!canary
                       timeoutSeconds:
                         default: 0
@@ -140,23 +122,7 @@
                         type: string
                         maxLength: 1024
                         x-kubernetes-validations:
-                          - rule: self.matches('^( *| *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *(, *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *)*)$')
+                          - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                             message: must be a label selector, like app=db,tier in (a,b),!canary
                       timeoutSeconds:
                         default: 300
@@ -298,8 +264,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: The cluster's budget for maintenance. Only the one named default in
-              the hub's namespace counts.
+            description: The cluster's budget for maintenance. Only the one named default in the hub's namespace counts.
             type: object
             properties:
               metadata:
@@ -314,8 +279,7 @@
                 properties:
                   maxParallelOperations:
                     default: 1
-                    description: How many nodes may be under maintenance at once. A percentage is
-                      rounded up. 0 admits none.
+                    description: How many nodes may be under maintenance at once. A percentage is rounded up. 0 admits none.
                     anyOf:
                       - type: integer
                       - type: string
@@ -325,8 +289,7 @@
                     maxLength: 16
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
-                    description: How many nodes may be under maintenance, cordoned or not Ready. A
-                      percentage is rounded down. 0 pauses.
+                    description: How many nodes may be under maintenance, cordoned or not Ready. A percentage is rounded down. 0 pauses.
                     anyOf:
                       - type: integer
                       - type: string
@@ -336,8 +299,7 @@
                     maxLength: 16
                     x-kubernetes-int-or-string: true
                   logLevel:
-                    description: The least level of the hub's log lines about maintenance. By
-                      default, the hub's own.
+                    description: The least level of the hub's log lines about maintenance. By default, the hub's own.
                     type: string
                     enum:
                       - debug
@@ -345,8 +307,7 @@
                       - error
                   maxNodeMaintenanceTimeSeconds:
                     default: 3600
-                    description: A request is deleted this long after it became Ready, unless it has
-                      failed or is exempt.
+                    description: A request is deleted this long after it became Ready, unless it has failed or is exempt.
                     type: integer
                     minimum: 0
                     format: int32

@@ -46,8 +46,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A place in an S3 bucket that holds encrypted backups. Deleting the
-              object deletes none of them.
+            description: A place in an S3 bucket that holds encrypted backups. Deleting the object deletes none of them.
             type: object
             properties:
               metadata:
@@ -67,34 +66,29 @@
                         maxLength: 512
                         x-kubernetes-validations:
                           - rule: self.matches('^https?://[^/?#@ ]+/?$') && isURL(self)
-                            message: "must be like https://s3.example.com or http://10.0.0.5:9000, with no
-                              path: the bucket and the prefix have fields"
+                            message: "must be like https://s3.example.com or http://10.0.0.5:9000, with no path: the bucket and the prefix have fields"
                         description: The server's URL. The hub and every node must reach it.
                       bucket:
                         type: string
                         maxLength: 255
                         x-kubernetes-validations:
                           - rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._-]*$')
-                            message: must be a bucket's name, of letters, digits, dots, dashes and
-                              underscores
+                            message: must be a bucket's name, of letters, digits, dots, dashes and underscores
                         description: The bucket, which must exist.
                       prefix:
-                        description: The folder of the bucket that holds everything. The repositories'
-                          passwords depend on it.
+                        description: The folder of the bucket that holds everything. The repositories' passwords depend on it.
                         type: string
                         maxLength: 256
                         x-kubernetes-validations:
                           - rule: self.matches('^([A-Za-z0-9][A-Za-z0-9._-]*(/[A-Za-z0-9][A-Za-z0-9._-]*)*/?)?$')
-                            message: must be like prod or clusters/prod, of letters, digits, dots, dashes
-                              and underscores
+                            message: must be like prod or clusters/prod, of letters, digits, dots, dashes and underscores
                       region:
                         description: The region that requests are signed for. The default is us-east-1.
                         type: string
                         maxLength: 64
                         pattern: ^[A-Za-z0-9_-]+$
                       caBundle:
-                        description: The authorities to trust in place of the public ones, in PEM or in
-                          base64 of it.
+                        description: The authorities to trust in place of the public ones, in PEM or in base64 of it.
                         type: string
                         maxLength: 65536
                     required:
@@ -108,8 +102,7 @@
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
-                    description: A Secret in the hub's namespace with AWS_ACCESS_KEY_ID,
-                      AWS_SECRET_ACCESS_KEY and BACKUP_KEY.
+                    description: A Secret in the hub's namespace with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and BACKUP_KEY.
                   readOnly:
                     description: Lists, checks and restores, and never writes to the bucket.
                     type: boolean
@@ -122,29 +115,21 @@
                         type: string
                         maxLength: 128
                         x-kubernetes-validations:
-                          - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
-                              +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
-                              +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
-                              +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
-                              +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
-                            message: must be a minute, an hour, a day of the month, a month and a weekday,
-                              as in '0 3 * * *', or a word such as @daily
+                          - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)* +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)* +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)* +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                            message: must be a minute, an hour, a day of the month, a month and a weekday, as in '0 3 * * *', or a word such as @daily
                       timeZone:
                         description: The schedule's time zone. The default is UTC.
                         type: string
                         minLength: 1
                         maxLength: 64
                         x-kubernetes-validations:
-                          - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
-                              timestamp('2030-01-01T00:00:00Z').getHours(self)
-                              >= 0
+                          - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' && timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
                             message: must be a time zone's name, such as Europe/Berlin
                       suspend:
                         description: Begins no more scheduled checks.
                         type: boolean
                       readPercent:
-                        description: How much of a repository over 1 GiB a check reads back, another
-                          part each time. The default is 10.
+                        description: How much of a repository over 1 GiB a check reads back, another part each time. The default is 10.
                         type: integer
                         minimum: 1
                         maximum: 100
@@ -165,8 +150,7 @@
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
-                          description: The namespace that may list and restore those backups, but not
-                            delete them.
+                          description: The namespace that may list and restore those backups, but not delete them.
                       required:
                         - fromNamespace
                         - toNamespace
@@ -199,8 +183,7 @@
                     type: string
                     format: date-time
                   checks:
-                    description: How many scheduled checks have begun. It chooses the part that is
-                      read.
+                    description: How many scheduled checks have begun. It chooses the part that is read.
                     type: integer
                     format: int32
                   observedGeneration:
@@ -303,8 +286,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: Backs up a namespace's claims on a schedule. Deleting the object
-              deletes no backup.
+            description: Backs up a namespace's claims on a schedule. Deleting the object deletes no backup.
             type: object
             properties:
               metadata:
@@ -363,46 +345,33 @@
                             - key
                             - operator
                           x-kubernetes-validations:
-                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                size(self.values) > 0)
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
                     x-kubernetes-validations:
-                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
-                          key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.\
-                          -]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchLabels has a key that no label can have
-                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
-                          each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z\
-                          0-9_.-]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each, each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchExpressions has a key that no label can have
                   schedule:
                     type: string
                     maxLength: 128
                     x-kubernetes-validations:
-                      - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)*
-                          +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)*
-                          +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)*
-                          +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)*
-                          +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
-                        message: must be a minute, an hour, a day of the month, a month and a weekday,
-                          as in '0 3 * * *', or a word such as @daily
+                      - rule: self.matches('(?i)^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)* +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)* +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)* +([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?(,([*?]|([0-7]|sun|mon|tue|wed|thu|fri|sat)(-([0-7]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)*)$')
+                        message: must be a minute, an hour, a day of the month, a month and a weekday, as in '0 3 * * *', or a word such as @daily
                     description: When to back up, as in a CronJob.
                   timeZone:
-                    description: The time zone of the schedule, and of the days in keep. The default
-                      is UTC.
+                    description: The time zone of the schedule, and of the days in keep. The default is UTC.
                     type: string
                     minLength: 1
                     maxLength: 64
                     x-kubernetes-validations:
-                      - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' &&
-                          timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
+                      - rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' && timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
                         message: must be a time zone's name, such as Europe/Berlin
                   suspend:
                     description: Begins no more backups, and removes none.
                     type: boolean
                   spread:
-                    description: The longest delay of a claim's start. The default is 10m, or a
-                      quarter of the interval if that is less.
+                    description: The longest delay of a claim's start. The default is 10m, or a quarter of the interval if that is less.
                     type: string
                     maxLength: 32
                     x-kubernetes-validations:
@@ -431,15 +400,13 @@
                         maximum: 10000
                         format: int32
                       weekly:
-                        description: Keeps the newest of each of the last this many weeks that have one.
-                          They begin on Monday.
+                        description: Keeps the newest of each of the last this many weeks that have one. They begin on Monday.
                         type: integer
                         minimum: 0
                         maximum: 10000
                         format: int32
                       monthly:
-                        description: Keeps the newest of each of the last this many months that have
-                          one.
+                        description: Keeps the newest of each of the last this many months that have one.
                         type: integer
                         minimum: 0
                         maximum: 10000
@@ -451,11 +418,7 @@
                         maximum: 10000
                         format: int32
                     x-kubernetes-validations:
-                      - rule: (has(self.last) && self.last > 0) || (has(self.hourly) && self.hourly > 0)
-                          || (has(self.daily) && self.daily > 0) ||
-                          (has(self.weekly) && self.weekly > 0) ||
-                          (has(self.monthly) && self.monthly > 0) ||
-                          (has(self.yearly) && self.yearly > 0)
+                      - rule: (has(self.last) && self.last > 0) || (has(self.hourly) && self.hourly > 0) || (has(self.daily) && self.daily > 0) || (has(self.weekly) && self.weekly > 0) || (has(self.monthly) && self.monthly > 0) || (has(self.yearly) && self.yearly > 0)
                         message: must keep something; leave keep out to keep every backup
                 required:
                   - storeName
@@ -597,8 +560,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: One backup of a claim. Deleting the object by name deletes the
-              backup from its store.
+            description: One backup of a claim. Deleting the object by name deletes the backup from its store.
             type: object
             properties:
               metadata:
@@ -634,8 +596,7 @@
                 type: object
                 properties:
                   phase:
-                    description: Succeeded means that all of it reached the store. Ready says
-                      whether it is still whole there.
+                    description: Succeeded means that all of it reached the store. Ready says whether it is still whole there.
                     type: string
                     enum:
                       - Pending
@@ -676,8 +637,7 @@
                     description: Its snapshot in that repository.
                     type: string
                   content:
-                    description: ext4, xfs, block, luks, or blank for a volume that was never
-                      formatted.
+                    description: ext4, xfs, block, luks, or blank for a volume that was never formatted.
                     type: string
                   volumeBytes:
                     description: The size of the volume in LVM.
@@ -689,8 +649,7 @@
                     properties:
                       namespace:
                         type: string
-                        description: Its namespace, which is another for a backup that is shared or has
-                          lost its own.
+                        description: Its namespace, which is another for a backup that is shared or has lost its own.
                       uid:
                         type: string
                         description: Its UID.
@@ -713,8 +672,7 @@
                           type: string
                       size:
                         type: string
-                        description: The size that it had. A claim that restores the backup must ask for
-                          as much.
+                        description: The size that it had. A claim that restores the backup must ask for as much.
                       labels:
                         description: Its labels.
                         type: object
@@ -866,8 +824,7 @@
             priority: 1
         schema:
           openAPIV3Schema:
-            description: The enrolment, health and retirement of one node. The hub makes it
-              when the node's agent first connects.
+            description: The enrolment, health and retirement of one node. The hub makes it when the node's agent first connects.
             type: object
             properties:
               metadata:
@@ -889,20 +846,17 @@
                       - Delete
                   volumePolicy:
                     default: Retain
-                    description: Whether a retirement keeps the node's volumes, first moves its
-                      claims to other nodes, or destroys them.
+                    description: Whether a retirement keeps the node's volumes, first moves its claims to other nodes, or destroys them.
                     type: string
                     enum:
                       - Retain
                       - Move
                       - Delete
                   force:
-                    description: While the agent is disconnected, retire the node without it. No
-                      data is destroyed.
+                    description: While the agent is disconnected, retire the node without it. No data is destroyed.
                     type: boolean
                   drainSpec:
-                    description: How a retirement drains the node. By default it also evicts bare
-                      pods and those with an emptyDir.
+                    description: How a retirement drains the node. By default it also evicts bare pods and those with an emptyDir.
                     type: object
                     properties:
                       force:
@@ -918,23 +872,7 @@
                         type: string
                         maxLength: 1024
                         x-kubernetes-validations:
-                          - rule: self.matches('^( *| *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *(, *(!
-                              *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                              *(==?|!=)
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *| +(in|notin) *[(]
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *(,
-                              *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                              *)*[)])?) *)*)$')
+                          - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                             message: must be a label selector, like app=db,tier in (a,b),!canary
                       timeoutSeconds:
                         default: 300
@@ -966,8 +904,7 @@
                 type: object
                 properties:
                   observedState:
-                    description: Created once the agent has enrolled, and Deleted once it has
-                      acknowledged its retirement.
+                    description: Created once the agent has enrolled, and Deleted once it has acknowledged its retirement.
                     type: string
                     enum:
                       - Created
@@ -987,8 +924,7 @@
                           - Acknowledging
                           - Revoking
                           - Done
-                        description: How far it has come. The condition Retired says what the step waits
-                          for.
+                        description: How far it has come. The condition Retired says what the step waits for.
                       since:
                         type: string
                         format: date-time
@@ -1015,8 +951,7 @@
                             - VolumeGroup
                             - Record
                             - Object
-                          description: A Record is an AppliedManifestWork. An Object is one of a work's
-                            that holds data.
+                          description: A Record is an AppliedManifestWork. An Object is one of a work's that holds data.
                         resource:
                           description: An Object's resource, such as statefulsets.apps.
                           type: string
@@ -1038,12 +973,10 @@
                     type: integer
                     format: int32
                   gracePeriod:
-                    description: The agent's eviction grace period, which also holds for a deleted
-                      Node.
+                    description: The agent's eviction grace period, which also holds for a deleted Node.
                     type: string
                   machine:
-                    description: The annotation nodeward.dev/machine, which the hub puts back from
-                      here if it is lost.
+                    description: The annotation nodeward.dev/machine, which the hub puts back from here if it is lost.
                     type: string
                   agentID:
                     description: The id that the agent writes on its records.
@@ -1077,8 +1010,7 @@
                           enum:
                             - WorkMissing
                             - HubChanged
-                          description: WorkMissing, or HubChanged when the hub has the work under a new
-                            record.
+                          description: WorkMissing, or HubChanged when the hub has the work under a new record.
                         startTime:
                           type: string
                           format: date-time
@@ -1126,8 +1058,7 @@
                         format: int32
                         description: Those of them that the brake holds.
                       latestHeldStart:
-                        description: As the confirm-evictions annotation, this releases all that are
-                          held.
+                        description: As the confirm-evictions annotation, this releases all that are held.
                         type: string
                         format: date-time
                     required:
@@ -1144,13 +1075,11 @@
                         time:
                           type: string
                           format: date-time
-                          description: When the last of them was permitted. An entry spans one hour of the
-                            clock.
+                          description: When the last of them was permitted. An entry spans one hour of the clock.
                         latestStart:
                           type: string
                           format: date-time
-                          description: The latest start among them. A confirmation of that time covers
-                            them.
+                          description: The latest start among them. A confirmation of that time covers them.
                         count:
                           type: integer
                           format: int32
@@ -1180,8 +1109,7 @@
                         - mountPoint
                         - sizeBytes
                   orphans:
-                    description: The first 100 volumes that have our tag and no object. They are
-                      kept.
+                    description: The first 100 volumes that have our tag and no object. They are kept.
                     type: array
                     items:
                       type: object
@@ -1211,8 +1139,7 @@
                           description: The thin pool that it is in.
                           type: string
                         state:
-                          description: Incomplete if it was never filled, and then it is no claim's data.
-                            Fenced if a move or a restore closed it.
+                          description: Incomplete if it was never filled, and then it is no claim's data. Fenced if a move or a restore closed it.
                           type: string
                           enum:
                             - Incomplete
@@ -1318,8 +1245,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A slice of the nodes, with its own controllers, maintenance limit
-              and disk layout.
+            description: A slice of the nodes, with its own controllers, maintenance limit and disk layout.
             type: object
             properties:
               metadata:
@@ -1372,31 +1298,23 @@
                             - key
                             - operator
                           x-kubernetes-validations:
-                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                size(self.values) > 0)
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
                     x-kubernetes-validations:
-                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
-                          key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.\
-                          -]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchLabels has a key that no label can have
-                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
-                          each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z\
-                          0-9_.-]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each, each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchExpressions has a key that no label can have
                     description: The Nodes that belong to the pool. Empty selects all.
                   paused:
-                    description: Stops the pool's layout and rollouts, and admits no more
-                      maintenance.
+                    description: Stops the pool's layout and rollouts, and admits no more maintenance.
                     type: boolean
                   maintenance:
-                    description: A limit on the members. The cluster's budget, by default one node
-                      at a time, applies as well.
+                    description: A limit on the members. The cluster's budget, by default one node at a time, applies as well.
                     type: object
                     properties:
                       maxParallelOperations:
-                        description: How many members may be under maintenance at once. A percentage is
-                          rounded up. 0 admits none.
+                        description: How many members may be under maintenance at once. A percentage is rounded up. 0 admits none.
                         anyOf:
                           - type: integer
                           - type: string
@@ -1406,8 +1324,7 @@
                         maxLength: 16
                         x-kubernetes-int-or-string: true
                       maxUnavailable:
-                        description: How many members may be under maintenance, cordoned or not Ready. A
-                          percentage is rounded down.
+                        description: How many members may be under maintenance, cordoned or not Ready. A percentage is rounded down.
                         anyOf:
                           - type: integer
                           - type: string
@@ -1417,8 +1334,7 @@
                         maxLength: 16
                         x-kubernetes-int-or-string: true
                   volumeGroups:
-                    description: The LVMVolumeGroups of each member. A disk that several entries
-                      select goes to the first.
+                    description: The LVMVolumeGroups of each member. A disk that several entries select goes to the first.
                     maxItems: 16
                     type: array
                     items:
@@ -1428,8 +1344,7 @@
                           type: string
                           maxLength: 63
                           pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
-                          description: The group's name in LVM, and the value of its label
-                            nodeward.dev/volume-group.
+                          description: The group's name in LVM, and the value of its label nodeward.dev/volume-group.
                         blockDeviceSelector:
                           type: object
                           properties:
@@ -1471,17 +1386,12 @@
                                   - key
                                   - operator
                                 x-kubernetes-validations:
-                                  - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                      size(self.values) > 0)
+                                  - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                                     message: In and NotIn need values, and Exists and DoesNotExist take none
                           x-kubernetes-validations:
-                            - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
-                                key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-\
-                                z0-9_.-]*[A-Za-z0-9])?$'))"
+                            - rule: "!has(self.matchLabels) || self.matchLabels.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                               message: matchLabels has a key that no label can have
-                            - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
-                                each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([\
-                                A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
+                            - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each, each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                               message: matchExpressions has a key that no label can have
                           description: The member's BlockDevices that the group takes. Empty selects all.
                         thinPools:
@@ -1505,13 +1415,11 @@
                                 x-kubernetes-int-or-string: true
                               allocationLimit:
                                 default: 150%
-                                description: How much the sizes of its volumes and snapshots may add up to, as a
-                                  percentage of the pool.
+                                description: How much the sizes of its volumes and snapshots may add up to, as a percentage of the pool.
                                 type: string
                                 pattern: ^[1-9][0-9]{2,3}%$
                               raid:
-                                description: Makes the pool as a mirror on two disks. A percentage in size is
-                                  then the space that both legs take.
+                                description: Makes the pool as a mirror on two disks. A percentage in size is then the space that both legs take.
                                 type: string
                                 enum:
                                   - raid1
@@ -1670,8 +1578,7 @@
             priority: 1
         schema:
           openAPIV3Schema:
-            description: When nodes may be taken out of service, how many of a zone at once,
-              and whether to reboot them.
+            description: When nodes may be taken out of service, how many of a zone at once, and whether to reboot them.
             type: object
             properties:
               metadata:
@@ -1725,17 +1632,12 @@
                             - key
                             - operator
                           x-kubernetes-validations:
-                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                size(self.values) > 0)
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
                     x-kubernetes-validations:
-                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key,
-                          key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.\
-                          -]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchLabels) || self.matchLabels.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchLabels has a key that no label can have
-                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each,
-                          each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z\
-                          0-9_.-]*[A-Za-z0-9])?$'))"
+                      - rule: "!has(self.matchExpressions) || self.matchExpressions.all(each, each.key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))"
                         message: matchExpressions has a key that no label can have
                   windows:
                     description: Requests are admitted only inside one of these.
@@ -1775,16 +1677,13 @@
                           type: string
                           maxLength: 64
                           x-kubernetes-validations:
-                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
-                                timestamp('2000-01-01T00:00:00Z').getHours(self)
-                                >= 0
+                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
                               message: must be a time zone of the IANA database, like Europe/Berlin or UTC
                       required:
                         - start
                         - end
                       x-kubernetes-validations:
-                        - rule: self.start != self.end && '0' + self.start != self.end && self.start !=
-                            '0' + self.end
+                        - rule: self.start != self.end && '0' + self.start != self.end && self.start != '0' + self.end
                           message: start and end must differ; a whole day is from 00:00 to 24:00
                   freezes:
                     description: No request is admitted during any of these.
@@ -1801,36 +1700,28 @@
                           type: string
                           maxLength: 32
                           x-kubernetes-validations:
-                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
-                                && timestamp(self.substring(0, 10) +
-                                'T00:00:00Z').getFullYear() > 0
+                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$') && timestamp(self.substring(0, 10) + 'T00:00:00Z').getFullYear() > 0
                               message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
                           description: Its first day, like 2030-12-24, or a time, like 2030-12-24T18:00.
                         end:
                           type: string
                           maxLength: 32
                           x-kubernetes-validations:
-                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
-                                && timestamp(self.substring(0, 10) +
-                                'T00:00:00Z').getFullYear() > 0
+                            - rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?(Z|[+-][0-9]{2}:[0-9]{2})?)?$') && timestamp(self.substring(0, 10) + 'T00:00:00Z').getFullYear() > 0
                               message: must be a date like 2030-12-24, or a time like 2030-12-24T18:00
                           description: Its last day, which is included, or the time at which it is over.
                         timeZone:
-                          description: The zone of dates and times that have no offset. The default is
-                            UTC.
+                          description: The zone of dates and times that have no offset. The default is UTC.
                           type: string
                           maxLength: 64
                           x-kubernetes-validations:
-                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' &&
-                                timestamp('2000-01-01T00:00:00Z').getHours(self)
-                                >= 0
+                            - rule: self.matches('^[A-Za-z][A-Za-z0-9_+/-]*$') && self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
                               message: must be a time zone of the IANA database, like Europe/Berlin or UTC
                       required:
                         - start
                         - end
                       x-kubernetes-validations:
-                        - rule: size(self.start) < 10 || size(self.end) < 10 || self.start.substring(0,
-                            10) <= self.end.substring(0, 10)
+                        - rule: size(self.start) < 10 || size(self.end) < 10 || self.start.substring(0, 10) <= self.end.substring(0, 10)
                           message: end must not be before start
                   spread:
                     description: Limits for each zone, rack or other domain.
@@ -1845,11 +1736,9 @@
                           x-kubernetes-validations:
                             - rule: self.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$')
                               message: must be the key of a label
-                          description: A label of Nodes. Each of its values is a domain, and the nodes
-                            without it form one more.
+                          description: A label of Nodes. Each of its values is a domain, and the nodes without it form one more.
                         maxUnavailable:
-                          description: Nodes of one domain that may be under maintenance, cordoned or not
-                            Ready. A share is rounded down.
+                          description: Nodes of one domain that may be under maintenance, cordoned or not Ready. A share is rounded down.
                           anyOf:
                             - type: integer
                             - type: string
@@ -1869,8 +1758,7 @@
                         - rule: has(self.maxUnavailable) || has(self.maxDomains)
                           message: needs maxUnavailable or maxDomains
                   holdWhile:
-                    description: No request is admitted while one of these queries returns a series,
-                      or cannot be answered.
+                    description: No request is admitted while one of these queries returns a series, or cannot be answered.
                     maxItems: 8
                     type: array
                     items:
@@ -1889,8 +1777,7 @@
                               maxLength: 2048
                               x-kubernetes-validations:
                                 - rule: self.matches('^https?://[^/?#@ ]+(/[^?# ]*)?$')
-                                  message: must be like http://prometheus.monitoring:9090, without a user, a
-                                    password or a query
+                                  message: must be like http://prometheus.monitoring:9090, without a user, a password or a query
                               description: Where Prometheus serves. The hub adds /api/v1/query.
                             query:
                               type: string
@@ -1898,8 +1785,7 @@
                               maxLength: 4096
                               description: PromQL. Any series in its result holds maintenance.
                             secretName:
-                              description: An Opaque Secret in the hub's namespace, whose key token is sent as
-                                a bearer token.
+                              description: An Opaque Secret in the hub's namespace, whose key token is sent as a bearer token.
                               type: string
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -1938,23 +1824,7 @@
                             type: string
                             maxLength: 1024
                             x-kubernetes-validations:
-                              - rule: self.matches('^( *| *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *(, *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *)*)$')
+                              - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                                 message: must be a label selector, like app=db,tier in (a,b),!canary
                           timeoutSeconds:
                             default: 0
@@ -1979,23 +1849,7 @@
                             type: string
                             maxLength: 1024
                             x-kubernetes-validations:
-                              - rule: self.matches('^( *| *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *(, *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *)*)$')
+                              - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                                 message: must be a label selector, like app=db,tier in (a,b),!canary
                           timeoutSeconds:
                             default: 300
@@ -2021,8 +1875,7 @@
                               required:
                                 - byResourceNameRegex
                       timeout:
-                        description: No other node is rebooted while one has been away for longer than
-                          this. The default is 20m.
+                        description: No other node is rebooted while one has been away for longer than this. The default is 20m.
                         type: string
                         maxLength: 32
                         x-kubernetes-validations:
@@ -2030,8 +1883,7 @@
                             message: must be a duration above zero, like 90s, 15m or 1h30m
                     required:
                       - whenFileExists
-                description: The nodes and their limits. Any number of policies may select a
-                  node, and all must allow it.
+                description: The nodes and their limits. Any number of policies may select a node, and all must allow it.
               status:
                 type: object
                 properties:
@@ -2040,13 +1892,11 @@
                     type: integer
                     format: int32
                   opensAt:
-                    description: When its windows and freezes next let a request in. Absent while
-                      they do.
+                    description: When its windows and freezes next let a request in. Absent while they do.
                     type: string
                     format: date-time
                   closesAt:
-                    description: When they next stop doing so. Absent while they do not, or if they
-                      never will.
+                    description: When they next stop doing so. Absent while they do not, or if they never will.
                     type: string
                     format: date-time
                   conditions:
@@ -2198,8 +2048,7 @@
                             - key
                             - operator
                           x-kubernetes-validations:
-                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                size(self.values) > 0)
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
                   template:
                     type: object
@@ -2223,8 +2072,7 @@
                         properties:
                           propagationPolicy:
                             default: Foreground
-                            description: Foreground deletes the objects, Orphan keeps all, SelectivelyOrphan
-                              keeps those the rules name.
+                            description: Foreground deletes the objects, Orphan keeps all, SelectivelyOrphan keeps those the rules name.
                             type: string
                             enum:
                               - Foreground
@@ -2353,8 +2201,7 @@
                                         properties:
                                           condition:
                                             default: OnSpokePresent
-                                            description: OnSpokePresent keeps the live value always; OnSpokeChange, until
-                                              the manifest changes.
+                                            description: OnSpokePresent keeps the live value always; OnSpokeChange, until the manifest changes.
                                             type: string
                                             enum:
                                               - OnSpokePresent
@@ -2459,8 +2306,7 @@
                             - resourceIdentifier
                     required:
                       - workload
-                    description: A ManifestWork's spec. ${{ node.name }}, labels and annotations are
-                      substituted.
+                    description: A ManifestWork's spec. ${{ node.name }}, labels and annotations are substituted.
                   strategy:
                     description: How fast to go, and when to halt.
                     type: object
@@ -2477,16 +2323,13 @@
                                 - type: integer
                                 - type: string
                               x-kubernetes-validations:
-                                - rule: "type(self) == int ? self >= 1 :
-                                    self.matches('^(100|[1-9][0-9]|[1-9])%$')"
+                                - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]|[1-9])%$')"
                                   message: must be a number of nodes, at least 1, or a percentage from 1% to 100%
-                              description: How many nodes have the revision by the end of this step, those of
-                                earlier steps included. A share is rounded up.
+                              description: How many nodes have the revision by the end of this step, those of earlier steps included. A share is rounded up.
                               maxLength: 4
                               x-kubernetes-int-or-string: true
                             pause:
-                              description: How long to wait once they are done, or manual to wait for nodeward
-                                rollout promote. The default is 0.
+                              description: How long to wait once they are done, or manual to wait for nodeward rollout promote. The default is 0.
                               type: string
                               maxLength: 32
                               x-kubernetes-validations:
@@ -2495,52 +2338,44 @@
                           required:
                             - nodes
                       onFailure:
-                        description: Past maxFailures, Undo puts the last good template back on the
-                          nodes. The default is Halt.
+                        description: Past maxFailures, Undo puts the last good template back on the nodes. The default is Halt.
                         type: string
                         enum:
                           - Halt
                           - Undo
                       maxConcurrency:
-                        description: Nodes in flight at once, and nodes that give up the work at once. A
-                          percentage is rounded up. The default is 1.
+                        description: Nodes in flight at once, and nodes that give up the work at once. A percentage is rounded up. The default is 1.
                         anyOf:
                           - type: integer
                           - type: string
                         x-kubernetes-validations:
-                          - rule: "type(self) == int ? self >= 1 :
-                              self.matches('^(100|[1-9][0-9]|[1-9])%$')"
+                          - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]|[1-9])%$')"
                             message: must be a number of nodes, at least 1, or a percentage from 1% to 100%
                         maxLength: 4
                         x-kubernetes-int-or-string: true
                       maxFailures:
-                        description: No further node begins while more than this have failed. A
-                          percentage is rounded down. Default 0.
+                        description: No further node begins while more than this have failed. A percentage is rounded down. Default 0.
                         anyOf:
                           - type: integer
                           - type: string
                         x-kubernetes-validations:
-                          - rule: "type(self) == int ? self >= 0 :
-                              self.matches('^(100|[1-9][0-9]|[0-9])%$')"
+                          - rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9][0-9]|[0-9])%$')"
                             message: must be a number of nodes, at least 0, or a percentage from 0% to 100%
                         maxLength: 4
                         x-kubernetes-int-or-string: true
                       minSuccessTime:
-                        description: How long a node must stay healthy before it makes room for the
-                          next. The default is 0.
+                        description: How long a node must stay healthy before it makes room for the next. The default is 0.
                         type: string
                         maxLength: 32
                         x-kubernetes-validations:
                           - rule: self.matches('^(0|([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+)$')
                             message: must be like 90s, 15m or 1h30m
                       progressDeadline:
-                        description: A node that is not healthy after this long has failed. Default 10m,
-                          or 1h with maintenance; or off.
+                        description: A node that is not healthy after this long has failed. Default 10m, or 1h with maintenance; or off.
                         type: string
                         maxLength: 32
                         x-kubernetes-validations:
-                          - rule: self == 'off' || (self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$') &&
-                              self.matches('[1-9]'))
+                          - rule: self == 'off' || (self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$') && self.matches('[1-9]'))
                             message: must be off, or a duration above zero like 90s, 15m or 1h30m
                   maintenance:
                     description: Drain each node first, and give it back afterwards.
@@ -2555,23 +2390,7 @@
                             type: string
                             maxLength: 1024
                             x-kubernetes-validations:
-                              - rule: self.matches('^( *| *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *(, *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *)*)$')
+                              - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                                 message: must be a label selector, like app=db,tier in (a,b),!canary
                           timeoutSeconds:
                             default: 0
@@ -2596,23 +2415,7 @@
                             type: string
                             maxLength: 1024
                             x-kubernetes-validations:
-                              - rule: self.matches('^( *| *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *(, *(!
-                                  *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?(
-                                  *(==?|!=)
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *| +(in|notin) *[(]
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *(,
-                                  *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?
-                                  *)*[)])?) *)*)$')
+                              - rule: self.matches('^( *| *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *(, *(! *([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?|([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?( *(==?|!=) *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *| +(in|notin) *[(] *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *(, *([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)? *)*[)])?) *)*)$')
                                 message: must be a label selector, like app=db,tier in (a,b),!canary
                           timeoutSeconds:
                             default: 300
@@ -2638,8 +2441,7 @@
                               required:
                                 - byResourceNameRegex
                       expectReboot:
-                        description: With true, a node is done only once its bootID has changed.
-                          IfNeeded reboots it if it has rebootFile.
+                        description: With true, a node is done only once its bootID has changed. IfNeeded reboots it if it has rebootFile.
                         enum:
                           - true
                           - false
@@ -2647,8 +2449,7 @@
                           - if needed
                         x-kubernetes-preserve-unknown-fields: true
                       rebootFile:
-                        description: With IfNeeded, the file by which an upgrade asks for a reboot.
-                          Default /var/run/reboot-required.
+                        description: With IfNeeded, the file by which an upgrade asks for a reboot. Default /var/run/reboot-required.
                         type: string
                         maxLength: 1024
                         x-kubernetes-validations:
@@ -2665,11 +2466,8 @@
                 x-kubernetes-validations:
                   - rule: (has(self.once) && self.once) == (has(oldSelf.once) && oldSelf.once)
                     message: "once cannot be changed: make a new rollout"
-                  - rule: "!(has(self.once) && self.once && has(self.strategy) &&
-                      has(self.strategy.onFailure) && self.strategy.onFailure ==
-                      'Undo')"
-                    message: "onFailure: Undo does not go with once, under which no node is given a
-                      second template"
+                  - rule: "!(has(self.once) && self.once && has(self.strategy) && has(self.strategy.onFailure) && self.strategy.onFailure == 'Undo')"
+                    message: "onFailure: Undo does not go with once, under which no node is given a second template"
                 description: What to roll out, where, and how fast.
               status:
                 type: object
@@ -2736,8 +2534,7 @@
                       skipped:
                         type: integer
                         format: int32
-                        description: Further nodes that the annotation nodeward.dev/skip-nodes leaves
-                          out.
+                        description: Further nodes that the annotation nodeward.dev/skip-nodes leaves out.
                       leaving:
                         type: integer
                         format: int32
@@ -2752,8 +2549,7 @@
                       - skipped
                       - leaving
                   nodes:
-                    description: The first 50 nodes that have failed, are in flight, blocked or
-                      leaving.
+                    description: The first 50 nodes that have failed, are in flight, blocked or leaving.
                     type: array
                     items:
                       type: object
@@ -2901,8 +2697,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A template that a NodeRollout has had. The hub writes it, and
-              nodeward rollout undo reads it.
+            description: A template that a NodeRollout has had. The hub writes it, and nodeward rollout undo reads it.
             type: object
             properties:
               metadata:
@@ -2988,8 +2783,7 @@
             priority: 1
         schema:
           openAPIV3Schema:
-            description: Moves a claim's volume to another node or group, once. Deleting it
-              before the switch cancels it.
+            description: Moves a claim's volume to another node or group, once. Deleting it before the switch cancels it.
             type: object
             properties:
               metadata:
@@ -3008,11 +2802,9 @@
                     x-kubernetes-validations:
                       - rule: self == oldSelf
                         message: cannot be changed
-                    description: A claim in this namespace. The other local claims of its pods move
-                      with it.
+                    description: A claim in this namespace. The other local claims of its pods move with it.
                   toNode:
-                    description: The node to move to. By default the hub picks one that has the
-                      room, and that the pods can run on.
+                    description: The node to move to. By default the hub picks one that has the room, and that the pods can run on.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -3020,8 +2812,7 @@
                       - rule: self == oldSelf
                         message: cannot be changed
                   toGroup:
-                    description: The LVMVolumeGroup to move the claim to, which may be on its own
-                      node. It overrides the class's choice.
+                    description: The LVMVolumeGroup to move the claim to, which may be on its own node. It overrides the class's choice.
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -3029,14 +2820,12 @@
                       - rule: self == oldSelf
                         message: cannot be changed
                   bandwidthLimit:
-                    description: Bytes a second, such as 200Mi. It can be changed, and does not hold
-                      while the pods are stopped.
+                    description: Bytes a second, such as 200Mi. It can be changed, and does not hold while the pods are stopped.
                     anyOf:
                       - type: integer
                       - type: string
                     x-kubernetes-validations:
-                      - rule: "type(self) == int ? self >= 65536 : (isQuantity(self) &&
-                          !quantity(self).isLessThan(quantity('64Ki')))"
+                      - rule: "type(self) == int ? self >= 65536 : (isQuantity(self) && !quantity(self).isLessThan(quantity('64Ki')))"
                         message: must be at least 64Ki; leave it out for no limit
                     maxLength: 24
                     pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?(k|M|G|T|Ki|Mi|Gi|Ti)?$
@@ -3053,8 +2842,7 @@
                 type: object
                 properties:
                   phase:
-                    description: The pods run until Stopping. The claims change their volumes in
-                      Switching.
+                    description: The pods run until Stopping. The claims change their volumes in Switching.
                     type: string
                     enum:
                       - Pending
@@ -3072,8 +2860,7 @@
                     type: integer
                     format: int64
                   totalBytes:
-                    description: "What the first copy has to read: of a thin volume, only what is
-                      allocated."
+                    description: "What the first copy has to read: of a thin volume, only what is allocated."
                     type: integer
                     format: int64
                   bytesPerSecond:
@@ -3119,8 +2906,7 @@
                           description: The host and port at which the target's agent takes the data.
                           type: string
                         contents:
-                          description: The source's tags, which the target gets once the two are seen to
-                            be equal.
+                          description: The source's tags, which the target gets once the two are seen to be equal.
                           type: object
                           properties:
                             content:
@@ -3150,8 +2936,7 @@
                     items:
                       type: string
                   attempt:
-                    description: How often the pods have been stopped. A stop that cannot end is
-                      taken back.
+                    description: How often the pods have been stopped. A stop that cannot end is taken back.
                     type: integer
                     format: int32
                   startedAt:
@@ -3159,8 +2944,7 @@
                     type: string
                     format: date-time
                   stoppedAt:
-                    description: When the source was last closed to new mounts, just before the
-                      eviction.
+                    description: When the source was last closed to new mounts, just before the eviction.
                     type: string
                     format: date-time
                   completedAt:

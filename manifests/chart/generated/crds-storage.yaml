@@ -50,8 +50,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A disk, partition or array of one node. The hub keeps these
-              objects; select them by their labels.
+            description: A disk, partition or array of one node. The hub keeps these objects; select them by their labels.
             type: object
             properties:
               metadata:
@@ -83,8 +82,7 @@
                     x-kubernetes-int-or-string: true
                   consumable:
                     type: boolean
-                    description: Whether a volume group may take it. The Consumable condition says
-                      why not.
+                    description: Whether a volume group may take it. The Consumable condition says why not.
                   rota:
                     type: boolean
                     description: Whether it is a spinning disk.
@@ -297,8 +295,7 @@
                             - key
                             - operator
                           x-kubernetes-validations:
-                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) &&
-                                size(self.values) > 0)
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                               message: In and NotIn need values, and Exists and DoesNotExist take none
                   fileDevices:
                     description: Files to use as disks.
@@ -313,8 +310,7 @@
                           pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
                           description: Tells the group's files apart.
                         directory:
-                          description: "Where the file lies: the agent's --file-device-directory, which is
-                            the default, or below it."
+                          description: "Where the file lies: the agent's --file-device-directory, which is the default, or below it."
                           type: string
                           maxLength: 1024
                           pattern: ^\/
@@ -356,8 +352,7 @@
                           x-kubernetes-int-or-string: true
                         allocationLimit:
                           default: 150%
-                          description: How much the sizes of its volumes and snapshots may add up to, as a
-                            percentage of the pool.
+                          description: How much the sizes of its volumes and snapshots may add up to, as a percentage of the pool.
                           type: string
                           pattern: ^[1-9][0-9]{2,3}%$
                       required:
@@ -371,8 +366,7 @@
                   - local
                   - actualVGNameOnTheNode
                 x-kubernetes-validations:
-                  - rule: has(self.blockDeviceSelector) || (has(self.fileDevices) &&
-                      size(self.fileDevices) > 0)
+                  - rule: has(self.blockDeviceSelector) || (has(self.fileDevices) && size(self.fileDevices) > 0)
                     message: needs a blockDeviceSelector or fileDevices
                 description: The disks and pools that the group should have.
               status:
@@ -626,8 +620,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: An LVM logical volume. Deleting the object destroys the volume's
-              data.
+            description: An LVM logical volume. Deleting the object destroys the volume's data.
             type: object
             properties:
               metadata:
@@ -660,8 +653,7 @@
                     anyOf:
                       - type: integer
                       - type: string
-                    description: A size, or a percentage of the group or pool. It is rounded up, and
-                      can only grow.
+                    description: A size, or a percentage of the group or pool. It is rounded up, and can only grow.
                     pattern: ^([0-9]{1,20}(\.[0-9]{1,9})?(E|P|T|G|M|k|Ei|Pi|Ti|Gi|Mi|Ki)?|[1-9][0-9]?%|100%)$
                     x-kubernetes-int-or-string: true
                   lvmVolumeGroupName:
@@ -715,8 +707,7 @@
                       - rule: self == oldSelf
                         message: cannot be changed
                   volumeCleanup:
-                    description: How the data is wiped before the space is given back. By default it
-                      is not.
+                    description: How the data is wiped before the space is given back. By default it is not.
                     type: string
                     enum:
                       - RandomFillSinglePass
@@ -732,12 +723,9 @@
                     message: a Thin volume needs thin.poolName, and a Thick one takes no thin
                   - rule: self.type == 'Thick' || !has(self.thick)
                     message: a Thin volume takes no thick
-                  - rule: self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup !=
-                      'Discard'
+                  - rule: self.type == 'Thick' || !has(self.volumeCleanup) || self.volumeCleanup != 'Discard'
                     message: volumeCleanup Discard is for Thick volumes only
-                  - rule: (has(self.thick) && has(self.thick.contiguous) && self.thick.contiguous)
-                      == (has(oldSelf.thick) && has(oldSelf.thick.contiguous) &&
-                      oldSelf.thick.contiguous)
+                  - rule: (has(self.thick) && has(self.thick.contiguous) && self.thick.contiguous) == (has(oldSelf.thick) && has(oldSelf.thick.contiguous) && oldSelf.thick.contiguous)
                     message: thick.contiguous cannot be changed
                   - rule: has(self.source) == has(oldSelf.source)
                     message: source cannot be added or dropped
@@ -746,8 +734,7 @@
                 type: object
                 properties:
                   phase:
-                    description: Created means that the volume was read back from LVM. Failed ends
-                      by itself when its cause does.
+                    description: Created means that the volume was read back from LVM. Failed ends by itself when its cause does.
                     type: string
                     enum:
                       - Pending
@@ -859,8 +846,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: A snapshot of a volume. It lies in the same group or thin pool, and
-              outlives its origin.
+            description: A snapshot of a volume. It lies in the same group or thin pool, and outlives its origin.
             type: object
             properties:
               metadata:
@@ -891,8 +877,7 @@
                 required:
                   - lvmLogicalVolumeName
                 x-kubernetes-validations:
-                  - rule: has(self.actualSnapshotNameOnTheNode) ==
-                      has(oldSelf.actualSnapshotNameOnTheNode)
+                  - rule: has(self.actualSnapshotNameOnTheNode) == has(oldSelf.actualSnapshotNameOnTheNode)
                     message: actualSnapshotNameOnTheNode cannot be added or dropped
                 description: The snapshot that should exist.
               status:
@@ -924,8 +909,7 @@
                       - type: string
                     x-kubernetes-int-or-string: true
                   usedSize:
-                    description: The data it holds, shared with the origin or not, in steps of one
-                      percent.
+                    description: The data it holds, shared with the origin or not, in steps of one percent.
                     anyOf:
                       - type: integer
                       - type: string

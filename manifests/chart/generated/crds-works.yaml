@@ -33,8 +33,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: An agent's record of one work. It owns the objects that the work
-              made.
+            description: An agent's record of one work. It owns the objects that the work made.
             type: object
             properties:
               metadata:
@@ -131,8 +130,7 @@
             jsonPath: .metadata.creationTimestamp
         schema:
           openAPIV3Schema:
-            description: Objects to apply for one node. The work's namespace is that node's
-              work namespace.
+            description: Objects to apply for one node. The work's namespace is that node's work namespace.
             type: object
             properties:
               metadata:
@@ -162,8 +160,7 @@
                     properties:
                       propagationPolicy:
                         default: Foreground
-                        description: Foreground deletes the objects, Orphan keeps all, SelectivelyOrphan
-                          keeps those the rules name.
+                        description: Foreground deletes the objects, Orphan keeps all, SelectivelyOrphan keeps those the rules name.
                         type: string
                         enum:
                           - Foreground
@@ -292,8 +289,7 @@
                                     properties:
                                       condition:
                                         default: OnSpokePresent
-                                        description: OnSpokePresent keeps the live value always; OnSpokeChange, until
-                                          the manifest changes.
+                                        description: OnSpokePresent keeps the live value always; OnSpokeChange, until the manifest changes.
                                         type: string
                                         enum:
                                           - OnSpokePresent

@@ -25,8 +25,7 @@
             - CREATE
     matchConditions:
       - name: by-the-hub
-        expression: request.userInfo.username ==
-          'system:serviceaccount:RELEASE_NAMESPACE:nodeward-hub'
+        expression: request.userInfo.username == 'system:serviceaccount:RELEASE_NAMESPACE:nodeward-hub'
     validations:
       - expression: request.dryRun
         reason: Forbidden

@@ -19,127 +19,59 @@ always:
               - UPDATE
       matchConditions:
         - name: spec-changed
-          expression: oldObject == null || object.metadata.generation !=
-            oldObject.metadata.generation
+          expression: oldObject == null || object.metadata.generation != oldObject.metadata.generation
       variables:
         - name: manifests
           expression: dyn(object).spec.template.workload.manifests
         - name: manifestsChanged
-          expression: (oldObject == null || dyn(object).spec.template.workload.manifests
-            != dyn(oldObject).spec.template.workload.manifests)
+          expression: (oldObject == null || dyn(object).spec.template.workload.manifests != dyn(oldObject).spec.template.workload.manifests)
         - name: identities
-          expression: "variables.manifests.map(m, m.kind + (m.apiVersion.contains('/') ?
-            '.' + m.apiVersion.split('/')[0] : '') + ' ' +
-            m.?metadata[?'namespace'].orValue('') + '/' +
-            m.?metadata.?name.orValue(''))"
+          expression: "variables.manifests.map(m, m.kind + (m.apiVersion.contains('/') ? '.' + m.apiVersion.split('/')[0] : '') + ' ' + m.?metadata[?'namespace'].orValue('') + '/' + m.?metadata.?name.orValue(''))"
         - name: blocks
-          expression: "size(variables.identities) <= 25 ? [variables.identities] : [0, 25,
-            50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325, 350, 375,
-            400, 425, 450, 475].filter(start, start <
-            size(variables.identities)).map(start, [0, 1, 2, 3, 4, 5, 6, 7, 8,
-            9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
-            24].filter(at, start + at < size(variables.identities)).map(at,
-            variables.identities[start + at]))"
+          expression: "size(variables.identities) <= 25 ? [variables.identities] : [0, 25, 50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325, 350, 375, 400, 425, 450, 475].filter(start, start < size(variables.identities)).map(start, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24].filter(at, start + at < size(variables.identities)).map(at, variables.identities[start + at]))"
         - name: twiceInBlock
-          expression: variables.blocks.map(block, block.filter(id,
-            !block.exists_one(other, other == id))).filter(ids, size(ids) > 0)
+          expression: variables.blocks.map(block, block.filter(id, !block.exists_one(other, other == id))).filter(ids, size(ids) > 0)
         - name: inTwoBlocks
-          expression: "size(variables.blocks) == 1 ? [] : variables.blocks.map(block,
-            block.filter(id, !variables.blocks.exists_one(other, id in
-            other))).filter(ids, size(ids) > 0)"
+          expression: "size(variables.blocks) == 1 ? [] : variables.blocks.map(block, block.filter(id, !variables.blocks.exists_one(other, id in other))).filter(ids, size(ids) > 0)"
         - name: text
           expression: "'%s'.format([variables.manifests])"
         - name: deleteOption
-          expression: "{ 'propagationPolicy':
-            dyn(dyn(object).spec.template.?deleteOption.?propagationPolicy.orVa\
-            lue('Foreground')), 'selectivelyOrphans': dyn({'orphaningRules':
-            dyn(object).spec.template.?deleteOption.?selectivelyOrphans.?orphan\
-            ingRules.orValue([]).map(r, { 'group': dyn(r.?group.orValue('')),
-            'resource': dyn(r.resource), 'namespace':
-            dyn(r[?'namespace'].orValue('')), 'name':
-            dyn(r.name.matches('(^|[^$])[$][{][{] *node[.]') ?
-            r.name.replace('/', '-') : r.name)})})}"
+          expression: "{ 'propagationPolicy': dyn(dyn(object).spec.template.?deleteOption.?propagationPolicy.orValue('Foreground')), 'selectivelyOrphans': dyn({'orphaningRules': dyn(object).spec.template.?deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).map(r, { 'group': dyn(r.?group.orValue('')), 'resource': dyn(r.resource), 'namespace': dyn(r[?'namespace'].orValue('')), 'name': dyn(r.name.matches('(^|[^$])[$][{][{] *node[.]') ? r.name.replace('/', '-') : r.name)})})}"
         - name: deleteOptionChanged
-          expression: (oldObject == null || dyn(object).spec.template.?deleteOption !=
-            dyn(oldObject).spec.template.?deleteOption)
+          expression: (oldObject == null || dyn(object).spec.template.?deleteOption != dyn(oldObject).spec.template.?deleteOption)
         - name: shared
-          expression: variables.identities.filter(id, !id.matches('(^|[^$])[$][{][{]
-            *node[.]'))
+          expression: variables.identities.filter(id, !id.matches('(^|[^$])[$][{][{] *node[.]'))
         - name: account
-          expression: dyn(object).spec.template.?executor.?subject.?serviceAccount.optMap(account,
-            'system:serviceaccount:' + account['namespace'] + ':' +
-            account.name).orValue('')
+          expression: dyn(object).spec.template.?executor.?subject.?serviceAccount.optMap(account, 'system:serviceaccount:' + account['namespace'] + ':' + account.name).orValue('')
       validations:
-        - expression: "!variables.deleteOptionChanged ||
-            (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.or\
-            Value([])) == 0 ||
-            variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
-            'Foreground')"
-          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules count
-            only with spec.template.deleteOption.propagationPolicy:
-            SelectivelyOrphan"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.name != '' && !r.name.contains('/') && !(r.name +
-            r[?'namespace'].orValue('')).contains('*')))"
-          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: name and
-            namespace must be exact, without *; to keep all objects, set
-            propagationPolicy: Orphan"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
-          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: resource
-            must be a plural in lower case, such as persistentvolumeclaims, and
-            not a kind"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
-            !(r.?group.orValue('') in ['v1', 'core'])))"
-          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: group
-            must have no version, and is empty for the core group"
-        - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
-            m.?apiVersion.orValue('') != '' && m.?kind.orValue('') != ''))"
-          message: "spec.template.workload.manifests: every manifest needs apiVersion and
-            kind"
+        - expression: "!variables.deleteOptionChanged || (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])) == 0 || variables.deleteOption.?propagationPolicy.orValue('Foreground') != 'Foreground')"
+          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules count only with spec.template.deleteOption.propagationPolicy: SelectivelyOrphan"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.name != '' && !r.name.contains('/') && !(r.name + r[?'namespace'].orValue('')).contains('*')))"
+          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: name and namespace must be exact, without *; to keep all objects, set propagationPolicy: Orphan"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: resource must be a plural in lower case, such as persistentvolumeclaims, and not a kind"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') && !(r.?group.orValue('') in ['v1', 'core'])))"
+          message: "spec.template.deleteOption.selectivelyOrphans.orphaningRules: group must have no version, and is empty for the core group"
+        - expression: "!variables.manifestsChanged || (variables.manifests.all(m, m.?apiVersion.orValue('') != '' && m.?kind.orValue('') != ''))"
+          message: "spec.template.workload.manifests: every manifest needs apiVersion and kind"
         - expression: "!variables.manifestsChanged || (size(variables.manifests) > 0)"
           message: spec.template.workload.manifests must not be empty
-        - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
-            m.?metadata.?generateName.orValue('') == ''))"
-          message: "spec.template.workload.manifests: a manifest must not set
-            metadata.generateName"
-        - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
-            m.?metadata.?name.orValue('') != ''))"
+        - expression: "!variables.manifestsChanged || (variables.manifests.all(m, m.?metadata.?generateName.orValue('') == ''))"
+          message: "spec.template.workload.manifests: a manifest must not set metadata.generateName"
+        - expression: "!variables.manifestsChanged || (variables.manifests.all(m, m.?metadata.?name.orValue('') != ''))"
           message: "spec.template.workload.manifests: every manifest needs metadata.name"
-        - expression: "!variables.manifestsChanged || (size(variables.twiceInBlock) == 0
-            && size(variables.inTwoBlocks) == 0)"
+        - expression: "!variables.manifestsChanged || (size(variables.twiceInBlock) == 0 && size(variables.inTwoBlocks) == 0)"
           message: "spec.template.workload.manifests: two manifests name the same object"
-          messageExpression: "!variables.manifestsChanged ? '' :
-            'spec.template.workload.manifests: two manifests name the same
-            object, ' + (variables.twiceInBlock +
-            variables.inTwoBlocks)[?0][?0].orValue('')"
-        - expression: "!variables.manifestsChanged || (size(variables.text) <= 512000 ||
-            size(variables.text.replace(', ', ',')) - size(variables.manifests)
-            - 1 <= 512000)"
-          message: spec.template.workload.manifests is past the limit of 512000 bytes (500
-            KiB)
+          messageExpression: "!variables.manifestsChanged ? '' : 'spec.template.workload.manifests: two manifests name the same object, ' + (variables.twiceInBlock + variables.inTwoBlocks)[?0][?0].orValue('')"
+        - expression: "!variables.manifestsChanged || (size(variables.text) <= 512000 || size(variables.text.replace(', ', ',')) - size(variables.manifests) - 1 <= 512000)"
+          message: spec.template.workload.manifests is past the limit of 512000 bytes (500 KiB)
         - expression: "!variables.manifestsChanged || (size(variables.shared) == 0)"
-          message: "spec.template.workload.manifests: an object would collide between
-            nodes; put ${{ node.name }} in its name or its namespace"
-          messageExpression: "!variables.manifestsChanged ? '' :
-            'spec.template.workload.manifests: ' +
-            variables.shared[?0].orValue('') + ' would collide between nodes;
-            put ${{ node.name }} in its name or its namespace'"
-        - expression: variables.account == '' || !(oldObject == null ||
-            dyn(object).spec.template != dyn(oldObject).spec.template ||
-            dyn(object).spec.?nodeSelector != dyn(oldObject).spec.?nodeSelector
-            || dyn(object).spec.?poolName != dyn(oldObject).spec.?poolName) ||
-            authorizer.group('work.open-cluster-management.io').resource('manifestworks').name(variables.account).check('execute-as').allowed()
+          message: "spec.template.workload.manifests: an object would collide between nodes; put ${{ node.name }} in its name or its namespace"
+          messageExpression: "!variables.manifestsChanged ? '' : 'spec.template.workload.manifests: ' + variables.shared[?0].orValue('') + ' would collide between nodes; put ${{ node.name }} in its name or its namespace'"
+        - expression: variables.account == '' || !(oldObject == null || dyn(object).spec.template != dyn(oldObject).spec.template || dyn(object).spec.?nodeSelector != dyn(oldObject).spec.?nodeSelector || dyn(object).spec.?poolName != dyn(oldObject).spec.?poolName) || authorizer.group('work.open-cluster-management.io').resource('manifestworks').name(variables.account).check('execute-as').allowed()
           reason: Forbidden
-          message: "spec.template.executor: you need the verb execute-as for this service
-            account"
-          messageExpression: "'spec.template.executor: ' + request.userInfo.username + '
-            needs the verb execute-as on the ' + 'manifestworks resource name '
-            + variables.account + ' in all namespaces'"
+          message: "spec.template.executor: you need the verb execute-as for this service account"
+          messageExpression: "'spec.template.executor: ' + request.userInfo.username + ' needs the verb execute-as on the ' + 'manifestworks resource name ' + variables.account + ' in all namespaces'"
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -166,15 +98,8 @@ always:
               - DELETE
       variables: []
       validations:
-        - expression: "dyn(oldObject).?spec.?template.?deleteOption.?propagationPolicy.or\
-            Value('') == 'Orphan' ||
-            !dyn(request).?options.?orphanDependents.orValue(dyn(request).?opti\
-            ons.?propagationPolicy.orValue( 'orphan' in
-            dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
-            'Orphan')"
-          message: --cascade=orphan alone would not keep the objects; first run kubectl
-            patch with --type merge -p
-            '{"spec":{"paused":true,"template":{"deleteOption":{"propagationPolicy":"Orphan"}}}}'
+        - expression: "dyn(oldObject).?spec.?template.?deleteOption.?propagationPolicy.orValue('') == 'Orphan' || !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.?propagationPolicy.orValue( 'orphan' in dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') == 'Orphan')"
+          message: --cascade=orphan alone would not keep the objects; first run kubectl patch with --type merge -p '{"spec":{"paused":true,"template":{"deleteOption":{"propagationPolicy":"Orphan"}}}}'
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -201,15 +126,8 @@ always:
               - DELETE
       variables: []
       validations:
-        - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
-            == 'Orphan' ||
-            !dyn(request).?options.?orphanDependents.orValue(dyn(request).?opti\
-            ons.?propagationPolicy.orValue( 'orphan' in
-            dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
-            'Orphan')"
-          message: --cascade=orphan would not keep the works of the pool's rollouts; first
-            give each a nodeSelector in place of its poolName, and then delete
-            the pool without that flag
+        - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('') == 'Orphan' || !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.?propagationPolicy.orValue( 'orphan' in dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') == 'Orphan')"
+          message: --cascade=orphan would not keep the works of the pool's rollouts; first give each a nodeSelector in place of its poolName, and then delete the pool without that flag
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -248,8 +166,7 @@ always:
       validations:
         - expression: "false"
           reason: Forbidden
-          message: "kept, so that a reinstall finds what it holds: run nodeward uninstall,
-            or remove the label nodeward.dev/keep"
+          message: "kept, so that a reinstall finds what it holds: run nodeward uninstall, or remove the label nodeward.dev/keep"
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -281,9 +198,7 @@ works:
               operator: Exists
       validations:
         - expression: dyn(request).?options.?propagationPolicy.orValue('') != 'Foreground'
-          message: "deleting a record in the foreground would delete its objects: leave
-            out --cascade or, to destroy them and their data, delete the
-            ManifestWork instead"
+          message: "deleting a record in the foreground would delete its objects: leave out --cascade or, to destroy them and their data, delete the ManifestWork instead"
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -311,126 +226,54 @@ works:
               - UPDATE
       matchConditions:
         - name: needs-checking
-          expression: (oldObject == null || object.metadata.generation !=
-            oldObject.metadata.generation ||
-            dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
-            !=
-            dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off'))
-            &&
-            !(!dyn(object).?spec.?executor.?subject.?serviceAccount.hasValue()
-            &&
-            dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')
-            == 'off' &&
-            !has(dyn(object).?spec.?deleteOption.orValue({}).selectivelyOrphans)
-            && [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms,
-            size(ms) > 0 && size(ms) <= 25 && ms.all(m,
-            m.?metadata.?name.orValue('') != '' &&
-            !has(m.metadata.generateName)) && ms.all(m, ms.exists_one(other,
-            other.metadata.name == m.metadata.name && other.kind == m.kind)) &&
-            size('%s'.format([ms])) <= 512000))
+          expression: (oldObject == null || object.metadata.generation != oldObject.metadata.generation || dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off') != dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')) && !(!dyn(object).?spec.?executor.?subject.?serviceAccount.hasValue() && dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off') == 'off' && !has(dyn(object).?spec.?deleteOption.orValue({}).selectivelyOrphans) && [dyn(object).?spec.?workload.?manifests.orValue([])].all(ms, size(ms) > 0 && size(ms) <= 25 && ms.all(m, m.?metadata.?name.orValue('') != '' && !has(m.metadata.generateName)) && ms.all(m, ms.exists_one(other, other.metadata.name == m.metadata.name && other.kind == m.kind)) && size('%s'.format([ms])) <= 512000))
       variables:
         - name: manifests
           expression: dyn(object).?spec.?workload.?manifests.orValue([])
         - name: manifestsChanged
-          expression: (oldObject == null ||
-            dyn(object).?spec.?workload.?manifests.orValue([]) !=
-            dyn(oldObject).?spec.?workload.?manifests.orValue([]))
+          expression: (oldObject == null || dyn(object).?spec.?workload.?manifests.orValue([]) != dyn(oldObject).?spec.?workload.?manifests.orValue([]))
         - name: identities
-          expression: "variables.manifests.map(m, m.kind + (m.apiVersion.contains('/') ?
-            '.' + m.apiVersion.split('/')[0] : '') + ' ' +
-            m.?metadata[?'namespace'].orValue('') + '/' +
-            m.?metadata.?name.orValue(''))"
+          expression: "variables.manifests.map(m, m.kind + (m.apiVersion.contains('/') ? '.' + m.apiVersion.split('/')[0] : '') + ' ' + m.?metadata[?'namespace'].orValue('') + '/' + m.?metadata.?name.orValue(''))"
         - name: blocks
-          expression: "size(variables.identities) <= 25 ? [variables.identities] : [0, 25,
-            50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325, 350, 375,
-            400, 425, 450, 475].filter(start, start <
-            size(variables.identities)).map(start, [0, 1, 2, 3, 4, 5, 6, 7, 8,
-            9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23,
-            24].filter(at, start + at < size(variables.identities)).map(at,
-            variables.identities[start + at]))"
+          expression: "size(variables.identities) <= 25 ? [variables.identities] : [0, 25, 50, 75, 100, 125, 150, 175, 200, 225, 250, 275, 300, 325, 350, 375, 400, 425, 450, 475].filter(start, start < size(variables.identities)).map(start, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24].filter(at, start + at < size(variables.identities)).map(at, variables.identities[start + at]))"
         - name: twiceInBlock
-          expression: variables.blocks.map(block, block.filter(id,
-            !block.exists_one(other, other == id))).filter(ids, size(ids) > 0)
+          expression: variables.blocks.map(block, block.filter(id, !block.exists_one(other, other == id))).filter(ids, size(ids) > 0)
         - name: inTwoBlocks
-          expression: "size(variables.blocks) == 1 ? [] : variables.blocks.map(block,
-            block.filter(id, !variables.blocks.exists_one(other, id in
-            other))).filter(ids, size(ids) > 0)"
+          expression: "size(variables.blocks) == 1 ? [] : variables.blocks.map(block, block.filter(id, !variables.blocks.exists_one(other, id in other))).filter(ids, size(ids) > 0)"
         - name: text
           expression: "'%s'.format([variables.manifests])"
         - name: deleteOption
           expression: dyn(object).?spec.?deleteOption.orValue({})
         - name: deleteOptionChanged
-          expression: (oldObject == null || dyn(object).?spec.?deleteOption.orValue({}) !=
-            dyn(oldObject).?spec.?deleteOption.orValue({}))
+          expression: (oldObject == null || dyn(object).?spec.?deleteOption.orValue({}) != dyn(oldObject).?spec.?deleteOption.orValue({}))
         - name: account
-          expression: dyn(object).?spec.?executor.?subject.?serviceAccount.optMap(account,
-            'system:serviceaccount:' + account['namespace'] + ':' +
-            account.name).orValue('')
+          expression: dyn(object).?spec.?executor.?subject.?serviceAccount.optMap(account, 'system:serviceaccount:' + account['namespace'] + ':' + account.name).orValue('')
       validations:
-        - expression: "!variables.deleteOptionChanged ||
-            (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.or\
-            Value([])) == 0 ||
-            variables.deleteOption.?propagationPolicy.orValue('Foreground') !=
-            'Foreground')"
-          message: "spec.deleteOption.selectivelyOrphans.orphaningRules count only with
-            spec.deleteOption.propagationPolicy: SelectivelyOrphan"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.name != '' && !r.name.contains('/') && !(r.name +
-            r[?'namespace'].orValue('')).contains('*')))"
-          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: name and
-            namespace must be exact, without *; to keep all objects, set
-            propagationPolicy: Orphan"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
-          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: resource must be
-            a plural in lower case, such as persistentvolumeclaims, and not a
-            kind"
-        - expression: "!variables.deleteOptionChanged ||
-            (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue\
-            ([]).all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') &&
-            !(r.?group.orValue('') in ['v1', 'core'])))"
-          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: group must have
-            no version, and is empty for the core group"
+        - expression: "!variables.deleteOptionChanged || (size(variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([])) == 0 || variables.deleteOption.?propagationPolicy.orValue('Foreground') != 'Foreground')"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules count only with spec.deleteOption.propagationPolicy: SelectivelyOrphan"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.name != '' && !r.name.contains('/') && !(r.name + r[?'namespace'].orValue('')).contains('*')))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: name and namespace must be exact, without *; to keep all objects, set propagationPolicy: Orphan"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.resource.matches('^[a-z][-a-z0-9]*$')))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: resource must be a plural in lower case, such as persistentvolumeclaims, and not a kind"
+        - expression: "!variables.deleteOptionChanged || (variables.deleteOption.?selectivelyOrphans.?orphaningRules.orValue([]).all(r, r.?group.orValue('').matches('^[-a-z0-9.]*$') && !(r.?group.orValue('') in ['v1', 'core'])))"
+          message: "spec.deleteOption.selectivelyOrphans.orphaningRules: group must have no version, and is empty for the core group"
         - expression: "!variables.manifestsChanged || (size(variables.manifests) > 0)"
           message: spec.workload.manifests must not be empty
-        - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
-            m.?metadata.?generateName.orValue('') == ''))"
-          message: "spec.workload.manifests: a manifest must not set
-            metadata.generateName"
-        - expression: "!variables.manifestsChanged || (variables.manifests.all(m,
-            m.?metadata.?name.orValue('') != ''))"
+        - expression: "!variables.manifestsChanged || (variables.manifests.all(m, m.?metadata.?generateName.orValue('') == ''))"
+          message: "spec.workload.manifests: a manifest must not set metadata.generateName"
+        - expression: "!variables.manifestsChanged || (variables.manifests.all(m, m.?metadata.?name.orValue('') != ''))"
           message: "spec.workload.manifests: every manifest needs metadata.name"
-        - expression: "!variables.manifestsChanged || (size(variables.twiceInBlock) == 0
-            && size(variables.inTwoBlocks) == 0)"
+        - expression: "!variables.manifestsChanged || (size(variables.twiceInBlock) == 0 && size(variables.inTwoBlocks) == 0)"
           message: "spec.workload.manifests: two manifests name the same object"
-          messageExpression: "!variables.manifestsChanged ? '' : 'spec.workload.manifests:
-            two manifests name the same object, ' + (variables.twiceInBlock +
-            variables.inTwoBlocks)[?0][?0].orValue('')"
-        - expression: "!variables.manifestsChanged || (size(variables.text) <= 512000 ||
-            size(variables.text.replace(', ', ',')) - size(variables.manifests)
-            - 1 <= 512000)"
+          messageExpression: "!variables.manifestsChanged ? '' : 'spec.workload.manifests: two manifests name the same object, ' + (variables.twiceInBlock + variables.inTwoBlocks)[?0][?0].orValue('')"
+        - expression: "!variables.manifestsChanged || (size(variables.text) <= 512000 || size(variables.text.replace(', ', ',')) - size(variables.manifests) - 1 <= 512000)"
           message: spec.workload.manifests is past the limit of 512000 bytes (500 KiB)
-        - expression: "!(oldObject == null ||
-            dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-per\
-            iod'].orValue('off') !=
-            dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-\
-            period'].orValue('off')) ||
-            dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-per\
-            iod'].orValue('off').matches('^(off|0|(([0-9]+([.][0-9]*)?|[.][0-9]\
-            +)(ns|us|µs|ms|s|m|h))+)$')"
-          message: annotation nodeward.dev/eviction-grace-period must be off, or a
-            duration like 90s, 15m or 1h30m
-        - expression: variables.account == '' || !(oldObject == null ||
-            dyn(object).?spec.?executor.?subject.?serviceAccount !=
-            dyn(oldObject).?spec.?executor.?subject.?serviceAccount) ||
-            authorizer.group('work.open-cluster-management.io').resource('manifestworks').namespace(request.namespace).name(variables.account).check('execute-as').allowed()
+        - expression: "!(oldObject == null || dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off') != dyn(oldObject).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off')) || dyn(object).metadata.?annotations[?'nodeward.dev/eviction-grace-period'].orValue('off').matches('^(off|0|(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')"
+          message: annotation nodeward.dev/eviction-grace-period must be off, or a duration like 90s, 15m or 1h30m
+        - expression: variables.account == '' || !(oldObject == null || dyn(object).?spec.?executor.?subject.?serviceAccount != dyn(oldObject).?spec.?executor.?subject.?serviceAccount) || authorizer.group('work.open-cluster-management.io').resource('manifestworks').namespace(request.namespace).name(variables.account).check('execute-as').allowed()
           reason: Forbidden
           message: "spec.executor: you need the verb execute-as for this service account"
-          messageExpression: "'spec.executor: ' + request.userInfo.username + ' needs the
-            verb execute-as on the ' + 'manifestworks resource name ' +
-            variables.account + ' in namespace ' + request.namespace"
+          messageExpression: "'spec.executor: ' + request.userInfo.username + ' needs the verb execute-as on the ' + 'manifestworks resource name ' + variables.account + ' in namespace ' + request.namespace"
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:
@@ -460,15 +303,8 @@ works:
             nodeward.dev/work-namespace: "true"
       variables: []
       validations:
-        - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('')
-            == 'Orphan' ||
-            !dyn(request).?options.?orphanDependents.orValue(dyn(request).?opti\
-            ons.?propagationPolicy.orValue( 'orphan' in
-            dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') ==
-            'Orphan')"
-          message: --cascade=orphan alone would not keep the objects; first run kubectl
-            patch with --type merge -p
-            '{"spec":{"deleteOption":{"propagationPolicy":"Orphan"}}}'
+        - expression: "dyn(oldObject).?spec.?deleteOption.?propagationPolicy.orValue('') == 'Orphan' || !dyn(request).?options.?orphanDependents.orValue(dyn(request).?options.?propagationPolicy.orValue( 'orphan' in dyn(oldObject).metadata.?finalizers.orValue([]) ? 'Orphan' : '') == 'Orphan')"
+          message: --cascade=orphan alone would not keep the objects; first run kubectl patch with --type merge -p '{"spec":{"deleteOption":{"propagationPolicy":"Orphan"}}}'
   - apiVersion: admissionregistration.k8s.io/v1
     kind: ValidatingAdmissionPolicyBinding
     metadata:

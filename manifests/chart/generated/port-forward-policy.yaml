@@ -19,8 +19,7 @@
       - name: beside-the-hub
         expression: request.namespace == 'RELEASE_NAMESPACE'
     validations:
-      - expression: request.name.startsWith('nodeward-hub-') ||
-          authorizer.group('').resource('pods').namespace('RELEASE_NAMESPACE').check('create').allowed()
+      - expression: request.name.startsWith('nodeward-hub-') || authorizer.group('').resource('pods').namespace('RELEASE_NAMESPACE').check('create').allowed()
         reason: Forbidden
         message: in this namespace you may forward ports only to the hub's pods
 - apiVersion: admissionregistration.k8s.io/v1
