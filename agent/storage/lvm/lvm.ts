@@ -90,7 +90,8 @@ export class Lvm {
     if (hostRoot !== undefined) await assertSharedLocks(config, hostRoot);
     const besideHost = hostRoot === undefined ? undefined : await systemIdBesideHost(config, hostRoot);
     const canActivate = /^activation=1/m.test(config) && /Driver version/.test(version);
-    const paths = hostRoot === undefined ? backupSettings(config) : imageSettings;
+    const [paths, locks] =
+      hostRoot === undefined ? [backupSettings(config), lockDirectoryIn(config)] : [imageSettings, lockDirectory];
     const host = {
       filters: parseHostFilters(config),
       canActivate,
@@ -98,7 +99,6 @@ export class Lvm {
       settings: [...outputSettings, ...behaviourSettings, ...(canActivate ? [] : ["global/activation=0"]), ...paths],
       hasAutoactivation: !/LVM version:\s*2\.03\.(0\d|1[01])\b/.test(version),
     };
-    const locks = hostRoot === undefined ? lockDirectoryIn(config) : lockDirectory;
     return new Lvm(programs, host, new SystemDirectory(log, programs.env.LVM_SYSTEM_DIR || "/etc/lvm", locks));
   }
 

@@ -73,7 +73,7 @@ interface Options {
   node: string;
   token: string;
   address: string;
-  secureContext(): SecureContext;
+  secureContext: () => SecureContext;
 }
 
 /**

@@ -4,7 +4,7 @@ import { finalizers } from "../../../api/names.ts";
 import { NewWorks } from "../../../hub/works/new-works.ts";
 
 describe("a new work whose record may be written ahead", () => {
-  const work = (metadata = {}, status = undefined) => ({
+  const work = (metadata = {}, status?) => ({
     metadata: { name: "work", namespace: "node-1", ...metadata },
     spec: {},
     status,
