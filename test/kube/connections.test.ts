@@ -192,6 +192,14 @@ describe("connections to the API server", () => {
     }
   });
 
+  it("never take a whole answer for one that was cut, though its head, body and end come at once", async () => {
+    const send = await poolOf({ url: plane.server });
+    const ask = async () =>
+      (await send("/apis/none.example.com/v1/things", { method: "POST", body: "x".repeat(1000) })).body;
+    const bodies = await Promise.all(Array.from({ length: 2000 }, async () => text(await ask())));
+    assert.deepEqual(new Set(bodies), new Set(["404 page not found\n"]));
+  });
+
   it("are not clogged by large requests that were refused unread", async () => {
     const send = await poolOf({ url: plane.server });
     const large = { method: "POST", body: "x".repeat(2 ** 20) };
