@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { link, mkdir, readFile, rename, rm, rmdir, stat, truncate, writeFile } from "node:fs/promises";
+import { link, mkdir, readFile, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { VolumeError } from "../../../agent/node-volumes.ts";
 import { loopDevicesUnder, makeNextDeviceNode, releaseLoopDevices } from "../../../cli/sandbox/loop-devices.ts";
@@ -21,9 +21,6 @@ const mkfs = { ext4: ["-q", "-F", "-m0", "-Enodiscard"], xfs: ["-q", "-f", "-K"]
 /**
  * Storage's side of VolumeData for a machine without device-mapper. A volume is a file, and a lent device is a loop
  * device on it. No test writes to a volume while it is cut, so a snapshot is the file itself.
- *
- * Each mount point is removed with its mount. That also ends the copies in any mount namespace that another process has
- * made meanwhile, which would keep the filesystem's last writes from the file.
  */
 export class LoopVolumes {
   readonly dir: string;
@@ -74,7 +71,10 @@ export class LoopVolumes {
     return run("bash", ["-ec", script, device], { timeoutMs: 600_000 }).finally(() => this.#detach(device));
   }
 
-  /** Runs a shell script in the volume's filesystem, as a pod would. */
+  /**
+   * Runs a shell script in the volume's filesystem, as a pod would. Removing the mount point also ends the mount's copy
+   * in any namespace that another process has made meanwhile, which would keep the last writes from the file.
+   */
   async inside(id: string, script: string) {
     const directory = join(this.dir, `${id}.pod`);
     await mkdir(directory, { recursive: true });
@@ -101,7 +101,7 @@ export class LoopVolumes {
     let mountPoint: string | undefined;
     let released: Promise<void> | undefined;
     const giveBack = async () => {
-      if (mountPoint) await run("umount", [mountPoint]).then(() => rmdir(mountPoint));
+      if (mountPoint) await run("umount", [mountPoint]);
       await this.#detach(devicePath);
       await rm(file);
       this.lent.delete(id);
