@@ -34,7 +34,7 @@ function amount(value: number, unit: string): string {
 function goalOf(figure: Figure): string {
   const { least, limit, unit } = figure;
   if (limit === undefined) return "";
-  return `${least === undefined ? "" : `${least} to `}${amount(limit, unit)}${isMet(figure) ? "" : ", **missed**"}`;
+  return `${least === undefined || least === limit ? "" : `${least} to `}${amount(limit, unit)}${isMet(figure) ? "" : ", **missed**"}`;
 }
 
 export function tableOf(figures: Figure[]): string {
