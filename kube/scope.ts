@@ -8,7 +8,9 @@ export class Scope {
   readonly log: Logger;
   readonly clock: Clock;
   readonly meter: Meter;
-  readonly #controller = new AbortController();
+  /** Made when the signal is first asked for. A hub has two scopes for each agent, and neither needs one. */
+  #controller: AbortController | undefined;
+  #isAborted = false;
   readonly #children = new Set<Scope>();
   readonly #tasks = new Set<Promise<void>>();
   readonly #cleanups: (() => unknown)[] = [];
@@ -20,10 +22,14 @@ export class Scope {
     this.log = log;
     this.clock = clock;
     this.meter = meter;
-    setMaxListeners(0, this.#controller.signal);
   }
 
   get signal(): AbortSignal {
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      setMaxListeners(0, this.#controller.signal);
+      if (this.#isAborted) this.#controller.abort();
+    }
     return this.#controller.signal;
   }
 
@@ -33,16 +39,16 @@ export class Scope {
     child.#onTaskFailure = this.#onTaskFailure;
     this.#children.add(child);
     child.defer(() => this.#children.delete(child));
-    if (this.signal.aborted) void child.close();
+    if (this.#isAborted) void child.close();
     return child;
   }
 
   /** Runs a task that `close` waits for. A failure is logged, unless the scope's end caused it. */
   spawn(name: string, task: () => Promise<unknown>): void {
-    if (this.signal.aborted) return;
+    if (this.#isAborted) return;
     const running: Promise<void> = (async () => task())()
       .catch((err: unknown) => {
-        if (this.signal.aborted) return;
+        if (this.#isAborted) return;
         this.log.error({ err, task: name }, "task failed");
         this.#onTaskFailure?.(name, err);
       })
@@ -63,7 +69,7 @@ export class Scope {
 
   /** Has a gauge read at each scrape, for as long as the scope lasts. */
   gauge(metric: Metric, read: () => Iterable<Sample>): void {
-    this.defer(this.meter.gauge(metric, () => (this.signal.aborted ? [] : read())));
+    this.defer(this.meter.gauge(metric, () => (this.#isAborted ? [] : read())));
   }
 
   sleep(delayMs: number): Promise<void> {
@@ -96,7 +102,8 @@ export class Scope {
 
   /** Signals the end to the whole tree at once, without waiting. */
   abort(): void {
-    this.#controller.abort();
+    this.#isAborted = true;
+    this.#controller?.abort();
     for (const child of this.#children) child.abort();
   }
 

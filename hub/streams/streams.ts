@@ -16,14 +16,17 @@ import type { HubContext } from "../context.ts";
 import { bearerToken, Refusal } from "../refusal.ts";
 import { type AgentIdentity, identifyAgent, TokenRevocations } from "./agent-identity.ts";
 import type { Fleet, Session } from "./fleet.ts";
-import { RateLimiter } from "./rate-limiter.ts";
+import { RateLimiter, RecentReports } from "./rate-limiter.ts";
 
 type AgentCall = ServerDuplexStream<AgentMessage, object>;
+
+type Proven = Pick<AgentIdentity, "node" | "expiresAtMs">;
 
 interface AgentStreamOptions {
   client: KubeClient;
   fleet: Fleet;
   revocations: TokenRevocations;
+  recentReports: RecentReports;
   hubHash: string;
   agentUser: string;
 }
@@ -34,7 +37,8 @@ const handshakeTimeoutMs = 30_000;
 export function serveAgents(context: HubContext, server: Server, serviceAccount: string): void {
   const { scope, client, fleet, namespace, hubHash } = context;
   const agentUser = `system:serviceaccount:${namespace}:${serviceAccount}`;
-  const options = { client, fleet, hubHash, agentUser, revocations: new TokenRevocations(context) };
+  const shared = { revocations: new TokenRevocations(context), recentReports: new RecentReports() };
+  const options = { client, fleet, hubHash, agentUser, ...shared };
   server.addService(loadAgentService(), { Connect: (call: AgentCall) => new AgentStream(scope, call, options) });
 }
 
@@ -43,7 +47,7 @@ class AgentStream {
   readonly #scope: Scope;
   readonly #call: AgentCall;
   readonly #options: AgentStreamOptions;
-  readonly #limiter = new RateLimiter();
+  readonly #limiter: RateLimiter;
   #session: Session | undefined;
   #wasSlowed = false;
   #cancelDeadline = (): void => {};
@@ -55,49 +59,68 @@ class AgentStream {
     this.#scope = parent.child({ peer: call.getPeer() });
     this.#call = call;
     this.#options = options;
+    this.#limiter = new RateLimiter(options.recentReports);
     this.#scope.defer(() => this.#end(new Refusal(status.UNAVAILABLE, "the hub is stopping")));
     call.on("cancelled", () => this.#end());
     this.#setDeadline(handshakeTimeoutMs, () => new Refusal(status.DEADLINE_EXCEEDED, "no hello in time"));
-    this.#scope.spawn("agent stream", () => this.#run());
+    this.#step(async (step) => {
+      await step.until(options.fleet.whenEnrolmentsKnown);
+      const { node, expiresAtMs } = await this.#identify(step, bearerToken(call.metadata));
+      call.on("data", (message: AgentMessage) => this.#receive({ node, expiresAtMs }, message));
+      call.on("end", () => this.#end());
+    });
   }
 
-  async #run(): Promise<void> {
+  /**
+   * Nothing is read until the step is over, and what is not read fills HTTP/2's window, which stops the sender. Between
+   * steps no task waits: for thousands of streams, their promises and signals would take tens of MiB.
+   */
+  #step(action: (step: Scope) => Promise<void>): void {
+    const step = this.#scope.child();
+    this.#call.pause();
+    this.#scope.spawn("agent stream", async () => {
+      try {
+        await action(step);
+        this.#call.resume();
+      } catch (err) {
+        if (!step.signal.aborted) this.#fail(err);
+      } finally {
+        await step.close();
+      }
+    });
+  }
+
+  #receive(proven: Proven, message: AgentMessage): void {
+    if (this.#ended) return;
     try {
-      await this.#scope.until(this.#options.fleet.whenEnrolmentsKnown);
-      const identity = await this.#identify(bearerToken(this.#call.metadata));
-      await this.#scope.until(this.#read(identity));
-      this.#end();
-    } catch (err) {
-      if (this.#scope.signal.aborted) return;
-      if (err instanceof Refusal) return this.#refuse(err);
-      this.#scope.log.warn({ err }, "agent stream failed");
-      this.#end(new Refusal(status.UNAVAILABLE, "the hub could not serve the stream; its log says why"));
-    }
-  }
-
-  async #read(identity: AgentIdentity): Promise<void> {
-    // Left alone on return, the call can still carry the status that explains its end.
-    for await (const message of this.#call.iterator({ destroyOnReturn: false }) as AsyncIterable<AgentMessage>) {
-      if (this.#ended) return;
-      this.#session ??= this.#greet(identity, message);
+      this.#session ??= this.#greet(proven, message);
       this.#options.fleet.receive(this.#session, message);
-      if (message.token !== undefined) await this.#renew(identity.node, message.token);
-      const pauseMs = this.#limiter.spend(message, this.#scope.clock.elapsed());
-      // The loop holds on to a message until the next, and after a full report that may be never.
-      message.items = [];
-      if (pauseMs > 0) await this.#slowDown(pauseMs);
+    } catch (err) {
+      return this.#fail(err);
     }
+    const { token } = message;
+    const pauseMs = this.#limiter.spend(message, this.#scope.clock.elapsed());
+    if (token === undefined && pauseMs === 0) return;
+    this.#step(async (step) => {
+      if (token !== undefined) await this.#renew(step, proven.node, token);
+      if (pauseMs > 0) await this.#slowDown(step, pauseMs);
+    });
   }
 
-  /** What is not read fills HTTP/2's window, which stops the sender. */
-  async #slowDown(pauseMs: number): Promise<void> {
+  #fail(err: unknown): void {
+    if (err instanceof Refusal) return this.#refuse(err);
+    this.#scope.log.warn({ err }, "agent stream failed");
+    this.#end(new Refusal(status.UNAVAILABLE, "the hub could not serve the stream; its log says why"));
+  }
+
+  async #slowDown(step: Scope, pauseMs: number): Promise<void> {
     if (!this.#wasSlowed) this.#session?.log.warn("agent reports too fast, and is slowed");
     this.#wasSlowed = true;
-    await this.#scope.sleep(pauseMs);
+    await step.sleep(pauseMs);
   }
 
-  async #identify(token: string): Promise<AgentIdentity> {
-    const identity = await identifyAgent(this.#options.client.within(this.#scope), token, this.#options.agentUser);
+  async #identify(step: Scope, token: string): Promise<AgentIdentity> {
+    const identity = await identifyAgent(this.#options.client.within(step), token, this.#options.agentUser);
     // The API server allows a minute of leeway.
     if (identity.expiresAtMs <= this.#scope.clock.now()) throw expired();
     const [earlier, latest] = [this.#token, this.#scope.child()];
@@ -107,14 +130,14 @@ class AgentStream {
     return identity;
   }
 
-  async #renew(node: string, token: string): Promise<void> {
-    const identity = await this.#identify(token);
+  async #renew(step: Scope, node: string, token: string): Promise<void> {
+    const identity = await this.#identify(step, token);
     if (identity.node !== node) throw new Refusal(status.PERMISSION_DENIED, "the fresh token is for another node");
     this.#setDeadline(identity.expiresAtMs - this.#scope.clock.now(), expired);
     this.#session?.log.debug("agent token renewed");
   }
 
-  #greet({ node, expiresAtMs }: AgentIdentity, { hello: offered, digests }: AgentMessage): Session {
+  #greet({ node, expiresAtMs }: Proven, { hello: offered, digests }: AgentMessage): Session {
     const { fleet, hubHash } = this.#options;
     const hello = checkHello(node, offered);
     if (fleet.sessions.size >= limits.nodesPerHub && !fleet.sessions.has(node)) {

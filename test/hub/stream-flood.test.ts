@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { manifestWorks } from "../../api/resources.ts";
-import { RateLimiter } from "../../hub/streams/rate-limiter.ts";
+import { RateLimiter, RecentReports } from "../../hub/streams/rate-limiter.ts";
 import { sharedControlPlane } from "../support/control-plane.ts";
 import { runHub } from "../support/rig.ts";
 import { configMapWork, scriptedAgent } from "../support/scripted-agent.ts";
@@ -14,7 +14,7 @@ const reports = (count: number, name?: string) => ({
 
 describe("an agent that floods", () => {
   it("may report a full node at once, then 500 things a second, and saves up no more than it began with", () => {
-    const limiter = new RateLimiter();
+    const limiter = new RateLimiter(new RecentReports());
     assert.equal(limiter.spend(reports(30_000), 0), 0);
     assert.equal(limiter.spend(reports(1000), 0), 2000);
     assert.equal(limiter.spend({ ...reports(0), token: "fresh" }, 2000), 502);
@@ -22,11 +22,19 @@ describe("an agent that floods", () => {
   });
 
   it("pays 25 times for each report of one item past the tenth in a second", () => {
-    const limiter = new RateLimiter();
+    const limiter = new RateLimiter(new RecentReports());
     limiter.spend(reports(30_000), 0);
     assert.equal(limiter.spend(reports(10, "flaps"), 0), 20);
     assert.equal(limiter.spend(reports(20, "flaps"), 0), 1020);
     assert.equal(limiter.spend(reports(10, "flaps"), 1020), 20);
+  });
+
+  it("is not charged for an item of the same name on another stream", () => {
+    const recent = new RecentReports();
+    const [one, other] = [new RateLimiter(recent), new RateLimiter(recent)];
+    one.spend(reports(20, "same"), 0);
+    other.spend(reports(30_000), 0);
+    assert.equal(other.spend(reports(10, "same"), 0), 20);
   });
 
   it("is not heard until its pause is over, and holds up no other", async () => {
