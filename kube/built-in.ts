@@ -18,7 +18,7 @@ export async function isSweptAway(
   namespace: string | undefined,
 ): Promise<boolean> {
   const containers = await Promise.all([
-    client.get(customResourceDefinitions, { name: crdNameOf(resource) }),
+    client.getMetadata(customResourceDefinitions, { name: crdNameOf(resource) }),
     ...(namespace ? [client.get(namespaces, { name: namespace })] : []),
   ]);
   return containers.some((container) => container === undefined || isDeleting(container));

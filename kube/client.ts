@@ -123,6 +123,12 @@ export class KubeClient {
     return ignoring([404], this.request<T>({ method: "GET", path: objectPath(resource, name) }));
   }
 
+  /** As `get`, for an object whose body is large and of no interest. */
+  async getMetadata(resource: Resource<KubeObject>, name: ObjectName): Promise<KubeObject | undefined> {
+    const headers = { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1" };
+    return ignoring([404], this.request<KubeObject>({ method: "GET", path: objectPath(resource, name), headers }));
+  }
+
   /**
    * Reads all pages. `each` maps every object as its page arrives, so that whole objects need not pile up. Version "0"
    * takes whatever the API server's watch cache holds, however old, and in one page.
