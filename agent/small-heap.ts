@@ -17,6 +17,8 @@ export function growthPercentInTransfer(heapBytes: number): number {
 function setGrowth(): void {
   const percent = transfers ? growthPercentInTransfer(getHeapStatistics().used_heap_size) : usualGrowthPercent;
   setFlagsFromString(`--heap-growing-percent=${percent}`);
+  // Otherwise V8 leaves at least 8 MiB of room, and lets the heap grow past it while it marks.
+  setFlagsFromString(transfers ? "--no-optimize-for-size" : "--optimize-for-size");
 }
 
 /**

@@ -57,6 +57,7 @@ export function unobservedWork(message: string): Finding[] {
 function applicationOf({ error, outage, remarks = [] }: Observation): Finding {
   if (error) return manifestConditions.applied.make(false, error.reason, truncate(error.message));
   if (outage) return manifestConditions.applied.make("Unknown", "NotObserved", truncate(outage));
+  if (remarks.length === 0) return manifestApplied;
   return { ...manifestApplied, message: [manifestApplied.message, ...remarks].join("; ") };
 }
 
@@ -77,12 +78,8 @@ function manifestReport(observation: Observation): ManifestReport {
   const applied = applicationOf(observation);
   return {
     resourceMeta: { ordinal, group, version, kind, resource, name, namespace },
-    conditions: [
-      applied,
-      availabilityOf(observation),
-      ...(feedback ? [feedback.condition] : []),
-      ...rulesOf(observation),
-    ],
+    // A spread would leave room for 16 more, in a list that is kept for each object.
+    conditions: [applied, availabilityOf(observation)].concat(feedback?.condition ?? [], rulesOf(observation)),
     feedback: feedback?.feedback ?? [],
   };
 }

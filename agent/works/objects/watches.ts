@@ -114,7 +114,7 @@ export class Subscription {
     this.#watch = watch;
     this.#key = key;
     this.#onChange = onChange;
-    watch.followers.set(key, [...(watch.followers.get(key) ?? []), this]);
+    watch.followers.set(key, (watch.followers.get(key) ?? []).concat(this));
   }
 
   get isAbandoned(): boolean {
