@@ -3,10 +3,11 @@ import { KubeClient } from "../kube/client.ts";
 import { backoffMs } from "../kube/clock.ts";
 import { loadCredentials } from "../kube/credentials.ts";
 import type { Scope } from "../kube/scope.ts";
+import { turnSpacingMs } from "../proto/stream.ts";
 import type { HubLink } from "./stream/stream.ts";
 
-/** The hub's turns are 3 ms apart, and so many times that brings about 50 nodes a second to the API server. */
-const turnScale = 7;
+/** Turns that are 21 ms apart bring about 50 nodes a second to the API server. */
+const turnScale = 21 / turnSpacingMs;
 const longestMs = 30_000;
 
 /**

@@ -7,6 +7,9 @@ import type * as wire from "./generated/agent.ts";
 
 export const protocolVersion = 1;
 
+/** How far apart the agents' turns are: about what it takes a hub to greet one. */
+export const turnSpacingMs = 3;
+
 export const workKind = "ManifestWork" as const;
 /** Named as a record whose eviction clock runs. The hub permits the eviction with an item whose intent is Delete. */
 export const evictionKind = "Eviction" as const;

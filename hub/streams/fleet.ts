@@ -21,6 +21,7 @@ import {
   retirementKind,
   type SpecOf,
   toWire,
+  turnSpacingMs,
   workKind,
 } from "../../proto/stream.ts";
 import { Reports } from "./reports.ts";
@@ -66,9 +67,6 @@ const leftoverKinds: string[] = [orphanKind, retirementKind];
 
 /** Names of items that came and went pile up for an agent that reads nothing. A new stream starts without them. */
 const maxUnsent = 10 * limits.itemsPerNode;
-
-/** About what it takes a hub to greet one agent. */
-const turnMs = 3;
 
 const endedMetric = {
   name: "nodeward_hub_streams_ended_total",
@@ -129,7 +127,7 @@ export class Fleet {
   turnMsOf(node: string): number {
     const arrival = this.#arrivals.get(node) ?? this.#arrivals.size;
     this.#arrivals.set(node, arrival);
-    return (arrival % (this.#sessions.size + 1)) * turnMs;
+    return (arrival % (this.#sessions.size + 1)) * turnSpacingMs;
   }
 
   /** No agent is greeted, and nothing is placed, before this resolves. */
