@@ -67,7 +67,8 @@ class AgentStream {
       await step.until(options.fleet.whenEnrolmentsKnown);
       const { node, expiresAtMs } = await this.#identify(step, bearerToken(call.metadata));
       call.on("data", (message: AgentMessage) => this.#receive({ node, expiresAtMs }, message));
-      call.on("end", () => this.#end());
+      // A pause does not hold this back, and the last message's token may yet be refused.
+      call.on("end", () => (call.isPaused() ? call.once("resume", () => this.#end()) : this.#end()));
     });
   }
 
@@ -91,7 +92,8 @@ class AgentStream {
   }
 
   #receive(proven: Proven, message: AgentMessage): void {
-    if (this.#ended) return;
+    // The status waits behind what the agent has not read, and until then the call goes on.
+    if (this.#ended) return void this.#call.pause();
     try {
       this.#session ??= this.#greet(proven, message);
       this.#options.fleet.receive(this.#session, message);

@@ -168,6 +168,15 @@ describe("who may have a stream", () => {
       await agent.stop();
     });
 
+    it("refuses a bad token that is the last thing a caller says", async () => {
+      const token = await tokenFor();
+      const stream = await greeting(token);
+      // The rest arrives while this one is reviewed.
+      stream.call.write({ token });
+      stream.call.end({ token: "made up" });
+      await assertRefused(stream, status.UNAUTHENTICATED, /not valid/);
+    });
+
     it("refuses a fresh token for another node, and a caller that never says hello", async () => {
       const [stream, other] = [await welcomed(await tokenFor()), uniqueName("node")];
       await plane.createNode(other);
