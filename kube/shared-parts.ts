@@ -24,8 +24,9 @@ const longest = { text: 128, list: 2048 };
 /** Deeper than any status of ours. */
 const levels = 6;
 
-function isCommonList(key: string, part: object): boolean {
-  return Array.isArray(part) && (part.length === 0 || key === "conditions" || key === "finalizers");
+function isCommon(key: string, part: object): boolean {
+  if (!Array.isArray(part)) return Object.keys(part).length === 0;
+  return part.length === 0 || key === "conditions" || key === "finalizers";
 }
 
 function hasParts(value: unknown): value is object {
@@ -35,14 +36,14 @@ function hasParts(value: unknown): value is object {
 function sharedPart(key: string, part: unknown, levelsLeft: number): unknown {
   if (typeof part === "string") return part.length > longest.text ? part : texts.sameAs(part, part);
   if (!hasParts(part) || levelsLeft === 0) return part;
-  const text = isCommonList(key, part) ? JSON.stringify(part) : undefined;
+  const text = isCommon(key, part) ? JSON.stringify(part) : undefined;
   const kept = text === undefined || text.length > longest.list ? part : lists.sameAs(text, part);
   return kept === part ? shareParts(part, levelsLeft - 1) : kept;
 }
 
 /**
- * Replaces the short strings and the lists of conditions in `value` with equal ones that were seen before. It works in
- * place, on what has just been parsed, and no part of that may be modified afterwards.
+ * Replaces the short strings, empty maps and lists of conditions in `value` with equal ones that were seen before. It works
+ * in place, on what has just been parsed, and no part of that may be modified afterwards.
  */
 export function shareParts<T extends object>(value: T, levelsLeft = levels): T {
   const parts = value as Record<string, unknown>;

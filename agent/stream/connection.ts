@@ -21,8 +21,7 @@ import { Wakeup } from "../../kube/wakeup.ts";
 import { checkedToken, openChannel } from "../../proto/channel.ts";
 import type { Hello, HubMessage, Welcome } from "../../proto/generated/agent.ts";
 import { loadAgentService } from "../../proto/load.ts";
-import { Outbox } from "../../proto/outbox.ts";
-import { type ItemName, protocolVersion } from "../../proto/stream.ts";
+import { protocolVersion } from "../../proto/stream.ts";
 import { handshakeTimeoutMs, Pace } from "./pace.ts";
 import type { HubLink } from "./stream.ts";
 
@@ -140,10 +139,7 @@ async function converse(
   link: HubLink,
   options: { hello: Hello; onWelcome(): void },
 ): Promise<void> {
-  const outbox = new Outbox<ItemName>({
-    read: (kind, name) => link.read(kind, name),
-    write: (batch, done) => call.write(batch, done),
-  });
+  const outbox = link.newOutbox((batch, done) => call.write(batch, done));
   const cancelDeadline = scope.clock.after(handshakeTimeoutMs, () => call.cancel());
   scope.defer(cancelDeadline);
   scope.defer(() => outbox.close());

@@ -9,7 +9,7 @@ import type { Scope } from "../../kube/scope.ts";
 import { digestOfKind } from "../../proto/digest.ts";
 import type { Welcome, Desired as WireDesired } from "../../proto/generated/agent.ts";
 import { Inbox } from "../../proto/inbox.ts";
-import type { Outbox } from "../../proto/outbox.ts";
+import { Outbox, type OutboxEnds } from "../../proto/outbox.ts";
 import {
   type Batch,
   type Desired,
@@ -62,6 +62,20 @@ export class HubLink {
   read(kind: string, name: string): ItemName | undefined {
     const report = this.#reporters.get(kind)?.get(name);
     return report && toWire(report, "status");
+  }
+
+  /**
+   * For one stream. End markers follow in a message of their own: gRPC keeps the last bytes that it read until more
+   * come, and a quiet fleet's full reports would stay in the hub twice.
+   */
+  newOutbox(write: OutboxEnds<ItemName>["write"]): Outbox<ItemName> {
+    return new Outbox({
+      read: (kind, name) => this.read(kind, name),
+      write({ items, completeKinds }, done) {
+        if (items.length === 0 || completeKinds.length === 0) write({ items, completeKinds }, done);
+        else write({ items, completeKinds: [] }, () => write({ items: [], completeKinds }, done));
+      },
+    });
   }
 
   /** For the next hello. A hub that would send the same items says so in their place. */

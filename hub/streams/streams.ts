@@ -66,6 +66,7 @@ class AgentStream {
     this.#step(async (step) => {
       await step.until(options.fleet.whenEnrolmentsKnown);
       const { node, expiresAtMs } = await this.#identify(step, bearerToken(call.metadata));
+      call.metadata.remove("authorization");
       call.on("data", (message: AgentMessage) => this.#receive({ node, expiresAtMs }, message));
       // A pause does not hold this back, and the last message's token may yet be refused.
       call.on("end", () => (call.isPaused() ? call.once("resume", () => this.#end()) : this.#end()));

@@ -96,7 +96,7 @@ describe("the two ends of a stream", () => {
     const reconnect = () => {
       const write = ({ items, completeKinds }, done) =>
         done(batches.push([items.map(({ name }) => name), completeKinds]));
-      link.connected({ hubHash: "hub" }, new Outbox({ read: (_, name) => reporter.get(name), write }));
+      link.connected({ hubHash: "hub" }, link.newOutbox(write));
       return nextTurn();
     };
     reporter.set("a", { state: "Created" });
@@ -107,7 +107,8 @@ describe("the two ends of a stream", () => {
     assert.deepEqual(batches, [
       [["a"], []],
       [[], [kind]],
-      [["a"], [kind]],
+      [["a"], []],
+      [[], [kind]],
     ]);
   });
 

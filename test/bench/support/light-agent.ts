@@ -10,7 +10,6 @@ import { endpointSlices } from "../../../kube/built-in.ts";
 import { splitAddress } from "../../../kube/listen.ts";
 import { OneObject } from "../../../kube/one-object.ts";
 import { keepalive, loadAgentService } from "../../../proto/load.ts";
-import { Outbox } from "../../../proto/outbox.ts";
 import {
   type Desired,
   deviceKind,
@@ -184,10 +183,7 @@ export class LightAgent {
     const headers = { "content-type": "application/grpc", te: "trailers", authorization: `Bearer ${token}` };
     const call = session.request({ ":method": "POST", ":path": path, ...headers }).on("error", () => {});
     const pings = setInterval(() => session.destroyed || session.ping(() => {}), keepalive["grpc.keepalive_time_ms"]);
-    const outbox = new Outbox({
-      read: (kind, name) => this.#link.read(kind, name),
-      write: (batch, done) => call.write(framed(batch), done),
-    });
+    const outbox = this.#link.newOutbox((batch, done) => call.write(framed(batch), done));
     this.#call = call;
     const hello = { protocolVersion, node, agentId: node, version: "light", keepsData: true };
     call.write(framed({ hello, digests: this.#link.digests() }));
