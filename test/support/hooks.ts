@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { cleanUpAll } from "./clean-up.ts";
+import "./plain-ok.ts";
 import { seed } from "./seed.ts";
 
 fc.configureGlobal({ seed });

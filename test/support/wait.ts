@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import "./plain-ok.ts";
 
 /** Polls until the assertion passes, and gives its result. When time runs out it rethrows the last error. */
 export async function eventually<T>(
