@@ -31,7 +31,7 @@ export class Http2Connection {
   readonly #socket: TLSSocket;
   readonly #session: ClientHttp2Session;
   readonly #patience: Patience;
-  readonly #quiet: NodeJS.Timeout;
+  #quiet: NodeJS.Timeout | undefined;
   #streams = 0;
   #maxStreams = 0;
   #hasAnswered = false;
@@ -53,10 +53,13 @@ export class Http2Connection {
       this.#maxStreams = maxConcurrentStreams;
     });
     this.ready = new Promise((resolve, reject) => {
-      session.once("remoteSettings", () => resolve());
+      session.once("remoteSettings", () => {
+        // Until now nothing could use it, and the dial has a limit of its own.
+        this.#quiet = setInterval(() => this.#check(), patience.quietMs).unref();
+        resolve();
+      });
       session.on("error", reject).once("close", () => reject(connectionLost()));
     });
-    this.#quiet = setInterval(() => this.#check(), patience.quietMs).unref();
     socket.once("close", () => {
       clearInterval(this.#quiet);
       clearTimeout(this.#pingDeadline);
@@ -121,7 +124,7 @@ export class Http2Connection {
     // Its reader comes a moment later, and then finds the error.
     body.on("error", () => {});
     stream.on("data", (chunk: Buffer) => {
-      this.#quiet.refresh();
+      this.#quiet?.refresh();
       if (!body.push(chunk)) stream.pause();
     });
     // Where all of an answer comes at once, Node is listening already, to destroy the stream.

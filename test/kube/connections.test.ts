@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { constants, createSecureServer } from "node:http2";
+import { constants, createServer as createHttp2Server, createSecureServer } from "node:http2";
 import { connect, createServer } from "node:net";
 import { text } from "node:stream/consumers";
-import { createSecureContext } from "node:tls";
+import { createSecureContext, createServer as createTlsServer } from "node:tls";
 import { configMaps, namespaces } from "../../kube/built-in.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { loadCredentials } from "../../kube/credentials.ts";
@@ -102,13 +102,31 @@ describe("connections to the API server", () => {
 
   it("are kept while they answer pings, and given up when they do not", async () => {
     const relay = await startRelay();
-    const send = await poolOf(relay, { quietMs: 50, pingMs: 2000, doubtMs: 0 });
-    const { body } = await send("/api/v1/configmaps?watch=true&fieldSelector=metadata.name=none", { isLong: true });
-    for (let pings = 0; pings < 4; pings++) await once(relay.sockets[0], "data");
-    assert.ok(!body.destroyed);
+    const patience = { quietMs: 50, pingMs: 30_000, doubtMs: 0 };
+    const send = await poolOf(relay, patience);
+    // With no version, a watch waits for its cache to reach etcd's revision, and ends if the last write was to another kind.
+    await plane.client.create(namespaces, { metadata: { name: uniqueName("later") } });
+    const watch = "/api/v1/configmaps?watch=true&resourceVersion=0&fieldSelector=metadata.name=none";
+    const ended = text((await send(watch, { isLong: true })).body);
+    for (let pings = 0; pings < 4; pings++) {
+      await Promise.race([once(relay.sockets[0], "data"), ended.then(assert.fail)]);
+    }
     relay.silence();
-    await assert.rejects(text(body), /answered no ping within 2000 ms/);
+    patience.pingMs = 50;
+    await assert.rejects(ended, /answered no ping within/);
+    patience.pingMs = 30_000;
     assert.equal((await send("/version")).code, 200);
+  });
+
+  it("are not closed as unused while the server is slow to send its settings", async () => {
+    const { certFile, keyFile } = await plane.issueCertificate();
+    const tls = { cert: await readFile(certFile), key: await readFile(keyFile), ALPNProtocols: ["h2"] };
+    const late = createHttp2Server().on("stream", answer);
+    const server = await listen(
+      createTlsServer(tls, (socket) => setTimeout(() => late.emit("connection", socket), 50)),
+    );
+    const send = await poolOf(server, { quietMs: 10, pingMs: 30_000, doubtMs: 0 });
+    assert.equal(await text((await send("/version")).body), "{}");
   });
 
   it("get no further request after one was given up on them, long before a ping would tell", async () => {
