@@ -57,8 +57,8 @@ async function planPass({ discovery }: WorksContext, { work, spec, record, lostR
 }
 
 /** For a new work that is held until it has its finalizer. If it goes without one, eviction.ts drops the record. */
-export async function recordAhead(context: WorksContext, pass: WorkPass): Promise<void> {
-  await context.records.create(pass.hub, pass.work, (await planPass(context, pass)).intent);
+export async function recordAhead(context: WorksContext, pass: WorkPass): Promise<WorkRecord> {
+  return context.records.create(pass.hub, pass.work, (await planPass(context, pass)).intent);
 }
 
 /** One pass over a work whose intent is Create: record, apply, prune, report. Returns when to run again, if at all. */

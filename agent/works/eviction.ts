@@ -11,7 +11,7 @@ import type { Mirror, Reporter } from "../stream/stream.ts";
 import type { WorksContext } from "./context.ts";
 import { holderFor } from "./objects/marks.ts";
 import { describePending } from "./objects/removal.ts";
-import { isAsFirstWritten, recordedIn } from "./records/ledger.ts";
+import { recordedIn } from "./records/ledger.ts";
 import { planEvicted } from "./records/ledger-plan.ts";
 import type { WorkRecord } from "./records/records.ts";
 import { objectsOfOtherWorks } from "./remove-objects.ts";
@@ -63,6 +63,10 @@ interface Successor {
   record: WorkRecord | undefined;
 }
 
+function versionOf({ metadata }: WorkRecord): string {
+  return `${metadata.uid} ${metadata.resourceVersion}`;
+}
+
 /** Runs the clock of records that the hub has no work for, and removes them when it permits. */
 export class Evictor {
   readonly #context: WorksContext;
@@ -71,6 +75,11 @@ export class Evictor {
   readonly #reporter: Reporter<typeof evictionKind>;
   /** By record, when its start time was by the steady clock. A jump of the wall clock cannot bring the end nearer. */
   readonly #starts = new Map<string, { startTime: string; elapsedMs: number }>();
+  /**
+   * By record, the version that this process wrote ahead and has applied nothing under. Nothing stored can tell that: a
+   * record that was restored without its status, before its objects, looks the same.
+   */
+  readonly #unused = new Map<string, string>();
 
   constructor(context: WorksContext) {
     this.#context = context;
@@ -81,12 +90,17 @@ export class Evictor {
 
   async cancel(record: WorkRecord): Promise<WorkRecord> {
     const { name } = record.metadata;
-    this.forget(name);
+    this.#stopClock(name);
     if (record.status?.evictionStartTime) this.#context.scope.log.info({ record: name }, "eviction cancelled");
     return this.#context.records.writeEvictionStart(record, null);
   }
 
   forget(recordName: string): void {
+    this.#unused.delete(recordName);
+    this.#stopClock(recordName);
+  }
+
+  #stopClock(recordName: string): void {
     this.#starts.delete(recordName);
     this.#reporter.delete(recordName);
   }
@@ -100,30 +114,24 @@ export class Evictor {
     scope.log.warn({ record: record.metadata.name }, "record deleted from outside; its objects stay");
   }
 
+  /** A new work's record is written beside its finalizer, so the work may be deleted with no Delete to follow. */
+  noteWrittenAhead(record: WorkRecord): void {
+    this.#unused.set(record.metadata.name, versionOf(record));
+  }
+
+  /** For before anything is applied under a record. */
+  noteUse(recordName: string): void {
+    this.#unused.delete(recordName);
+  }
+
   /** One pass over an unmanaged record. Returns when to run again, if at all. */
   async evict(seen: WorkRecord, successor: Successor, objects: TrackedObjects): Promise<number | undefined> {
-    const { records } = this.#context;
     if (isDeleting(seen)) return this.#finalize(seen, successor, objects);
-    if (this.#isUnchanged(seen, successor) && (await this.#wasNeverUsed(seen))) {
-      await records.release(seen);
+    if (this.#unused.get(seen.metadata.name) === versionOf(seen) && this.#isUnchanged(seen, successor)) {
+      await this.#context.records.release(seen);
       return undefined;
     }
     return this.#runClock(seen, successor);
-  }
-
-  /**
-   * A new work's record is written beside its finalizer, so the work may be deleted with no Delete to follow. The lack
-   * of an inventory does not show that nothing was applied, as that is written last. Only the objects do.
-   */
-  async #wasNeverUsed(record: WorkRecord): Promise<boolean> {
-    const { remover, nodeName, scope } = this.#context;
-    if (!isAsFirstWritten(record)) return false;
-    try {
-      return !(await remover.holdsAny(holderFor(nodeName, record), [...recordedIn(record).objects.values()]));
-    } catch (err) {
-      scope.log.warn({ err, record: record.metadata.name }, "objects not read; the record awaits eviction");
-      return false;
-    }
   }
 
   async #runClock(seen: WorkRecord, successor: Successor): Promise<number | undefined> {

@@ -171,12 +171,13 @@ class WorkLoop {
   }
 
   async #follow(pass: Omit<WorkPass, "spec">): Promise<number | undefined> {
-    const { intent, spec } = pass.work;
+    const { name, intent, spec } = pass.work;
+    if (intent !== "Hold") this.#evictor.noteUse(recordNameOfWork(pass.hub, name));
     if (spec && intent === "Delete") return deleteWork(this.#context, { ...pass, spec });
     if (pass.record && isDeleting(pass.record)) return this.#awaitNewRecord(pass, pass.record);
     if (spec && intent === "Create") return applyWork(this.#context, { ...pass, spec });
     // Nothing is watched for a held work, so what was last seen of it is withdrawn.
-    this.#reporter.delete(pass.work.name);
+    this.#reporter.delete(name);
     if (spec) await this.#hold({ ...pass, spec });
     return undefined;
   }
@@ -187,7 +188,7 @@ class WorkLoop {
       const { objects, completeAt } = recordedIn(record);
       await this.#context.records.writeLedger(record, work, { objects: planHold(objects, spec), completeAt });
     } else if (spec.manifests.length > 0) {
-      await recordAhead(this.#context, pass);
+      this.#evictor.noteWrittenAhead(await recordAhead(this.#context, pass));
     }
   }
 

@@ -9,16 +9,7 @@ import type { Scope } from "../../../kube/scope.ts";
 import type { RecordedObject } from "../records/ledger.ts";
 import { type Address, contains, describe, inStages, isClaim, resourceAt } from "./address.ts";
 import { explain } from "./manifest-error.ts";
-import {
-  appliedDigest,
-  asKept,
-  type Holder,
-  isOwnedBy,
-  isOwnedByAnother,
-  marksOf,
-  withHold,
-  withoutHold,
-} from "./marks.ts";
+import { asKept, type Holder, isOwnedBy, isOwnedByAnother, marksOf, withHold, withoutHold } from "./marks.ts";
 import { writeMarks } from "./writes.ts";
 
 /** An object that has yet to go. */
@@ -195,27 +186,13 @@ export class Remover {
     });
   }
 
-  /** Whether one of the objects bears the holder's marks. It throws if one cannot be read. */
-  async holdsAny(holder: Holder, objects: readonly RecordedObject[]): Promise<boolean> {
-    let holds = false;
-    await eachAtOnce(objects, async (entry) => {
-      const marks = marksOf((await this.#locate(entry)).live ?? { metadata: { name: entry.name } });
-      holds ||= isOwnedBy(holder, marks) || appliedDigest(holder, marks) !== undefined;
-    });
-    return holds;
-  }
-
-  async #locate(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {
-    const live = await this.#read(entry);
-    // A version that is no longer served answers 404 too.
-    const moved = live ? undefined : await this.#discovery.moved(resourceAt(entry));
-    if (!moved) return { entry, live };
-    return { entry: { ...entry, version: moved.version }, live: await this.#client.get(moved, entry) };
-  }
-
   async #find(entry: RecordedObject): Promise<{ entry: RecordedObject; live?: AnyObject }> {
     try {
-      return await this.#locate(entry);
+      const live = await this.#read(entry);
+      // A version that is no longer served answers 404 too.
+      const moved = live ? undefined : await this.#discovery.moved(resourceAt(entry));
+      if (!moved) return { entry, live };
+      return { entry: { ...entry, version: moved.version }, live: await this.#client.get(moved, entry) };
     } catch (error) {
       // An object that we may not read and have never seen is one that we were not allowed to make.
       if (entry.uid === undefined && (hasCode(error, 400, 403) || error instanceof RangeError)) return { entry };

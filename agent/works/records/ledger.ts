@@ -106,12 +106,3 @@ export function recordedIn(record: AppliedManifestWork | undefined): Recorded {
   }
   return { objects, completeAt };
 }
-
-const noHistory = { pruned: undefined, found: undefined, shelters: undefined, started: undefined, finished: undefined };
-
-/** Whether a record knows nothing that a spec could not tell again. A ledger that cannot be read may know anything. */
-export function isAsFirstWritten({ metadata, status }: AppliedManifestWork): boolean {
-  const text = metadata.annotations?.[annotations.ledger];
-  const objects = decodeLedger(text).objects.map((entry) => ({ ...entry, ...noHistory }));
-  return !status && text === encodeLedger({ objects });
-}

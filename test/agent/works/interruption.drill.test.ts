@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { appliedManifestWorks } from "../../../api/resources.ts";
 import { startApiProxy } from "../../support/api-proxy.ts";
 import { hubAccount } from "../../support/control-plane.ts";
 import { eventually } from "../../support/wait.ts";
@@ -87,13 +88,13 @@ describe("a work's requests", () => {
     afterEach(() => (proxy.fault = undefined));
 
     /** Gives a work that has its record, and the function that lets its finalizer's write through. */
-    async function recordedAhead(manifest) {
+    async function recordedAhead(manifest, metadata?) {
       const work = lab.work();
       let release;
       const released = new Promise((resolve) => (release = resolve));
       proxy.fault = ({ method, url }) =>
         method === "PATCH" && url.pathname.endsWith(`/manifestworks/${work.name}`) ? released.then(() => false) : false;
-      await work.create([manifest]);
+      await work.create([manifest], {}, metadata);
       await eventually(async () => assert.ok(await work.record()));
       return { work, release };
     }
@@ -119,13 +120,32 @@ describe("a work's requests", () => {
       assert.deepEqual(await lab.objects.read(theirs), theirs);
     });
 
-    it("leave no record of a work that is deleted after hub and agent have died", async () => {
+    it("leave no record of a work that is deleted after the hub has died", async () => {
       const { work } = await recordedAhead(lab.objects.claim());
+      await lab.hub.stop();
+      await work.remove();
+      await lab.hub.restart(hubOptions);
+      await recordGone(work);
+    });
+
+    it("leave the record to its grace period if the agent has died too, and then nothing", async () => {
+      const annotations = { "nodeward.dev/eviction-grace-period": "1s" };
+      const { work } = await recordedAhead(lab.objects.claim(), { annotations });
       await Promise.all([lab.agent.stop(), lab.hub.stop()]);
       await work.remove();
       await revive();
       await recordGone(work);
     });
+  });
+
+  it("keep a record that is restored without its status, before its objects and its work", async () => {
+    const work = await lab.apply([lab.objects.configMap()]);
+    const { metadata, spec } = await work.record();
+    await work.remove();
+    await lab.roundTrip();
+    const { name, labels, annotations, finalizers } = metadata;
+    await lab.plane.client.create(appliedManifestWorks, { metadata: { name, labels, annotations, finalizers }, spec });
+    await eventually(async () => assert.deepEqual(Object.keys((await work.record()).status), ["evictionStartTime"]));
   });
 
   it("keep the objects of a work that goes missing before its inventory is written", async () => {
