@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { status } from "@grpc/grpc-js";
 import { findCondition } from "../../api/conditions.ts";
 import { manifestWorks } from "../../api/resources.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
@@ -139,6 +140,31 @@ describe("what a stream carries", () => {
         .map(dataOf),
       [{ round: "10" }],
     );
+    await caller.stop();
+  });
+
+  it("reads no more from a stream that has been replaced, though its agent does not read that", async () => {
+    const stalled = agent;
+    stalled.call.pause();
+    // They fill the client's buffer and the window, so that the status waits behind them.
+    const caller = await statusCaller(plane, hub);
+    for (const [at, data] of [...Array(20).fill({}), bulk].entries()) {
+      await plane.client.create(manifestWorks, configMapWork(agent.node, `large-${at}`, data));
+      await eventually(() => caller.call("GetWork", { node: agent.node, name: `large-${at}` }));
+    }
+    await eventually(async () =>
+      assert.ok(
+        (await plane.client.get(manifestWorks, { name: "large-20", namespace: agent.node })).metadata.finalizers,
+      ),
+    );
+    agent = await scriptedAgent(plane, hub, agent.node);
+    let taken = 0;
+    const noise = { items: [{ kind: "Noise", name: "x".repeat(100_000) }] };
+    for (let count = 0; count < 40; count++) stalled.call.write(noise, () => taken++);
+    for (let count = 0; count < 300; count++) await caller.call("GetWork", { node: agent.node, name: "large-0" });
+    assert.ok(taken < 30, `${taken} messages were taken`);
+    stalled.call.resume();
+    assert.equal((await stalled.ended).code, status.ABORTED);
     await caller.stop();
   });
 

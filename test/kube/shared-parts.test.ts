@@ -9,6 +9,10 @@ describe("sharing the parts of cached objects", () => {
     assert.equal(parsed("False").conditions[0].status, "False");
   });
 
+  it("keeps empty maps once", () => {
+    assert.equal(shareParts({ labels: {} }).labels, shareParts({ annotations: {} }).annotations);
+  });
+
   it("changes no value", () => {
     const keepsValue = (value) => {
       const text = JSON.stringify({ conditions: [value], other: value });
