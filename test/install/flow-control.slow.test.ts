@@ -43,7 +43,12 @@ describe("priority and fairness, as install.yaml sets it", () => {
     for (const [token, method, path, level] of [
       [ofHub, "PATCH", `${ofLeases}/nodeward-hub`, "leader-election"],
       [ofHub, "POST", ofLeases, "leader-election"],
-      [ofHub, "GET", `${ofLeases}?watch=true&fieldSelector=metadata.name=nodeward-hub`, "leader-election"],
+      [
+        ofHub,
+        "GET",
+        `${ofLeases}?watch=true&resourceVersion=0&fieldSelector=metadata.name=nodeward-hub`,
+        "leader-election",
+      ],
       [ofHub, "GET", "/api/v1/nodes", "workload-low"],
       [ofAgent, "GET", records, "nodeward-agent"],
       [ofAgent, "POST", "/api/v1/namespaces/default/configmaps", "nodeward-agent"],
@@ -59,11 +64,15 @@ describe("priority and fairness, as install.yaml sets it", () => {
   });
 
   it("lets the hub write its Lease while agents hold every seat that they can get", async () => {
-    // More than the API server has seats. A request keeps its seat while its body is awaited.
+    // More than the API server has seats. A request keeps its seat while its body is awaited. One that only queues
+    // is turned away after a while.
     let answered = 0;
     for (const send of Array.from({ length: 8 }, open)) {
       for (let count = 0; count < 90; count++) {
-        const stream = send(ofAgent, "POST", records).once("response", () => answered++);
+        const stream = send(ofAgent, "POST", records).once(
+          "response",
+          (headers) => headers[":status"] === 429 || answered++,
+        );
         stream.write("{");
       }
     }

@@ -61,6 +61,11 @@ describe("an agent that loses the API server while its stream is up", () => {
       "ApiAccessible",
     );
 
+  /** A watch that is in flight for a second counts as accepted, though it is about to be refused. */
+  function skipWhileIdle() {
+    if (proxy.calls.every(({ response }) => response.headersSent || response.destroyed)) clock.skip(1000);
+  }
+
   /** What status, why and doctor find of the work and its node. */
   async function findings({ namespace, name }) {
     const { kubeconfig, caFile: hubCaFile, client } = lab.plane;
@@ -87,7 +92,7 @@ describe("an agent that loses the API server while its stream is up", () => {
       await lab.objects.delete(manifest);
 
       await eventually(async () => {
-        clock.skip(1000);
+        skipWhileIdle();
         const { conditions, resourceStatus } = (await work.get()).status;
         assert.match(findCondition(conditions, healthy).message, cause);
         for (const type of [healthy, "Available", "Filled"])
@@ -95,6 +100,7 @@ describe("an agent that loses the API server while its stream is up", () => {
         assert.equal(findCondition(resourceStatus.manifests[0].conditions, "Available").status, "Unknown");
       });
       await eventually(async () => {
+        skipWhileIdle();
         assert.equal((await nodeCondition())?.reason, nodeReason);
         const { status, why, doctor } = await findings(work);
         assert.deepEqual(
