@@ -92,7 +92,7 @@ export function stayConnected(scope: Scope, link: HubLink, options: ConnectionOp
       const endedAt = scope.clock.elapsed();
       const wasCut = code === status.UNAVAILABLE || code === status.CANCELLED;
       const cutAfterMs = wasCut && welcomedAt !== undefined ? endedAt - welcomedAt : undefined;
-      await wakeup.pause(pace.pauseAfter({ lastedMs: endedAt - startedAt, cutAfterMs }));
+      await wakeup.pause(pace.pauseAfter({ lastedMs: endedAt - startedAt, cutAfterMs }, link.hub?.turnMs));
       while (pace.untilTurnMs() > 0) await wakeup.pause(pace.untilTurnMs());
     }
   });

@@ -5,7 +5,7 @@ const firstPauseMs = 100;
 /** gRPC goes on to 120 s, but a hub that has just started waits only 30 s for its agents. */
 const longestPauseMs = 20_000;
 /** For so long after a change of leader, pauses stop growing at the third. */
-const briskMs = 3000;
+const brisk = { forMs: 3000, pauseMs: firstPauseMs * growth ** 2 };
 
 export const handshakeTimeoutMs = 45_000;
 
@@ -21,7 +21,7 @@ export class Pace {
   readonly #nowMs: () => number;
   #movedAt = Number.NEGATIVE_INFINITY;
   #turnMs = 0;
-  #failures = 0;
+  #pauseMs = firstPauseMs;
 
   constructor(nowMs: () => number) {
     this.#nowMs = nowMs;
@@ -34,7 +34,7 @@ export class Pace {
   leaderMoved(turnMs = 0): void {
     this.#movedAt = this.#nowMs();
     this.#turnMs = Math.min(turnMs, longestPauseMs);
-    this.#failures = 0;
+    this.#pauseMs = firstPauseMs;
   }
 
   /** Each agent dials a new leader at the turn that the last one gave it. All at once, most would give up unanswered. */
@@ -50,11 +50,15 @@ export class Pace {
   /**
    * A short stream that was cut shows that the hub was well, and the back-off starts afresh. One that the hub ended does
    * not: two agents of one node replace each other's streams, and must slow down.
+   *
+   * If the first attempt fails too, the hub is likely away for all. The next pause is then at least the node's turn, or
+   * a large fleet would make its first few attempts, and their DNS lookups, all in one second.
    */
-  pauseAfter({ lastedMs, cutAfterMs = 0 }: Ending): number {
-    if (lastedMs > 10_000 || cutAfterMs >= 100) this.#failures = 0;
-    if (this.#nowMs() - this.#movedAt < briskMs) this.#failures = Math.min(this.#failures, 2);
-    const pauseMs = Math.min(longestPauseMs, firstPauseMs * growth ** this.#failures++);
+  pauseAfter({ lastedMs, cutAfterMs = 0 }: Ending, turnMs = 0): number {
+    if (lastedMs > 10_000 || cutAfterMs >= 100) this.#pauseMs = firstPauseMs;
+    const isBrisk = this.#nowMs() - this.#movedAt < brisk.forMs;
+    const pauseMs = Math.min(this.#pauseMs, isBrisk ? brisk.pauseMs : longestPauseMs);
+    this.#pauseMs = Math.max(pauseMs * growth, turnMs);
     return pauseMs * (1 + jitter * (2 * Math.random() - 1));
   }
 }

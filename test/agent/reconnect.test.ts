@@ -7,7 +7,7 @@ import { Pace } from "../../agent/stream/pace.ts";
 import { openChannel } from "../../proto/channel.ts";
 
 /** An agent whose attempts have failed at once for that long. */
-function refusedFor(ms: number) {
+function refusedFor(ms: number, turnMs = 0) {
   const agent = {
     nowMs: 0,
     pace: new Pace(() => agent.nowMs),
@@ -15,7 +15,7 @@ function refusedFor(ms: number) {
     fail(forMs: number) {
       const pauses = [];
       for (const endMs = agent.nowMs + forMs; agent.nowMs < endMs; agent.nowMs += pauses.at(-1))
-        pauses.push(agent.pace.pauseAfter({ lastedMs: 1 }));
+        pauses.push(agent.pace.pauseAfter({ lastedMs: 1 }, turnMs));
       return pauses;
     },
   };
@@ -36,6 +36,14 @@ describe("the agent's back-off", () => {
     const seconds = Array.from({ length: 1000 }, secondOfReturn);
     const busiest = Math.max(...seconds.map((second) => seconds.filter((each) => each === second).length));
     assert.ok(busiest < 120, `${busiest} of 1,000 in one second`);
+  });
+
+  it("has each node of a large fleet try once at once, and few of them again in the next seconds", () => {
+    const fleet = Array.from({ length: 5000 }, (_, node) => refusedFor(2000, 3 * node).pauses);
+    assert.ok(fleet.every((pauses) => pauses[0] <= 120 && pauses.every((pauseMs) => pauseMs <= 24_000)));
+    // The last pause of each ends after those seconds.
+    const attempts = fleet.flat().length - fleet.length;
+    assert.ok(attempts < 6500, `${attempts} attempts`);
   });
 
   it("starts afresh after a long stream, or a greeted one that lost its connection", () => {
@@ -60,7 +68,7 @@ describe("the pause of an agent's broken watch", () => {
 
 describe("the agent's attempts after a change of leader", () => {
   it("are brisk at first, however long the hub was away, and then as patient as ever", () => {
-    const { pace, fail } = refusedFor(600_000);
+    const { pace, fail } = refusedFor(600_000, 400);
     assert.equal(pace.connectMs(), 45_000);
     pace.leaderMoved();
     assert.equal(pace.connectMs(), 1000);

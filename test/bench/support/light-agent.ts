@@ -174,7 +174,7 @@ export class LightAgent {
       const ending = { lastedMs: now - startedAt, cutAfterMs: this.#stream && now - this.#stream.welcomedAt };
       [this.#socket, this.#stream] = [undefined, undefined];
       this.#link.disconnected();
-      this.#connectAfter(this.#pace.pauseAfter(ending));
+      this.#connectAfter(this.#pace.pauseAfter(ending, this.#link.hub?.turnMs));
     });
   }
 
