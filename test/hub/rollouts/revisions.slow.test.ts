@@ -102,10 +102,12 @@ describe("a NodeRollout's revisions", () => {
       });
       return true;
     };
-    await eventually(async () => {
+    const hasMigrated = async () => {
       if (hub.scope.signal.aborted) await hub.restart().catch(() => {});
       assert.deepEqual(await namesOf(controllerRevisions), [metadata.name]);
-    });
+    };
+    // One wait spans all the hub's lives.
+    await eventually(hasMigrated, { timeoutMs: 140_000 });
     proxy.fault = undefined;
     await hub.restart();
     rig.agentClock.skip(60_000);
