@@ -51,14 +51,16 @@ export class Pace {
    * A short stream that was cut shows that the hub was well, and the back-off starts afresh. One that the hub ended does
    * not: two agents of one node replace each other's streams, and must slow down.
    *
-   * If the first attempt fails too, the hub is likely away for all. The next pause is then at least the node's turn, or
-   * a large fleet would make its first few attempts, and their DNS lookups, all in one second.
+   * If the first attempt fails too, the hub is likely away for all. The next pause then grows to the node's turn, or a
+   * large fleet would make its first few attempts, and their DNS lookups, all in one second. In a failover the node has
+   * waited for its turn already.
    */
   pauseAfter({ lastedMs, cutAfterMs = 0 }: Ending, turnMs = 0): number {
     if (lastedMs > 10_000 || cutAfterMs >= 100) this.#pauseMs = firstPauseMs;
-    const isBrisk = this.#nowMs() - this.#movedAt < brisk.forMs;
-    const pauseMs = Math.min(this.#pauseMs, isBrisk ? brisk.pauseMs : longestPauseMs);
-    this.#pauseMs = Math.max(pauseMs * growth, turnMs);
+    const sinceMoveMs = this.#nowMs() - this.#movedAt;
+    const pauseMs = Math.min(this.#pauseMs, sinceMoveMs < brisk.forMs ? brisk.pauseMs : longestPauseMs);
+    const isFailingOver = sinceMoveMs < this.#turnMs + brisk.forMs;
+    this.#pauseMs = Math.max(pauseMs * growth, isFailingOver ? 0 : turnMs);
     return pauseMs * (1 + jitter * (2 * Math.random() - 1));
   }
 }

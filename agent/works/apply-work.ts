@@ -56,7 +56,7 @@ async function planPass({ discovery }: WorksContext, { work, spec, record, lostR
   return { targets, unresolved, plan, intent };
 }
 
-/** For a new work that is held until it has its finalizer. If it goes without one, eviction.ts drops the record. */
+/** For a new work that is held until it has its finalizer. If it goes without one, eviction.ts ends the record. */
 export async function recordAhead(context: WorksContext, pass: WorkPass): Promise<WorkRecord> {
   return context.records.create(pass.hub, pass.work, (await planPass(context, pass)).intent);
 }

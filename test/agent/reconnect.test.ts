@@ -90,6 +90,18 @@ describe("the agent's attempts after a change of leader", () => {
     assert.equal(pace.untilTurnMs(), 20_000);
   });
 
+  it("do not wait for a second turn if the first finds the Service still behind", () => {
+    let nowMs = 0;
+    const pace = new Pace(() => nowMs);
+    const fail = () => pace.pauseAfter({ lastedMs: 1 }, 15_000);
+    pace.leaderMoved(15_000);
+    fail();
+    nowMs = 15_000;
+    assert.ok(Math.max(fail(), fail()) < 310);
+    nowMs = 18_000;
+    assert.ok(Math.max(fail(), fail()) >= 12_000);
+  });
+
   it("leave no socket open towards a hub that never answers", async () => {
     const frozen = createServer();
     await once(frozen.listen(0, "127.0.0.1"), "listening");
