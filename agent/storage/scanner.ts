@@ -7,7 +7,7 @@ import { noteDrives } from "./devices/drives.ts";
 import { type DeviceFile, listFiles } from "./devices/files.ts";
 import { type KernelDevice, lsblkArguments, otherPathsOf, parseLsblk, withDescendants } from "./devices/lsblk.ts";
 import { markBoundAsOpen, noteIdleMappings, unmappedOn } from "./devices/mapper.ts";
-import { addSignatures, addSysfsFacts, disksOfPartitions, linksTo, resolveDevices } from "./devices/probe.ts";
+import { addSignatures, addSysfsFacts, disksOfPartitions, isGone, linksTo, resolveDevices } from "./devices/probe.ts";
 import { readTrimmed } from "./devices/sysfs.ts";
 import { type TenantVolumes, tenantVolumesByUuid } from "./devices/tenant-volumes.ts";
 import { acceptsByName, type DeviceAccess, mappingPaths } from "./lvm/device-filter.ts";
@@ -173,6 +173,10 @@ export class Scanner {
     });
     for (const device of new Set([...shown, ...relatives])) {
       await addSysfsFacts(device);
+      if (isGone(device)) {
+        all.delete(device.kernelPath);
+        continue;
+      }
       // Only udev knows that a disk is one path of several.
       if (isMember(device) || device.fsType === "mpath_member" || access.excluded.includes(device.kernelPath)) continue;
       await addSignatures(this.#programs, device);

@@ -69,6 +69,11 @@ export async function addSysfsFacts(device: KernelDevice): Promise<void> {
   device.sysfsSerial = await readTrimmed(`${sysfs}/serial`);
 }
 
+/** Asked after its facts were read. One that has gone gave none, and would pass for another disk with no serial. */
+export function isGone({ kernelPath }: KernelDevice): boolean {
+  return !existsSync(kernelPath) && !existsSync(sysfsOf(kernelPath));
+}
+
 interface Signature {
   type: string;
   uuid: string;

@@ -228,6 +228,17 @@ describe("disks with a past, and hosts with an LVM of their own", () => {
     assert.equal(await groups.get(`${name}-1`), undefined);
   });
 
+  it("reports no disk that was pulled after lsblk had listed it", async () => {
+    const pulled = JSON.stringify({ name: `/dev/${name}`, kname: `/dev/${name}`, type: "disk", size: 2 * gibibyte });
+    const lsblk = `#!/bin/sh\nPATH=\${PATH#*:} lsblk "$@" ${paths.join(" ")} | sed 's|"blockdevices": \\[|&${pulled},|'\n`;
+    await writeFile(join(node.group.dir, "bin/lsblk"), lsblk, { mode: 0o755 });
+    const { storage, storageEnv } = node.agent.options;
+    const agent = await runAgent(plane, hub, { storage, storageEnv, extraDevices: paths });
+    cleanUps.push(() => agent.stop());
+    for (const path of paths) await deviceAt(path, "Available", agent.node);
+    assert.deepEqual((await listed(agent.node)).map(({ status }) => status.path).sort(), paths.toSorted());
+  });
+
   it("keeps the space of a file, through a volume's Discard and a discard of its device", async () => {
     await create({ fileDevices: [{ name: "one", size: "1Gi" }] });
     const discarded = await volume("discarded", { volumeCleanup: "Discard" });
