@@ -83,6 +83,7 @@ async function runLane(): Promise<void> {
 }
 await Promise.all(Array.from({ length: suite.lanes }, runLane));
 const [passed, failed, skipped] = [0, 1, 2].map((at) => results.reduce((sum, counts) => sum + (counts[at] ?? 0), 0));
-for (const failure of failures) console.log(`\n${failure}`);
+// The first failure may have caused the rest, so it stands at the end, which is all that some logs keep.
+for (const failure of failures.toReversed()) console.log(`\n${failure}`);
 console.log(`${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ""}`);
 if (failed !== 0) process.exitCode = 1;
