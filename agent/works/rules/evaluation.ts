@@ -1,8 +1,6 @@
 /** What the evaluator and its child process say to each other. */
 import { truncate } from "../../../api/conditions.ts";
 
-export const deadlineMs = 1000;
-
 export type EvaluationRequest =
   | { ask: "condition"; expression: string }
   | { ask: "message"; expression: string; result: boolean }
@@ -13,10 +11,13 @@ export interface Request {
   objectJson: string;
   /** Errors must quote nothing of the object. */
   confidential: boolean;
+  /** How long the agent waits for the answer. */
+  timeoutMs: number;
 }
 
-/** `started` comes once the libraries are loaded and the object is parsed, so neither counts against the deadline. */
-export type Reply = { is: "started" } | { is: "value"; value: unknown } | { is: "error"; message: string };
+/** `started` comes once the libraries are loaded and the object is parsed, with the CPU time that does not count. */
+export type Reply =
+  { is: "started"; cpuMs: number } | { is: "value"; value: unknown } | { is: "error"; message: string };
 
 /** The expression is at fault, and the message can be shown to its author. */
 export class ExpressionError extends Error {

@@ -1,4 +1,5 @@
 import { type ChildProcess, fork } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 import { stringifyJson } from "../../../api/json.ts";
@@ -6,10 +7,13 @@ import { sha256 } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Clock } from "../../../kube/clock.ts";
 import type { Scope } from "../../../kube/scope.ts";
-import { deadlineMs, type EvaluationRequest, ExpressionError, type Reply, type Request } from "./evaluation.ts";
+import { type EvaluationRequest, ExpressionError, type Reply, type Request } from "./evaluation.ts";
 
 const heapMiB = 128;
-const startDeadlineMs = 30_000;
+/** CPU time and not the clock's, or a busy node would turn a cheap rule False and blame its author. */
+const cpuLimitMs = 1000;
+const timeoutMs = 30_000;
+const msPerTick = 10;
 
 function forkChild(): ChildProcess {
   const fromSource = import.meta.url.endsWith(".ts");
@@ -23,11 +27,19 @@ function forkChild(): ChildProcess {
   });
 }
 
+/** The 14th and 15th fields, which follow the program's name in brackets, are user and system time. */
+function cpuMsOf(child: ChildProcess): number {
+  const stat = readFileSync(`/proc/${child.pid}/stat`, "utf8");
+  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return (Number(fields[11]) + Number(fields[12])) * msPerTick;
+}
+
 interface InFlight {
   resolve(value: unknown): void;
   reject(error: Error): void;
-  started: boolean;
-  cancelDeadline(): void;
+  cancelTimeout(): void;
+  /** Set once the expression has started. */
+  cancelCpuCheck?: () => void;
 }
 
 /** One child process, which answers one request at a time and is killed if it takes too long. */
@@ -63,8 +75,10 @@ class EvaluatorProcess {
 
   ask(request: Request): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const cancelDeadline = this.#killAfter(startDeadlineMs, () => new Error("the evaluator process did not start"));
-      this.#pending = { resolve, reject, started: false, cancelDeadline };
+      const cancelTimeout = this.#clock.after(request.timeoutMs, () =>
+        this.kill(new Error(`the evaluator process gave no answer in ${request.timeoutMs / 1000} s`)),
+      );
+      this.#pending = { resolve, reject, cancelTimeout };
       // A process that could not be spawned has no channel, and its error event is on the way.
       if (this.#child.connected) this.#child.send(request);
     });
@@ -80,36 +94,29 @@ class EvaluatorProcess {
   #receive(reply: Reply): void {
     if (reply.is === "value") this.#settle()?.resolve(reply.value);
     else if (reply.is === "error") this.#settle()?.reject(new ExpressionError(reply.message));
-    else if (this.#pending) {
-      const tooSlow = (): Error => new ExpressionError(`it ran past the limit of ${deadlineMs / 1000} s`, "TooCostly");
-      this.#pending.cancelDeadline();
-      this.#pending.started = true;
-      this.#pending.cancelDeadline = this.#killAfter(deadlineMs, tooSlow);
-    }
+    else if (this.#pending) this.#limitCpu(this.#pending, reply.cpuMs + cpuLimitMs, cpuLimitMs);
   }
 
-  /** Timers run before input is read, so a busy agent gets one more turn to find an answer that came in time. */
-  #killAfter(delayMs: number, cause: () => Error): () => void {
-    let lastChance: NodeJS.Immediate | undefined;
-    const cancel = this.#clock.after(delayMs, () => {
-      lastChance = setImmediate(() => this.kill(cause()));
+  /** Looks again whenever the expression could have used up what was left. */
+  #limitCpu(pending: InFlight, untilCpuMs: number, leftMs: number): void {
+    pending.cancelCpuCheck = this.#clock.after(Math.max(leftMs, msPerTick), () => {
+      const nowLeftMs = untilCpuMs - cpuMsOf(this.#child);
+      if (nowLeftMs > 0) this.#limitCpu(pending, untilCpuMs, nowLeftMs);
+      else this.kill(new ExpressionError(`it ran past the limit of ${cpuLimitMs / 1000} s of CPU time`, "TooCostly"));
     });
-    return () => {
-      cancel();
-      clearImmediate(lastChance);
-    };
   }
 
   #settle(): InFlight | undefined {
     const pending = this.#pending;
     this.#pending = undefined;
-    pending?.cancelDeadline();
+    pending?.cancelTimeout();
+    pending?.cancelCpuCheck?.();
     return pending;
   }
 
   /** V8 aborts when its heap is full, and traps when one allocation is too large. */
   #explainExit(code: number | null, signal: string | null): Error {
-    if (this.#pending?.started && (signal === "SIGABRT" || signal === "SIGTRAP")) {
+    if (this.#pending?.cancelCpuCheck && (signal === "SIGABRT" || signal === "SIGTRAP")) {
       return new ExpressionError(`it needed more than the limit of ${heapMiB} MiB of memory`, "TooCostly");
     }
     return new Error(`the evaluator process ended with ${signal ?? `exit code ${code}`}`);
@@ -178,7 +185,7 @@ export class Evaluator {
     if (!this.#process?.usable) this.#process = new EvaluatorProcess(clock);
     try {
       const confidential = object.kind === "Secret";
-      return await this.#process.ask({ question, objectJson: stringifyJson(object), confidential });
+      return await this.#process.ask({ question, objectJson: stringifyJson(object), confidential, timeoutMs });
     } catch (err) {
       signal.throwIfAborted();
       if (!(err instanceof ExpressionError)) log.warn({ err }, "the evaluator failed");

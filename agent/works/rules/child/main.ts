@@ -1,15 +1,15 @@
 /** The evaluator's child process. Nothing in this folder may be imported by the agent itself. */
 import { createContext, Script } from "node:vm";
-import { deadlineMs, ExpressionError, type Reply, type Request, withheld } from "../evaluation.ts";
+import { ExpressionError, type Reply, type Request, withheld } from "../evaluation.ts";
 
 const call = new Script("task()");
 const context = createContext({});
 
-/** The agent enforces the deadline. This later one ends a runaway expression whose agent was killed. */
-function underWatchdog(task: () => Reply): Reply {
+/** The agent enforces the limits. This ends a runaway expression whose agent was killed. */
+function underWatchdog(timeout: number, task: () => Reply): Reply {
   context.task = task;
   try {
-    return call.runInContext(context, { timeout: 2 * deadlineMs }) as Reply;
+    return call.runInContext(context, { timeout }) as Reply;
   } catch {
     return process.exit(1);
   }
@@ -35,8 +35,9 @@ function send(reply: Reply): Promise<void> {
 
 async function answer(request: Request): Promise<void> {
   const evaluate = await prepare(request);
-  await send({ is: "started" });
-  await send(underWatchdog(() => attempt(evaluate, request.confidential)));
+  const { user, system } = process.cpuUsage();
+  await send({ is: "started", cpuMs: (user + system) / 1000 });
+  await send(underWatchdog(request.timeoutMs, () => attempt(evaluate, request.confidential)));
 }
 
 process.on("message", (request) => void answer(request as Request));

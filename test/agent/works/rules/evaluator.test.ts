@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { fork, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
@@ -35,7 +35,7 @@ describe("the evaluator", () => {
     await eventually(() => assert.ok(!isRunning(pid)));
   });
 
-  it("kills an expression at the deadline, serves the others, and refuses it for five minutes", async () => {
+  it("kills an expression at its limit of CPU time, serves the others, and refuses it for five minutes", async () => {
     const clock = skippingClock();
     const { evaluator, close } = newEvaluator(clock);
     const [[slow, later], other] = await Promise.all([
@@ -57,6 +57,26 @@ describe("the evaluator", () => {
     await close();
     await rejected;
     assert.ok(!isRunning(running));
+  });
+
+  it("does not blame an expression that got no CPU, and gives up on it as its own failure", async () => {
+    const clock = skippingClock();
+    // A stopped process stands for a busy node. The first timer after the request's own is set as the expression starts.
+    let timers = 0;
+    const { evaluator, close } = newEvaluator({
+      ...clock,
+      after(delayMs, callback) {
+        if (++timers > 1 && evaluator.pid) {
+          process.kill(evaluator.pid, "SIGSTOP");
+          setImmediate(() => clock.skip(delayMs));
+        }
+        return clock.after(delayMs, callback);
+      },
+    });
+    const [starved] = await evaluateRules(evaluator, [rule("A", endlessCel)], deployment);
+    assert.deepEqual([starved.status, starved.reason], ["Unknown", "ConditionRuleInternalError"]);
+    assert.match(starved.message, /gave no answer in 30 s/);
+    await close();
   });
 
   it("survives an expression that takes too much memory", async () => {
@@ -102,17 +122,21 @@ describe("the evaluator", () => {
       assert.deepEqual([...librariesUnder(agent), ...librariesUnder("owner.js")], []);
     });
 
-    it("works, and its process ends when the agent is killed, even in mid-expression", async () => {
-      const killOwner = async (...args: string[]) => {
-        const owner = spawn(process.execPath, [join(dir, "owner.js"), ...args], {
-          stdio: ["ignore", "pipe", "inherit"],
-        });
-        const [output, [, signal]] = await Promise.all([text(owner.stdout), once(owner, "exit")]);
-        const { pid, answers } = JSON.parse(output);
-        assert.deepEqual([signal, answers], ["SIGKILL", [true, [["kind"]]]]);
-        await eventually(() => assert.ok(!isRunning(pid)));
-      };
-      await Promise.all([killOwner(), killOwner(endlessJq)]);
+    it("works, and its process ends when the agent is killed", async () => {
+      const owner = spawn(process.execPath, [join(dir, "owner.js")], { stdio: ["ignore", "pipe", "inherit"] });
+      const [output, [, signal]] = await Promise.all([text(owner.stdout), once(owner, "exit")]);
+      const { pid, answers } = JSON.parse(output);
+      assert.deepEqual([signal, answers], ["SIGKILL", [true, [["kind"]]]]);
+      await eventually(() => assert.ok(!isRunning(pid)));
+    });
+
+    it("ends an endless expression by itself once no agent waits for it", async () => {
+      const child = fork(join(dir, "evaluator.js"), { execArgv: [] });
+      const exited = once(child, "exit");
+      child.send({ question: { ask: "paths", expression: endlessJq }, objectJson: "{}", timeoutMs: 200 });
+      await once(child, "message");
+      child.disconnect();
+      assert.deepEqual(await exited, [1, null]);
     });
   });
 });
