@@ -51,7 +51,7 @@ interface Failure {
 
 const watchedMetadata = { uid: 0, labels: 0, annotations: 0, ownerReferences: 0, finalizers: 0, deletionTimestamp: 0 };
 
-/** A rule can fail because the evaluator died, or was starved of time, and no change to the object would rerun it. */
+/** No change to the object would rerun a rule whose evaluator failed, or whose 5 minutes of penalty have passed. */
 const ruleRetryMs: ReadonlyMap<string, number> = new Map<RuleReason, number>([
   ["ConditionRuleInternalError", 5000],
   ["ConditionRuleExpressionError", 310_000],

@@ -6,13 +6,15 @@ import { stringifyJson } from "../../../api/json.ts";
 import { sha256 } from "../../../api/names.ts";
 import type { AnyObject } from "../../../api/object.ts";
 import type { Clock } from "../../../kube/clock.ts";
+import { messageOf } from "../../../kube/log.ts";
 import type { Scope } from "../../../kube/scope.ts";
 import { type EvaluationRequest, ExpressionError, type Reply, type Request } from "./evaluation.ts";
 
 const heapMiB = 128;
 /** CPU time and not the clock's, or a busy node would turn a cheap rule False and blame its author. */
 const cpuLimitMs = 1000;
-const timeoutMs = 30_000;
+/** With a hundredth of a core, an endless expression still reaches its limit first, and so earns its penalty. */
+const timeoutMs = 120_000;
 const msPerTick = 10;
 
 function forkChild(): ChildProcess {
@@ -100,9 +102,13 @@ class EvaluatorProcess {
   /** Looks again whenever the expression could have used up what was left. */
   #limitCpu(pending: InFlight, untilCpuMs: number, leftMs: number): void {
     pending.cancelCpuCheck = this.#clock.after(Math.max(leftMs, msPerTick), () => {
-      const nowLeftMs = untilCpuMs - cpuMsOf(this.#child);
-      if (nowLeftMs > 0) this.#limitCpu(pending, untilCpuMs, nowLeftMs);
-      else this.kill(new ExpressionError(`it ran past the limit of ${cpuLimitMs / 1000} s of CPU time`, "TooCostly"));
+      try {
+        const nowLeftMs = untilCpuMs - cpuMsOf(this.#child);
+        if (nowLeftMs > 0) this.#limitCpu(pending, untilCpuMs, nowLeftMs);
+        else this.kill(new ExpressionError(`it ran past the limit of ${cpuLimitMs / 1000} s of CPU time`, "TooCostly"));
+      } catch (error) {
+        this.kill(new Error(`the evaluator's CPU time cannot be read: ${messageOf(error)}`));
+      }
     });
   }
 

@@ -75,7 +75,7 @@ describe("the evaluator", () => {
     });
     const [starved] = await evaluateRules(evaluator, [rule("A", endlessCel)], deployment);
     assert.deepEqual([starved.status, starved.reason], ["Unknown", "ConditionRuleInternalError"]);
-    assert.match(starved.message, /gave no answer in 30 s/);
+    assert.match(starved.message, /gave no answer in 120 s/);
     await close();
   });
 
