@@ -3,6 +3,7 @@ import { status } from "@grpc/grpc-js";
 import { lvmLogicalVolumes, lvmVolumeGroups, manifestWorks, nodePools } from "../../api/resources.ts";
 import { rememberedForMs } from "../../hub/status/access.ts";
 import { namespaces } from "../../kube/built-in.ts";
+import { isAllowed, reviewToken } from "../../kube/reviews.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { hubAccount, sharedControlPlane, uniqueName } from "../support/control-plane.ts";
 import { runHub } from "../support/rig.ts";
@@ -249,10 +250,12 @@ describe("StatusService", () => {
     const watch = caller.watch({ kinds: ["Agent"] }, token);
     await watch.completes("Agent");
     await revoke();
-    await eventually(() => {
-      clock.skip(rememberedForMs);
-      return assert.rejects(caller.call("ListAgents", {}, token));
-    });
+    // Skipping until the API server knows of it could begin a review that the last skip would time out.
+    const { username: user } = (await reviewToken(plane.client, token)).user;
+    const resourceAttributes = { group: "nodeward.dev", resource: "nodeagents", verb: "list" };
+    await eventually(async () => assert.equal(await isAllowed(plane.client, { user, resourceAttributes }), false));
+    clock.skip(rememberedForMs);
+    await assert.rejects(caller.call("ListAgents", {}, token), { code: status.PERMISSION_DENIED });
     clock.skip(30_000);
     assert.equal((await watch.ended).code, status.PERMISSION_DENIED);
   });

@@ -89,7 +89,7 @@ describe("KubeClient", () => {
     proxy.fault = (call) => times.push(rig.clock.elapsed()) === 1 && answer(429, { "retry-after": "5" })(call);
     const request = ping();
     await eventually(() => {
-      rig.clock.skip(2000);
+      if (times.length === 1) rig.clock.skip(250);
       assert.equal(times.length, 2);
     });
     assert.ok(await request);

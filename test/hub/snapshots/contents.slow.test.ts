@@ -73,8 +73,10 @@ describe("a VolumeSnapshot", () => {
     const made = await snapshots.cut("waiting", "data", "delete");
     const handle = `snap-${made.metadata.uid}`;
     await rig.snapshots.reason(handle, "NotEnoughSpace");
+    // Past the time that a brief wait goes untold, and short of the deadline for writing the Event.
+    let skips = 3;
     await eventually(async () => {
-      clock.skip(3000);
+      if (skips-- > 0) clock.skip(3000);
       assert.match((await rig.eventsOf(made)).map(({ message }) => message).join(), /the pool has no room/);
     });
     const content = await contentOf(`snapcontent-${made.metadata.uid}`);
