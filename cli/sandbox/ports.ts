@@ -1,7 +1,6 @@
 import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { connect, createServer } from "node:net";
-
-const handedOut = new Set<number>();
 
 /**
  * A free loopback port below the range from which the kernel picks, so that no outgoing connection takes it
@@ -10,11 +9,18 @@ const handedOut = new Set<number>();
 export async function freePort(): Promise<number> {
   for (let attempt = 0; attempt < 100; attempt++) {
     const port = randomInt(12_000, 30_000);
-    if (handedOut.has(port)) continue;
-    handedOut.add(port);
-    if (await canListen(port)) return port;
+    if ((await reserve(port)) && (await canListen(port))) return port;
   }
   throw new Error("found no free port on 127.0.0.1");
+}
+
+/** Holds the UDP port of that number until this process ends, so that no other sandbox or test picks the same one. */
+function reserve(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = createSocket("udp4").unref();
+    socket.once("error", () => socket.close(() => resolve(false)));
+    socket.bind(port, "127.0.0.1", () => resolve(true));
+  });
 }
 
 function canListen(port: number): Promise<boolean> {

@@ -1,0 +1,21 @@
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { freePort } from "../../../cli/sandbox/ports.ts";
+
+describe("a free port", () => {
+  it("is given to nobody else, in this process or another, though its server has not started", async () => {
+    // By chance alone, two such lots would share about nine.
+    const length = 400;
+    const ours = await Promise.all(Array.from({ length }, freePort));
+    const script = `import { freePort } from "./cli/sandbox/ports.ts";
+      console.log(JSON.stringify(await Promise.all(Array.from({ length: ${length} }, freePort))));`;
+    const { stdout } = await promisify(execFile)(process.execPath, [
+      "--import=tsx",
+      "--input-type=module",
+      "-e",
+      script,
+    ]);
+    assert.equal(new Set([...ours, ...JSON.parse(stdout)]).size, 2 * length);
+  });
+});
