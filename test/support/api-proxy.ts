@@ -3,6 +3,8 @@ import { readFile } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Agent, createServer, request } from "node:https";
 import type { AddressInfo } from "node:net";
+import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { atEnd } from "./clean-up.ts";
 import type { TestControlPlane } from "./control-plane.ts";
 
@@ -16,6 +18,14 @@ export interface ProxiedCall {
 
 /** Returns true if it has dealt with the call. It may also wait first, or call `forward` itself. */
 export type Fault = (call: ProxiedCall, forward: (onAnswer?: () => boolean) => void) => boolean | Promise<boolean>;
+
+/** Reads a call's body, and leaves the call fit to be forwarded. Undefined if the caller went away first. */
+export async function peekBody(call: ProxiedCall): Promise<string | undefined> {
+  const { headers } = call.incoming;
+  const body = await text(call.incoming).catch(() => undefined);
+  call.incoming = Object.assign(Readable.from(body ?? ""), { headers }) as IncomingMessage;
+  return body;
+}
 
 /** Stands before the real API server, to count requests and inject faults. */
 export async function startApiProxy(plane: TestControlPlane) {

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
+import { basename } from "node:path";
 import { rolloutRevisions } from "../../../api/resources.ts";
 import { nameWithin, rolloutAnnotations, rolloutLabel } from "../../../api/rollout.ts";
 import { controllerRevisions } from "../../../hub/rollouts/history.ts";
 import { pods } from "../../../kube/workload-kinds.ts";
+import { peekBody } from "../../support/api-proxy.ts";
 import { systemNamespace } from "../../support/control-plane.ts";
 import { eventually } from "../../support/wait.ts";
 import { a, b, c, useRollouts } from "./rig.ts";
@@ -81,22 +83,23 @@ describe("a NodeRollout's revisions", () => {
       return client.create(controllerRevisions, { metadata, revision, data });
     };
     const oldest = await storeAsReleased(rig.id.name, 4, first);
-    await storeAsReleased(rig.id.name, 5, second);
+    const newest = await storeAsReleased(rig.id.name, 5, second);
     const ofNoRollout = await storeAsReleased("gone-with-its-crd", 1, first);
     const metadata = { name: "of-a-daemon-set", namespace: systemNamespace };
     await client.create(controllerRevisions, { metadata, revision: 1, data: {} });
     const namesOf = async (kind) => (await client.list(kind)).items.map((each) => each.metadata.name);
 
-    let deleted = 0;
     const seen = new Set();
-    proxy.fault = ({ method, url }, forward) => {
+    proxy.fault = async (call, forward) => {
+      const { method, url } = call;
       if (method === "GET" || !url.pathname.includes("revisions")) return false;
+      const body = await peekBody(call);
+      if (body === undefined) return true;
       // A write that is repeated goes through, or the hub would die at the same one for ever.
-      const write = `${method} ${url.pathname} ${deleted}`;
+      const write = `${method} ${method === "POST" ? JSON.parse(body).metadata.name : basename(url.pathname)}`;
       if (seen.has(write)) return false;
       seen.add(write);
       forward(() => {
-        if (method === "DELETE") deleted++;
         hub.scope.abort();
         return false;
       });
@@ -111,7 +114,8 @@ describe("a NodeRollout's revisions", () => {
     proxy.fault = undefined;
     await hub.restart();
     rig.agentClock.skip(60_000);
-    assert.ok(seen.size >= 6);
+    const moved = [oldest, newest, ofNoRollout].map((each) => each.metadata.name);
+    assert.deepEqual(seen, new Set(moved.flatMap((name) => [`POST ${name}`, `DELETE ${name}`])));
     const { revisions } = (await rig.reaches("Complete")).status;
     assert.deepEqual(
       revisions.map(({ revision }) => revision),
