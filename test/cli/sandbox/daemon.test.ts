@@ -24,9 +24,16 @@ describe("a sandbox's background process", () => {
   });
 
   it("is not mistaken for another process that now has its pid", async () => {
-    const { daemon: dead } = await startScript("exit 0");
+    const { daemon: dead } = await startScript("exec sleep 600");
+    const birth = birthOf(dead.pid);
+    dead.signal("SIGKILL");
     await eventually(() => assert.equal(dead.pid, undefined));
-    const { daemon: other } = await startScript("exec sleep 600");
+    // Births are counted in ticks of 10 ms. No pid comes round again within one, but this test could be that quick.
+    const other = await eventually(async () => {
+      const { daemon } = await startScript("exec sleep 600");
+      assert.notEqual(birthOf(daemon.pid), birth);
+      return daemon;
+    });
     await copyFile(other.pidFile, dead.pidFile);
     await dead.kill();
     assert.notEqual(other.pid, undefined);
