@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import { freePort } from "../../../cli/sandbox/ports.ts";
+import { run } from "../../../cli/sandbox/run.ts";
 
 describe("a free port", () => {
   it("is given to nobody else, in this process or another, though its server has not started", async () => {
@@ -10,12 +9,7 @@ describe("a free port", () => {
     const ours = await Promise.all(Array.from({ length }, freePort));
     const script = `import { freePort } from "./cli/sandbox/ports.ts";
       console.log(JSON.stringify(await Promise.all(Array.from({ length: ${length} }, freePort))));`;
-    const { stdout } = await promisify(execFile)(process.execPath, [
-      "--import=tsx",
-      "--input-type=module",
-      "-e",
-      script,
-    ]);
-    assert.equal(new Set([...ours, ...JSON.parse(stdout)]).size, 2 * length);
+    const theirs = await run(process.execPath, ["--import=tsx", "--input-type=module", "-e", script]);
+    assert.equal(new Set([...ours, ...JSON.parse(theirs)]).size, 2 * length);
   });
 });
